@@ -1,0 +1,134 @@
+"""Facts about this machine: who it is, what its CPU offers, and how busy it is."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import archspec.cpu
+import psutil
+
+from ridgeline_agents.protocol import METHOD_VERSION, Device, digest
+
+# CPU flags that decide which kernels a runtime can use, and the names we show.
+CAPABILITIES = {
+    "avx2": "AVX2",
+    "avx512f": "AVX-512",
+    "avx512_vnni": "VNNI",
+    "avx_vnni": "VNNI",
+    "avx512_bf16": "BF16",
+    "avx512_fp16": "FP16",
+    "amx_tile": "AMX",
+    "asimddp": "DotProd",
+    "asimdhp": "FP16",
+    "i8mm": "I8MM",
+    "bf16": "BF16",
+    "sve": "SVE",
+}
+
+
+def read_text(path: Path | str) -> str | None:
+    """A small system file, or None where this system has none."""
+    try:
+        return Path(path).read_text(errors="replace").strip("\0\n ")
+    except OSError:
+        return None
+
+
+def machine_id(name: str) -> str:
+    """Follows the installation and the name, never a software version. The name tells cloned images apart."""
+    installation = read_text("/etc/machine-id") or (str(uuid.getnode()) if platform.system() != "Linux" else "")
+    return "mac_" + digest([installation, name])[:20]
+
+
+def _cpuinfo(*fields: str) -> str | None:
+    found = re.search(rf"^(?:{'|'.join(fields)})\s*: (.+)$", read_text("/proc/cpuinfo") or "", re.MULTILINE)
+    return found[1].strip() if found else None
+
+
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def cpu_quota(root: Path = Path("/")) -> float | None:
+    """The tightest cgroup limit on this process, in cores."""
+    limits = []
+    for line in (read_text(root / "proc/self/cgroup") or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        relative = Path(group.lstrip("/"))
+        for level in (relative, *relative.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            old = f"{read_text(folder / 'cpu.cfs_quota_us')} {read_text(folder / 'cpu.cfs_period_us')}"
+            quota, period = (read_text(folder / "cpu.max") or old).split()
+            if quota.isdigit():
+                limits.append(int(quota) / int(period))
+    return min(limits, default=None)
+
+
+def usable_cores() -> int:
+    """Physical cores that we may run on, within the quota. A second thread on a core slows matrix kernels."""
+    cpus = allowed_cpus()
+    siblings = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
+    physical = (psutil.cpu_count(logical=False) or len(cpus)) if None in siblings else len(siblings)
+    return max(1, min(physical, int(cpu_quota() or physical)))
+
+
+@functools.cache
+def cpu_name() -> str:
+    return " ".join((_cpuinfo("model name") or archspec.cpu.brand_string() or archspec.cpu.host().name).split())
+
+
+def cpu_device() -> Device:
+    name = cpu_name()
+    flags = set((_cpuinfo("flags", "Features") or " ".join(archspec.cpu.host().features)).split())
+    return Device(
+        key=f"cpu:{name}",
+        name=name,
+        kind="cpu",
+        memory_mb=round(psutil.virtual_memory().total / 1e6),
+        cores=usable_cores(),
+        capabilities=tuple(dict.fromkeys(shown for flag, shown in CAPABILITIES.items() if flag in flags)),
+    )
+
+
+def environment() -> dict[str, Any]:
+    """The conditions of a trial that are known outside its process."""
+    cpus = allowed_cpus()
+    return {
+        "cpu": cpu_name(),
+        "usable_cores": usable_cores(),
+        "logical_cpus": len(cpus),
+        "cpu_quota": cpu_quota(),
+        "governor": read_text(f"/sys/devices/system/cpu/cpu{cpus[0]}/cpufreq/scaling_governor"),
+        "system": platform.platform(),
+        "method_version": METHOD_VERSION,
+    }
+
+
+class LoadMeter:
+    """Counts the cores that others keep busy while our child runs. It reads counters twice and polls nothing."""
+
+    def __init__(self) -> None:
+        self._start = self._read()
+
+    @staticmethod
+    def _read() -> tuple[float, float, float]:
+        busy, per_cpu = 0.0, psutil.cpu_times(percpu=True)
+        for cpu in allowed_cpus():
+            with contextlib.suppress(IndexError):
+                times = per_cpu[cpu]._asdict()
+                busy += sum(times.get(kind, 0.0) for kind in ("user", "nice", "system", "steal"))
+        own = os.times()
+        return time.monotonic(), busy, own.children_user + own.children_system
+
+    def other_cores(self, child_cpu_s: float) -> float:
+        """`child_cpu_s` is the child's own account, which is all that Windows offers."""
+        wall_s, busy_s, children_s = (now - then for now, then in zip(self._read(), self._start, strict=True))
+        return max(0.0, busy_s - max(children_s, child_cpu_s)) / wall_s

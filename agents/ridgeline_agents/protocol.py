@@ -1,0 +1,172 @@
+"""The records that pass between coordinator, agent and trial process. Standard library only."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+# Raised when a child process could misread a request.
+PROTOCOL_VERSION = 1
+# Raised when a change to how trials measure makes old and new numbers incomparable.
+METHOD_VERSION = 1
+
+
+def digest(value: object) -> str:
+    """A stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class JobError(Exception):
+    """A job cannot finish. `status` becomes the result's status, and the message its reason."""
+
+    def __init__(self, reason: str, status: str = "failed") -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Unsupported(JobError):
+    """The runtime or device cannot run this point; nothing is broken."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "unsupported")
+
+
+@dataclass(frozen=True)
+class BundleFile:
+    path: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files that belong together, such as a graph and its external weights. The first is the one to open."""
+
+    files: tuple[BundleFile, ...]
+
+    @property
+    def sha256(self) -> str:
+        main, *rest = self.files
+        return digest([main.sha256, sorted([file.path, file.sha256] for file in rest)]) if rest else main.sha256
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+@dataclass(frozen=True)
+class Fill:
+    """How an input gets values: `normal`, `uniform` over low..high, `constant` low, or `count` up from low."""
+
+    rule: str
+    low: float = 0
+    high: float = 0
+
+    def __str__(self) -> str:
+        low, high = (int(bound) if bound == int(bound) else bound for bound in (self.low, self.high))
+        details = {"uniform": f":{low}..{high}", "constant": f":{low}", "count": f":{low}"}
+        return self.rule + details.get(self.rule, "")
+
+
+@dataclass(frozen=True)
+class Input:
+    """One model input with every size bound."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    batch_axis: int | None
+    fill: Fill
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was asked of the runtime. `threads` is the total over all streams."""
+
+    runtime: str = "onnxruntime"
+    batch: int = 1
+    threads: int | None = None
+    streams: int = 1
+    io: str = "host"
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way to reach a device: a runtime, and that runtime's own name for the device."""
+
+    runtime: str
+    version: str | None
+    target: str
+
+
+@dataclass(frozen=True)
+class Device:
+    """A physical device. `key` is unique on its machine and tells two identical cards apart."""
+
+    key: str
+    name: str
+    kind: str
+    memory_mb: float | None = None
+    cores: int | None = None
+    capabilities: tuple[str, ...] = ()
+    routes: tuple[Route, ...] = ()
+
+
+@dataclass(frozen=True)
+class Host:
+    """What an agent says about its machine."""
+
+    id: str
+    name: str
+    system: str
+    devices: tuple[Device, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One trial: everything that an agent needs to run it."""
+
+    device_key: str
+    settings: Settings
+    model: Bundle
+    inputs: tuple[Input, ...]
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What one trial process measured. `stopped` says what ended its window."""
+
+    load_ms: float
+    first_ms: float
+    warmup_ms: list[float]
+    settled: bool
+    times_ms: list[float]
+    calls_per_s: float
+    stopped: str
+    peak_memory_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Executed:
+    """What the runtime says it did, which may not be what was asked."""
+
+    runtime_version: str
+    threads: int | None
+    timer: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended. `other_load` is the cores that other processes kept busy meanwhile."""
+
+    status: str
+    reason: str | None = None
+    timing: Timing | None = None
+    executed: Executed | None = None
+    environment: dict[str, Any] = field(default_factory=dict)
+    other_load: float | None = None
+    load_average: float | None = None
+    elapsed_s: float = 0.0

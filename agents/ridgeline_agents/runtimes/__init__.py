@@ -1,0 +1,36 @@
+"""What a runtime adapter provides. An adapter only adapts: it holds no clock and no statistics.
+
+An adapter is a module, registered under the entry point group `ridgeline.runtimes`, with two functions:
+`routes() -> list[Route]` and `load(Load) -> Session`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ridgeline_agents.protocol import Executed, Settings, Unsupported
+from ridgeline_agents.tensors import Feed
+from ridgeline_agents.timing import Call
+
+
+@dataclass(frozen=True)
+class Load:
+    path: str
+    target: str
+    settings: Settings
+
+
+class Session(Protocol):
+    def bind(self, stream: int, feed: Feed) -> Call:
+        """A call that runs the model on `feed` and returns only when the work is done."""
+
+    def executed(self) -> Executed: ...
+
+
+def threads_per_stream(settings: Settings) -> list[int]:
+    """Share the threads out. Each stream's caller is one of them, so there cannot be more streams than threads."""
+    threads, streams = settings.threads or settings.streams, settings.streams
+    if threads < streams:
+        raise Unsupported(f"{streams} streams need at least {streams} threads: --threads is the total over all.")
+    return [threads // streams + (stream < threads % streams) for stream in range(streams)]

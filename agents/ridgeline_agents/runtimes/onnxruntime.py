@@ -1,0 +1,48 @@
+"""ONNX Runtime."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import onnxruntime as ort
+
+from ridgeline_agents.protocol import Executed, Route, Unsupported
+from ridgeline_agents.runtimes import Load, threads_per_stream
+from ridgeline_agents.tensors import Feed
+from ridgeline_agents.timing import Call
+
+CPU = "CPUExecutionProvider"
+
+
+def routes() -> list[Route]:
+    return [Route("onnxruntime", ort.__version__, CPU)]
+
+
+def _open(request: Load, threads: int) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    try:
+        return ort.InferenceSession(request.path, options, providers=[request.target])
+    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise Unsupported(str(error)) from error
+
+
+class OnnxRuntimeSession:
+    def __init__(self, request: Load) -> None:
+        shares = threads_per_stream(request.settings)
+        # Streams with no thread pool can share one copy of the weights. With pools, each needs its own.
+        shared = _open(request, 1) if max(shares) == 1 else None
+        self._sessions = [shared or _open(request, threads) for threads in shares]
+
+    def bind(self, stream: int, feed: Feed) -> Call:
+        session = self._sessions[stream]
+        return partial(session.run, [output.name for output in session.get_outputs()], feed)
+
+    def executed(self) -> Executed:
+        threads = sum(session.get_session_options().intra_op_num_threads for session in self._sessions)
+        return Executed(ort.__version__, threads, "run(): arrays in, arrays out")
+
+
+load = OnnxRuntimeSession

@@ -1,0 +1,43 @@
+"""Machine-wide locks. They ignore RIDGELINE_HOME, because every user of a machine shares its cores."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+def _folder() -> Path:
+    shared = tempfile.gettempdir() if sys.platform == "win32" else "/tmp"  # TMPDIR differs between users
+    return Path(os.environ.get("RIDGELINE_LOCK_DIR", shared))
+
+
+@contextlib.contextmanager
+def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold the lock, calling `on_wait` first if another process has it. The system frees it if we die."""
+    path = _folder() / f"ridgeline-{name}.lock"
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(path, poll_interval=0.5):
+            yield
+        return
+    import fcntl
+
+    # Not filelock: it polls, which disturbs the holder's trial and lets the holder win every next turn.
+    with contextlib.suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def slot() -> contextlib.AbstractContextManager[None]:
+    """The right to do anything heavy on this machine."""
+    return machine_lock("slot")

@@ -1,0 +1,72 @@
+"""A folder of bundles, each named by its content hash. A file appears only once it is whole and verified."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ridgeline_agents.protocol import Bundle, BundleFile, JobError
+
+CHUNK_BYTES = 8 * 2**20
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def describe_file(path: Path, name: str) -> BundleFile:
+    with path.open("rb") as file:
+        return BundleFile(name, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
+
+
+class Arrival:
+    """A file on its way in."""
+
+    def __init__(self, target: Path, expected: BundleFile) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, self._partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
+        self._file = os.fdopen(descriptor, "wb")
+        self._target, self._expected, self._hash = target, expected, hashlib.sha256()
+
+    def write(self, chunk: bytes) -> None:
+        if self._file.tell() + len(chunk) > self._expected.size:
+            raise JobError(f"{self._expected.path} is longer than its stated {self._expected.size} bytes.")
+        self._hash.update(chunk)
+        self._file.write(chunk)
+
+    def finish(self) -> None:
+        length = self._file.tell()
+        self._file.close()
+        if (length, self._hash.hexdigest()) != (self._expected.size, self._expected.sha256):
+            raise JobError(f"{self._expected.path} changed or was cut off on its way. Try again.")
+        os.replace(self._partial, self._target)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        Path(self._partial).unlink(missing_ok=True)
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, bundle: Bundle, file: BundleFile | None = None) -> Path:
+        """Where a file of the bundle lies; by default its main file."""
+        return self.root / bundle.sha256 / (file or bundle.files[0]).path
+
+    def missing(self, bundle: Bundle) -> list[BundleFile]:
+        return [file for file in bundle.files if not self.path(bundle, file).is_file()]
+
+    def receive(self, bundle: Bundle, file: BundleFile) -> Arrival:
+        return Arrival(self.path(bundle, file), file)
+
+    def put(self, bundle: Bundle, file: BundleFile, chunks: Iterable[bytes]) -> None:
+        with contextlib.closing(self.receive(bundle, file)) as arrival:
+            for chunk in chunks:
+                arrival.write(chunk)
+            arrival.finish()

@@ -1,0 +1,115 @@
+"""The one timing loop. Runtimes supply calls that run to completion; every clock reading is here."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+Call = Callable[[], object]
+Clock = Callable[[], float]
+
+# A warm-up block is long enough for its median to ride over one interruption.
+BLOCK_S = 0.03
+# Times have settled when a block is no more than this much faster than the one before.
+SETTLED_GAIN = 0.03
+# Warm-up gives up after this long, and the result says so.
+WARMUP_LIMIT_S = 3.0
+# Most noise lies between processes, so short windows and more rounds buy the tightest interval.
+WINDOW_S = 0.25
+# The fewest calls whose median survives outliers; three when calls are slower than SLOW_CALL_S.
+MIN_CALLS = 5
+SLOW_CALL_S = 0.2
+# Enough for any percentile that we report. It bounds what a trial stores.
+MAX_CALLS = 10_000
+
+
+@dataclass(frozen=True)
+class Window:
+    times_s: list[float]
+    calls_per_s: float
+    stopped: str
+
+
+def run_for(calls: Sequence[Call], seconds: float, min_calls: int, max_calls: int, clock: Clock) -> Window:
+    """Call in rotation until both `seconds` and `min_calls` are reached, or `max_calls` is."""
+    times: list[float] = []
+    record = times.append
+    began = end = clock()
+    deadline = began + seconds
+    for call in itertools.islice(itertools.cycle(calls), max_calls):
+        start = clock()
+        call()
+        end = clock()
+        record(end - start)
+        if end >= deadline and len(times) >= min_calls:
+            break
+    return Window(times, len(times) / (end - began), "call_limit" if len(times) == max_calls else "window")
+
+
+def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
+    """One thread a stream. A finished stream keeps calling, untimed, so that every timed call had full company."""
+    if len(streams) == 1:
+        return run_for(streams[0], seconds, min_calls, MAX_CALLS, clock)
+    start = threading.Barrier(len(streams))
+    finished: list[None] = []
+
+    def stream(calls: Sequence[Call]) -> Window:
+        try:
+            start.wait()
+            window = run_for(calls, seconds, min_calls, math.ceil(MAX_CALLS / len(streams)), clock)
+        finally:
+            finished.append(None)
+        while len(finished) < len(streams):
+            calls[0]()
+        return window
+
+    began = clock()
+    with ThreadPoolExecutor(len(streams)) as pool:
+        windows = list(pool.map(stream, streams))
+    times = [call_s for window in windows for call_s in window.times_s]
+    if any(window.stopped == "call_limit" for window in windows):
+        # Calls this short queue for Python's lock, so streams take turns and their own rates cannot be added.
+        return Window(times, len(times) / (clock() - began), "call_limit")
+    return Window(times, sum(window.calls_per_s for window in windows), "window")
+
+
+def warm_up(block: Callable[[float, int], Window], first_s: float, clock: Clock) -> tuple[list[float], bool]:
+    """Run blocks until one is no longer faster than the last. Returns the times, and whether they settled."""
+    times: list[float] = []
+    deadline = clock() + WARMUP_LIMIT_S
+    previous = first_s if first_s > BLOCK_S else math.inf  # a slow first call is a block by itself
+    for count in itertools.count(1):
+        window = block(BLOCK_S, 1)
+        times += window.times_s
+        median = statistics.median(window.times_s)
+        if median >= previous * (1 - SETTLED_GAIN):
+            return times, True
+        if count > 1 and clock() > deadline:
+            break
+        previous = median
+    return times, False
+
+
+def time_once(call: Call, clock: Clock = time.perf_counter) -> float:
+    start = clock()
+    call()
+    return clock() - start
+
+
+def measure(
+    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter
+) -> tuple[float, list[float], bool, Window]:
+    """The first call, the warm-up times, whether they settled, and the timed window. All in seconds."""
+
+    def block(seconds: float, min_calls: int) -> Window:
+        return run_together(streams, seconds, min_calls, clock)
+
+    first_s = time_once(streams[0][0], clock)
+    warmup_s, settled = warm_up(block, first_s, clock)
+    return first_s, warmup_s, settled, block(WINDOW_S, 3 if warmup_s[-1] > SLOW_CALL_S else MIN_CALLS)

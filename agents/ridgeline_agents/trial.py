@@ -1,0 +1,83 @@
+"""The trial process: load one model, time it, and say what ran. Needs numpy and one runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import platform
+import re
+import sys
+import time
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ridgeline_agents import timing
+from ridgeline_agents.protocol import Settings, Timing
+from ridgeline_agents.runtimes import Load, Session
+from ridgeline_agents.tensors import make_feed, parse_inputs
+
+# Variables that change how fast a runtime is.
+TUNING_VARIABLES = re.compile(
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|TBB|ONEDNN|DNNL|MLAS|ORT|OV|CUDA|CUDNN|CUBLAS|NVIDIA_TF32|ZE|SYCL|MALLOC)_(?!.*TELEMETRY)"
+)
+SECRET_VARIABLES = re.compile("TOKEN|SECRET|PASSWORD|KEY")
+# The warm-up is kept to show how times settle; its start is the interesting part.
+WARMUP_CALLS_KEPT = 200
+
+
+def _peak_memory_mb() -> float | None:
+    # Linux's ru_maxrss starts from the parent's size, so it would report the agent for a small model.
+    with contextlib.suppress(OSError, StopIteration), open("/proc/self/status") as status:
+        return int(next(line for line in status if line.startswith("VmHWM")).split()[1]) * 1024 / 1e6
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return None
+
+
+def _environment() -> dict[str, Any]:
+    return {
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "niceness": os.nice(0) if hasattr(os, "nice") else None,
+        "variables": {
+            name: value
+            for name, value in os.environ.items()
+            if TUNING_VARIABLES.match(name) and not SECRET_VARIABLES.search(name)
+        },
+    }
+
+
+def run(request: dict[str, Any]) -> dict[str, Any]:
+    settings = Settings(**request["settings"])
+    feed = make_feed(parse_inputs(request["inputs"]))
+    adapter = importlib.import_module(request["adapter"])
+
+    start = time.perf_counter()
+    session: Session = adapter.load(Load(request["model"], request["target"], settings))
+    load_s = time.perf_counter() - start
+
+    streams = [[session.bind(stream, feed)] for stream in range(settings.streams)]
+    gc.disable()
+    first_s, warmup_s, settled, window = timing.measure(streams)
+    measured = Timing(
+        load_ms=load_s * 1e3,
+        first_ms=first_s * 1e3,
+        warmup_ms=[call_s * 1e3 for call_s in warmup_s[:WARMUP_CALLS_KEPT]],
+        settled=settled,
+        times_ms=[call_s * 1e3 for call_s in window.times_s],
+        calls_per_s=window.calls_per_s,
+        stopped=window.stopped,
+        peak_memory_mb=_peak_memory_mb(),
+    )
+    return {
+        "timing": vars(measured),
+        "executed": asdict(session.executed()),
+        "environment": _environment(),
+        "cpu_s": time.process_time(),
+    }

@@ -1,0 +1,1 @@
+"""Schema, migrations, views and queries. It stores plain values and knows nothing of agents or Ray."""

@@ -1,0 +1,93 @@
+"""Opens a database and brings its schema up to date."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline_db import views
+from ridgeline_db.schema import DatabaseError, about
+
+# The newest migration. Naming it here lets an up-to-date database open without importing Alembic.
+REVISION = "0001"
+BUSY_TIMEOUT_S = 30
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # we say BEGIN ourselves, so that migrations are transactions too
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def migrate(connection: sa.Connection, revision: str) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    command.upgrade(settings, revision)
+
+
+class Database:
+    def __init__(self, url: str | sa.URL) -> None:
+        try:
+            self.url = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise DatabaseError("RIDGELINE_DB is not a database URL, such as sqlite:////data/lab.db.") from None
+        if self.url.get_backend_name() != "sqlite" or self.url.database in (None, "", ":memory:"):
+            raise DatabaseError(f"{self.url} is not a SQLite file.")
+        self.engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_TIMEOUT_S})
+        sa.event.listen(self.engine, "connect", _configure_sqlite)
+        self._writer = threading.Lock()
+        try:
+            self._upgrade()
+        except sa.exc.DBAPIError as error:
+            raise DatabaseError(f"Cannot open the database {self.url}: {error.orig}") from None
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with self.engine.connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """One transaction. Writers go one at a time, so what one reads stays true until it commits."""
+        with self._writer, self.engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _upgrade(self) -> None:
+        with self.read() as connection:
+            found = _revision(connection)
+            if found == REVISION:
+                return
+            from importlib.metadata import version
+
+            release = version("ridgeline")
+            inspector = sa.inspect(connection)
+            if not inspector.has_table(about.name) and (found or inspector.has_table("sweeps")):
+                raise DatabaseError(f"{self.url} belongs to another program. Point RIDGELINE_DB at an empty database.")
+            if found and found > REVISION:
+                raise DatabaseError(
+                    f"{self.url} was written by Ridgeline {connection.scalar(sa.select(about.c.release))} (schema "
+                    f"{found}). This is Ridgeline {release}, which reads up to schema {REVISION}. Upgrade Ridgeline."
+                )
+            with contextlib.suppress(sa.exc.OperationalError):  # another first opener is setting it right now
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        with self.write() as connection:
+            views.drop(connection)
+            migrate(connection, REVISION)
+            views.create(connection)
+            connection.execute(about.delete())
+            connection.execute(about.insert().values(release=release))

@@ -1,0 +1,96 @@
+"""The queue: points wait, attempts claim them, and an attempt's trial is stored at most once."""
+
+import hashlib
+import json
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline_db.schema import attempts, environments, new_id, now, points, summaries, sweeps, trials
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to run one round of one point."""
+
+    attempt_id: str
+    point: sa.RowMapping
+    round: int
+
+
+def upsert(connection: sa.Connection, table: sa.Table, values: Values) -> None:
+    """Safe without the dialects' own forms, because writers go one at a time."""
+    (key,) = table.primary_key.columns
+    if not connection.execute(table.update().where(key == values[key.name]), values).rowcount:
+        connection.execute(table.insert(), values)
+
+
+def add_sweep(connection: sa.Connection, sweep: Values, new_points: Sequence[Values]) -> None:
+    connection.execute(sweeps.insert(), {"created_at": now(), "source": "ridgeline", **sweep})
+    start = {"sweep_id": sweep["id"], "open": True, "rounds": 0, "spent_s": 0.0}
+    rows = [{**start, "position": index, "turn": random.random(), **point} for index, point in enumerate(new_points)]
+    connection.execute(points.insert(), rows)
+
+
+def _open_on(machine_id: str) -> sa.ColumnElement[bool]:
+    return (points.c.open == sa.true()) & (points.c.machine_id == machine_id)
+
+
+def waiting_sweeps(connection: sa.Connection, machine_id: str) -> list[str]:
+    return list(connection.scalars(sa.select(points.c.sweep_id).where(_open_on(machine_id)).distinct()))
+
+
+def claim(connection: sa.Connection, machine_id: str, sweep_id: str) -> Claim | None:
+    """The next point of the current round: no point starts a round before the others have finished the last."""
+    waiting = points.select().where(_open_on(machine_id), points.c.sweep_id == sweep_id)
+    point = connection.execute(waiting.order_by(points.c.rounds, points.c.turn).limit(1)).mappings().first()
+    if point is None:
+        return None
+    claimed = Claim(new_id("try"), point, point["rounds"] + 1)
+    connection.execute(_running(point["id"]), {"state": "abandoned", "ended_at": now()})
+    connection.execute(
+        attempts.insert(),
+        {
+            "id": claimed.attempt_id,
+            "point_id": point["id"],
+            "round": claimed.round,
+            "state": "running",
+            "started_at": now(),
+        },
+    )
+    return claimed
+
+
+def _running(point_id: str) -> sa.Update:
+    return attempts.update().where(attempts.c.point_id == point_id, attempts.c.state == "running")
+
+
+def end_attempt(connection: sa.Connection, claimed: Claim, state: str) -> bool:
+    """False if the attempt had already been given up, in which case its result must be dropped."""
+    mine = _running(claimed.point["id"]).where(attempts.c.id == claimed.attempt_id)
+    return bool(connection.execute(mine, {"state": state, "ended_at": now()}).rowcount)
+
+
+def losses(connection: sa.Connection, claimed: Claim) -> int:
+    """How often this round's agent has gone away under it."""
+    same_round = (attempts.c.point_id == claimed.point["id"]) & (attempts.c.round == claimed.round)
+    return connection.scalar(sa.select(sa.func.count()).where(same_round, attempts.c.state == "lost")) or 0
+
+
+def add_trial(connection: sa.Connection, claimed: Claim, environment: Values, trial: Values) -> None:
+    environment_id = "env_" + hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()[:20]
+    upsert(connection, environments, {"id": environment_id, "details": environment})
+    identity = {"id": claimed.attempt_id, "point_id": claimed.point["id"], "round": claimed.round}
+    connection.execute(trials.insert(), {**identity, "environment_id": environment_id, "measured_at": now(), **trial})
+
+
+def advance(connection: sa.Connection, point_id: str, progress: Values, summary: Values) -> None:
+    """Store a point's new summary, and its place in the queue."""
+    connection.execute(points.update().where(points.c.id == point_id), {"turn": random.random(), **progress})
+    blank = dict.fromkeys(summaries.c.keys())
+    upsert(connection, summaries, {**blank, "point_id": point_id, "measured_at": now(), **summary})

@@ -1,0 +1,77 @@
+"""The queries behind the commands that read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline_db import views
+from ridgeline_db.packing import unpack
+from ridgeline_db.schema import machines, points, summaries, sweeps, trials
+
+Rows = Sequence[sa.RowMapping]
+
+# The shortest abbreviation of an id: its kind and four digits.
+SHORTEST_ID = 8
+
+
+def _starts_with(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:
+    """A range over hexadecimal text, which uses the index where LIKE would not."""
+    return column.between(prefix, prefix + "z") & column.startswith(prefix, autoescape=True)
+
+
+def find_sweeps(connection: sa.Connection, reference: str | None, limit: int) -> Rows:
+    """Newest first. `reference` is a name, an id or the start of one."""
+    query = sweeps.select().order_by(sweeps.c.created_at.desc()).limit(limit)
+    if reference is not None:
+        by_id = _starts_with(sweeps.c.id, reference) if len(reference) >= SHORTEST_ID else sa.false()
+        query = query.where((sweeps.c.name == reference) | by_id)
+    return connection.execute(query).mappings().all()
+
+
+def progress(connection: sa.Connection, sweep_id: str) -> Rows:
+    """One row a machine."""
+
+    def count(condition: sa.ColumnElement[bool]) -> Any:
+        return sa.func.count(sa.case((condition, 1)))
+
+    query = sa.select(
+        machines.c.id,
+        machines.c.name,
+        sa.func.count().label("points"),
+        count(points.c.open).label("open"),
+        count(points.c.open & points.c.left_s.is_(None)).label("untried"),
+        count(summaries.c.status == "ok").label("ok"),
+        sa.func.sum(points.c.rounds).label("trials"),
+        sa.func.sum(points.c.spent_s).label("spent_s"),
+        sa.func.coalesce(sa.func.sum(points.c.left_s), 0.0).label("left_s"),
+    ).select_from(points.join(machines).outerjoin(summaries))
+    return connection.execute(query.where(points.c.sweep_id == sweep_id).group_by(machines.c.id)).mappings().all()
+
+
+def sweep_results(connection: sa.Connection, sweep_id: str) -> Rows:
+    query = views.results.where(points.c.sweep_id == sweep_id).order_by(points.c.position)
+    return connection.execute(query).mappings().all()
+
+
+def model_results(connection: sa.Connection, model: str) -> Rows:
+    """For each device and settings, the newest result of the model with this name, hash or start of a hash."""
+    by_hash = _starts_with(points.c.model_sha256, model) if len(model) >= SHORTEST_ID else sa.false()
+    newest_first = [summaries.c.latency_ms.is_(None), summaries.c.measured_at.desc()]
+    age = sa.func.row_number().over(partition_by=[points.c.device_id, points.c.fingerprint], order_by=newest_first)
+    ranked = (
+        sa.select(points.c.id, age.label("age"))
+        .select_from(points.join(summaries))
+        .where((points.c.model == model) | by_hash)
+        .subquery()
+    )
+    query = views.results.where(points.c.id.in_(sa.select(ranked.c.id).where(ranked.c.age == 1)))
+    return connection.execute(query.order_by(sweeps.c.created_at, points.c.position)).mappings().all()
+
+
+def result_trials(connection: sa.Connection, result_ids: Sequence[str], raw: bool) -> list[dict[str, Any]]:
+    """With `raw`, each has its call times too."""
+    packed = (trials.c.times_ms, trials.c.warmup_ms) if raw else ()
+    query = views.result_trials.add_columns(*packed).where(trials.c.point_id.in_(result_ids))
+    rows = connection.execute(query.order_by(trials.c.point_id, trials.c.round)).mappings()
+    return [{**row, **{column.name: unpack(row[column.name]) for column in packed}} for row in rows]

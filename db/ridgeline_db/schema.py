@@ -1,0 +1,156 @@
+"""The tables. Programs should read the views, which keep their columns from release to release."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class DatabaseError(Exception):
+    """The database cannot be opened, or refused a user's query. The message is for that user."""
+
+
+class UtcTime(sa.TypeDecorator[datetime]):
+    """A time in UTC, which SQLite would hand back without its zone."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id(kind: str) -> str:
+    """Random, so that databases merge and a short prefix is enough to name a row."""
+    return f"{kind}_{secrets.token_hex(10)}"
+
+
+def _id() -> sa.Column[str]:
+    return sa.Column("id", sa.Text, primary_key=True)
+
+
+def _required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _owner(name: str, table: str, **options: Any) -> sa.Column[str]:
+    return sa.Column(name, sa.Text, sa.ForeignKey(f"{table}.id"), **{"nullable": False, **options})
+
+
+JSON = sa.JSON(none_as_null=True)
+metadata = sa.MetaData()
+
+# Which release last migrated this database, so that an older one can refuse it by name.
+about = sa.Table("about", metadata, _required("release", sa.Text))
+
+machines = sa.Table(
+    "machines",
+    metadata,
+    _id(),
+    _required("name", sa.Text),
+    sa.Column("system", sa.Text),
+    sa.Column("seen_at", UtcTime),
+)
+
+devices = sa.Table(
+    "devices",
+    metadata,
+    _id(),
+    _owner("machine_id", "machines", index=True),
+    _required("key", sa.Text),
+    *_optional(sa.Text, "name", "kind"),
+    _required("present", sa.Boolean),
+    _required("details", JSON),
+)
+
+sweeps = sa.Table(
+    "sweeps",
+    metadata,
+    _id(),
+    sa.Column("name", sa.Text, nullable=False, index=True),
+    sa.Column("created_at", UtcTime, nullable=False, index=True),
+    _required("source", sa.Text),
+    _required("spec", JSON),
+)
+
+# The queue. A point is open while it wants another trial; `turn` is redrawn after each, which shuffles the rounds.
+points = sa.Table(
+    "points",
+    metadata,
+    _id(),
+    _owner("sweep_id", "sweeps", index=True),
+    _owner("machine_id", "machines"),
+    _owner("device_id", "devices"),
+    _required("position", sa.Integer),
+    sa.Column("model", sa.Text, index=True),
+    sa.Column("model_sha256", sa.Text, index=True),
+    _required("synthetic", sa.Boolean),
+    _required("settings", JSON),
+    _required("fingerprint", sa.Text),
+    sa.Column("workload", sa.Text),
+    sa.Column("job", JSON),
+    _required("notes", JSON),
+    _required("open", sa.Boolean),
+    _required("rounds", sa.Integer),
+    _required("turn", sa.Float),
+    _required("spent_s", sa.Float),
+    sa.Column("left_s", sa.Float),
+    sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    _id(),
+    _owner("point_id", "points", index=True),
+    _required("round", sa.Integer),
+    sa.Column("state", sa.Text, nullable=False, index=True),
+    _required("started_at", UtcTime),
+    sa.Column("ended_at", UtcTime),
+)
+
+environments = sa.Table("environments", metadata, _id(), _required("details", JSON))
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    _id(),
+    _owner("point_id", "points"),
+    _owner("environment_id", "environments"),
+    _required("round", sa.Integer),
+    _required("measured_at", UtcTime),
+    _required("status", sa.Text),
+    *_optional(sa.Text, "reason", "stopped"),
+    *_optional(sa.Float, "median_ms", "calls_per_s", "load_ms", "first_ms", "peak_memory_mb"),
+    *_optional(sa.Float, "other_load", "load_average"),
+    sa.Column("settled", sa.Boolean),
+    *_optional(sa.LargeBinary, "times_ms", "warmup_ms"),
+    sa.UniqueConstraint("point_id", "round", name="one_trial_a_round"),
+)
+
+# Rewritten with every trial, so that whatever has finished is readable after a crash.
+summaries = sa.Table(
+    "summaries",
+    metadata,
+    _owner("point_id", "points", primary_key=True),
+    _required("measured_at", UtcTime),
+    _required("status", sa.Text),
+    _required("warnings", JSON),
+    *_optional(sa.Text, "reason", "stopped", "runtime", "runtime_version", "precision", "executed_precision"),
+    *_optional(sa.Text, "io", "timer"),
+    *_optional(sa.Integer, "batch", "threads", "streams", "rounds", "calls", "method_version"),
+    *_optional(JSON, "shapes", "dims"),
+    *_optional(sa.Float, "latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms"),
+    *_optional(sa.Float, "calls_per_s", "samples_per_s", "samples_low_per_s", "samples_high_per_s"),
+    *_optional(sa.Float, "load_ms", "first_ms", "peak_memory_mb", "other_load", "output_error"),
+    sa.Column("macs", sa.BigInteger),
+)

@@ -1,0 +1,1 @@
+"""Records in, conclusions out. Nothing here knows Ray, SQL or a terminal."""

@@ -1,0 +1,70 @@
+"""Intervals and ratios. The sample is always one value a trial, never the calls within one."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Student's t at 97.5%, by sample size. From six on, order statistics need no distribution.
+T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
+# The fewest calls that bound each percentile from above with 99% confidence, as in MLPerf's LoadGen.
+CALLS_FOR_PERCENTILE = {90: 64, 95: 130, 99: 662}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A positive value and its 95% interval, which one trial cannot give."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def half_width(self) -> float | None:
+        """As a share of the value."""
+        return None if self.low is None or self.high is None else (self.high - self.low) / 2 / self.value
+
+    def covers(self, value: float) -> bool | None:
+        return None if self.low is None or self.high is None else self.low <= value <= self.high
+
+
+def _rank(count: int) -> int:
+    """The most values that may be dropped from each end while the rest cover the median 95% of the time."""
+    dropped, missing = 0, 1 + count
+    while missing * 40 <= 2**count:
+        dropped += 1
+        missing += math.comb(count, dropped + 1)
+    return dropped
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    """The median, with an interval for the median of all such trials."""
+    ordered = sorted(values)
+    median, count = statistics.median(ordered), len(ordered)
+    if count == 1:
+        return Estimate(median)
+    if count in T_975:
+        logs = [math.log(value) for value in ordered]
+        centre, reach = statistics.fmean(logs), T_975[count] * statistics.stdev(logs) / math.sqrt(count)
+        return Estimate(median, min(math.exp(centre - reach), ordered[0]), max(math.exp(centre + reach), ordered[-1]))
+    return Estimate(median, ordered[_rank(count)], ordered[-1 - _rank(count)])
+
+
+def paired_ratio(tops: Sequence[float], bottoms: Sequence[float]) -> Estimate:
+    """From trials of the same rounds, so that drift which both saw cancels."""
+    return estimate([top / bottom for top, bottom in zip(tops, bottoms, strict=True)])
+
+
+def unpaired_ratio(top: Estimate, bottom: Estimate) -> Estimate:
+    """From two independent intervals, whose reaches add in quadrature on the log scale."""
+    ratio = top.value / bottom.value
+    if not (top.low and top.high and bottom.low and bottom.high):
+        return Estimate(ratio)
+    down = math.hypot(math.log(top.value / top.low), math.log(bottom.high / bottom.value))
+    up = math.hypot(math.log(top.high / top.value), math.log(bottom.value / bottom.low))
+    return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
+
+
+def percentile(ordered: Sequence[float], rank: int) -> float | None:
+    """By nearest rank; None when too few calls stand behind it."""
+    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if len(ordered) >= CALLS_FOR_PERCENTILE[rank] else None

@@ -1,0 +1,63 @@
+"""Turns a point's trials into the measured columns of its result."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from ridgeline.analysis.statistics import estimate, percentile
+from ridgeline.records import Trial
+
+# Other load is read from counters that tick every 10 ms, and includes our own agent; below this it is noise.
+BUSY_CORES = 0.3
+# On a large machine, a little other work finds a free core.
+BUSY_SHARE = 0.05
+# Below this, Python's lock is a visible part of a call when several streams compete for it.
+SHORT_CALL_MS = 0.2
+
+
+def is_busy(other_load: float | None, cores: int | None) -> bool:
+    return (other_load or 0) > max(BUSY_CORES, BUSY_SHARE * (cores or 0))
+
+
+def _warnings(trials: Sequence[Trial], latency_ms: float, streams: int) -> list[str]:
+    warnings = []
+    if busy := [t.other_load or 0 for t in trials if is_busy(t.other_load, t.environment.get("logical_cpus"))]:
+        warnings.append(f"Other work kept up to {max(busy):.1f} cores busy in {len(busy)} of {len(trials)} trials.")
+    if unsettled := sum(trial.settled is False for trial in trials):
+        warnings.append(f"Times were still falling when warm-up ended in {unsettled} of {len(trials)} trials.")
+    if niceness := max(trial.environment.get("niceness") or 0 for trial in trials):
+        warnings.append(f"Trials ran at niceness {niceness}, so any other work came first.")
+    if len(versions := sorted({str(trial.environment.get("runtime_version")) for trial in trials})) > 1:
+        warnings.append(f"The runtime changed between rounds ({', '.join(versions)}). Sweep again.")
+    if streams > 1 and latency_ms < SHORT_CALL_MS:
+        warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
+    return warnings
+
+
+def _known(trials: Sequence[Trial], name: str) -> list[float]:
+    return [value for trial in trials if (value := getattr(trial, name)) is not None]
+
+
+def summarize(trials: Sequence[Trial], batch: int, streams: int) -> dict[str, Any]:
+    """`trials` all succeeded, and hold their raw times."""
+    latency, rate = estimate(_known(trials, "median_ms")), estimate(_known(trials, "calls_per_s"))
+    pooled = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
+    medians = {
+        name: statistics.median(values)
+        for name in ("load_ms", "first_ms", "peak_memory_mb", "other_load")
+        if (values := _known(trials, name))
+    }
+    return medians | {
+        "latency_ms": latency.value,
+        "latency_low_ms": latency.low,
+        "latency_high_ms": latency.high,
+        "p90_ms": percentile(pooled, 90),
+        "p99_ms": percentile(pooled, 99),
+        "calls_per_s": rate.value,
+        "samples_per_s": rate.value * batch,
+        "samples_low_per_s": rate.low and rate.low * batch,
+        "samples_high_per_s": rate.high and rate.high * batch,
+        "rounds": len(trials),
+        "calls": len(pooled),
+        "warnings": _warnings(trials, latency.value, streams),
+    }

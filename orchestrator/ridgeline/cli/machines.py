@@ -1,0 +1,29 @@
+"""Commands about machines."""
+
+from ridgeline.cli.options import Json
+
+
+def devices(as_json: Json = False) -> None:
+    """List machines, their devices, and the runtimes that reach them."""
+    from ridgeline.cli.terminal import print_grid, print_json
+    from ridgeline.lab.interface import connect
+    from ridgeline.text import number
+
+    with connect() as lab:
+        found = [(machine, device) for machine in lab.machines() for device in machine.devices]
+    if as_json:
+        return print_json([{"machine": m.name, "device": d.name, "device_kind": d.kind} | vars(d) for m, d in found])
+    rows = [
+        [
+            machine.name,
+            device.name,
+            device.kind,
+            str(device.cores or "-"),
+            number(device.memory_mb and device.memory_mb / 1000),
+            " ".join(device.capabilities),
+            ", ".join(f"{route.runtime} {route.version}" for route in device.routes),
+        ]
+        for machine, device in found
+    ]
+    columns = ["machine", "device", "kind", "cores", "GB", "capabilities", "runtimes"]
+    return print_grid(columns, rows, left=set(columns) - {"cores", "GB"})

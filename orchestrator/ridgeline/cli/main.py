@@ -1,0 +1,55 @@
+"""The `ridgeline` command, and the one place where errors become messages and exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ridgeline.cli import machines, reading, sweeping
+from ridgeline.errors import RidgelineError
+from ridgeline.text import printable
+
+app = typer.Typer(
+    name="ridgeline",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    machines.devices,
+    sweeping.sweep,
+    sweeping.status,
+    sweeping.resume,
+    reading.results,
+    reading.compare,
+    reading.query,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ridgeline {version('ridgeline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Benchmark ONNX models across a lab of machines."""
+
+
+def main() -> None:
+    from ridgeline_agents.protocol import JobError
+
+    try:
+        app()
+    except (RidgelineError, JobError, OSError) as error:
+        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print(f"Error: {printable(str(message))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,131 @@
+"""Commands that start and follow sweeps."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ridgeline.cli.options import Dim, Json, Shape, Sweep, axis
+from ridgeline.errors import RidgelineError
+
+if TYPE_CHECKING:
+    from ridgeline.lab.interface import Lab
+    from ridgeline.records import SweepStatus
+    from ridgeline.sweeps.spec import SweepSpec
+
+
+def _spec(arguments: list[str], flags: dict[str, Any]) -> SweepSpec:
+    """Flags override a sweep file."""
+    from ridgeline.sweeps.file import is_sweep_file, read_sweep_file
+    from ridgeline.sweeps.spec import SweepSpec, parse_spec
+
+    given = {
+        name: value for name, value in flags.items() if name in SweepSpec.model_fields and value not in (None, (), [])
+    }
+    if not any(is_sweep_file(argument) for argument in arguments):
+        return parse_spec(given | {"models": arguments})
+    if len(arguments) > 1:
+        raise RidgelineError("Give either models or one sweep file.")
+    from_file = parse_spec(read_sweep_file(Path(arguments[0])), arguments[0])
+    return parse_spec(from_file.model_dump() | given | {"models": from_file.models})
+
+
+def _list_points(lab: Lab, spec: SweepSpec, as_json: bool) -> None:
+    from ridgeline.cli.terminal import print_grid, print_json, say
+    from ridgeline.text import counted
+
+    points = lab.plan(spec)
+    rows = [{"model": p.model, "machine": p.machine.name, "device": p.device.name} | p.settings for p in points]
+    if as_json:
+        return print_json([row | {"reason": point.refusal} for row, point in zip(rows, points, strict=True)])
+    flat = [
+        {k: v for k, v in row.items() if not isinstance(v, dict)} | p.dims for row, p in zip(rows, points, strict=True)
+    ]
+    names = list(dict.fromkeys(name for row in flat for name in row))
+    columns = [name for name in names if len({row.get(name) for row in flat}) > 1] or ["batch"]
+    say(", ".join(f"{name} {flat[0][name]}" for name in names if name not in columns and flat[0][name] is not None))
+    print_grid(columns, [[str(row.get(name) or "-") for name in columns] for row in flat], left=["model", "device"])
+    for refusal in dict.fromkeys(point.refusal for point in points if point.refusal):
+        say(f"unsupported: {refusal}", "yellow")
+    return say(f"{counted(len(points), 'point')}. Nothing was run.")
+
+
+def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
+    """Show progress until the sweep ends, then its results."""
+    import shlex
+
+    from ridgeline.cli.reading import show_results
+    from ridgeline.cli.terminal import notice, progress
+
+    try:
+        with progress() as update:
+            ended = lab.wait(started.id, update)
+    except KeyboardInterrupt:
+        notice(f"Interrupted. What finished is kept. To go on: ridgeline resume {shlex.quote(started.name)}")
+        show_results(lab, started.id, as_json)
+        raise typer.Exit(130) from None
+    show_results(lab, started.id, as_json)
+    raise typer.Exit(0 if ended.ok else 1)
+
+
+def sweep(
+    context: typer.Context,
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Files, hf:OWNER/REPO/FILE, builtin:NAME, or one FILE.yaml."),
+    ],
+    batch: Annotated[list[str] | None, axis("Samples in a call. Default: 1.")] = None,
+    threads: Annotated[list[str] | None, axis("CPU threads over all streams. Default: all usable cores.")] = None,
+    streams: Annotated[list[str] | None, axis("Calls in flight at once. Default: 1.")] = None,
+    dim: Dim = None,
+    shape: Shape = None,
+    name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
+    rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
+    budget: Annotated[float | None, axis("Seconds a point may use to tighten its interval. Default: 5.", "S")] = None,
+    timeout: Annotated[float | None, axis("Seconds before a trial counts as hung. Default: 300.", "S")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Measure models over every combination of settings."""
+    from ridgeline.cli.terminal import notice
+    from ridgeline.lab.interface import connect
+
+    spec = _spec(models, context.params)
+    with connect(notice) as lab:
+        if dry_run:
+            _list_points(lab, spec, as_json)
+        else:
+            follow(lab, lab.submit(spec), as_json)
+
+
+def resume(sweep: Sweep = None, as_json: Json = False) -> None:
+    """Finish an interrupted sweep."""
+    from ridgeline.cli.terminal import notice
+    from ridgeline.lab.interface import connect
+
+    with connect(notice) as lab:
+        follow(lab, lab.status(sweep), as_json)
+
+
+def status(
+    sweep: Annotated[str | None, typer.Argument(metavar="SWEEP", help="A name or id. Default: the latest 20.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show how far sweeps have come."""
+    from ridgeline.cli.terminal import print_grid, print_json, progress_line, say
+    from ridgeline.lab.interface import connect
+
+    with connect() as lab:
+        found = [lab.status(sweep)] if sweep else lab.sweeps()
+    if as_json:
+        return print_json(found)
+    if not found:
+        return say("There are no sweeps yet.")
+    rows = [
+        [s.id[:12], s.name, f"{s.created_at.astimezone():%m-%d %H:%M}", s.state, str(s.ok), progress_line(s)]
+        for s in found
+    ]
+    columns = ["id", "sweep", "started", "state", "ok", "progress"]
+    return print_grid(columns, rows, left=set(columns) - {"ok"})

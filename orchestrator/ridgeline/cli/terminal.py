@@ -1,0 +1,99 @@
+"""Printing. Every string goes out as plain text, never as markup."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from ridgeline.formats import as_objects, to_json, write_csv
+from ridgeline.lab.interface import OnProgress
+from ridgeline.records import SweepStatus, Table
+from ridgeline.text import counted, duration, printable
+
+WIDTH = 100
+# Words in a table are never squeezed into less than this.
+WRAP_AT = 12
+
+
+def _console(stderr: bool = False) -> Console:
+    sized = (sys.stderr if stderr else sys.stdout).isatty() or "COLUMNS" in os.environ
+    return Console(stderr=stderr, width=None if sized else WIDTH, highlight=False)
+
+
+def say(text: str = "", style: str = "", indent: int = 0) -> None:
+    console = _console()
+    for line in Text(printable(text), style).wrap(console, min(console.width, WIDTH) - indent):
+        line.rstrip()
+        console.print(Text(" " * indent) + line)
+
+
+def notice(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value))
+
+
+def print_grid(columns: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str] = ()) -> None:
+    """Columns named in `left` hold words and may wrap. The others hold numbers, which are never cut."""
+    cells = [[Text(printable(cell)) for cell in row] for row in (columns, *rows)]
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    words, needed = set(left), -2
+    for name, column in zip(columns, zip(*cells, strict=True), strict=True):
+        widest, wordy = max(cell.cell_len for cell in column), name in words
+        grid.add_column(
+            column[0], justify="left" if wordy else "right", no_wrap=widest <= WRAP_AT or not wordy, overflow="fold"
+        )
+        needed += 2 + (min(widest, WRAP_AT) if wordy else widest)
+    for row in cells[1:]:
+        grid.add_row(*row)
+    console = _console()
+    console.width = max(console.width, needed)
+    console.print(grid, crop=False)
+
+
+def print_data(table: Table, as_json: bool, as_csv: bool) -> bool:
+    """Print in the format that a flag asked for. False if none did."""
+    if as_json:
+        print_json(as_objects(table))
+    elif as_csv:
+        write_csv(table, sys.stdout)
+    return as_json or as_csv
+
+
+def progress_line(status: SweepStatus) -> str:
+    left = "" if not status.left_s else f", about {duration(status.left_s)} left"
+    return f"{status.finished} of {counted(status.points, 'point')}, {counted(status.trials, 'trial')}{left}"
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[OnProgress]:
+    """A bar on a terminal, a few lines in a log. It is drawn only when there is news, never on a timer."""
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = _console(stderr=True)
+    columns = (BarColumn(30), TextColumn("{task.description}", markup=False))
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Starting", total=1)
+        logged = 0
+
+        def update(status: SweepStatus) -> None:
+            nonlocal logged
+            done = (
+                status.spent_s / (status.spent_s + status.left_s) if status.spent_s and status.left_s is not None else 0
+            )
+            bar.update(task, completed=done, description=progress_line(status), refresh=True)
+            if not console.is_terminal and int(done * 5) > logged:
+                logged = int(done * 5)
+                notice(progress_line(status))
+
+        yield update

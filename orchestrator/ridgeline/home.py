@@ -1,0 +1,13 @@
+"""Where local state lives."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    folder = Path(os.environ.get("RIDGELINE_HOME") or platformdirs.user_data_dir("ridgeline", appauthor=False))
+    folder = folder.expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

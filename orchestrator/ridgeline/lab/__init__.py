@@ -1,0 +1,1 @@
+"""Where sweeps run: the Lab interface, the coordinator, and Ray."""

@@ -1,0 +1,112 @@
+"""Writes what happens to a sweep into the database. Each function is part of one transaction."""
+
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.analysis.summary import summarize
+from ridgeline.records import Machine, Trial
+from ridgeline.sweeps.plan import Point
+from ridgeline.sweeps.spec import SweepSpec
+from ridgeline.sweeps.stopping import StoppingRule
+from ridgeline_agents.protocol import Outcome
+from ridgeline_db import inventory, queue, reads
+from ridgeline_db.packing import pack
+from ridgeline_db.schema import new_id
+
+Row = Mapping[Any, Any]
+
+# An agent that goes away this often under one trial is probably being brought down by it.
+MAX_LOSSES = 3
+
+
+def register(connection: sa.Connection, machine: Machine) -> None:
+    described = {"id": machine.id, "name": machine.name, "system": machine.system}
+    inventory.register(connection, described, [asdict(device) for device in machine.devices])
+
+
+def _point_row(point: Point) -> dict[str, Any]:
+    return {
+        "id": new_id("res"),
+        "machine_id": point.machine.id,
+        "device_id": inventory.device_id(point.machine.id, point.device.key),
+        "model": point.model,
+        "model_sha256": point.job.model.sha256,
+        "synthetic": point.synthetic,
+        "settings": point.settings,
+        "fingerprint": point.fingerprint,
+        "workload": point.workload,
+        "job": asdict(point.job),
+        "notes": point.notes,
+    }
+
+
+def add_sweep(connection: sa.Connection, spec: SweepSpec, points: Sequence[Point]) -> str:
+    sweep_id = new_id("swp")
+    words = re.findall(r"[\w-]+", re.sub(r"\.\w+$", "", spec.models[0]))
+    stem = next((word for word in reversed(words) if word not in ("model", "onnx")), "sweep")
+    rows = [_point_row(point) for point in points]
+    sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}", "spec": spec.model_dump(mode="json")}
+    queue.add_sweep(connection, sweep, rows)
+    for row, point in zip(rows, points, strict=True):
+        if point.refusal:
+            close_point(connection, row, "unsupported", point.refusal)
+    return sweep_id
+
+
+def _asked(point: Row) -> dict[str, Any]:
+    """The summary of a point that has not run."""
+    names = ("runtime", "precision", "batch", "threads", "streams", "io", "shapes", "dims")
+    return {name: point["settings"].get(name) for name in names} | {"warnings": point["notes"]}
+
+
+def close_point(connection: sa.Connection, point: Row, status: str, reason: str | None, **progress: Any) -> None:
+    """End a point with no numbers. Trials that it had stay stored."""
+    summary = _asked(point) | {"status": status, "reason": reason}
+    queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary)
+
+
+def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None:
+    if queue.end_attempt(connection, claim, "lost") and queue.losses(connection, claim) >= MAX_LOSSES:
+        reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
+        close_point(connection, claim.point, "failed", reason)
+
+
+def _trial_row(outcome: Outcome) -> dict[str, Any]:
+    row = {name: getattr(outcome, name) for name in ("status", "reason", "other_load", "load_average")}
+    if timing := outcome.timing:
+        packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
+        row |= vars(timing) | packed | {"median_ms": statistics.median(timing.times_ms)}
+    return row
+
+
+def record(connection: sa.Connection, claim: queue.Claim, outcome: Outcome, rule: StoppingRule) -> None:
+    """Store a trial and its point's new summary, unless the attempt was given up meanwhile."""
+    if outcome.status == "cancelled":
+        queue.end_attempt(connection, claim, "abandoned")
+        return
+    if not queue.end_attempt(connection, claim, "done"):
+        return
+    point, executed = claim.point, outcome.executed
+    environment = outcome.environment | ({"runtime_version": executed.runtime_version} if executed else {})
+    queue.add_trial(connection, claim, environment, _trial_row(outcome))
+    spent_s = point["spent_s"] + outcome.elapsed_s
+    if executed is None:
+        close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
+        return
+    trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s)
+    summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
+    summary |= asdict(executed) | {
+        "status": "ok",
+        "stopped": stopped or "unfinished",
+        "method_version": environment["method_version"],
+        "warnings": point["notes"] + summary["warnings"],
+    }
+    left_s = None if stopped else rule.left_s(claim.round, spent_s)
+    progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
+    queue.advance(connection, point["id"], progress, summary)

@@ -1,0 +1,84 @@
+"""The lab of one machine, with the coordinator in this process. Ray runs only while there is something to measure."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ridgeline.errors import RidgelineError
+from ridgeline.lab.interface import OnNotice, OnProgress, ignore
+from ridgeline.lab.stored import StoredLab
+from ridgeline.records import Machine, SweepStatus
+from ridgeline_agents.slot import machine_lock
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+    from ridgeline.lab.worker import Link
+    from ridgeline_agents.agent import AgentConfig
+
+
+class LocalLab(StoredLab):
+    def __init__(self, on_notice: OnNotice = ignore) -> None:
+        super().__init__()
+        self._on_notice = on_notice
+
+    @cached_property
+    def _config(self) -> AgentConfig:
+        from ridgeline_agents.agent import AgentConfig
+
+        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.store.root))
+
+    @cached_property
+    def _machine(self) -> Machine:
+        from ridgeline.lab.ledger import register
+        from ridgeline_agents.agent import Agent
+
+        host = Agent(self._config).describe()
+        machine = Machine(host.id, host.name, host.system, host.devices)
+        with self.database.write() as connection:
+            register(connection, machine)
+        return machine
+
+    def machines(self) -> list[Machine]:
+        return [self._machine]
+
+    def _running_lock(self, sweep_id: str) -> BaseFileLock:
+        """Held by the process that measures the sweep, so a free lock means that it was interrupted."""
+        from filelock import FileLock
+
+        return FileLock(self.home / "locks" / f"{sweep_id}.lock", blocking=False, thread_local=False)
+
+    def _unfinished_state(self, sweep_id: str) -> str:
+        with contextlib.suppress(TimeoutError), self._running_lock(sweep_id):
+            return "interrupted"
+        return "running"
+
+    def _link(self) -> contextlib.AbstractContextManager[Link]:
+        from ridgeline.lab.cluster import private_agent
+
+        return private_agent(self._machine.id, self._config)
+
+    def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
+        from ridgeline.lab.worker import Worker
+
+        status = self.status(sweep)
+        if status.state == "done":
+            return status
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self._running_lock(status.id).acquire(timeout=1, blocking=True))
+            except TimeoutError:
+                raise RidgelineError(f"{status.name} is being measured by another process.") from None
+            # Whole sweeps take turns, since starting Ray beside another's trial would disturb it.
+            stack.enter_context(machine_lock("turn", lambda: self._on_notice("Waiting for another sweep to finish.")))
+            on_progress(self.status(status.id))
+            worker = Worker(self.database, self._machine, stack.enter_context(self._link()))
+            while worker.step(status.id):
+                on_progress(self.status(status.id))  # between trials, so that drawing never disturbs one
+        status = self.status(status.id)
+        if status.state != "done":
+            raise RidgelineError(f"The rest of {status.name} is for another machine. Resume it there.")
+        return status

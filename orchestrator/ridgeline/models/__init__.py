@@ -1,0 +1,1 @@
+"""Reading models: their files, inputs and work. Graphs only, never weights."""

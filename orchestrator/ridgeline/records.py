@@ -1,0 +1,118 @@
+"""What a lab answers with."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from ridgeline_agents.protocol import Device
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    name: str
+    system: str | None
+    devices: tuple[Device, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A row of the `results` view. None means unknown."""
+
+    result_id: str
+    sweep: str
+    sweep_id: str
+    measured_at: datetime
+    source: str = "ridgeline"
+    model: str | None = None
+    model_sha256: str | None = None
+    synthetic: bool = False
+    machine: str
+    device: str | None = None
+    device_kind: str | None = None
+    device_id: str
+    runtime: str | None = None
+    runtime_version: str | None = None
+    precision: str | None = None
+    executed_precision: str | None = None
+    batch: int | None = None
+    threads: int | None = None
+    streams: int | None = None
+    io: str | None = None
+    shapes: dict[str, list[int]] | None = None
+    dims: dict[str, int] | None = None
+    status: str
+    reason: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    latency_ms: float | None = None
+    latency_low_ms: float | None = None
+    latency_high_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    rounds: int | None = None
+    calls: int | None = None
+    stopped: str | None = None
+    calls_per_s: float | None = None
+    samples_per_s: float | None = None
+    samples_low_per_s: float | None = None
+    samples_high_per_s: float | None = None
+    load_ms: float | None = None
+    first_ms: float | None = None
+    peak_memory_mb: float | None = None
+    other_load: float | None = None
+    macs: int | None = None
+    output_error: float | None = None
+    timer: str | None = None
+    method_version: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+    workload: str | None = None
+
+    @property
+    def short_id(self) -> str:
+        return self.result_id[:10]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One fresh process's measurement of one result. The raw times are empty unless they were asked for."""
+
+    result_id: str
+    round: int
+    measured_at: datetime
+    status: str
+    reason: str | None = None
+    stopped: str | None = None
+    median_ms: float | None = None
+    calls_per_s: float | None = None
+    load_ms: float | None = None
+    first_ms: float | None = None
+    peak_memory_mb: float | None = None
+    other_load: float | None = None
+    load_average: float | None = None
+    settled: bool | None = None
+    environment: dict[str, Any] = field(default_factory=dict)
+    times_ms: tuple[float, ...] = ()
+    warmup_ms: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class SweepStatus:
+    """`state` is `running`, `interrupted` or `done`. `left_s` is an estimate, None until a trial has run."""
+
+    id: str
+    name: str
+    state: str
+    created_at: datetime
+    points: int
+    finished: int
+    ok: int
+    trials: int
+    spent_s: float
+    left_s: float | None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: list[list[Any]]

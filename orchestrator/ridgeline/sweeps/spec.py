@@ -1,0 +1,119 @@
+"""A sweep as asked for. Flags, YAML files and Python all arrive here, so they accept the same things."""
+
+import os
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ridgeline.errors import RidgelineError, choices
+
+MAX_POINTS = 10_000
+_BRACKETED = re.compile(r"(?P<name>.*?)\[(?P<sizes>[\d,\s]*)\]\s*(?:,\s*|$)")
+_CROSSED = re.compile(r"(?:(?P<name>[^,]*):)?(?P<sizes>\d+(?:x\d+)*|scalar)\s*(?:,\s*|$)")
+
+
+def _listed(value: Any) -> Any:
+    """`1,4,16`, a lone value and a list all mean a list."""
+    items = value if isinstance(value, list | tuple | range) else [value]
+    return [part.strip() if isinstance(part, str) else part for item in items for part in _split(item)]
+
+
+def _split(item: Any) -> list[Any]:
+    return item.split(",") if isinstance(item, str) else [item]
+
+
+def _texts(value: Any) -> Any:
+    return (
+        [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+        if isinstance(value, list | tuple)
+        else _texts([value])
+    )
+
+
+def _assignments(value: Any) -> Any:
+    """`NAME=VALUE` texts, or a mapping."""
+    if isinstance(value, Mapping):
+        return value
+    pairs = {}
+    for text in _texts(value):
+        if not isinstance(text, str) or "=" not in text:
+            raise ValueError("write NAME=VALUE")
+        for part in re.split(r",(?=[^,=]+=)", text):
+            name, _, assigned = part.partition("=")
+            if name.strip() in pairs:
+                raise ValueError(f"{name.strip()} is given twice; list its values with commas")
+            pairs[name.strip()] = assigned.strip()
+    return pairs
+
+
+def _sizes(value: Any) -> Any:
+    return re.findall(r"[^\s,x\[\]]+", value.replace("scalar", "")) if isinstance(value, str) else value
+
+
+def _shapes(value: Any) -> Any:
+    """benchmark_app's `x[1,3]` and trtexec's `x:1x3`, or a mapping."""
+    if isinstance(value, Mapping):
+        return value
+    shapes = {}
+    for text in _texts(value):
+        rest = text.strip() if isinstance(text, str) and len(text) < 4096 else "?"
+        while rest:
+            found = _BRACKETED.match(rest) or _CROSSED.match(rest)
+            if not found:
+                raise ValueError("write NAME[1,3,224,224] or NAME:1x3x224x224")
+            name = (found["name"] or "").strip("'\" ")
+            if name in shapes:
+                raise ValueError(f"{name} is given twice; to sweep a size, use --dim")
+            shapes[name], rest = found["sizes"], rest[found.end() :]
+    return shapes
+
+
+def _distinct(values: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it holds a control character")
+    return text
+
+
+Text = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_printable)]
+Size = Annotated[int, Field(ge=0, lt=2**31)]
+Axis = (BeforeValidator(_listed), AfterValidator(_distinct))
+
+
+class SweepSpec(BaseModel):
+    """Models times settings times devices. An empty axis takes its default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    models: Annotated[list[Text], BeforeValidator(_texts), Field(min_length=1), AfterValidator(_distinct)]
+    name: Annotated[Text, Field(max_length=200)] | None = None
+    batch: Annotated[list[Annotated[int, Field(ge=1, le=2**20)]], *Axis] = []
+    threads: Annotated[list[Annotated[int, Field(ge=1, le=1024)]], *Axis] = []
+    streams: Annotated[list[Annotated[int, Field(ge=1, le=256)]], *Axis] = []
+    dim: Annotated[dict[Text, Annotated[list[Size], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
+    shape: Annotated[dict[str, Annotated[tuple[Size, ...], BeforeValidator(_sizes)]], BeforeValidator(_shapes)] = {}
+    rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
+    budget: Annotated[float, Field(gt=0, le=86_400)] = 5
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
+
+
+def parse_spec(values: Mapping[str, Any], origin: str | None = None) -> SweepSpec:
+    """Validate, with one plain message about the first fault. `origin` names the file; without it, keys are flags."""
+    try:
+        return SweepSpec.model_validate(values)
+    except ValidationError as invalid:
+        fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    key = str(fault["loc"][0])
+    where = f"{origin}: {key}" if origin else f"--{key.replace('_', '-')}"
+    if fault["type"] == "extra_forbidden":
+        raise RidgelineError(f"{where} is not a setting. {choices(key, SweepSpec.model_fields)}")
+    if key == "models" and fault["type"] in ("missing", "too_short"):
+        raise RidgelineError(f"{origin or 'The sweep'} names no models.")
+    problem = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").split(", unable to")[0]
+    raise RidgelineError(f"{where} cannot be {reprlib.repr(fault['input'])}: {problem}.")

@@ -1,0 +1,45 @@
+"""Decides when a point has had enough rounds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ridgeline.analysis.statistics import estimate
+
+# Fewer trials give an interval too wide to use, and a spread too uncertain to stop on.
+MIN_ROUNDS = 5
+MAX_ROUNDS = 30
+# The half-width at which more rounds stop being worth their time.
+TIGHT = 0.02
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    """Exactly `rounds` if given. Otherwise until the interval is tight, or the point has used `budget_s`."""
+
+    rounds: int | None
+    budget_s: float
+
+    @classmethod
+    def of(cls, spec: Mapping[str, Any]) -> Self:
+        return cls(spec["rounds"], spec["budget"])
+
+    @property
+    def least(self) -> int:
+        return self.rounds or MIN_ROUNDS
+
+    def verdict(self, medians_ms: Sequence[float], spent_s: float) -> str | None:
+        """Why to stop, or None to go on."""
+        if len(medians_ms) < self.least:
+            return None
+        if self.rounds:
+            return "rounds"
+        if (estimate(medians_ms).half_width or 0) <= TIGHT:
+            return "tight"
+        return "budget" if spent_s >= self.budget_s or len(medians_ms) >= MAX_ROUNDS else None
+
+    def left_s(self, rounds: int, spent_s: float) -> float:
+        """The time still needed if the interval never becomes tight."""
+        trial_s = spent_s / rounds
+        owed_s = max(self.least - rounds, 1) * trial_s
+        return owed_s if self.rounds else max(owed_s, min(self.budget_s - spent_s, (MAX_ROUNDS - rounds) * trial_s))
