@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from ridgeline_agents.protocol import Executed, Settings, Unsupported
+from ridgeline_agents.protocol import Executed, Settings
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
@@ -29,8 +29,6 @@ class Session(Protocol):
 
 
 def threads_per_stream(settings: Settings) -> list[int]:
-    """Share the threads out. Each stream's caller is one of them, so there cannot be more streams than threads."""
+    """Share the threads out. Each stream's caller is one of them."""
     threads, streams = settings.threads or settings.streams, settings.streams
-    if threads < streams:
-        raise Unsupported(f"{streams} streams need at least {streams} threads: --threads is the total over all.")
     return [threads // streams + (stream < threads % streams) for stream in range(streams)]

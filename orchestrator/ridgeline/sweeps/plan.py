@@ -72,12 +72,15 @@ def workloads(spec: SweepSpec, graphs: Sequence[Graph]) -> list[list[Workload]]:
 
 
 def _settings(spec: SweepSpec, device: Device, batch: int) -> Iterator[Settings]:
-    for threads, streams in itertools.product([*spec.threads] or [device.cores], spec.streams or [1]):
+    counts: list[int | None] = [*spec.threads]
+    for threads, streams in itertools.product(counts or [device.cores], spec.streams or [1]):
         yield Settings(batch=batch, threads=threads, streams=streams)
 
 
 def _point(spec: SweepSpec, model: Model, load: Workload, machine: Machine, device: Device, asked: Settings) -> Point:
-    notes = list(load.guesses)
+    notes, refusal = list(load.guesses), load.refusal
+    if asked.threads and asked.streams > asked.threads:
+        refusal = f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
     if asked.threads and device.cores and asked.threads > device.cores:
         notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
     return Point(
@@ -90,7 +93,7 @@ def _point(spec: SweepSpec, model: Model, load: Workload, machine: Machine, devi
         job=Job(device.key, asked, model.bundle, load.inputs, spec.timeout),
         workload=digest([model.bundle.sha256, load.sample_shapes()])[:20],
         notes=notes,
-        refusal=load.refusal,
+        refusal=refusal,
     )
 
 

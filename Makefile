@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs bench constraints
+
+demo: .venv/installed
+	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python infra/write_cli_reference.py
+
+bench: .venv/installed-dev
+	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || failed=1; done; exit $${failed:-0}
+
+constraints: .venv/installed-dev
+	$(BIN)/pip list --format=freeze --exclude ridgeline --exclude pip --exclude setuptools --exclude uv > infra/constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -c infra/constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -c infra/constraints.txt -e '.[dev]'
+	touch $@ .venv/installed

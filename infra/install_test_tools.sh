@@ -1,0 +1,10 @@
+#!/bin/sh
+# Installs the system programs that some tests need, on Debian or Ubuntu. Without one, its tests are skipped.
+set -eu
+packages="strace"
+
+if ! dpkg -s $packages >/dev/null 2>&1; then
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update -qq
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
+fi

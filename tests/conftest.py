@@ -1,0 +1,65 @@
+import contextlib
+import json
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from ridgeline.cli.main import main
+from ridgeline.lab.local import LocalLab
+from ridgeline_agents.agent import Agent
+
+settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in ("RIDGELINE_DB", "RIDGELINE_LAB", "RIDGELINE_TOKEN", "RIDGELINE_AGENT_TOKEN", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RIDGELINE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("RIDGELINE_LOCK_DIR", str(tmp_path))
+    monkeypatch.setenv("TEST_MARK", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Real agent, real trial processes, real database; only Ray's hop is left out."""
+    monkeypatch.setattr(LocalLab, "_link", lambda self: contextlib.nullcontext(Agent(self._config)))
+
+
+@pytest.fixture
+def lab(without_ray):
+    with LocalLab() as opened:
+        yield opened
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def words(self):
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(without_ray, monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ridgeline", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Ran(ended.value.code or 0, *capsys.readouterr())
+
+    return run

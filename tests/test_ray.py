@@ -1,0 +1,51 @@
+"""The whole local path, through a real Ray node."""
+
+import itertools
+import json
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import graphs
+import psutil
+import pytest
+from processes import ours, running_job, started, until
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_sweep_contacts_only_loopback_and_distorts_no_trial(lab):
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg,bind", "-o", "trace"]
+    with started("sweep", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
+        out, err = process.communicate()
+    assert process.returncode == 0, err
+    calls = Path("trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', re.sub(r".*bind\(.*htons\(0\).*", "", calls)))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert "htons(53)" not in calls
+    (trial,) = lab.trials([json.loads(out)[0]["result_id"]])
+    assert trial.environment["niceness"] == psutil.Process().nice()
+    assert "OMP_NUM_THREADS" not in trial.environment["variables"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_leaves_nothing_running_and_resumes(lab, how):
+    with started("sweep", graphs.dense(), "--batch", "1,2", "--rounds", "4") as process:
+        until(lambda: lab.sweeps() and lab.status().trials >= 2)
+        until(lambda: running_job(below=psutil.Process(process.pid)))
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(how)
+        assert process.wait() == (130 if how == signal.SIGINT else -9)
+    until(lambda: not ours() and not any(p.is_running() and p.status() != "zombie" for p in family), 10)
+    assert lab.status().state == "interrupted" and lab.status().trials >= 2
+    lab.wait()
+    assert [(result.status, result.rounds) for result in lab.results()] == [("ok", 4)] * 2
+
+
+def test_two_sweeps_take_turns(lab):
+    arguments = ("sweep", graphs.dense(), "--rounds", "3")
+    with started(*arguments) as first, started(*arguments) as second:
+        assert (first.wait(), second.wait()) == (0, 0)
+    spans = lab.query("SELECT started_at, ended_at FROM attempts ORDER BY 1").rows
+    assert len(spans) >= 6
+    assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
