@@ -13,15 +13,25 @@ import pytest
 from processes import ours, running_job, started, until
 
 
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def _listening(process):
+    try:
+        return [found for found in process.net_connections() if found.status == psutil.CONN_LISTEN]
+    except psutil.Error:
+        return []
+
+
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_sweep_contacts_only_loopback_and_distorts_no_trial(lab):
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg,bind", "-o", "trace"]
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"]
     with started("sweep", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
         out, err = process.communicate()
     assert process.returncode == 0, err
     calls = Path("trace").read_text()
-    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', re.sub(r".*bind\(.*htons\(0\).*", "", calls)))
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
+    assert addresses and addresses <= LOOPBACK
     assert "htons(53)" not in calls
     (trial,) = lab.trials([json.loads(out)[0]["result_id"]])
     assert trial.environment["niceness"] == psutil.Process().nice()
@@ -34,6 +44,8 @@ def test_an_interrupted_sweep_leaves_nothing_running_and_resumes(lab, how):
         until(lambda: lab.sweeps() and lab.status().trials >= 2)
         until(lambda: running_job(below=psutil.Process(process.pid)))
         family = psutil.Process(process.pid).children(recursive=True)
+        listeners = {c.laddr.ip for p in family for c in _listening(p)}
+        assert listeners and listeners <= LOOPBACK
         process.send_signal(how)
         assert process.wait() == (130 if how == signal.SIGINT else -9)
     until(lambda: not ours() and not any(p.is_running() and p.status() != "zombie" for p in family), 10)
