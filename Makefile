@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench constraints
+.PHONY: demo test test-faults lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q
+
+test-faults: .venv/installed-dev
+	$(BIN)/pytest -q -m slow --timeout 600
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

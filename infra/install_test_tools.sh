@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system programs that some tests need, on Debian or Ubuntu. Without one, its tests are skipped.
 set -eu
-packages="strace"
+packages="strace postgresql openssl"
 
 if ! dpkg -s $packages >/dev/null 2>&1; then
     as_root=$([ "$(id -u)" = 0 ] || echo sudo)

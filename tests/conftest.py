@@ -3,7 +3,9 @@ import json
 import sys
 from dataclasses import dataclass
 
+import inprocess
 import pytest
+import testlab
 from hypothesis import settings
 
 from ridgeline.cli.main import main
@@ -63,3 +65,30 @@ def cli(without_ray, monkeypatch, capsys):
         return Ran(ended.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not testlab.postgres_folder():
+        pytest.skip("needs PostgreSQL")
+    with contextlib.closing(testlab.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres", "postgres as superuser"])
+def url(request, tmp_path, monkeypatch):
+    """An empty database of each kind, which labs opened afterwards use."""
+    found = f"sqlite:///{tmp_path}/test.db"
+    if request.param != "sqlite":
+        found = request.getfixturevalue("postgres").new_database(powerful="superuser" in request.param)
+    monkeypatch.setenv("RIDGELINE_DB", found)
+    return found
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """A coordinator and its HTTP API in this process, with real agents but no Ray. Commands go to it."""
+    with inprocess.served() as running:
+        monkeypatch.setenv("RIDGELINE_LAB", running.url)
+        monkeypatch.setenv("RIDGELINE_TOKEN", "user")
+        yield running

@@ -1,16 +1,15 @@
+from pathlib import Path
+
+import graphs
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from ridgeline.lab.local import LocalLab
 from ridgeline_db import readonly, schema
-from ridgeline_db.database import Database
+from ridgeline_db.database import Database, migrate
 from ridgeline_db.schema import DatabaseError
-
-
-@pytest.fixture
-def url(tmp_path):
-    return f"sqlite:///{tmp_path}/test.db"
 
 
 def test_migrations_build_the_schema(url):
@@ -53,3 +52,45 @@ def test_a_query_has_limits(url):
         readonly.query(Database(url), endless.format("count(*)"), 0.2)
     with pytest.raises(DatabaseError, match="over 100,000 rows"):
         readonly.query(Database(url), endless.format("i"))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT pg_read_file('/etc/passwd')",
+        "SELECT * FROM pg_authid",
+        "SELECT lo_import('/etc/passwd')",
+        "SELECT readfile('/etc/passwd')",
+        "SELECT set_config('role', 'admin', false), pg_ls_dir('.')",
+        "COPY about TO PROGRAM 'true'",
+        "SELECT 1; COMMIT; DROP TABLE about",
+    ],
+)
+def test_a_query_reaches_nothing_on_the_server(url, sql):
+    with pytest.raises(DatabaseError):
+        readonly.query(Database(url), sql)
+
+
+def test_a_sweep_reads_the_same_from_every_database(url, cli):
+    (row,) = cli("sweep", graphs.dense(), "--rounds", "2", "--name", "100%", "--json").json
+    sql = "SELECT latency_ms, round(1.5) AS two, count(*) OVER () AS n FROM results WHERE sweep LIKE '100%';"
+    assert cli("query", sql, "--json").json == [{"latency_ms": row["latency_ms"], "two": 2, "n": 1}]
+    assert cli("compare", "dense.onnx", "--json").json[0]["result_id"] == row["result_id"]
+    assert cli("status", row["sweep_id"][:9], "--json").json[0]["trials"] == 2
+
+
+def test_the_first_schema_upgrades_with_its_rows(url):
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        migrate(connection, "0001")
+        for statement in (Path(__file__).parent / "data/schema_0001.sql").read_text().split(";")[:-1]:
+            connection.exec_driver_sql(statement)
+    with LocalLab() as lab:
+        (result,) = lab.results("old")
+        assert (result.latency_ms, result.machine, result.shapes, lab.status().state) == (
+            2.5,
+            "m",
+            {"x": [1, 4]},
+            "done",
+        )
+        assert [trial.median_ms for trial in lab.trials([result.result_id])] == [2.5]

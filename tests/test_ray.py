@@ -12,7 +12,6 @@ import psutil
 import pytest
 from processes import ours, running_job, started, until
 
-
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 

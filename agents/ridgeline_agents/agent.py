@@ -1,5 +1,6 @@
 """The agent: one a machine. It runs jobs one at a time and knows nothing of Ray or SQL."""
 
+import contextlib
 import os
 import re
 import time
@@ -10,11 +11,12 @@ from pathlib import Path
 import psutil
 
 from ridgeline_agents import NO_TELEMETRY, discovery, host
+from ridgeline_agents.files import Files
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Executed, Host, Job, JobError, Outcome, Route, Timing
-from ridgeline_agents.slot import slot
-from ridgeline_agents.store import Store
+from ridgeline_agents.protocol import Bundle, BundleFile, Executed, Host, Job, JobError, Outcome, Route, Timing
+from ridgeline_agents.slot import slot, slot_identity
 
+DEFAULT_CACHE_GB = 20.0
 PRIVATE_VARIABLES = re.compile(r"RAY_|RIDGELINE_|HF_TOKEN")
 
 
@@ -29,24 +31,44 @@ class AgentConfig:
 
     name: str
     cache: str
-    store: str
+    shared_store: str | None = None
+    cache_gb: float = DEFAULT_CACHE_GB
+    labels: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=trial_variables)
 
 
 class Agent:
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
-        self._store = Store(Path(config.store))
+        shared = Path(config.shared_store) if config.shared_store else None
+        self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
         self._runner = Runner(config.variables, Path(config.cache) / "scratch")
         self._adapters = discovery.adapters()
         self._version = version("ridgeline")
 
     def describe(self) -> Host:
         with slot():
-            return discovery.discover(self._config.name, self._runner)
+            return replace(discovery.discover(self._config.name, self._runner), labels=self._config.labels)
 
     def abort(self) -> None:
         self._runner.abort()
+
+    def close(self) -> None:
+        self.abort()
+
+    def _failure(self, error: JobError | OSError) -> Outcome:
+        if isinstance(error, JobError):
+            return Outcome(error.status, str(error))
+        return Outcome("failed", f"On {self._config.name}: {error.strerror or error}.")
+
+    def store(self, bundle: Bundle, file: BundleFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
+        """Take part of a file that a job lacked. `held` is the slot that the sender has. An outcome is a failure."""
+        try:
+            with contextlib.nullcontext() if held == slot_identity() else slot():
+                self._files.write(bundle, file, chunk, first)
+        except (JobError, OSError) as error:
+            return self._failure(error)
+        return None
 
     def run(self, job: Job, route: Route) -> Outcome:
         """Run one job on the device that `route` reaches. A failure is an outcome, never an exception."""
@@ -54,11 +76,12 @@ class Agent:
         with slot():
             start = time.monotonic()
             try:
+                if missing := self._files.missing(job.bundles):
+                    self._files.make_room(job.bundles)
+                    return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
                 outcome = self._trial(job, route)
-            except JobError as error:
-                outcome = Outcome(error.status, str(error))
-            except OSError as error:
-                outcome = Outcome("failed", f"On {self._config.name}: {error.strerror or error}.")
+            except (JobError, OSError) as error:
+                outcome = self._failure(error)
             return replace(
                 outcome,
                 environment=host.environment() | {"ridgeline": self._version} | outcome.environment,
@@ -70,7 +93,7 @@ class Agent:
         request = {
             "adapter": self._adapters[route.runtime],
             "target": route.target,
-            "model": str(self._store.path(job.model)),
+            "model": str(self._files.path(job.model)),
             "settings": asdict(job.settings),
             "inputs": [asdict(spec) for spec in job.inputs],
         }

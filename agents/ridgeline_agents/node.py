@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import site
 import socket
@@ -10,15 +11,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ridgeline_agents import host, lifeline
-from ridgeline_agents.agent import Agent, AgentConfig
+from ridgeline_agents import lifeline
+from ridgeline_agents.agent import PRIVATE_VARIABLES, Agent, AgentConfig
 from ridgeline_agents.process import kill_group, log_tail
+from ridgeline_agents.slot import lock_folder
 
 LOOPBACK = "127.0.0.1"
-MACHINE_LABEL = "ridgeline-machine"
+# Its value is new with every start, so that a node which Ray has not yet found dead gets no more work.
+NODE_LABEL = "ridgeline-node"
 # Files travel in small chunks, and Ray never gives this memory back. 75 MiB is its minimum.
 OBJECT_STORE_BYTES = 100 * 2**20
 # A node that cannot reach its head, or lacks its TLS settings, would retry for minutes.
@@ -53,6 +56,26 @@ RAY_SETTINGS = {
 }
 
 
+@dataclass(frozen=True)
+class Access:
+    """Ray's token, which lets its holder run code on every node, and the files for mutual TLS."""
+
+    token: str
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_ca: str | None = None
+
+    def tls_variables(self) -> dict[str, str]:
+        if not (self.tls_cert and self.tls_key and self.tls_ca):
+            return {}
+        files = {
+            "RAY_TLS_SERVER_CERT": self.tls_cert,
+            "RAY_TLS_SERVER_KEY": self.tls_key,
+            "RAY_TLS_CA_CERT": self.tls_ca,
+        }
+        return {name: os.path.abspath(path) for name, path in files.items()} | {"RAY_USE_TLS": "1"}
+
+
 def pin_address(ip: str) -> None:
     """Tell the Ray in this process its address, so that it never asks the network."""
     from ray._private import ray_constants, services
@@ -76,21 +99,27 @@ class NodeAgent(Agent):
 class Node:
     """A running `ray start`. With `agent`, the node offers this machine for trials."""
 
-    def __init__(self, ip: str, token: str, arguments: list[str], agent: AgentConfig | None) -> None:
+    def __init__(self, ip: str, access: Access, arguments: list[str], agent: AgentConfig | None) -> None:
+        self.label = secrets.token_hex(16)
         # Ray's socket paths must fit in 107 bytes, which rules out RIDGELINE_HOME and long TMPDIRs.
         self.folder = Path(tempfile.mkdtemp(prefix="rl-", dir=None if sys.platform == "win32" else "/tmp"))
         # With this file in its home, Ray skips its requests to the clouds' metadata addresses.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
-        (self.folder / "token").write_text(token)
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | RAY_SETTINGS
-        variables |= {
-            "HOME": str(self.folder),
-            "USERPROFILE": str(self.folder),
-            "PYTHONUSERBASE": site.getuserbase(),
-            "RAY_TMPDIR": str(self.folder),
-            "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
-            "RIDGELINE_AGENT_CONFIG": str(self.folder / "agent.json"),
-        }
+        (self.folder / "token").write_text(access.token)
+        variables = {name: value for name, value in os.environ.items() if not PRIVATE_VARIABLES.match(name)}
+        variables |= (
+            RAY_SETTINGS
+            | access.tls_variables()
+            | {
+                "RIDGELINE_LOCK_DIR": str(lock_folder()),
+                "HOME": str(self.folder),
+                "USERPROFILE": str(self.folder),
+                "PYTHONUSERBASE": site.getuserbase(),
+                "RAY_TMPDIR": str(self.folder),
+                "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
+                "RIDGELINE_AGENT_CONFIG": str(self.folder / "agent.json"),
+            }
+        )
         arguments = [
             *arguments,
             f"--node-ip-address={ip}",
@@ -99,10 +128,12 @@ class Node:
             "--include-log-monitor=false",
             "--num-cpus=0",
             "--num-gpus=0",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
         ]
         if agent:
             (self.folder / "agent.json").write_text(json.dumps(asdict(agent)))
-            arguments.append(f"--labels={MACHINE_LABEL}={host.machine_id(agent.name)}")
+            arguments.append(f"--labels={NODE_LABEL}={self.label}")
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(self.folder), ip, *arguments],
@@ -115,8 +146,8 @@ class Node:
             )
 
     @classmethod
-    def head(cls, ip: str, port: int, token: str, agent: AgentConfig | None) -> "Node":
-        return cls(ip, token, ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"], agent)
+    def head(cls, ip: str, port: int, access: Access, agent: AgentConfig | None) -> "Node":
+        return cls(ip, access, ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"], agent)
 
     def wait_until_up(self) -> bool:
         """False if Ray gave up, or took too long."""

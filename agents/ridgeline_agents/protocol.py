@@ -122,6 +122,7 @@ class Host:
     name: str
     system: str
     devices: tuple[Device, ...]
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,11 @@ class Job:
     model: Bundle
     inputs: tuple[Input, ...]
     timeout_s: float
+
+    @property
+    def bundles(self) -> tuple[Bundle, ...]:
+        """The files that the agent must have first."""
+        return (self.model,)
 
 
 @dataclass(frozen=True)
@@ -160,7 +166,10 @@ class Executed:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a job ended. `other_load` is the cores that other processes kept busy meanwhile."""
+    """How a job ended. `other_load` is the cores that other processes kept busy meanwhile.
+
+    With `missing`, the job did not start: send those files and ask again.
+    """
 
     status: str
     reason: str | None = None
@@ -170,3 +179,4 @@ class Outcome:
     other_load: float | None = None
     load_average: float | None = None
     elapsed_s: float = 0.0
+    missing: list[tuple[Bundle, BundleFile]] = field(default_factory=list)

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
-def _folder() -> Path:
+def lock_folder() -> Path:
     shared = tempfile.gettempdir() if sys.platform == "win32" else "/tmp"  # TMPDIR differs between users
-    return Path(os.environ.get("RIDGELINE_LOCK_DIR", shared))
+    return Path(os.environ.get("RIDGELINE_LOCK_DIR", shared)).absolute()
 
 
 @contextlib.contextmanager
 def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Hold the lock, calling `on_wait` first if another process has it. The system frees it if we die."""
-    path = _folder() / f"ridgeline-{name}.lock"
+    path = lock_folder() / f"ridgeline-{name}.lock"
     if sys.platform == "win32":
         from filelock import FileLock
 
@@ -41,3 +41,10 @@ def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Itera
 def slot() -> contextlib.AbstractContextManager[None]:
     """The right to do anything heavy on this machine."""
     return machine_lock("slot")
+
+
+def slot_identity() -> str:
+    """Equal for two processes that share the slot, and so must not wait for each other while holding it."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    folder = lock_folder().stat()
+    return f"{boot.read_text().strip() if boot.exists() else ''}:{folder.st_dev}:{folder.st_ino}"

@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ridgeline_agents.protocol import Bundle, BundleFile, JobError
@@ -13,7 +14,9 @@ CHUNK_BYTES = 8 * 2**20
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:
+    """An empty file gives one empty chunk."""
     with path.open("rb") as file:
+        yield file.read(CHUNK_BYTES)
         while chunk := file.read(CHUNK_BYTES):
             yield chunk
 
@@ -37,6 +40,10 @@ class Arrival:
             raise JobError(f"{self._expected.path} is longer than its stated {self._expected.size} bytes.")
         self._hash.update(chunk)
         self._file.write(chunk)
+
+    @property
+    def whole(self) -> bool:
+        return self._file.tell() == self._expected.size
 
     def finish(self) -> None:
         length = self._file.tell()
@@ -70,3 +77,25 @@ class Store:
             for chunk in chunks:
                 arrival.write(chunk)
             arrival.finish()
+
+    def touch(self, key: str) -> None:
+        """Note a use, which puts the entry last in line for eviction."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.root / key)
+
+    def make_room(self, needed: int, budget: int, keep: Collection[str]) -> None:
+        """Drop the least recently used entries until `needed` more bytes fit both the budget and the disk."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        entries = sorted(self.root.iterdir(), key=lambda entry: entry.stat().st_mtime)
+        sizes = {entry: sum(path.stat().st_size for path in entry.rglob("*") if path.is_file()) for entry in entries}
+        for entry in entries:
+            if sum(sizes.values()) + needed <= budget and needed <= shutil.disk_usage(self.root).free:
+                return
+            if entry.name not in keep:
+                shutil.rmtree(entry, ignore_errors=True)
+                del sizes[entry]
+
+    def drop_partials(self) -> None:
+        """Remove what a killed process left half written."""
+        for partial in self.root.rglob("*.partial"):
+            partial.unlink(missing_ok=True)

@@ -12,8 +12,18 @@ from ridgeline_db import views
 from ridgeline_db.schema import DatabaseError, about
 
 # The newest migration. Naming it here lets an up-to-date database open without importing Alembic.
-REVISION = "0001"
+REVISION = "0002"
 BUSY_TIMEOUT_S = 30
+# A server that has gone silent is noticed in seconds, where TCP alone would take a quarter of an hour.
+POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+# Any number will do, so long as every Ridgeline uses the same.
+WRITER_LOCK = 0x52494447
+# The errors after which the same transaction may succeed later.
+OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+
+
+def first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
@@ -42,15 +52,29 @@ class Database:
             self.url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
             raise DatabaseError("RIDGELINE_DB is not a database URL, such as sqlite:////data/lab.db.") from None
-        if self.url.get_backend_name() != "sqlite" or self.url.database in (None, "", ":memory:"):
-            raise DatabaseError(f"{self.url} is not a SQLite file.")
-        self.engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_TIMEOUT_S})
-        sa.event.listen(self.engine, "connect", _configure_sqlite)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = self._sqlite_engine() if self.is_sqlite else self._postgres_engine()
         self._writer = threading.Lock()
         try:
             self._upgrade()
         except sa.exc.DBAPIError as error:
-            raise DatabaseError(f"Cannot open the database {self.url}: {error.orig}") from None
+            raise DatabaseError(f"Cannot open the database {self.url}: {first_line(error.orig)}") from None
+
+    def _sqlite_engine(self) -> sa.Engine:
+        if self.url.database in (None, "", ":memory:"):
+            raise DatabaseError(f"{self.url} is not a SQLite file.")
+        engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1)
+        sa.event.listen(engine, "connect", _configure_sqlite)
+        return engine
+
+    def _postgres_engine(self) -> sa.Engine:
+        if self.url.get_backend_name() not in ("postgres", "postgresql"):
+            raise DatabaseError(f"{self.url} is neither SQLite nor PostgreSQL.")
+        self.url = self.url.set(drivername="postgresql+psycopg")
+        try:
+            return sa.create_engine(self.url, pool_pre_ping=True, connect_args=POSTGRES_OPTIONS, max_overflow=20)
+        except ImportError:
+            raise DatabaseError("PostgreSQL needs a driver. Install Ridgeline with its `postgres` extra.") from None
 
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -61,7 +85,9 @@ class Database:
     def write(self) -> Iterator[sa.Connection]:
         """One transaction. Writers go one at a time, so what one reads stays true until it commits."""
         with self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({WRITER_LOCK})"
+            )
             yield connection
 
     def close(self) -> None:
@@ -83,8 +109,9 @@ class Database:
                     f"{self.url} was written by Ridgeline {connection.scalar(sa.select(about.c.release))} (schema "
                     f"{found}). This is Ridgeline {release}, which reads up to schema {REVISION}. Upgrade Ridgeline."
                 )
-            with contextlib.suppress(sa.exc.OperationalError):  # another first opener is setting it right now
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            if self.is_sqlite:
+                with contextlib.suppress(sa.exc.OperationalError):  # another first opener is setting it right now
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         with self.write() as connection:
             views.drop(connection)
             migrate(connection, REVISION)

@@ -41,8 +41,43 @@ def _open_on(machine_id: str) -> sa.ColumnElement[bool]:
     return (points.c.open == sa.true()) & (points.c.machine_id == machine_id)
 
 
-def waiting_sweeps(connection: sa.Connection, machine_id: str) -> list[str]:
-    return list(connection.scalars(sa.select(points.c.sweep_id).where(_open_on(machine_id)).distinct()))
+def waiting_sweeps(connection: sa.Connection, machine_id: str) -> list[sa.RowMapping]:
+    """The sweeps with open points on a machine, oldest first."""
+    wanted = sa.select(points.c.sweep_id).where(_open_on(machine_id))
+    query = sweeps.select().where(sweeps.c.id.in_(wanted)).order_by(sweeps.c.created_at)
+    return list(connection.execute(query).mappings())
+
+
+def open_points(connection: sa.Connection, sweep_id: str, machine_id: str | None = None) -> list[sa.RowMapping]:
+    chosen = _open_on(machine_id) if machine_id else points.c.open == sa.true()
+    return list(connection.execute(points.select().where(chosen, points.c.sweep_id == sweep_id)).mappings())
+
+
+def abandon(connection: sa.Connection, point_id: str) -> None:
+    """Give up whatever attempt is running. Its result will be dropped if it still comes."""
+    connection.execute(_running(point_id), {"state": "abandoned", "ended_at": now()})
+
+
+def cut_short(connection: sa.Connection, point_id: str) -> bool:
+    """Close a point that has numbers, keeping them. False if it has none."""
+    connection.execute(points.update().where(points.c.id == point_id), {"open": False, "left_s": None})
+    measured = summaries.update().where(summaries.c.point_id == point_id, summaries.c.latency_ms.is_not(None))
+    return bool(connection.execute(measured, {"stopped": "cancelled"}).rowcount)
+
+
+def mark_cancelled(connection: sa.Connection, sweep_id: str) -> None:
+    connection.execute(sweeps.update().where(sweeps.c.id == sweep_id), {"cancelled": True})
+
+
+def reopen(connection: sa.Connection, sweep_id: str) -> None:
+    """Put a sweep's cancelled points back in the queue."""
+    mine = summaries.c.point_id.in_(sa.select(points.c.id).where(points.c.sweep_id == sweep_id))
+    untried, cut = mine & (summaries.c.status == "cancelled"), mine & (summaries.c.stopped == "cancelled")
+    cancelled = sa.select(summaries.c.point_id).where(untried | cut)
+    connection.execute(points.update().where(points.c.id.in_(cancelled)), {"open": True})
+    connection.execute(summaries.delete().where(untried))
+    connection.execute(summaries.update().where(cut), {"stopped": "unfinished"})
+    connection.execute(sweeps.update().where(sweeps.c.id == sweep_id), {"cancelled": False, "resumed_at": now()})
 
 
 def claim(connection: sa.Connection, machine_id: str, sweep_id: str) -> Claim | None:
@@ -52,7 +87,7 @@ def claim(connection: sa.Connection, machine_id: str, sweep_id: str) -> Claim | 
     if point is None:
         return None
     claimed = Claim(new_id("try"), point, point["rounds"] + 1)
-    connection.execute(_running(point["id"]), {"state": "abandoned", "ended_at": now()})
+    abandon(connection, point["id"])
     connection.execute(
         attempts.insert(),
         {

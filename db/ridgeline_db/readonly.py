@@ -1,14 +1,19 @@
 """Runs a user's SQL. The database itself enforces that it only reads; nothing here inspects the text."""
 
 import contextlib
+import hashlib
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ridgeline_db.database import Database
-from ridgeline_db.schema import DatabaseError
+import sqlalchemy as sa
+
+from ridgeline_db.database import Database, first_line
+from ridgeline_db.schema import DatabaseError, metadata
+from ridgeline_db.views import VIEWS
 
 TIME_LIMIT_S = 30
 ROW_LIMIT = 100_000
@@ -19,6 +24,8 @@ Table = tuple[list[str], list[tuple[Any, ...]]]
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _DESCRIBING = {"table_info", "table_xinfo", "table_list"}
 _ONLY_READS = "query only reads: give it one SELECT statement."
+_IS_POWERFUL = """SELECT bool_or(rolsuper OR rolcreaterole OR rolname ~ '^pg_(read|write|execute)_')
+    FROM pg_roles WHERE pg_has_role(oid, 'MEMBER')"""
 
 
 def _collect(rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -60,6 +67,56 @@ def _query_sqlite(path: str, sql: str, limit_s: float) -> Table:
             raise DatabaseError(_ONLY_READS if refused else f"The query failed: {error}") from None
 
 
+def _reader_url(database: Database) -> sa.URL:
+    """A login that cannot reach the server's files: our own if it is that weak, else one made for the purpose."""
+    from psycopg import sql
+
+    url = database.url
+    with database.write() as connection:
+        if not connection.exec_driver_sql(_IS_POWERFUL).scalar():
+            return url
+        name, schema = connection.exec_driver_sql("SELECT current_database(), current_schema()").one()
+        role = f"ridgeline_reader_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        password = hashlib.sha256(f"{role}/{url.password}".encode()).hexdigest()
+        exists = connection.scalar(sa.text("SELECT 1 FROM pg_roles WHERE rolname = :role"), {"role": role})
+        tables = sql.SQL(", ").join(sql.Identifier(table) for table in [*metadata.tables, *VIEWS])
+        grant = sql.SQL(
+            ("ALTER" if exists else "CREATE") + " ROLE {role} LOGIN PASSWORD {password}; "
+            "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {tables} TO {role}"
+        ).format(role=sql.Identifier(role), password=password, schema=sql.Identifier(schema), tables=tables)
+        driver: Any = connection.connection.driver_connection
+        driver.execute(grant)
+    return url.set(username=role, password=password)
+
+
+def _query_postgres(database: Database, sql: str, limit_s: float) -> Table:
+    import psycopg
+
+    address = _reader_url(database).set(drivername="postgresql").render_as_string(hide_password=False)
+    try:
+        with contextlib.closing(psycopg.connect(address, connect_timeout=5)) as connection:
+            connection.read_only = True
+            # Our own timer, since a query can change the server's. Closing without a commit rolls back.
+            deadline = threading.Timer(limit_s, connection.cancel_safe)
+            deadline.start()
+            try:
+                # A cursor takes only a SELECT, and binary mode's protocol only one statement.
+                cursor = connection.execute(f"DECLARE answer CURSOR FOR {sql}".encode(), binary=True)
+                names = [column.name for column in connection.execute("FETCH 0 answer").description or ()]
+                rows: Any = cursor.stream(f"FETCH {ROW_LIMIT + 1} answer".encode())
+                with contextlib.closing(rows):
+                    return names, _collect(rows)
+            finally:
+                deadline.cancel()
+    except psycopg.errors.QueryCanceled:
+        raise DatabaseError(f"The query ran past its limit of {limit_s:g} s.") from None
+    except psycopg.Error as error:
+        hint = f" {_ONLY_READS}" if isinstance(error, psycopg.errors.SyntaxError) else ""
+        raise DatabaseError(f"The query failed: {first_line(error)}.{hint}") from None
+
+
 def query(database: Database, sql: str, limit_s: float = TIME_LIMIT_S) -> Table:
     """Column names and rows."""
-    return _query_sqlite(str(database.url.database), sql, limit_s)
+    if database.is_sqlite:
+        return _query_sqlite(str(database.url.database), sql, limit_s)
+    return _query_postgres(database, sql, limit_s)

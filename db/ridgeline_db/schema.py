@@ -59,6 +59,8 @@ machines = sa.Table(
     _required("name", sa.Text),
     sa.Column("system", sa.Text),
     sa.Column("seen_at", UtcTime),
+    sa.Column("labels", JSON),
+    sa.Column("paused", sa.Boolean),
 )
 
 devices = sa.Table(
@@ -80,6 +82,10 @@ sweeps = sa.Table(
     sa.Column("created_at", UtcTime, nullable=False, index=True),
     _required("source", sa.Text),
     _required("spec", JSON),
+    sa.Column("owner", sa.Text),
+    sa.Column("files", JSON),
+    sa.Column("cancelled", sa.Boolean),
+    sa.Column("resumed_at", UtcTime),
 )
 
 # The queue. A point is open while it wants another trial; `turn` is redrawn after each, which shuffles the rounds.

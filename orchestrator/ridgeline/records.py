@@ -9,10 +9,15 @@ from ridgeline_agents.protocol import Device
 
 @dataclass(frozen=True)
 class Machine:
+    """`state` is `online`, `paused` or `absent`. `running` names the sweep that it is measuring."""
+
     id: str
     name: str
     system: str | None
     devices: tuple[Device, ...]
+    labels: dict[str, str] = field(default_factory=dict)
+    state: str = "online"
+    running: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +103,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class SweepStatus:
-    """`state` is `running`, `interrupted` or `done`. `left_s` is an estimate, None until a trial has run."""
+    """`state` is `running`, `waiting`, `interrupted`, `cancelled` or `done`.
+
+    `left_s` is an estimate, None until a trial has run. `waiting_for` has a sentence for each machine that holds it up.
+    """
 
     id: str
     name: str
@@ -110,6 +118,12 @@ class SweepStatus:
     trials: int
     spent_s: float
     left_s: float | None
+    owner: str | None = None
+    waiting_for: list[str] = field(default_factory=list)
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("done", "cancelled")
 
 
 @dataclass(frozen=True)

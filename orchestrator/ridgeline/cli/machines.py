@@ -1,5 +1,9 @@
 """Commands about machines."""
 
+from typing import Annotated
+
+import typer
+
 from ridgeline.cli.options import Json
 
 
@@ -12,10 +16,22 @@ def devices(as_json: Json = False) -> None:
     with connect() as lab:
         found = [(machine, device) for machine in lab.machines() for device in machine.devices]
     if as_json:
-        return print_json([{"machine": m.name, "device": d.name, "device_kind": d.kind} | vars(d) for m, d in found])
+        return print_json(
+            [
+                {"machine": m.name, "state": m.state, "labels": m.labels, "device": d.name, "device_kind": d.kind}
+                | vars(d)
+                for m, d in found
+            ]
+        )
     rows = [
         [
-            machine.name,
+            " ".join(
+                [
+                    machine.name,
+                    *([] if machine.state == "online" else [f"({machine.state})"]),
+                    *map("=".join, machine.labels.items()),
+                ]
+            ),
             device.name,
             device.kind,
             str(device.cores or "-"),
@@ -27,3 +43,21 @@ def devices(as_json: Json = False) -> None:
     ]
     columns = ["machine", "device", "kind", "cores", "GB", "capabilities", "runtimes"]
     return print_grid(columns, rows, left=set(columns) - {"cores", "GB"})
+
+
+def _set_paused(machine: str, paused: bool) -> None:
+    from ridgeline.cli.terminal import say
+    from ridgeline.lab.interface import connect
+
+    with connect() as lab:
+        say(f"{machine} is {lab.pause(machine, paused).state}.")
+
+
+def pause(machine: Annotated[str, typer.Argument(metavar="MACHINE")]) -> None:
+    """Keep a machine free for its owner. Its running trial is stopped, and repeated later."""
+    _set_paused(machine, True)
+
+
+def unpause(machine: Annotated[str, typer.Argument(metavar="MACHINE")]) -> None:
+    """Give a paused machine back to the lab."""
+    _set_paused(machine, False)

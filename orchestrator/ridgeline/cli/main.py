@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli import machines, reading, sweeping
+from ridgeline.cli import lab, machines, reading, sweeping
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 
@@ -21,10 +21,18 @@ for command in (
     machines.devices,
     sweeping.sweep,
     sweeping.status,
+    sweeping.watch,
+    sweeping.cancel,
     sweeping.resume,
     reading.results,
     reading.compare,
     reading.query,
+    lab.serve,
+    lab.agent,
+    lab.login,
+    lab.logout,
+    machines.pause,
+    machines.unpause,
 ):
     app.command()(command)
 

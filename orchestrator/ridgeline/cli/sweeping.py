@@ -63,6 +63,9 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
         with progress() as update:
             ended = lab.wait(started.id, update)
     except KeyboardInterrupt:
+        if lab.served:
+            notice(f"The sweep goes on. Follow it with `ridgeline watch {started.id[:12]}`, or stop it with `cancel`.")
+            raise typer.Exit(130) from None
         notice(f"Interrupted. What finished is kept. To go on: ridgeline resume {shlex.quote(started.name)}")
         show_results(lab, started.id, as_json)
         raise typer.Exit(130) from None
@@ -79,12 +82,17 @@ def sweep(
     batch: Annotated[list[str] | None, axis("Samples in a call. Default: 1.")] = None,
     threads: Annotated[list[str] | None, axis("CPU threads over all streams. Default: all usable cores.")] = None,
     streams: Annotated[list[str] | None, axis("Calls in flight at once. Default: 1.")] = None,
+    machine: Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")] = None,
+    device: Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")] = None,
+    label: Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")] = None,
     dim: Dim = None,
     shape: Shape = None,
     name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
     rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
     budget: Annotated[float | None, axis("Seconds a point may use to tighten its interval. Default: 5.", "S")] = None,
     timeout: Annotated[float | None, axis("Seconds before a trial counts as hung. Default: 300.", "S")] = None,
+    wait: Annotated[float | None, axis("Seconds to wait for an absent machine. Default: 600.", "S")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -96,17 +104,58 @@ def sweep(
     with connect(notice) as lab:
         if dry_run:
             _list_points(lab, spec, as_json)
-        else:
+        elif not detach:
             follow(lab, lab.submit(spec), as_json)
+        elif not lab.served:
+            raise RidgelineError(
+                "--detach needs a served lab. Start one with `ridgeline serve`, or `ridgeline login URL`."
+            )
+        elif queued := lab.submit(spec):
+            _tell(queued, f"Queued {queued.name}. To follow it: ridgeline watch {queued.id[:12]}", as_json)
+
+
+def _tell(status: SweepStatus, sentence: str, as_json: bool) -> None:
+    from ridgeline.cli.terminal import print_json, say
+
+    return print_json(status) if as_json else say(sentence)
+
+
+def watch(sweep: Sweep = None, as_json: Json = False) -> None:
+    """Follow a sweep until it ends, then show its results."""
+    import time
+
+    from ridgeline.cli.terminal import notice, progress
+    from ridgeline.lab.interface import connect
+
+    with connect(notice) as lab:
+        found = lab.status(sweep)
+        if not lab.served:  # another process is measuring, and waiting here would try to take over
+            with progress() as update:
+                while found.state == "running":
+                    update(found)
+                    time.sleep(2)
+                    found = lab.status(found.id)
+        if found.state == "interrupted":
+            raise RidgelineError(f"{found.name} was interrupted. To go on: ridgeline resume {found.id[:12]}")
+        follow(lab, found, as_json)
+
+
+def cancel(sweep: Sweep = None, as_json: Json = False) -> None:
+    """Stop a sweep. What has finished is kept."""
+    from ridgeline.lab.interface import connect
+
+    with connect() as lab:
+        found = lab.cancel(sweep)
+    _tell(found, f"{found.name} is {found.state}.", as_json)
 
 
 def resume(sweep: Sweep = None, as_json: Json = False) -> None:
-    """Finish an interrupted sweep."""
+    """Finish a sweep that was interrupted or cancelled, or that gave up on a machine."""
     from ridgeline.cli.terminal import notice
     from ridgeline.lab.interface import connect
 
     with connect(notice) as lab:
-        follow(lab, lab.status(sweep), as_json)
+        follow(lab, lab.resume(sweep), as_json)
 
 
 def status(
@@ -124,8 +173,16 @@ def status(
     if not found:
         return say("There are no sweeps yet.")
     rows = [
-        [s.id[:12], s.name, f"{s.created_at.astimezone():%m-%d %H:%M}", s.state, str(s.ok), progress_line(s)]
+        [
+            s.id[:12],
+            s.name,
+            s.owner or "-",
+            f"{s.created_at.astimezone():%m-%d %H:%M}",
+            s.state,
+            str(s.ok),
+            progress_line(s),
+        ]
         for s in found
     ]
-    columns = ["id", "sweep", "started", "state", "ok", "progress"]
+    columns = ["id", "sweep", "owner", "started", "state", "ok", "progress"]
     return print_grid(columns, rows, left=set(columns) - {"ok"})

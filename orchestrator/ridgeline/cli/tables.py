@@ -15,6 +15,7 @@ STOPS = {
     "budget": "ran out of time first (see --budget)",
     "rounds": "ran the rounds asked for",
     "unfinished": "unfinished",
+    "cancelled": "cut short",
 }
 # More axes than this share one column, so that the table still fits.
 MAX_AXIS_COLUMNS = 3

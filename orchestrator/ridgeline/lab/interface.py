@@ -6,12 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
+from ridgeline.errors import RidgelineError
 from ridgeline.records import Machine, Result, SweepStatus, Table, Trial
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ridgeline.models.sources import Source
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
+    from ridgeline.sweeps.submission import Submission
+    from ridgeline_agents.protocol import Bundle, BundleFile
 
 OnProgress = Callable[[SweepStatus], None]
 OnNotice = Callable[[str], None]
@@ -35,6 +40,9 @@ def open_models(spec: SweepSpec) -> list[Source]:
 class Lab(ABC):
     """Wherever a method takes `sweep`, that is a name or an id, and None means the latest."""
 
+    # Whether sweeps go on when this process ends.
+    served = False
+
     def plan(self, spec: SweepSpec) -> list[Point]:
         """The points that the sweep would measure. Runs and stores nothing."""
         from ridgeline.sweeps.plan import Model, expand
@@ -46,9 +54,40 @@ class Lab(ABC):
         """Measure, and return the results."""
         return self.results(self.wait(self.submit(spec).id, on_progress).id)
 
-    @abstractmethod
     def submit(self, spec: SweepSpec) -> SweepStatus:
-        """Queue a sweep."""
+        """Send the models that the lab lacks, and queue the sweep."""
+        from ridgeline.sweeps.submission import Submission
+        from ridgeline.sweeps.targets import select
+
+        sources = open_models(spec)
+        select(spec, self.machines())  # before a long upload
+        files: dict[str, Bundle] = {}
+        for source in sources:
+            taken = files.get(source.name, source.bundle) != source.bundle
+            files[f"{source.name}@{source.bundle.sha256[:8]}" if taken else source.name] = source.bundle
+            for file in source.bundle.files:
+                self.upload(file, source.paths[file.path])
+        return self.enqueue(Submission(spec=spec.model_copy(update={"models": list(files)}), files=files))
+
+    @abstractmethod
+    def upload(self, file: BundleFile, path: Path) -> None:
+        """Give the lab a file, unless it has one with this hash."""
+
+    @abstractmethod
+    def enqueue(self, submission: Submission) -> SweepStatus:
+        """Queue a sweep whose files the lab has."""
+
+    @abstractmethod
+    def cancel(self, sweep: str | None = None) -> SweepStatus:
+        """Stop a sweep. What has finished is kept."""
+
+    @abstractmethod
+    def resume(self, sweep: str | None = None) -> SweepStatus:
+        """Put what was cancelled back in the queue."""
+
+    def pause(self, machine: str, paused: bool = True) -> Machine:
+        """Keep a machine free for its owner, or give it back."""
+        raise RidgelineError("Only the machines of a served lab can be paused.")
 
     @abstractmethod
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
@@ -94,7 +133,13 @@ class Lab(ABC):
 
 
 def connect(on_notice: OnNotice = ignore) -> Lab:
-    """The lab that the environment names. `on_notice` hears why it is waiting, if it has to."""
+    """The lab that the environment or a login names, else the local one. `on_notice` hears why it is waiting."""
+    from ridgeline.lab.credentials import find_login
+
+    if login := find_login():
+        from ridgeline.lab.remote import RemoteLab
+
+        return RemoteLab(login, on_notice)
     from ridgeline.lab.local import LocalLab
 
     return LocalLab(on_notice)

@@ -11,9 +11,10 @@ import sqlalchemy as sa
 from ridgeline.analysis.summary import summarize
 from ridgeline.records import Machine, Trial
 from ridgeline.sweeps.plan import Point
-from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.stopping import StoppingRule
-from ridgeline_agents.protocol import Outcome
+from ridgeline.sweeps.submission import Submission
+from ridgeline.text import printable
+from ridgeline_agents.protocol import Host, Outcome
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.packing import pack
 from ridgeline_db.schema import new_id
@@ -24,9 +25,10 @@ Row = Mapping[Any, Any]
 MAX_LOSSES = 3
 
 
-def register(connection: sa.Connection, machine: Machine) -> None:
-    described = {"id": machine.id, "name": machine.name, "system": machine.system}
-    inventory.register(connection, described, [asdict(device) for device in machine.devices])
+def register(connection: sa.Connection, host: Host) -> Machine:
+    described = {"id": host.id, "name": host.name, "system": host.system, "labels": host.labels}
+    inventory.register(connection, described, [asdict(device) for device in host.devices])
+    return Machine(host.id, host.name, host.system, host.devices, host.labels)
 
 
 def _point_row(point: Point) -> dict[str, Any]:
@@ -45,13 +47,13 @@ def _point_row(point: Point) -> dict[str, Any]:
     }
 
 
-def add_sweep(connection: sa.Connection, spec: SweepSpec, points: Sequence[Point]) -> str:
-    sweep_id = new_id("swp")
+def add_sweep(connection: sa.Connection, submission: Submission, points: Sequence[Point]) -> str:
+    sweep_id, spec = new_id("swp"), submission.spec
     words = re.findall(r"[\w-]+", re.sub(r"\.\w+$", "", spec.models[0]))
     stem = next((word for word in reversed(words) if word not in ("model", "onnx")), "sweep")
     rows = [_point_row(point) for point in points]
-    sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}", "spec": spec.model_dump(mode="json")}
-    queue.add_sweep(connection, sweep, rows)
+    sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}"}
+    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows)
     for row, point in zip(rows, points, strict=True):
         if point.refusal:
             close_point(connection, row, "unsupported", point.refusal)
@@ -66,8 +68,19 @@ def _asked(point: Row) -> dict[str, Any]:
 
 def close_point(connection: sa.Connection, point: Row, status: str, reason: str | None, **progress: Any) -> None:
     """End a point with no numbers. Trials that it had stay stored."""
-    summary = _asked(point) | {"status": status, "reason": reason}
+    summary = _asked(point) | {"status": status, "reason": reason and printable(reason)}
     queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary)
+
+
+def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: str | None = None) -> None:
+    """Close a sweep's open points, or those on one machine. `resume` opens them again."""
+    points = queue.open_points(connection, sweep_id, machine_id)
+    for point in points:
+        queue.abandon(connection, point["id"])
+        if not queue.cut_short(connection, point["id"]):
+            close_point(connection, point, "cancelled", reason)
+    if points and machine_id is None:
+        queue.mark_cancelled(connection, sweep_id)
 
 
 def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None:
@@ -77,7 +90,8 @@ def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None
 
 
 def _trial_row(outcome: Outcome) -> dict[str, Any]:
-    row = {name: getattr(outcome, name) for name in ("status", "reason", "other_load", "load_average")}
+    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average")}
+    row["reason"] = outcome.reason and printable(outcome.reason)
     if timing := outcome.timing:
         packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
         row |= vars(timing) | packed | {"median_ms": statistics.median(timing.times_ms)}

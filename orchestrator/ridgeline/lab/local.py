@@ -14,10 +14,12 @@ from ridgeline.records import Machine, SweepStatus
 from ridgeline_agents.slot import machine_lock
 
 if TYPE_CHECKING:
+    import sqlalchemy as sa
     from filelock import BaseFileLock
 
     from ridgeline.lab.worker import Link
     from ridgeline_agents.agent import AgentConfig
+    from ridgeline_db.reads import Rows
 
 
 class LocalLab(StoredLab):
@@ -29,7 +31,7 @@ class LocalLab(StoredLab):
     def _config(self) -> AgentConfig:
         from ridgeline_agents.agent import AgentConfig
 
-        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.store.root))
+        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.library.root))
 
     @cached_property
     def _machine(self) -> Machine:
@@ -37,10 +39,8 @@ class LocalLab(StoredLab):
         from ridgeline_agents.agent import Agent
 
         host = Agent(self._config).describe()
-        machine = Machine(host.id, host.name, host.system, host.devices)
         with self.database.write() as connection:
-            register(connection, machine)
-        return machine
+            return register(connection, host)
 
     def machines(self) -> list[Machine]:
         return [self._machine]
@@ -51,21 +51,21 @@ class LocalLab(StoredLab):
 
         return FileLock(self.home / "locks" / f"{sweep_id}.lock", blocking=False, thread_local=False)
 
-    def _unfinished_state(self, sweep_id: str) -> str:
-        with contextlib.suppress(TimeoutError), self._running_lock(sweep_id):
-            return "interrupted"
-        return "running"
+    def _unfinished(self, sweep: sa.RowMapping, machines: Rows) -> tuple[str, list[str]]:
+        with contextlib.suppress(TimeoutError), self._running_lock(sweep["id"]):
+            return "interrupted", []
+        return "running", []
 
     def _link(self) -> contextlib.AbstractContextManager[Link]:
         from ridgeline.lab.cluster import private_agent
 
-        return private_agent(self._machine.id, self._config)
+        return private_agent(self._config)
 
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
         from ridgeline.lab.worker import Worker
 
         status = self.status(sweep)
-        if status.state == "done":
+        if status.ended:
             return status
         with contextlib.ExitStack() as stack:
             try:
@@ -75,10 +75,10 @@ class LocalLab(StoredLab):
             # Whole sweeps take turns, since starting Ray beside another's trial would disturb it.
             stack.enter_context(machine_lock("turn", lambda: self._on_notice("Waiting for another sweep to finish.")))
             on_progress(self.status(status.id))
-            worker = Worker(self.database, self._machine, stack.enter_context(self._link()))
+            worker = Worker(self.database, self.library, self._machine, stack.enter_context(self._link()))
             while worker.step(status.id):
                 on_progress(self.status(status.id))  # between trials, so that drawing never disturbs one
         status = self.status(status.id)
-        if status.state != "done":
+        if not status.ended:
             raise RidgelineError(f"The rest of {status.name} is for another machine. Resume it there.")
         return status

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+from abc import abstractmethod
 from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
-from ridgeline.lab.interface import Lab, open_models
+from ridgeline.lab.interface import Lab
+from ridgeline.lab.library import Library
 from ridgeline.records import Result, SweepStatus, Table, Trial
-from ridgeline_agents.store import Store, read_chunks
-from ridgeline_db import readonly, reads
+from ridgeline.text import printable
+from ridgeline_agents.protocol import BundleFile
+from ridgeline_agents.store import read_chunks
+from ridgeline_db import queue, readonly, reads
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError
 
 if TYPE_CHECKING:
-    from ridgeline.sweeps.spec import SweepSpec
+    from ridgeline.sweeps.submission import Submission
 
 # Databases limit the parameters of one statement.
 IDS_PER_QUERY = 5000
@@ -29,13 +36,19 @@ def _plain(value: Any) -> Any:
     """A value from a user's query, as JSON can hold it."""
     if isinstance(value, bytes):
         return value.hex()
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == int(value) else _plain(float(value))
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, int | dict | None) else str(value)
 
 
 class StoredLab(Lab):
     def __init__(self) -> None:
         self.home = home()
-        self.store = Store(self.home / "models")
+        self.library = Library(self.home / "models")
         url = os.environ.get("RIDGELINE_DB") or sa.URL.create("sqlite", database=str(self.home / "ridgeline.db"))
         try:
             self.database = Database(url)
@@ -45,22 +58,44 @@ class StoredLab(Lab):
     def close(self) -> None:
         self.database.close()
 
-    def submit(self, spec: SweepSpec) -> SweepStatus:
-        from ridgeline.lab.ledger import add_sweep
-        from ridgeline.sweeps.plan import Model, expand
+    def upload(self, file: BundleFile, path: Path) -> None:
+        if not self.library.has(file.sha256):
+            with contextlib.closing(self.library.arrival(file.sha256, file.size)) as arrival:
+                for chunk in read_chunks(path):
+                    arrival.write(chunk)
+                arrival.finish()
 
-        sources = open_models(spec)
-        points = expand(spec, [Model(source.graph, source.bundle) for source in sources], self.machines())
-        for source in sources:
-            for file in self.store.missing(source.bundle):
-                self.store.put(source.bundle, file, read_chunks(source.paths[file.path]))
-        named = spec.model_copy(update={"models": [source.name for source in sources]})
+    def enqueue(self, submission: Submission) -> SweepStatus:
+        from ridgeline.lab.ledger import add_sweep
+        from ridgeline.sweeps.plan import check_size, expand
+
+        check_size(submission.spec)
+        models = [self.library.model(name, submission.files) for name in submission.spec.models]
+        points = expand(submission.spec, models, self.machines())
         with self.database.write() as connection:
-            sweep_id = add_sweep(connection, named, points)
+            sweep_id = add_sweep(connection, submission, points)
+        return self._changed(sweep_id)
+
+    def cancel(self, sweep: str | None = None) -> SweepStatus:
+        from ridgeline.lab.ledger import cancel
+
+        with self.database.write() as connection:
+            found = self._find(connection, sweep)
+            cancel(connection, found["id"], "The sweep was cancelled.")
+        return self._changed(found["id"])
+
+    def resume(self, sweep: str | None = None) -> SweepStatus:
+        with self.database.write() as connection:
+            found = self._find(connection, sweep)
+            queue.reopen(connection, found["id"])
+        return self._changed(found["id"])
+
+    def _changed(self, sweep_id: str) -> SweepStatus:
+        """Called after a sweep's points were opened or closed."""
         return self.status(sweep_id)
 
     def _find(self, connection: sa.Connection, sweep: str | None) -> sa.RowMapping:
-        found = reads.find_sweeps(connection, sweep, 2)
+        found = reads.find_sweeps(connection, sweep and printable(sweep), 2)
         if not found and sweep is None:
             raise RidgelineError("There are no sweeps yet. Try: ridgeline sweep builtin:resnet18")
         if not found:
@@ -69,8 +104,9 @@ class StoredLab(Lab):
             raise RidgelineError(f"Several sweeps begin with {sweep}. Give more of the id.")
         return found[0]
 
-    def _unfinished_state(self, sweep_id: str) -> str:
-        return "running"
+    @abstractmethod
+    def _unfinished(self, sweep: sa.RowMapping, machines: reads.Rows) -> tuple[str, list[str]]:
+        """The state of a sweep with open points on `machines`, and what it is waiting for."""
 
     def _status(self, connection: sa.Connection, sweep: sa.RowMapping) -> SweepStatus:
         machines = reads.progress(connection, sweep["id"])
@@ -84,7 +120,9 @@ class StoredLab(Lab):
             trial_s = spent_s / trials
             point_s = trial_s + StoppingRule.of(sweep["spec"]).left_s(1, trial_s)
             left_s = max(machine["left_s"] + machine["untried"] * point_s for machine in machines)
-        state = self._unfinished_state(sweep["id"]) if still_open else "done"
+        state, waiting_for = "cancelled" if sweep["cancelled"] else "done", list[str]()
+        if still_open:
+            state, waiting_for = self._unfinished(sweep, [machine for machine in machines if machine["open"]])
         return SweepStatus(
             sweep["id"],
             sweep["name"],
@@ -96,6 +134,8 @@ class StoredLab(Lab):
             trials,
             spent_s,
             left_s,
+            sweep["owner"],
+            waiting_for,
         )
 
     def status(self, sweep: str | None = None) -> SweepStatus:
@@ -112,7 +152,7 @@ class StoredLab(Lab):
 
     def model_results(self, model: str) -> list[Result]:
         with self.database.read() as connection:
-            return [Result(**row) for row in reads.model_results(connection, model)]
+            return [Result(**row) for row in reads.model_results(connection, printable(model))]
 
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
         with self.database.read() as connection:

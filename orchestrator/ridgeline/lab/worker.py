@@ -1,17 +1,27 @@
 """The coordinator's side of one machine: claim a point, have the agent run it, store what came back."""
 
-from typing import Protocol
+import logging
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
+import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.lab import ledger
 from ridgeline.records import Machine
+from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.stopping import StoppingRule
-from ridgeline_agents.protocol import Job, Outcome, Route
-from ridgeline_db import queue, reads
-from ridgeline_db.database import Database
+from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, Route
+from ridgeline_agents.slot import slot, slot_identity
+from ridgeline_agents.store import Store, read_chunks
+from ridgeline_db import inventory, queue
+from ridgeline_db.database import OUTAGES, Database, first_line
 
 JOBS = TypeAdapter(Job)
+RETRY_S = 2
+Value = TypeVar("Value")
+log = logging.getLogger("ridgeline")
 
 
 class AgentLost(Exception):
@@ -21,33 +31,79 @@ class AgentLost(Exception):
 class Link(Protocol):
     """A way to reach one agent."""
 
+    def describe(self) -> Host: ...
+
     def run(self, job: Job, route: Route) -> Outcome: ...
+
+    def store(self, bundle: Bundle, file: BundleFile, chunk: bytes, first: bool, held: str) -> Outcome | None: ...
+
+    def abort(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def persist(database: Database, change: Callable[[sa.Connection], Value]) -> Value:
+    """One transaction, tried until the database is back. A finished trial waits here rather than be lost."""
+    complained = False
+    while True:
+        try:
+            with database.write() as connection:
+                return change(connection)
+        except OUTAGES as error:
+            if not complained:
+                log.warning("Waiting for the database: %s", first_line(getattr(error, "orig", error)))
+            complained = True
+            time.sleep(RETRY_S)
 
 
 class Worker:
-    def __init__(self, database: Database, machine: Machine, link: Link) -> None:
-        self._database, self._machine, self._link = database, machine, link
+    def __init__(self, database: Database, files: Store, machine: Machine, link: Link) -> None:
+        self._database, self._files, self._machine, self._link = database, files, machine, link
+        self._share = FairShare()
+        self.sweep: sa.RowMapping | None = None
 
-    def step(self, sweep_id: str) -> bool:
-        """Run the sweep's next trial on this machine. False if it has none."""
-        with self._database.write() as connection:
-            claim = queue.claim(connection, self._machine.id, sweep_id)
-            rule = StoppingRule.of(reads.find_sweeps(connection, sweep_id, 1)[0]["spec"])
-        if claim is None:
+    def _claim(self, connection: sa.Connection, only: str | None) -> queue.Claim | None:
+        waiting = {s["id"]: s for s in queue.waiting_sweeps(connection, self._machine.id) if only in (None, s["id"])}
+        if not waiting or (only is None and inventory.is_paused(connection, self._machine.id)):
+            return None
+        self.sweep = waiting[self._share.next({key: sweep["owner"] or "" for key, sweep in waiting.items()})]
+        return queue.claim(connection, self._machine.id, self.sweep["id"])
+
+    def step(self, only: str | None = None) -> bool:
+        """Run this machine's next trial, of the sweep `only` or else of whichever has its turn. False if none waits."""
+        claim = persist(self._database, lambda connection: self._claim(connection, only))
+        if claim is None or (sweep := self.sweep) is None:
             return False
+        start = time.monotonic()
         try:
             outcome = self._run(JOBS.validate_python(claim.point["job"]))
         except AgentLost as lost:
-            with self._database.write() as connection:
-                ledger.record_loss(connection, claim, str(lost))
-            return True
-        with self._database.write() as connection:
-            ledger.record(connection, claim, outcome, rule)
+            why = str(lost)
+            persist(self._database, lambda connection: ledger.record_loss(connection, claim, why))
+        else:
+            rule = StoppingRule.of(sweep["spec"])
+            persist(self._database, lambda connection: ledger.record(connection, claim, outcome, rule))
+        finally:
+            self.sweep = None
+        self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
 
     def _run(self, job: Job) -> Outcome:
         for device in self._machine.devices:
             for route in device.routes:
                 if (device.key, route.runtime) == (job.device_key, job.settings.runtime):
-                    return self._link.run(job, route)
+                    outcome = self._link.run(job, route)
+                    return (self._send(outcome.missing) or self._link.run(job, route)) if outcome.missing else outcome
         return Outcome("unsupported", f"{self._machine.name} no longer offers {job.settings.runtime} on this device.")
+
+    def _send(self, missing: list[tuple[Bundle, BundleFile]]) -> Outcome | None:
+        """An outcome is a failure. The slot is held for the sake of an agent beside the coordinator."""
+        held = slot_identity()
+        for bundle, file in missing:
+            if not (path := self._files.path(bundle, file)).is_file():
+                return Outcome("failed", "The lab no longer has this model's files. Submit the sweep again.")
+            with slot():
+                for index, chunk in enumerate(read_chunks(path)):
+                    if failure := self._link.store(bundle, file, chunk, index == 0, held):
+                        return failure
+        return None

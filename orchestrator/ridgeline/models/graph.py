@@ -5,12 +5,13 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from ridgeline.errors import RidgelineError
+from ridgeline.models.names import stays_inside
 from ridgeline.models.skim import CutShort, skim
 
 # A size is a number, a name, or None when the file says only that it varies.
@@ -121,12 +122,6 @@ class Graph:
                 counts[names[tensor.data_type]] += math.prod(tensor.dims)
         counts["fp16"] += any(port.dtype == "float16" for port in self.inputs)
         return max(counts, key=lambda name: counts[name])
-
-
-def stays_inside(relative: str) -> bool:
-    """Whether a path stays within its folder on every system."""
-    path = PureWindowsPath(relative)
-    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in relative
 
 
 def _not_a_model(head: bytes, cut_short: bool) -> str:

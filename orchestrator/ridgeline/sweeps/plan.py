@@ -12,6 +12,7 @@ from ridgeline.models.graph import Graph
 from ridgeline.models.workload import Binder, Workload
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec
+from ridgeline.sweeps.targets import select
 from ridgeline_agents.protocol import Bundle, Device, Job, Settings, digest
 
 
@@ -98,7 +99,7 @@ def _point(spec: SweepSpec, model: Model, load: Workload, machine: Machine, devi
 
 
 def expand(spec: SweepSpec, models: Sequence[Model], machines: Sequence[Machine]) -> list[Point]:
-    targets = [(machine, device) for machine in machines for device in machine.devices]
+    targets = select(spec, machines)
     check_size(spec, len(targets))
     return [
         _point(spec, model, load, machine, device, asked)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ridgeline.errors import RidgelineError, choices
+from ridgeline.text import printable
 
 MAX_POINTS = 10_000
 _BRACKETED = re.compile(r"(?P<name>.*?)\[(?P<sizes>[\d,\s]*)\]\s*(?:,\s*|$)")
@@ -76,7 +77,7 @@ def _distinct(values: Sequence[Any]) -> list[Any]:
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if printable(text) != text:
         raise ValueError("it holds a control character")
     return text
 
@@ -98,6 +99,10 @@ class SweepSpec(BaseModel):
     streams: Annotated[list[Annotated[int, Field(ge=1, le=256)]], *Axis] = []
     dim: Annotated[dict[Text, Annotated[list[Size], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     shape: Annotated[dict[str, Annotated[tuple[Size, ...], BeforeValidator(_sizes)]], BeforeValidator(_shapes)] = {}
+    machine: Annotated[list[Text], *Axis] = []
+    device: Annotated[list[Text], *Axis] = []
+    label: Annotated[dict[Text, Annotated[list[Text], *Axis]], BeforeValidator(_assignments)] = {}
+    wait: Annotated[float, Field(ge=0, le=30 * 86_400)] = 600
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
     budget: Annotated[float, Field(gt=0, le=86_400)] = 5
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300

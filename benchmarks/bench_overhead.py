@@ -1,0 +1,57 @@
+"""What the lab itself costs: the coordinator's time for each trial, and an idle agent's share of a core."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from harness import finish, report
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "infra"))
+import testlab
+
+TRIALS = 40
+IDLE_S = 30
+
+
+def cpu_s(process):
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    return sum(thread_s(member) for member in family)
+
+
+def thread_s(process):
+    """From the scheduler's own account, which misses no short wake-up."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def ask(lab, *arguments):
+    process = lab.popen("laptop", *arguments, "--json", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return json.loads(process.communicate()[0] or "[]")
+
+
+with tempfile.TemporaryDirectory() as folder:
+    with contextlib.closing(testlab.Lab(Path(folder), f"sqlite:///{folder}/lab.db", False)) as lab:
+        lab.start("head")
+        lab.start("b")
+        while not ask(lab, "devices"):
+            time.sleep(2)
+        ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1)
+
+        head = psutil.Process(lab.processes["head"].pid)
+        before = thread_s(head)
+        ask(lab, "sweep", "builtin:mobilenet", "--batch", "1,2,3,4", "--rounds", TRIALS // 4, "--detach")
+        while psutil.cpu_percent(2) > 20:  # asking the coordinator would add to its time
+            pass
+        each_ms = (thread_s(head) - before) / TRIALS * 1e3
+        assert ask(lab, "status")[0]["trials"] == TRIALS
+        report("Coordinator CPU time for each trial", f"{each_ms:.1f} ms", "under 20 ms", each_ms < 20)
+
+        before = cpu_s(lab.processes["b"])
+        time.sleep(IDLE_S)
+        idle = (cpu_s(lab.processes["b"]) - before) / IDLE_S
+        report("An idle agent, Ray included", f"{idle:.2%} of a core", "under 1.5%", idle < 0.015)
+finish()

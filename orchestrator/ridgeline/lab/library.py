@@ -1,0 +1,53 @@
+"""The lab's models. Files arrive one by one under their hashes, and are linked into bundles when a sweep names them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ridgeline.errors import RidgelineError
+from ridgeline_agents.protocol import Bundle, BundleFile
+from ridgeline_agents.store import Arrival, Store, read_chunks
+
+if TYPE_CHECKING:
+    from ridgeline.sweeps.plan import Model
+
+
+class Library(Store):
+    def _blob(self, sha256: str) -> Path:
+        return self.root / "blobs" / sha256
+
+    def has(self, sha256: str) -> bool:
+        return self._blob(sha256).is_file()
+
+    def arrival(self, sha256: str, size: int) -> Arrival:
+        return Arrival(self._blob(sha256), BundleFile("The file", sha256, size))
+
+    def assemble(self, name: str, files: Mapping[str, Bundle]) -> Bundle:
+        if (bundle := files.get(name)) is None:
+            raise RidgelineError(f"{name} was not uploaded with the sweep.")
+        for file in bundle.files:
+            blob, target = self._blob(file.sha256), self.path(bundle, file)
+            if not blob.is_file() or blob.stat().st_size != file.size:
+                raise RidgelineError(f"The lab does not have {name}. Upload it first.")
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    os.link(blob, target)
+            except OSError:  # some file systems have no links
+                self.put(bundle, file, read_chunks(blob))
+        return bundle
+
+    def model(self, name: str, files: Mapping[str, Bundle]) -> Model:
+        """Reads the graph again, since what a client says of its upload is not to be trusted."""
+        from ridgeline.models.graph import read_graph
+        from ridgeline.sweeps.plan import Model
+
+        bundle = self.assemble(name, files)
+        graph = read_graph(self.path(bundle), name)
+        if lacking := graph.external_files().keys() - {file.path for file in bundle.files}:
+            raise RidgelineError(f"{name} keeps its weights in {min(lacking)}, which was not uploaded.")
+        return Model(graph, bundle)

@@ -1,0 +1,1 @@
+"""What `ridgeline serve` runs: the HTTP API around a served lab."""

@@ -1,0 +1,136 @@
+"""The routes behind the user token. Each carries one method of the Lab interface."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from ridgeline.errors import RidgelineError
+from ridgeline.lab.served import ServedLab
+from ridgeline.records import Machine, Result, SweepStatus, Table, Trial
+from ridgeline.sweeps.submission import SHA256, Submission
+from ridgeline_agents.slot import slot
+
+# The longest that a watcher waits for news.
+HOLD_S = 5
+# An upload keeps the machine's slot, so one that stalls is dropped.
+STALL_S = 30
+
+router = APIRouter(prefix="/v1")
+
+
+async def _lab(request: Request) -> ServedLab:
+    lab: ServedLab = request.app.state.lab
+    return lab
+
+
+Lab = Annotated[ServedLab, Depends(_lab)]
+Hash = Annotated[str, Path(pattern=SHA256)]
+Text = Annotated[str, Body(embed=True)]
+Sweep = Annotated[str | None, Body(embed=True)]
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    present: bool
+    limit_bytes: int
+
+
+@router.get("/machines")
+def machines(lab: Lab) -> list[Machine]:
+    """The machines and their devices."""
+    return lab.machines()
+
+
+@router.post("/pause")
+def pause(lab: Lab, machine: Text, paused: Annotated[bool, Body()] = True) -> Machine:
+    """Keep a machine free for its owner, or give it back."""
+    return lab.pause(machine, paused)
+
+
+@router.get("/files/{sha256}")
+def find_file(lab: Lab, request: Request, sha256: Hash) -> StoredFile:
+    """Whether the lab has a file."""
+    return StoredFile(lab.library.has(sha256), request.app.state.upload_bytes)
+
+
+@router.put("/files/{sha256}")
+async def upload(lab: Lab, request: Request, sha256: Hash, content_length: Annotated[int, Header()]) -> StoredFile:
+    """Upload a file as the raw body. It is kept only if it arrives whole and has this hash."""
+    with contextlib.ExitStack() as stack:
+        await asyncio.to_thread(stack.enter_context, slot())  # an agent may be measuring on this machine
+        arrival = stack.enter_context(contextlib.closing(lab.library.arrival(sha256, content_length)))
+        try:
+            async with asyncio.timeout(STALL_S) as stall:
+                async for chunk in request.stream():
+                    arrival.write(chunk)
+                    stall.reschedule(asyncio.get_running_loop().time() + STALL_S)
+        except TimeoutError:
+            raise RidgelineError(f"The upload stalled for {STALL_S} s. Try again.") from None
+        arrival.finish()
+    return StoredFile(True, request.app.state.upload_bytes)
+
+
+@router.post("/sweeps")
+def enqueue(lab: Lab, submission: Submission) -> SweepStatus:
+    """Queue a sweep whose files have been uploaded."""
+    return lab.enqueue(submission)
+
+
+@router.get("/sweeps")
+def sweeps(lab: Lab, limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> list[SweepStatus]:
+    """The latest sweeps, newest first."""
+    return lab.sweeps(limit)
+
+
+@router.get("/status")
+async def status(lab: Lab, sweep: str | None = None, after: int | None = None) -> SweepStatus:
+    """How far a sweep has come. If it still has `after` trials, wait a few seconds for news."""
+    seen, deadline = lab.changes, time.monotonic() + HOLD_S
+    found = await run_in_threadpool(lab.status, sweep)
+    if found.ended or after is None:
+        return found
+    await asyncio.sleep(0.25)
+    while found.trials == after and lab.changes == seen and time.monotonic() < deadline:
+        await asyncio.sleep(0.25)
+    return await run_in_threadpool(lab.status, found.id)
+
+
+@router.post("/cancel")
+def cancel(lab: Lab, sweep: Sweep = None) -> SweepStatus:
+    """Stop a sweep. What has finished is kept."""
+    return lab.cancel(sweep)
+
+
+@router.post("/resume")
+def resume(lab: Lab, sweep: Sweep = None) -> SweepStatus:
+    """Put what was cancelled back in the queue."""
+    return lab.resume(sweep)
+
+
+@router.get("/results")
+def results(lab: Lab, sweep: str | None = None) -> list[Result]:
+    """A sweep's results so far. The default is the latest sweep."""
+    return lab.results(sweep)
+
+
+@router.get("/model-results")
+def model_results(lab: Lab, model: str) -> list[Result]:
+    """A model's newest result for each device and settings."""
+    return lab.model_results(model)
+
+
+@router.post("/trials")
+def trials(lab: Lab, result_ids: list[str], raw: Annotated[bool, Body()] = False) -> list[Trial]:
+    """The trials behind results; with `raw`, every call's time too."""
+    return lab.trials(result_ids, raw)
+
+
+@router.post("/query")
+def query(lab: Lab, sql: Text) -> Table:
+    """Run one read-only SQL statement."""
+    return lab.query(sql)

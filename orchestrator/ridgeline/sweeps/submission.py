@@ -1,0 +1,40 @@
+"""A sweep as it reaches a lab: files are named by their content, so it cannot point at anything on the server."""
+
+import getpass
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from ridgeline.models.names import stays_inside
+from ridgeline.sweeps.spec import SweepSpec, Text
+from ridgeline_agents.protocol import Bundle
+
+SHA256 = "^[0-9a-f]{64}$"
+
+
+def _checked(bundle: Bundle) -> Bundle:
+    names = [file.path for file in bundle.files]
+    if not names or len(set(names)) < len(names):
+        raise ValueError("a bundle needs files with distinct names")
+    for file in bundle.files:
+        if not stays_inside(file.path) or not re.fullmatch(SHA256, file.sha256):
+            raise ValueError("a file needs a path inside its bundle, and a SHA-256 hash")
+    return bundle
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+class Submission(BaseModel):
+    """`files` has a bundle for each name in the spec. Machines are shared fairly between `owner`s."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    spec: SweepSpec
+    files: dict[Text, Annotated[Bundle, AfterValidator(_checked)]]
+    owner: Text = Field(default_factory=_user)
