@@ -33,25 +33,27 @@ def ask(lab, *arguments):
     return json.loads(process.communicate()[0] or "[]")
 
 
-with tempfile.TemporaryDirectory() as folder:
-    with contextlib.closing(testlab.Lab(Path(folder), f"sqlite:///{folder}/lab.db", False)) as lab:
-        lab.start("head")
-        lab.start("b")
-        while not ask(lab, "devices"):
-            time.sleep(2)
-        ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1)
+with (
+    tempfile.TemporaryDirectory() as folder,
+    contextlib.closing(testlab.Lab(Path(folder), f"sqlite:///{folder}/lab.db", False)) as lab,
+):
+    lab.start("head")
+    lab.start("b")
+    while not ask(lab, "devices"):
+        time.sleep(2)
+    ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1)
 
-        head = psutil.Process(lab.processes["head"].pid)
-        before = thread_s(head)
-        ask(lab, "sweep", "builtin:mobilenet", "--batch", "1,2,3,4", "--rounds", TRIALS // 4, "--detach")
-        while psutil.cpu_percent(2) > 20:  # asking the coordinator would add to its time
-            pass
-        each_ms = (thread_s(head) - before) / TRIALS * 1e3
-        assert ask(lab, "status")[0]["trials"] == TRIALS
-        report("Coordinator CPU time for each trial", f"{each_ms:.1f} ms", "under 20 ms", each_ms < 20)
+    head = psutil.Process(lab.processes["head"].pid)
+    before = thread_s(head)
+    ask(lab, "sweep", "builtin:mobilenet", "--batch", "1,2,3,4", "--rounds", TRIALS // 4, "--detach")
+    while psutil.cpu_percent(2) > 20:  # asking the coordinator would add to its time
+        pass
+    each_ms = (thread_s(head) - before) / TRIALS * 1e3
+    assert ask(lab, "status")[0]["trials"] == TRIALS
+    report("Coordinator CPU time for each trial", f"{each_ms:.1f} ms", "under 20 ms", each_ms < 20)
 
-        before = cpu_s(lab.processes["b"])
-        time.sleep(IDLE_S)
-        idle = (cpu_s(lab.processes["b"]) - before) / IDLE_S
-        report("An idle agent, Ray included", f"{idle:.2%} of a core", "under 1.5%", idle < 0.015)
+    before = cpu_s(lab.processes["b"])
+    time.sleep(IDLE_S)
+    idle = (cpu_s(lab.processes["b"]) - before) / IDLE_S
+    report("An idle agent, Ray included", f"{idle:.2%} of a core", "under 1.5%", idle < 0.015)
 finish()
