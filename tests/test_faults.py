@@ -117,13 +117,14 @@ def test_upload_cut_off(cluster):
 def test_full_disk_on_an_agent(cluster):
     both_online(cluster)
     cache = cluster.folder / "a/cache"
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "full", cache]).returncode:
+    inside = ["nsenter", "-m", "-t", str(cluster.processes["a"].pid)]
+    if subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=1m", "full", cache]).returncode:
         pytest.skip("needs the right to mount")
     try:
         rows = laptop(
             cluster, "sweep", graphs.dense("big.onnx", inner=900, columns=900), graphs.dense(), "--rounds", "1"
         )
     finally:
-        subprocess.run(["umount", "-l", cache], check=True)
+        subprocess.run([*inside, "umount", "-l", cache], check=True)
     assert [row["status"] for row in rows] == ["failed", "ok", "ok", "ok"]
     assert rows[0]["reason"] == "On a: No space left on device."

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,8 +12,9 @@ import psutil
 
 from ridgeline_agents import NO_TELEMETRY, discovery, host
 from ridgeline_agents.files import Files
+from ridgeline_agents.measurement import Measurement
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Bundle, BundleFile, Executed, Host, Job, JobError, Outcome, Route, Timing
+from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, JobError, Outcome, Route
 from ridgeline_agents.slot import slot, slot_identity
 
 DEFAULT_CACHE_GB = 20.0
@@ -79,30 +80,12 @@ class Agent:
                 if missing := self._files.missing(job.bundles):
                     self._files.make_room(job.bundles)
                     return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
-                outcome = self._trial(job, route)
+                outcome = Measurement(job, route, self._adapters, self._files, self._runner).run()
             except (JobError, OSError) as error:
                 outcome = self._failure(error)
             return replace(
                 outcome,
                 environment=host.environment() | {"ridgeline": self._version} | outcome.environment,
                 load_average=psutil.getloadavg()[0],
-                elapsed_s=time.monotonic() - start,
+                elapsed_s=outcome.elapsed_s or time.monotonic() - start,
             )
-
-    def _trial(self, job: Job, route: Route) -> Outcome:
-        request = {
-            "adapter": self._adapters[route.runtime],
-            "target": route.target,
-            "model": str(self._files.path(job.model)),
-            "settings": asdict(job.settings),
-            "inputs": [asdict(spec) for spec in job.inputs],
-        }
-        meter = host.LoadMeter()
-        answer = self._runner.run("ridgeline_agents.trial", request, job.timeout_s)
-        return Outcome(
-            "ok",
-            timing=Timing(**answer["timing"]),
-            executed=Executed(**answer["executed"]),
-            environment=answer["environment"],
-            other_load=meter.other_cores(answer["cpu_s"]),
-        )

@@ -1,11 +1,16 @@
-"""An agent's files: those sent by the coordinator, kept within a size budget."""
+"""An agent's files: those sent by the coordinator and those made from them, kept within a size budget."""
 
 import contextlib
-from collections.abc import Sequence
+import json
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ridgeline_agents.protocol import Bundle, BundleFile, JobError
 from ridgeline_agents.store import Arrival, Store
+
+ABOUT = "_about.json"
 
 
 class Files:
@@ -44,3 +49,24 @@ class Files:
                 self._arrival.finish()
             else:
                 cleanup.pop_all()
+
+    def product(
+        self, key: str, make: Callable[[Path], dict[str, Any]], keep: Sequence[str]
+    ) -> tuple[Path, dict[str, Any]]:
+        """The folder that `make` fills, and what it returned. It runs only if the cache has no entry `key`."""
+        folder = self.cache.root / key
+        if not (folder / ABOUT).exists():
+            partial = self.cache.root / f"{key}.partial"
+            for stale in (folder, partial):
+                shutil.rmtree(stale, ignore_errors=True)
+            partial.mkdir(parents=True)
+            try:
+                about = make(partial)
+                (partial / ABOUT).unlink(missing_ok=True)  # it may be a link to another product's
+                (partial / ABOUT).write_text(json.dumps(about))
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+            self.cache.make_room(0, self.budget_bytes, [key, *keep])
+        self.cache.touch(key)
+        return folder, json.loads((folder / ABOUT).read_bytes())

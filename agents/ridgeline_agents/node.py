@@ -22,6 +22,8 @@ from ridgeline_agents.slot import lock_folder
 LOOPBACK = "127.0.0.1"
 # Its value is new with every start, so that a node which Ray has not yet found dead gets no more work.
 NODE_LABEL = "ridgeline-node"
+# Ray routes an actor that needs no resource through a random node, which may be a dead one.
+AGENT_RESOURCE = "agent"
 # Files travel in small chunks, and Ray never gives this memory back. 75 MiB is its minimum.
 OBJECT_STORE_BYTES = 100 * 2**20
 # A node that cannot reach its head, or lacks its TLS settings, would retry for minutes.
@@ -134,6 +136,7 @@ class Node:
         if agent:
             (self.folder / "agent.json").write_text(json.dumps(asdict(agent)))
             arguments.append(f"--labels={NODE_LABEL}={self.label}")
+            arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(self.folder), ip, *arguments],

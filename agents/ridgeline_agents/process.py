@@ -39,11 +39,15 @@ def _oom_kills() -> int | None:
     return None
 
 
+class Died(JobError):
+    """The process ended without an answer."""
+
+
 def _death(code: int, oom_kills_before: int | None, log: str) -> JobError:
     if code == -9 and _oom_kills() != oom_kills_before:
         return JobError("The system ran out of memory and killed the process. Try a smaller batch.", "out_of_memory")
     how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-    return JobError(f"The process {how}." + (f" Its last output: {log}" if log else ""))
+    return Died(f"The process {how}." + (f" Its last output: {log}" if log else ""))
 
 
 class Runner:
@@ -55,6 +59,10 @@ class Runner:
         self._current: subprocess.Popen[bytes] | None = None
         self.aborted = False
 
+    def scratch(self) -> Path:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return self._scratch
+
     def abort(self) -> None:
         """Kill the running child, and refuse others until `aborted` is cleared."""
         self.aborted = True
@@ -63,8 +71,7 @@ class Runner:
 
     def run(self, module: str, request: Mapping[str, Any], timeout_s: float, python: str = sys.executable) -> Any:
         """Return what `module.run(request)` returned in a new process, or raise JobError."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        folder = Path(tempfile.mkdtemp(dir=self.scratch()))
         try:
             (folder / "request.json").write_text(json.dumps({"version": PROTOCOL_VERSION, "request": request}))
             with (folder / "log").open("wb") as log:

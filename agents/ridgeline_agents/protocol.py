@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 # Raised when a child process could misread a request.
@@ -71,14 +71,32 @@ class Fill:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """Real values for an input: a `.npy` file, or the `member` of a `.npz`. `axis` counts its `count` samples."""
+
+    file: Bundle
+    member: str | None
+    axis: int | None
+    count: int
+
+
+@dataclass(frozen=True)
 class Input:
-    """One model input with every size bound."""
+    """One model input with every size bound. With `samples`, the fill is not used."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     batch_axis: int | None
     fill: Fill
+    samples: Samples | None = None
+
+    @property
+    def single(self) -> Input:
+        """The same input at batch 1."""
+        return replace(
+            self, shape=tuple(1 if axis == self.batch_axis else size for axis, size in enumerate(self.shape))
+        )
 
 
 @dataclass(frozen=True)
@@ -86,6 +104,7 @@ class Settings:
     """What was asked of the runtime. `threads` is the total over all streams."""
 
     runtime: str = "onnxruntime"
+    precision: str = "fp32"
     batch: int = 1
     threads: int | None = None
     streams: int = 1
@@ -94,11 +113,15 @@ class Settings:
 
 @dataclass(frozen=True)
 class Route:
-    """One way to reach a device: a runtime, and that runtime's own name for the device."""
+    """One way to reach a device: a runtime, and that runtime's own name for the device.
+
+    `recipes` has each precision that it can reach from an fp32 file, with the conversion needed; "" is none.
+    """
 
     runtime: str
     version: str | None
     target: str
+    recipes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -127,18 +150,29 @@ class Host:
 
 @dataclass(frozen=True)
 class Job:
-    """One trial: everything that an agent needs to run it."""
+    """One trial: everything that an agent needs to run it.
+
+    `parent` is the float model that a quantized file came from. `rebatch` says that the file is fixed at batch 1.
+    `erratic` says why outputs may differ without being wrong. With `examine`, they are checked and a profile is taken.
+    """
 
     device_key: str
     settings: Settings
     model: Bundle
     inputs: tuple[Input, ...]
     timeout_s: float
+    file_precision: str = "fp32"
+    parent: Bundle | None = None
+    rebatch: bool = False
+    tolerance: float = 0.01
+    erratic: str | None = None
+    examine: bool = False
 
     @property
     def bundles(self) -> tuple[Bundle, ...]:
         """The files that the agent must have first."""
-        return (self.model,)
+        named = (self.model, self.parent, *(spec.samples and spec.samples.file for spec in self.inputs))
+        return tuple(dict.fromkeys(bundle for bundle in named if bundle))
 
 
 @dataclass(frozen=True)
@@ -165,6 +199,43 @@ class Executed:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One step of the graph that the runtime really ran, after its fusions.
+
+    `origins` are names from the model that it may stand for. `on_host` marks work that fell back to the CPU.
+    """
+
+    name: str
+    op: str
+    kernel: str | None
+    precision: str | None
+    time_ms: float | None
+    on_host: bool = False
+    origins: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """Outputs against the reference. `verdict` is `right`, `wrong` or `unverified`; `error` is against fp32."""
+
+    verdict: str
+    reason: str | None = None
+    error: float | None = None
+    top1: float | None = None
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What is found out once for a point. `recipe` and `variant_sha256` describe the file that ran, if we made it."""
+
+    check: Check
+    layers: list[Layer]
+    notes: list[str]
+    recipe: str | None = None
+    variant_sha256: str | None = None
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a job ended. `other_load` is the cores that other processes kept busy meanwhile.
 
@@ -179,4 +250,5 @@ class Outcome:
     other_load: float | None = None
     load_average: float | None = None
     elapsed_s: float = 0.0
+    examination: Examination | None = None
     missing: list[tuple[Bundle, BundleFile]] = field(default_factory=list)

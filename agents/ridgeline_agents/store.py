@@ -97,5 +97,5 @@ class Store:
 
     def drop_partials(self) -> None:
         """Remove what a killed process left half written."""
-        for partial in self.root.rglob("*.partial"):
-            partial.unlink(missing_ok=True)
+        for partial in list(self.root.rglob("*.partial")):
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)

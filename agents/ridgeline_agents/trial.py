@@ -18,7 +18,7 @@ import numpy as np
 from ridgeline_agents import timing
 from ridgeline_agents.protocol import Settings, Timing
 from ridgeline_agents.runtimes import Load, Session
-from ridgeline_agents.tensors import make_feed, parse_inputs
+from ridgeline_agents.tensors import Feed, Feeder, save_outputs
 
 # Variables that change how fast a runtime is.
 TUNING_VARIABLES = re.compile(
@@ -53,16 +53,21 @@ def _environment() -> dict[str, Any]:
     }
 
 
-def run(request: dict[str, Any]) -> dict[str, Any]:
-    settings = Settings(**request["settings"])
-    feed = make_feed(parse_inputs(request["inputs"]))
+def open_session(request: dict[str, Any], feed: Feed, profiling: bool = False) -> tuple[Session, float]:
+    """The session, and the seconds that loading took."""
     adapter = importlib.import_module(request["adapter"])
-
+    shapes = {name: array.shape for name, array in feed.items()}
+    load = Load(request["model"], request["target"], Settings(**request["settings"]), shapes, profiling)
     start = time.perf_counter()
-    session: Session = adapter.load(Load(request["model"], request["target"], settings))
-    load_s = time.perf_counter() - start
+    session: Session = adapter.load(load)
+    return session, time.perf_counter() - start
 
-    streams = [[session.bind(stream, feed)] for stream in range(settings.streams)]
+
+def run(request: dict[str, Any]) -> dict[str, Any]:
+    feeder = Feeder(request["inputs"])
+    feeds = feeder.rotation()
+    session, load_s = open_session(request, feeds[0])
+    streams = [[session.bind(stream, feed) for feed in feeds] for stream in range(request["settings"]["streams"])]
     gc.disable()
     first_s, warmup_s, settled, window = timing.measure(streams)
     measured = Timing(
@@ -75,6 +80,8 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         stopped=window.stopped,
         peak_memory_mb=_peak_memory_mb(),
     )
+    if keep := request.get("keep"):  # from the very session that was timed
+        save_outputs(keep["path"], [session.outputs(feeder.feed(first)) for first in keep["first_samples"]])
     return {
         "timing": vars(measured),
         "executed": asdict(session.executed()),

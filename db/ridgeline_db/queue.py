@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ridgeline_db.schema import attempts, environments, new_id, now, points, summaries, sweeps, trials
+from ridgeline_db.schema import attempts, environments, layers, new_id, now, points, summaries, sweeps, trials
 
 Values = Mapping[str, Any]
 
@@ -129,3 +129,9 @@ def advance(connection: sa.Connection, point_id: str, progress: Values, summary:
     connection.execute(points.update().where(points.c.id == point_id), {"turn": random.random(), **progress})
     blank = dict.fromkeys(summaries.c.keys())
     upsert(connection, summaries, {**blank, "point_id": point_id, "measured_at": now(), **summary})
+
+
+def add_examination(connection: sa.Connection, point_id: str, columns: Values, profile: Sequence[Values]) -> None:
+    connection.execute(points.update().where(points.c.id == point_id), {"examination": columns})
+    if profile:
+        connection.execute(layers.insert(), [{"point_id": point_id, **layer} for layer in profile])

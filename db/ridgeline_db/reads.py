@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ridgeline_db import views
 from ridgeline_db.packing import unpack
-from ridgeline_db.schema import machines, points, summaries, sweeps, trials
+from ridgeline_db.schema import layers, machines, points, summaries, sweeps, trials
 
 Rows = Sequence[sa.RowMapping]
 
@@ -75,3 +75,8 @@ def result_trials(connection: sa.Connection, result_ids: Sequence[str], raw: boo
     query = views.result_trials.add_columns(*packed).where(trials.c.point_id.in_(result_ids))
     rows = connection.execute(query.order_by(trials.c.point_id, trials.c.round)).mappings()
     return [{**row, **{column.name: unpack(row[column.name]) for column in packed}} for row in rows]
+
+
+def result_layers(connection: sa.Connection, result_id: str) -> Rows:
+    query = views.result_layers.where(layers.c.point_id == result_id).order_by(layers.c.position)
+    return connection.execute(query).mappings().all()

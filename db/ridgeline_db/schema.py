@@ -110,6 +110,7 @@ points = sa.Table(
     _required("turn", sa.Float),
     _required("spent_s", sa.Float),
     sa.Column("left_s", sa.Float),
+    sa.Column("examination", JSON),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )
 
@@ -158,5 +159,19 @@ summaries = sa.Table(
     *_optional(sa.Float, "latency_ms", "latency_low_ms", "latency_high_ms", "p90_ms", "p99_ms"),
     *_optional(sa.Float, "calls_per_s", "samples_per_s", "samples_low_per_s", "samples_high_per_s"),
     *_optional(sa.Float, "load_ms", "first_ms", "peak_memory_mb", "other_load", "output_error"),
-    sa.Column("macs", sa.BigInteger),
+    *_optional(sa.BigInteger, "macs", "weight_bytes", "input_bytes", "output_bytes"),
+    *_optional(JSON, "fills", "uncounted"),
+    *_optional(sa.Float, "top1_agreement", "precision_share"),
+    *_optional(sa.Text, "recipe", "variant_sha256", "parent_sha256"),
+)
+
+layers = sa.Table(
+    "layers",
+    metadata,
+    _owner("point_id", "points", primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    *_optional(sa.Text, "name", "op", "kernel", "precision"),
+    sa.Column("on_host", sa.Boolean),
+    sa.Column("time_ms", sa.Float),
+    *_optional(sa.BigInteger, "macs", "bytes"),
 )

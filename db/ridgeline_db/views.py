@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ridgeline_db.schema import devices, environments, machines, points, summaries, sweeps, trials
+from ridgeline_db.schema import devices, environments, layers, machines, points, summaries, sweeps, trials
 
 results = sa.select(
     points.c.id.label("result_id"),
@@ -39,7 +39,9 @@ result_trials = sa.select(
     environments.c.details.label("environment"),
 ).select_from(trials.join(environments))
 
-VIEWS: dict[str, sa.Select[Any]] = {"results": results, "result_trials": result_trials}
+result_layers = sa.select(layers.c.point_id.label("result_id"), *(c for c in layers.c if c.name != "point_id"))
+
+VIEWS: dict[str, sa.Select[Any]] = {"results": results, "result_trials": result_trials, "result_layers": result_layers}
 
 
 def drop(connection: sa.Connection) -> None:

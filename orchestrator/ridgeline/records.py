@@ -66,7 +66,17 @@ class Result:
     peak_memory_mb: float | None = None
     other_load: float | None = None
     macs: int | None = None
+    uncounted: list[str] | None = None
+    weight_bytes: int | None = None
+    input_bytes: int | None = None
+    output_bytes: int | None = None
     output_error: float | None = None
+    top1_agreement: float | None = None
+    precision_share: float | None = None
+    fills: dict[str, str] | None = None
+    recipe: str | None = None
+    variant_sha256: str | None = None
+    parent_sha256: str | None = None
     timer: str | None = None
     method_version: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -99,6 +109,22 @@ class Trial:
     environment: dict[str, Any] = field(default_factory=dict)
     times_ms: tuple[float, ...] = ()
     warmup_ms: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerRow:
+    """A row of the `result_layers` view."""
+
+    result_id: str
+    position: int
+    name: str
+    op: str
+    kernel: str | None = None
+    precision: str | None = None
+    on_host: bool | None = None
+    time_ms: float | None = None
+    macs: int | None = None
+    bytes: int | None = None
 
 
 @dataclass(frozen=True)

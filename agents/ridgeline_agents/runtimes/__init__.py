@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from ridgeline_agents.protocol import Executed, Settings
+from ridgeline_agents.protocol import Executed, Layer, Settings
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
@@ -19,13 +19,21 @@ class Load:
     path: str
     target: str
     settings: Settings
+    shapes: dict[str, tuple[int, ...]]
+    profiling: bool = False
 
 
 class Session(Protocol):
     def bind(self, stream: int, feed: Feed) -> Call:
         """A call that runs the model on `feed` and returns only when the work is done."""
 
+    def outputs(self, feed: Feed) -> Feed:
+        """Run once, the way that bound calls do, and return copies of the outputs by name."""
+
     def executed(self) -> Executed: ...
+
+    def profile(self, feed: Feed, runs: int) -> list[Layer]:
+        """Each layer's typical time over so many calls. Only for a session loaded with `profiling`."""
 
 
 def threads_per_stream(settings: Settings) -> list[int]:

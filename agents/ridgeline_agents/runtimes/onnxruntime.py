@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from functools import partial
 from typing import Any
 
 import onnxruntime as ort
 
-from ridgeline_agents.protocol import Executed, Route, Unsupported
+from ridgeline_agents.protocol import Executed, Layer, Route, Unsupported
 from ridgeline_agents.runtimes import Load, threads_per_stream
+from ridgeline_agents.runtimes.ort_profile import read_layers
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
@@ -16,13 +18,14 @@ CPU = "CPUExecutionProvider"
 
 
 def routes() -> list[Route]:
-    return [Route("onnxruntime", ort.__version__, CPU)]
+    return [Route("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"})]
 
 
 def _open(request: Load, threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.enable_profiling = request.profiling
     try:
         return ort.InferenceSession(request.path, options, providers=[request.target])
     except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
@@ -39,6 +42,17 @@ class OnnxRuntimeSession:
     def bind(self, stream: int, feed: Feed) -> Call:
         session = self._sessions[stream]
         return partial(session.run, [output.name for output in session.get_outputs()], feed)
+
+    def outputs(self, feed: Feed) -> Feed:
+        session = self._sessions[0]
+        return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+
+    def profile(self, feed: Feed, runs: int) -> list[Layer]:
+        call = self.bind(0, feed)
+        for _ in range(runs + 1):
+            call()
+        with open(self._sessions[0].end_profiling(), encoding="utf-8") as file:
+            return read_layers(json.load(file), runs, None)
 
     def executed(self) -> Executed:
         threads = sum(session.get_session_options().intra_op_num_threads for session in self._sessions)

@@ -98,7 +98,7 @@ def caveats(results: Sequence[Result]) -> list[str]:
     found = []
     if len(distinct("workload")) > 1:
         same_file = len(distinct("model_sha256")) == 1
-        found.append(f"The {'input sizes' if same_file else 'model files'} differ, so the work is not the same.")
+        found.append(f"The {'inputs' if same_file else 'model files'} differ, so the work is not the same.")
     if len(precisions := sorted({p for r in results if (p := r.executed_precision or r.precision)})) > 1:
         found.append(f"The precisions differ ({', '.join(precisions)}).")
     for runtime, members in group(results, lambda result: result.runtime).items():

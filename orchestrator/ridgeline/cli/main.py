@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli import lab, machines, reading, sweeping
+from ridgeline.cli import lab, machines, models, reading, sweeping
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
+    models.inspect,
     machines.devices,
     sweeping.sweep,
     sweeping.status,

@@ -14,6 +14,16 @@ Shape = Annotated[
 ]
 
 
+Input = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]FILE", help="Real samples, from .npy or .npz. Calls take them in turn. Repeatable."),
+]
+Fill = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=RULE", help="normal, uniform:LOW..HIGH, constant:VALUE or count:START. Repeatable."),
+]
+
+
 def axis(help: str, metavar: str = "N,...") -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=help)
     return option

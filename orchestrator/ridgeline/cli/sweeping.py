@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import Dim, Json, Shape, Sweep, axis
+from ridgeline.cli.options import Dim, Fill, Input, Json, Shape, Sweep, axis
 from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ def sweep(
         typer.Argument(metavar="MODEL...", help="Files, hf:OWNER/REPO/FILE, builtin:NAME, or one FILE.yaml."),
     ],
     batch: Annotated[list[str] | None, axis("Samples in a call. Default: 1.")] = None,
+    precision: Annotated[
+        list[str] | None, axis("fp32, tf32, fp16, bf16, int8. Default: the file's own.", "P,...")
+    ] = None,
     threads: Annotated[list[str] | None, axis("CPU threads over all streams. Default: all usable cores.")] = None,
     streams: Annotated[list[str] | None, axis("Calls in flight at once. Default: 1.")] = None,
     machine: Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")] = None,
@@ -87,6 +90,10 @@ def sweep(
     label: Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")] = None,
     dim: Dim = None,
     shape: Shape = None,
+    input: Input = None,
+    fill: Fill = None,
+    parent: Annotated[str | None, axis("The fp32 model to check a quantized or fp16 file against.", "MODEL")] = None,
+    tolerance: Annotated[list[str] | None, axis("The relative L2 error past which outputs are wrong.", "[P=]E")] = None,
     name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
     rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
     budget: Annotated[float | None, axis("Seconds a point may use to tighten its interval. Default: 5.", "S")] = None,

@@ -25,6 +25,10 @@ def interval(low: float | None, high: float | None, digits: int = 3) -> str:
     return "-" if low is None else f"{number(low, digits)}-{number(high, digits)}"
 
 
+def error(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0e}".replace("e-0", "e-") if 0 < value < 0.001 else f"{value:.2g}"
+
+
 def _marks(results: Sequence[Result], trials: Sequence[Trial], by: Metric) -> dict[str, str]:
     """`*` for a clear best, `=` for all that tie for it. Only results of one workload compete."""
     marks: dict[str, str] = {}
@@ -53,10 +57,11 @@ def _print_block(results: Sequence[Result], quickest: dict[str, str], busiest: d
             f"{number(result.samples_per_s)} {busiest.get(result.result_id, ' ')}",
             number(result.first_ms),
             number(result.peak_memory_mb, 2),
+            error(result.output_error),
         ]
         for result in results
     ]
-    columns = ["latency ms", "95% interval", "samples/s", "first ms", "peak MB"]
+    columns = ["latency ms", "95% interval", "samples/s", "first ms", "MB", "error"]
     print_grid(["result", *(["settings"] if merged else axes), *columns], rows, left=["result", "settings"])
     say()
 

@@ -41,7 +41,9 @@ class RayLink:
         if self._actor is None:
             # No restarts or retries: a trial that Ray ran twice would be measured in secret.
             options = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0, "max_concurrency": 2}
-            placed = ray.remote(node.NodeAgent).options(label_selector={node.NODE_LABEL: self._label}, **options)
+            placed = ray.remote(node.NodeAgent).options(
+                label_selector={node.NODE_LABEL: self._label}, resources={node.AGENT_RESOURCE: 1}, **options
+            )
             self._actor = placed.remote()
         try:
             answer = getattr(self._actor, method).remote(*arguments)

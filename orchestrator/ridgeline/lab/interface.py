@@ -7,16 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from ridgeline.models.sources import Source
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
     from ridgeline.sweeps.submission import Submission
-    from ridgeline_agents.protocol import Bundle, BundleFile
+    from ridgeline_agents.protocol import BundleFile
 
 OnProgress = Callable[[SweepStatus], None]
 OnNotice = Callable[[str], None]
@@ -24,17 +23,6 @@ OnNotice = Callable[[str], None]
 
 def ignore(_: object) -> None:
     """The default listener."""
-
-
-def open_models(spec: SweepSpec) -> list[Source]:
-    """Find the sweep's models on this computer, and refuse what could not run anywhere."""
-    from ridgeline.models.sources import open_model
-    from ridgeline.sweeps.plan import check_size, workloads
-
-    check_size(spec)
-    sources = [open_model(reference) for reference in spec.models]
-    workloads(spec, [source.graph for source in sources])
-    return sources
 
 
 class Lab(ABC):
@@ -45,10 +33,10 @@ class Lab(ABC):
 
     def plan(self, spec: SweepSpec) -> list[Point]:
         """The points that the sweep would measure. Runs and stores nothing."""
-        from ridgeline.sweeps.plan import Model, expand
+        from ridgeline.sweeps.gather import gather
+        from ridgeline.sweeps.plan import expand
 
-        models = [Model(source.graph, source.bundle) for source in open_models(spec)]
-        return expand(spec, models, self.machines())
+        return expand(spec, gather(spec).materials, self.machines())
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
@@ -56,18 +44,14 @@ class Lab(ABC):
 
     def submit(self, spec: SweepSpec) -> SweepStatus:
         """Send the models that the lab lacks, and queue the sweep."""
-        from ridgeline.sweeps.submission import Submission
+        from ridgeline.sweeps.gather import gather
         from ridgeline.sweeps.targets import select
 
-        sources = open_models(spec)
+        gathered = gather(spec)
         select(spec, self.machines())  # before a long upload
-        files: dict[str, Bundle] = {}
-        for source in sources:
-            taken = files.get(source.name, source.bundle) != source.bundle
-            files[f"{source.name}@{source.bundle.sha256[:8]}" if taken else source.name] = source.bundle
-            for file in source.bundle.files:
-                self.upload(file, source.paths[file.path])
-        return self.enqueue(Submission(spec=spec.model_copy(update={"models": list(files)}), files=files))
+        for file, path in gathered.paths.items():
+            self.upload(file, path)
+        return self.enqueue(gathered.submission)
 
     @abstractmethod
     def upload(self, file: BundleFile, path: Path) -> None:
@@ -116,6 +100,10 @@ class Lab(ABC):
     @abstractmethod
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
         """The trials behind results; with `raw`, every call's time too."""
+
+    @abstractmethod
+    def layers(self, result_id: str) -> list[LayerRow]:
+        """What the runtime really ran, from the result's profile."""
 
     @abstractmethod
     def query(self, sql: str) -> Table:

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ridgeline.analysis.summary import summarize
+from ridgeline.lab.examining import Examined
 from ridgeline.records import Machine, Trial
 from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
@@ -62,7 +63,7 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
 
 def _asked(point: Row) -> dict[str, Any]:
     """The summary of a point that has not run."""
-    names = ("runtime", "precision", "batch", "threads", "streams", "io", "shapes", "dims")
+    names = ("runtime", "precision", "batch", "threads", "streams", "io", "shapes", "dims", "fills")
     return {name: point["settings"].get(name) for name in names} | {"warnings": point["notes"]}
 
 
@@ -98,7 +99,9 @@ def _trial_row(outcome: Outcome) -> dict[str, Any]:
     return row
 
 
-def record(connection: sa.Connection, claim: queue.Claim, outcome: Outcome, rule: StoppingRule) -> None:
+def record(
+    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, examined: Examined | None, rule: StoppingRule
+) -> None:
     """Store a trial and its point's new summary, unless the attempt was given up meanwhile."""
     if outcome.status == "cancelled":
         queue.end_attempt(connection, claim, "abandoned")
@@ -115,12 +118,18 @@ def record(connection: sa.Connection, claim: queue.Claim, outcome: Outcome, rule
     trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
     stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s)
     summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
-    summary |= asdict(executed) | {
-        "status": "ok",
-        "stopped": stopped or "unfinished",
-        "method_version": environment["method_version"],
-        "warnings": point["notes"] + summary["warnings"],
-    }
+    if examined:
+        queue.add_examination(connection, point["id"], examined.columns, examined.layers)
+    lasting = examined.columns if examined else point["examination"] or {"status": "ok", "warnings": []}
+    summary |= (
+        asdict(executed)
+        | lasting
+        | {
+            "stopped": stopped or "unfinished",
+            "method_version": environment["method_version"],
+            "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
+        }
+    )
     left_s = None if stopped else rule.left_s(claim.round, spent_s)
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
     queue.advance(connection, point["id"], progress, summary)

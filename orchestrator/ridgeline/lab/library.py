@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgeline.errors import RidgelineError
-from ridgeline_agents.protocol import Bundle, BundleFile
+from ridgeline_agents.protocol import Bundle, BundleFile, Input, Job
 from ridgeline_agents.store import Arrival, Store, read_chunks
 
 if TYPE_CHECKING:
-    from ridgeline.sweeps.plan import Model
+    from ridgeline.analysis.work import Work
+    from ridgeline.sweeps.plan import Materials, Model
+    from ridgeline.sweeps.submission import Submission
+
+
+@functools.lru_cache(maxsize=64)
+def _work(path: Path, inputs: tuple[Input, ...], rebatch: bool) -> Work:
+    from ridgeline.models.graph import read_graph
+    from ridgeline.models.work import count_work
+
+    return count_work(read_graph(path, path.name), inputs, rebatch)
 
 
 class Library(Store):
@@ -51,3 +63,21 @@ class Library(Store):
         if lacking := graph.external_files().keys() - {file.path for file in bundle.files}:
             raise RidgelineError(f"{name} keeps its weights in {min(lacking)}, which was not uploaded.")
         return Model(graph, bundle)
+
+    def materials(self, submission: Submission) -> Materials:
+        from ridgeline.models.samples import read_arrays
+        from ridgeline.sweeps.plan import Materials
+
+        spec, files = submission.spec, submission.files
+        bundles = {name: self.assemble(label, files) for name, label in spec.input.items()}
+        arrays = {name: read_arrays(spec.input[name], self.path(bundle), bundle) for name, bundle in bundles.items()}
+        parent = self.model(spec.parent, files) if spec.parent else None
+        return Materials([self.model(name, files) for name in spec.models], parent, arrays)
+
+    def work(self, job: Job) -> Work | None:
+        """The work in one of the job's calls. A graph that defeats the counting costs only these columns."""
+        try:
+            return _work(self.path(job.model), job.inputs, job.rebatch)
+        except Exception:
+            logging.getLogger("ridgeline").debug("Could not count the work.", exc_info=True)
+            return None

@@ -13,7 +13,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.credentials import Login
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
-from ridgeline.records import Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
 
@@ -96,6 +96,9 @@ class RemoteLab(Lab):
 
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
         return self._post(list[Trial], "/trials", result_ids=list(result_ids), raw=raw)
+
+    def layers(self, result_id: str) -> list[LayerRow]:
+        return self._get(list[LayerRow], "/layers", result_id=result_id)
 
     def query(self, sql: str) -> Table:
         return self._post(Table, "/query", sql=sql)

@@ -17,7 +17,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
 from ridgeline.lab.library import Library
-from ridgeline.records import Result, SweepStatus, Table, Trial
+from ridgeline.records import LayerRow, Result, SweepStatus, Table, Trial
 from ridgeline.text import printable
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
@@ -70,8 +70,7 @@ class StoredLab(Lab):
         from ridgeline.sweeps.plan import check_size, expand
 
         check_size(submission.spec)
-        models = [self.library.model(name, submission.files) for name in submission.spec.models]
-        points = expand(submission.spec, models, self.machines())
+        points = expand(submission.spec, self.library.materials(submission), self.machines())
         with self.database.write() as connection:
             sweep_id = add_sweep(connection, submission, points)
         return self._changed(sweep_id)
@@ -161,6 +160,10 @@ class StoredLab(Lab):
                 for start in range(0, len(result_ids), IDS_PER_QUERY)
                 for row in reads.result_trials(connection, result_ids[start : start + IDS_PER_QUERY], raw)
             ]
+
+    def layers(self, result_id: str) -> list[LayerRow]:
+        with self.database.read() as connection:
+            return [LayerRow(**row) for row in reads.result_layers(connection, printable(result_id))]
 
     def query(self, sql: str) -> Table:
         try:

@@ -9,12 +9,14 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.lab import ledger
+from ridgeline.lab.examining import examine
+from ridgeline.lab.library import Library
 from ridgeline.records import Machine
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, Route
 from ridgeline_agents.slot import slot, slot_identity
-from ridgeline_agents.store import Store, read_chunks
+from ridgeline_agents.store import read_chunks
 from ridgeline_db import inventory, queue
 from ridgeline_db.database import OUTAGES, Database, first_line
 
@@ -57,7 +59,7 @@ def persist(database: Database, change: Callable[[sa.Connection], Value]) -> Val
 
 
 class Worker:
-    def __init__(self, database: Database, files: Store, machine: Machine, link: Link) -> None:
+    def __init__(self, database: Database, files: Library, machine: Machine, link: Link) -> None:
         self._database, self._files, self._machine, self._link = database, files, machine, link
         self._share = FairShare()
         self.sweep: sa.RowMapping | None = None
@@ -75,14 +77,16 @@ class Worker:
         if claim is None or (sweep := self.sweep) is None:
             return False
         start = time.monotonic()
+        job = JOBS.validate_python(claim.point["job"] | {"examine": claim.round == 1})
         try:
-            outcome = self._run(JOBS.validate_python(claim.point["job"]))
+            outcome = self._run(job)
         except AgentLost as lost:
             why = str(lost)
             persist(self._database, lambda connection: ledger.record_loss(connection, claim, why))
         else:
             rule = StoppingRule.of(sweep["spec"])
-            persist(self._database, lambda connection: ledger.record(connection, claim, outcome, rule))
+            examined = examine(job, outcome.examination, self._files.work(job)) if outcome.examination else None
+            persist(self._database, lambda connection: ledger.record(connection, claim, outcome, examined, rule))
         finally:
             self.sweep = None
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)

@@ -151,7 +151,11 @@ def _integer_fill(port: Port, shape: Shape, uses: Uses, past: int, length: int |
 
 
 def choose_fills(
-    graph: Graph, shapes: Mapping[str, Shape], axes: Mapping[str, int], dims: Mapping[str, int]
+    graph: Graph,
+    shapes: Mapping[str, Shape],
+    axes: Mapping[str, int],
+    dims: Mapping[str, int],
+    given: Mapping[str, Fill],
 ) -> tuple[dict[str, Fill], dict[str, str]]:
     """Each input's fill, and a sentence for each that is a guess."""
     past = length_of(PAST_LENGTH, dims) or 0
@@ -162,7 +166,11 @@ def choose_fills(
             kind = {None: "is not a tensor", "object": "takes text"}.get(port.dtype, f"takes {port.dtype}")
             raise RidgelineError(f"Input {port.name} of {graph.name} {kind}. Ridgeline feeds numbers and booleans.")
         shape, why = shapes[port.name], None
-        if port.dtype == "bool":
+        if port.name in given:
+            fill = given[port.name]
+            if fill.rule == "normal" and "float" not in str(port.dtype):
+                raise RidgelineError(f"{port.name} takes {port.dtype}, which cannot be filled with `normal`.")
+        elif port.dtype == "bool":
             fill = Fill("constant", int(past > 0 if "cache" in port.name else True))
             why = None if MASK.search(port.name) else "which may choose a branch"
         elif len(shape) <= 2 and IMAGE_SIZE.search(port.name):

@@ -10,11 +10,9 @@ from ridgeline.errors import RidgelineError
 from ridgeline.models.builtin import builtin_path
 from ridgeline.models.graph import Graph, read_graph
 from ridgeline.models.names import model_name
+from ridgeline_agents.prepare import MAIN_FILE
 from ridgeline_agents.protocol import Bundle
 from ridgeline_agents.store import describe_file
-
-# In a store the graph always has this name, so that renaming a file does not make a new model.
-MAIN_FILE = "_main.onnx"
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def open_model(reference: str) -> Source:
     name = model_name(reference)
     main, beside = _locate(reference)
     graph = read_graph(main, name)
-    paths = {MAIN_FILE: main}
+    paths = {MAIN_FILE: main}  # one name for every graph, so that renaming a file does not make a new model
     for relative, size in graph.external_files().items():
         paths[relative] = path = beside(relative)
         if not path.is_file():

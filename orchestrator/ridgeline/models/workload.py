@@ -4,22 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ridgeline.errors import RidgelineError
-from ridgeline.models import shapes
+from ridgeline.models import samples, shapes
 from ridgeline.models.fills import choose_fills
 from ridgeline.models.graph import Graph
 from ridgeline.models.shapes import Shape
-from ridgeline_agents.protocol import Input
+from ridgeline.models.work import habits
+from ridgeline_agents.protocol import Fill, Input, Samples
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`refusal` says why the model cannot take this batch, if it cannot."""
+    """`refusal` says why the model cannot take this batch, if it cannot. `rebatch` and `erratic` are as in a Job."""
 
     batch: int
     dims: dict[str, int]
     inputs: tuple[Input, ...]
     guesses: list[str]
     refusal: str | None
+    rebatch: bool
+    erratic: str | None
 
     def sample_shapes(self) -> list[list[int]]:
         """The shapes without the batch. Results are comparable only when these agree."""
@@ -27,13 +30,27 @@ class Workload:
 
 
 class Binder:
-    """Applies a sweep's --batch, --dim and --shape to one model."""
+    """Applies a sweep's --batch, --dim, --shape, --input and --fill to one model."""
 
-    def __init__(self, graph: Graph, dims: Mapping[str, Sequence[int]], given: Mapping[str, Shape]) -> None:
-        self._graph = graph
+    def __init__(
+        self,
+        graph: Graph,
+        dims: Mapping[str, Sequence[int]],
+        given: Mapping[str, Shape],
+        arrays: Mapping[str, list[samples.Array]],
+        fills: Mapping[str, Fill],
+    ) -> None:
+        self._graph, self._fills = graph, fills
         self._shapes = shapes.given_shapes(graph, given)
         self.batching = shapes.find_batch(graph.inputs, dims)
         axes = self.batching.axes
+        self._samples: dict[str, Samples] = {}
+        assigned = samples.assign(graph, arrays)
+        for port in graph.inputs:
+            if port.name in assigned:
+                axis = axes.get(port.name) if self.batching.fixed in (None, 1) else None
+                self._samples[port.name], self._shapes[port.name] = samples.layout(assigned[port.name], port, axis)
+        self._habits: tuple[str | None, bool] | None = None
         batch_names = {port.sizes[axes[port.name]] for port in graph.inputs if port.sizes and port.name in axes}
         names = shapes.size_names(graph)
         self.dims = {name: sizes for name, sizes in dims.items() if name in names and name not in batch_names}
@@ -55,7 +72,7 @@ class Binder:
             return None
         if not self.batching.axes:
             return "No input has a batch axis, so only batch 1 can run."
-        return f"The file fixes the batch at {fixed}. Export it with a variable batch." if fixed else None
+        return None if fixed in (None, 1) else f"The file fixes the batch at {fixed}. Export it with a variable batch."
 
     def bind(self, batch: int, dims: Mapping[str, int]) -> Workload:
         graph, batching = self._graph, self.batching
@@ -63,10 +80,29 @@ class Binder:
         bound = shapes.bind(graph, batching, batch, known, self._shapes)
         # Where the leading size is fixed above 1, the call stays whole: it cannot be split into samples.
         axes = batching.axes if batching.fixed in (None, 1) else {}
-        fills, guessed = choose_fills(graph, bound, axes, known)
+        fills, guessed = choose_fills(graph, bound, axes, known, self._fills)
         inputs = tuple(
-            Input(port.name, str(port.dtype), bound[port.name], axes.get(port.name), fills[port.name])
+            Input(
+                port.name,
+                str(port.dtype),
+                bound[port.name],
+                axes.get(port.name),
+                fills[port.name],
+                self._samples.get(port.name),
+            )
             for port in graph.inputs
         )
-        guesses = [*([] if batch == batching.fixed else batching.guesses), *guessed.values()]
-        return Workload(batch, known, inputs, guesses, self._refusal(batch))
+        guesses = [
+            *([] if batch == batching.fixed else batching.guesses),
+            *(why for name, why in guessed.items() if name not in self._samples),
+        ]
+        self._habits = self._habits or habits(
+            graph, [spec.name for spec in inputs if spec.samples or spec.fill.rule != "constant"]
+        )
+        operator, spelt_out = self._habits
+        if operator:
+            advice = "" if self._samples else " Give real samples with --input."
+            guesses.append(f"Its time depends on the input's values, through {operator}.{advice}")
+        erratic = operator and f"they depend on the data, through {operator}"
+        rebatch = bool(axes) and (batching.fixed == 1 or spelt_out)
+        return Workload(batch, known, inputs, guesses, self._refusal(batch), rebatch, erratic)

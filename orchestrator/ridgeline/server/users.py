@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.served import ServedLab
-from ridgeline.records import Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
 from ridgeline.sweeps.submission import SHA256, Submission
 from ridgeline_agents.slot import slot
 
@@ -128,6 +128,12 @@ def model_results(lab: Lab, model: str) -> list[Result]:
 def trials(lab: Lab, result_ids: list[str], raw: Annotated[bool, Body()] = False) -> list[Trial]:
     """The trials behind results; with `raw`, every call's time too."""
     return lab.trials(result_ids, raw)
+
+
+@router.get("/layers")
+def layers(lab: Lab, result_id: str) -> list[LayerRow]:
+    """What the runtime really ran, from a result's profile."""
+    return lab.layers(result_id)
 
 
 @router.post("/query")

@@ -50,4 +50,11 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     if "models" in values:
         models = values["models"]
         values["models"] = [_beside(path.parent, model) for model in (models if isinstance(models, list) else [models])]
+    if "parent" in values:
+        values["parent"] = _beside(path.parent, values["parent"])
+    if isinstance(files := values.get("input"), dict):
+        values["input"] = {name: _beside(path.parent, file) for name, file in files.items()}
+    elif isinstance(files, str):
+        name, sign, file = files.rpartition("=")
+        values["input"] = name + sign + _beside(path.parent, file)
     return values

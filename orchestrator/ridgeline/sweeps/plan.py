@@ -2,24 +2,37 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence, Sized
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import asdict, dataclass, field
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models import shapes
 from ridgeline.models.builtin import SYNTHETIC_KEY
 from ridgeline.models.graph import Graph
+from ridgeline.models.samples import Array
 from ridgeline.models.workload import Binder, Workload
 from ridgeline.records import Machine
-from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec
+from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
 from ridgeline.sweeps.targets import select
-from ridgeline_agents.protocol import Bundle, Device, Job, Settings, digest
+from ridgeline_agents.protocol import Bundle, Device, Job, Route, Settings, digest
+
+# The relative L2 error from the fp32 reference past which outputs are wrong.
+TOLERANCES = {"fp32": 0.01, "tf32": 0.01, "fp16": 0.05, "bf16": 0.05, "int8": 0.25}
 
 
 @dataclass(frozen=True)
 class Model:
     graph: Graph
     bundle: Bundle
+
+
+@dataclass(frozen=True)
+class Materials:
+    """The files of a sweep, opened. `arrays` holds what each --input names."""
+
+    models: list[Model]
+    parent: Model | None = None
+    arrays: Mapping[str, list[Array]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,7 +43,6 @@ class Point:
     synthetic: bool
     machine: Machine
     device: Device
-    precision: str
     dims: dict[str, int]
     job: Job
     workload: str
@@ -40,28 +52,44 @@ class Point:
     @property
     def settings(self) -> dict[str, object]:
         shapes = {spec.name: list(spec.shape) for spec in self.job.inputs}
-        return asdict(self.job.settings) | {"precision": self.precision, "dims": self.dims, "shapes": shapes}
+        fills = {spec.name: "file" if spec.samples else str(spec.fill) for spec in self.job.inputs}
+        return asdict(self.job.settings) | {"dims": self.dims, "shapes": shapes, "fills": fills}
 
     @property
     def fingerprint(self) -> str:
         """Equal for points that ask the same. Settings at their defaults are left out, so a new axis changes none."""
-        defaults = asdict(Settings())
+        defaults = asdict(Settings(precision=self.job.file_precision))
         changed = {name: value for name, value in asdict(self.job.settings).items() if value != defaults[name]}
         return digest([self.workload, self.job.model.sha256, changed])[:20]
 
 
 def check_size(spec: SweepSpec, devices: int = 1) -> None:
-    axes: list[Sized] = [spec.models, spec.batch, spec.threads, spec.streams, *spec.dim.values()]
+    axes: list[Sized] = [spec.models, spec.precision, spec.batch, spec.threads, spec.streams, *spec.dim.values()]
     count = devices * math.prod([max(len(axis), 1) for axis in axes])
     if count > MAX_POINTS:
         raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
 
 
-def workloads(spec: SweepSpec, graphs: Sequence[Graph]) -> list[list[Workload]]:
+def _check_parent(materials: Materials) -> None:
+    if (parent := materials.parent) is None:
+        return
+    children = [model.graph for model in materials.models if model.graph.precision != "fp32"]
+    if parent.graph.precision != "fp32" or not children:
+        raise RidgelineError("--parent names the fp32 model that a quantized or fp16 MODEL was made from.")
+    for child in children:
+        if {(p.name, p.dtype) for p in child.inputs} != {(p.name, p.dtype) for p in parent.graph.inputs}:
+            raise RidgelineError(f"{child.name} and its --parent {parent.graph.name} take different inputs.")
+
+
+def workloads(spec: SweepSpec, materials: Materials) -> list[list[Workload]]:
     """For each model, every batch and size asked for. Needs no lab, so mistakes show before anything starts."""
+    graphs = [model.graph for model in materials.models]
+    _check_parent(materials)
     shapes.check_names("--dim", list(spec.dim), [name for g in graphs for name in shapes.size_names(g)], "named size")
-    shapes.check_names("--shape", list(spec.shape), [port.name for graph in graphs for port in graph.inputs], "input")
-    binders = [Binder(graph, spec.dim, spec.shape) for graph in graphs]
+    for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
+        shapes.check_names(flag, list(given), [port.name for graph in graphs for port in graph.inputs], "input")
+    fills = {name: parse_fill(rule) for name, rule in spec.fill.items()}
+    binders = [Binder(graph, spec.dim, spec.shape, materials.arrays, fills) for graph in graphs]
     return [
         [
             binder.bind(batch, dict(zip(binder.dims, sizes, strict=True)))
@@ -72,39 +100,69 @@ def workloads(spec: SweepSpec, graphs: Sequence[Graph]) -> list[list[Workload]]:
     ]
 
 
-def _settings(spec: SweepSpec, device: Device, batch: int) -> Iterator[Settings]:
+def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iterator[Settings]:
     counts: list[int | None] = [*spec.threads]
-    for threads, streams in itertools.product(counts or [device.cores], spec.streams or [1]):
-        yield Settings(batch=batch, threads=threads, streams=streams)
+    precisions: list[str] = [*spec.precision]
+    for precision, threads, streams in itertools.product(
+        precisions or [graph.precision], counts or [device.cores], spec.streams or [1]
+    ):
+        yield Settings(precision=precision, batch=batch, threads=threads, streams=streams)
 
 
-def _point(spec: SweepSpec, model: Model, load: Workload, machine: Machine, device: Device, asked: Settings) -> Point:
-    notes, refusal = list(load.guesses), load.refusal
+def _refusal(asked: Settings, graph: Graph, route: Route) -> str | None:
     if asked.threads and asked.streams > asked.threads:
-        refusal = f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
-    if asked.threads and device.cores and asked.threads > device.cores:
-        notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
-    return Point(
-        model=model.graph.name,
-        synthetic=SYNTHETIC_KEY in model.graph.metadata,
-        machine=machine,
-        device=device,
-        precision=model.graph.precision,
-        dims=load.dims,
-        job=Job(device.key, asked, model.bundle, load.inputs, spec.timeout),
-        workload=digest([model.bundle.sha256, load.sample_shapes()])[:20],
-        notes=notes,
-        refusal=refusal,
-    )
+        return f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
+    if asked.precision != graph.precision and graph.precision != "fp32":
+        return f"The file is {graph.precision}. Other precisions are derived only from an fp32 file."
+    if asked.precision not in (graph.precision, *route.recipes):
+        return f"{route.runtime} has no {asked.precision} on this device."
+    return None
 
 
-def expand(spec: SweepSpec, models: Sequence[Model], machines: Sequence[Machine]) -> list[Point]:
+def _workload_key(spec: SweepSpec, bundle: Bundle, load: Workload) -> str:
+    """Equal for calls that do the same work a sample, in whatever precision."""
+    chosen = {i.name: i.samples.file.sha256 if i.samples else spec.fill.get(i.name) for i in load.inputs}
+    data = [sorted(given)] if (given := [pair for pair in chosen.items() if pair[1]]) else []
+    return digest([bundle.sha256, load.sample_shapes(), *data])[:20]
+
+
+def expand(spec: SweepSpec, materials: Materials, machines: Sequence[Machine]) -> list[Point]:
     targets = select(spec, machines)
     check_size(spec, len(targets))
-    return [
-        _point(spec, model, load, machine, device, asked)
-        for model, loads in zip(models, workloads(spec, [model.graph for model in models]), strict=True)
-        for machine, device in targets
-        for load in loads
-        for asked in _settings(spec, device, load.batch)
-    ]
+    tolerances: dict[str, float] = {str(name): value for name, value in spec.tolerance.items()}
+    points = []
+    for model, loads in zip(materials.models, workloads(spec, materials), strict=True):
+        graph = model.graph
+        parent = materials.parent.bundle if materials.parent and graph.precision != "fp32" else None
+        for (machine, device), load in itertools.product(targets, loads):
+            for asked in _settings(spec, graph, device, load.batch):
+                notes = list(load.guesses)
+                if asked.threads and device.cores and asked.threads > device.cores:
+                    notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
+                tolerance = tolerances.get(asked.precision, tolerances.get("", TOLERANCES[asked.precision]))
+                job = Job(
+                    device.key,
+                    asked,
+                    model.bundle,
+                    load.inputs,
+                    spec.timeout,
+                    graph.precision,
+                    parent,
+                    load.rebatch,
+                    tolerance,
+                    load.erratic,
+                )
+                points.append(
+                    Point(
+                        model=graph.name,
+                        synthetic=SYNTHETIC_KEY in graph.metadata,
+                        machine=machine,
+                        device=device,
+                        dims=load.dims,
+                        job=job,
+                        workload=_workload_key(spec, parent or model.bundle, load),
+                        notes=notes,
+                        refusal=load.refusal or _refusal(asked, graph, device.routes[0]),
+                    )
+                )
+    return points

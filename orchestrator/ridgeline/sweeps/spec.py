@@ -1,15 +1,17 @@
 """A sweep as asked for. Flags, YAML files and Python all arrive here, so they accept the same things."""
 
+import contextlib
 import os
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.text import printable
+from ridgeline_agents.protocol import Fill
 
 MAX_POINTS = 10_000
 _BRACKETED = re.compile(r"(?P<name>.*?)\[(?P<sizes>[\d,\s]*)\]\s*(?:,\s*|$)")
@@ -34,18 +36,19 @@ def _texts(value: Any) -> Any:
     )
 
 
-def _assignments(value: Any) -> Any:
-    """`NAME=VALUE` texts, or a mapping."""
+def _assignments(value: Any, bare: bool = False) -> Any:
+    """`NAME=VALUE` texts, or a mapping. With `bare`, a lone value gets the name ""."""
     if isinstance(value, Mapping):
         return value
     pairs = {}
-    for text in _texts(value):
+    for item in _texts(value):
+        text = f"={item}" if bare and "=" not in str(item) else item
         if not isinstance(text, str) or "=" not in text:
             raise ValueError("write NAME=VALUE")
         for part in re.split(r",(?=[^,=]+=)", text):
             name, _, assigned = part.partition("=")
             if name.strip() in pairs:
-                raise ValueError(f"{name.strip()} is given twice; list its values with commas")
+                raise ValueError(f"{name.strip() or 'it'} is given twice")
             pairs[name.strip()] = assigned.strip()
     return pairs
 
@@ -72,6 +75,20 @@ def _shapes(value: Any) -> Any:
     return shapes
 
 
+def _named_or_not(value: Any) -> Any:
+    return {name: _texts(item)[0] for name, item in _assignments(value, bare=True).items()}
+
+
+def parse_fill(text: str) -> Fill:
+    rule, _, rest = text.strip().partition(":")
+    with contextlib.suppress(ValueError):
+        bounds = [float(part) for part in rest.split("..")] if rest else []
+        wanted = {"normal": [0], "uniform": [2], "constant": [1], "count": [0, 1]}.get(rule, [])
+        if len(bounds) in wanted and bounds == sorted(bounds) and all(abs(bound) < 2**63 for bound in bounds):
+            return Fill(rule, *bounds)
+    raise ValueError("write normal, uniform:LOW..HIGH, constant:VALUE or count:START")
+
+
 def _distinct(values: Sequence[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
@@ -83,6 +100,8 @@ def _printable(text: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_printable)]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
+Rule = Annotated[str, AfterValidator(lambda text: str(parse_fill(text)))]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 Axis = (BeforeValidator(_listed), AfterValidator(_distinct))
 
@@ -99,6 +118,13 @@ class SweepSpec(BaseModel):
     streams: Annotated[list[Annotated[int, Field(ge=1, le=256)]], *Axis] = []
     dim: Annotated[dict[Text, Annotated[list[Size], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     shape: Annotated[dict[str, Annotated[tuple[Size, ...], BeforeValidator(_sizes)]], BeforeValidator(_shapes)] = {}
+    precision: Annotated[list[Precision], *Axis] = []
+    input: Annotated[dict[str, Text], BeforeValidator(_named_or_not)] = {}
+    fill: Annotated[dict[Text, Rule], BeforeValidator(_assignments)] = {}
+    parent: Annotated[Text, BeforeValidator(lambda value: _texts(value)[0] if value else value)] | None = None
+    tolerance: Annotated[
+        dict[Literal[Precision, ""], Annotated[float, Field(ge=0)]], BeforeValidator(_named_or_not)
+    ] = {}
     machine: Annotated[list[Text], *Axis] = []
     device: Annotated[list[Text], *Axis] = []
     label: Annotated[dict[Text, Annotated[list[Text], *Axis]], BeforeValidator(_assignments)] = {}

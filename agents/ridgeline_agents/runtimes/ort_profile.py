@@ -1,0 +1,52 @@
+"""Reads ONNX Runtime's profile into layers."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ridgeline_agents.protocol import Layer
+
+TYPES = {"float": "fp32", "float16": "fp16", "MLFloat16": "fp16", "bfloat16": "bf16", "uint8": "int8", "int8": "int8"}
+# These take floats, and quantize them inside.
+INTEGER_INSIDE = re.compile("DynamicQuantize(MatMul|LSTM)")
+# What the graph optimizers append to the names of the nodes and tensors that they replace.
+SUFFIXES = re.compile(r"(_nchwc|_nhwc|_quant|_token_\d+|_bn|_MatMul|/\w*(Fusion|Transformer)\w*/?)+$")
+PREFIXES = re.compile(r"^(fused |InsertedPrecisionFreeCast_)+")
+# The nodes of their bodies are in the profile too.
+CONTAINERS = {"If", "Loop", "Scan"}
+
+
+def _layer(name: str, event: dict[str, Any], time_ms: float, host: str | None) -> Layer:
+    op = event["op_name"]
+    operand = next((kind for shape in event.get("input_type_shape", []) for kind in shape), "")
+    signed = {"uint8": " u8", "int8": " s8"}.get(operand, "")
+    precision = "int8" if INTEGER_INSIDE.match(op) else TYPES.get(operand)
+    origins = (name, SUFFIXES.sub("", PREFIXES.sub("", name)))
+    return Layer(name, op, op + signed, precision, time_ms, event["provider"] == host, origins)
+
+
+def read_layers(events: Sequence[dict[str, Any]], runs: int, host: str | None) -> list[Layer]:
+    """From the last `runs` calls. Nodes on the provider `host` are marked as having fallen back."""
+    calls = [event for event in events if event["name"] == "model_run"][-runs:]
+    totals: list[Counter[str]] = [Counter() for _ in calls]
+    described: dict[str, dict[str, Any]] = {}
+    for event in events:
+        if (
+            event["cat"] == "Node"
+            and event["name"].endswith("_kernel_time")
+            and event["args"]["op_name"] not in CONTAINERS
+        ):
+            name = event["name"].removesuffix("_kernel_time")
+            for call, total in zip(calls, totals, strict=True):
+                if call["ts"] <= event["ts"] <= call["ts"] + call["dur"]:
+                    total[name] += event["dur"]
+                    described.setdefault(name, event["args"])
+                    break
+    return [
+        _layer(name, event, statistics.median(total[name] for total in totals) / 1e3, host)
+        for name, event in described.items()
+    ]

@@ -1,0 +1,104 @@
+"""Sets the work in a model's graph beside the layers that a runtime ran."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ridgeline_agents.protocol import Layer
+
+MATRIX_LAYER = re.compile(
+    r"(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)", re.IGNORECASE
+)
+WIDTH_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+# With less of the work traced to layers, shares are taken by time.
+TRACED_SHARE = 0.9
+# Less than this share of the work in the precision asked for is worth a warning.
+MOSTLY = 0.8
+
+
+@dataclass(frozen=True)
+class NodeWork:
+    """`varies` says that it depends on the inputs. `aliases` are the names that its layer may get."""
+
+    name: str
+    op: str
+    macs: int
+    weight_bytes: int
+    data_bytes: int
+    varies: bool
+    aliases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Work:
+    """One call. With anything `uncounted`, the totals are lower bounds."""
+
+    nodes: list[NodeWork]
+    uncounted: list[str]
+    input_bytes: int
+    output_bytes: int
+
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.nodes)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(node.weight_bytes for node in self.nodes)
+
+    @property
+    def moved_bytes(self) -> int:
+        """If every node read its inputs and wrote its outputs; fusion and caches make it less."""
+        return self.weight_bytes + sum(node.data_bytes for node in self.nodes)
+
+
+def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeWork]]:
+    """For each layer, the nodes that it stands for. A node's own name beats one that it may have been fused into."""
+    found: list[list[NodeWork]] = [[] for _ in layers]
+    for matrix in (True, False):
+        places = {
+            origin: index
+            for index, layer in enumerate(layers)
+            for origin in (layer.name, *layer.origins)
+            if bool(MATRIX_LAYER.match(layer.op)) == matrix
+        }
+        waiting = [node for node in nodes if bool(node.macs) == matrix]
+        for depth in range(max((len(node.aliases) for node in waiting), default=0) if matrix else 2):
+            unplaced = []
+            for node in waiting:
+                index = places.get(node.aliases[depth]) if depth < len(node.aliases) else None
+                if index is not None and not (depth > 1 and found[index]):
+                    found[index].append(node)
+                else:
+                    unplaced.append(node)
+            waiting = unplaced
+    return found
+
+
+def narrowing(file_precision: str, executed: str | None) -> float:
+    """How the bytes of the file's tensors change at the precision that ran."""
+    return WIDTH_BYTES.get(executed or "", WIDTH_BYTES[file_precision]) / WIDTH_BYTES[file_precision]
+
+
+def layer_rows(layers: Sequence[Layer], work: Work | None, file_precision: str) -> list[dict[str, Any]]:
+    rows = []
+    for position, (layer, nodes) in enumerate(zip(layers, trace(layers, work.nodes if work else []), strict=True)):
+        moved = sum(node.weight_bytes + node.data_bytes for node in nodes)
+        scale = 1 if file_precision == "int8" else narrowing(file_precision, layer.precision)
+        counted = {"macs": sum(node.macs for node in nodes), "bytes": int(moved * scale)}
+        described = {name: value for name, value in vars(layer).items() if name != "origins"}
+        rows.append({"position": position} | described | (counted if nodes else dict.fromkeys(counted)))
+    return rows
+
+
+def precision_shares(rows: Sequence[dict[str, Any]], macs: int | None) -> dict[str, float]:
+    """The share of the work done in each precision: by MACs where they are traced, else by the layers' time."""
+    typed = [row for row in rows if row["precision"]]
+    matrix = [row for row in typed if MATRIX_LAYER.match(row["op"])] or typed
+    by_macs = bool(macs) and sum(row["macs"] or 0 for row in matrix) >= TRACED_SHARE * (macs or 0)
+    totals: dict[str, float] = defaultdict(float)
+    for row in matrix:
+        totals[row["precision"]] += (row["macs"] or 0) if by_macs else (row["time_ms"] or 0) + 1e-9
+    return {name: amount / sum(totals.values()) for name, amount in sorted(totals.items(), key=lambda item: -item[1])}
