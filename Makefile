@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-faults lint docs bench constraints
+# The software GPU that infra/install_test_tools.sh installs.
+LAVAPIPE := $(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
+ifneq ($(LAVAPIPE),)
+test bench: export VK_ICD_FILENAMES ?= $(LAVAPIPE)
+endif
+
+.PHONY: demo test contract test-faults lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q
+
+contract: .venv/installed-dev
+	$(BIN)/pytest -v --noconftest tests/contract
 
 test-faults: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --timeout 600

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from ridgeline import RidgelineError, SweepSpec
-from ridgeline.models.graph import read_graph
+from ridgeline.models.foreign import read_graph
 from ridgeline.models.inspection import inspect_model
 
 MS = {"domain": "com.microsoft"}

@@ -2,15 +2,18 @@
 
 import contextlib
 import os
+import platform
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from ridgeline_agents import NO_TELEMETRY, discovery, host
+from ridgeline_agents import NO_TELEMETRY, host, survey
 from ridgeline_agents.files import Files
 from ridgeline_agents.measurement import Measurement
 from ridgeline_agents.process import Runner
@@ -35,6 +38,8 @@ class AgentConfig:
     shared_store: str | None = None
     cache_gb: float = DEFAULT_CACHE_GB
     labels: dict[str, str] = field(default_factory=dict)
+    pythons: dict[str, str] = field(default_factory=dict)
+    providers: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=trial_variables)
 
 
@@ -43,13 +48,19 @@ class Agent:
         self._config = config
         shared = Path(config.shared_store) if config.shared_store else None
         self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
-        self._runner = Runner(config.variables, Path(config.cache) / "scratch")
-        self._adapters = discovery.adapters()
+        self._runner = self._new_runner()
+        self._adapters = survey.adapters()
         self._version = version("ridgeline")
 
-    def describe(self) -> Host:
+    def _new_runner(self) -> Runner:
+        return Runner(self._config.variables, Path(self._config.cache) / "scratch")
+
+    def describe(self, only: Collection[str] | None = None) -> Host:
+        """With `only`, other runtimes are not looked for."""
+        config = self._config
         with slot():
-            return replace(discovery.discover(self._config.name, self._runner), labels=self._config.labels)
+            found = survey.survey(self._new_runner, config.pythons, config.providers, only)
+        return Host(host.machine_id(config.name), config.name, platform.platform(), found, config.labels)
 
     def abort(self) -> None:
         self._runner.abort()
@@ -80,7 +91,14 @@ class Agent:
                 if missing := self._files.missing(job.bundles):
                     self._files.make_room(job.bundles)
                     return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
-                outcome = Measurement(job, route, self._adapters, self._files, self._runner).run()
+                outcome = Measurement(
+                    job,
+                    route,
+                    self._adapters[route.runtime],
+                    self._config.pythons.get(route.python or ""),
+                    self._files,
+                    self._runner,
+                ).run()
             except (JobError, OSError) as error:
                 outcome = self._failure(error)
             return replace(

@@ -2,13 +2,13 @@
 
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents import host, prepare, verify
+from ridgeline_agents import host, prepare, sensors, timing, verify
 from ridgeline_agents.files import ABOUT, Files
 from ridgeline_agents.process import Died, Runner
 from ridgeline_agents.protocol import (
@@ -46,15 +46,16 @@ class Variant:
     sha256: str | None = None
     recipes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    build_ms: float | None = None
 
 
 class Measurement:
-    def __init__(self, job: Job, route: Route, adapters: Mapping[str, str], files: Files, runner: Runner) -> None:
+    def __init__(self, job: Job, route: Route, adapter: str, python: str | None, files: Files, runner: Runner) -> None:
         self._job, self._route, self._files, self._runner = job, route, files, runner
-        self._adapter = adapters[route.runtime]
+        self._adapter, self._python = adapter, python
         self._in_use = [bundle.sha256 for bundle in job.bundles]
         self._singles = [spec.single for spec in job.inputs]
-        self._rewritten = job.rebatch and job.settings.batch > 1
+        self._rewritten = job.rebatch and job.settings.batch > 1 and job.model.format == "onnx"
 
     def _describe(self, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """As a Feeder reads them."""
@@ -64,10 +65,12 @@ class Measurement:
                 item["samples"]["path"] = str(self._files.path(spec.samples.file))
         return described
 
-    def _derive(self, source: Variant, module: str, **request: Any) -> Variant:
+    def _derive(self, source: Variant, module: str, python: str | None = None, **request: Any) -> Variant:
         def make(folder: Path) -> dict[str, Any]:
             paths = {"model": str(source.path), "folder": str(folder)}
-            about = self._runner.run(module, request | paths, self._job.timeout_s * PREPARE_TIMEOUTS)
+            about = self._runner.run(module, request | paths, self._job.timeout_s * PREPARE_TIMEOUTS, python)
+            if "build_ms" in about:  # the same model in the runtime's own format
+                return {**about, "sha256": source.sha256}
             main = folder / about.setdefault("main", prepare.MAIN_FILE)
             rest = [path for path in folder.rglob("*") if path.is_file() and path != main and path.name != ABOUT]
             made = Bundle(tuple(describe_file(path, str(path.relative_to(folder))) for path in [main, *rest]))
@@ -77,7 +80,14 @@ class Measurement:
         self._in_use.append(key)
         folder, about = self._files.product(key, make, self._in_use)
         recipes, notes = (tuple(filter(None, [about.get(name)])) for name in ("recipe", "note"))
-        return Variant(folder / about["main"], key, about["sha256"], source.recipes + recipes, source.notes + notes)
+        return Variant(
+            folder / about["main"],
+            key,
+            about["sha256"],
+            source.recipes + recipes,
+            source.notes + notes,
+            about.get("build_ms"),
+        )
 
     def _variant(self) -> Variant:
         job, precision = self._job, self._job.settings.precision
@@ -94,13 +104,27 @@ class Measurement:
                 variant, "ridgeline_agents.prepare.rebatch", batch=job.settings.batch, inputs=singles
             )
             variant = replace(variant, recipes=(*variant.recipes, f"rewritten for batch {job.settings.batch}"))
-        return variant
+        return self._built(variant) if self._route.compiles else variant
+
+    def _built(self, variant: Variant) -> Variant:
+        route, settings, shapes = self._route, Settings(), {}
+        if route.compiles == "per shape":
+            settings = Settings(precision=self._job.settings.precision, options=self._job.settings.options)
+            shapes = {spec.name: spec.shape for spec in self._job.inputs}
+        request = {"adapter": self._adapter, "target": route.target, "version": route.version, "sensor": route.sensor}
+        try:
+            return self._derive(
+                variant, "ridgeline_agents.building", self._python, settings=asdict(settings), shapes=shapes, **request
+            )
+        except Died as error:
+            raise Unsupported(f"{route.runtime} crashed while converting the model. {error}") from None
 
     def _reference(self, samples: list[int]) -> Path:
         model = self._job.parent or self._job.model
+        own = model.format != "onnx"  # only its own runtime can read it
         request = {
-            "adapter": REFERENCE_ADAPTER,
-            "target": REFERENCE_TARGET,
+            "adapter": self._adapter if own else REFERENCE_ADAPTER,
+            "target": self._route.reference if own else REFERENCE_TARGET,
             "model": str(self._files.path(model)),
             "settings": asdict(Settings(threads=host.usable_cores())),
             "inputs": self._describe(self._singles),
@@ -109,10 +133,13 @@ class Measurement:
 
         def make(folder: Path) -> Any:
             return self._runner.run(
-                "ridgeline_agents.reference", request | {"folder": str(folder)}, self._job.timeout_s
+                "ridgeline_agents.reference",
+                request | {"folder": str(folder)},
+                self._job.timeout_s,
+                self._python if own else None,
             )
 
-        key = digest([request, version("onnxruntime"), version("numpy")])
+        key = digest([request, own and self._route.version, version("numpy")])
         return self._files.product(key, make, self._in_use)[0] / "outputs.npz"
 
     def _check(self, planned: verify.Plan, outputs: str) -> Check:
@@ -136,18 +163,21 @@ class Measurement:
         layers, notes = [], list(variant.notes)
         runs = max(PROFILE_RUNS[0], min(int(PROFILE_MS / call_ms), PROFILE_RUNS[1]))
         try:
-            found = self._runner.run("ridgeline_agents.profiling", request | {"runs": runs}, self._job.timeout_s)
+            found = self._runner.run(
+                "ridgeline_agents.profiling", request | {"runs": runs}, self._job.timeout_s, self._python
+            )
             layers = [Layer(**layer) for layer in found]
         except JobError as error:
             if error.status == "cancelled":
                 raise
             notes.append(f"The profiling run failed, so what executed is unknown: {error}")
-        return Examination(check, layers, notes, "; ".join(variant.recipes) or None, variant.sha256)
+        return Examination(check, layers, notes, "; ".join(variant.recipes) or None, variant.sha256, variant.build_ms)
 
     def _trial(self, request: dict[str, Any]) -> Outcome:
         meter, start = host.LoadMeter(), time.monotonic()
         try:
-            answer = self._runner.run("ridgeline_agents.trial", request, self._job.timeout_s)
+            with sensors.sampling(self._route.sensor) as readings:
+                answer = self._runner.run("ridgeline_agents.trial", request, self._job.timeout_s, self._python)
         except JobError as error:
             if self._rewritten and error.status == "failed" and not isinstance(error, Died):
                 raise Unsupported(f"The file is fixed at batch 1, and rewriting it failed. {error}") from None
@@ -159,6 +189,7 @@ class Measurement:
             environment=answer["environment"],
             other_load=meter.other_cores(answer["cpu_s"]),
             elapsed_s=time.monotonic() - start,
+            sensors=sensors.summarize(readings, *answer["window"]),
         )
 
     def run(self) -> Outcome:
@@ -169,6 +200,7 @@ class Measurement:
             "model": str(variant.path),
             "settings": asdict(job.settings),
             "inputs": self._describe(job.inputs),
+            "window_s": timing.WINDOW_S if self._route.on_cpu else timing.DEVICE_WINDOW_S,
         }
         if not job.examine:
             return self._trial(request)

@@ -69,14 +69,14 @@ class Runner:
         if current := self._current:
             kill_group(current)
 
-    def run(self, module: str, request: Mapping[str, Any], timeout_s: float, python: str = sys.executable) -> Any:
+    def run(self, module: str, request: Mapping[str, Any], timeout_s: float, python: str | None = None) -> Any:
         """Return what `module.run(request)` returned in a new process, or raise JobError."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch()))
         try:
             (folder / "request.json").write_text(json.dumps({"version": PROTOCOL_VERSION, "request": request}))
             with (folder / "log").open("wb") as log:
                 process = subprocess.Popen(
-                    [python, str(CHILD), module, str(folder)],
+                    [python or sys.executable, str(CHILD), module, str(folder)],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,

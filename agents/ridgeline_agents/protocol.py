@@ -52,6 +52,11 @@ class Bundle:
         return digest([main.sha256, sorted([file.path, file.sha256] for file in rest)]) if rest else main.sha256
 
     @property
+    def format(self) -> str:
+        """`onnx`, `xml` (OpenVINO IR) or `tflite`."""
+        return self.files[0].path.rpartition(".")[2]
+
+    @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
@@ -101,7 +106,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Settings:
-    """What was asked of the runtime. `threads` is the total over all streams."""
+    """What was asked of the runtime. `threads` is the total over all streams. `python` names an environment."""
 
     runtime: str = "onnxruntime"
     precision: str = "fp32"
@@ -109,6 +114,9 @@ class Settings:
     threads: int | None = None
     streams: int = 1
     io: str = "host"
+    provider: str | None = None
+    python: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,12 +124,49 @@ class Route:
     """One way to reach a device: a runtime, and that runtime's own name for the device.
 
     `recipes` has each precision that it can reach from an fp32 file, with the conversion needed; "" is none.
+    `options` are the keys that a sweep may set. `compiles` says that models must first be built for the runtime:
+    `once`, or `per shape`. `reference` is the target that gives the fp32 reference for files that are not ONNX.
     """
 
     runtime: str
     version: str | None
     target: str
     recipes: dict[str, str] = field(default_factory=dict)
+    provider: str | None = None
+    options: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ("onnx",)
+    compiles: str | None = None
+    reference: str | None = None
+    python: str | None = None
+    sensor: str | None = None
+    on_cpu: bool = True
+
+    def serves(self, settings: Settings) -> bool:
+        return (self.runtime, self.python) == (settings.runtime, settings.python) and settings.provider in (
+            None,
+            self.provider,
+        )
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A device as one driver or runtime sees it. `kind` is `gpu` when it cannot tell which sort.
+
+    With no `name`, a runtime knows only that it will pick some GPU. `problem` says why it cannot use the device.
+    """
+
+    kind: str
+    name: str | None = None
+    vendor: str | None = None
+    pci: str | None = None
+    uuid: str | None = None
+    memory_mb: float | None = None
+    driver: str | None = None
+    link: str | None = None
+    capabilities: tuple[str, ...] = ()
+    sensor: str | None = None
+    route: Route | None = None
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +180,9 @@ class Device:
     cores: int | None = None
     capabilities: tuple[str, ...] = ()
     routes: tuple[Route, ...] = ()
+    driver: str | None = None
+    link: str | None = None
+    problems: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -191,11 +239,13 @@ class Timing:
 
 @dataclass(frozen=True)
 class Executed:
-    """What the runtime says it did, which may not be what was asked."""
+    """What the runtime says it did, whatever was asked. `phases_ms` has `enqueue`, `copy` and `compute`."""
 
     runtime_version: str
     threads: int | None
     timer: str
+    streams: int | None = None
+    phases_ms: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -233,6 +283,7 @@ class Examination:
     notes: list[str]
     recipe: str | None = None
     variant_sha256: str | None = None
+    build_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -251,4 +302,5 @@ class Outcome:
     load_average: float | None = None
     elapsed_s: float = 0.0
     examination: Examination | None = None
+    sensors: dict[str, Any] | None = None
     missing: list[tuple[Bundle, BundleFile]] = field(default_factory=list)

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 Call = Callable[[], object]
 Clock = Callable[[], float]
+# For the rare adapter whose runtime leaves timing its parts to the caller.
+now: Clock = time.perf_counter
 
 # A warm-up block is long enough for its median to ride over one interruption.
 BLOCK_S = 0.03
@@ -22,6 +24,8 @@ SETTLED_GAIN = 0.03
 WARMUP_LIMIT_S = 3.0
 # Most noise lies between processes, so short windows and more rounds buy the tightest interval.
 WINDOW_S = 0.25
+# A GPU's power counter ticks ten times a second, and the window should hold several ticks.
+DEVICE_WINDOW_S = 0.5
 # The fewest calls whose median survives outliers; three when calls are slower than SLOW_CALL_S.
 MIN_CALLS = 5
 SLOW_CALL_S = 0.2
@@ -103,7 +107,7 @@ def time_once(call: Call, clock: Clock = time.perf_counter) -> float:
 
 
 def measure(
-    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter
+    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter, window_s: float = WINDOW_S
 ) -> tuple[float, list[float], bool, Window]:
     """The first call, the warm-up times, whether they settled, and the timed window. All in seconds."""
 
@@ -112,4 +116,4 @@ def measure(
 
     first_s = time_once(streams[0][0], clock)
     warmup_s, settled = warm_up(block, first_s, clock)
-    return first_s, warmup_s, settled, block(WINDOW_S, 3 if warmup_s[-1] > SLOW_CALL_S else MIN_CALLS)
+    return first_s, warmup_s, settled, block(window_s, 3 if warmup_s[-1] > SLOW_CALL_S else MIN_CALLS)

@@ -22,7 +22,7 @@ from ridgeline_agents.tensors import Feed, Feeder, save_outputs
 
 # Variables that change how fast a runtime is.
 TUNING_VARIABLES = re.compile(
-    r"(OMP|GOMP|KMP|MKL|OPENBLAS|TBB|ONEDNN|DNNL|MLAS|ORT|OV|CUDA|CUDNN|CUBLAS|NVIDIA_TF32|ZE|SYCL|MALLOC)_(?!.*TELEMETRY)"
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|TBB|ONEDNN|DNNL|MLAS|ORT|OV|VK|OCL|CUDA|CUDNN|CUBLAS|NVIDIA_TF32|ZE|SYCL|MALLOC)_(?!.*TELEMETRY)"
 )
 SECRET_VARIABLES = re.compile("TOKEN|SECRET|PASSWORD|KEY")
 # The warm-up is kept to show how times settle; its start is the interesting part.
@@ -67,9 +67,11 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     feeder = Feeder(request["inputs"])
     feeds = feeder.rotation()
     session, load_s = open_session(request, feeds[0])
-    streams = [[session.bind(stream, feed) for feed in feeds] for stream in range(request["settings"]["streams"])]
+    count = getattr(session, "streams", request["settings"]["streams"])  # a runtime may choose
+    streams = [[session.bind(stream, feed) for feed in feeds] for stream in range(count)]
     gc.disable()
-    first_s, warmup_s, settled, window = timing.measure(streams)
+    first_s, warmup_s, settled, window = timing.measure(streams, window_s=request["window_s"])
+    ended_at = time.monotonic()
     measured = Timing(
         load_ms=load_s * 1e3,
         first_ms=first_s * 1e3,
@@ -86,5 +88,6 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         "timing": vars(measured),
         "executed": asdict(session.executed()),
         "environment": _environment(),
+        "window": [ended_at - len(window.times_s) / window.calls_per_s, ended_at],
         "cpu_s": time.process_time(),
     }

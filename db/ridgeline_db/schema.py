@@ -140,6 +140,7 @@ trials = sa.Table(
     *_optional(sa.Float, "median_ms", "calls_per_s", "load_ms", "first_ms", "peak_memory_mb"),
     *_optional(sa.Float, "other_load", "load_average"),
     sa.Column("settled", sa.Boolean),
+    sa.Column("sensors", JSON),
     *_optional(sa.LargeBinary, "times_ms", "warmup_ms"),
     sa.UniqueConstraint("point_id", "round", name="one_trial_a_round"),
 )
@@ -162,7 +163,10 @@ summaries = sa.Table(
     *_optional(sa.BigInteger, "macs", "weight_bytes", "input_bytes", "output_bytes"),
     *_optional(JSON, "fills", "uncounted"),
     *_optional(sa.Float, "top1_agreement", "precision_share"),
-    *_optional(sa.Text, "recipe", "variant_sha256", "parent_sha256"),
+    *_optional(sa.Text, "recipe", "variant_sha256", "parent_sha256", "provider", "python"),
+    sa.Column("options", JSON),
+    *_optional(sa.Float, "fallback_share", "build_ms", "enqueue_ms", "copy_ms", "compute_ms"),
+    *_optional(sa.Float, "power_w", "joules_per_sample", "clock_mhz", "device_memory_mb"),
 )
 
 layers = sa.Table(

@@ -77,6 +77,18 @@ class Result:
     recipe: str | None = None
     variant_sha256: str | None = None
     parent_sha256: str | None = None
+    provider: str | None = None
+    python: str | None = None
+    options: dict[str, str] | None = None
+    fallback_share: float | None = None
+    build_ms: float | None = None
+    enqueue_ms: float | None = None
+    copy_ms: float | None = None
+    compute_ms: float | None = None
+    power_w: float | None = None
+    joules_per_sample: float | None = None
+    clock_mhz: float | None = None
+    device_memory_mb: float | None = None
     timer: str | None = None
     method_version: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -106,6 +118,7 @@ class Trial:
     other_load: float | None = None
     load_average: float | None = None
     settled: bool | None = None
+    sensors: dict[str, Any] | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     times_ms: tuple[float, ...] = ()
     warmup_ms: tuple[float, ...] = ()

@@ -1,15 +1,19 @@
 """What a runtime adapter provides. An adapter only adapts: it holds no clock and no statistics.
 
-An adapter is a module, registered under the entry point group `ridgeline.runtimes`, with two functions:
-`routes() -> list[Route]` and `load(Load) -> Session`.
+An adapter is a module, registered under the entry point group `ridgeline.runtimes`, with these functions:
+
+- `sightings(providers) -> list[Sighting]`, the devices that it reaches. `providers` comes from the agent's settings.
+- `load(Load) -> Session`.
+- `build(Load, folder) -> str`, if its routes say that it compiles. It returns the name of the file that it wrote.
 """
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from ridgeline_agents.protocol import Executed, Layer, Settings
+from ridgeline_agents.protocol import Executed, Layer, Settings, Unsupported
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
@@ -34,6 +38,20 @@ class Session(Protocol):
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         """Each layer's typical time over so many calls. Only for a session loaded with `profiling`."""
+
+
+def require(module: str, install: str) -> Any:
+    """Import a runtime, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        found = "is not installed" if error.name == module.partition(".")[0] else f"cannot be loaded ({error})"
+        raise Unsupported(f"{module} {found}: {install}") from None
+
+
+def one_stream(settings: Settings, runtime: str) -> None:
+    if settings.streams > 1:
+        raise Unsupported(f"{runtime} runs one call at a time.")
 
 
 def threads_per_stream(settings: Settings) -> list[int]:

@@ -1,62 +1,146 @@
-"""ONNX Runtime."""
+"""ONNX Runtime, on whichever provider the target names."""
 
 from __future__ import annotations
 
 import json
+import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import onnxruntime as ort
+import numpy as np
 
-from ridgeline_agents.protocol import Executed, Layer, Route, Unsupported
-from ridgeline_agents.runtimes import Load, threads_per_stream
+from ridgeline_agents.protocol import Executed, Layer, Unsupported
+from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
 from ridgeline_agents.runtimes.ort_profile import read_layers
+from ridgeline_agents.runtimes.ort_providers import CPU, CUDA, WEBGPU, Target, open_session, ort, sightings
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
-CPU = "CPUExecutionProvider"
+__all__ = ["load", "sightings"]
+
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+SWITCHES = {"flush_denormals": "session.set_denormal_as_zero", "spinning": "session.intra_op.allow_spinning"}
+# The operators that TF32 changes.
+TENSOR_CORE_OPS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 
 
-def routes() -> list[Route]:
-    return [Route("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"})]
-
-
-def _open(request: Load, threads: int) -> Any:
-    options = ort.SessionOptions()
+def _open(request: Load, target: Target, threads: int) -> Any:
+    asked, options = dict(request.settings.options), ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
     options.enable_profiling = request.profiling
-    try:
-        return ort.InferenceSession(request.path, options, providers=[request.target])
-    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-        raise Unsupported(str(error)) from error
+    if (level := asked.pop("optimization", "all")) not in LEVELS:
+        raise Unsupported(f"optimization is one of {', '.join(LEVELS)}.")
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
+    for name in SWITCHES.keys() & asked.keys():
+        if asked[name] not in ("0", "1"):
+            raise Unsupported(f"{name} is 0 or 1.")
+        options.add_session_config_entry(SWITCHES[name], asked.pop(name))
+    if target.provider == CUDA:
+        asked["use_tf32"] = str(int(request.settings.precision == "tf32"))  # its default is on
+        if (graph := asked.pop("cuda_graph", "0")) != "0" and request.settings.io != "device":
+            raise Unsupported("CUDA graphs need fixed buffers: add --io device.")
+        asked["enable_cuda_graph"] = "0" if request.profiling else graph
+    return open_session(request.path, options, replace(target, options=target.options | asked))
+
+
+def _on_software() -> bool:
+    """Whether Mesa's CPU renderer has been working in this process."""
+    for task in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ():
+        with open(f"/proc/self/task/{task}/stat") as file:
+            name, _, rest = file.read().rpartition(")")
+        if "llvmpipe" in name and int(rest.split()[11]):
+            return True
+    return False
 
 
 class OnnxRuntimeSession:
     def __init__(self, request: Load) -> None:
-        shares = threads_per_stream(request.settings)
-        # Streams with no thread pool can share one copy of the weights. With pools, each needs its own.
-        shared = _open(request, 1) if max(shares) == 1 else None
-        self._sessions = [shared or _open(request, threads) for threads in shares]
+        self._settings, self._target = request.settings, Target.parse(request.target)
+        provider, shares = self._target.provider, threads_per_stream(request.settings)
+        self._memory = {CPU: "cpu", CUDA: "cuda", WEBGPU: "webgpu"}.get(provider)
+        self._index = int(self._target.options.get("device_id", 0))
+        self._bindings = 0
+        if request.settings.io == "device" and not self._memory:
+            raise Unsupported(f"--io device is not available for {provider}.")
+        if provider == WEBGPU:
+            one_stream(request.settings, "WebGPU")
+        if provider == CUDA and request.profiling:
+            os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # or the profile would time the launches alone
+        # Streams with no thread pool can share one copy of the weights. With pools or a device, each needs its own.
+        shared = _open(request, self._target, 1) if provider == CPU and max(shares) == 1 else None
+        self._sessions = [shared or _open(request, self._target, threads) for threads in shares]
+        self._names = [output.name for output in self._sessions[0].get_outputs()]
+
+    def _place(self, session: Any, array: Any) -> Any:
+        if self._memory != "webgpu":
+            return ort.OrtValue.ortvalue_from_numpy(array, self._memory, self._index)
+        value = session.create_ortvalue_from_shape_and_type(array.shape, array.dtype.type, "webgpu", 0)
+        value.update_inplace(array)
+        return value
+
+    def _bound(self, session: Any, feed: Feed) -> tuple[Call, Any]:
+        """A call whose inputs and outputs stay on the device, and its binding."""
+        binding = session.io_binding()
+        for name, array in feed.items():
+            binding.bind_ortvalue_input(name, self._place(session, array))
+        for name in self._names:
+            binding.bind_output(name, self._memory, self._index)
+        options = ort.RunOptions()
+        if self._target.provider == CUDA:  # a captured graph replays its own buffers, so each binding needs one
+            self._bindings += 1
+            options.add_run_config_entry("gpu_graph_id", str(self._bindings))
+        run = partial(session.run_with_iobinding, binding, options)
+        if self._memory != "webgpu":
+            return run, binding
+        # WebGPU returns once work is queued. Reading four bytes waits for the queue and copies next to nothing.
+        fence = self._place(session, np.zeros(1, np.float32))
+        return lambda: (run(), fence.numpy()), binding
 
     def bind(self, stream: int, feed: Feed) -> Call:
         session = self._sessions[stream]
-        return partial(session.run, [output.name for output in session.get_outputs()], feed)
+        return (
+            self._bound(session, feed)[0] if self._settings.io == "device" else partial(session.run, self._names, feed)
+        )
 
     def outputs(self, feed: Feed) -> Feed:
-        session = self._sessions[0]
-        return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+        if self._settings.io == "host":
+            return dict(zip(self._names, self._sessions[0].run(None, feed), strict=True))
+        call, binding = self._bound(self._sessions[0], feed)
+        call()
+        return dict(zip(self._names, map(np.array, binding.copy_outputs_to_cpu()), strict=True))
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
-        call = self.bind(0, feed)
+        call, provider = self.bind(0, feed), self._target.provider
         for _ in range(runs + 1):
             call()
         with open(self._sessions[0].end_profiling(), encoding="utf-8") as file:
-            return read_layers(json.load(file), runs, None)
+            layers = read_layers(json.load(file), runs, None if provider == CPU else CPU)
+        for index, layer in enumerate(layers):
+            if provider not in (CPU, CUDA) and not layer.on_host:  # the host's clock saw only the enqueueing
+                layers[index] = replace(layer, time_ms=None)
+            elif (
+                self._settings.precision == "tf32"
+                and not layer.on_host
+                and any(op in layer.op for op in TENSOR_CORE_OPS)
+            ):
+                layers[index] = replace(layer, precision="tf32" if layer.precision == "fp32" else layer.precision)
+        return layers
 
     def executed(self) -> Executed:
+        if self._target.provider == WEBGPU and not self._target.software and _on_software():
+            raise Unsupported("WebGPU ran on a software renderer, not on the GPU. Install the GPU's Vulkan driver.")
         threads = sum(session.get_session_options().intra_op_num_threads for session in self._sessions)
-        return Executed(ort.__version__, threads, "run(): arrays in, arrays out")
+        timers = {
+            "host": "run(): arrays in, arrays out",
+            "device": "run_with_iobinding() to completion, with no copies",
+        }
+        return Executed(ort.__version__, threads if self._target.provider == CPU else None, timers[self._settings.io])
 
 
 load = OnnxRuntimeSession

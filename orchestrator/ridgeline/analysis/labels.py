@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from ridgeline.records import Result
 
-AXES = ("runtime", "precision", "io", "batch", "threads", "streams")
+AXES = ("runtime", "provider", "python", "precision", "io", "batch", "threads", "streams")
 
 
 def axes_of(result: Result) -> dict[str, str]:
     """Every setting of a result, as text."""
-    values = {name: getattr(result, name) for name in AXES} | (result.dims or {})
+    values = {name: getattr(result, name) for name in AXES} | (result.dims or {}) | (result.options or {})
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
@@ -23,7 +23,9 @@ def describe(result: Result, names: Sequence[str] | None = None) -> str:
     """Such as `int8, batch 4, threads 2`."""
     values = axes_of(result)
     chosen = [name for name in (values if names is None else names) if name in values]
-    return ", ".join(values[name] if name in ("runtime", "precision") else f"{name} {values[name]}" for name in chosen)
+    return ", ".join(
+        values[name] if name in ("runtime", "provider", "precision") else f"{name} {values[name]}" for name in chosen
+    )
 
 
 def place(result: Result) -> str:

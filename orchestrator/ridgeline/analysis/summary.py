@@ -6,6 +6,7 @@ from typing import Any
 
 from ridgeline.analysis.statistics import estimate, percentile
 from ridgeline.records import Trial
+from ridgeline.text import counted
 
 # Other load is read from counters that tick every 10 ms, and includes our own agent; below this it is noise.
 BUSY_CORES = 0.3
@@ -29,6 +30,11 @@ def _warnings(trials: Sequence[Trial], latency_ms: float, streams: int) -> list[
         warnings.append(f"Trials ran at niceness {niceness}, so any other work came first.")
     if len(versions := sorted({str(trial.environment.get("runtime_version")) for trial in trials})) > 1:
         warnings.append(f"The runtime changed between rounds ({', '.join(versions)}). Sweep again.")
+    sensed = [trial.sensors for trial in trials if trial.sensors]
+    if others := max((reading["other_processes"] or 0 for reading in sensed), default=0):
+        warnings.append(f"Other work was using the GPU: up to {counted(others, 'program')}.")
+    if reasons := sorted({reason for reading in sensed for reason in reading["throttled"]}):
+        warnings.append(f"The GPU was throttled: {', '.join(reasons)}.")
     if streams > 1 and latency_ms < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
     return warnings
@@ -47,7 +53,11 @@ def summarize(trials: Sequence[Trial], batch: int, streams: int) -> dict[str, An
         for name in ("load_ms", "first_ms", "peak_memory_mb", "other_load")
         if (values := _known(trials, name))
     }
+    for name in ("power_w", "clock_mhz", "device_memory_mb"):
+        if values := [value for trial in trials if (value := (trial.sensors or {}).get(name)) is not None]:
+            medians[name] = statistics.median(values)
     return medians | {
+        "joules_per_sample": medians["power_w"] / (rate.value * batch) if "power_w" in medians else None,
         "latency_ms": latency.value,
         "latency_low_ms": latency.low,
         "latency_high_ms": latency.high,

@@ -83,6 +83,9 @@ def agent(
     lab: Annotated[str, typer.Option(metavar="URL", envvar="RIDGELINE_LAB", help="The lab's address.")],
     name: Annotated[str | None, typer.Option(help="What the lab calls this machine. Default: its host name.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For selecting it. Repeatable.")] = None,
+    python: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="Offer another environment's runtimes too.")
+    ] = None,
     cache_gb: Annotated[float, typer.Option(min=0, max=1e6, help="The most disk that cached models may use.")] = 20,
     tls_cert: Cert = None,
     tls_key: Key = None,
@@ -94,6 +97,7 @@ def agent(
     from ridgeline.home import home
     from ridgeline.lab import credentials, joining
     from ridgeline.lab.client import Client
+    from ridgeline.lab.settings import agent_settings
     from ridgeline_agents.agent import AgentConfig
     from ridgeline_agents.node import Access
 
@@ -106,7 +110,9 @@ def agent(
     if not (token := credentials.given_token(credentials.AGENT_TOKEN)):
         raise RidgelineError("Set RIDGELINE_AGENT_TOKEN to the token that `ridgeline serve` printed.")
     labels = {key: value for key, _, value in pairs}
-    config = AgentConfig(name, str(home() / "cache"), str(home() / "models"), cache_gb, labels)
+    config = AgentConfig(
+        name, str(home() / "cache"), str(home() / "models"), cache_gb, labels, **agent_settings(python or [])
+    )
     client = Client(credentials.Login(credentials.lab_url(lab), token, _text(tls_ca)))
     _run_as_service()
     with contextlib.suppress(KeyboardInterrupt):

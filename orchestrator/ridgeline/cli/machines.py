@@ -1,20 +1,25 @@
 """Commands about machines."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ridgeline.cli.options import Json
 
+if TYPE_CHECKING:
+    from ridgeline.records import Machine
+
 
 def devices(as_json: Json = False) -> None:
     """List machines, their devices, and the runtimes that reach them."""
-    from ridgeline.cli.terminal import print_grid, print_json
+    from ridgeline.cli.terminal import print_json, say
     from ridgeline.lab.interface import connect
-    from ridgeline.text import number
 
     with connect() as lab:
-        found = [(machine, device) for machine in lab.machines() for device in machine.devices]
+        machines = lab.machines()
+    found = [(machine, device) for machine in machines for device in machine.devices]
     if as_json:
         return print_json(
             [
@@ -23,26 +28,33 @@ def devices(as_json: Json = False) -> None:
                 for m, d in found
             ]
         )
-    rows = [
-        [
-            " ".join(
-                [
-                    machine.name,
-                    *([] if machine.state == "online" else [f"({machine.state})"]),
-                    *map("=".join, machine.labels.items()),
-                ]
-            ),
-            device.name,
-            device.kind,
-            str(device.cores or "-"),
-            number(device.memory_mb and device.memory_mb / 1000),
-            " ".join(device.capabilities),
-            ", ".join(f"{route.runtime} {route.version}" for route in device.routes),
+    for machine in machines:
+        _print_machine(machine)
+    return None if machines else say("No machine has joined this lab yet.")
+
+
+def _print_machine(machine: Machine) -> None:
+    from ridgeline.cli.terminal import say
+    from ridgeline.text import counted, number
+
+    doing = f"measuring {machine.running}" if machine.running else machine.state
+    say(", ".join([machine.name, doing, *map("=".join, machine.labels.items())]), "bold")
+    for device in machine.devices:
+        facts = [
+            device.cores and counted(device.cores, "core"),
+            device.memory_mb and f"{number(device.memory_mb / 1000)} GB",
+            device.link,
+            device.driver and f"driver {device.driver}",
+            *device.capabilities,
         ]
-        for machine, device in found
-    ]
-    columns = ["machine", "device", "kind", "cores", "GB", "capabilities", "runtimes"]
-    return print_grid(columns, rows, left=set(columns) - {"cores", "GB"})
+        say(", ".join([f"{device.name} ({device.kind})", *(fact for fact in facts if isinstance(fact, str))]), indent=2)
+        for route in device.routes:
+            name = route.runtime + (f"@{route.python}" if route.python else "")
+            provider = f", provider {route.provider}" if route.provider not in (None, "cpu") else ""
+            precisions = " ".join(["fp32", *route.recipes]) if route.formats else "probes only"
+            say(f"{name} {route.version}{provider}: {precisions}", indent=4)
+        for problem in device.problems:
+            say(problem, "yellow", indent=4)
 
 
 def _set_paused(machine: str, paused: bool) -> None:

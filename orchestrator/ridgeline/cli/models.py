@@ -27,11 +27,17 @@ def inspect(
     if as_json:
         print_json(found)
         return
-    say(f"{found['model']}: {found['precision']}, {found['parameters']:,} parameters, {found['nodes']:,} nodes", "bold")
+    size = "" if found["macs"] is None else f", {found['parameters']:,} parameters, {found['nodes']:,} nodes"
+    say(f"{found['model']}: {found['precision']}{size}", "bold")
     say()
     inputs = [[str("-" if value is None else value) for value in item.values()] for item in found["inputs"]]
     print_grid(["input", "type", "shape", "batch axis", "fill"], inputs, left=["input", "type", "shape", "fill"])
     say()
+    for warning in found["warnings"]:
+        say(warning, "yellow")
+    if found["macs"] is None:
+        say("Work is counted only for ONNX graphs.")
+        return
     macs = f"{'at least ' if found['uncounted'] else ''}{found['macs']:,} MACs"
     moved = (
         f"{number(found['bytes'] / 1e6)} MB moved before fusion, {number(found['weight_bytes'] / 1e6)} MB of it weights"
@@ -43,5 +49,3 @@ def inspect(
         for n in found["heaviest"]
     ]
     print_grid(["heaviest", "operator", "MACs", "share", "MB"], heaviest, left=["heaviest", "operator"])
-    for warning in found["warnings"]:
-        say(warning, "yellow")

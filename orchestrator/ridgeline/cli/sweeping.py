@@ -41,7 +41,8 @@ def _list_points(lab: Lab, spec: SweepSpec, as_json: bool) -> None:
     if as_json:
         return print_json([row | {"reason": point.refusal} for row, point in zip(rows, points, strict=True)])
     flat = [
-        {k: v for k, v in row.items() if not isinstance(v, dict)} | p.dims for row, p in zip(rows, points, strict=True)
+        {k: v for k, v in row.items() if not isinstance(v, dict)} | p.dims | p.job.settings.options
+        for row, p in zip(rows, points, strict=True)
     ]
     names = list(dict.fromkeys(name for row in flat for name in row))
     columns = [name for name in names if len({row.get(name) for row in flat}) > 1] or ["batch"]
@@ -85,6 +86,17 @@ def sweep(
     ] = None,
     threads: Annotated[list[str] | None, axis("CPU threads over all streams. Default: all usable cores.")] = None,
     streams: Annotated[list[str] | None, axis("Calls in flight at once. Default: 1.")] = None,
+    runtime: Annotated[
+        list[str] | None,
+        axis("onnxruntime, openvino, mnn, tensorrt, armnn; NAME@ENV picks an environment.", "NAME,..."),
+    ] = None,
+    provider: Annotated[
+        list[str] | None, axis("Such as cuda, webgpu or CpuAcc. Default: the device's best.", "NAME,...")
+    ] = None,
+    io: Annotated[
+        list[str] | None, axis("host times the copies too; device does not. Default: host.", "MODE,...")
+    ] = None,
+    option: Annotated[list[str] | None, axis("Values for a runtime option. Repeatable.", "KEY=V,...")] = None,
     machine: Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")] = None,
     device: Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")] = None,
     label: Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")] = None,

@@ -36,7 +36,8 @@ class Lab(ABC):
         from ridgeline.sweeps.gather import gather
         from ridgeline.sweeps.plan import expand
 
-        return expand(spec, gather(spec).materials, self.machines())
+        gathered = gather(spec)
+        return expand(spec, gathered.materials, self.machines_for(gathered.submission))
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
@@ -45,10 +46,10 @@ class Lab(ABC):
     def submit(self, spec: SweepSpec) -> SweepStatus:
         """Send the models that the lab lacks, and queue the sweep."""
         from ridgeline.sweeps.gather import gather
-        from ridgeline.sweeps.targets import select
+        from ridgeline.sweeps.plan import expand
 
         gathered = gather(spec)
-        select(spec, self.machines())  # before a long upload
+        expand(spec, gathered.materials, self.machines_for(gathered.submission))  # mistakes show before a long upload
         for file, path in gathered.paths.items():
             self.upload(file, path)
         return self.enqueue(gathered.submission)
@@ -80,6 +81,14 @@ class Lab(ABC):
     @abstractmethod
     def machines(self) -> list[Machine]:
         """The machines and their devices."""
+
+    def machines_for(self, submission: Submission) -> list[Machine]:
+        """As `machines`, but it may leave out runtimes that the sweep does not use."""
+        return self.machines()
+
+    @abstractmethod
+    def submission(self, sweep: str | None = None) -> Submission:
+        """What was asked for, in a form that can be queued again."""
 
     @abstractmethod
     def status(self, sweep: str | None = None) -> SweepStatus:

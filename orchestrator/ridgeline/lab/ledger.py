@@ -63,7 +63,20 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
 
 def _asked(point: Row) -> dict[str, Any]:
     """The summary of a point that has not run."""
-    names = ("runtime", "precision", "batch", "threads", "streams", "io", "shapes", "dims", "fills")
+    names = (
+        "runtime",
+        "precision",
+        "batch",
+        "threads",
+        "streams",
+        "io",
+        "shapes",
+        "dims",
+        "fills",
+        "provider",
+        "python",
+        "options",
+    )
     return {name: point["settings"].get(name) for name in names} | {"warnings": point["notes"]}
 
 
@@ -91,7 +104,7 @@ def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None
 
 
 def _trial_row(outcome: Outcome) -> dict[str, Any]:
-    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average")}
+    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average", "sensors")}
     row["reason"] = outcome.reason and printable(outcome.reason)
     if timing := outcome.timing:
         packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
@@ -112,6 +125,8 @@ def record(
     environment = outcome.environment | ({"runtime_version": executed.runtime_version} if executed else {})
     queue.add_trial(connection, claim, environment, _trial_row(outcome))
     spent_s = point["spent_s"] + outcome.elapsed_s
+    if examined and examined.columns["status"] == "unsupported":
+        outcome, executed = Outcome("unsupported", examined.columns["reason"]), None
     if executed is None:
         close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
         return
@@ -121,15 +136,14 @@ def record(
     if examined:
         queue.add_examination(connection, point["id"], examined.columns, examined.layers)
     lasting = examined.columns if examined else point["examination"] or {"status": "ok", "warnings": []}
-    summary |= (
-        asdict(executed)
-        | lasting
-        | {
-            "stopped": stopped or "unfinished",
-            "method_version": environment["method_version"],
-            "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
-        }
-    )
+    summary |= {f"{phase}_ms": value for phase, value in executed.phases_ms.items()}
+    summary |= {"runtime_version": executed.runtime_version, "threads": executed.threads, "timer": executed.timer}
+    summary |= lasting | {
+        "streams": executed.streams or summary["streams"],
+        "stopped": stopped or "unfinished",
+        "method_version": environment["method_version"],
+        "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
+    }
     left_s = None if stopped else rule.left_s(claim.round, spent_s)
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
     queue.advance(connection, point["id"], progress, summary)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @functools.lru_cache(maxsize=64)
 def _work(path: Path, inputs: tuple[Input, ...], rebatch: bool) -> Work:
-    from ridgeline.models.graph import read_graph
+    from ridgeline.models.foreign import read_graph
     from ridgeline.models.work import count_work
 
     return count_work(read_graph(path, path.name), inputs, rebatch)
@@ -55,7 +55,7 @@ class Library(Store):
 
     def model(self, name: str, files: Mapping[str, Bundle]) -> Model:
         """Reads the graph again, since what a client says of its upload is not to be trusted."""
-        from ridgeline.models.graph import read_graph
+        from ridgeline.models.foreign import read_graph
         from ridgeline.sweeps.plan import Model
 
         bundle = self.assemble(name, files)
@@ -77,7 +77,7 @@ class Library(Store):
     def work(self, job: Job) -> Work | None:
         """The work in one of the job's calls. A graph that defeats the counting costs only these columns."""
         try:
-            return _work(self.path(job.model), job.inputs, job.rebatch)
+            return _work(self.path(job.model), job.inputs, job.rebatch) if job.model.format == "onnx" else None
         except Exception:
             logging.getLogger("ridgeline").debug("Could not count the work.", exc_info=True)
             return None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
     from ridgeline.lab.worker import Link
+    from ridgeline.sweeps.submission import Submission
     from ridgeline_agents.agent import AgentConfig
     from ridgeline_db.reads import Rows
 
@@ -26,24 +27,31 @@ class LocalLab(StoredLab):
     def __init__(self, on_notice: OnNotice = ignore) -> None:
         super().__init__()
         self._on_notice = on_notice
+        self._surveys: dict[frozenset[str] | None, Machine] = {}
 
     @cached_property
     def _config(self) -> AgentConfig:
+        from ridgeline.lab.settings import agent_settings
         from ridgeline_agents.agent import AgentConfig
 
-        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.library.root))
+        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.library.root), **agent_settings())
 
-    @cached_property
-    def _machine(self) -> Machine:
+    def _machine(self, runtimes: frozenset[str] | None) -> Machine:
+        """Looking for a runtime takes a moment, so a sweep looks only for its own."""
         from ridgeline.lab.ledger import register
         from ridgeline_agents.agent import Agent
 
-        host = Agent(self._config).describe()
-        with self.database.write() as connection:
-            return register(connection, host)
+        if runtimes not in self._surveys:
+            host = Agent(self._config).describe(runtimes)
+            with self.database.write() as connection:
+                self._surveys[runtimes] = register(connection, host)
+        return self._surveys[runtimes]
 
     def machines(self) -> list[Machine]:
-        return [self._machine]
+        return [self._machine(None)]
+
+    def machines_for(self, submission: Submission) -> list[Machine]:
+        return [self._machine(submission.runtimes)]
 
     def _running_lock(self, sweep_id: str) -> BaseFileLock:
         """Held by the process that measures the sweep, so a free lock means that it was interrupted."""
@@ -75,7 +83,8 @@ class LocalLab(StoredLab):
             # Whole sweeps take turns, since starting Ray beside another's trial would disturb it.
             stack.enter_context(machine_lock("turn", lambda: self._on_notice("Waiting for another sweep to finish.")))
             on_progress(self.status(status.id))
-            worker = Worker(self.database, self.library, self._machine, stack.enter_context(self._link()))
+            (machine,) = self.machines_for(self.submission(status.id))
+            worker = Worker(self.database, self.library, machine, stack.enter_context(self._link()))
             while worker.step(status.id):
                 on_progress(self.status(status.id))  # between trials, so that drawing never disturbs one
         status = self.status(status.id)

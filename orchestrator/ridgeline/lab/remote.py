@@ -85,6 +85,11 @@ class RemoteLab(Lab):
     def status(self, sweep: str | None = None) -> SweepStatus:
         return self._get(SweepStatus, "/status", sweep=sweep)
 
+    def submission(self, sweep: str | None = None) -> Submission:
+        from ridgeline.sweeps.submission import Submission
+
+        return Submission.model_validate(self._get(dict[str, Any], "/submission", sweep=sweep))
+
     def sweeps(self, limit: int = 20) -> list[SweepStatus]:
         return self._get(list[SweepStatus], "/sweeps", limit=limit)
 

@@ -70,7 +70,7 @@ class StoredLab(Lab):
         from ridgeline.sweeps.plan import check_size, expand
 
         check_size(submission.spec)
-        points = expand(submission.spec, self.library.materials(submission), self.machines())
+        points = expand(submission.spec, self.library.materials(submission), self.machines_for(submission))
         with self.database.write() as connection:
             sweep_id = add_sweep(connection, submission, points)
         return self._changed(sweep_id)
@@ -140,6 +140,13 @@ class StoredLab(Lab):
     def status(self, sweep: str | None = None) -> SweepStatus:
         with self.database.read() as connection:
             return self._status(connection, self._find(connection, sweep))
+
+    def submission(self, sweep: str | None = None) -> Submission:
+        from ridgeline.sweeps.submission import Submission
+
+        with self.database.read() as connection:
+            found = self._find(connection, sweep)
+        return Submission(spec=found["spec"], files=found["files"] or {})
 
     def sweeps(self, limit: int = 20) -> list[SweepStatus]:
         with self.database.read() as connection:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 import sqlalchemy as sa
@@ -85,7 +86,7 @@ class Worker:
             persist(self._database, lambda connection: ledger.record_loss(connection, claim, why))
         else:
             rule = StoppingRule.of(sweep["spec"])
-            examined = examine(job, outcome.examination, self._files.work(job)) if outcome.examination else None
+            examined = examine(job, outcome, self._files.work(job)) if outcome.examination else None
             persist(self._database, lambda connection: ledger.record(connection, claim, outcome, examined, rule))
         finally:
             self.sweep = None
@@ -95,9 +96,11 @@ class Worker:
     def _run(self, job: Job) -> Outcome:
         for device in self._machine.devices:
             for route in device.routes:
-                if (device.key, route.runtime) == (job.device_key, job.settings.runtime):
+                if device.key == job.device_key and route.serves(job.settings):
                     outcome = self._link.run(job, route)
-                    return (self._send(outcome.missing) or self._link.run(job, route)) if outcome.missing else outcome
+                    if outcome.missing:
+                        outcome = self._send(outcome.missing) or self._link.run(job, route)
+                    return replace(outcome, environment=outcome.environment | {"driver": device.driver})
         return Outcome("unsupported", f"{self._machine.name} no longer offers {job.settings.runtime} on this device.")
 
     def _send(self, missing: list[tuple[Bundle, BundleFile]]) -> Outcome | None:

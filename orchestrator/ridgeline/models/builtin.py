@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
+from ridgeline_agents.prepare.builder import GraphBuilder
+from ridgeline_agents.slot import slot
 
 # Part of the file name. Raise it when a built-in changes, since its hash and its results change with it.
 EDITION = 1
@@ -19,23 +21,13 @@ SYNTHETIC_KEY = "ridgeline.synthetic"
 DEFAULT_DIM_KEY = "ridgeline.dim."
 
 
-class Builder:
+class Builder(GraphBuilder):
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.stored: list[onnx.TensorProto] = []
+        super().__init__()
         self.random = np.random.default_rng(0)
-
-    def constant(self, value: Any) -> str:
-        self.stored.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.stored)}"))
-        return self.stored[-1].name
 
     def weights(self, deviation: float, *shape: int) -> str:
         return self.constant(self.random.standard_normal(shape, dtype=np.float32) * np.float32(deviation))
-
-    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
 
     def conv(
         self, x: str, sizes: tuple[int, int], kernel: int, stride: int = 1, group: int = 1, gain: float = 2
@@ -52,9 +44,7 @@ class Builder:
 
     def model(self, inputs: list[onnx.ValueInfoProto], output: str, shape: list[Any], **dims: int) -> onnx.ModelProto:
         self.nodes[-1].output[0] = output
-        result = helper.make_tensor_value_info(output, TensorProto.FLOAT, shape)
-        graph = helper.make_graph(self.nodes, "builtin", inputs, [result], self.stored)
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        model = self.finish("builtin", inputs, [helper.make_tensor_value_info(output, TensorProto.FLOAT, shape)])
         helper.set_model_props(model, {SYNTHETIC_KEY: "1"} | {DEFAULT_DIM_KEY + k: str(v) for k, v in dims.items()})
         return model
 
@@ -130,13 +120,17 @@ BUILTINS: dict[str, Callable[[], onnx.ModelProto]] = {
 }
 
 
-def builtin_path(name: str) -> Path:
-    if name not in BUILTINS:
-        raise RidgelineError(f"There is no builtin:{name}. {choices(name, BUILTINS)}")
-    path = home() / "builtin" / f"{name}-{EDITION}.onnx"
+def made_once(path: Path, make: Callable[[], onnx.ModelProto]) -> Path:
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")
-        partial.write_bytes(BUILTINS[name]().SerializeToString())
+        with slot():  # not beside a trial
+            partial.write_bytes(make().SerializeToString())
         partial.replace(path)
     return path
+
+
+def builtin_path(name: str) -> Path:
+    if name not in BUILTINS:
+        raise RidgelineError(f"There is no builtin:{name}. {choices(name, BUILTINS)}")
+    return made_once(home() / "builtin" / f"{name}-{EDITION}.onnx", BUILTINS[name])

@@ -54,8 +54,8 @@ def _bodies(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.GraphPr
 
 
 class Graph:
-    def __init__(self, proto: onnx.ModelProto, name: str) -> None:
-        self.proto, self.name = proto, name
+    def __init__(self, proto: onnx.ModelProto, name: str, file_format: str = "onnx") -> None:
+        self.proto, self.name, self.format = proto, name, file_format
         # Old exporters list the weights among the inputs.
         stored = {tensor.name for tensor in proto.graph.initializer}
         self.inputs = [_port(value) for value in proto.graph.input if value.name not in stored]
@@ -134,7 +134,7 @@ def _not_a_model(head: bytes, cut_short: bool) -> str:
     return "is not an ONNX model. Export it to ONNX first."
 
 
-def read_graph(path: Path, name: str) -> Graph:
+def read_onnx(path: Path, name: str) -> Graph:
     with path.open("rb") as file:
         head = file.read(256)
     if not head:

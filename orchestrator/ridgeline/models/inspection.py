@@ -20,14 +20,15 @@ def inspect_model(spec: SweepSpec) -> dict[str, Any]:
         gather(spec).materials if spec.input else Materials([Model(open_model(spec.models[0]).graph, Bundle(()))])
     )
     graph, load = materials.models[0].graph, workloads(spec, materials)[0][0]
+    known = graph.format == "onnx"
     work = count_work(graph, load.inputs, load.rebatch)
     warnings = [*load.guesses, *filter(None, [load.refusal])]
-    if load.rebatch:
+    if load.rebatch and known:
         warnings.append("The file is fixed at batch 1. For other batches it is rewritten, and the outputs are checked.")
     if work.uncounted:
         warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so the total is a lower bound.")
     heaviest = sorted(work.nodes, key=lambda node: (-node.macs, -node.weight_bytes - node.data_bytes))[:HEAVIEST]
-    return {
+    found = {
         "model": graph.name,
         "precision": graph.precision,
         "batch": load.batch,
@@ -47,3 +48,4 @@ def inspect_model(spec: SweepSpec) -> dict[str, Any]:
         "uncounted": work.uncounted,
         "warnings": warnings,
     }
+    return found if known else found | dict.fromkeys(["parameters", "nodes", "macs", "bytes", "weight_bytes"])

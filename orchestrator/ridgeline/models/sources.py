@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models.builtin import builtin_path
-from ridgeline.models.graph import Graph, read_graph
+from ridgeline.models.foreign import read_graph
+from ridgeline.models.graph import Graph
 from ridgeline.models.names import model_name
-from ridgeline_agents.prepare import MAIN_FILE
 from ridgeline_agents.protocol import Bundle
 from ridgeline_agents.store import describe_file
 
@@ -60,10 +60,16 @@ def _locate(reference: str) -> tuple[Path, Callable[[str], Path]]:
 def open_model(reference: str) -> Source:
     name = model_name(reference)
     main, beside = _locate(reference)
+    if main.suffix in (".cfg", ".weights"):
+        from ridgeline.models.darknet import converted
+
+        name = name.removesuffix(main.suffix) + ".cfg"
+        main = converted(beside(f"{main.stem}.cfg"), beside(f"{main.stem}.weights"))
     graph = read_graph(main, name)
-    paths = {MAIN_FILE: main}  # one name for every graph, so that renaming a file does not make a new model
-    for relative, size in graph.external_files().items():
-        paths[relative] = path = beside(relative)
+    # One name for every graph, so that renaming a file does not make a new model.
+    paths = {f"_main.{graph.format}": main}
+    for relative, size in ({f"{main.stem}.bin": 0} if graph.format == "xml" else graph.external_files()).items():
+        paths["_main.bin" if graph.format == "xml" else relative] = path = beside(relative)
         if not path.is_file():
             raise RidgelineError(f"{name} keeps its weights in {relative}, which is missing. Put it beside the model.")
         if path.stat().st_size < size:

@@ -100,6 +100,12 @@ async def status(lab: Lab, sweep: str | None = None, after: int | None = None) -
     return await run_in_threadpool(lab.status, found.id)
 
 
+@router.get("/submission", response_model_exclude_defaults=True, response_model_exclude={"owner"})
+def submission(lab: Lab, sweep: str | None = None) -> Submission:
+    """What a sweep asked for, in a form that can be queued again."""
+    return lab.submission(sweep)
+
+
 @router.post("/cancel")
 def cancel(lab: Lab, sweep: Sweep = None) -> SweepStatus:
     """Stop a sweep. What has finished is kept."""

@@ -33,18 +33,21 @@ def _beside(folder: Path, model: Any) -> Any:
     return str(folder / model)
 
 
-def read_sweep_file(path: Path) -> dict[str, Any]:
-    """Its settings, not yet validated. Paths in it are relative to the file."""
+def read_yaml(path: Path) -> Any:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise RidgelineError(f"{path} is over the limit of {MAX_FILE_BYTES // 1024} KiB for a sweep file.")
+        raise RidgelineError(f"{path} is over the limit of {MAX_FILE_BYTES // 1024} KiB.")
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        return yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise RidgelineError(f"{path}{line}: {error.problem}.") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise RidgelineError(f"{path} is not YAML text. Save it as UTF-8.") from None
-    if not isinstance(document, dict):
+
+
+def read_sweep_file(path: Path) -> dict[str, Any]:
+    """Its settings, not yet validated. Paths in it are relative to the file."""
+    if not isinstance(document := read_yaml(path), dict):
         raise RidgelineError(f"{path} should hold settings, such as `models: [model.onnx]` and `batch: [1, 4]`.")
     values = {key.replace("-", "_"): value for key, value in document.items() if value not in ("", "null", "~")}
     if "models" in values:

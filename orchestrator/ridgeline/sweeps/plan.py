@@ -13,7 +13,7 @@ from ridgeline.models.samples import Array
 from ridgeline.models.workload import Binder, Workload
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
-from ridgeline.sweeps.targets import select
+from ridgeline.sweeps.targets import check_routes, routes, select
 from ridgeline_agents.protocol import Bundle, Device, Job, Route, Settings, digest
 
 # The relative L2 error from the fp32 reference past which outputs are wrong.
@@ -64,7 +64,8 @@ class Point:
 
 
 def check_size(spec: SweepSpec, devices: int = 1) -> None:
-    axes: list[Sized] = [spec.models, spec.precision, spec.batch, spec.threads, spec.streams, *spec.dim.values()]
+    axes: list[Sized] = [spec.models, spec.precision, spec.batch, spec.threads, spec.streams, spec.runtime]
+    axes += [spec.provider, spec.io, *spec.dim.values(), *spec.option.values()]
     count = devices * math.prod([max(len(axis), 1) for axis in axes])
     if count > MAX_POINTS:
         raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
@@ -100,23 +101,33 @@ def workloads(spec: SweepSpec, materials: Materials) -> list[list[Workload]]:
     ]
 
 
-def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iterator[Settings]:
-    counts: list[int | None] = [*spec.threads]
-    precisions: list[str] = [*spec.precision]
-    for precision, threads, streams in itertools.product(
-        precisions or [graph.precision], counts or [device.cores], spec.streams or [1]
-    ):
-        yield Settings(precision=precision, batch=batch, threads=threads, streams=streams)
+def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iterator[tuple[Settings, Route]]:
+    counts: list[int | None] = [*spec.threads] or [device.cores]
+    precisions: list[str] = [*spec.precision] or [graph.precision]
+    modes: list[str] = [*spec.io] or ["host"]
+    for route in routes(spec, device, graph.format):
+        options = {key: values for key, values in spec.option.items() if key in route.options}
+        provider = None if route.provider == "cpu" else route.provider
+        axes = itertools.product(precisions, modes, counts if device.kind == "cpu" else [None], spec.streams or [1])
+        for (precision, io, threads, streams), values in itertools.product(axes, itertools.product(*options.values())):
+            chosen = dict(zip(options, values, strict=True))
+            yield Settings(route.runtime, precision, batch, threads, streams, io, provider, route.python, chosen), route
 
 
 def _refusal(asked: Settings, graph: Graph, route: Route) -> str | None:
     if asked.threads and asked.streams > asked.threads:
         return f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
-    if asked.precision != graph.precision and graph.precision != "fp32":
+    if asked.precision == graph.precision:
+        return None
+    if graph.precision != "fp32":
         return f"The file is {graph.precision}. Other precisions are derived only from an fp32 file."
-    if asked.precision not in (graph.precision, *route.recipes):
+    if asked.precision not in route.recipes:
         return f"{route.runtime} has no {asked.precision} on this device."
-    return None
+    return (
+        f"{asked.precision} is derived only from ONNX files."
+        if route.recipes[asked.precision] and graph.format != "onnx"
+        else None
+    )
 
 
 def _workload_key(spec: SweepSpec, bundle: Bundle, load: Workload) -> str:
@@ -128,6 +139,7 @@ def _workload_key(spec: SweepSpec, bundle: Bundle, load: Workload) -> str:
 
 def expand(spec: SweepSpec, materials: Materials, machines: Sequence[Machine]) -> list[Point]:
     targets = select(spec, machines)
+    check_routes(spec, targets, {model.graph.name: model.graph.format for model in materials.models})
     check_size(spec, len(targets))
     tolerances: dict[str, float] = {str(name): value for name, value in spec.tolerance.items()}
     points = []
@@ -135,7 +147,7 @@ def expand(spec: SweepSpec, materials: Materials, machines: Sequence[Machine]) -
         graph = model.graph
         parent = materials.parent.bundle if materials.parent and graph.precision != "fp32" else None
         for (machine, device), load in itertools.product(targets, loads):
-            for asked in _settings(spec, graph, device, load.batch):
+            for asked, route in _settings(spec, graph, device, load.batch):
                 notes = list(load.guesses)
                 if asked.threads and device.cores and asked.threads > device.cores:
                     notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
@@ -162,7 +174,7 @@ def expand(spec: SweepSpec, materials: Materials, machines: Sequence[Machine]) -
                         job=job,
                         workload=_workload_key(spec, parent or model.bundle, load),
                         notes=notes,
-                        refusal=load.refusal or _refusal(asked, graph, device.routes[0]),
+                        refusal=load.refusal or _refusal(asked, graph, route),
                     )
                 )
     return points

@@ -100,6 +100,8 @@ def _printable(text: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_printable)]
+# It cannot be a path.
+Word = Annotated[str, BeforeValidator(str), Field(pattern=r"^[\w@.+-]{1,64}$")]
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Rule = Annotated[str, AfterValidator(lambda text: str(parse_fill(text)))]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
@@ -119,6 +121,10 @@ class SweepSpec(BaseModel):
     dim: Annotated[dict[Text, Annotated[list[Size], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     shape: Annotated[dict[str, Annotated[tuple[Size, ...], BeforeValidator(_sizes)]], BeforeValidator(_shapes)] = {}
     precision: Annotated[list[Precision], *Axis] = []
+    runtime: Annotated[list[Word], *Axis] = []
+    provider: Annotated[list[Word], *Axis] = []
+    io: Annotated[list[Literal["host", "device"]], *Axis] = []
+    option: Annotated[dict[Word, Annotated[list[Word], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     input: Annotated[dict[str, Text], BeforeValidator(_named_or_not)] = {}
     fill: Annotated[dict[Text, Rule], BeforeValidator(_assignments)] = {}
     parent: Annotated[Text, BeforeValidator(lambda value: _texts(value)[0] if value else value)] | None = None

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ridgeline.models.names import stays_inside
 from ridgeline.sweeps.spec import SweepSpec, Text
+from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
 from ridgeline_agents.protocol import Bundle
 
 SHA256 = "^[0-9a-f]{64}$"
@@ -38,3 +39,10 @@ class Submission(BaseModel):
     spec: SweepSpec
     files: dict[Text, Annotated[Bundle, AfterValidator(_checked)]]
     owner: Text = Field(default_factory=_user)
+
+    @property
+    def runtimes(self) -> frozenset[str]:
+        """Those that the sweep may use."""
+        named = [runtime.partition("@")[0] for runtime in self.spec.runtime]
+        formats = [self.files[name].format for name in self.spec.models if name in self.files] or ["onnx"]
+        return frozenset(named or [runtime for kind in formats for runtime in DEFAULT_RUNTIMES.get(kind, ())])

@@ -1,13 +1,15 @@
 """Chooses the machines and devices of a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import SweepSpec
-from ridgeline_agents.protocol import Device
+from ridgeline_agents.protocol import Device, Route
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
+# For each file format; the first that a machine offers is used.
+DEFAULT_RUNTIMES = {"onnx": ("onnxruntime",), "xml": ("openvino",), "tflite": ("armnn", "openvino")}
 
 
 def _is(device: Device, wanted: str) -> bool:
@@ -35,6 +37,56 @@ def _machines(spec: SweepSpec, machines: Sequence[Machine]) -> Sequence[Machine]
     return chosen
 
 
+def routes(spec: SweepSpec, device: Device, file_format: str) -> list[Route]:
+    """One route for each runtime and provider asked for that reaches the device."""
+    able = [route for route in device.routes if file_format in route.formats]
+    # The vendor's own provider beats the general one, and this environment the others.
+    able.sort(key=lambda route: (route.provider == "webgpu", route.python is not None))
+    offered = [name for name in DEFAULT_RUNTIMES[file_format] if any(route.runtime == name for route in able)]
+    chosen = []
+    for asked in spec.runtime or offered[:1]:
+        runtime, _, python = asked.partition("@")
+        matching = [route for route in able if route.runtime == runtime and python in ("", route.python)]
+        if not spec.provider or not any(route.provider for route in matching):
+            chosen += matching[:1]
+        for provider in spec.provider:
+            chosen += [route for route in matching if (route.provider or "").lower() == provider.lower()][:1]
+    return [route for index, route in enumerate(chosen) if route not in chosen[:index]]
+
+
+def check_routes(spec: SweepSpec, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
+    """Refuse a model, runtime, provider, device or option that would be left out in silence."""
+    devices = [device for _, device in targets]
+    used = [route for device in devices for kind in formats.values() for route in routes(spec, device, kind)]
+    offered = [route for device in devices for route in device.routes if route.formats]
+    problems = [problem for device in devices for problem in device.problems]
+
+    def why(runtimes: Sequence[str]) -> str:
+        told = [problem for problem in problems if problem.startswith((*runtimes, "No "))]
+        able = dict.fromkeys(f"{route.runtime} ({', '.join(route.formats)})" for route in offered)
+        return told[0] if told else f"They offer: {', '.join(able) or 'no such runtime'}. See `ridgeline devices`."
+
+    for provider in spec.provider:
+        if provider.lower() not in [(route.provider or "").lower() for route in used]:
+            known = dict.fromkeys(route.provider for route in offered if route.provider)
+            raise RidgelineError(f"No chosen device has the provider {provider}. {choices(provider, known)}")
+    for asked in spec.runtime:
+        if not any(asked in (route.runtime, f"{route.runtime}@{route.python}") for route in used):
+            raise RidgelineError(f"{asked} cannot run this on the chosen devices. {why([asked])}")
+    for model, kind in formats.items():
+        if not any(routes(spec, device, kind) for device in devices):
+            raise RidgelineError(f"No chosen device can run {model}. {why(spec.runtime or DEFAULT_RUNTIMES[kind])}")
+    for wanted in spec.device:
+        named = [device for device in devices if _is(device, wanted)]
+        if named and not any(routes(spec, device, kind) for device in named for kind in formats.values()):
+            raise RidgelineError(
+                f"The chosen runtimes cannot use {named[0].name}. {' '.join(named[0].problems)}".strip()
+            )
+    for key in spec.option:
+        if key not in (known := dict.fromkeys(option for route in used for option in route.options)):
+            raise RidgelineError(f"--option {key} is not one that these runtimes offer. {choices(key, known)}")
+
+
 def select(spec: SweepSpec, machines: Sequence[Machine]) -> list[tuple[Machine, Device]]:
     """A machine that is absent or paused is waited for only if it was named, or nothing else matches."""
     pairs = [(machine, device) for machine in _machines(spec, machines) for device in machine.devices]
@@ -42,5 +94,8 @@ def select(spec: SweepSpec, machines: Sequence[Machine]) -> list[tuple[Machine, 
         if not any(_is(device, wanted) for _, device in pairs):
             offered = ", ".join(dict.fromkeys(f"{device.name} ({device.kind})" for _, device in pairs))
             raise RidgelineError(f"No device matches {wanted}. There are: {offered}.")
-    pairs = [pair for pair in pairs if not spec.device or any(_is(pair[1], wanted) for wanted in spec.device)]
+    if spec.device:
+        pairs = [pair for pair in pairs if any(_is(pair[1], wanted) for wanted in spec.device)]
+    else:
+        pairs = [pair for pair in pairs if pair[1].kind != "software"]
     return [pair for pair in pairs if spec.machine or pair[0].state == "online"] or pairs
