@@ -37,7 +37,9 @@ def against_bare(lab, model, feed, calls, **settings):
             code = BARE.format(feed=feed, calls=calls)
             bare.append(float(subprocess.check_output([sys.executable, "-c", code, path])))
 
-    (result,) = lab.sweep(SweepSpec(models=[model], threads=[1], rounds=ROUNDS, **settings), between_trials)
+    (result,) = lab.sweep(
+        SweepSpec(models=[model], threads=[1], rounds=ROUNDS, calibrate=False, **settings), between_trials
+    )
     return paired_ratio([trial.median_ms for trial in lab.trials([result.result_id])], bare)
 
 

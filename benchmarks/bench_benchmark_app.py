@@ -29,7 +29,14 @@ def against_peer(lab, streams):
             flags = ["-b", 1, "-nthreads", 2, "-nstreams", streams, "-nireq", streams, "-niter", 40]
             theirs.append(benchmark_app(*flags, "-api", "sync" if streams == 1 else "async"))
 
-    spec = SweepSpec(models=["builtin:resnet18"], runtime=["openvino"], threads=[2], streams=[streams], rounds=ROUNDS)
+    spec = SweepSpec(
+        models=["builtin:resnet18"],
+        runtime=["openvino"],
+        threads=[2],
+        streams=[streams],
+        rounds=ROUNDS,
+        calibrate=False,
+    )
     (result,) = lab.sweep(spec, between_trials)
     return paired_ratio([trial.calls_per_s for trial in lab.trials([result.result_id])], theirs)
 

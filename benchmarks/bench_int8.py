@@ -7,7 +7,9 @@ from ridgeline.analysis.compare import speed_ratio
 
 with scratch_lab() as lab:
     for model, dims in (("builtin:resnet18", {}), (MINILM, {"sequence_length": 128})):
-        spec = SweepSpec(models=[model], dim=dims, precision=["fp32", "int8"], device=["cpu"], threads=[1], rounds=8)
+        spec = SweepSpec(
+            models=[model], dim=dims, precision=["fp32", "int8"], device=["cpu"], threads=[1], rounds=8, calibrate=False
+        )
         full, small = lab.sweep(spec)
         gain = speed_ratio(small, full, lab.trials([full.result_id, small.result_id]), "throughput")
         figure = f"{ratio(gain)}, with an error of {small.output_error:.2g}"

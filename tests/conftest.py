@@ -9,6 +9,7 @@ import testlab
 from hypothesis import settings
 
 from ridgeline.cli.main import main
+from ridgeline.lab import calibrating
 from ridgeline.lab.local import LocalLab
 from ridgeline_agents.agent import Agent
 
@@ -26,6 +27,13 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def uncalibrated(request, monkeypatch):
+    """Sweeps in this process skip their probes, unless the test is marked."""
+    if not request.node.get_closest_marker("calibrates"):
+        monkeypatch.setattr(calibrating, "lacking", lambda connection, points: [])
 
 
 @pytest.fixture

@@ -55,7 +55,9 @@ def both_online(lab):
 def mid_trial(lab):
     """The body runs while agent `a` is in a trial. Afterwards the sweep must end whole."""
     both_online(lab)
-    sweep = laptop(lab, "sweep", graphs.dense(), "--batch", "1,2", "--rounds", ROUNDS, "--detach")["id"]
+    sweep = laptop(lab, "sweep", "--no-calibrate", graphs.dense(), "--batch", "1,2", "--rounds", ROUNDS, "--detach")[
+        "id"
+    ]
     until(lambda: running_job(below=psutil.Process(lab.processes["a"].pid)))
     yield
     rows = until(lambda: laptop(lab, "watch", sweep))
@@ -122,7 +124,13 @@ def test_full_disk_on_an_agent(cluster):
         pytest.skip("needs the right to mount")
     try:
         rows = laptop(
-            cluster, "sweep", graphs.dense("big.onnx", inner=900, columns=900), graphs.dense(), "--rounds", "1"
+            cluster,
+            "sweep",
+            "--no-calibrate",
+            graphs.dense("big.onnx", inner=900, columns=900),
+            graphs.dense(),
+            "--rounds",
+            "1",
         )
     finally:
         subprocess.run([*inside, "umount", "-l", cache], check=True)

@@ -25,7 +25,7 @@ def _listening(process):
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_sweep_contacts_only_loopback_and_distorts_no_trial(lab):
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"]
-    with started("sweep", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
+    with started("sweep", "--no-calibrate", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
         out, err = process.communicate()
     assert process.returncode == 0, err
     calls = Path("trace").read_text()
@@ -39,7 +39,7 @@ def test_a_sweep_contacts_only_loopback_and_distorts_no_trial(lab):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_sweep_leaves_nothing_running_and_resumes(lab, how):
-    with started("sweep", graphs.dense(), "--batch", "1,2", "--rounds", "4") as process:
+    with started("sweep", "--no-calibrate", graphs.dense(), "--batch", "1,2", "--rounds", "4") as process:
         until(lambda: lab.sweeps() and lab.status().trials >= 2)
         until(lambda: running_job(below=psutil.Process(process.pid)))
         family = psutil.Process(process.pid).children(recursive=True)
@@ -54,7 +54,7 @@ def test_an_interrupted_sweep_leaves_nothing_running_and_resumes(lab, how):
 
 
 def test_two_sweeps_take_turns(lab):
-    arguments = ("sweep", graphs.dense(), "--rounds", "3")
+    arguments = ("sweep", "--no-calibrate", graphs.dense(), "--rounds", "3")
     with started(*arguments) as first, started(*arguments) as second:
         assert (first.wait(), second.wait()) == (0, 0)
     spans = lab.query("SELECT started_at, ended_at FROM attempts ORDER BY 1").rows

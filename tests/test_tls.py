@@ -28,6 +28,8 @@ def test_a_lab_works_with_tls_on_the_api_and_ray(home):
             assert "This lab's Ray uses TLS" in plain.communicate()[1]
         with started("agent", "--lab", login.url, *tls), connect() as lab:
             until(lambda: [machine for machine in lab.machines() if machine.state == "online"])
-            assert [result.status for result in lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1))] == ["ok"]
+            assert [
+                result.status for result in lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, calibrate=False))
+            ] == ["ok"]
         head.terminate()
         assert head.wait() == 0

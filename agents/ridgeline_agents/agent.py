@@ -16,8 +16,9 @@ import psutil
 from ridgeline_agents import NO_TELEMETRY, host, survey
 from ridgeline_agents.files import Files
 from ridgeline_agents.measurement import Measurement
+from ridgeline_agents.probing import run_probe
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, JobError, Outcome, Route
+from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, JobError, Outcome, ProbeJob, Route
 from ridgeline_agents.slot import slot, slot_identity
 
 DEFAULT_CACHE_GB = 20.0
@@ -82,23 +83,22 @@ class Agent:
             return self._failure(error)
         return None
 
-    def run(self, job: Job, route: Route) -> Outcome:
+    def _work(self, job: Job | ProbeJob, route: Route) -> Outcome:
+        means = self._adapters[route.runtime], self._config.pythons.get(route.python or ""), self._files, self._runner
+        if isinstance(job, ProbeJob):
+            return run_probe(job, route, *means)
+        if missing := self._files.missing(job.bundles):
+            self._files.make_room(job.bundles)
+            return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
+        return Measurement(job, route, *means).run()
+
+    def run(self, job: Job | ProbeJob, route: Route) -> Outcome:
         """Run one job on the device that `route` reaches. A failure is an outcome, never an exception."""
         self._runner.aborted = False
         with slot():
             start = time.monotonic()
             try:
-                if missing := self._files.missing(job.bundles):
-                    self._files.make_room(job.bundles)
-                    return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
-                outcome = Measurement(
-                    job,
-                    route,
-                    self._adapters[route.runtime],
-                    self._config.pythons.get(route.python or ""),
-                    self._files,
-                    self._runner,
-                ).run()
+                outcome = self._work(job, route)
             except (JobError, OSError) as error:
                 outcome = self._failure(error)
             return replace(

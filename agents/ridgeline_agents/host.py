@@ -94,6 +94,7 @@ def cpu_device() -> Device:
         kind="cpu",
         memory_mb=round(psutil.virtual_memory().total / 1e6),
         cores=usable_cores(),
+        quota=cpu_quota(),
         capabilities=tuple(dict.fromkeys(shown for flag, shown in CAPABILITIES.items() if flag in flags)),
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,11 +12,16 @@ from typing import Any
 PROTOCOL_VERSION = 1
 # Raised when a change to how trials measure makes old and new numbers incomparable.
 METHOD_VERSION = 1
+MATRIX_LAYER = re.compile(r"(?i)(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)")
 
 
 def digest(value: object) -> str:
     """A stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def device_id(machine_id: str, key: str) -> str:
+    return "dev_" + hashlib.sha256(f"{machine_id}/{key}".encode()).hexdigest()[:20]
 
 
 class JobError(Exception):
@@ -183,6 +189,7 @@ class Device:
     driver: str | None = None
     link: str | None = None
     problems: tuple[str, ...] = ()
+    quota: float | None = None
 
 
 @dataclass(frozen=True)
@@ -221,6 +228,33 @@ class Job:
         """The files that the agent must have first."""
         named = (self.model, self.parent, *(spec.samples and spec.samples.file for spec in self.inputs))
         return tuple(dict.fromkeys(bundle for bundle in named if bundle))
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    """One probe. `settings.threads` is all of a CPU's usable cores. `seconds` is for those that run a set time."""
+
+    device_key: str
+    settings: Settings
+    probe: str
+    device_kind: str
+    memory_mb: float | None
+    timeout_s: float
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """What a probe found. Each point of `curve` has a `case`, its `size` and its `value`."""
+
+    kind: str
+    value: float
+    unit: str
+    precision: str | None = None
+    variant: str | None = None
+    threads: int | None = None
+    fixed_us: float | None = None
+    curve: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -263,6 +297,10 @@ class Layer:
     on_host: bool = False
     origins: tuple[str, ...] = ()
 
+    @property
+    def is_matrix(self) -> bool:
+        return bool(MATRIX_LAYER.match(self.op))
+
 
 @dataclass(frozen=True)
 class Check:
@@ -303,4 +341,5 @@ class Outcome:
     elapsed_s: float = 0.0
     examination: Examination | None = None
     sensors: dict[str, Any] | None = None
+    ceilings: list[Ceiling] = field(default_factory=list)
     missing: list[tuple[Bundle, BundleFile]] = field(default_factory=list)

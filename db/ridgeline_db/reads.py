@@ -13,6 +13,8 @@ Rows = Sequence[sa.RowMapping]
 
 # The shortest abbreviation of an id: its kind and four digits.
 SHORTEST_ID = 8
+# The source of a sweep that holds only probes.
+CALIBRATION = "calibration"
 
 
 def _starts_with(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:
@@ -20,9 +22,11 @@ def _starts_with(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:
     return column.between(prefix, prefix + "z") & column.startswith(prefix, autoescape=True)
 
 
-def find_sweeps(connection: sa.Connection, reference: str | None, limit: int) -> Rows:
+def find_sweeps(connection: sa.Connection, reference: str | None, limit: int, calibrations: bool = False) -> Rows:
     """Newest first. `reference` is a name, an id or the start of one."""
     query = sweeps.select().order_by(sweeps.c.created_at.desc()).limit(limit)
+    if reference is None and not calibrations:
+        query = query.where(sweeps.c.source != CALIBRATION)
     if reference is not None:
         by_id = _starts_with(sweeps.c.id, reference) if len(reference) >= SHORTEST_ID else sa.false()
         query = query.where((sweeps.c.name == reference) | by_id)
@@ -30,7 +34,7 @@ def find_sweeps(connection: sa.Connection, reference: str | None, limit: int) ->
 
 
 def progress(connection: sa.Connection, sweep_id: str) -> Rows:
-    """One row a machine."""
+    """One row a machine for its models, and one for its probes."""
 
     def count(condition: sa.ColumnElement[bool]) -> Any:
         return sa.func.count(sa.case((condition, 1)))
@@ -38,6 +42,7 @@ def progress(connection: sa.Connection, sweep_id: str) -> Rows:
     query = sa.select(
         machines.c.id,
         machines.c.name,
+        points.c.probe.is_not(None).label("probes"),
         sa.func.count().label("points"),
         count(points.c.open).label("open"),
         count(points.c.open & points.c.left_s.is_(None)).label("untried"),
@@ -46,7 +51,13 @@ def progress(connection: sa.Connection, sweep_id: str) -> Rows:
         sa.func.sum(points.c.spent_s).label("spent_s"),
         sa.func.coalesce(sa.func.sum(points.c.left_s), 0.0).label("left_s"),
     ).select_from(points.join(machines).outerjoin(summaries))
-    return connection.execute(query.where(points.c.sweep_id == sweep_id).group_by(machines.c.id)).mappings().all()
+    return (
+        connection.execute(
+            query.where(points.c.sweep_id == sweep_id).group_by(machines.c.id, points.c.probe.is_not(None))
+        )
+        .mappings()
+        .all()
+    )
 
 
 def sweep_results(connection: sa.Connection, sweep_id: str) -> Rows:

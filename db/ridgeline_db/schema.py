@@ -111,6 +111,7 @@ points = sa.Table(
     _required("spent_s", sa.Float),
     sa.Column("left_s", sa.Float),
     sa.Column("examination", JSON),
+    sa.Column("probe", sa.Text),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )
 
@@ -167,6 +168,8 @@ summaries = sa.Table(
     sa.Column("options", JSON),
     *_optional(sa.Float, "fallback_share", "build_ms", "enqueue_ms", "copy_ms", "compute_ms"),
     *_optional(sa.Float, "power_w", "joules_per_sample", "clock_mhz", "device_memory_mb"),
+    *_optional(sa.Float, "gflops", "intensity", "ceiling_share", "ceiling_gflops", "ceiling_gb_per_s"),
+    sa.Column("bound", sa.Text),
 )
 
 layers = sa.Table(
@@ -178,4 +181,21 @@ layers = sa.Table(
     sa.Column("on_host", sa.Boolean),
     sa.Column("time_ms", sa.Float),
     *_optional(sa.BigInteger, "macs", "bytes"),
+)
+
+# Every ceiling ever measured. `route` names the runtime, provider and environment, and `conditions` is a hash of what
+# would make it stale. The `ceilings` view shows those that are `current`.
+measured_ceilings = sa.Table(
+    "measured_ceilings",
+    metadata,
+    _id(),
+    _owner("point_id", "points", index=True),
+    _owner("device_id", "devices", index=True),
+    _required("measured_at", UtcTime),
+    *_optional(sa.Text, "route", "conditions", "probe", "runtime", "runtime_version", "provider", "python"),
+    *_optional(sa.Text, "kind", "precision", "variant", "unit"),
+    sa.Column("threads", sa.Integer),
+    *_optional(sa.Float, "value", "fixed_us", "other_load"),
+    *_optional(sa.Boolean, "under_load", "current"),
+    sa.Column("curve", JSON),
 )

@@ -4,29 +4,43 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ridgeline_db.schema import devices, environments, layers, machines, points, summaries, sweeps, trials
+from ridgeline_db.schema import (
+    devices,
+    environments,
+    layers,
+    machines,
+    measured_ceilings,
+    points,
+    summaries,
+    sweeps,
+    trials,
+)
 
-results = sa.select(
-    points.c.id.label("result_id"),
-    sweeps.c.name.label("sweep"),
-    points.c.sweep_id,
-    sweeps.c.source,
-    points.c.model,
-    points.c.model_sha256,
-    points.c.synthetic,
-    machines.c.name.label("machine"),
-    devices.c.name.label("device"),
-    devices.c.kind.label("device_kind"),
-    points.c.device_id,
-    points.c.settings,
-    points.c.fingerprint,
-    points.c.workload,
-    *(column for column in summaries.c if column.name != "point_id"),
-).select_from(
-    summaries.join(points)
-    .join(sweeps)
-    .join(devices, points.c.device_id == devices.c.id)
-    .join(machines, points.c.machine_id == machines.c.id)
+results = (
+    sa.select(
+        points.c.id.label("result_id"),
+        sweeps.c.name.label("sweep"),
+        points.c.sweep_id,
+        sweeps.c.source,
+        points.c.model,
+        points.c.model_sha256,
+        points.c.synthetic,
+        machines.c.name.label("machine"),
+        devices.c.name.label("device"),
+        devices.c.kind.label("device_kind"),
+        points.c.device_id,
+        points.c.settings,
+        points.c.fingerprint,
+        points.c.workload,
+        *(column for column in summaries.c if column.name != "point_id"),
+    )
+    .select_from(
+        summaries.join(points)
+        .join(sweeps)
+        .join(devices, points.c.device_id == devices.c.id)
+        .join(machines, points.c.machine_id == machines.c.id)
+    )
+    .where(points.c.probe.is_(None))
 )
 
 result_trials = sa.select(
@@ -41,7 +55,36 @@ result_trials = sa.select(
 
 result_layers = sa.select(layers.c.point_id.label("result_id"), *(c for c in layers.c if c.name != "point_id"))
 
-VIEWS: dict[str, sa.Select[Any]] = {"results": results, "result_trials": result_trials, "result_layers": result_layers}
+_measured = measured_ceilings.c
+_PEERS = [_measured.device_id, _measured.kind, _measured.precision, _measured.threads]
+_BEST = sa.case(
+    (
+        _measured.kind.in_(["launch", "wake"]),
+        sa.func.min(_measured.value).over(partition_by=[*_PEERS, _measured.variant]),
+    ),
+    else_=sa.func.max(_measured.value).over(partition_by=_PEERS),
+)
+all_ceilings = sa.select(
+    machines.c.name.label("machine"),
+    devices.c.name.label("device"),
+    devices.c.kind.label("device_kind"),
+    *(column for column in _measured if column.name not in {"id", "point_id", "route", "conditions", "probe"}),
+    sweeps.c.source,
+    points.c.sweep_id,
+).select_from(
+    measured_ceilings.join(points)
+    .join(sweeps)
+    .join(devices, _measured.device_id == devices.c.id)
+    .join(machines, devices.c.machine_id == machines.c.id)
+)
+ceilings = all_ceilings.add_columns(_BEST.label("device_best")).where(_measured.current)
+
+VIEWS: dict[str, sa.Select[Any]] = {
+    "results": results,
+    "result_trials": result_trials,
+    "result_layers": result_layers,
+    "ceilings": ceilings,
+}
 
 
 def drop(connection: sa.Connection) -> None:

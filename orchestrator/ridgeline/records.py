@@ -89,6 +89,12 @@ class Result:
     joules_per_sample: float | None = None
     clock_mhz: float | None = None
     device_memory_mb: float | None = None
+    gflops: float | None = None
+    intensity: float | None = None
+    ceiling_share: float | None = None
+    ceiling_gflops: float | None = None
+    ceiling_gb_per_s: float | None = None
+    bound: str | None = None
     timer: str | None = None
     method_version: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -140,6 +146,35 @@ class LayerRow:
     bytes: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class CeilingRow:
+    """A row of the `ceilings` view."""
+
+    machine: str
+    device: str | None = None
+    device_kind: str | None = None
+    device_id: str
+    runtime: str | None = None
+    runtime_version: str | None = None
+    provider: str | None = None
+    python: str | None = None
+    kind: str
+    precision: str | None = None
+    variant: str | None = None
+    threads: int | None = None
+    value: float
+    unit: str
+    fixed_us: float | None = None
+    device_best: float | None = None
+    measured_at: datetime
+    other_load: float | None = None
+    under_load: bool | None = None
+    current: bool | None = None
+    source: str = "ridgeline"
+    sweep_id: str = ""
+    curve: list[dict[str, Any]] | None = None
+
+
 @dataclass(frozen=True)
 class SweepStatus:
     """`state` is `running`, `waiting`, `interrupted`, `cancelled` or `done`.
@@ -159,6 +194,9 @@ class SweepStatus:
     left_s: float | None
     owner: str | None = None
     waiting_for: list[str] = field(default_factory=list)
+    source: str = "ridgeline"
+    probes_left: int = 0
+    probe_failures: list[str] = field(default_factory=list)
 
     @property
     def ended(self) -> bool:

@@ -113,3 +113,10 @@ def caveats(results: Sequence[Result]) -> list[str]:
     if any(len({r.sweep_id for r in members}) > 1 for members in group(results, lambda r: r.machine).values()):
         found.append("Some come from separate sweeps on one machine; its drift between them is not in the intervals.")
     return found
+
+
+def hardware_ratio(result: Result, base: Result) -> float | None:
+    """How many times the throughput of `base` the two devices' ceilings alone would give."""
+    if not (result.ceiling_share and base.ceiling_share and result.samples_per_s and base.samples_per_s):
+        return None
+    return (result.samples_per_s / result.ceiling_share) / (base.samples_per_s / base.ceiling_share)

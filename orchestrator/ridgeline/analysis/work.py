@@ -1,16 +1,12 @@
 """Sets the work in a model's graph beside the layers that a runtime ran."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol import MATRIX_LAYER, Layer
 
-MATRIX_LAYER = re.compile(
-    r"(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)", re.IGNORECASE
-)
 WIDTH_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # With less of the work traced to layers, shares are taken by time.
 TRACED_SHARE = 0.9
@@ -62,7 +58,7 @@ def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeW
             origin: index
             for index, layer in enumerate(layers)
             for origin in (layer.name, *layer.origins)
-            if bool(MATRIX_LAYER.match(layer.op)) == matrix
+            if layer.is_matrix == matrix
         }
         waiting = [node for node in nodes if bool(node.macs) == matrix]
         for depth in range(max((len(node.aliases) for node in waiting), default=0) if matrix else 2):

@@ -9,7 +9,9 @@ import typer
 from ridgeline.cli.options import Json
 
 if TYPE_CHECKING:
-    from ridgeline.records import Machine
+    from ridgeline.analysis.roofline import Roof
+    from ridgeline.records import CeilingRow, Machine
+    from ridgeline_agents.protocol import Device
 
 
 def devices(as_json: Json = False) -> None:
@@ -18,22 +20,35 @@ def devices(as_json: Json = False) -> None:
     from ridgeline.lab.interface import connect
 
     with connect() as lab:
-        machines = lab.machines()
+        machines, ceilings = lab.machines(), lab.ceilings()
     found = [(machine, device) for machine in machines for device in machine.devices]
     if as_json:
         return print_json(
             [
                 {"machine": m.name, "state": m.state, "labels": m.labels, "device": d.name, "device_kind": d.kind}
                 | vars(d)
+                | _headline(_roof(m, d, ceilings))
                 for m, d in found
             ]
         )
     for machine in machines:
-        _print_machine(machine)
+        _print_machine(machine, ceilings)
     return None if machines else say("No machine has joined this lab yet.")
 
 
-def _print_machine(machine: Machine) -> None:
+def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
+    from ridgeline.analysis.roofline import Roof
+    from ridgeline_agents.protocol import device_id
+
+    return Roof(ceilings, device_id(machine.id, device.key))
+
+
+def _headline(roof: Roof) -> dict[str, float | None]:
+    return {"fp32_gflops": roof.gflops("fp32"), "memory_gb_per_s": roof.gb_per_s(), "ridge": roof.ridge()}
+
+
+def _print_machine(machine: Machine, ceilings: list[CeilingRow]) -> None:
+    from ridgeline.cli.ceilings import headline
     from ridgeline.cli.terminal import say
     from ridgeline.text import counted, number
 
@@ -48,6 +63,7 @@ def _print_machine(machine: Machine) -> None:
             *device.capabilities,
         ]
         say(", ".join([f"{device.name} ({device.kind})", *(fact for fact in facts if isinstance(fact, str))]), indent=2)
+        say(headline(_roof(machine, device, ceilings)) or "Not calibrated yet.", indent=4)
         for route in device.routes:
             name = route.runtime + (f"@{route.python}" if route.python else "")
             provider = f", provider {route.provider}" if route.provider not in (None, "cpu") else ""

@@ -25,6 +25,7 @@ for command in (
     sweeping.watch,
     sweeping.cancel,
     sweeping.resume,
+    sweeping.calibrate,
     reading.results,
     reading.compare,
     reading.query,

@@ -61,16 +61,26 @@ def compare(
     ] = None,
     by: Annotated[Literal["throughput", "latency"], typer.Option(help="What counts as best.")] = "throughput",
     settings: Annotated[bool, typer.Option("--settings", help="List every setting, not each device's best.")] = False,
+    ceilings: Annotated[
+        bool, typer.Option("--ceilings", help="Set the devices' ceilings side by side instead.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Compare one model across devices, each at its best; on one device, across settings."""
-    from ridgeline.analysis.compare import best_per_device, caveats, fastest_first, rank
+    from ridgeline.analysis.compare import best_per_device, caveats, fastest_first, hardware_ratio, rank
     from ridgeline.cli.tables import print_standings
     from ridgeline.cli.terminal import print_json, say
     from ridgeline.lab.interface import connect
 
     comparisons = []
     with connect() as lab:
+        if ceilings:
+            from ridgeline.cli.ceilings import print_side_by_side
+
+            if not (known := lab.ceilings()):
+                raise RidgelineError("No device is calibrated yet. Run: ridgeline calibrate")
+            (print_json if as_json else print_side_by_side)(known)
+            return
         for found in _subjects(lab, subject):
             rows = fastest_first(found, by)
             if not settings and len({row.device_id for row in rows}) > 1:
@@ -82,7 +92,11 @@ def compare(
             [
                 vars(row.result)
                 | {"speed": row.speed.value, "speed_low": row.speed.low, "speed_high": row.speed.high}
-                | {"verdict": row.verdict, "caveats": warnings}
+                | {
+                    "hardware_ratio": hardware_ratio(row.result, standings[0].result),
+                    "verdict": row.verdict,
+                    "caveats": warnings,
+                }
                 for standings, warnings in comparisons
                 for row in standings
             ]

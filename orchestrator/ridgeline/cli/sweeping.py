@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import Dim, Fill, Input, Json, Shape, Sweep, axis
+from ridgeline.cli.options import Device, Dim, Fill, Input, Json, Label, Machine, Provider, Runtime, Shape, Sweep, axis
 from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
@@ -57,9 +57,11 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
     """Show progress until the sweep ends, then its results."""
     import shlex
 
+    from ridgeline.cli.ceilings import show_ceilings
     from ridgeline.cli.reading import show_results
     from ridgeline.cli.terminal import notice, progress
 
+    show = show_ceilings if started.source == "calibration" else show_results
     try:
         with progress() as update:
             ended = lab.wait(started.id, update)
@@ -68,9 +70,11 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
             notice(f"The sweep goes on. Follow it with `ridgeline watch {started.id[:12]}`, or stop it with `cancel`.")
             raise typer.Exit(130) from None
         notice(f"Interrupted. What finished is kept. To go on: ridgeline resume {shlex.quote(started.name)}")
-        show_results(lab, started.id, as_json)
+        show(lab, started.id, as_json)
         raise typer.Exit(130) from None
-    show_results(lab, started.id, as_json)
+    show(lab, started.id, as_json)
+    for failure in ended.probe_failures:
+        notice(failure)
     raise typer.Exit(0 if ended.ok else 1)
 
 
@@ -86,20 +90,15 @@ def sweep(
     ] = None,
     threads: Annotated[list[str] | None, axis("CPU threads over all streams. Default: all usable cores.")] = None,
     streams: Annotated[list[str] | None, axis("Calls in flight at once. Default: 1.")] = None,
-    runtime: Annotated[
-        list[str] | None,
-        axis("onnxruntime, openvino, mnn, tensorrt, armnn; NAME@ENV picks an environment.", "NAME,..."),
-    ] = None,
-    provider: Annotated[
-        list[str] | None, axis("Such as cuda, webgpu or CpuAcc. Default: the device's best.", "NAME,...")
-    ] = None,
+    runtime: Runtime = None,
+    provider: Provider = None,
     io: Annotated[
         list[str] | None, axis("host times the copies too; device does not. Default: host.", "MODE,...")
     ] = None,
     option: Annotated[list[str] | None, axis("Values for a runtime option. Repeatable.", "KEY=V,...")] = None,
-    machine: Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")] = None,
-    device: Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")] = None,
-    label: Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")] = None,
+    machine: Machine = None,
+    device: Device = None,
+    label: Label = None,
     dim: Dim = None,
     shape: Shape = None,
     input: Input = None,
@@ -111,6 +110,9 @@ def sweep(
     budget: Annotated[float | None, axis("Seconds a point may use to tighten its interval. Default: 5.", "S")] = None,
     timeout: Annotated[float | None, axis("Seconds before a trial counts as hung. Default: 300.", "S")] = None,
     wait: Annotated[float | None, axis("Seconds to wait for an absent machine. Default: 600.", "S")] = None,
+    calibrate: Annotated[
+        bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
     as_json: Json = False,
@@ -205,3 +207,33 @@ def status(
     ]
     columns = ["id", "sweep", "owner", "started", "state", "ok", "progress"]
     return print_grid(columns, rows, left=set(columns) - {"ok"})
+
+
+def calibrate(
+    context: typer.Context,
+    runtime: Annotated[
+        list[str] | None, axis("As for sweep, and opencl. Default: onnxruntime; on a GPU, opencl too.", "NAME,...")
+    ] = None,
+    provider: Provider = None,
+    machine: Machine = None,
+    device: Device = None,
+    label: Label = None,
+    probe: Annotated[
+        list[str] | None, axis("compute, memory, transfer, launch, wake. Default: all.", "NAME,...")
+    ] = None,
+    sustained: Annotated[
+        float | None, axis("Also follow the rate for this long, to show throttling.", "SECONDS")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure what each device can do at best."""
+    from ridgeline.cli.terminal import notice
+    from ridgeline.lab.interface import connect
+    from ridgeline.sweeps.calibration import CalibrationSpec
+    from ridgeline.sweeps.spec import parse
+
+    spec = parse(
+        CalibrationSpec, {name: value for name, value in context.params.items() if value and name != "as_json"}
+    )
+    with connect(notice) as lab:
+        follow(lab, lab.calibrate(spec), as_json)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ridgeline.analysis import labels
-from ridgeline.analysis.compare import Metric, Standing, group, rank
+from ridgeline.analysis.compare import Metric, Standing, group, hardware_ratio, rank
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.records import Result, Trial
 from ridgeline.sweeps.stopping import TIGHT
@@ -58,10 +58,11 @@ def _print_block(results: Sequence[Result], quickest: dict[str, str], busiest: d
             number(result.first_ms),
             number(result.peak_memory_mb, 2),
             error(result.output_error),
+            "-" if result.ceiling_share is None else f"{result.ceiling_share:.0%}",
         ]
         for result in results
     ]
-    columns = ["latency ms", "95% interval", "samples/s", "first ms", "MB", "error"]
+    columns = ["latency ms", "95% interval", "samples/s", "first ms", "MB", "error", "roof"]
     print_grid(["result", *(["settings"] if merged else axes), *columns], rows, left=["result", "settings"])
     say()
 
@@ -82,6 +83,9 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
         _print_block(members, quickest, busiest)
     if quickest or busiest:
         say("* best   = tied for best: the interval of their ratio includes 1", "dim")
+    if shares := [result.ceiling_share for result in results if result.ceiling_share is not None]:
+        beyond = " Work is nominal, so Winograd's method can pass 100%." if max(shares) > 1 else ""
+        say(f"roof: the share reached of the ceiling that binds, compute or memory.{beyond}", "dim")
     if stops := Counter(result.stopped for result in results if result.stopped):
         told = "; ".join(f"{counted(count, 'point')} {STOPS.get(why, why)}" for why, count in stops.items())
         say(f"Sweep {results[0].sweep}: {told}.", "dim")
@@ -108,3 +112,11 @@ def print_standings(standings: Sequence[Standing], by: Metric) -> None:
     what = "device at its best" if several else "settings"
     columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "verdict"]
     print_grid(columns, rows, left=["result", what, "verdict"])
+    best = results[0]
+    for other in results[1:] if several else []:
+        if (hardware := hardware_ratio(best, other)) and best.samples_per_s and other.samples_per_s:
+            gap = best.samples_per_s / other.samples_per_s
+            say(
+                f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: their ceilings account for "
+                f"{number(hardware)}x, and how well each is used for {number(gap / hardware)}x."
+            )

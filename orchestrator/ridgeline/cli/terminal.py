@@ -69,6 +69,8 @@ def print_data(table: Table, as_json: bool, as_csv: bool) -> bool:
 
 
 def progress_line(status: SweepStatus) -> str:
+    if status.probes_left and not status.waiting_for:
+        return f"Calibrating: {counted(status.probes_left, 'probe')} left"
     waits = printable("".join(f"; {sentence}" for sentence in status.waiting_for))
     left = "" if not status.left_s or waits else f", about {duration(status.left_s)} left"
     return f"{status.finished} of {counted(status.points, 'point')}, {counted(status.trials, 'trial')}{left}{waits}"
@@ -85,7 +87,7 @@ def progress() -> Iterator[OnProgress]:
         *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("Starting", total=1)
-        logged = (0, 0)
+        logged = (0, 0, False)
 
         def update(status: SweepStatus) -> None:
             nonlocal logged
@@ -93,7 +95,10 @@ def progress() -> Iterator[OnProgress]:
                 status.spent_s / (status.spent_s + status.left_s) if status.spent_s and status.left_s is not None else 0
             )
             bar.update(task, completed=done, description=progress_line(status), refresh=True)
-            if not console.is_terminal and (news := (max(int(done * 5), logged[0]), len(status.waiting_for))) != logged:
+            if (
+                not console.is_terminal
+                and (news := (max(int(done * 5), logged[0]), len(status.waiting_for), status.probes_left > 0)) != logged
+            ):
                 logged = news
                 notice(progress_line(status))
 

@@ -14,7 +14,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.worker import AgentLost
 from ridgeline_agents import node
 from ridgeline_agents.agent import AgentConfig
-from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, Route
+from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, ProbeJob, Route
 
 # Ray reads its token once a process, so every cluster of this process shares one.
 RAY_TOKEN = secrets.token_hex(32)
@@ -58,7 +58,7 @@ class RayLink:
     def describe(self) -> Host:
         return cast(Host, self._call("describe"))
 
-    def run(self, job: Job, route: Route) -> Outcome:
+    def run(self, job: Job | ProbeJob, route: Route) -> Outcome:
         return cast(Outcome, self._call("run", job, route))
 
     def store(self, bundle: Bundle, file: BundleFile, chunk: bytes, first: bool, held: str) -> Outcome | None:

@@ -4,9 +4,9 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline.analysis.work import MATRIX_LAYER, MOSTLY, Work, layer_rows, narrowing, precision_shares
+from ridgeline.analysis.work import MOSTLY, Work, layer_rows, narrowing, precision_shares
 from ridgeline.text import counted, printable
-from ridgeline_agents.protocol import Job, Outcome
+from ridgeline_agents.protocol import MATRIX_LAYER, Job, Outcome
 
 # The largest integer that both databases store.
 MAX_COUNT = 2**63 - 1

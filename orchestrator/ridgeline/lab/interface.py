@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
     from ridgeline.sweeps.submission import Submission
@@ -37,7 +38,7 @@ class Lab(ABC):
         from ridgeline.sweeps.plan import expand
 
         gathered = gather(spec)
-        return expand(spec, gathered.materials, self.machines_for(gathered.submission))
+        return expand(spec, gathered.materials, self.machines_for(gathered.submission.runtimes))
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
@@ -49,7 +50,9 @@ class Lab(ABC):
         from ridgeline.sweeps.plan import expand
 
         gathered = gather(spec)
-        expand(spec, gathered.materials, self.machines_for(gathered.submission))  # mistakes show before a long upload
+        expand(
+            spec, gathered.materials, self.machines_for(gathered.submission.runtimes)
+        )  # mistakes show before a long upload
         for file, path in gathered.paths.items():
             self.upload(file, path)
         return self.enqueue(gathered.submission)
@@ -61,6 +64,14 @@ class Lab(ABC):
     @abstractmethod
     def enqueue(self, submission: Submission) -> SweepStatus:
         """Queue a sweep whose files the lab has."""
+
+    @abstractmethod
+    def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
+        """Queue probes. They are followed and steered like a sweep."""
+
+    @abstractmethod
+    def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
+        """Every current ceiling; or with `sweep`, those that it measured."""
 
     @abstractmethod
     def cancel(self, sweep: str | None = None) -> SweepStatus:
@@ -82,8 +93,8 @@ class Lab(ABC):
     def machines(self) -> list[Machine]:
         """The machines and their devices."""
 
-    def machines_for(self, submission: Submission) -> list[Machine]:
-        """As `machines`, but it may leave out runtimes that the sweep does not use."""
+    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+        """As `machines`, but it may leave out other runtimes."""
         return self.machines()
 
     @abstractmethod

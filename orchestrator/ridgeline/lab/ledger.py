@@ -8,14 +8,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ridgeline.analysis.roofline import place
 from ridgeline.analysis.summary import summarize
+from ridgeline.lab import calibrating
 from ridgeline.lab.examining import Examined
 from ridgeline.records import Machine, Trial
+from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
 from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline.sweeps.submission import Submission
 from ridgeline.text import printable
-from ridgeline_agents.protocol import Host, Outcome
+from ridgeline_agents.protocol import Host, Outcome, device_id
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.packing import pack
 from ridgeline_db.schema import new_id
@@ -28,15 +31,19 @@ MAX_LOSSES = 3
 
 def register(connection: sa.Connection, host: Host) -> Machine:
     described = {"id": host.id, "name": host.name, "system": host.system, "labels": host.labels}
-    inventory.register(connection, described, [asdict(device) for device in host.devices])
-    return Machine(host.id, host.name, host.system, host.devices, host.labels)
+    inventory.register(
+        connection, described, {device_id(host.id, device.key): asdict(device) for device in host.devices}
+    )
+    machine = Machine(host.id, host.name, host.system, host.devices, host.labels)
+    calibrating.retire_stale(connection, machine)
+    return machine
 
 
 def _point_row(point: Point) -> dict[str, Any]:
     return {
         "id": new_id("res"),
         "machine_id": point.machine.id,
-        "device_id": inventory.device_id(point.machine.id, point.device.key),
+        "device_id": device_id(point.machine.id, point.device.key),
         "model": point.model,
         "model_sha256": point.job.model.sha256,
         "synthetic": point.synthetic,
@@ -45,6 +52,7 @@ def _point_row(point: Point) -> dict[str, Any]:
         "workload": point.workload,
         "job": asdict(point.job),
         "notes": point.notes,
+        "probe": None,
     }
 
 
@@ -54,10 +62,20 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
     stem = next((word for word in reversed(words) if word not in ("model", "onnx")), "sweep")
     rows = [_point_row(point) for point in points]
     sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}"}
-    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows)
+    probes = [calibrating.probe_row(probe) for probe in calibrating.lacking(connection, points) if spec.calibrate]
+    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows + probes)
     for row, point in zip(rows, points, strict=True):
         if point.refusal:
             close_point(connection, row, "unsupported", point.refusal)
+    return sweep_id
+
+
+def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Sequence[ProbePoint]) -> str:
+    sweep_id = new_id("swp")
+    sweep = {"id": sweep_id, "name": f"calibration-{sweep_id[4:8]}", "source": reads.CALIBRATION}
+    queue.add_sweep(
+        connection, sweep | {"spec": spec.model_dump(mode="json")}, [calibrating.probe_row(p) for p in probes]
+    )
     return sweep_id
 
 
@@ -144,6 +162,7 @@ def record(
         "method_version": environment["method_version"],
         "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
     }
+    summary |= place(summary, calibrating.roof(connection, point["device_id"]))
     left_s = None if stopped else rule.left_s(claim.round, spent_s)
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
     queue.advance(connection, point["id"], progress, summary)

@@ -12,13 +12,13 @@ from ridgeline.lab.interface import OnNotice, OnProgress, ignore
 from ridgeline.lab.stored import StoredLab
 from ridgeline.records import Machine, SweepStatus
 from ridgeline_agents.slot import machine_lock
+from ridgeline_db import queue
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
     from filelock import BaseFileLock
 
     from ridgeline.lab.worker import Link
-    from ridgeline.sweeps.submission import Submission
     from ridgeline_agents.agent import AgentConfig
     from ridgeline_db.reads import Rows
 
@@ -41,17 +41,19 @@ class LocalLab(StoredLab):
         from ridgeline.lab.ledger import register
         from ridgeline_agents.agent import Agent
 
-        if runtimes not in self._surveys:
-            host = Agent(self._config).describe(runtimes)
-            with self.database.write() as connection:
-                self._surveys[runtimes] = register(connection, host)
+        for surveyed, machine in self._surveys.items():
+            if surveyed is None or (runtimes is not None and runtimes <= surveyed):
+                return machine
+        host = Agent(self._config).describe(runtimes)
+        with self.database.write() as connection:
+            self._surveys[runtimes] = register(connection, host)
         return self._surveys[runtimes]
 
     def machines(self) -> list[Machine]:
         return [self._machine(None)]
 
-    def machines_for(self, submission: Submission) -> list[Machine]:
-        return [self._machine(submission.runtimes)]
+    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+        return [self._machine(runtimes)]
 
     def _running_lock(self, sweep_id: str) -> BaseFileLock:
         """Held by the process that measures the sweep, so a free lock means that it was interrupted."""
@@ -83,7 +85,9 @@ class LocalLab(StoredLab):
             # Whole sweeps take turns, since starting Ray beside another's trial would disturb it.
             stack.enter_context(machine_lock("turn", lambda: self._on_notice("Waiting for another sweep to finish.")))
             on_progress(self.status(status.id))
-            (machine,) = self.machines_for(self.submission(status.id))
+            with self.database.read() as connection:
+                runtimes = frozenset(point["settings"]["runtime"] for point in queue.open_points(connection, status.id))
+            machine = self._machine(runtimes)
             worker = Worker(self.database, self.library, machine, stack.enter_context(self._link()))
             while worker.step(status.id):
                 on_progress(self.status(status.id))  # between trials, so that drawing never disturbs one

@@ -13,11 +13,12 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.credentials import Login
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
-from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
 
 if TYPE_CHECKING:
+    from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.submission import Submission
 
 Answer = TypeVar("Answer")
@@ -69,6 +70,12 @@ class RemoteLab(Lab):
                 away = True
                 time.sleep(RETRY_S)
         return status
+
+    def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
+        return self._post(SweepStatus, "/calibrations", **spec.model_dump(mode="json", exclude_defaults=True))
+
+    def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
+        return self._get(list[CeilingRow], "/ceilings", sweep=sweep)
 
     def cancel(self, sweep: str | None = None) -> SweepStatus:
         return self._post(SweepStatus, "/cancel", sweep=sweep)

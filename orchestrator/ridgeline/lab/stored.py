@@ -17,15 +17,17 @@ from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
 from ridgeline.lab.library import Library
-from ridgeline.records import LayerRow, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, LayerRow, Result, SweepStatus, Table, Trial
+from ridgeline.sweeps.stopping import time_left_s
 from ridgeline.text import printable
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
-from ridgeline_db import queue, readonly, reads
+from ridgeline_db import calibrations, queue, readonly, reads
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError
 
 if TYPE_CHECKING:
+    from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.submission import Submission
 
 # Databases limit the parameters of one statement.
@@ -70,10 +72,28 @@ class StoredLab(Lab):
         from ridgeline.sweeps.plan import check_size, expand
 
         check_size(submission.spec)
-        points = expand(submission.spec, self.library.materials(submission), self.machines_for(submission))
+        points = expand(submission.spec, self.library.materials(submission), self.machines_for(submission.runtimes))
         with self.database.write() as connection:
             sweep_id = add_sweep(connection, submission, points)
         return self._changed(sweep_id)
+
+    def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
+        from ridgeline.lab.ledger import add_calibration
+        from ridgeline.sweeps.calibration import expand_calibration
+
+        probes = expand_calibration(spec, self.machines_for(spec.runtimes))
+        with self.database.write() as connection:
+            sweep_id = add_calibration(connection, spec, probes)
+        return self._changed(sweep_id)
+
+    def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
+        with self.database.read() as connection:
+            found = (
+                calibrations.of_sweep(connection, self._find(connection, sweep)["id"])
+                if sweep
+                else calibrations.current(connection)
+            )
+        return [CeilingRow(**row) for row in found]
 
     def cancel(self, sweep: str | None = None) -> SweepStatus:
         from ridgeline.lab.ledger import cancel
@@ -108,20 +128,15 @@ class StoredLab(Lab):
         """The state of a sweep with open points on `machines`, and what it is waiting for."""
 
     def _status(self, connection: sa.Connection, sweep: sa.RowMapping) -> SweepStatus:
-        machines = reads.progress(connection, sweep["id"])
-        points, still_open, ok, trials, spent_s = (
-            sum(machine[name] for machine in machines) for name in ("points", "open", "ok", "trials", "spent_s")
+        rows = reads.progress(connection, sweep["id"])
+        counted = [row for row in rows if not row["probes"]] or rows
+        points, still_open, ok, trials = (
+            sum(row[name] for row in counted) for name in ("points", "open", "ok", "trials")
         )
-        left_s = None if still_open else 0.0
-        if still_open and trials:
-            from ridgeline.sweeps.stopping import StoppingRule
-
-            trial_s = spent_s / trials
-            point_s = trial_s + StoppingRule.of(sweep["spec"]).left_s(1, trial_s)
-            left_s = max(machine["left_s"] + machine["untried"] * point_s for machine in machines)
-        state, waiting_for = "cancelled" if sweep["cancelled"] else "done", list[str]()
-        if still_open:
-            state, waiting_for = self._unfinished(sweep, [machine for machine in machines if machine["open"]])
+        unfinished = list({row["id"]: row for row in rows if row["open"]}.values())
+        state, waiting_for = (
+            self._unfinished(sweep, unfinished) if unfinished else ("cancelled" if sweep["cancelled"] else "done", [])
+        )
         return SweepStatus(
             sweep["id"],
             sweep["name"],
@@ -131,10 +146,13 @@ class StoredLab(Lab):
             points - still_open,
             ok,
             trials,
-            spent_s,
-            left_s,
+            sum(row["spent_s"] for row in rows),
+            time_left_s(sweep["spec"], rows) if unfinished else 0.0,
             sweep["owner"],
             waiting_for,
+            sweep["source"],
+            sum(row["open"] for row in rows if row["probes"]),
+            calibrations.failures(connection, sweep["id"]) if any(row["probes"] for row in rows) else [],
         )
 
     def status(self, sweep: str | None = None) -> SweepStatus:
@@ -146,11 +164,16 @@ class StoredLab(Lab):
 
         with self.database.read() as connection:
             found = self._find(connection, sweep)
-        return Submission(spec=found["spec"], files=found["files"] or {})
+        if "models" not in found["spec"] or not found["files"]:
+            raise RidgelineError(f"{found['name']} cannot be run again here: the lab does not have its models.")
+        return Submission(spec=found["spec"], files=found["files"])
 
     def sweeps(self, limit: int = 20) -> list[SweepStatus]:
         with self.database.read() as connection:
-            return [self._status(connection, sweep) for sweep in reads.find_sweeps(connection, None, limit)]
+            return [
+                self._status(connection, sweep)
+                for sweep in reads.find_sweeps(connection, None, limit, calibrations=True)
+            ]
 
     def results(self, sweep: str | None = None) -> list[Result]:
         with self.database.read() as connection:

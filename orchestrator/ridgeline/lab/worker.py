@@ -10,18 +10,19 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.lab import ledger
+from ridgeline.lab.calibrating import record_probe
 from ridgeline.lab.examining import examine
 from ridgeline.lab.library import Library
 from ridgeline.records import Machine
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.stopping import StoppingRule
-from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, Route
+from ridgeline_agents.protocol import Bundle, BundleFile, Device, Host, Job, Outcome, ProbeJob, Route
 from ridgeline_agents.slot import slot, slot_identity
 from ridgeline_agents.store import read_chunks
 from ridgeline_db import inventory, queue
 from ridgeline_db.database import OUTAGES, Database, first_line
 
-JOBS = TypeAdapter(Job)
+JOBS, PROBE_JOBS = TypeAdapter(Job), TypeAdapter(ProbeJob)
 RETRY_S = 2
 Value = TypeVar("Value")
 log = logging.getLogger("ridgeline")
@@ -36,7 +37,7 @@ class Link(Protocol):
 
     def describe(self) -> Host: ...
 
-    def run(self, job: Job, route: Route) -> Outcome: ...
+    def run(self, job: Job | ProbeJob, route: Route) -> Outcome: ...
 
     def store(self, bundle: Bundle, file: BundleFile, chunk: bytes, first: bool, held: str) -> Outcome | None: ...
 
@@ -78,30 +79,44 @@ class Worker:
         if claim is None or (sweep := self.sweep) is None:
             return False
         start = time.monotonic()
-        job = JOBS.validate_python(claim.point["job"] | {"examine": claim.round == 1})
         try:
-            outcome = self._run(job)
+            self._probe(claim) if claim.point["probe"] else self._trial(claim, StoppingRule.of(sweep["spec"]))
         except AgentLost as lost:
             why = str(lost)
             persist(self._database, lambda connection: ledger.record_loss(connection, claim, why))
-        else:
-            rule = StoppingRule.of(sweep["spec"])
-            examined = examine(job, outcome, self._files.work(job)) if outcome.examination else None
-            persist(self._database, lambda connection: ledger.record(connection, claim, outcome, examined, rule))
         finally:
             self.sweep = None
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
 
-    def _run(self, job: Job) -> Outcome:
-        for device in self._machine.devices:
-            for route in device.routes:
-                if device.key == job.device_key and route.serves(job.settings):
-                    outcome = self._link.run(job, route)
-                    if outcome.missing:
-                        outcome = self._send(outcome.missing) or self._link.run(job, route)
-                    return replace(outcome, environment=outcome.environment | {"driver": device.driver})
-        return Outcome("unsupported", f"{self._machine.name} no longer offers {job.settings.runtime} on this device.")
+    def _trial(self, claim: queue.Claim, rule: StoppingRule) -> None:
+        job = JOBS.validate_python(claim.point["job"] | {"examine": claim.round == 1})
+        outcome = self._run(job)
+        examined = examine(job, outcome, self._files.work(job)) if outcome.examination else None
+        persist(self._database, lambda connection: ledger.record(connection, claim, outcome, examined, rule))
+
+    def _probe(self, claim: queue.Claim) -> None:
+        job = PROBE_JOBS.validate_python(claim.point["job"])
+        outcome = self._run(job)
+        persist(self._database, lambda connection: record_probe(connection, claim, outcome, self._find(job)))
+
+    def _find(self, job: Job | ProbeJob) -> tuple[Device, Route] | None:
+        """By what the machine offers now, since a restart may renumber its devices."""
+        devices = [device for device in self._machine.devices if device.key == job.device_key]
+        return next(
+            ((device, route) for device in devices for route in device.routes if route.serves(job.settings)), None
+        )
+
+    def _run(self, job: Job | ProbeJob) -> Outcome:
+        if (found := self._find(job)) is None:
+            return Outcome(
+                "unsupported", f"{self._machine.name} no longer offers {job.settings.runtime} on this device."
+            )
+        device, route = found
+        outcome = self._link.run(job, route)
+        if outcome.missing:
+            outcome = self._send(outcome.missing) or self._link.run(job, route)
+        return replace(outcome, environment=outcome.environment | {"driver": device.driver})
 
     def _send(self, missing: list[tuple[Bundle, BundleFile]]) -> Outcome | None:
         """An outcome is a failure. The slot is held for the sake of an agent beside the coordinator."""

@@ -11,7 +11,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.served import ServedLab
-from ridgeline.records import LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline.sweeps.submission import SHA256, Submission
 from ridgeline_agents.slot import slot
 
@@ -104,6 +105,18 @@ async def status(lab: Lab, sweep: str | None = None, after: int | None = None) -
 def submission(lab: Lab, sweep: str | None = None) -> Submission:
     """What a sweep asked for, in a form that can be queued again."""
     return lab.submission(sweep)
+
+
+@router.post("/calibrations")
+def calibrate(lab: Lab, spec: CalibrationSpec) -> SweepStatus:
+    """Queue probes. They are followed and steered like a sweep."""
+    return lab.calibrate(spec)
+
+
+@router.get("/ceilings")
+def ceilings(lab: Lab, sweep: str | None = None) -> list[CeilingRow]:
+    """Every current ceiling; or with `sweep`, those that it measured."""
+    return lab.ceilings(sweep)
 
 
 @router.post("/cancel")

@@ -43,6 +43,7 @@ class Point:
     synthetic: bool
     machine: Machine
     device: Device
+    route: Route
     dims: dict[str, int]
     job: Job
     workload: str
@@ -170,6 +171,7 @@ def expand(spec: SweepSpec, materials: Materials, machines: Sequence[Machine]) -
                         synthetic=SYNTHETIC_KEY in graph.metadata,
                         machine=machine,
                         device=device,
+                        route=route,
                         dims=load.dims,
                         job=job,
                         workload=_workload_key(spec, parent or model.bundle, load),

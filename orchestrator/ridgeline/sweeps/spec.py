@@ -5,7 +5,7 @@ import os
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -108,10 +108,24 @@ Size = Annotated[int, Field(ge=0, lt=2**31)]
 Axis = (BeforeValidator(_listed), AfterValidator(_distinct))
 
 
-class SweepSpec(BaseModel):
-    """Models times settings times devices. An empty axis takes its default."""
+class Selection(BaseModel):
+    """Where to run. An empty list takes its default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    runtime: Annotated[list[Word], *Axis] = []
+    provider: Annotated[list[Word], *Axis] = []
+    machine: Annotated[list[Text], *Axis] = []
+    device: Annotated[list[Text], *Axis] = []
+    label: Annotated[dict[Text, Annotated[list[Text], *Axis]], BeforeValidator(_assignments)] = {}
+    wait: Annotated[float, Field(ge=0, le=30 * 86_400)] = 600
+
+
+Spec = TypeVar("Spec", bound=Selection)
+
+
+class SweepSpec(Selection):
+    """Models times settings times devices. An empty axis takes its default."""
 
     models: Annotated[list[Text], BeforeValidator(_texts), Field(min_length=1), AfterValidator(_distinct)]
     name: Annotated[Text, Field(max_length=200)] | None = None
@@ -121,8 +135,6 @@ class SweepSpec(BaseModel):
     dim: Annotated[dict[Text, Annotated[list[Size], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     shape: Annotated[dict[str, Annotated[tuple[Size, ...], BeforeValidator(_sizes)]], BeforeValidator(_shapes)] = {}
     precision: Annotated[list[Precision], *Axis] = []
-    runtime: Annotated[list[Word], *Axis] = []
-    provider: Annotated[list[Word], *Axis] = []
     io: Annotated[list[Literal["host", "device"]], *Axis] = []
     option: Annotated[dict[Word, Annotated[list[Word], Field(min_length=1), *Axis]], BeforeValidator(_assignments)] = {}
     input: Annotated[dict[str, Text], BeforeValidator(_named_or_not)] = {}
@@ -131,25 +143,26 @@ class SweepSpec(BaseModel):
     tolerance: Annotated[
         dict[Literal[Precision, ""], Annotated[float, Field(ge=0)]], BeforeValidator(_named_or_not)
     ] = {}
-    machine: Annotated[list[Text], *Axis] = []
-    device: Annotated[list[Text], *Axis] = []
-    label: Annotated[dict[Text, Annotated[list[Text], *Axis]], BeforeValidator(_assignments)] = {}
-    wait: Annotated[float, Field(ge=0, le=30 * 86_400)] = 600
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
     budget: Annotated[float, Field(gt=0, le=86_400)] = 5
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
+    calibrate: bool = True
 
 
 def parse_spec(values: Mapping[str, Any], origin: str | None = None) -> SweepSpec:
+    return parse(SweepSpec, values, origin)
+
+
+def parse(kind: type[Spec], values: Mapping[str, Any], origin: str | None = None) -> Spec:
     """Validate, with one plain message about the first fault. `origin` names the file; without it, keys are flags."""
     try:
-        return SweepSpec.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as invalid:
         fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
     key = str(fault["loc"][0])
     where = f"{origin}: {key}" if origin else f"--{key.replace('_', '-')}"
     if fault["type"] == "extra_forbidden":
-        raise RidgelineError(f"{where} is not a setting. {choices(key, SweepSpec.model_fields)}")
+        raise RidgelineError(f"{where} is not a setting. {choices(key, kind.model_fields)}")
     if key == "models" and fault["type"] in ("missing", "too_short"):
         raise RidgelineError(f"{origin or 'The sweep'} names no models.")
     problem = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").split(", unable to")[0]

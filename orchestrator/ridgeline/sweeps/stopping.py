@@ -1,5 +1,6 @@
 """Decides when a point has had enough rounds."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +12,8 @@ MIN_ROUNDS = 5
 MAX_ROUNDS = 30
 # The half-width at which more rounds stop being worth their time.
 TIGHT = 0.02
+# What the estimate of time left assumes of a probe.
+PROBE_S = 4.0
 
 
 @dataclass(frozen=True)
@@ -43,3 +46,19 @@ class StoppingRule:
         trial_s = spent_s / rounds
         owed_s = max(self.least - rounds, 1) * trial_s
         return owed_s if self.rounds else max(owed_s, min(self.budget_s - spent_s, (MAX_ROUNDS - rounds) * trial_s))
+
+
+def time_left_s(spec: Mapping[str, Any], progress: Sequence[Mapping[Any, Any]]) -> float | None:
+    """For the slowest machine. None while there are points to measure and no trial to judge by."""
+    measuring = [row for row in progress if not row["probes"]]
+    point_s = 0.0
+    if measuring:
+        if not (trials := sum(row["trials"] for row in measuring)):
+            return None
+        trial_s = sum(row["spent_s"] for row in measuring) / trials
+        point_s = trial_s + StoppingRule.of(spec).left_s(1, trial_s)
+    left: dict[str, float] = defaultdict(float)
+    for row in progress:
+        probes_s = row["open"] * PROBE_S + bool(row["open"]) * spec.get("sustained", 0)
+        left[row["id"]] += probes_s if row["probes"] else row["left_s"] + row["untried"] * point_s
+    return max(left.values())

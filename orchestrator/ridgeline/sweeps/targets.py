@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
-from ridgeline.sweeps.spec import SweepSpec
+from ridgeline.sweeps.spec import Selection
 from ridgeline_agents.protocol import Device, Route
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
@@ -19,7 +19,7 @@ def _is(device: Device, wanted: str) -> bool:
     return wanted == device.key or wanted.casefold() in device.name.casefold()
 
 
-def _machines(spec: SweepSpec, machines: Sequence[Machine]) -> Sequence[Machine]:
+def _machines(spec: Selection, machines: Sequence[Machine]) -> Sequence[Machine]:
     if not machines:
         raise RidgelineError("No machine has joined this lab yet. Start one with `ridgeline agent`.")
     names = [machine.name for machine in machines]
@@ -37,7 +37,7 @@ def _machines(spec: SweepSpec, machines: Sequence[Machine]) -> Sequence[Machine]
     return chosen
 
 
-def routes(spec: SweepSpec, device: Device, file_format: str) -> list[Route]:
+def routes(spec: Selection, device: Device, file_format: str) -> list[Route]:
     """One route for each runtime and provider asked for that reaches the device."""
     able = [route for route in device.routes if file_format in route.formats]
     # The vendor's own provider beats the general one, and this environment the others.
@@ -54,7 +54,7 @@ def routes(spec: SweepSpec, device: Device, file_format: str) -> list[Route]:
     return [route for index, route in enumerate(chosen) if route not in chosen[:index]]
 
 
-def check_routes(spec: SweepSpec, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
+def check_routes(spec: Selection, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
     """Refuse a model, runtime, provider, device or option that would be left out in silence."""
     devices = [device for _, device in targets]
     used = [route for device in devices for kind in formats.values() for route in routes(spec, device, kind)]
@@ -82,12 +82,12 @@ def check_routes(spec: SweepSpec, targets: Sequence[tuple[Machine, Device]], for
             raise RidgelineError(
                 f"The chosen runtimes cannot use {named[0].name}. {' '.join(named[0].problems)}".strip()
             )
-    for key in spec.option:
+    for key in getattr(spec, "option", ()):
         if key not in (known := dict.fromkeys(option for route in used for option in route.options)):
             raise RidgelineError(f"--option {key} is not one that these runtimes offer. {choices(key, known)}")
 
 
-def select(spec: SweepSpec, machines: Sequence[Machine]) -> list[tuple[Machine, Device]]:
+def select(spec: Selection, machines: Sequence[Machine]) -> list[tuple[Machine, Device]]:
     """A machine that is absent or paused is waited for only if it was named, or nothing else matches."""
     pairs = [(machine, device) for machine in _machines(spec, machines) for device in machine.devices]
     for wanted in spec.device:

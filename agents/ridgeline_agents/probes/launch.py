@@ -1,0 +1,23 @@
+"""The cost of a call that does next to nothing, and of each further tiny operator in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ridgeline_agents.probes.cases import Case
+from ridgeline_agents.probes.rig import Rig
+from ridgeline_agents.protocol import Ceiling, ProbeJob, Route
+
+EACH_S = 0.1
+
+
+def cases(job: ProbeJob, route: Route) -> list[Case]:
+    return [Case("chain", (length,)) for length in (1, 16, 128)]
+
+
+def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
+    call_us = {case.sizes[0]: 1e6 / rig.rate(case, rig.thread_counts[0], EACH_S) for case in all_cases}
+    points = [{"case": "chain", "size": length, "value": spent} for length, spent in call_us.items()]
+    longest = max(call_us)
+    yield Ceiling("launch", call_us[1], "µs", variant="call", curve=points)
+    yield Ceiling("launch", max(0.0, (call_us[longest] - call_us[1]) / (longest - 1)), "µs", variant="operator")

@@ -1,0 +1,23 @@
+"""The rate of the best matrix product over minutes, which shows throttling."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from ridgeline_agents.probes import compute
+from ridgeline_agents.probes.cases import Case
+from ridgeline_agents.probes.rig import Rig, window_rates
+from ridgeline_agents.protocol import Ceiling
+
+STEPS = 30
+cases = compute.cases
+
+
+def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
+    threads, step_s = rig.thread_counts[-1], rig.job.seconds / STEPS
+    best = compute.best_product(compute.curve(rig, all_cases, threads))
+    with rig.ready(best, threads) as call:
+        rates = [statistics.median(window_rates(call, step_s)) * best.flops / 1e9 for _ in range(STEPS)]
+    points = [{"case": best.name, "size": (step + 1) * step_s, "value": rate} for step, rate in enumerate(rates)]
+    yield Ceiling("sustained", statistics.median(rates[-STEPS // 5 :]), "GFLOP/s", "fp32", None, threads, curve=points)

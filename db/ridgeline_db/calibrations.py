@@ -1,0 +1,67 @@
+"""Stores ceilings, and keeps track of which are current."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline_db import views
+from ridgeline_db.queue import Values
+from ridgeline_db.schema import measured_ceilings, new_id, now, points, summaries
+
+_c = measured_ceilings.c
+# Calibrating places this many of a device's older results against the new ceilings.
+MOST_PLACED = 2000
+
+
+def add(connection: sa.Connection, shared: Values, found: Sequence[Values]) -> None:
+    """They replace the probe's earlier ceilings, unless those were taken quietly and these under load."""
+    earlier = sa.and_(_c.current, *(_c[name] == shared[name] for name in ("device_id", "route", "probe")))
+    quiet = sa.exists().where(earlier, _c.conditions == shared["conditions"], sa.not_(_c.under_load))
+    current = not (shared["under_load"] and connection.scalar(sa.select(quiet)))
+    if found:
+        if current:
+            connection.execute(measured_ceilings.update().where(earlier), {"current": False})
+        rows = [{"id": new_id("cei"), "measured_at": now(), "current": current, **shared, **row} for row in found]
+        connection.execute(measured_ceilings.insert(), rows)
+
+
+def retire_stale(connection: sa.Connection, device_id: str, conditions: Mapping[str, str]) -> None:
+    """`conditions` has today's for each route."""
+    for route, today in conditions.items():
+        stale = sa.and_(_c.current, _c.device_id == device_id, _c.route == route, _c.conditions != today)
+        connection.execute(measured_ceilings.update().where(stale), {"current": False})
+
+
+def done(connection: sa.Connection) -> set[tuple[str, str, str]]:
+    """The device, route and probe of every current ceiling."""
+    return set(connection.execute(sa.select(_c.device_id, _c.route, _c.probe).where(_c.current).distinct()).tuples())
+
+
+def current(connection: sa.Connection, device_id: str | None = None) -> Sequence[sa.RowMapping]:
+    query = views.ceilings if device_id is None else views.ceilings.where(_c.device_id == device_id)
+    return (
+        connection.execute(query.order_by("machine", "device", _c.kind, _c.precision, _c.value.desc())).mappings().all()
+    )
+
+
+def of_sweep(connection: sa.Connection, sweep_id: str) -> Sequence[sa.RowMapping]:
+    query = views.all_ceilings.where(points.c.sweep_id == sweep_id)
+    return connection.execute(query.order_by(points.c.position, _c.kind, _c.threads, _c.value.desc())).mappings().all()
+
+
+def failures(connection: sa.Connection, sweep_id: str) -> list[str]:
+    query = sa.select(summaries.c.reason).join(points).where(points.c.sweep_id == sweep_id, points.c.probe.is_not(None))
+    return list(connection.scalars(query.where(summaries.c.reason.is_not(None))))
+
+
+def unplaced(connection: sa.Connection, device_id: str) -> Sequence[sa.RowMapping]:
+    lacking = summaries.c.ceiling_gflops.is_(None) | summaries.c.ceiling_gb_per_s.is_(None)
+    query = (
+        summaries.select().join(points).where(points.c.device_id == device_id, summaries.c.macs.is_not(None), lacking)
+    )
+    return connection.execute(query.order_by(summaries.c.measured_at.desc()).limit(MOST_PLACED)).mappings().all()
+
+
+def place(connection: sa.Connection, point_id: str, columns: Mapping[str, Any]) -> None:
+    connection.execute(summaries.update().where(summaries.c.point_id == point_id), columns)

@@ -1,0 +1,90 @@
+"""Queues probes, and stores the ceilings that they find."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.analysis.roofline import Roof, place
+from ridgeline.analysis.summary import is_busy
+from ridgeline.records import CeilingRow, Machine
+from ridgeline.sweeps.calibration import ProbePoint, before_sweep, conditions, route_key
+from ridgeline.sweeps.plan import Point
+from ridgeline.text import printable
+from ridgeline_agents.protocol import Device, Outcome, Route, device_id
+from ridgeline_db import calibrations, queue
+from ridgeline_db.schema import new_id
+
+
+def retire_stale(connection: sa.Connection, machine: Machine) -> None:
+    for device in machine.devices:
+        today = {route_key(route): conditions(device, route) for route in device.routes}
+        calibrations.retire_stale(connection, device_id(machine.id, device.key), today)
+
+
+def lacking(connection: sa.Connection, points: Sequence[Point]) -> list[ProbePoint]:
+    """The probes that these points' devices have no current ceilings from."""
+    done, wanted = calibrations.done(connection), {}
+    asked = {
+        (p.machine.id, p.device.key, route_key(p.route), p.job.settings.precision): p for p in points if not p.refusal
+    }
+    for (machine_id, device_key, route, precision), point in asked.items():
+        for probe in before_sweep(point.machine, point.device, point.route, [precision]):
+            wanted[device_id(machine_id, device_key), route, probe.name] = probe
+    return [probe for key, probe in wanted.items() if key not in done]
+
+
+def probe_row(probe: ProbePoint) -> dict[str, Any]:
+    return dict.fromkeys(("model", "model_sha256", "workload")) | {
+        "id": new_id("prb"),
+        "machine_id": probe.machine.id,
+        "device_id": device_id(probe.machine.id, probe.device.key),
+        "synthetic": True,
+        "settings": asdict(probe.job.settings),
+        "fingerprint": "",
+        "job": asdict(probe.job),
+        "notes": [],
+        "probe": probe.name,
+        "turn": -1.0,  # before any trial, so that results are placed as they come
+    }
+
+
+def roof(connection: sa.Connection, device: str) -> Roof:
+    return Roof([CeilingRow(**row) for row in calibrations.current(connection, device)], device)
+
+
+def record_probe(
+    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, where: tuple[Device, Route] | None
+) -> None:
+    if not queue.end_attempt(connection, claim, "abandoned" if outcome.status == "cancelled" else "done"):
+        return
+    if outcome.status == "cancelled":
+        return
+    point = claim.point
+    reason = outcome.reason and printable(
+        f"The probe {point['probe']} on {point['settings']['runtime']}: {outcome.reason}"
+    )
+    progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
+    queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
+    if where is None:
+        return
+    device, route = where
+    shared = {
+        "point_id": point["id"],
+        "device_id": point["device_id"],
+        "probe": point["probe"],
+        "route": route_key(route),
+        "conditions": conditions(device, route),
+        "runtime": route.runtime,
+        "runtime_version": route.version,
+        "provider": None if route.provider == "cpu" else route.provider,
+        "python": route.python,
+        "other_load": outcome.other_load,
+        "under_load": is_busy(outcome.other_load, outcome.environment.get("logical_cpus")),
+    }
+    calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
+    ceilings = roof(connection, point["device_id"])
+    for summary in calibrations.unplaced(connection, point["device_id"]):
+        if columns := place(summary, ceilings):
+            calibrations.place(connection, summary["point_id"], columns)

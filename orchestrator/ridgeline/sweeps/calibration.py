@@ -1,0 +1,94 @@
+"""Which probes a device needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from ridgeline.errors import RidgelineError, choices
+from ridgeline.records import Machine
+from ridgeline.sweeps.spec import Axis, Selection, Word
+from ridgeline.sweeps.targets import check_routes, routes, select
+from ridgeline_agents import probes
+from ridgeline_agents.protocol import Device, ProbeJob, Route, Settings, digest
+
+# Building TensorRT's engines for a whole curve takes minutes.
+TIMEOUT_S = 900
+
+
+class CalibrationSpec(Selection):
+    """With `sustained`, the rate is also followed for so many seconds."""
+
+    probe: Annotated[list[Word], *Axis] = Field(default=[])
+    sustained: Annotated[float, Field(ge=0, le=86_400)] = 0
+
+    @property
+    def runtimes(self) -> frozenset[str]:
+        """Those that it may use."""
+        named = [runtime.partition("@")[0] for runtime in self.runtime] or ["onnxruntime"]
+        return frozenset(named + ["opencl"] * ("opencl" in self.probe))
+
+
+@dataclass(frozen=True)
+class ProbePoint:
+    machine: Machine
+    device: Device
+    route: Route
+    job: ProbeJob
+
+    @property
+    def name(self) -> str:
+        return f"{self.job.probe} {self.job.settings.precision}" if self.job.probe == "compute" else self.job.probe
+
+
+def route_key(route: Route) -> str:
+    return f"{route.runtime}/{route.provider or ''}/{route.python or ''}"
+
+
+def conditions(device: Device, route: Route) -> str:
+    """Ceilings are stale once this changes."""
+    return digest([device.driver, route.version, device.cores, device.quota, probes.EDITION])[:20]
+
+
+def probe_points(
+    machine: Machine, device: Device, route: Route, wanted: Sequence[str], precisions: Sequence[str], seconds: float = 0
+) -> Iterator[ProbePoint]:
+    for probe in ["opencl"] if not route.formats else [name for name in wanted if name != "opencl"]:
+        if (probe == "transfer" and device.kind == "cpu") or (route.formats and "onnx" not in route.formats):
+            continue
+        for precision in (
+            [name for name in precisions if name in ("fp32", *route.recipes)] if probe == "compute" else ["fp32"]
+        ):
+            settings = Settings(route.runtime, precision, 1, device.cores, provider=route.provider, python=route.python)
+            job = ProbeJob(
+                device.key, settings, probe, device.kind, device.memory_mb, TIMEOUT_S, seconds * (probe == "sustained")
+            )
+            yield ProbePoint(machine, device, route, job)
+
+
+def before_sweep(machine: Machine, device: Device, route: Route, precisions: Sequence[str]) -> Iterator[ProbePoint]:
+    """What placing and explaining results needs. int8 is there so that advice can say what it would gain."""
+    kinds = list(dict.fromkeys(["fp32", "int8", *precisions]))
+    return probe_points(machine, device, route, ("compute", "memory", "transfer", "launch"), kinds)
+
+
+def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> list[ProbePoint]:
+    for name in spec.probe:
+        if name not in probes.PROBES:
+            raise RidgelineError(f"There is no probe {name}. {choices(name, probes.PROBES)}")
+    wanted = [*(spec.probe or probes.PROBES), "sustained"]
+    wanted = [name for name in dict.fromkeys(wanted) if name != "sustained" or spec.sustained]
+    targets, points = select(spec, machines), list[ProbePoint]()
+    by_models = spec.model_copy(update={"runtime": [name for name in spec.runtime if name != "opencl"]})
+    if by_models.runtime or spec.provider:
+        check_routes(by_models, targets, {"the probes": "onnx"})
+    for machine, device in targets:
+        chosen = routes(by_models, device, "onnx") if by_models.runtime or not spec.runtime else []
+        if "opencl" in (*spec.runtime, *spec.probe) or not (spec.runtime or spec.probe or device.kind == "cpu"):
+            chosen += [route for route in device.routes if not route.formats][:1]
+        for route in chosen:
+            points += probe_points(machine, device, route, wanted, ["fp32", *route.recipes], spec.sustained)
+    if not points:
+        raise RidgelineError("No such probe can run on the chosen devices. For OpenCL: pip install pyopencl")
+    return points
