@@ -91,8 +91,9 @@ class OnnxRuntimeSession:
             binding.bind_ortvalue_input(name, self._place(session, array))
         for name in self._names:
             binding.bind_output(name, self._memory, self._index)
-        options = ort.RunOptions()
-        if self._target.provider == CUDA:  # a captured graph replays its own buffers, so each binding needs one
+        options = None  # with any, each call spends tens of microseconds looking for a graph's id
+        if "cuda_graph" in self._settings.options:  # a graph replays its own buffers, so each binding needs one
+            options = ort.RunOptions()
             self._bindings += 1
             options.add_run_config_entry("gpu_graph_id", str(self._bindings))
         run = partial(session.run_with_iobinding, binding, options)

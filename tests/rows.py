@@ -1,0 +1,43 @@
+"""Invented records, for testing analysis."""
+
+import itertools
+from datetime import UTC, datetime
+
+from ridgeline.records import CeilingRow, Result
+
+WHEN = datetime(2026, 1, 1, tzinfo=UTC)
+NUMBERS = itertools.count(1)
+
+
+def ceiling(kind, value, device_id="cpu", **fields):
+    unit = {"compute": "GFLOP/s", "launch": "µs", "wake": "µs"}.get(kind, "GB/s")
+    defaults = {"runtime": "onnxruntime", "precision": "fp32" if kind == "compute" else None}
+    return CeilingRow(
+        machine="m", device_id=device_id, kind=kind, value=value, unit=unit, measured_at=WHEN, **defaults | fields
+    )
+
+
+def result(latency_ms, batch=1, streams=1, spread=0.01, **fields):
+    rate = streams * 1e3 / latency_ms
+    defaults = {
+        "result_id": f"res_{next(NUMBERS):06}",
+        "sweep": "s",
+        "sweep_id": "swp_1",
+        "model": "m.onnx",
+        "machine": "m",
+        "device": "Some CPU",
+        "device_id": "cpu",
+        "device_kind": "cpu",
+        "runtime": "onnxruntime",
+        "precision": "fp32",
+        "io": "host",
+        "status": "ok",
+        "workload": "w",
+        "latency_low_ms": latency_ms * (1 - spread),
+        "latency_high_ms": latency_ms * (1 + spread),
+        "calls_per_s": rate,
+        "samples_per_s": rate * batch,
+        "samples_low_per_s": rate * batch * (1 - spread),
+        "samples_high_per_s": rate * batch * (1 + spread),
+    }
+    return Result(measured_at=WHEN, latency_ms=latency_ms, batch=batch, streams=streams, **defaults | fields)
