@@ -1,4 +1,4 @@
-"""Our ceilings beside likwid-bench's and clpeak's. Every figure is the median of interleaved runs of each tool's own."""
+"""Our ceilings beside likwid-bench's and clpeak's. Each figure is the median over interleaved runs."""
 
 import os
 import re
@@ -75,7 +75,8 @@ for n in (1, cores):
         share >= 0.95,
     )
     theirs = [run[f"stream {n} {huge}"] for run in runs for huge in (False, True)]
-    figure = f"{typical[f'memory {n}']:.1f} GB/s; likwid {spread(f'stream {n} False')}, with huge pages {spread(f'stream {n} True')}"
+    figure = f"{typical[f'memory {n}']:.1f} GB/s; likwid {spread(f'stream {n} False')}"
+    figure += f", with huge pages {spread(f'stream {n} True')}"
     report(
         f"Memory, {n} threads", figure, "inside likwid's range", min(theirs) <= typical[f"memory {n}"] <= max(theirs)
     )

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import psutil
 from harness import finish, report
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "infra"))
 import testlab
 
 TRIALS = 40
@@ -41,11 +39,11 @@ with (
     lab.start("b")
     while not ask(lab, "devices"):
         time.sleep(2)
-    ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1)
+    ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1, "--no-calibrate")
 
     head = psutil.Process(lab.processes["head"].pid)
     before = thread_s(head)
-    ask(lab, "sweep", "builtin:mobilenet", "--batch", "1,2,3,4", "--rounds", TRIALS // 4, "--detach")
+    ask(lab, "sweep", "builtin:mobilenet", "--batch", "1,2,3,4", "--rounds", TRIALS // 4, "--detach", "--no-calibrate")
     while psutil.cpu_percent(2) > 20:  # asking the coordinator would add to its time
         pass
     each_ms = (thread_s(head) - before) / TRIALS * 1e3

@@ -4,20 +4,31 @@ import contextlib
 import os
 import sys
 import tempfile
+from pathlib import Path
 
-import ridgeline
+from ridgeline.lab.local import LocalLab
+from ridgeline_agents.agent import Agent
+
+# For the test suite's model builders and the test lab.
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "infra")]
 
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 missed = []
 
 
+class DirectLab(LocalLab):
+    def _link(self):
+        return contextlib.nullcontext(Agent(self._config))
+
+
 @contextlib.contextmanager
-def scratch_lab():
+def scratch_lab(ray=True):
+    """Without `ray`, the agent runs in this process, which saves starting Ray for each of many sweeps."""
     with tempfile.TemporaryDirectory() as home:
         for name in ("RIDGELINE_DB", "RIDGELINE_LAB"):
             os.environ.pop(name, None)
         os.environ["RIDGELINE_HOME"] = home
-        with ridgeline.connect() as lab:
+        with LocalLab() if ray else DirectLab() as lab:
             yield lab
 
 

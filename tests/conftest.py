@@ -3,11 +3,11 @@ import json
 import sys
 from dataclasses import dataclass
 
-import inprocess
 import pytest
-import testlab
 from hypothesis import settings
 
+import inprocess
+import testlab
 from ridgeline.cli.main import main
 from ridgeline.lab import calibrating
 from ridgeline.lab.local import LocalLab

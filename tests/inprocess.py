@@ -7,8 +7,8 @@ import threading
 from types import SimpleNamespace
 
 import uvicorn
-from processes import until
 
+from processes import until
 from ridgeline.lab.joining import Invitation, versions
 from ridgeline.lab.served import ServedLab
 from ridgeline.server.app import build

@@ -3,7 +3,8 @@
 import itertools
 from datetime import UTC, datetime
 
-from ridgeline.records import CeilingRow, Result
+from ridgeline.analysis.subject import Subject
+from ridgeline.records import CeilingRow, LayerRow, Result, Trial
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
 NUMBERS = itertools.count(1)
@@ -41,3 +42,22 @@ def result(latency_ms, batch=1, streams=1, spread=0.01, **fields):
         "samples_high_per_s": rate * batch * (1 + spread),
     }
     return Result(measured_at=WHEN, latency_ms=latency_ms, batch=batch, streams=streams, **defaults | fields)
+
+
+def subject(found, ceilings=(), layers=(), medians=(), **trial):
+    """`layers` are (op, time_ms, fields). With `medians` or trial fields, it gets trials."""
+    made = [
+        LayerRow(
+            result_id=found.result_id,
+            position=at,
+            name=f"{op}_{at}",
+            op=op,
+            time_ms=ms,
+            **{"precision": "fp32"} | fields,
+        )
+        for at, (op, ms, fields) in enumerate(layers)
+    ]
+    shared = {"result_id": found.result_id, "measured_at": WHEN, "status": "ok", **trial}
+    medians = medians or [found.latency_ms] * (5 if trial else 0)
+    trials = [Trial(round=at, median_ms=ms, calls_per_s=1e3 / ms, **shared) for at, ms in enumerate(medians)]
+    return Subject(found, trials, made, ceilings)

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
-import graphs
 import numpy as np
 import onnxruntime
 import pytest
-import rows
 
+import graphs
+import rows
 from ridgeline.analysis.roofline import Roof, place
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.agent import Agent

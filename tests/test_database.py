@@ -1,11 +1,11 @@
 from pathlib import Path
 
-import graphs
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import graphs
 from ridgeline.lab.local import LocalLab
 from ridgeline_db import readonly, schema
 from ridgeline_db.database import Database, migrate

@@ -7,9 +7,10 @@ import os
 import subprocess
 import time
 
-import graphs
 import psutil
 import pytest
+
+import graphs
 import testlab
 from processes import running_job, until
 

@@ -3,15 +3,15 @@
 import os
 from pathlib import Path
 
-import graphs
 import numpy as np
 import onnx
 import pytest
-from graphs import BOOL, INT64, body, node, noise, port, save
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
+import graphs
+from graphs import BOOL, INT64, body, node, noise, port, save
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.models.foreign import read_graph
 from ridgeline.models.inspection import inspect_model

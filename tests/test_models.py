@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-import graphs
 import numpy as np
 import onnx
 import pytest
-from graphs import node, noise, port, save
 
+import graphs
+from graphs import node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline_agents import verify
 from ridgeline_agents.tensors import Feeder

@@ -7,9 +7,10 @@ import shutil
 import signal
 from pathlib import Path
 
-import graphs
 import psutil
 import pytest
+
+import graphs
 from processes import ours, running_job, started, until
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

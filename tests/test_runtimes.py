@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-import graphs
 import pytest
+
+import graphs
 import tflites
 from graphs import node, noise, port
 

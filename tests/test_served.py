@@ -8,11 +8,11 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import graphs
 import httpx
 import pytest
-from processes import running_job, until
 
+import graphs
+from processes import running_job, until
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.lab.joining import Invitation, check_invitation, versions
 from ridgeline.sweeps.fairness import FairShare

@@ -6,10 +6,10 @@ import sys
 import threading
 from pathlib import Path
 
-import graphs
 import pytest
-from processes import running_job, until
 
+import graphs
+from processes import running_job, until
 from ridgeline import SweepSpec
 
 

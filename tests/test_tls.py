@@ -2,10 +2,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import graphs
 import pytest
-from processes import started, until
 
+import graphs
+from processes import started, until
 from ridgeline import RidgelineError, SweepSpec, connect
 from ridgeline.lab.credentials import Login, find_login
 from ridgeline.lab.remote import RemoteLab

@@ -123,6 +123,9 @@ class Settings:
     provider: str | None = None
     python: str | None = None
     options: dict[str, str] = field(default_factory=dict)
+    idle_ms: float = 0
+    offered_rate: float | None = None
+    arrivals: str | None = None
 
 
 @dataclass(frozen=True)
@@ -259,7 +262,10 @@ class Ceiling:
 
 @dataclass(frozen=True)
 class Timing:
-    """What one trial process measured. `stopped` says what ended its window."""
+    """What one trial process measured. `stopped` says what ended its window.
+
+    `control_ms` times a fixed piece of work, to show how fast the machine was. `denormals` says that a call met some.
+    """
 
     load_ms: float
     first_ms: float
@@ -269,6 +275,8 @@ class Timing:
     calls_per_s: float
     stopped: str
     peak_memory_mb: float | None = None
+    control_ms: float | None = None
+    denormals: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents import timing
+from ridgeline_agents import pacing, timing, vitals
 from ridgeline_agents.protocol import Settings, Timing
 from ridgeline_agents.runtimes import Load, Session
 from ridgeline_agents.tensors import Feed, Feeder, save_outputs
@@ -70,7 +70,15 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     count = getattr(session, "streams", request["settings"]["streams"])  # a runtime may choose
     streams = [[session.bind(stream, feed) for feed in feeds] for stream in range(count)]
     gc.disable()
-    first_s, warmup_s, settled, window = timing.measure(streams, window_s=request["window_s"])
+    settings = Settings(**request["settings"])
+    paced = settings.idle_ms or settings.offered_rate
+    vitals.denormals_seen(clear=True)
+    first_s, warmup_s, settled, window = timing.measure(streams, window_s=0 if paced else request["window_s"])
+    denormals = vitals.denormals_seen() if count == 1 else None
+    if settings.offered_rate:
+        window = pacing.run_offered(streams, settings.batch, settings.offered_rate, settings.arrivals or "poisson")
+    elif settings.idle_ms:
+        window = pacing.run_idle(streams, settings.idle_ms / 1e3, request["window_s"])
     ended_at = time.monotonic()
     measured = Timing(
         load_ms=load_s * 1e3,
@@ -81,6 +89,8 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         calls_per_s=window.calls_per_s,
         stopped=window.stopped,
         peak_memory_mb=_peak_memory_mb(),
+        control_ms=vitals.control_ms(),
+        denormals=denormals,
     )
     if keep := request.get("keep"):  # from the very session that was timed
         save_outputs(keep["path"], [session.outputs(feeder.feed(first)) for first in keep["first_samples"]])

@@ -35,7 +35,8 @@ def retire_stale(connection: sa.Connection, device_id: str, conditions: Mapping[
 
 def done(connection: sa.Connection) -> set[tuple[str, str, str]]:
     """The device, route and probe of every current ceiling."""
-    return set(connection.execute(sa.select(_c.device_id, _c.route, _c.probe).where(_c.current).distinct()).tuples())
+    found = connection.execute(sa.select(_c.device_id, _c.route, _c.probe).where(_c.current).distinct())
+    return {(row.device_id, row.route, row.probe) for row in found}
 
 
 def current(connection: sa.Connection, device_id: str | None = None) -> Sequence[sa.RowMapping]:

@@ -135,3 +135,29 @@ def add_examination(connection: sa.Connection, point_id: str, columns: Values, p
     connection.execute(points.update().where(points.c.id == point_id), {"examination": columns})
     if profile:
         connection.execute(layers.insert(), [{"point_id": point_id, **layer} for layer in profile])
+
+
+def searched(connection: sa.Connection, sweep_id: str, machine_id: str) -> list[sa.RowMapping]:
+    """A search's points on one machine, or none while it is cancelled or any is still open."""
+    mine = (points.c.sweep_id == sweep_id) & (points.c.machine_id == machine_id) & points.c.probe.is_(None)
+    cut = (
+        sa.select(summaries)
+        .join(points)
+        .where(mine, (summaries.c.status == "cancelled") | (summaries.c.stopped == "cancelled"))
+    )
+    if connection.scalar(sa.select(sa.exists().where(mine, points.c.open == sa.true()) | cut.exists())):
+        return []
+    columns = [points.c[name] for name in ("id", "device_id", "model_sha256", "workload", "settings", "skipped")]
+    return list(connection.execute(sa.select(*columns).where(mine).order_by(points.c.position)).mappings())
+
+
+def hold(connection: sa.Connection, sweep_id: str, machine_id: str) -> None:
+    held = points.update().where(points.c.sweep_id == sweep_id, _open_on(machine_id), points.c.probe.is_(None))
+    connection.execute(held, {"open": False, "skipped": ""})
+
+
+def steer(connection: sa.Connection, wanted: Mapping[str, int], skipped: Mapping[str, str]) -> None:
+    changes: dict[str, Values] = {key: {"skipped": reason} for key, reason in skipped.items()}
+    changes |= {key: {"open": True, "skipped": None, "wanted": rounds} for key, rounds in wanted.items()}
+    for point_id, values in changes.items():
+        connection.execute(points.update().where(points.c.id == point_id), values)

@@ -22,11 +22,14 @@ def _starts_with(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:
     return column.between(prefix, prefix + "z") & column.startswith(prefix, autoescape=True)
 
 
-def find_sweeps(connection: sa.Connection, reference: str | None, limit: int, calibrations: bool = False) -> Rows:
-    """Newest first. `reference` is a name, an id or the start of one."""
+def find_sweeps(connection: sa.Connection, reference: str | None, limit: int, every: bool = False) -> Rows:
+    """Newest first. `reference` is a name, an id or the start of one.
+
+    With none, calibrations, experiments and checks are left out, unless `every` is set.
+    """
     query = sweeps.select().order_by(sweeps.c.created_at.desc()).limit(limit)
-    if reference is None and not calibrations:
-        query = query.where(sweeps.c.source != CALIBRATION)
+    if reference is None and not every:
+        query = query.where(sweeps.c.source != CALIBRATION, sweeps.c.purpose.is_(None))
     if reference is not None:
         by_id = _starts_with(sweeps.c.id, reference) if len(reference) >= SHORTEST_ID else sa.false()
         query = query.where((sweeps.c.name == reference) | by_id)
@@ -53,7 +56,9 @@ def progress(connection: sa.Connection, sweep_id: str) -> Rows:
     ).select_from(points.join(machines).outerjoin(summaries))
     return (
         connection.execute(
-            query.where(points.c.sweep_id == sweep_id).group_by(machines.c.id, points.c.probe.is_not(None))
+            query.where(points.c.sweep_id == sweep_id, points.c.skipped.is_(None)).group_by(
+                machines.c.id, points.c.probe.is_not(None)
+            )
         )
         .mappings()
         .all()
@@ -91,3 +96,14 @@ def result_trials(connection: sa.Connection, result_ids: Sequence[str], raw: boo
 def result_layers(connection: sa.Connection, result_id: str) -> Rows:
     query = views.result_layers.where(layers.c.point_id == result_id).order_by(layers.c.position)
     return connection.execute(query).mappings().all()
+
+
+def skipped(connection: sa.Connection, sweep_id: str) -> dict[str, int]:
+    """How many points a search left out for each reason."""
+    query = sa.select(points.c.skipped, sa.func.count()).where(points.c.sweep_id == sweep_id, points.c.skipped != "")
+    return {row[0]: row[1] for row in connection.execute(query.group_by(points.c.skipped))}
+
+
+def find_results(connection: sa.Connection, prefix: str) -> Rows:
+    by_id = _starts_with(points.c.id, prefix) if len(prefix) >= SHORTEST_ID else sa.false()
+    return connection.execute(views.results.where(by_id).limit(2)).mappings().all()

@@ -83,12 +83,14 @@ sweeps = sa.Table(
     _required("source", sa.Text),
     _required("spec", JSON),
     sa.Column("owner", sa.Text),
+    sa.Column("purpose", sa.Text),
     sa.Column("files", JSON),
     sa.Column("cancelled", sa.Boolean),
     sa.Column("resumed_at", UtcTime),
 )
 
 # The queue. A point is open while it wants another trial; `turn` is redrawn after each, which shuffles the rounds.
+# A search holds points back with the reason in `skipped`, and opens them for `wanted` rounds.
 points = sa.Table(
     "points",
     metadata,
@@ -112,6 +114,8 @@ points = sa.Table(
     sa.Column("left_s", sa.Float),
     sa.Column("examination", JSON),
     sa.Column("probe", sa.Text),
+    sa.Column("skipped", sa.Text),
+    sa.Column("wanted", sa.Integer),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )
 
@@ -142,6 +146,8 @@ trials = sa.Table(
     *_optional(sa.Float, "other_load", "load_average"),
     sa.Column("settled", sa.Boolean),
     sa.Column("sensors", JSON),
+    sa.Column("control_ms", sa.Float),
+    sa.Column("denormals", sa.Boolean),
     *_optional(sa.LargeBinary, "times_ms", "warmup_ms"),
     sa.UniqueConstraint("point_id", "round", name="one_trial_a_round"),
 )
@@ -169,7 +175,8 @@ summaries = sa.Table(
     *_optional(sa.Float, "fallback_share", "build_ms", "enqueue_ms", "copy_ms", "compute_ms"),
     *_optional(sa.Float, "power_w", "joules_per_sample", "clock_mhz", "device_memory_mb"),
     *_optional(sa.Float, "gflops", "intensity", "ceiling_share", "ceiling_gflops", "ceiling_gb_per_s"),
-    sa.Column("bound", sa.Text),
+    *_optional(sa.Text, "bound", "arrivals"),
+    *_optional(sa.Float, "idle_ms", "offered_rate"),
 )
 
 layers = sa.Table(

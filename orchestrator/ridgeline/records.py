@@ -95,6 +95,9 @@ class Result:
     ceiling_gflops: float | None = None
     ceiling_gb_per_s: float | None = None
     bound: str | None = None
+    idle_ms: float | None = None
+    offered_rate: float | None = None
+    arrivals: str | None = None
     timer: str | None = None
     method_version: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -104,6 +107,11 @@ class Result:
     @property
     def short_id(self) -> str:
         return self.result_id[:10]
+
+    @property
+    def paced(self) -> bool:
+        """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
+        return bool(self.idle_ms or self.offered_rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +133,8 @@ class Trial:
     load_average: float | None = None
     settled: bool | None = None
     sensors: dict[str, Any] | None = None
+    control_ms: float | None = None
+    denormals: bool | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     times_ms: tuple[float, ...] = ()
     warmup_ms: tuple[float, ...] = ()
@@ -195,6 +205,7 @@ class SweepStatus:
     owner: str | None = None
     waiting_for: list[str] = field(default_factory=list)
     source: str = "ridgeline"
+    skipped: dict[str, int] = field(default_factory=dict)
     probes_left: int = 0
     probe_failures: list[str] = field(default_factory=list)
 

@@ -11,11 +11,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import graphs
 import pytest
+
+import graphs
 import tflites
 from graphs import node, noise, port
-
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_agents.protocol import Bundle, Fill, Input, Job, Settings
 from ridgeline_agents.store import Store, describe_file, read_chunks

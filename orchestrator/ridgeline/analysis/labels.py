@@ -10,6 +10,8 @@ AXES = ("runtime", "provider", "python", "precision", "io", "batch", "threads", 
 def axes_of(result: Result) -> dict[str, str]:
     """Every setting of a result, as text."""
     values = {name: getattr(result, name) for name in AXES} | (result.dims or {}) | (result.options or {})
+    values |= {"idle_ms": f"{result.idle_ms:g}"} if result.idle_ms else {}
+    values |= {"offered_rate": f"{result.offered_rate:g}"} if result.offered_rate else {}
     return {name: str(value) for name, value in values.items() if value is not None}
 
 

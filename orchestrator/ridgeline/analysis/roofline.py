@@ -61,6 +61,10 @@ def place(result: Mapping[Any, Any], roof: Roof) -> dict[str, Any]:
     """A result's roofline columns. Its bytes are the least possible: weights, inputs and outputs, each moved once."""
     if result.get("macs") is None or not (rate := result.get("calls_per_s")):
         return {}
+    if result.get("offered_rate"):
+        return {}
+    if result.get("idle_ms"):
+        rate = (result["streams"] or 1) * 1e3 / result["latency_ms"]
     least_bytes = sum(result.get(name) or 0 for name in ("weight_bytes", "input_bytes", "output_bytes"))
     compute = roof.gflops(result.get("executed_precision") or result["precision"], result["threads"])
     memory = roof.gb_per_s(result["threads"], least_bytes)

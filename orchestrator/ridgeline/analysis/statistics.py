@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 # Student's t at 97.5%, by sample size. From six on, order statistics need no distribution.
 T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
-# The fewest calls that bound each percentile from above with 99% confidence, as in MLPerf's LoadGen.
-CALLS_FOR_PERCENTILE = {90: 64, 95: 130, 99: 662}
+# The chance that we accept of a percentile having too few calls above it, as in MLPerf's LoadGen.
+PERCENTILE_RISK = 0.01
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,9 @@ def unpaired_ratio(top: Estimate, bottom: Estimate) -> Estimate:
     return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
 
 
-def percentile(ordered: Sequence[float], rank: int) -> float | None:
-    """By nearest rank; None when too few calls stand behind it."""
-    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if len(ordered) >= CALLS_FOR_PERCENTILE[rank] else None
+def percentile(ordered: Sequence[float], rank: float) -> float | None:
+    """By nearest rank. None unless two calls are all but sure to lie above it: 64 for p90, 662 for p99."""
+    count, below = len(ordered), rank / 100
+    if count < 2 or below**count + count * (1 - below) * below ** (count - 1) > PERCENTILE_RISK:
+        return None
+    return ordered[math.ceil(count * rank / 100) - 1]

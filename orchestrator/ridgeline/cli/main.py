@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli import lab, machines, models, reading, sweeping
+from ridgeline.cli import deciding, lab, machines, models, reading, sweeping
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 
@@ -29,6 +29,9 @@ for command in (
     reading.results,
     reading.compare,
     reading.query,
+    deciding.explain,
+    deciding.recommend,
+    deciding.check,
     lab.serve,
     lab.agent,
     lab.login,

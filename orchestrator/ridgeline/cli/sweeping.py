@@ -7,13 +7,34 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import Device, Dim, Fill, Input, Json, Label, Machine, Provider, Runtime, Shape, Sweep, axis
+from ridgeline.cli.options import (
+    Arrivals,
+    Device,
+    Dim,
+    Fill,
+    Input,
+    Json,
+    Label,
+    Machine,
+    MaxError,
+    MaxLatency,
+    MaxMemory,
+    Percentile,
+    Provider,
+    Rate,
+    Runtime,
+    Shape,
+    Sweep,
+    axis,
+)
 from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
     from ridgeline.lab.interface import Lab
     from ridgeline.records import SweepStatus
     from ridgeline.sweeps.spec import SweepSpec
+
+FINDINGS_SHOWN = 3
 
 
 def _spec(arguments: list[str], flags: dict[str, Any]) -> SweepSpec:
@@ -53,6 +74,27 @@ def _list_points(lab: Lab, spec: SweepSpec, as_json: bool) -> None:
     return say(f"{counted(len(points), 'point')}. Nothing was run.")
 
 
+def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
+    """What follows a sweep's table: its search's outcome, and its most useful findings."""
+    from ridgeline.analysis.explain import explain_sweep
+    from ridgeline.cli.deciding import print_recommendation
+    from ridgeline.cli.findings import print_findings
+    from ridgeline.cli.terminal import notice, say
+    from ridgeline.inquiry import Inquiry
+    from ridgeline.text import counted
+
+    for reason, count in ended.skipped.items():
+        (notice if as_json else say)(f"The search skipped {counted(count, 'point')}: {reason}.")
+    if as_json:
+        return
+    inquiry, results = Inquiry(lab), lab.results(ended.id)
+    print_findings(explain_sweep(results, inquiry.look)[:FINDINGS_SHOWN])
+    if any(result.stopped == "search" for result in results):
+        goal = lab.submission(ended.id).spec
+        say()
+        print_recommendation(inquiry.recommend(results, goal), goal)
+
+
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
     """Show progress until the sweep ends, then its results."""
     import shlex
@@ -73,6 +115,8 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
         show(lab, started.id, as_json)
         raise typer.Exit(130) from None
     show(lab, started.id, as_json)
+    if ended.source == "ridgeline":
+        _conclude(lab, ended, as_json)
     for failure in ended.probe_failures:
         notice(failure)
     raise typer.Exit(0 if ended.ok else 1)
@@ -99,6 +143,7 @@ def sweep(
     machine: Machine = None,
     device: Device = None,
     label: Label = None,
+    idle_ms: Annotated[list[str] | None, axis("An idle gap before each call. Default: 0.", "MS,...")] = None,
     dim: Dim = None,
     shape: Shape = None,
     input: Input = None,
@@ -113,6 +158,13 @@ def sweep(
     calibrate: Annotated[
         bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")
     ] = None,
+    search: Annotated[bool | None, typer.Option("--search", help="Measure only enough to find the best point.")] = None,
+    max_latency_ms: MaxLatency = None,
+    percentile: Percentile = None,
+    max_memory_mb: MaxMemory = None,
+    max_error: MaxError = None,
+    rate: Rate = None,
+    arrivals: Arrivals = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
     as_json: Json = False,

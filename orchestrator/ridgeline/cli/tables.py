@@ -16,6 +16,7 @@ STOPS = {
     "rounds": "ran the rounds asked for",
     "unfinished": "unfinished",
     "cancelled": "cut short",
+    "search": "ran as often as the search needed",
 }
 # More axes than this share one column, so that the table still fits.
 MAX_AXIS_COLUMNS = 3

@@ -77,14 +77,14 @@ def progress_line(status: SweepStatus) -> str:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[OnProgress]:
+def progress(quiet: bool = False) -> Iterator[OnProgress]:
     """A bar on a terminal, a few lines in a log. It is drawn only when there is news, never on a timer."""
     from rich.progress import BarColumn, Progress, TextColumn
 
     console = _console(stderr=True)
     columns = (BarColumn(30), TextColumn("{task.description}", markup=False))
     with Progress(
-        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+        *columns, console=console, auto_refresh=False, transient=True, disable=quiet or not console.is_terminal
     ) as bar:
         task = bar.add_task("Starting", total=1)
         logged = (0, 0, False)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
     from ridgeline.sweeps.submission import Submission
-    from ridgeline_agents.protocol import BundleFile
+    from ridgeline_agents.protocol import Bundle, BundleFile
 
 OnProgress = Callable[[SweepStatus], None]
 OnNotice = Callable[[str], None]
@@ -56,6 +56,15 @@ class Lab(ABC):
         for file, path in gathered.paths.items():
             self.upload(file, path)
         return self.enqueue(gathered.submission)
+
+    def send_model(self, reference: str) -> Bundle:
+        """Give the lab a model from this computer, for a Submission to name."""
+        from ridgeline.models.sources import open_model
+
+        source = open_model(reference)
+        for file in source.bundle.files:
+            self.upload(file, source.paths[file.path])
+        return source.bundle
 
     @abstractmethod
     def upload(self, file: BundleFile, path: Path) -> None:
@@ -112,6 +121,10 @@ class Lab(ABC):
     @abstractmethod
     def results(self, sweep: str | None = None) -> list[Result]:
         """A sweep's results so far."""
+
+    @abstractmethod
+    def result(self, result_id: str) -> Result:
+        """By its id, or the start of it."""
 
     @abstractmethod
     def model_results(self, model: str) -> list[Result]:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from ridgeline.analysis.roofline import place
 from ridgeline.analysis.summary import summarize
-from ridgeline.lab import calibrating
+from ridgeline.lab import calibrating, searching
 from ridgeline.lab.examining import Examined
 from ridgeline.records import Machine, Trial
 from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
@@ -67,6 +67,8 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
     for row, point in zip(rows, points, strict=True):
         if point.refusal:
             close_point(connection, row, "unsupported", point.refusal)
+    for machine_id in dict.fromkeys(point.machine.id for point in points) if spec.search else ():
+        searching.begin(connection, sweep_id, machine_id, spec)
     return sweep_id
 
 
@@ -82,6 +84,9 @@ def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Se
 def _asked(point: Row) -> dict[str, Any]:
     """The summary of a point that has not run."""
     names = (
+        "idle_ms",
+        "offered_rate",
+        "arrivals",
         "runtime",
         "precision",
         "batch",
@@ -131,7 +136,7 @@ def _trial_row(outcome: Outcome) -> dict[str, Any]:
 
 
 def record(
-    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, examined: Examined | None, rule: StoppingRule
+    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, examined: Examined | None, spec: Row
 ) -> None:
     """Store a trial and its point's new summary, unless the attempt was given up meanwhile."""
     if outcome.status == "cancelled":
@@ -149,6 +154,7 @@ def record(
         close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
         return
     trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
+    rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
     stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s)
     summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
     if examined:
@@ -158,7 +164,7 @@ def record(
     summary |= {"runtime_version": executed.runtime_version, "threads": executed.threads, "timer": executed.timer}
     summary |= lasting | {
         "streams": executed.streams or summary["streams"],
-        "stopped": stopped or "unfinished",
+        "stopped": "search" if stopped and point["wanted"] else stopped or "unfinished",
         "method_version": environment["method_version"],
         "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
     }

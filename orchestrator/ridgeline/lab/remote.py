@@ -103,6 +103,9 @@ class RemoteLab(Lab):
     def results(self, sweep: str | None = None) -> list[Result]:
         return self._get(list[Result], "/results", sweep=sweep)
 
+    def result(self, result_id: str) -> Result:
+        return self._get(Result, "/result", result_id=result_id)
+
     def model_results(self, model: str) -> list[Result]:
         return self._get(list[Result], "/model-results", model=model)
 

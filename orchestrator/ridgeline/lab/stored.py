@@ -151,6 +151,7 @@ class StoredLab(Lab):
             sweep["owner"],
             waiting_for,
             sweep["source"],
+            reads.skipped(connection, sweep["id"]) if sweep["spec"].get("search") else {},
             sum(row["open"] for row in rows if row["probes"]),
             calibrations.failures(connection, sweep["id"]) if any(row["probes"] for row in rows) else [],
         )
@@ -170,14 +171,18 @@ class StoredLab(Lab):
 
     def sweeps(self, limit: int = 20) -> list[SweepStatus]:
         with self.database.read() as connection:
-            return [
-                self._status(connection, sweep)
-                for sweep in reads.find_sweeps(connection, None, limit, calibrations=True)
-            ]
+            return [self._status(connection, sweep) for sweep in reads.find_sweeps(connection, None, limit, every=True)]
 
     def results(self, sweep: str | None = None) -> list[Result]:
         with self.database.read() as connection:
             return [Result(**row) for row in reads.sweep_results(connection, self._find(connection, sweep)["id"])]
+
+    def result(self, result_id: str) -> Result:
+        with self.database.read() as connection:
+            found = reads.find_results(connection, printable(result_id))
+        if len(found) != 1:
+            raise RidgelineError(f"{'Several results begin' if found else 'No result begins'} with {result_id}.")
+        return Result(**found[0])
 
     def model_results(self, model: str) -> list[Result]:
         with self.database.read() as connection:

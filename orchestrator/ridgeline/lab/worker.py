@@ -4,18 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from ridgeline.lab import ledger
+from ridgeline.lab import ledger, searching
 from ridgeline.lab.calibrating import record_probe
 from ridgeline.lab.examining import examine
 from ridgeline.lab.library import Library
 from ridgeline.records import Machine
 from ridgeline.sweeps.fairness import FairShare
-from ridgeline.sweeps.stopping import StoppingRule
+from ridgeline.sweeps.spec import SweepSpec
 from ridgeline_agents.protocol import Bundle, BundleFile, Device, Host, Job, Outcome, ProbeJob, Route
 from ridgeline_agents.slot import slot, slot_identity
 from ridgeline_agents.store import read_chunks
@@ -80,20 +80,30 @@ class Worker:
             return False
         start = time.monotonic()
         try:
-            self._probe(claim) if claim.point["probe"] else self._trial(claim, StoppingRule.of(sweep["spec"]))
+            self._probe(claim) if claim.point["probe"] else self._trial(claim, sweep["spec"])
         except AgentLost as lost:
             why = str(lost)
-            persist(self._database, lambda connection: ledger.record_loss(connection, claim, why))
+            self._store(claim, sweep["spec"], lambda connection: ledger.record_loss(connection, claim, why))
         finally:
             self.sweep = None
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
 
-    def _trial(self, claim: queue.Claim, rule: StoppingRule) -> None:
+    def _store(self, claim: queue.Claim, spec: dict[str, Any], change: Callable[[sa.Connection], None]) -> None:
+        """A search moves on in the same transaction, or it could be taken for finished."""
+
+        def both(connection: sa.Connection) -> None:
+            change(connection)
+            if spec.get("search"):
+                searching.advance(connection, claim.point["sweep_id"], self._machine.id, SweepSpec(**spec))
+
+        persist(self._database, both)
+
+    def _trial(self, claim: queue.Claim, spec: dict[str, Any]) -> None:
         job = JOBS.validate_python(claim.point["job"] | {"examine": claim.round == 1})
         outcome = self._run(job)
         examined = examine(job, outcome, self._files.work(job)) if outcome.examination else None
-        persist(self._database, lambda connection: ledger.record(connection, claim, outcome, examined, rule))
+        self._store(claim, spec, lambda connection: ledger.record(connection, claim, outcome, examined, spec))
 
     def _probe(self, claim: queue.Claim) -> None:
         job = PROBE_JOBS.validate_python(claim.point["job"])

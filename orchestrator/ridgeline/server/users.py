@@ -137,6 +137,12 @@ def results(lab: Lab, sweep: str | None = None) -> list[Result]:
     return lab.results(sweep)
 
 
+@router.get("/result")
+def result(lab: Lab, result_id: str) -> Result:
+    """One result, by its id or the start of it."""
+    return lab.result(result_id)
+
+
 @router.get("/model-results")
 def model_results(lab: Lab, model: str) -> list[Result]:
     """A model's newest result for each device and settings."""

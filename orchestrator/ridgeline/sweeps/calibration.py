@@ -20,7 +20,7 @@ TIMEOUT_S = 900
 class CalibrationSpec(Selection):
     """With `sustained`, the rate is also followed for so many seconds."""
 
-    probe: Annotated[list[Word], *Axis] = Field(default=[])
+    probe: Annotated[list[Word], *Axis] = []
     sustained: Annotated[float, Field(ge=0, le=86_400)] = 0
 
     @property

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models import shapes
@@ -12,6 +12,7 @@ from ridgeline.models.graph import Graph
 from ridgeline.models.samples import Array
 from ridgeline.models.workload import Binder, Workload
 from ridgeline.records import Machine
+from ridgeline.sweeps.search import search_batches
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
 from ridgeline.sweeps.targets import check_routes, routes, select
 from ridgeline_agents.protocol import Bundle, Device, Job, Route, Settings, digest
@@ -66,7 +67,7 @@ class Point:
 
 def check_size(spec: SweepSpec, devices: int = 1) -> None:
     axes: list[Sized] = [spec.models, spec.precision, spec.batch, spec.threads, spec.streams, spec.runtime]
-    axes += [spec.provider, spec.io, *spec.dim.values(), *spec.option.values()]
+    axes += [spec.provider, spec.io, spec.idle_ms, *spec.dim.values(), *spec.option.values()]
     count = devices * math.prod([max(len(axis), 1) for axis in axes])
     if count > MAX_POINTS:
         raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
@@ -87,6 +88,8 @@ def workloads(spec: SweepSpec, materials: Materials) -> list[list[Workload]]:
     """For each model, every batch and size asked for. Needs no lab, so mistakes show before anything starts."""
     graphs = [model.graph for model in materials.models]
     _check_parent(materials)
+    if not spec.search and (spec.max_latency_ms or spec.max_memory_mb or spec.max_error is not None or spec.rate):
+        raise RidgelineError("Limits steer a search: add --search, or give them to `ridgeline recommend`.")
     shapes.check_names("--dim", list(spec.dim), [name for g in graphs for name in shapes.size_names(g)], "named size")
     for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
         shapes.check_names(flag, list(given), [port.name for graph in graphs for port in graph.inputs], "input")
@@ -96,7 +99,7 @@ def workloads(spec: SweepSpec, materials: Materials) -> list[list[Workload]]:
         [
             binder.bind(batch, dict(zip(binder.dims, sizes, strict=True)))
             for sizes in itertools.product(*binder.dims.values())
-            for batch in binder.batches(spec.batch)
+            for batch in binder.batches(search_batches(spec.batch) if spec.search else spec.batch)
         ]
         for binder in binders
     ]
@@ -112,7 +115,10 @@ def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iter
         axes = itertools.product(precisions, modes, counts if device.kind == "cpu" else [None], spec.streams or [1])
         for (precision, io, threads, streams), values in itertools.product(axes, itertools.product(*options.values())):
             chosen = dict(zip(options, values, strict=True))
-            yield Settings(route.runtime, precision, batch, threads, streams, io, provider, route.python, chosen), route
+            asked = Settings(route.runtime, precision, batch, threads, streams, io, provider, route.python, chosen)
+            load = (spec.offered_rate, spec.arrivals) if spec.offered_rate else (None, None)
+            for idle_ms in spec.idle_ms or [0]:
+                yield replace(asked, idle_ms=idle_ms, offered_rate=load[0], arrivals=load[1]), route
 
 
 def _refusal(asked: Settings, graph: Graph, route: Route) -> str | None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ridgeline.analysis.choice import Limits
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.text import printable
 from ridgeline_agents.protocol import Fill
@@ -104,14 +105,17 @@ Text = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_prin
 Word = Annotated[str, BeforeValidator(str), Field(pattern=r"^[\w@.+-]{1,64}$")]
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Rule = Annotated[str, AfterValidator(lambda text: str(parse_fill(text)))]
+Positive = Annotated[float, Field(gt=0)]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 Axis = (BeforeValidator(_listed), AfterValidator(_distinct))
 
 
-class Selection(BaseModel):
-    """Where to run. An empty list takes its default."""
-
+class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Selection(Strict):
+    """Where to run. An empty list takes its default."""
 
     runtime: Annotated[list[Word], *Axis] = []
     provider: Annotated[list[Word], *Axis] = []
@@ -121,11 +125,29 @@ class Selection(BaseModel):
     wait: Annotated[float, Field(ge=0, le=30 * 86_400)] = 600
 
 
-Spec = TypeVar("Spec", bound=Selection)
+Spec = TypeVar("Spec", bound=Strict)
 
 
-class SweepSpec(Selection):
-    """Models times settings times devices. An empty axis takes its default."""
+class Goal(Strict):
+    """What a result must meet. `rate` is samples arriving each second."""
+
+    max_latency_ms: Positive | None = None
+    percentile: Annotated[float, Field(ge=50, lt=100)] = 50
+    max_memory_mb: Positive | None = None
+    max_error: Annotated[float, Field(ge=0)] | None = None
+    rate: Positive | None = None
+    arrivals: Literal["poisson", "paced"] = "poisson"
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Goal.model_fields})
+
+
+class SweepSpec(Selection, Goal):
+    """Models times settings times devices. An empty axis takes its default.
+
+    With `search`, only enough is measured to find the best point that meets the goal.
+    """
 
     models: Annotated[list[Text], BeforeValidator(_texts), Field(min_length=1), AfterValidator(_distinct)]
     name: Annotated[Text, Field(max_length=200)] | None = None
@@ -147,6 +169,9 @@ class SweepSpec(Selection):
     budget: Annotated[float, Field(gt=0, le=86_400)] = 5
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     calibrate: bool = True
+    idle_ms: Annotated[list[Annotated[float, Field(ge=0, le=60_000)]], *Axis] = []
+    offered_rate: Positive | None = None
+    search: bool = False
 
 
 def parse_spec(values: Mapping[str, Any], origin: str | None = None) -> SweepSpec:

@@ -2,7 +2,7 @@
 
 import getpass
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -11,6 +11,8 @@ from ridgeline.sweeps.spec import SweepSpec, Text
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
 from ridgeline_agents.protocol import Bundle
 
+# A sweep that serves another is never taken for the latest.
+Purpose = Literal["experiment", "check"]
 SHA256 = "^[0-9a-f]{64}$"
 
 
@@ -39,6 +41,7 @@ class Submission(BaseModel):
     spec: SweepSpec
     files: dict[Text, Annotated[Bundle, AfterValidator(_checked)]]
     owner: Text = Field(default_factory=_user)
+    purpose: Purpose | None = None
 
     @property
     def runtimes(self) -> frozenset[str]:

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
-from ridgeline_agents.protocol import Device, Route
+from ridgeline_agents.protocol import Device, Route, device_id
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 # For each file format; the first that a machine offers is used.
 DEFAULT_RUNTIMES = {"onnx": ("onnxruntime",), "xml": ("openvino",), "tflite": ("armnn", "openvino")}
 
 
-def _is(device: Device, wanted: str) -> bool:
-    """`wanted` is a kind, a key, or part of a name. `gpu` means any real one."""
+def _is(machine: Machine, device: Device, wanted: str) -> bool:
+    """`wanted` is a kind, an id, or part of a name. `gpu` means any real one."""
     if wanted.lower() in KINDS:
         return device.kind == wanted.lower() or (wanted.lower() == "gpu" and device.kind.endswith("gpu"))
-    return wanted == device.key or wanted.casefold() in device.name.casefold()
+    return wanted == device_id(machine.id, device.key) or wanted.casefold() in device.name.casefold()
 
 
 def _machines(spec: Selection, machines: Sequence[Machine]) -> Sequence[Machine]:
@@ -77,7 +77,7 @@ def check_routes(spec: Selection, targets: Sequence[tuple[Machine, Device]], for
         if not any(routes(spec, device, kind) for device in devices):
             raise RidgelineError(f"No chosen device can run {model}. {why(spec.runtime or DEFAULT_RUNTIMES[kind])}")
     for wanted in spec.device:
-        named = [device for device in devices if _is(device, wanted)]
+        named = [device for machine, device in targets if _is(machine, device, wanted)]
         if named and not any(routes(spec, device, kind) for device in named for kind in formats.values()):
             raise RidgelineError(
                 f"The chosen runtimes cannot use {named[0].name}. {' '.join(named[0].problems)}".strip()
@@ -91,11 +91,11 @@ def select(spec: Selection, machines: Sequence[Machine]) -> list[tuple[Machine, 
     """A machine that is absent or paused is waited for only if it was named, or nothing else matches."""
     pairs = [(machine, device) for machine in _machines(spec, machines) for device in machine.devices]
     for wanted in spec.device:
-        if not any(_is(device, wanted) for _, device in pairs):
+        if not any(_is(*pair, wanted) for pair in pairs):
             offered = ", ".join(dict.fromkeys(f"{device.name} ({device.kind})" for _, device in pairs))
             raise RidgelineError(f"No device matches {wanted}. There are: {offered}.")
     if spec.device:
-        pairs = [pair for pair in pairs if any(_is(pair[1], wanted) for wanted in spec.device)]
+        pairs = [pair for pair in pairs if any(_is(*pair, wanted) for wanted in spec.device)]
     else:
         pairs = [pair for pair in pairs if pair[1].kind != "software"]
     return [pair for pair in pairs if spec.machine or pair[0].state == "online"] or pairs
