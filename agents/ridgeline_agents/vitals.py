@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import platform
-import statistics
 import sys
 from functools import partial
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from ridgeline_agents import timing
 
-CONTROL_S = 0.015
+CONTROL_S = 0.01
 # Small enough that every BLAS keeps it on one thread and in the cache.
 CONTROL_SIDE = 60
 # Where glibc keeps the SSE status register in a floating-point environment, and its flag for a denormal operand.
@@ -23,7 +22,7 @@ def control_ms() -> float:
     """The time of a fixed matrix product, which no runtime or model changes."""
     a, b, out = np.random.default_rng(0).random((3, CONTROL_SIDE, CONTROL_SIDE), np.float32)
     window = timing.run_for([partial(np.dot, a, b, out)], CONTROL_S, 5, timing.MAX_CALLS, timing.now)
-    return statistics.median(window.times_s) * 1e3
+    return sorted(window.times_s)[len(window.times_s) // 10] * 1e3  # as `check` takes the model's calls
 
 
 def denormals_seen(clear: bool = False) -> bool | None:

@@ -166,7 +166,7 @@ class SweepSpec(Selection, Goal):
         dict[Literal[Precision, ""], Annotated[float, Field(ge=0)]], BeforeValidator(_named_or_not)
     ] = {}
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
-    budget: Annotated[float, Field(gt=0, le=86_400)] = 5
+    budget: Annotated[float, Field(gt=0, le=86_400)] = 3
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     calibrate: bool = True
     idle_ms: Annotated[list[Annotated[float, Field(ge=0, le=60_000)]], *Axis] = []
