@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system programs that some tests need, on Debian or Ubuntu. Without one, its tests are skipped.
 set -eu
-packages="strace postgresql openssl libvulkan1 pocl-opencl-icd python3-pyarmnn libarmnn-cpuref-backend22"
+packages="strace postgresql openssl chromium libvulkan1 pocl-opencl-icd python3-pyarmnn libarmnn-cpuref-backend22"
 
 if ! dpkg -s $packages >/dev/null 2>&1; then
     as_root=$([ "$(id -u)" = 0 ] || echo sudo)

@@ -4,11 +4,17 @@ import struct
 import zlib
 from collections.abc import Sequence
 
+# Far more than a trial or an imported log can hold.
+MAX_BYTES = 2**26
+
 
 def pack(times_ms: Sequence[float]) -> bytes:
     return zlib.compress(struct.pack(f"<{len(times_ms)}f", *times_ms), 1)
 
 
 def unpack(packed: bytes | None) -> tuple[float, ...]:
-    raw = zlib.decompress(packed) if packed else b""
-    return struct.unpack(f"<{len(raw) // 4}f", raw)
+    try:
+        raw = zlib.decompressobj().decompress(packed or b"", MAX_BYTES)
+    except zlib.error as error:
+        raise ValueError(f"damaged call times ({error})") from None
+    return struct.unpack(f"<{len(raw) // 4}f", raw[: len(raw) // 4 * 4])

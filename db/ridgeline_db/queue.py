@@ -71,7 +71,9 @@ def mark_cancelled(connection: sa.Connection, sweep_id: str) -> None:
 
 def reopen(connection: sa.Connection, sweep_id: str) -> None:
     """Put a sweep's cancelled points back in the queue."""
-    mine = summaries.c.point_id.in_(sa.select(points.c.id).where(points.c.sweep_id == sweep_id))
+    mine = summaries.c.point_id.in_(
+        sa.select(points.c.id).where(points.c.sweep_id == sweep_id, points.c.job.is_not(None))
+    )
     untried, cut = mine & (summaries.c.status == "cancelled"), mine & (summaries.c.stopped == "cancelled")
     cancelled = sa.select(summaries.c.point_id).where(untried | cut)
     connection.execute(points.update().where(points.c.id.in_(cancelled)), {"open": True})

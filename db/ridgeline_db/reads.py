@@ -85,6 +85,22 @@ def model_results(connection: sa.Connection, model: str) -> Rows:
     return connection.execute(query.order_by(sweeps.c.created_at, points.c.position)).mappings().all()
 
 
+def model_history(connection: sa.Connection, model: str, limit: int) -> Rows:
+    """The model's latest successful results, oldest first."""
+    query = views.results.where(points.c.model == model, summaries.c.status == "ok")
+    return connection.execute(query.order_by(summaries.c.measured_at.desc()).limit(limit)).mappings().all()[::-1]
+
+
+def view_rows(connection: sa.Connection, view: str, sweep_ids: Sequence[str]) -> tuple[list[str], list[list[Any]]]:
+    """A whole view, or the part of it that bears on some sweeps."""
+    query, theirs = views.VIEWS[view], points.c.sweep_id.in_(sweep_ids)
+    if sweep_ids:
+        key, wanted = ("device_id", points.c.device_id) if view == "ceilings" else ("result_id", points.c.id)
+        query = query.where(query.selected_columns[key].in_(sa.select(wanted).where(theirs).correlate(None)))
+    answer = connection.execute(query)
+    return list(answer.keys()), [list(row) for row in answer]
+
+
 def result_trials(connection: sa.Connection, result_ids: Sequence[str], raw: bool) -> list[dict[str, Any]]:
     """With `raw`, each has its call times too."""
     packed = (trials.c.times_ms, trials.c.warmup_ms) if raw else ()

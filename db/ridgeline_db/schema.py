@@ -115,6 +115,7 @@ points = sa.Table(
     sa.Column("examination", JSON),
     sa.Column("probe", sa.Text),
     sa.Column("skipped", sa.Text),
+    sa.Column("source", sa.Text),
     sa.Column("wanted", sa.Integer),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )

@@ -16,16 +16,20 @@ from ridgeline_db.schema import (
     trials,
 )
 
+# An imported point names its tool, and its machine may have no name.
+_SOURCE = sa.func.coalesce(points.c.source, "ridgeline").label("source")
+_MACHINE = sa.func.nullif(machines.c.name, "").label("machine")
+
 results = (
     sa.select(
         points.c.id.label("result_id"),
         sweeps.c.name.label("sweep"),
         points.c.sweep_id,
-        sweeps.c.source,
+        _SOURCE,
         points.c.model,
         points.c.model_sha256,
         points.c.synthetic,
-        machines.c.name.label("machine"),
+        _MACHINE,
         devices.c.name.label("device"),
         devices.c.kind.label("device_kind"),
         points.c.device_id,
@@ -65,11 +69,11 @@ _BEST = sa.case(
     else_=sa.func.max(_measured.value).over(partition_by=_PEERS),
 )
 all_ceilings = sa.select(
-    machines.c.name.label("machine"),
+    _MACHINE,
     devices.c.name.label("device"),
     devices.c.kind.label("device_kind"),
     *(column for column in _measured if column.name not in {"id", "point_id", "route", "conditions", "probe"}),
-    sweeps.c.source,
+    _SOURCE,
     points.c.sweep_id,
 ).select_from(
     measured_ceilings.join(points)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol import Device
 
 
@@ -32,7 +33,7 @@ class Result:
     model: str | None = None
     model_sha256: str | None = None
     synthetic: bool = False
-    machine: str
+    machine: str | None
     device: str | None = None
     device_kind: str | None = None
     device_id: str
@@ -160,7 +161,7 @@ class LayerRow:
 class CeilingRow:
     """A row of the `ceilings` view."""
 
-    machine: str
+    machine: str | None
     device: str | None = None
     device_kind: str | None = None
     device_id: str
@@ -213,8 +214,29 @@ class SweepStatus:
     def ended(self) -> bool:
         return self.state in ("done", "cancelled")
 
+    @property
+    def share_done(self) -> float:
+        return self.spent_s / (self.spent_s + self.left_s) if self.spent_s and self.left_s is not None else 0.0
+
+    @property
+    def progress(self) -> str:
+        if self.probes_left and not self.waiting_for:
+            return f"Calibrating: {counted(self.probes_left, 'probe')} left"
+        waits = printable("".join(f"; {sentence}" for sentence in self.waiting_for))
+        left = f", about {duration(self.left_s)} left" if self.left_s and not waits else ""
+        return f"{self.finished} of {counted(self.points, 'point')}, {counted(self.trials, 'trial')}{left}{waits}"
+
 
 @dataclass(frozen=True)
 class Table:
     columns: list[str]
     rows: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import held, whether or not it was new. `added` counts the results and probes that were."""
+
+    results: list[Result]
+    ceilings: list[CeilingRow]
+    added: int

@@ -16,7 +16,7 @@ from ridgeline_agents.pacing import arrival_times
 MOST_LOAD = 0.95
 SIMULATED_SAMPLES = 20_000
 # A miss this small may be one trial's noise.
-NEARLY = 1.1
+NEARLY = 1.4
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ridgeline.analysis import labels
 from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.causes.limits import describe_traffic
 from ridgeline.analysis.compare import Metric
@@ -235,7 +236,7 @@ def device(pair: Contrast) -> Finding:
     slow, fast = pair.base, pair.changed
     names = [side.result.device or "an unnamed device" for side in (fast, slow)]
     if names[0] == names[1]:
-        names = [f"{side.result.device} on {side.result.machine}" for side in (fast, slow)]
+        names = [labels.place(side.result) for side in (fast, slow)]
     lead, hardware = f"{names[0]} gives {pair.times} the throughput of {names[1]}.", factors(fast, slow)["hardware"]
     # The hardware is to blame when it accounts for at least half of the gap, on a log scale.
     blamed = hardware is not None and hardware > 1 and hardware**2 >= pair.gain.value
@@ -301,6 +302,13 @@ def contrast(first: Subject, second: Subject, setting: str) -> Finding | None:
     others = {name: pair for name, pair in differences(base.result, changed.result).items() if name != setting}
     if setting == "io":
         found = replace(found, experiment=Experiment("io", "device"))
+    sides = [traits(side.result) for side in (base, changed)]
+    if unsaid := [
+        name
+        for name in ("model", "device")
+        if (sides[0][name] is None) != (sides[1][name] is None) and first.result.source != "ridgeline"
+    ]:
+        found = replace(found, summary=f"{found.summary} One log does not name its {' or '.join(unsaid)}.")
     if not others:
         return found
     listed = "; ".join(f"{name} ({before} against {after})" for name, (before, after) in others.items())

@@ -107,7 +107,9 @@ def _imported(results: Sequence[Result], look: Look) -> Iterator[Finding | None]
                 (value is None) != (traits(second).get(name) is None) for name, value in traits(first).items()
             )
             score = (len(found), unknown, -min(_speed(first), _speed(second)))
-            for setting in found.keys() & {"device", "io", "batch", "precision", "threads"} or found.keys():
+            for setting in found.keys() & {"device", "io", "batch", "precision", "threads"} or (
+                [] if unknown else found
+            ):
                 closest[setting] = min(
                     closest.get(setting, (score, first, second)), (score, first, second), key=lambda item: item[0]
                 )
@@ -130,6 +132,8 @@ def explain_sweep(results: Sequence[Result], look: Look) -> list[Finding]:
             if paired or key not in seen or finding.evidence.get("timing_fault"):
                 where = [first.model if several_models else None, labels.place(first) if several_devices else None]
                 varied = [name for name in axes if name not in finding.evidence or not paired]
+                if paired and first.source != "ridgeline":
+                    where, varied = [" against ".join(by_id[key].short_id for key in finding.result_ids)], []
                 kept.append(
                     replace(finding, about=", ".join(filter(None, [*where, labels.describe(first, varied)])) or None)
                 )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from ridgeline.analysis import labels
 from ridgeline.analysis.compare import Metric, speed_ratio
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.analysis.subject import Subject
@@ -30,7 +31,7 @@ def traits(result: Result) -> dict[str, Any]:
     """Everything that could account for a gap. None is unknown."""
     found = {name: getattr(result, name) for name in FIELDS} | (result.dims or {}) | (result.options or {})
     if result.source == "ridgeline":
-        found["device"] = f"{result.device} on {result.machine}"
+        found["device"] = labels.place(result)
         found["model"] = result.model if result.parent_sha256 in (None, result.model_sha256) else None
     # Tools use host memory unless told otherwise.
     return found | {"io": result.io or "host"}
@@ -38,10 +39,14 @@ def traits(result: Result) -> dict[str, Any]:
 
 def differences(first: Result, second: Result) -> dict[str, tuple[Any, Any]]:
     ours, theirs = traits(first), traits(second)
-    optional = (first.options or {}).keys() | (second.options or {}).keys()
+    # An option that Ridgeline did not set was at its default; one that a log does not mention is unknown.
+    optional = {name for result in (first, second) if result.source == "ridgeline" for name in result.options or ()}
     pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
     pairs |= {name: (pairs[name][0] or "not set", pairs[name][1] or "not set") for name in optional}
     found = {name: pair for name, pair in pairs.items() if None not in pair and pair[0] != pair[1]}
+    sizes = [sorted(shape[1:] for shape in result.shapes.values()) for result in (first, second) if result.shapes]
+    if "ridgeline" not in (first.source, second.source) and len(sizes) == 2 and sizes[0] != sizes[1]:
+        found.setdefault("model", (f"inputs {sizes[0]}", f"inputs {sizes[1]}"))
     if "runtime" in found:
         found.pop("runtime_version", None)
     if (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ridgeline.records import Result
+from ridgeline.records import CeilingRow, Result
 
 AXES = ("runtime", "provider", "python", "precision", "io", "batch", "threads", "streams")
 
@@ -30,9 +30,13 @@ def describe(result: Result, names: Sequence[str] | None = None) -> str:
     )
 
 
-def place(result: Result) -> str:
-    return f"{result.device or 'an unnamed device'} on {result.machine}"
+def place(result: Result | CeilingRow) -> str:
+    return (result.device or "an unnamed device") + (f" on {result.machine}" if result.machine else "")
 
 
 def model_title(result: Result) -> str:
-    return (result.model or "an unnamed model") + (" (synthetic weights)" if result.synthetic else "")
+    return (
+        (result.model or "an unnamed model")
+        + (" (synthetic weights)" if result.synthetic else "")
+        + ("" if result.source == "ridgeline" else f" (from {result.source})")
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ridgeline.analysis import labels
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.roofline import Roof
 from ridgeline.cli.terminal import print_grid, print_json, say
@@ -26,7 +27,7 @@ def headline(roof: Roof) -> str | None:
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:
     for device_id, rows in group(measured, lambda row: row.device_id).items():
         roof = Roof(current, device_id)
-        say(f"{rows[0].device or 'An unnamed device'} on {rows[0].machine}", "bold")
+        say(labels.place(rows[0]), "bold")
         cells = []
         for row in rows:
             best = {"compute": roof.gflops(row.precision, row.threads), "memory": roof.gb_per_s(row.threads)}.get(
@@ -53,7 +54,7 @@ def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]
             if row.kind == "sustained" and row.curve:
                 say(f"The rate ended at {row.value / max(p['value'] for p in row.curve[:3]):.0%} of its start.")
         say(f"Device's best: {headline(roof) or 'none yet'}.")
-    if any(not row.current for row in measured):
+    if any(row.under_load and not row.current for row in measured):
         say("Other work was running, so earlier quiet ceilings were kept.", "yellow")
 
 
@@ -67,6 +68,6 @@ def print_side_by_side(ceilings: Sequence[CeilingRow]) -> None:
         roof = Roof(rows, device_id)
         link = max((row.value for row in roof.of("to_device")), default=None)
         figures = [*map(roof.gflops, PRECISIONS), roof.gb_per_s(), roof.ridge(), link, roof.launch_us("call")]
-        cells.append([f"{rows[0].device or 'An unnamed device'} on {rows[0].machine}", *map(number, figures)])
+        cells.append([labels.place(rows[0]), *map(number, figures)])
     print_grid(["device", *PRECISIONS, "GB/s", "ridge", "link GB/s", "call µs"], cells, ["device"])
     say("Precisions are in GFLOP/s, and the ridge in FLOP/byte. Each is the best by any runtime.", "dim")

@@ -66,7 +66,7 @@ def serve(
         own = " --tls-cert CERT.pem --tls-key KEY.pem" if tls_ca else ""
         if not sys.stdout.isatty():  # logs are read by more people than hold the tokens
             user_token, agent_token = "<user.token>", "<agent.token>"
-        print(f"The lab is at {url} (API: {url}/docs). Its tokens are in {home()}.\n")
+        print(f"The lab is at {url}, for browsers too. Its tokens are in {home()}.\n")
         print(f"On each lab machine:\n  RIDGELINE_AGENT_TOKEN={agent_token} ridgeline agent --lab {url}{trust}{own}")
         print(f"On each laptop:\n  ridgeline login {url} --token {user_token}{trust}\n")
         if "//127." in url or "//localhost" in url:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli import deciding, lab, machines, models, reading, sweeping
+from ridgeline.cli import deciding, lab, machines, models, reading, sharing, sweeping
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 
@@ -32,6 +32,9 @@ for command in (
     deciding.explain,
     deciding.recommend,
     deciding.check,
+    sharing.report,
+    sharing.export,
+    sharing.import_files,
     lab.serve,
     lab.agent,
     lab.login,
@@ -39,7 +42,7 @@ for command in (
     machines.pause,
     machines.unpause,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_files"))(command)
 
 
 def _print_version(asked: bool) -> None:

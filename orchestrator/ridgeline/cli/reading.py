@@ -42,7 +42,8 @@ def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
     from ridgeline.models.names import model_name
 
     if name is None:
-        return [lab.model_results(model) for model in dict.fromkeys(r.model for r in lab.results()) if model]
+        latest = group(lab.results(), lambda result: result.model)
+        return [lab.model_results(model) if model else found for model, found in latest.items()]
     if found := lab.model_results(name) or lab.model_results(model_name(name)):
         return [found]
     try:

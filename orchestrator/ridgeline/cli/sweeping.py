@@ -236,7 +236,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show how far sweeps have come."""
-    from ridgeline.cli.terminal import print_grid, print_json, progress_line, say
+    from ridgeline.cli.terminal import print_grid, print_json, say
     from ridgeline.lab.interface import connect
 
     with connect() as lab:
@@ -253,7 +253,7 @@ def status(
             f"{s.created_at.astimezone():%m-%d %H:%M}",
             s.state,
             str(s.ok),
-            progress_line(s),
+            s.progress,
         ]
         for s in found
     ]

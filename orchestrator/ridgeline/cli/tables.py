@@ -33,7 +33,7 @@ def error(value: float | None) -> str:
 def _marks(results: Sequence[Result], trials: Sequence[Trial], by: Metric) -> dict[str, str]:
     """`*` for a clear best, `=` for all that tie for it. Only results of one workload compete."""
     marks: dict[str, str] = {}
-    for members in group(results, lambda result: result.workload).values():
+    for members in group((result for result in results if result.workload), lambda result: result.workload).values():
         standings = rank(members, trials, by)
         verdicts = {standing.verdict for standing in standings}
         if len(standings) > 1 and "unknown" not in verdicts:
@@ -80,7 +80,9 @@ def print_notes(results: Sequence[Result]) -> None:
 
 def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
     quickest, busiest = _marks(results, trials, "latency"), _marks(results, trials, "throughput")
-    for members in group(results, lambda result: (result.model, result.model_sha256, result.device_id)).values():
+    for members in group(
+        results, lambda result: (result.model, result.model_sha256, result.device_id, result.source)
+    ).values():
         _print_block(members, quickest, busiest)
     if quickest or busiest:
         say("* best   = tied for best: the interval of their ratio includes 1", "dim")

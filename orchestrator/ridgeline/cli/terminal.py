@@ -14,7 +14,7 @@ from rich.text import Text
 from ridgeline.formats import as_objects, to_json, write_csv
 from ridgeline.lab.interface import OnProgress
 from ridgeline.records import SweepStatus, Table
-from ridgeline.text import counted, duration, printable
+from ridgeline.text import printable
 
 WIDTH = 100
 # Words in a table are never squeezed into less than this.
@@ -68,14 +68,6 @@ def print_data(table: Table, as_json: bool, as_csv: bool) -> bool:
     return as_json or as_csv
 
 
-def progress_line(status: SweepStatus) -> str:
-    if status.probes_left and not status.waiting_for:
-        return f"Calibrating: {counted(status.probes_left, 'probe')} left"
-    waits = printable("".join(f"; {sentence}" for sentence in status.waiting_for))
-    left = "" if not status.left_s or waits else f", about {duration(status.left_s)} left"
-    return f"{status.finished} of {counted(status.points, 'point')}, {counted(status.trials, 'trial')}{left}{waits}"
-
-
 @contextlib.contextmanager
 def progress(quiet: bool = False) -> Iterator[OnProgress]:
     """A bar on a terminal, a few lines in a log. It is drawn only when there is news, never on a timer."""
@@ -91,15 +83,13 @@ def progress(quiet: bool = False) -> Iterator[OnProgress]:
 
         def update(status: SweepStatus) -> None:
             nonlocal logged
-            done = (
-                status.spent_s / (status.spent_s + status.left_s) if status.spent_s and status.left_s is not None else 0
-            )
-            bar.update(task, completed=done, description=progress_line(status), refresh=True)
+            done = status.share_done
+            bar.update(task, completed=done, description=status.progress, refresh=True)
             if (
                 not console.is_terminal
                 and (news := (max(int(done * 5), logged[0]), len(status.waiting_for), status.probes_left > 0)) != logged
             ):
                 logged = news
-                notice(progress_line(status))
+                notice(status.progress)
 
         yield update

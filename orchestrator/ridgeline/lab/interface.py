@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from ridgeline.archive import Tables
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
@@ -137,6 +138,18 @@ class Lab(ABC):
     @abstractmethod
     def layers(self, result_id: str) -> list[LayerRow]:
         """What the runtime really ran, from the result's profile."""
+
+    @abstractmethod
+    def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
+        """A whole SQL view, or the part that bears on some sweeps."""
+
+    @abstractmethod
+    def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
+        """The rows of a bundle: some sweeps with their ceilings, or with none named, everything."""
+
+    @abstractmethod
+    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
+        """Add a bundle's rows, all or none. With `relabel`, they replace earlier imports of the same logs."""
 
     @abstractmethod
     def query(self, sql: str) -> Table:

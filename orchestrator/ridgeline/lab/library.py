@@ -35,6 +35,11 @@ class Library(Store):
     def has(self, sha256: str) -> bool:
         return self._blob(sha256).is_file()
 
+    def read(self, sha256: str, most_bytes: int) -> bytes:
+        if not self.has(sha256) or self._blob(sha256).stat().st_size > most_bytes:
+            raise RidgelineError(f"The lab has no such file of under {most_bytes:,} bytes.")
+        return self._blob(sha256).read_bytes()
+
     def arrival(self, sha256: str, size: int) -> Arrival:
         return Arrival(self._blob(sha256), BundleFile("The file", sha256, size))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from ridgeline.archive import Tables, write_bundle
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.credentials import Login
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
-from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
 
@@ -114,6 +116,17 @@ class RemoteLab(Lab):
 
     def layers(self, result_id: str) -> list[LayerRow]:
         return self._get(list[LayerRow], "/layers", result_id=result_id)
+
+    def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
+        return self._post(Table, "/view", name=name, sweeps=list(sweeps))
+
+    def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
+        return self._post(dict[str, list[dict[str, Any]]], "/export", sweeps=list(sweeps), anonymize=anonymize)
+
+    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
+        packed = write_bundle(tables)
+        self._client.send("PUT", f"/files/{(sha256 := hashlib.sha256(packed).hexdigest())}", None, content=packed)
+        return self._post(Imported, "/import", sha256=sha256, relabel=relabel)
 
     def query(self, sql: str) -> Table:
         return self._post(Table, "/query", sql=sql)

@@ -7,37 +7,42 @@ import math
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from ridgeline.errors import RidgelineError
+from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
 from ridgeline.lab.library import Library
-from ridgeline.records import CeilingRow, LayerRow, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Result, SweepStatus, Table, Trial
 from ridgeline.sweeps.stopping import time_left_s
 from ridgeline.text import printable
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
 from ridgeline_db import calibrations, queue, readonly, reads
-from ridgeline_db.database import Database
+from ridgeline_db.database import OUTAGES, Database, first_line
 from ridgeline_db.schema import DatabaseError
+from ridgeline_db.views import VIEWS
 
 if TYPE_CHECKING:
+    from ridgeline.archive import Tables
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.submission import Submission
 
 # Databases limit the parameters of one statement.
 IDS_PER_QUERY = 5000
+# The most results that a chart of one model over time shows.
+HISTORY = 2000
 
 
 def _plain(value: Any) -> Any:
     """A value from a user's query, as JSON can hold it."""
-    if isinstance(value, bytes):
-        return value.hex()
+    if isinstance(value, bytes | datetime):
+        return value.hex() if isinstance(value, bytes) else value.isoformat()
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else _plain(float(value))
     if isinstance(value, list):
@@ -199,6 +204,38 @@ class StoredLab(Lab):
     def layers(self, result_id: str) -> list[LayerRow]:
         with self.database.read() as connection:
             return [LayerRow(**row) for row in reads.result_layers(connection, printable(result_id))]
+
+    def model_history(self, model: str) -> list[Result]:
+        with self.database.read() as connection:
+            return [Result(**row) for row in reads.model_history(connection, printable(model), HISTORY)]
+
+    def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
+        if name not in VIEWS:
+            raise RidgelineError(f"There is no view {name}. {choices(name, VIEWS)}")
+        with self.database.read() as connection:
+            columns, rows = reads.view_rows(connection, name, [self._find(connection, sweep)["id"] for sweep in sweeps])
+        return Table(columns, [[_plain(value) for value in row] for row in rows])
+
+    def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
+        from ridgeline.archive import shareable
+        from ridgeline_db import transfer
+
+        with self.database.read() as connection:
+            return shareable(
+                transfer.dump(connection, [self._find(connection, sweep)["id"] for sweep in sweeps]), anonymize
+            )
+
+    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
+        from ridgeline.lab.restoring import restore
+
+        try:
+            with self.database.write() as connection:
+                return restore(connection, tables, relabel)
+        except OUTAGES:
+            raise
+        except (ValueError, LookupError, TypeError, ArithmeticError, sa.exc.StatementError) as error:
+            why = first_line(getattr(error, "orig", error))
+            raise RidgelineError(f"The bundle is damaged, and nothing was imported: {why}") from None
 
     def query(self, sql: str) -> Table:
         try:

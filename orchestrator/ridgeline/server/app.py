@@ -9,12 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 
-import jinja2
 import psutil
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from filelock import FileLock
 from starlette.requests import ClientDisconnect
 
@@ -22,14 +21,12 @@ from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.lab import cluster, credentials, joining
 from ridgeline.lab.served import ServedLab
-from ridgeline.server import agents, users
+from ridgeline.server import agents, pages, users
 from ridgeline.server.gate import Gate
 from ridgeline.text import printable
 from ridgeline_agents.node import LOOPBACK, Access, free_port
 from ridgeline_agents.protocol import JobError
 from ridgeline_db.database import OUTAGES
-
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("ridgeline.server"), autoescape=True)
 
 
 @dataclass(frozen=True)
@@ -60,17 +57,12 @@ def build(lab: ServedLab, invitation: joining.Invitation, tokens: tuple[str, str
     """`tokens` are the users' and the agents'."""
     app = FastAPI(title="Ridgeline", version=version("ridgeline"), docs_url=None, redoc_url=None)
     app.state.lab, app.state.invitation, app.state.upload_bytes = lab, invitation, upload_bytes
-    app.include_router(users.router)
-    app.include_router(agents.router)
+    app.state.user_token = tokens[0]
+    for routes in (users, agents, pages):
+        app.include_router(routes.router)
     app.add_middleware(Gate, *tokens, upload_bytes)
     for kind in (RidgelineError, JobError, RequestValidationError, ClientDisconnect, OSError, *OUTAGES):
         app.add_exception_handler(kind, _explain)
-
-    @app.get("/docs", include_in_schema=False)
-    def docs() -> HTMLResponse:
-        # FastAPI's own page loads its scripts from an outside host.
-        return HTMLResponse(TEMPLATES.get_template("openapi.html").render(api=app.openapi()))
-
     return app
 
 

@@ -9,9 +9,10 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
+from ridgeline import archive
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.served import ServedLab
-from ridgeline.records import CeilingRow, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline.sweeps.submission import SHA256, Submission
 from ridgeline_agents.slot import slot
@@ -159,6 +160,26 @@ def trials(lab: Lab, result_ids: list[str], raw: Annotated[bool, Body()] = False
 def layers(lab: Lab, result_id: str) -> list[LayerRow]:
     """What the runtime really ran, from a result's profile."""
     return lab.layers(result_id)
+
+
+@router.post("/view")
+def view(lab: Lab, name: Text, sweeps: list[str]) -> Table:
+    """A whole SQL view, or the part that bears on some sweeps."""
+    return lab.view(name, sweeps)
+
+
+@router.post("/export")
+def export(lab: Lab, sweeps: list[str], anonymize: Annotated[bool, Body()] = False) -> archive.Tables:
+    """The rows of a bundle. With no sweep named, everything."""
+    return lab.export(sweeps, anonymize)
+
+
+@router.post("/import")
+def restore(
+    lab: Lab, sha256: Annotated[str, Body(pattern=SHA256)], relabel: Annotated[bool, Body()] = False
+) -> Imported:
+    """Add the rows of a bundle that has been uploaded."""
+    return lab.restore(archive.read_bundle(lab.library.read(sha256, archive.MAX_BYTES), "The file"), relabel)
 
 
 @router.post("/query")

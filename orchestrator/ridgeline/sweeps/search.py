@@ -76,7 +76,8 @@ def _climb(family: Sequence[Candidate], limit_ms: float | None) -> Candidate | s
         return "a smaller batch already failed or broke a limit"
     last = usable[-1]
     assert last.found
-    if len(usable) > 1 and last.rate < usable[-2].rate * KNEE_GAIN:
+    smaller = [candidate for candidate in usable if candidate.batch <= last.batch / 2]  # a nearer one differs by noise
+    if smaller and last.rate < smaller[-1].rate * KNEE_GAIN:
         return "past the knee of the batch curve"
     ahead = [candidate for candidate in family if last.batch < candidate.batch < too_big]
     reach = too_big - 1.0
@@ -113,15 +114,18 @@ def _propose_one(candidates: Sequence[Candidate], limit_ms: float | None, rounds
     ranked = sorted((candidate for candidate in candidates if candidate.merit), key=lambda c: -c.merit)
     leaders = [candidate for candidate in ranked if candidate.merit >= WITHIN * ranked[0].merit]
     # One slow trial may be all that put a point over the latency limit.
-    unlucky = [c for c in candidates if c.found and c.found.nearly and c.rate > (ranked[0].rate if ranked else 0)]
+    unlucky = [
+        c for c in candidates if c.found and c.found.nearly and c.rate > WITHIN * (ranked[0].rate if ranked else 0)
+    ]
+    unlucky.sort(key=lambda candidate: candidate.found.distance if candidate.found else 0)
     for stage, (count, needed) in enumerate(RACE):
         needed = min(needed, rounds or needed)
-        wanted = {c.id: needed for c in leaders[:count] + (unlucky[:3] if stage == 0 else []) if c.rounds < needed}
+        wanted = {c.id: needed for c in leaders[:count] + unlucky[: count // 2] if c.rounds < needed}
         if stage == 1 and leaders:  # the climb strode over the leader's neighbours
             line = sorted((c for c in candidates if c.family == leaders[0].family and c.listed), key=lambda c: c.batch)
             near = [c for c in line if c.batch < leaders[0].batch][-1:] + [
                 c for c in line if c.batch > leaders[0].batch
-            ][:1]
+            ][:2]
             wanted = {candidate.id: 1 for candidate in near if not candidate.found} or wanted
         if wanted:
             return Proposal(wanted)

@@ -1,0 +1,1 @@
+"""Pages: the offline report, and the same views served by the lab."""
