@@ -13,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 contract: .venv/installed-dev
 	$(BIN)/pytest -v --noconftest tests/contract

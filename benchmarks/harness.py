@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from ridgeline.lab.local import LocalLab
@@ -30,6 +32,12 @@ def scratch_lab(ray=True):
         os.environ["RIDGELINE_HOME"] = home
         with LocalLab() if ray else DirectLab() as lab:
             yield lab
+
+
+def command_s(*arguments):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "ridgeline", *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def ratio(estimate):

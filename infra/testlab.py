@@ -13,8 +13,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
+import psutil
+
+from ridgeline import RidgelineError
 from ridgeline_agents.node import free_port
 
 HOSTS = ("head", "a", "b", "laptop")
@@ -153,6 +157,25 @@ class Lab:
         arguments = serve if host == "head" else ("agent", "--lab", url, "--name", host, "--label", f"rack={host}")
         with (self.folder / f"{host}.log").open("a") as log:
             self.processes[host] = self.popen(host, *arguments, stdout=log, stderr=log)
+
+    def wait_for(self, remote, count):
+        """Until so many machines are online."""
+        deadline = time.monotonic() + 300
+        while time.monotonic() < deadline:
+            with contextlib.suppress(RidgelineError):
+                if sum(machine.state == "online" for machine in remote.machines()) >= count:
+                    return
+            time.sleep(0.5)
+        raise TimeoutError(f"fewer than {count} machines joined")
+
+    def processes_of(self, host):
+        """All that a host's command started, found by a variable that they inherit."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == str(self.folder / host):
+                    found.append(process)
+        return found
 
     def kill(self, host):
         process = self.processes.pop(host)

@@ -28,15 +28,6 @@ def laptop(lab, *arguments):
     return json.loads(process.communicate()[0] or "[]")
 
 
-def processes_of(lab, host):
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get("TEST_MARK") == str(lab.folder / host):
-                found.append(process)
-    return found
-
-
 @pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["loopback", "netns"])
 def cluster(request, tmp_path_factory, postgres):
     if request.param and os.geteuid():
@@ -45,7 +36,7 @@ def cluster(request, tmp_path_factory, postgres):
         for host in ("a", "b", "head"):  # the agents first: they must wait for the head
             lab.start(host)
         yield lab
-    until(lambda: not any(processes_of(lab, host) for host in testlab.HOSTS), 10)
+    until(lambda: not any(lab.processes_of(host) for host in testlab.HOSTS), 10)
 
 
 def both_online(lab):
@@ -75,7 +66,7 @@ def mid_trial(lab):
     for earlier, later in itertools.pairwise(done):
         assert earlier["machine_id"] != later["machine_id"] or earlier["ended_at"] <= later["started_at"]
     for host in "ab":
-        alive = processes_of(lab, host)
+        alive = lab.processes_of(host)
         assert sum("raylet" in process.name() for process in alive) == 1
         assert not any("ridgeline_agents.trial" in process.cmdline() for process in alive)
 
@@ -83,14 +74,14 @@ def mid_trial(lab):
 def test_agent_killed_mid_trial(cluster):
     with mid_trial(cluster):
         cluster.kill("a")
-        until(lambda: not processes_of(cluster, "a"), 10)
+        until(lambda: not cluster.processes_of("a"), 10)
         cluster.start("a")
 
 
 def test_coordinator_killed_and_restarted(cluster):
     with mid_trial(cluster):
         cluster.kill("head")
-        until(lambda: not processes_of(cluster, "head"), 10)
+        until(lambda: not cluster.processes_of("head"), 10)
         cluster.start("head")
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ridgeline_agents.protocol import Settings
 from ridgeline_agents.timing import MAX_CALLS, MIN_CALLS, Call, Window, now, time_once
 
 # Long enough for a queue to build if it is going to.
@@ -59,3 +60,9 @@ def run_offered(streams: Sequence[Sequence[Call]], batch: int, rate: float, arri
     with ThreadPoolExecutor(len(streams)) as pool:
         times = [sample_s for found in pool.map(stream, streams) for sample_s in found]
     return Window(times, batches / (now() - began), "window")
+
+
+def run_paced(streams: Sequence[Sequence[Call]], settings: Settings, window_s: float) -> Window:
+    if settings.offered_rate:
+        return run_offered(streams, settings.batch, settings.offered_rate, settings.arrivals or "poisson")
+    return run_idle(streams, settings.idle_ms / 1e3, window_s)

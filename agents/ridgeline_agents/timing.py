@@ -8,7 +8,6 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 Call = Callable[[], object]
@@ -60,6 +59,8 @@ def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: i
     """One thread a stream. A finished stream keeps calling, untimed, so that every timed call had full company."""
     if len(streams) == 1:
         return run_for(streams[0], seconds, min_calls, MAX_CALLS, clock)
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and most trials have one stream
+
     start = threading.Barrier(len(streams))
     finished: list[None] = []
 

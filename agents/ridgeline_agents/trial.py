@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents import pacing, timing, vitals
+from ridgeline_agents import timing, vitals
 from ridgeline_agents.protocol import Settings, Timing
 from ridgeline_agents.runtimes import Load, Session
 from ridgeline_agents.tensors import Feed, Feeder, save_outputs
@@ -75,10 +75,10 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     vitals.denormals_seen(clear=True)
     first_s, warmup_s, settled, window = timing.measure(streams, window_s=0 if paced else request["window_s"])
     denormals = vitals.denormals_seen() if count == 1 else None
-    if settings.offered_rate:
-        window = pacing.run_offered(streams, settings.batch, settings.offered_rate, settings.arrivals or "poisson")
-    elif settings.idle_ms:
-        window = pacing.run_idle(streams, settings.idle_ms / 1e3, request["window_s"])
+    if paced:
+        from ridgeline_agents.pacing import run_paced
+
+        window = run_paced(streams, settings, request["window_s"])
     ended_at = time.monotonic()
     measured = Timing(
         load_ms=load_s * 1e3,

@@ -1,5 +1,6 @@
 """The `ridgeline` command, and the one place where errors become messages and exit codes."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -63,6 +64,7 @@ def _options(
 def main() -> None:
     from ridgeline_agents.protocol import JobError
 
+    gc.set_threshold(50_000)  # most of a short command is imports, and collecting during them finds nothing
     try:
         app()
     except (RidgelineError, JobError, OSError) as error:

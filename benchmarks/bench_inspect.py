@@ -1,0 +1,39 @@
+"""`inspect` on long graphs, and on weights far larger than it may load."""
+
+import contextlib
+import os
+import resource
+
+import onnx
+from harness import command_s, finish, report, scratch_lab
+
+from graphs import dense, node, noise, port, save
+
+
+def long_graph(count):
+    nodes = [node(*[("MatMul", [f"t{i}", "w"]), ("Relu", [f"t{i}"])][i % 2], [f"t{i + 1}"]) for i in range(count)]
+    return save(f"{count}.onnx", nodes, [port("t0", ["N", 64])], [port(f"t{count}", None)], {"w": noise(64, 64)})
+
+
+def heavy():
+    model = onnx.load(dense("heavy/model.onnx", external="weights.bin"), load_external_data=False)
+    (weights,) = model.graph.initializer
+    weights.dims[1] = 3_000_000_000 // 4 // weights.dims[0]
+    next(entry for entry in weights.external_data if entry.key == "length").value = "3000000000"
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    os.truncate("heavy/weights.bin", 3_000_000_000)
+    onnx.save(model, "heavy/model.onnx")
+    return "heavy/model.onnx"
+
+
+with scratch_lab() as lab, contextlib.chdir(lab.home):
+    seconds = {
+        name: min(command_s("inspect", path) for _ in range(2))
+        for name, path in {"3 GB": heavy(), 2: long_graph(2), 10_000: long_graph(10_000)}.items()
+    }
+    peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
+    figure = f"{seconds[10_000]:.1f} s for 10,000 nodes, {seconds['3 GB']:.1f} s for 3 GB, {peak_mb:.0f} MB at most"
+    report("inspect", figure, "under 5 s and 500 MB", max(seconds.values()) < 5 and peak_mb < 500)
+    growth = (command_s("inspect", long_graph(40_000)) - seconds[2]) / (seconds[10_000] - seconds[2])
+    report("Four times the nodes", f"{growth:.1f}x the time beyond start-up", "linear", growth < 6)
+finish()
