@@ -20,8 +20,8 @@ SETUP = [
 GROW = [
     """INSERT INTO points (id, sweep_id, machine_id, device_id, position, model, model_sha256, synthetic, settings,
         fingerprint, workload, notes, open, rounds, turn, spent_s)
-    SELECT 'res_' || i, 'swp', 'mac', 'dev' || (i / 100 % 10), i, 'model' || (i % 100), 'hash' || (i % 100), false, '{}',
-        'f' || (i / 1000 % 12), 'w', '[]', false, 5, 0, 1 FROM n""",
+    SELECT 'res_' || i, 'swp', 'mac', 'dev' || (i / 100 % 10), i, 'model' || (i % 100), 'hash' || (i % 100), false,
+        '{}', 'f' || (i / 1000 % 12), 'w', '[]', false, 5, 0, 1 FROM n""",
     f"""INSERT INTO summaries (point_id, measured_at, status, warnings, batch, latency_ms, samples_per_s)
     SELECT 'res_' || i, {WHEN}, 'ok', '[]', 1, 1 + i % 97, 1 + i % 89 FROM n""",
 ]

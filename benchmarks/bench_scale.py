@@ -15,7 +15,8 @@ from ridgeline import SweepSpec
 from ridgeline.lab.credentials import Login
 from ridgeline.lab.remote import RemoteLab
 from ridgeline.lab.served import ServedLab
-from ridgeline_agents.protocol import Executed, Host, Outcome, Timing
+from ridgeline_agents.jobs import Host, Outcome
+from ridgeline_agents.protocol import Executed, Timing
 
 AGENTS, POINTS, ROUNDS = 100, 40, 5
 # Each takes about 0.4 GB, and starting them shares the same cores.

@@ -9,9 +9,9 @@ import rows
 from ridgeline.analysis.roofline import Roof, place
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.agent import Agent
+from ridgeline_agents.jobs import Ceiling, Outcome
 from ridgeline_agents.probes import cases
 from ridgeline_agents.probes.graphs import build
-from ridgeline_agents.protocol import Ceiling, Outcome
 
 PRODUCTS = [
     cases.Case(form, sizes, numbers, integer)

@@ -8,7 +8,8 @@ import pytest
 from ridgeline_agents import sensors
 from ridgeline_agents.devices import merge
 from ridgeline_agents.hardware import from_nvml, from_sysfs
-from ridgeline_agents.protocol import Device, Route, Sighting
+from ridgeline_agents.jobs import Device
+from ridgeline_agents.protocol import Route, Sighting
 
 CPU = Device("cpu:x", "x", "cpu")
 WEBGPU = [Sighting(kind, route=Route("onnxruntime", "1", kind, provider="webgpu")) for kind in ("dgpu", "igpu")]

@@ -39,8 +39,12 @@ def cluster(request, tmp_path_factory, postgres):
     until(lambda: not any(lab.processes_of(host) for host in testlab.HOSTS), 10)
 
 
+def states(lab):
+    return {row["machine"]: row["state"] for row in laptop(lab, "devices")}
+
+
 def both_online(lab):
-    until(lambda: time.sleep(1) or [row["state"] for row in laptop(lab, "devices")] == ["online"] * 2)
+    until(lambda: states(lab) == {"a": "online", "b": "online"} or time.sleep(2))
 
 
 @contextlib.contextmanager
@@ -89,7 +93,7 @@ def test_partition_heals(cluster):
     with mid_trial(cluster):
         cluster.partition(True)
         time.sleep(90 if cluster.namespaces else 3)
-        assert [row["state"] for row in laptop(cluster, "devices")] == ["absent", "online"]
+        assert states(cluster) == {"a": "absent", "b": "online"}
         cluster.partition(False)
 
 

@@ -14,7 +14,7 @@ from ridgeline import SweepSpec
 from ridgeline.lab.local import LocalLab
 from ridgeline.report.content import command
 from ridgeline_agents.agent import Agent
-from ridgeline_agents.protocol import Ceiling, Outcome, ProbeJob
+from ridgeline_agents.jobs import Ceiling, Outcome, ProbeJob
 from ridgeline_db.views import VIEWS
 
 HOSTILE = "<img src=x onerror=alert(1)>|'*"

@@ -14,11 +14,13 @@ from typing import Any
 import psutil
 
 from ridgeline_agents import NO_TELEMETRY, host, survey
+from ridgeline_agents.errors import JobError
 from ridgeline_agents.files import Files
+from ridgeline_agents.jobs import Host, Job, Outcome, ProbeJob
 from ridgeline_agents.measurement import Measurement
 from ridgeline_agents.probing import run_probe
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, JobError, Outcome, ProbeJob, Route
+from ridgeline_agents.protocol import Bundle, BundleFile, Route
 from ridgeline_agents.slot import slot, slot_identity
 
 DEFAULT_CACHE_GB = 20.0

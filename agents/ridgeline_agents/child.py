@@ -12,7 +12,6 @@ import json
 import os
 import signal
 import sys
-import traceback
 from typing import Any
 
 # What the runtimes say when an allocation fails.
@@ -31,7 +30,8 @@ def _load_package() -> None:
 
 
 def _answer(module: str, folder: str) -> dict[str, Any]:
-    from ridgeline_agents.protocol import PROTOCOL_VERSION, JobError
+    from ridgeline_agents.errors import JobError
+    from ridgeline_agents.protocol import PROTOCOL_VERSION
 
     try:
         with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
@@ -42,7 +42,7 @@ def _answer(module: str, folder: str) -> dict[str, Any]:
     except JobError as error:
         return {"status": error.status, "reason": str(error)}
     except Exception as error:
-        traceback.print_exc()
+        sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise
         reason = f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ridgeline_agents.protocol import Device, Sighting
+from ridgeline_agents.jobs import Device
+from ridgeline_agents.protocol import Sighting
 
 GPUS = ("igpu", "dgpu", "gpu")
 REMEDIES = {

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.protocol import Bundle, BundleFile, JobError
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol import Bundle, BundleFile
 from ridgeline_agents.store import Arrival, Store
 
 ABOUT = "_about.json"

@@ -13,7 +13,8 @@ from typing import Any
 import archspec.cpu
 import psutil
 
-from ridgeline_agents.protocol import METHOD_VERSION, Device, digest
+from ridgeline_agents.jobs import Device
+from ridgeline_agents.protocol import METHOD_VERSION, digest
 
 # CPU flags that decide which kernels a runtime can use, and the names we show.
 CAPABILITIES = {

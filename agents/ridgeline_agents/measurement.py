@@ -9,24 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline_agents import host, prepare, sensors, timing, verify
+from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.files import ABOUT, Files
+from ridgeline_agents.jobs import Check, Examination, Job, Outcome
 from ridgeline_agents.process import Died, Runner
-from ridgeline_agents.protocol import (
-    Bundle,
-    Check,
-    Examination,
-    Executed,
-    Input,
-    Job,
-    JobError,
-    Layer,
-    Outcome,
-    Route,
-    Settings,
-    Timing,
-    Unsupported,
-    digest,
-)
+from ridgeline_agents.protocol import Bundle, Executed, Input, Layer, Route, Settings, Timing, digest
 from ridgeline_agents.store import describe_file
 from ridgeline_agents.tensors import load_outputs
 

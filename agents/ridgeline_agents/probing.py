@@ -7,8 +7,9 @@ from typing import Any
 
 from ridgeline_agents import host, probes
 from ridgeline_agents.files import Files
+from ridgeline_agents.jobs import Ceiling, Outcome, ProbeJob
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Ceiling, Outcome, ProbeJob, Route, digest
+from ridgeline_agents.protocol import Route, digest
 
 
 def run_probe(job: ProbeJob, route: Route, adapter: str, python: str | None, files: Files, runner: Runner) -> Outcome:

@@ -13,7 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.protocol import PROTOCOL_VERSION, JobError
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol import PROTOCOL_VERSION
 
 CHILD = Path(__file__).with_name("child.py")
 LOG_TAIL_BYTES = 400

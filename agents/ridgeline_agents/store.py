@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from ridgeline_agents.protocol import Bundle, BundleFile, JobError
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol import Bundle, BundleFile
 
 CHUNK_BYTES = 8 * 2**20
 

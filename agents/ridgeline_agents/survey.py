@@ -7,8 +7,10 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ridgeline_agents import devices, host
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.jobs import Device
 from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Device, JobError, Route, Sighting
+from ridgeline_agents.protocol import Route, Sighting
 
 TIMEOUT_S = 60
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline_agents.protocol import Check
+from ridgeline_agents.jobs import Check
 from ridgeline_agents.tensors import Array, Feed
 
 # Small batches run until this many samples are covered; large ones are checked at MAX_SAMPLES places.

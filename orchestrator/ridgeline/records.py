@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ridgeline.text import counted, duration, printable
-from ridgeline_agents.protocol import Device
+from ridgeline_agents.jobs import Device
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ import graphs
 import tflites
 from graphs import node, noise, port
 from ridgeline_agents.agent import Agent, AgentConfig
-from ridgeline_agents.protocol import Bundle, Fill, Input, Job, Settings
+from ridgeline_agents.jobs import Job
+from ridgeline_agents.protocol import Bundle, Fill, Input, Settings
 from ridgeline_agents.store import Store, describe_file, read_chunks
 
 FOLDER = tempfile.TemporaryDirectory()

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE
 from ridgeline_agents.prepare.flow import READS_SHAPE, forget_shapes, infer_shapes, name_nodes, sizes
-from ridgeline_agents.protocol import Unsupported
 
 RECURRENT = {"LSTM", "GRU", "RNN"}
 

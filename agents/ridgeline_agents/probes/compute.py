@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import STARE_S, Rig
-from ridgeline_agents.protocol import Ceiling, ProbeJob, Route, Unsupported
+from ridgeline_agents.protocol import Route
 
 # A case whose call would take longer than this adds time and no knowledge.
 LONGEST_CALL_S = 0.15

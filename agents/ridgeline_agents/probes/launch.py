@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import Rig
-from ridgeline_agents.protocol import Ceiling, ProbeJob, Route
+from ridgeline_agents.protocol import Route
 
 EACH_S = 0.1
 

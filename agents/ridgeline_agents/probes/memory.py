@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import GLANCE_S, Rig
-from ridgeline_agents.protocol import Ceiling, ProbeJob, Route
+from ridgeline_agents.protocol import Route
 
 MIB = 2**20
 # This many times the largest cache, so that next to none of it is served from there.

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import PERIOD, Case
 from ridgeline_agents.probes.memory import largest_bytes
 from ridgeline_agents.probes.rig import STARE_S, Rig, high, typical_s
 from ridgeline_agents.probes.transfer import SIZES, link_ceiling
-from ridgeline_agents.protocol import Ceiling, JobError, ProbeJob, Route
+from ridgeline_agents.protocol import Route
 from ridgeline_agents.timing import now
 
 # Independent chains hide the latency of each step; clpeak's single chain reaches a fifth of a CPU's peak.

@@ -14,9 +14,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ridgeline_agents import timing
+from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.jobs import ProbeJob
 from ridgeline_agents.probes import cases
 from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.protocol import JobError, ProbeJob, Route, Settings, Unsupported
+from ridgeline_agents.protocol import Route, Settings
 from ridgeline_agents.runtimes import Load, Session
 from ridgeline_agents.timing import Call
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator, Sequence
 
+from ridgeline_agents.jobs import Ceiling
 from ridgeline_agents.probes import compute
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import Rig, window_rates
-from ridgeline_agents.protocol import Ceiling
 
 STEPS = 30
 cases = compute.cases

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import Rig, typical_s
-from ridgeline_agents.protocol import Ceiling, ProbeJob, Route
+from ridgeline_agents.protocol import Route
 
 KINDS = {"upload": "to_device", "download": "from_device"}
 SIZES = (4096, 2**18, 2**22, 2**24, 2**26)

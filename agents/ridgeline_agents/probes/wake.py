@@ -6,9 +6,10 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 
+from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import Rig, typical_s
-from ridgeline_agents.protocol import Ceiling, ProbeJob, Route
+from ridgeline_agents.protocol import Route
 from ridgeline_agents.timing import Call, time_once
 
 # Each gap in seconds, and how often it is tried.

@@ -13,7 +13,8 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ridgeline_agents.protocol import Executed, Layer, Settings, Unsupported
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import Executed, Layer, Settings
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting, Unsupported
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
 from ridgeline_agents.runtimes import Load, one_stream, require
 from ridgeline_agents.runtimes.armnn_profile import read_profile
 from ridgeline_agents.tensors import Feed

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.protocol import Executed, Layer, Unsupported
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import Executed, Layer
 from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
 from ridgeline_agents.runtimes.ort_profile import read_layers
 from ridgeline_agents.runtimes.ort_providers import CPU, CUDA, WEBGPU, Target, open_session, ort, sightings

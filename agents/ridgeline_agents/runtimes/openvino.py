@@ -7,7 +7,8 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting, Unsupported
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
 from ridgeline_agents.runtimes import Load, require
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ridgeline_agents import cuda
-from ridgeline_agents.protocol import Route, Sighting, Unsupported
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import Route, Sighting
 from ridgeline_agents.runtimes import require
 
 ort = require("onnxruntime", "pip install onnxruntime")

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents import cuda
-from ridgeline_agents.protocol import Executed, JobError, Layer, Route, Sighting, Unsupported
+from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
 from ridgeline_agents.runtimes import Load, require
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call, now

@@ -11,7 +11,7 @@ from ridgeline.cli.options import Json
 if TYPE_CHECKING:
     from ridgeline.analysis.roofline import Roof
     from ridgeline.records import CeilingRow, Machine
-    from ridgeline_agents.protocol import Device
+    from ridgeline_agents.jobs import Device
 
 
 def devices(as_json: Json = False) -> None:
@@ -38,7 +38,7 @@ def devices(as_json: Json = False) -> None:
 
 def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
     from ridgeline.analysis.roofline import Roof
-    from ridgeline_agents.protocol import device_id
+    from ridgeline_agents.jobs import device_id
 
     return Roof(ceilings, device_id(machine.id, device.key))
 

@@ -9,6 +9,7 @@ import typer
 from ridgeline.cli import deciding, lab, machines, models, reading, sharing, sweeping
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
+from ridgeline_agents.errors import JobError
 
 app = typer.Typer(
     name="ridgeline",
@@ -62,8 +63,6 @@ def _options(
 
 
 def main() -> None:
-    from ridgeline_agents.protocol import JobError
-
     gc.set_threshold(50_000)  # most of a short command is imports, and collecting during them finds nothing
     try:
         app()

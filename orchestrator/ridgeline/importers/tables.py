@@ -15,7 +15,8 @@ from ridgeline.archive import Tables
 from ridgeline.errors import RidgelineError
 from ridgeline.importers.runs import Run
 from ridgeline.records import CeilingRow
-from ridgeline_agents.protocol import device_id, digest
+from ridgeline_agents.jobs import device_id
+from ridgeline_agents.protocol import digest
 from ridgeline_db.packing import pack
 
 ASKED = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")

@@ -12,7 +12,8 @@ from ridgeline.records import CeilingRow, Machine
 from ridgeline.sweeps.calibration import ProbePoint, before_sweep, conditions, route_key
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable
-from ridgeline_agents.protocol import Device, Outcome, Route, device_id
+from ridgeline_agents.jobs import Device, Outcome, device_id
+from ridgeline_agents.protocol import Route
 from ridgeline_db import calibrations, queue
 from ridgeline_db.schema import new_id
 

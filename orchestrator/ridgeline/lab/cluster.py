@@ -14,7 +14,8 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.worker import AgentLost
 from ridgeline_agents import node
 from ridgeline_agents.agent import AgentConfig
-from ridgeline_agents.protocol import Bundle, BundleFile, Host, Job, Outcome, ProbeJob, Route
+from ridgeline_agents.jobs import Host, Job, Outcome, ProbeJob
+from ridgeline_agents.protocol import Bundle, BundleFile, Route
 
 # Ray reads its token once a process, so every cluster of this process shares one.
 RAY_TOKEN = secrets.token_hex(32)

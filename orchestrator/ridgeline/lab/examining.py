@@ -6,7 +6,8 @@ from typing import Any
 
 from ridgeline.analysis.work import MOSTLY, Work, layer_rows, narrowing, precision_shares
 from ridgeline.text import counted, printable
-from ridgeline_agents.protocol import MATRIX_LAYER, Job, Outcome
+from ridgeline_agents.jobs import Job, Outcome
+from ridgeline_agents.protocol import MATRIX_LAYER
 
 # The largest integer that both databases store.
 MAX_COUNT = 2**63 - 1

@@ -18,7 +18,7 @@ from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline.sweeps.submission import Submission
 from ridgeline.text import printable
-from ridgeline_agents.protocol import Host, Outcome, device_id
+from ridgeline_agents.jobs import Host, Outcome, device_id
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.packing import pack
 from ridgeline_db.schema import new_id

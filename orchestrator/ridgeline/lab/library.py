@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgeline.errors import RidgelineError
-from ridgeline_agents.protocol import Bundle, BundleFile, Input, Job
+from ridgeline_agents.jobs import Job
+from ridgeline_agents.protocol import Bundle, BundleFile, Input
 from ridgeline_agents.store import Arrival, Store, read_chunks
 
 if TYPE_CHECKING:

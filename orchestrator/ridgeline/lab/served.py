@@ -17,7 +17,7 @@ from ridgeline.lab.stored import StoredLab
 from ridgeline.lab.worker import AgentLost, Link, Worker, persist
 from ridgeline.records import Machine, SweepStatus
 from ridgeline.text import duration
-from ridgeline_agents.protocol import Device
+from ridgeline_agents.jobs import Device
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.schema import now
 

@@ -16,7 +16,8 @@ from ridgeline.lab.library import Library
 from ridgeline.records import Machine
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.spec import SweepSpec
-from ridgeline_agents.protocol import Bundle, BundleFile, Device, Host, Job, Outcome, ProbeJob, Route
+from ridgeline_agents.jobs import Device, Host, Job, Outcome, ProbeJob
+from ridgeline_agents.protocol import Bundle, BundleFile, Route
 from ridgeline_agents.slot import slot, slot_identity
 from ridgeline_agents.store import read_chunks
 from ridgeline_db import inventory, queue

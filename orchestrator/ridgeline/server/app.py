@@ -24,8 +24,8 @@ from ridgeline.lab.served import ServedLab
 from ridgeline.server import agents, pages, users
 from ridgeline.server.gate import Gate
 from ridgeline.text import printable
+from ridgeline_agents.errors import JobError
 from ridgeline_agents.node import LOOPBACK, Access, free_port
-from ridgeline_agents.protocol import JobError
 from ridgeline_db.database import OUTAGES
 
 

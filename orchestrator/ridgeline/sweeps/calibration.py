@@ -11,7 +11,8 @@ from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Axis, Selection, Word
 from ridgeline.sweeps.targets import check_routes, routes, select
 from ridgeline_agents import probes
-from ridgeline_agents.protocol import Device, ProbeJob, Route, Settings, digest
+from ridgeline_agents.jobs import Device, ProbeJob
+from ridgeline_agents.protocol import Route, Settings, digest
 
 # Building TensorRT's engines for a whole curve takes minutes.
 TIMEOUT_S = 900

@@ -15,7 +15,8 @@ from ridgeline.records import Machine
 from ridgeline.sweeps.search import search_batches
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
 from ridgeline.sweeps.targets import check_routes, routes, select
-from ridgeline_agents.protocol import Bundle, Device, Job, Route, Settings, digest
+from ridgeline_agents.jobs import Device, Job
+from ridgeline_agents.protocol import Bundle, Route, Settings, digest
 
 # The relative L2 error from the fp32 reference past which outputs are wrong.
 TOLERANCES = {"fp32": 0.01, "tf32": 0.01, "fp16": 0.05, "bf16": 0.05, "int8": 0.25}

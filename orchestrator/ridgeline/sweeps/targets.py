@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
-from ridgeline_agents.protocol import Device, Route, device_id
+from ridgeline_agents.jobs import Device, device_id
+from ridgeline_agents.protocol import Route
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 # For each file format; the first that a machine offers is used.
