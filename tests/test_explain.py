@@ -83,6 +83,14 @@ def test_the_knee_and_what_sets_it():
     assert "the knee is at batch 16" in first.summary
 
 
+@pytest.mark.parametrize(("single_ms", "cause"), [(7, "underfilled"), (8.5, "underfilled"), (13, "compute_bound")])
+def test_a_measured_gain_is_never_called_impossible(single_ms, cause):
+    curve = [result(single_ms, **WORK), result(single_ms * 4 / 1.4, 4, **WORK | {"macs": 4 * WORK["macs"]})]
+    first = explain_sweep(curve, lambda found: subject(found, CPU))[0]
+    assert first.cause == cause and first.summary.startswith("Batch 4 gives 1.40x")
+    assert "cannot help" not in first.summary
+
+
 def test_hardware_is_blamed_only_for_its_share():
     fast, slow = subject(result(0.1, **ON_GPU, **WORK, io="host", copy_ms=0), GPU), subject(result(7, **WORK), CPU)
     assert explain_pair(fast, slow)[0].cause == "slower_hardware"

@@ -90,6 +90,8 @@ def batch(pair: Contrast) -> Finding:
     lead = f"Batch {large} gives {pair.times} the throughput of batch {small}."
     if pair.gained:
         found = _first_of(pair.base, ("memory_bound", "launch_bound", "underfilled", "transfer_bound", "compute_bound"))
+        if found and found.cause == "compute_bound" and found.evidence["share"] * pair.gain.value > 1:
+            found = None  # a measured gain outranks a ceiling that would forbid it
         lead += "" if found else f" Batch {small} leaves the device underfilled."
         made = _extend(
             pair,

@@ -47,7 +47,11 @@ def _style(index: int, size: int = 9) -> Trace:
 
 
 def _axis(title: str, log: bool = False, **more: Any) -> dict[str, Any]:
-    scale = {"type": "log", "exponentformat": "SI", "minorloglabels": "complete"} if log else {"rangemode": "tozero"}
+    scale = (
+        {"type": "log", "exponentformat": "SI", "dtick": "D2", "minorloglabels": "complete"}
+        if log
+        else {"rangemode": "tozero"}
+    )
     return {"title": {"text": title}, "automargin": True, "gridcolor": "#e6e9ee", **scale, **more}
 
 

@@ -8,8 +8,8 @@ from ridgeline.text import counted, number
 
 # A limit binds when it accounts for this much of a call. Real models reach less of a ceiling than a lone product.
 BINDS = 0.45
-# From here on, too little is left for a larger batch to gain.
-FULL = 0.7
+# From the first of these shares on, a larger batch is expected to gain nothing; from the second, it has no room to.
+NEARLY_FULL, FULL = 0.7, 0.87
 COPIES_MATTER = 0.2
 # Without a measured link, copies at this rate are worth suspecting: an external enclosure carries about 2 GB/s.
 NOTABLE_GB_PER_S = 0.25
@@ -66,7 +66,9 @@ def compute_bound(subject: Subject) -> Finding | None:
     elif (whole := (roof.gflops(subject.precision) or 0) / ceiling) > 1.3:
         advice = f"All cores raise that ceiling {whole:.1f}x: try more --threads."
     evidence = {"gflops": _gflops(subject), "ceiling_gflops": ceiling, "share": share}
-    return Finding("compute_bound", summary, advice, evidence, min(share, 0.99), _larger_batch(subject, share < FULL))
+    return Finding(
+        "compute_bound", summary, advice, evidence, min(share, 0.99), _larger_batch(subject, share < NEARLY_FULL)
+    )
 
 
 def memory_bound(subject: Subject) -> Finding | None:
