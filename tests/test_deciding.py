@@ -36,6 +36,13 @@ def test_the_nearest_miss_and_the_front():
     assert not assess(result(1), [], Limits(max_error=0.1)).fits
 
 
+def test_a_tie_is_judged_by_paired_rounds_as_in_compare():
+    drift = [0.8, 0.9, 1, 1.1, 1.3]
+    sides = [subject(result(ms, spread=0.3), medians=[ms * factor for factor in drift]) for ms in (10, 11)]
+    results, trials = [side.result for side in sides], [trial for side in sides for trial in side.trials]
+    assert recommend(results, [], Limits()).tied and not recommend(results, trials, Limits()).tied
+
+
 def test_the_queue_model_matches_theory():
     waits = response_times([5], 1, 1, Limits(rate=100))
     assert sum(waits) / len(waits) == pytest.approx(7.5, rel=0.05)  # M/D/1 at half load

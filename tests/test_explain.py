@@ -111,3 +111,9 @@ def test_factors_multiply_to_the_measured_ratio(first, second):
     pair = PLANTED[first], PLANTED[second]
     assert math.prod(filter(None, factors(*pair).values())) == pytest.approx(gain(*pair).value)
     assert explain_pair(*pair)
+
+
+def test_a_gain_within_the_noise_is_not_called_rising():
+    for spread, rising in ((0.01, True), (0.3, False)):
+        curve = [result(10, 1, spread=spread), result(32, 4, spread=spread)]
+        assert any("still rising" in finding.summary for finding in explain_sweep(curve, subject)) == rising

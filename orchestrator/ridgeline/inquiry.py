@@ -113,9 +113,8 @@ class Inquiry:
 
     def recommend(self, results: Sequence[Result], goal: Goal) -> choice.Recommendation:
         ids = [result.result_id for result in results if result.status == "ok"]
-        return choice.recommend(
-            results, self._lab.trials(ids, raw=True) if goal.rate or goal.percentile > 50 else [], goal.limits
-        )
+        trials = self._lab.trials(ids, raw=bool(goal.rate) or goal.percentile != 50)
+        return choice.recommend(results, trials, goal.limits)
 
     def measure_afresh(self, result: Result, goal: Goal) -> choice.Assessment:
         """The best of many results is partly the luckiest. With a rate, the load is real and not modelled."""

@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.compare import group
+from ridgeline.analysis.compare import group, speed_ratio
 from ridgeline.analysis.statistics import percentile
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
@@ -117,12 +117,16 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`pareto` holds the results that no other beats on both latency and throughput, whatever the limits."""
+    """`pareto` holds the results that no other beats on both latency and throughput, whatever the limits.
+
+    `tied` says that the runner-up's throughput cannot be told from the best's.
+    """
 
     best: Assessment | None
     runner_up: Assessment | None
     nearest_miss: Assessment | None
     pareto: list[Assessment]
+    tied: bool = False
 
 
 def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits) -> Recommendation:
@@ -135,4 +139,6 @@ def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits
         if not front or (found.result.samples_per_s or 0) > (front[-1].result.samples_per_s or 0):
             front.append(found)
     miss = None if fitting else min(assessed, key=lambda found: found.distance, default=None)
-    return Recommendation(next(iter(fitting), None), next(iter(fitting[1:]), None), miss, front)
+    best, runner_up = [*fitting, None, None][:2]
+    ratio = best and runner_up and not limits.rate and speed_ratio(runner_up.result, best.result, trials, "throughput")
+    return Recommendation(best, runner_up, miss, front, bool(ratio and ratio.covers(1)))

@@ -68,7 +68,7 @@ def _along(setting: str, series: list[Result], look: Look) -> Iterator[Finding |
     if setting == "batch":
         bend = knee(series)
         found = contrast(look(first), look(rest[-1] if bend is first else bend), setting)
-        if found and bend is not first:
+        if found and bend is not first and not gain(look(bend), look(first)).covers(1):
             beyond = f"the knee is at batch {bend.batch}" if bend is not rest[-1] else "it is still rising there"
             lead, _, reason = found.summary.partition(". ")
             found = replace(found, summary=f"{lead}, and {beyond}. {reason}".strip())

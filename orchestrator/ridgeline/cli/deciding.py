@@ -80,6 +80,7 @@ def _fields(found: Assessment | None) -> dict[str, Any] | None:
 
 def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
     from ridgeline.analysis import labels
+    from ridgeline.cli.tables import error
     from ridgeline.cli.terminal import say
     from ridgeline.text import number
 
@@ -94,14 +95,14 @@ def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
     )
     latency = f"; p{goal.percentile:g} latency {number(found.latency_ms)} ms{how}" if found.latency_ms else ""
     say(labels.describe(result), indent=2)
-    say(f"{number(result.samples_per_s)} samples/s{latency}", indent=2)
+    checked = "" if result.output_error is None else f"; output error {error(result.output_error)}"
+    say(f"{number(result.samples_per_s)} samples/s{latency}{checked}", indent=2)
     for note in [*(f"It misses: {sentence}." for sentence, _ in found.misses.values()), *found.notes, *result.warnings]:
         say(note, "yellow", indent=2)
 
 
 def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment | None = None) -> None:
     from ridgeline.analysis import labels
-    from ridgeline.analysis.compare import speed_ratio
     from ridgeline.analysis.snippets import snippet
     from ridgeline.cli.terminal import print_grid, say
     from ridgeline.text import number, printable
@@ -117,12 +118,7 @@ def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment |
     for label, found in shown.items():
         if found:
             _print_choice(label, found, goal)
-    if (
-        chosen.best
-        and chosen.runner_up
-        and not goal.rate
-        and speed_ratio(chosen.runner_up.result, chosen.best.result, [], "throughput").covers(1)
-    ):
+    if chosen.tied:
         say("The two are tied within their intervals.", indent=2)
     if len(front := [found.result for found in chosen.pareto]) > 1:
         axes, several = labels.varying(front), len({result.device_id for result in front}) > 1
@@ -182,7 +178,7 @@ def recommend(
         code = "\n".join(snippet(chosen.best.result)) if chosen.best else None
         print_json(
             {name: _fields(found) for name, found in named.items()}
-            | {"pareto": [*map(_fields, chosen.pareto)], "code": code}
+            | {"pareto": [*map(_fields, chosen.pareto)], "tied": chosen.tied, "code": code}
         )
     else:
         print_recommendation(chosen, goal, fresh)

@@ -12,14 +12,14 @@ from ridgeline.text import counted, number
 
 STOPS = {
     "tight": f"reached ±{TIGHT:.0%}",
-    "budget": "ran out of time first (see --budget)",
+    "budget": f"used up --budget before reaching ±{TIGHT:.0%}",
     "rounds": "ran the rounds asked for",
     "unfinished": "unfinished",
     "cancelled": "cut short",
     "search": "ran as often as the search needed",
 }
-# More axes than this share one column, so that the table still fits.
-MAX_AXIS_COLUMNS = 3
+# What the figures leave of 100 columns. Axes that need more share one column, which wraps.
+AXES_WIDTH = 29
 
 
 def interval(low: float | None, high: float | None, digits: int = 3) -> str:
@@ -48,7 +48,8 @@ def _print_block(results: Sequence[Result], quickest: dict[str, str], busiest: d
     shared = labels.describe(first, [name for name in labels.axes_of(first) if name not in axes])
     say(f"{labels.model_title(first)}: {labels.place(first)}", "bold")
     say(shared)
-    merged = len(axes) > MAX_AXIS_COLUMNS or len("".join(axes)) > 24
+    values = [labels.axes_of(result) for result in results]
+    merged = sum(1 + max(len(name), *(len(row.get(name, "")) for row in values)) for name in axes) > AXES_WIDTH
     rows = [
         [
             result.short_id,
@@ -87,7 +88,8 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
     if quickest or busiest:
         say("* best   = tied for best: the interval of their ratio includes 1", "dim")
     if shares := [result.ceiling_share for result in results if result.ceiling_share is not None]:
-        beyond = " Work is nominal, so Winograd's method can pass 100%." if max(shares) > 1 else ""
+        excess = " Over 100% means Winograd's method, or a machine that was slower when calibrated."
+        beyond = excess if max(shares) > 1 else ""
         say(f"roof: the share reached of the ceiling that binds, compute or memory.{beyond}", "dim")
     if stops := Counter(result.stopped for result in results if result.stopped):
         told = "; ".join(f"{counted(count, 'point')} {STOPS.get(why, why)}" for why, count in stops.items())

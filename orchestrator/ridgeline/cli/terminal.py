@@ -44,17 +44,18 @@ def print_json(value: Any) -> None:
 def print_grid(columns: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[str] = ()) -> None:
     """Columns named in `left` hold words and may wrap. The others hold numbers, which are never cut."""
     cells = [[Text(printable(cell)) for cell in row] for row in (columns, *rows)]
-    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    words, needed = set(left), -2
-    for name, column in zip(columns, zip(*cells, strict=True), strict=True):
-        widest, wordy = max(cell.cell_len for cell in column), name in words
+    console, words = _console(), set(left)
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
+    grid, needed = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, gap - 1, 0, 0)), -gap
+    for name, head, widest in zip(columns, cells[0], widths, strict=True):
+        wordy = name in words
         grid.add_column(
-            column[0], justify="left" if wordy else "right", no_wrap=widest <= WRAP_AT or not wordy, overflow="fold"
+            head, justify="left" if wordy else "right", no_wrap=widest <= WRAP_AT or not wordy, overflow="fold"
         )
-        needed += 2 + (min(widest, WRAP_AT) if wordy else widest)
+        needed += gap + (min(widest, WRAP_AT) if wordy else widest)
     for row in cells[1:]:
         grid.add_row(*row)
-    console = _console()
     console.width = max(console.width, needed)
     console.print(grid, crop=False)
 

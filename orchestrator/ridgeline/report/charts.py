@@ -1,6 +1,7 @@
 """Plotly figures, as plain data. A chart with nothing to show is left out."""
 
 import html
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -92,7 +93,8 @@ def _tips(results: Sequence[Result], name: Namer) -> Trace:
 
 def _rows(results: Sequence[Result], name: Namer) -> dict[str, Any]:
     """A y axis with a label for each bar, wrapped so that it fits a phone."""
-    wrapped = ["<br>".join(textwrap.wrap(name(result), 24, max_lines=3, break_long_words=False)) for result in results]
+    joined = [re.sub(r" (?=\d)", "\xa0", name(result)) for result in results]  # a number stays with its name
+    wrapped = ["<br>".join(textwrap.wrap(text, 24, max_lines=3, break_long_words=False)) for text in joined]
     return {
         "tickvals": list(range(len(results))),
         "ticktext": wrapped,

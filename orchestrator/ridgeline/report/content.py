@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis import labels
-from ridgeline.analysis.compare import Standing, caveats, group, rank
+from ridgeline.analysis.compare import caveats, group, rank
 from ridgeline.analysis.explain import explain_sweep
 from ridgeline.analysis.findings import Finding
 from ridgeline.errors import RidgelineError
@@ -55,6 +55,28 @@ class Report:
     environments: dict[str, dict[str, object]]
     commands: list[str]
 
+    @property
+    def axes(self) -> list[str]:
+        """The settings that tell the table's rows apart."""
+        return labels.varying(self.results) or ["batch"]
+
+    @property
+    def several(self) -> list[str]:
+        """Which of these two columns the table needs."""
+        columns = {"Model": labels.model_title, "Device": labels.place}
+        return [name for name, label in columns.items() if len(set(map(label, self.results))) > 1]
+
+    @property
+    def shared(self) -> str:
+        """What every row has in common."""
+        first, several, axes = self.results[0], self.several, self.axes
+        parts = [
+            "Model" not in several and labels.model_title(first),
+            "Device" not in several and labels.place(first),
+            labels.describe(first, [name for name in labels.axes_of(first) if name not in axes]),
+        ]
+        return "; ".join(part for part in parts if part)
+
     def _noted(self, notes: Callable[[Result], Sequence[str]]) -> dict[str, list[Result]]:
         pairs = group(((note, result) for result in self.results for note in notes(result)), lambda pair: pair[0])
         return {note: [result for _, result in members] for note, members in pairs.items()}
@@ -81,9 +103,9 @@ def command(spec: SweepSpec) -> str:
     return shlex.join(words)
 
 
-def _section(results: Sequence[Result], inquiry: Inquiry) -> Section:
+def _section(results: Sequence[Result], lab: Lab, inquiry: Inquiry) -> Section:
     first, unpaced = results[0], [result for result in results if not result.paced]
-    standings: list[Standing] = rank(unpaced, [], "throughput")
+    standings = rank(unpaced, lab.trials([result.result_id for result in unpaced]), "throughput")
     quickest = next(iter(rank(results, [], "latency")), None)
     sizes = "".join(f", {name} {size}" for name, size in (first.dims or {}).items())
     named = next((result for result in results if result.model), first)
@@ -119,7 +141,7 @@ def report_on(lab: Lab, title: str, results: list[Result], sweep_ids: Sequence[s
             commands.append(command(lab.submission(sweep_id).spec))
     devices = {result.device_id for result in results}
     ceilings = [row for row in inquiry.ceilings if row.device_id in devices]
-    return Report(title, [_section(part, inquiry) for part in parts], results, ceilings, environments, commands)
+    return Report(title, [_section(part, lab, inquiry) for part in parts], results, ceilings, environments, commands)
 
 
 def build_report(lab: Lab, sweeps: Sequence[str]) -> Report:

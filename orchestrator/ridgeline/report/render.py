@@ -21,6 +21,7 @@ def _environment(**options: Any) -> jinja2.Environment:
         loader=jinja2.PackageLoader("ridgeline.report"), trim_blocks=True, lstrip_blocks=True, **options
     )
     found.filters |= {"number": number, "duration": duration, "place": labels.place, "settings": labels.describe}
+    found.filters["model"] = labels.model_title
     return found
 
 
