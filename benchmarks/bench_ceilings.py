@@ -1,4 +1,7 @@
-"""Our ceilings beside likwid-bench's and clpeak's. Each figure is the median over interleaved runs."""
+"""Our ceilings beside likwid-bench's and clpeak's. Each figure is the median over interleaved runs.
+
+In a run, likwid's peak is summarised as ours is: the 90th percentile of windows of a few milliseconds.
+"""
 
 import os
 import re
@@ -11,6 +14,7 @@ import time
 from harness import finish, report, scratch_lab
 
 from ridgeline.sweeps.calibration import CalibrationSpec
+from ridgeline_agents.probes.rig import high
 
 ROUNDS = 5
 WIDTH = "avx512" if "avx512f" in subprocess.getoutput("cat /proc/cpuinfo") else "avx"
@@ -52,7 +56,9 @@ with scratch_lab() as lab:
             run[f"ours {n}"], run[f"memory {n}"] = (
                 best(rows, kind, n, "onnxruntime") for kind in ("compute", "memory")
             )
-            run[f"likwid {n}"] = likwid(f"peakflops_sp_{WIDTH}_fma", f"{32 * n}kB", n, 400_000, "MFlops")
+            run[f"likwid {n}"] = high(
+                [likwid(f"peakflops_sp_{WIDTH}_fma", f"{32 * n}kB", n, 4000, "MFlops") for _ in range(11)]
+            )
             for huge in (False, True):
                 run[f"stream {n} {huge}"] = likwid(f"stream_sp_{WIDTH}", "256MB", n, 20, "MByte", huge)
         printed = subprocess.check_output(["clpeak", "--compute-sp"], text=True)

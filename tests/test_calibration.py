@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +11,11 @@ import rows
 from ridgeline.analysis.roofline import Roof, place
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.agent import Agent
-from ridgeline_agents.jobs import Ceiling, Outcome
-from ridgeline_agents.probes import cases
+from ridgeline_agents.jobs import Ceiling, Outcome, ProbeJob
+from ridgeline_agents.probes import cases, compute, rig
 from ridgeline_agents.probes.graphs import build
+from ridgeline_agents.probes.rig import Rig
+from ridgeline_agents.protocol import Route, Settings
 
 PRODUCTS = [
     cases.Case(form, sizes, numbers, integer)
@@ -76,6 +80,7 @@ def test_load_never_replaces_quiet_and_a_new_runtime_makes_stale(url, served):
     for _ in range(3):
         sweep = served.lab.wait(served.lab.calibrate(CalibrationSpec(probe=["launch"])).id).id
         seen.append((served.lab.ceilings(sweep)[0].under_load, [row.value for row in served.lab.ceilings()]))
+    assert [bool(status.probe_failures) for status in served.lab.sweeps()] == [False, True, False]
     assert seen == [(False, [5]), (True, [5]), (False, [6])]
     versions[0] = "2"
     served.lab.member("a").leave()
@@ -98,3 +103,24 @@ def test_the_roof_follows_threads_working_set_and_the_best_runtime():
     assert (roof.gb_per_s(8, 2e6), roof.gb_per_s(8, 2e9), roof.ridge()) == (90, 20, 35)
     placed = place({"macs": 1e9, "calls_per_s": 5, "weight_bytes": 2e9, "precision": "fp32", "threads": 8}, roof)
     assert (placed["bound"], placed["ceiling_share"], placed["intensity"]) == ("memory", 0.5, 1)
+
+
+@pytest.mark.parametrize("burst", [range(0), range(5, 12), range(12, 20), range(30)], ids=str)
+def test_a_burst_of_other_work_does_not_halve_a_ceiling(burst, monkeypatch):
+    job, sessions = ProbeJob("cpu", Settings(threads=2), "compute", "cpu", None, 60), itertools.count()
+
+    class Disturbed(Rig):
+        """100 GFLOP/s a thread. During the burst, counted in sessions, one core is taken."""
+
+        @contextlib.contextmanager
+        def ready(self, case, threads, io=None):
+            yield (1 if next(sessions) in burst else threads) * 100e9 / case.flops
+
+        def executed_precision(self, case):
+            return "fp32"
+
+    for module in (compute, rig):
+        monkeypatch.setattr(module, "window_rates", lambda rate, seconds: [rate] * 20)
+    route = Route("onnxruntime", "1", "cpu", {})
+    found = compute.measure(Disturbed(job, route, "math", ""), compute.cases(job, route))
+    assert [row.value for row in found] == pytest.approx([100, 200])

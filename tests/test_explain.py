@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.explain import explain_pair, explain_sweep
-from ridgeline.analysis.gap import factors, gain
+from ridgeline.analysis.gap import factors, gain, layer_changes
 from rows import ceiling, result, subject
 
 CPU = [
@@ -117,3 +117,10 @@ def test_a_gain_within_the_noise_is_not_called_rising():
     for spread, rising in ((0.01, True), (0.3, False)):
         curve = [result(10, 1, spread=spread), result(32, 4, spread=spread)]
         assert any("still rising" in finding.summary for finding in explain_sweep(curve, subject)) == rising
+
+
+def test_layers_are_matched_across_precisions():
+    full = subject(result(10), layers=[("Conv", 8, {}), ("Gemm", 2, {})])
+    low = subject(result(4), layers=[("QLinearConv", 2.5, {}), ("QGemm", 1, {}), ("QuantizeLinear", 0.5, {})])
+    found = [(change.name, change.base_ms, change.time_ms) for change in layer_changes(full, low)]
+    assert found == [("Conv", 2.5, 8), ("MatMul", 1, 2), ("conversions", 0.5, 0)]

@@ -7,11 +7,17 @@ from collections.abc import Iterator, Sequence
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.probes.rig import STARE_S, Rig
+from ridgeline_agents.probes.rig import Rig, high, window_rates
 from ridgeline_agents.protocol import Route
 
 # A case whose call would take longer than this adds time and no knowledge.
 LONGEST_CALL_S = 0.15
+# A burst of other work, or threads that start on one core, can halve a rate for a second. So the leading products
+# are timed in short visits, each with a fresh session, and thread counts take turns.
+LEADERS, VISITS, VISIT_S = 2, 3, 0.1
+# All cores that give less than this times one were most likely disturbed throughout, and are measured again.
+LEAST_SCALING, ATTEMPTS = 1.5, 3
+Curve = dict[Case, float]
 
 
 def cases(job: ProbeJob, route: Route) -> list[Case]:
@@ -27,9 +33,9 @@ def cases(job: ProbeJob, route: Route) -> list[Case]:
     return [Case(form, sizes, kind, integer) for kind in numbers for form, sizes in forms]
 
 
-def curve(rig: Rig, family: Sequence[Case], threads: int | None) -> dict[Case, float]:
+def curve(rig: Rig, family: Sequence[Case], threads: int | None) -> Curve:
     """GFLOP/s of each case that the device finishes in good time."""
-    found: dict[Case, float] = {}
+    found: Curve = {}
     for case in sorted(family, key=lambda case: case.flops):
         if not found or case.flops / max(found.values()) / 1e9 < LONGEST_CALL_S:
             try:
@@ -40,9 +46,39 @@ def curve(rig: Rig, family: Sequence[Case], threads: int | None) -> dict[Case, f
     return found
 
 
-def best_product(found: dict[Case, float]) -> Case:
+def leaders(found: Curve) -> list[Case]:
     """Never a convolution, whose nominal work Winograd's method partly skips."""
-    return max((case for case in found if case.form == "matmul"), key=lambda case: found[case])
+    return sorted((case for case in found if case.form == "matmul"), key=lambda case: -found[case])[:LEADERS]
+
+
+def _peaks(rig: Rig, curves: dict[int | None, Curve]) -> dict[int | None, float]:
+    rates: dict[int | None, dict[Case, list[float]]] = {
+        threads: {case: [] for case in leaders(found)} for threads, found in curves.items()
+    }
+    for _ in range(VISITS):
+        for threads, seen in rates.items():
+            for case in seen:
+                with rig.ready(case, threads) as call:
+                    seen[case] += window_rates(call, VISIT_S)
+    return {threads: max(high(seen[case]) * case.flops / 1e9 for case in seen) for threads, seen in rates.items()}
+
+
+def _ceilings(rig: Rig, family: Sequence[Case]) -> dict[int | None, tuple[float, Curve]]:
+    curves = {threads: curve(rig, family, threads) for threads in rig.thread_counts}
+    peaks, most = _peaks(rig, curves), rig.thread_counts[-1]
+    for _ in range(ATTEMPTS - 1):
+        if most in (None, 1) or peaks[most] >= LEAST_SCALING * peaks[1]:
+            break
+        again = curve(rig, family, most)
+        if (peak := _peaks(rig, {most: again})[most]) > peaks[most]:
+            peaks[most], curves[most] = peak, again
+    return {threads: (peaks[threads], found) for threads, found in curves.items()}
+
+
+def _glances(rig: Rig, family: Sequence[Case]) -> dict[int | None, tuple[float, Curve]]:
+    few = [case for case in family if case.sizes[0] in (256, 512)]
+    curves = {threads: curve(rig, few, threads) for threads in rig.thread_counts}
+    return {threads: (found[leaders(found)[0]], found) for threads, found in curves.items()}
 
 
 def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
@@ -53,9 +89,6 @@ def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
         notes = [numbers] * (asked == "int8") + [f"asked as {asked}"] * (executed != asked)
         # Only one form of int8 is anyone's ceiling, and an emulated precision is no one's.
         minor = executed != asked or (numbers == "s8s8" and all_cases[0].numbers != numbers)
-        for threads in rig.thread_counts:
-            found = curve(rig, [case for case in family if not minor or case.sizes[0] in (256, 512)], threads)
-            best = best_product(found)
-            value = found[best] if minor else rig.rate(best, threads, STARE_S) * best.flops / 1e9
+        for threads, (value, found) in (_glances if minor else _ceilings)(rig, family).items():
             points = [{"case": case.name, "size": case.flops, "value": rate} for case, rate in found.items()]
             yield Ceiling("compute", value, "GFLOP/s", executed, ", ".join(notes) or None, threads, curve=points)

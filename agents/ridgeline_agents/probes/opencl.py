@@ -14,7 +14,7 @@ from ridgeline_agents.errors import JobError
 from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import PERIOD, Case
 from ridgeline_agents.probes.memory import largest_bytes
-from ridgeline_agents.probes.rig import STARE_S, Rig, high, typical_s
+from ridgeline_agents.probes.rig import Rig, high, typical_s
 from ridgeline_agents.probes.transfer import SIZES, link_ceiling
 from ridgeline_agents.protocol import Route
 from ridgeline_agents.timing import now
@@ -22,6 +22,8 @@ from ridgeline_agents.timing import now
 # Independent chains hide the latency of each step; clpeak's single chain reaches a fifth of a CPU's peak.
 CHAINS, STEPS = 12, 256
 KERNEL_S = 0.01
+# How long the best form of the kernel is timed afresh.
+STARE_S = 0.6
 GAIN, OFFSET = np.float32(0.999), np.float32(0.001)
 SOURCE = """
 #define EACH(do_) do_(0) do_(1) do_(2) do_(3) do_(4) do_(5) do_(6) do_(7) do_(8) do_(9) do_(10) do_(11)

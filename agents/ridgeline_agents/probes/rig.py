@@ -24,8 +24,8 @@ from ridgeline_agents.timing import Call
 
 # A ceiling is this quantile of the rates of timed windows, each long enough that no one call is luck.
 QUANTILE, WINDOW_S = 0.9, 0.004
-# How long each point of a curve is timed, and then the best of them afresh.
-GLANCE_S, STARE_S = 0.03, 0.6
+# How long each point of a curve is timed.
+GLANCE_S = 0.03
 # Loose enough for int8, and far tighter than any skipped or misplaced work would give.
 TOLERANCE = 0.1
 

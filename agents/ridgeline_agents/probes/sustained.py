@@ -16,7 +16,7 @@ cases = compute.cases
 
 def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     threads, step_s = rig.thread_counts[-1], rig.job.seconds / STEPS
-    best = compute.best_product(compute.curve(rig, all_cases, threads))
+    best = compute.leaders(compute.curve(rig, all_cases, threads))[0]
     with rig.ready(best, threads) as call:
         rates = [statistics.median(window_rates(call, step_s)) * best.flops / 1e9 for _ in range(STEPS)]
     points = [{"case": best.name, "size": (step + 1) * step_s, "value": rate} for step, rate in enumerate(rates)]

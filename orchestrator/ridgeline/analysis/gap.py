@@ -121,7 +121,7 @@ class LayerChange:
 
 
 def layer_changes(subject: Subject, base: Subject) -> list[LayerChange]:
-    """The most time added first. Layers are matched by name, or by operator when the graphs differ too much."""
+    """The most time added first. Layers are matched by name, or by family when the graphs differ too much."""
     if not (subject.costs and base.costs):
         return []
     shared = {cost.layer.name for cost in subject.costs} & {cost.layer.name for cost in base.costs}
@@ -130,7 +130,7 @@ def layer_changes(subject: Subject, base: Subject) -> list[LayerChange]:
     kernels: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for index, side in enumerate((base, subject)):
         for cost in side.costs:
-            key = cost.layer.name if by_name else cost.layer.op
+            key = cost.layer.name if by_name else cost.family
             times[key][index] += cost.time_ms / (side.result.batch or 1)
             kernels[key][index].add(cost.layer.kernel or cost.layer.op)
     changes = [

@@ -14,6 +14,7 @@ from ridgeline_agents.protocol import MATRIX_LAYER
 CONVERSION = re.compile(
     r"(?i)(de|dynamic)?quantizelinear$|(fake)?quantize$|cast$|convert(tensor)?$|reorder|reformat|\w*int8tofloat|floattoint8"
 )
+FAMILIES = {"conv": "Conv", "matmul": "MatMul", "gemm": "MatMul", "fullyconnected": "MatMul", "attention": "Attention"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class LayerCost:
     @property
     def is_conversion(self) -> bool:
         return bool(CONVERSION.match(self.layer.op))
+
+    @property
+    def family(self) -> str:
+        """Its kind of work, by a name that holds across precisions and runtimes."""
+        if self.is_conversion:
+            return "conversions"
+        matrix = MATRIX_LAYER.match(self.layer.op)
+        return FAMILIES.get(matrix[1].lower(), self.layer.op) if matrix else self.layer.op.removeprefix("QLinear")
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,9 @@ def agent(
 
 def login(
     url: Annotated[str, typer.Argument(metavar="URL", help="The lab's address.")],
-    token: Annotated[str, typer.Option(envvar="RIDGELINE_TOKEN", prompt=True, hide_input=True, help="The user token.")],
+    token: Annotated[
+        str | None, typer.Option(envvar="RIDGELINE_TOKEN", help="The user token. Default: ask, or read standard input.")
+    ] = None,
     tls_ca: Authority = None,
 ) -> None:
     """Make every command on this computer use a lab."""
@@ -129,6 +131,8 @@ def login(
     from ridgeline.lab.credentials import Login, lab_url, save_login
     from ridgeline.lab.remote import RemoteLab
 
+    if token is None:
+        token = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
     given = Login(lab_url(url), token.strip(), _text(tls_ca))
     with RemoteLab(given) as lab:
         names = [machine.name for machine in lab.machines() if machine.state == "online"]

@@ -17,6 +17,8 @@ from ridgeline_agents.protocol import Route
 from ridgeline_db import calibrations, queue
 from ridgeline_db.schema import new_id
 
+UNDER_LOAD = "Other work was running, so it may read low. Run `ridgeline calibrate` when the machine is quiet."
+
 
 def retire_stale(connection: sa.Connection, machine: Machine) -> None:
     for device in machine.devices:
@@ -63,9 +65,9 @@ def record_probe(
     if outcome.status == "cancelled":
         return
     point = claim.point
-    reason = outcome.reason and printable(
-        f"The probe {point['probe']} on {point['settings']['runtime']}: {outcome.reason}"
-    )
+    under_load = is_busy(outcome.other_load, outcome.environment.get("logical_cpus"))
+    trouble = outcome.reason or (UNDER_LOAD if under_load else None)
+    reason = trouble and printable(f"The probe {point['probe']} on {point['settings']['runtime']}: {trouble}")
     progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
     queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
     if where is None:
@@ -82,7 +84,7 @@ def record_probe(
         "provider": None if route.provider == "cpu" else route.provider,
         "python": route.python,
         "other_load": outcome.other_load,
-        "under_load": is_busy(outcome.other_load, outcome.environment.get("logical_cpus")),
+        "under_load": under_load,
     }
     calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
     ceilings = roof(connection, point["device_id"])

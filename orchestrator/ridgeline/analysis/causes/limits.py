@@ -184,7 +184,7 @@ def unexplained(subject: Subject, found: Sequence[Finding]) -> Finding | None:
     summary = (
         f"No one limit binds: {share:.0%} of the {number(subject.call_ms)} ms a call is above every floor.{uncounted}"
     )
-    advice = f"See its slowest layers with `ridgeline explain {result.short_id}`."
+    advice = f"Try another --runtime. `ridgeline explain {result.short_id}` lists its slowest layers."
     return Finding("unexplained", summary, advice, {"share": share}, share / 2)
 
 
