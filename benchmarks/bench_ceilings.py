@@ -3,7 +3,6 @@
 In a run, likwid's peak is summarised as ours is: the 90th percentile of windows of a few milliseconds.
 """
 
-import os
 import re
 import shutil
 import statistics
@@ -18,12 +17,13 @@ from ridgeline_agents.probes.rig import high
 
 ROUNDS = 5
 WIDTH = "avx512" if "avx512f" in subprocess.getoutput("cat /proc/cpuinfo") else "avx"
+# The matching kernel first. The others move the same bytes, with narrower vectors and with non-temporal stores.
+STREAMS = (f"stream_sp_{WIDTH}", "stream_sp_sse", f"stream_sp_mem_{WIDTH}")
 
 
-def likwid(kernel, size, threads, iterations, unit, huge_pages=False):
-    variables = os.environ | {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb={int(huge_pages)}"}
+def likwid(kernel, size, threads, iterations, unit):
     command = ["likwid-bench", "-t", kernel, "-w", f"N:{size}:{threads}", "-i", str(iterations)]
-    printed = subprocess.check_output(command, text=True, env=variables, stderr=subprocess.DEVNULL)
+    printed = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
     return float(re.search(rf"{unit}/s:\s+([\d.]+)", printed)[1]) / 1e3
 
 
@@ -59,8 +59,8 @@ with scratch_lab() as lab:
             run[f"likwid {n}"] = high(
                 [likwid(f"peakflops_sp_{WIDTH}_fma", f"{32 * n}kB", n, 4000, "MFlops") for _ in range(11)]
             )
-            for huge in (False, True):
-                run[f"stream {n} {huge}"] = likwid(f"stream_sp_{WIDTH}", "256MB", n, 20, "MByte", huge)
+            for kernel in STREAMS:
+                run[f"{kernel} {n}"] = likwid(kernel, "256MB", n, 20, "MByte")
         printed = subprocess.check_output(["clpeak", "--compute-sp"], text=True)
         run["clpeak"] = max(map(float, re.findall(r"float\d*\s+: ([\d.]+)", printed)))
         runs.append(run)
@@ -80,9 +80,8 @@ for n in (1, cores):
         "0.95x",
         share >= 0.95,
     )
-    theirs = [run[f"stream {n} {huge}"] for run in runs for huge in (False, True)]
-    figure = f"{typical[f'memory {n}']:.1f} GB/s; likwid {spread(f'stream {n} False')}"
-    figure += f", with huge pages {spread(f'stream {n} True')}"
+    theirs = [run[f"{STREAMS[0]} {n}"] for run in runs]
+    figure = f"{typical[f'memory {n}']:.1f} GB/s; " + ", ".join(f"{k} {spread(f'{k} {n}')}" for k in STREAMS)
     report(
         f"Memory, {n} threads", figure, "inside likwid's range", min(theirs) <= typical[f"memory {n}"] <= max(theirs)
     )
