@@ -39,10 +39,27 @@ def test_a_percentile_needs_enough_calls():
 
 def test_stopping_says_why():
     rule = StoppingRule(None, 5)
-    assert rule.verdict([10] * 4, 99) is None
-    assert rule.verdict([10] * 5, 1) == "tight"
-    assert rule.verdict([8, 9, 10, 11, 12], 1) is None
-    assert rule.verdict([8, 9, 10, 11, 12], 6) == "budget"
+    assert rule.verdict([10] * 4, 99, 99) is None
+    assert rule.verdict([10] * 5, 1, 20) == "tight"
+    assert rule.verdict([8, 9, 10, 11, 12], 1, 20) is None
+    assert rule.verdict([8, 9, 10, 11, 12], 6, 20) == "budget"
+
+
+def test_trials_that_agree_for_a_moment_are_not_enough():
+    rule = StoppingRule(None, 3)
+    assert rule.verdict([10] * 6, 3.5, 3) is None
+    assert rule.left_s(6, 3.6, 3) == pytest.approx(6)
+
+
+def test_intervals_cover_the_median_of_a_machine_with_fast_and_slow_spells():
+    draw, rule, trial_s, covered = random.Random(0), StoppingRule(None, 3), 0.55, 0
+    for _ in range(500):
+        medians, level = [], draw.lognormvariate(0, 0.15)
+        while not rule.verdict(medians, len(medians) * trial_s, (len(medians) - 1) * trial_s):
+            level = draw.lognormvariate(0, 0.15) if draw.random() < 0.35 else level
+            medians.append(level * draw.lognormvariate(0, 0.005))
+        covered += estimate(medians, (len(medians) - 1) * trial_s).covers(1)
+    assert covered >= 0.9 * 500
 
 
 def test_the_first_call_and_the_warm_up_stay_out_of_the_window():

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 # The chance that we accept of a percentile having too few calls above it, as in MLPerf's LoadGen.
 PERCENTILE_RISK = 0.01
+# A shared machine is fast or slow in spells of about this long, so trials closer together count as one.
+SPELL_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ def _rank(count: int) -> int:
     return dropped
 
 
-def estimate(values: Sequence[float]) -> Estimate:
-    """The median, with an interval for the median of all such trials."""
+def estimate(values: Sequence[float], span_s: float = math.inf) -> Estimate:
+    """The median, with an interval for the median of all such trials. `span_s` is from the first to the last."""
     ordered = sorted(values)
     median, count = statistics.median(ordered), len(ordered)
     if count == 1:
@@ -47,7 +49,9 @@ def estimate(values: Sequence[float]) -> Estimate:
         logs = [math.log(value) for value in ordered]
         centre, reach = statistics.fmean(logs), T_975[count] * statistics.stdev(logs) / math.sqrt(count)
         return Estimate(median, min(math.exp(centre - reach), ordered[0]), max(math.exp(centre + reach), ordered[-1]))
-    return Estimate(median, ordered[_rank(count)], ordered[-1 - _rank(count)])
+    independent = int(min(count, 1 + span_s / SPELL_S))
+    dropped = _rank(independent) * count // independent
+    return Estimate(median, ordered[dropped], ordered[-1 - dropped])
 
 
 def paired_ratio(tops: Sequence[float], bottoms: Sequence[float]) -> Estimate:

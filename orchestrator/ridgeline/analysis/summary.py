@@ -44,9 +44,14 @@ def _known(trials: Sequence[Trial], name: str) -> list[float]:
     return [value for trial in trials if (value := getattr(trial, name)) is not None]
 
 
+def span_s(trials: Sequence[Trial]) -> float:
+    moments = [trial.measured_at for trial in trials]
+    return (max(moments) - min(moments)).total_seconds()
+
+
 def summarize(trials: Sequence[Trial], batch: int, streams: int) -> dict[str, Any]:
     """`trials` all succeeded, and hold their raw times."""
-    latency, rate = estimate(_known(trials, "median_ms")), estimate(_known(trials, "calls_per_s"))
+    latency, rate = (estimate(_known(trials, name), span_s(trials)) for name in ("median_ms", "calls_per_s"))
     pooled = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     medians = {
         name: statistics.median(values)

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ridgeline.analysis.roofline import place
-from ridgeline.analysis.summary import summarize
+from ridgeline.analysis.summary import span_s, summarize
 from ridgeline.lab import calibrating, searching
 from ridgeline.lab.examining import Examined
 from ridgeline.records import Machine, Trial
@@ -155,7 +155,7 @@ def record(
         return
     trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
     rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
-    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s)
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span_s(trials))
     summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
     if examined:
         queue.add_examination(connection, point["id"], examined.columns, examined.layers)
@@ -169,6 +169,6 @@ def record(
         "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
     }
     summary |= place(summary, calibrating.roof(connection, point["device_id"]))
-    left_s = None if stopped else rule.left_s(claim.round, spent_s)
+    left_s = None if stopped else rule.left_s(claim.round, spent_s, span_s(trials))
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
     queue.advance(connection, point["id"], progress, summary)

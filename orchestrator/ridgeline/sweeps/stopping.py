@@ -1,5 +1,6 @@
 """Decides when a point has had enough rounds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ MIN_ROUNDS = 5
 MAX_ROUNDS = 30
 # The half-width at which more rounds stop being worth their time.
 TIGHT = 0.02
+# Trials must stretch over this many budgets. Five in one fast spell agree closely, and are all wrong.
+SPAN_BUDGETS = 3
+# The most that is waited for on that account.
+MAX_SPAN_S = 9.0
 # What the estimate of time left assumes of a probe.
 PROBE_S = 4.0
 
@@ -31,21 +36,30 @@ class StoppingRule:
     def least(self) -> int:
         return self.rounds or MIN_ROUNDS
 
-    def verdict(self, medians_ms: Sequence[float], spent_s: float) -> str | None:
-        """Why to stop, or None to go on."""
+    @property
+    def least_span_s(self) -> float:
+        return min(SPAN_BUDGETS * self.budget_s, MAX_SPAN_S)
+
+    def verdict(self, medians_ms: Sequence[float], spent_s: float, span_s: float) -> str | None:
+        """Why to stop, or None to go on. `span_s` is from the first trial to the last."""
         if len(medians_ms) < self.least:
             return None
         if self.rounds:
             return "rounds"
-        if (estimate(medians_ms).half_width or 0) <= TIGHT:
+        if span_s < self.least_span_s and len(medians_ms) < MAX_ROUNDS:
+            return None
+        if (estimate(medians_ms, span_s).half_width or 0) <= TIGHT:
             return "tight"
         return "budget" if spent_s >= self.budget_s or len(medians_ms) >= MAX_ROUNDS else None
 
-    def left_s(self, rounds: int, spent_s: float) -> float:
-        """The time still needed if the interval never becomes tight."""
+    def left_s(self, rounds: int, spent_s: float, span_s: float = math.inf) -> float:
+        """This point's time still needed, if the interval never becomes tight."""
         trial_s = spent_s / rounds
         owed_s = max(self.least - rounds, 1) * trial_s
-        return owed_s if self.rounds else max(owed_s, min(self.budget_s - spent_s, (MAX_ROUNDS - rounds) * trial_s))
+        if self.rounds:
+            return owed_s
+        spreading_s = (self.least_span_s / span_s - 1) * (spent_s - trial_s) if span_s else 0
+        return max(owed_s, min(max(self.budget_s - spent_s, spreading_s), (MAX_ROUNDS - rounds) * trial_s))
 
 
 def time_left_s(spec: Mapping[str, Any], progress: Sequence[Mapping[Any, Any]]) -> float | None:
