@@ -91,6 +91,28 @@ def test_a_measured_gain_is_never_called_impossible(single_ms, cause):
     assert "cannot help" not in first.summary
 
 
+@pytest.mark.parametrize(
+    ("ceilings", "fields"),
+    [((), {**ON_GPU, "input_bytes": 600_000}), (CPU, {"macs": 1, "input_bytes": 20_000_000})],
+    ids=["copies", "activations"],
+)
+def test_a_cost_that_grows_with_the_batch_never_explains_its_gain(ceilings, fields):
+    first = explain_pair(subject(result(0.9, **fields), ceilings), subject(result(5.6, 32, **fields), ceilings))[0]
+    assert (first.cause, first.status) == ("underfilled", "confirmed")
+
+
+@pytest.mark.parametrize(("ceilings", "status"), [((), "suspected"), (CPU, "confirmed")])
+def test_a_precision_gain_confirms_only_a_limit_that_was_measured(ceilings, status):
+    pair = (subject(result(ms, **WORK, precision=name), ceilings) for ms, name in ((7, "fp32"), (3, "int8")))
+    first = explain_pair(*pair)[0]
+    assert (first.cause, first.status) == ("compute_bound", status)
+
+
+def test_a_cold_start_does_not_account_for_steady_time():
+    found = diagnose(subject(result(40, **WORK, first_ms=800), CPU))
+    assert {finding.cause for finding in found} == {"cold_start", "unexplained"}
+
+
 def test_hardware_is_blamed_only_for_its_share():
     fast, slow = subject(result(0.1, **ON_GPU, **WORK, io="host", copy_ms=0), GPU), subject(result(7, **WORK), CPU)
     assert explain_pair(fast, slow)[0].cause == "slower_hardware"

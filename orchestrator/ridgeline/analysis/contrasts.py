@@ -85,13 +85,19 @@ def _extend(
     return replace(made, evidence=made.evidence | found.evidence, experiment=found.experiment) if found else made
 
 
+def _forbids_batching(limit: Finding, gained: float) -> bool:
+    """Arithmetic and the traffic of activations grow with the batch, so a measured gain outranks them as a cause."""
+    if limit.cause == "compute_bound":
+        return bool(limit.evidence["share"] * gained > 1)
+    return limit.experiment is not None and not limit.experiment.helps
+
+
 def batch(pair: Contrast) -> Finding:
     small, large = pair.values
     lead = f"Batch {large} gives {pair.times} the throughput of batch {small}."
     if pair.gained:
-        found = _first_of(pair.base, ("memory_bound", "launch_bound", "underfilled", "transfer_bound", "compute_bound"))
-        if found and found.cause == "compute_bound" and found.evidence["share"] * pair.gain.value > 1:
-            found = None  # a measured gain outranks a ceiling that would forbid it
+        found = _first_of(pair.base, ("memory_bound", "launch_bound", "underfilled", "compute_bound"))
+        found = None if found and _forbids_batching(found, pair.gain.value) else found
         lead += "" if found else f" Batch {small} leaves the device underfilled."
         made = _extend(
             pair,
@@ -131,7 +137,9 @@ def precision(pair: Contrast) -> Finding:
         advice = f"Use {low} if " + (
             f"an output error of {error:.2g} will do." if error else "its outputs are good enough."
         )
-        return pair.finding(limit.cause if limit else "compute_bound", lead, advice, FAULT + 0.1, pair.helped or None)
+        # Narrower numbers save arithmetic and traffic alike, so the gain alone does not show which one bound.
+        holds = True if limit and pair.helped else None
+        return pair.finding(limit.cause if limit else "compute_bound", lead, advice, FAULT + 0.1, holds)
     found = _first_of(
         pair.changed, ("no_fast_path", "conversion_overhead", "cpu_fallback", "launch_bound", "transfer_bound")
     )

@@ -178,7 +178,7 @@ def unexplained(subject: Subject, found: Sequence[Finding]) -> Finding | None:
         )
         return Finding("unexplained", summary, "Run `ridgeline calibrate` on it.", {"missing": "ceilings"}, 0.05)
     share = subject.share(subject.breakdown["unexplained"])
-    if any(finding.weight >= BINDS * 0.7 for finding in found):
+    if any(finding.weight >= BINDS * 0.7 and finding.cause != "cold_start" for finding in found):
         return None
     uncounted = f" The work of {', '.join(result.uncounted)} is not counted." if result.uncounted else ""
     summary = (
