@@ -67,10 +67,16 @@ def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
 
 
 @pytest.mark.parametrize(
-    ("model", "machine", "noise", "verdict"),
-    [(1, 1, 0.01, "pass"), (1.15, 1, 0.01, "regression"), (1.3, 1.3, 0.01, "cannot_tell"), (1, 1, 0.4, "cannot_tell")],
+    ("model", "machine", "noise", "verdict", "reason"),
+    [
+        (1, 1, 0.01, "pass", "1.00x as long"),
+        (1.15, 1, 0.01, "regression", "1.15x as long"),
+        (1.3, 1.3, 0.01, "cannot_tell", "machine is slower"),
+        (0.95, 0.8, 0.01, "cannot_tell", "machine is faster"),
+        (1, 1, 0.4, "cannot_tell", "too noisy"),
+    ],
 )
-def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise, verdict):
+def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise, verdict, reason):
     def side(scale, control_ms, version):
         medians = [10 * scale * (1 + noise * step / 3) for step in range(-3, 4)]
         return subject(
@@ -79,6 +85,7 @@ def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise,
 
     judgement = judge(side(1, 1, "1.0"), side(model, machine, "2.0"), 0.07)
     assert (judgement.verdict, judgement.changes) == (verdict, ["runtime_version: 1.0 became 2.0"])
+    assert reason in judgement.reason
 
 
 def test_the_commands_on_a_real_sweep(cli):

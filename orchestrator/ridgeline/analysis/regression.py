@@ -80,6 +80,8 @@ def _verdict(raw: Estimate, adjusted: Estimate, machine: Estimate | None, thresh
         raw.high < limit and adjusted.low < 1
     ):
         return "pass", told
+    if adjusted.value > limit and machine and machine.value < 1 - threshold / 2:
+        return "cannot_tell", f"{told} The machine is faster, which may hide a slowdown."
     return "cannot_tell", f"{told} That is too noisy to judge; use more --rounds."
 
 
