@@ -119,10 +119,13 @@ def test_the_report_and_the_labs_pages(swept, cli, browser):
     titles = browser.locator("figure h3").all_inner_texts()
     assert len(titles) == browser.locator(".js-plotly-plot").count() == 7, titles
     assert browser.evaluate("document.documentElement.scrollWidth") <= 390
-    for _ in range(2):
-        browser.get_by_role("button", name="Samples/s").click()
-    rates = browser.locator(".sortable").first.locator("tbody td:nth-child(7)").all_inner_texts()
-    assert float(rates[0].replace(",", "")) > float(rates[1].replace(",", "")) and rates[2:] == ["-", "-"]
+    table = browser.locator(".sortable").first
+    column = table.locator("th").all_text_contents().index("Samples/s") + 1
+    for descending in (False, True):
+        table.get_by_role("button", name="Samples/s").click()
+        *measured, third, fourth = table.locator(f"tbody td:nth-child({column})").all_inner_texts()
+        rates = [float(rate.replace(",", "")) for rate in measured]
+        assert (rates, third, fourth) == (sorted(rates, reverse=descending), "-", "-") and len(rates) == 2
     assert len(browser.requested) == 1
 
     browser.goto(swept.url)
