@@ -51,7 +51,8 @@ def span_s(trials: Sequence[Trial]) -> float:
 
 def summarize(trials: Sequence[Trial], batch: int, streams: int) -> dict[str, Any]:
     """`trials` all succeeded, and hold their raw times."""
-    latency, rate = (estimate(_known(trials, name), span_s(trials)) for name in ("median_ms", "calls_per_s"))
+    span = span_s(trials)
+    latency, rate = estimate(_known(trials, "median_ms"), span), estimate(_known(trials, "calls_per_s"), span)
     pooled = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     medians = {
         name: statistics.median(values)

@@ -155,7 +155,8 @@ def record(
         return
     trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
     rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
-    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span_s(trials))
+    span = span_s(trials)
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span)
     summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
     if examined:
         queue.add_examination(connection, point["id"], examined.columns, examined.layers)
@@ -169,6 +170,6 @@ def record(
         "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
     }
     summary |= place(summary, calibrating.roof(connection, point["device_id"]))
-    left_s = None if stopped else rule.left_s(claim.round, spent_s, span_s(trials))
+    left_s = None if stopped else rule.left_s(claim.round, spent_s, span)
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
     queue.advance(connection, point["id"], progress, summary)
