@@ -5,7 +5,6 @@ to MODULE's `run` and writes the answer to FOLDER/result.json, because native ru
 """
 
 import contextlib
-import errno
 import importlib
 import importlib.util
 import json
@@ -14,9 +13,14 @@ import signal
 import sys
 from typing import Any
 
-# What the runtimes say when an allocation fails.
-OUT_OF_MEMORY_SIGNS = ("bad_alloc", "bad allocation", "out of memory", "failed to allocate")
-REASON_CHARS = 600
+# How a reason begins, for each kind of job, when no step inside it has given a closer one.
+FAILURES = {
+    "ridgeline_agents.discovery": "Looking for devices failed",
+    "ridgeline_agents.hardware": "Looking for devices failed",
+    "ridgeline_agents.prepare.precision": "The converter failed",
+    "ridgeline_agents.prepare.rebatch": "The file is fixed at batch 1, and rewriting it failed",
+    "ridgeline_agents.probes.rig": "It could not be measured",
+}
 
 
 def _load_package() -> None:
@@ -30,24 +34,18 @@ def _load_package() -> None:
 
 
 def _answer(module: str, folder: str) -> dict[str, Any]:
-    from ridgeline_agents.errors import JobError
+    from ridgeline_agents.errors import JobError, failing_as
     from ridgeline_agents.protocol import PROTOCOL_VERSION
 
     try:
-        with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
-            envelope = json.load(file)
-        if envelope["version"] != PROTOCOL_VERSION:
-            raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
-        return {"status": "ok", "value": importlib.import_module(module).run(envelope["request"])}
+        with failing_as(FAILURES.get(module, "The model could not be run")):
+            with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
+                envelope = json.load(file)
+            if envelope["version"] != PROTOCOL_VERSION:
+                raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
+            return {"status": "ok", "value": importlib.import_module(module).run(envelope["request"])}
     except JobError as error:
         return {"status": error.status, "reason": str(error)}
-    except Exception as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise
-        reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
-        starved = isinstance(error, MemoryError) or any(sign in reason.lower() for sign in OUT_OF_MEMORY_SIGNS)
-        return {"status": "out_of_memory" if starved else "failed", "reason": reason[:REASON_CHARS]}
 
 
 def main(module: str, folder: str) -> None:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import sys
 import uuid
 
 from ridgeline_agents.protocol import Sighting
 
 INTEGRATED, MAJOR_VERSION = 18, 75
+# Cards on the TU116 and TU117 chips. They share a compute capability with the RTX 20 series, and lack its tensor cores.
+NO_TENSOR_CORES = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b|\bMX[45]50\b|CMP 30HX")
 
 
-def capabilities(major: int) -> tuple[str, ...]:
-    return ("matrix engines",) * (major >= 7) + ("TF32", "BF16") * (major >= 8)
+def capabilities(major: int, name: str = "") -> tuple[str, ...]:
+    """From a card's compute capability and name."""
+    if major >= 8:
+        return ("matrix engines", "TF32", "BF16")
+    return ("matrix engines",) if major == 7 and not NO_TENSOR_CORES.search(name) else ()
+
+
+def recipes(device: Sighting) -> dict[str, str]:
+    """The precisions that NVIDIA's runtimes reach on a card, as a Route gives them."""
+    always = {"fp16": "fp16", "int8": "int8-symmetric"}
+    return always | {"tf32": ""} if "TF32" in device.capabilities else always
 
 
 def devices() -> list[Sighting]:
@@ -40,7 +52,7 @@ def devices() -> list[Sighting]:
                 None if integrated.value else address.value.decode().lower()[-12:],
                 f"GPU-{uuid.UUID(bytes=identity.raw)}",
                 round(memory.value / 1e6),
-                capabilities=capabilities(major.value),
+                capabilities=capabilities(major.value, name.value.decode()),
             )
         )
     return found

@@ -1,5 +1,6 @@
 """Merges what each driver and runtime saw into one list, with every physical device once."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,18 @@ REMEDIES = {
     "intel": "Install its compute driver, then: pip install openvino",
 }
 ANY_VENDOR = "Install its Vulkan driver, then: pip install onnxruntime-ep-webgpu"
+# What a driver reports in place of a PCI address or UUID that it does not know.
+ALL_ZERO = re.compile(r"(GPU-)?[0:.-]*")
 Group = list[Sighting]
+
+
+def _with_true_identity(sighting: Sighting) -> Sighting:
+    """Drop placeholders, and spell what is left one way."""
+    pci = None if ALL_ZERO.fullmatch(sighting.pci or "") else sighting.pci
+    uuid = None if ALL_ZERO.fullmatch(sighting.uuid or "") else sighting.uuid
+    if uuid and sighting.vendor == "nvidia" and not uuid.startswith(("GPU-", "MIG-")):  # as NVML does on a Jetson
+        uuid = f"GPU-{uuid}"
+    return replace(sighting, pci=pci, uuid=uuid)
 
 
 def _first(group: Group, field: str) -> Any:
@@ -25,31 +37,55 @@ def _kind(group: Group) -> str:
     return next((sighting.kind for sighting in group if sighting.kind != "gpu"), "gpu")
 
 
+def _shares_identity(sighting: Sighting, group: Group) -> bool:
+    same_uuid = sighting.uuid is not None and sighting.uuid == _first(group, "uuid")
+    same_address = sighting.pci is not None and sighting.pci == _first(group, "pci")
+    return same_uuid or same_address
+
+
+def _from_one_list(first: Sighting, second: Sighting) -> bool:
+    """A runtime's list names each device once, so two entries in it are two devices."""
+    if first.route is None or second.route is None:
+        return False
+    ours = (first.route.runtime, first.route.provider, first.route.python, first.platform)
+    return ours == (second.route.runtime, second.route.provider, second.route.python, second.platform)
+
+
+def _kinds_agree(first: str, second: str) -> bool:
+    kinds = {first, second}
+    return len(kinds) == 1 or ("gpu" in kinds and kinds <= set(GPUS))
+
+
 def _could_be(sighting: Sighting, group: Group) -> bool:
     """Nothing that both know tells them apart."""
-    kind = _kind(group)
-    if kind != sighting.kind and not ("gpu" in (kind, sighting.kind) and {kind, sighting.kind} <= set(GPUS)):
+    if not _kinds_agree(sighting.kind, _kind(group)):
+        return False
+    if any(_from_one_list(sighting, other) for other in group):
         return False
     known = [(getattr(sighting, field), _first(group, field)) for field in ("vendor", "pci", "uuid")]
     return all(mine == theirs for mine, theirs in known if mine and theirs)
 
 
+def _candidates(sighting: Sighting, groups: list[Group]) -> list[Group]:
+    """The devices that a sighting may be, by the strongest evidence that there is."""
+    identical = [group for group in groups if _shares_identity(sighting, group)]
+    possible = [group for group in groups if _could_be(sighting, group)]
+    same_name = [group for group in possible if any(other.name == sighting.name for other in group)]
+    same_kind = [group for group in possible if _kind(group) == sighting.kind != "gpu"]
+    return identical or same_name or same_kind or possible
+
+
 def _place(sighting: Sighting, groups: list[Group]) -> None:
-    same = [
-        g for g in groups if any(getattr(sighting, f) and getattr(sighting, f) == _first(g, f) for f in ("uuid", "pci"))
-    ]
-    alike = [group for group in groups if _could_be(sighting, group)]
-    named = [group for group in alike if any(other.name == sighting.name for other in group)]
-    if len(candidates := same or named or alike) > 1:
-        who = sighting.route.runtime if sighting.route else None
-        for group in candidates if who else ():
-            group.append(
-                Sighting(_kind(group), problem=f"{who} is not offered: it does not say which of these GPUs it uses.")
-            )
-    elif candidates:
-        candidates[0].append(sighting)
-    else:
+    candidates = _candidates(sighting, groups)
+    if not candidates:
         groups.append([sighting])
+    elif len(candidates) == 1:
+        candidates[0].append(sighting)
+    elif sighting.route:
+        who = sighting.route.provider or sighting.route.runtime
+        problem = f"{who} is not offered: it does not say which of these GPUs it uses."
+        for group in candidates:
+            group.append(Sighting(_kind(group), problem=problem))
 
 
 def _place_nameless(sighting: Sighting, groups: list[Group]) -> None:
@@ -88,24 +124,33 @@ def _device(group: Group, base: Device | None = None) -> Device:
         capabilities=tuple(dict.fromkeys(item for sighting in group for item in sighting.capabilities)),
         routes=routes,
         driver=_first(group, "driver"),
-        link=_first(group, "link"),
+        link=_first(group, "link") if kind == "dgpu" else None,
         problems=problems,
     )
 
 
+def _told_apart(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """Number the devices that share a name, since results show one by name, and those that share a key."""
+    name_totals = Counter(device.name for device in devices)
+    names, keys = Counter[str](), Counter[str]()
+    numbered = []
+    for device in devices:
+        names[device.name] += 1
+        keys[device.key] += 1
+        name = f"{device.name} #{names[device.name]}" if name_totals[device.name] > 1 else device.name
+        key = f"{device.key} #{keys[device.key]}" if keys[device.key] > 1 else device.key
+        numbered.append(replace(device, name=name, key=key))
+    return tuple(numbered)
+
+
 def merge(cpu: Device, sightings: Sequence[Sighting]) -> tuple[Device, ...]:
+    of_cpu = [sighting for sighting in sightings if sighting.kind == "cpu"]
+    others = [_with_true_identity(sighting) for sighting in sightings if sighting.kind != "cpu"]
     groups: list[Group] = []
-    others = [sighting for sighting in sightings if sighting.kind != "cpu"]
     for sighting in others:
         if sighting.name:
             _place(sighting, groups)
     for sighting in others:
         if not sighting.name:
             _place_nameless(sighting, groups)
-    devices = [_device([s for s in sightings if s.kind == "cpu"] or [Sighting("cpu")], cpu), *map(_device, groups)]
-    totals, seen = Counter(device.name for device in devices), Counter[str]()
-    for index, device in enumerate(devices):
-        if totals[device.name] > 1:  # results show a device by name
-            seen[device.name] += 1
-            devices[index] = replace(device, name=f"{device.name} #{seen[device.name]}")
-    return tuple(devices)
+    return _told_apart([_device(of_cpu or [Sighting("cpu")], cpu), *map(_device, groups)])

@@ -1,4 +1,25 @@
-"""The errors that end a job."""
+"""The errors that end a job, and the words for those that a library raises."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import traceback
+from collections.abc import Iterator
+
+# What the runtimes say when an allocation fails.
+OUT_OF_MEMORY_SIGNS = re.compile(
+    r"bad_alloc|bad allocation|out of memory|failed to allocate|MEM_OBJECT_ALLOCATION_FAILURE", re.IGNORECASE
+)
+# What OpenVINO and ONNX Runtime put before a message: places in their own source, and status codes.
+PREAMBLES = re.compile(
+    r"Exception from \S+:\d+:|\[ONNXRuntimeError\] : \d+ : \w+ :|/\S+\.(cc|h):\d+ .* was false\.(?= +\S)"
+)
+# These mean that our code and a library disagree about its interface. Nothing in a model or a setting mends that.
+MISMATCHES = (AttributeError, TypeError, LookupError, NameError, AssertionError, ArithmeticError, StopIteration)
+MESSAGE_CHARS = 500
 
 
 class JobError(Exception):
@@ -14,3 +35,51 @@ class Unsupported(JobError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason, "unsupported")
+
+
+class WrongOutput(JobError):
+    """A probe's kernel gave wrong numbers, so its time means nothing."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "wrong_output")
+
+
+def plain_message(error: BaseException) -> str:
+    """What an exception says, on one line."""
+    return " ".join(PREAMBLES.sub("", str(error)).split())
+
+
+def _last_place_in_ridgeline(error: Exception) -> str:
+    package = os.path.dirname(os.path.abspath(__file__))
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if frame.filename.startswith(package) and frame.filename != __file__]
+    frame = (ours or frames)[-1]
+    return f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+
+
+def _worded(error: Exception, failure: str) -> JobError:
+    message = plain_message(error)[:MESSAGE_CHARS].rstrip(".")
+    if isinstance(error, MemoryError) or OUT_OF_MEMORY_SIGNS.search(str(error)):
+        said = f" ({message})" if message else ""
+        return JobError(f"{failure}: it ran out of memory{said}. Try a smaller batch.", "out_of_memory")
+    if isinstance(error, MISMATCHES) or not message:
+        details = ": ".join(filter(None, [_last_place_in_ridgeline(error), message]))
+        return JobError(
+            f"{failure}, through a fault in Ridgeline or a runtime version that it does not know. "
+            f"Try another version, and report this: {details}."
+        )
+    return JobError(f"{failure}: {message}.")
+
+
+@contextlib.contextmanager
+def failing_as(failure: str) -> Iterator[None]:
+    """Turn what a library raises into a JobError. `failure` starts its reason: `openvino could not load the model`."""
+    try:
+        yield
+    except JobError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # no answer could be written either
+            raise
+        traceback.print_exc()
+        raise _worded(error, failure) from error

@@ -7,21 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents import cuda
+from ridgeline_agents import cuda, sensors
 from ridgeline_agents.host import read_text
+from ridgeline_agents.identity import PCI_VENDORS
 from ridgeline_agents.protocol import Sighting
 
-# Other vendors' display adapters are management chips and virtual screens.
-VENDORS = {0x10DE: "nvidia", 0x8086: "intel", 0x1002: "amd", 0x1022: "amd", 0x13B5: "arm"}
 PCIE_GENERATIONS = {"2.5": 1, "5.0": 2, "8.0": 3, "16.0": 4, "32.0": 5, "64.0": 6}
 
 
 def _kind(folder: Path, vendor: str) -> str:
+    """`gpu` where the files cannot tell, which leaves it to the runtimes."""
     if vendor == "nvidia":
         return "dgpu"
-    if vendor == "intel":  # its integrated graphics always sit at this address
-        return "igpu" if folder.name.endswith(":00:02.0") else "dgpu"
-    if any(folder.glob("hwmon/*/in1_input")):  # the north bridge's voltage, which only an APU has
+    if vendor == "intel":
+        if (folder / "hwmon").exists():  # its drivers make one only for a card
+            return "dgpu"
+        # Its integrated graphics and their virtual functions sit here, unless a hypervisor has moved them.
+        return "igpu" if ":00:02." in folder.name else "gpu"
+    if sensors.is_amd_apu(folder):
         return "igpu"
     return "dgpu" if read_text(folder / "mem_info_vram_vendor") not in (None, "unknown") else "gpu"
 
@@ -38,48 +41,60 @@ def _link(folder: Path) -> str | None:
     return "PCIe {} x{}".format(*min(hops, key=lambda hop: 2 ** hop[0] * hop[1])) if hops else None
 
 
+def _from_pci_folder(folder: Path, vendor: str, is_npu: bool) -> Sighting:
+    numbered = f"{vendor} {'NPU' if is_npu else 'GPU'} {read_text(folder / 'device')}"
+    memory_mb = sensors.amd_memory_mb(folder, "total")
+    return Sighting(
+        kind="npu" if is_npu else _kind(folder, vendor),
+        name=read_text(folder / "product_name") or numbered,
+        vendor=vendor,
+        pci=folder.name,
+        memory_mb=round(memory_mb) if memory_mb else None,
+        driver=(folder / "driver").resolve().name if (folder / "driver").exists() else None,
+        link=_link(folder),
+        sensor=f"sysfs:{folder}" if sensors.has_sysfs_sensor(folder) else None,
+    )
+
+
 def from_sysfs(root: Path = Path("/")) -> Iterator[Sighting]:
     for folder in sorted((root / "sys/bus/pci/devices").glob("*")):
-        vendor, is_npu = VENDORS.get(int(read_text(folder / "vendor") or "0", 16)), (folder / "accel").exists()
-        if vendor and (is_npu or (read_text(folder / "class") or "").startswith("0x03")):
-            kind, memory = "npu" if is_npu else _kind(folder, vendor), read_text(folder / "mem_info_vram_total")
-            yield Sighting(
-                kind,
-                read_text(folder / "product_name")
-                or f"{vendor} {'NPU' if is_npu else 'GPU'} {read_text(folder / 'device')}",
-                vendor,
-                folder.name,
-                memory_mb=round(int(memory) / 1e6) if memory else None,
-                driver=(folder / "driver").resolve().name if (folder / "driver").exists() else None,
-                link=_link(folder) if kind == "dgpu" else None,
-                sensor=f"sysfs:{folder}" if (folder / "hwmon").exists() else None,
-            )
+        vendor = PCI_VENDORS.get(int(read_text(folder / "vendor") or "0", 16))
+        is_npu = (folder / "accel").exists()
+        is_display = (read_text(folder / "class") or "").startswith("0x03")
+        if vendor and (is_npu or is_display):
+            yield _from_pci_folder(folder, vendor, is_npu)
     if release := read_text(root / "etc/nv_tegra_release"):
         name = read_text(root / "proc/device-tree/model") or "NVIDIA Jetson"
         yield Sighting("igpu", name, "nvidia", driver=f"L4T {release.split()[1]}")
 
 
-def from_nvml(nvml: Any) -> Iterator[Sighting]:
-    def ask(name: str, handle: object) -> Any:
-        with contextlib.suppress(nvml.NVMLError):
-            return getattr(nvml, f"nvmlDeviceGet{name}")(handle)
+def _from_nvml_handle(nvml: Any, handle: object) -> Sighting:
+    def ask(name: str) -> Any:
+        return sensors.ask_nvml(nvml, name, handle)
 
+    name, pci, uuid = ask("Name"), ask("PciInfo"), ask("UUID")
+    memory = ask("MemoryInfo")  # one that shares the system's memory reports none
+    generation, width = ask("MaxPcieLinkGeneration"), ask("CurrPcieLinkWidth")
+    major, _ = ask("CudaComputeCapability") or (0, 0)
+    return Sighting(
+        kind="dgpu" if memory else "igpu",
+        name=name,
+        vendor="nvidia",
+        pci=pci.busId.lower()[-12:] if pci else None,
+        uuid=uuid,
+        memory_mb=round(memory.total / 1e6) if memory else None,
+        driver=nvml.nvmlSystemGetDriverVersion(),
+        link=f"PCIe {generation} x{width}" if generation and width else None,
+        capabilities=cuda.capabilities(major, name or ""),
+        sensor=f"nvml:{uuid}" if uuid else None,
+    )
+
+
+def from_nvml(nvml: Any) -> Iterator[Sighting]:
     nvml.nvmlInit()
-    for handle in map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())):
-        pci, memory, uuid = ask("PciInfo", handle), ask("MemoryInfo", handle), ask("UUID", handle)
-        generation, width = ask("MaxPcieLinkGeneration", handle), ask("CurrPcieLinkWidth", handle)
-        yield Sighting(
-            "dgpu" if memory else "igpu",  # one that shares the system's memory reports none
-            ask("Name", handle),
-            "nvidia",
-            pci.busId.lower()[-12:] if pci else None,
-            uuid,
-            round(memory.total / 1e6) if memory else None,
-            nvml.nvmlSystemGetDriverVersion(),
-            f"PCIe {generation} x{width}" if memory and generation and width else None,
-            cuda.capabilities((ask("CudaComputeCapability", handle) or [0])[0]),
-            f"nvml:{uuid}" if uuid else None,
-        )
+    for index in range(nvml.nvmlDeviceGetCount()):
+        with contextlib.suppress(nvml.NVMLError):  # a card that fell off the bus must not hide the others
+            yield _from_nvml_handle(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
 
 
 def run(request: dict[str, Any]) -> list[dict[str, Any]]:

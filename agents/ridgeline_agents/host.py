@@ -7,6 +7,7 @@ import platform
 import re
 import time
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,9 @@ CAPABILITIES = {
     "bf16": "BF16",
     "sve": "SVE",
 }
+CPUS = "sys/devices/system/cpu"
+# A core rated below this share of the best is an efficiency core. Favoured cores of one sort differ by a tenth.
+SLOW_CORE = 0.75
 
 
 def read_text(path: Path | str) -> str | None:
@@ -73,12 +77,49 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
     return min(limits, default=None)
 
 
+def _physical_cores(cpus: Collection[int], root: Path) -> int | None:
+    siblings = {read_text(root / CPUS / f"cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
+    return None if None in siblings else len(siblings)
+
+
 def usable_cores() -> int:
     """Physical cores that we may run on, within the quota. A second thread on a core slows matrix kernels."""
     cpus = allowed_cpus()
-    siblings = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
-    physical = (psutil.cpu_count(logical=False) or len(cpus)) if None in siblings else len(siblings)
+    physical = _physical_cores(cpus, Path("/")) or psutil.cpu_count(logical=False) or len(cpus)
     return max(1, min(physical, int(cpu_quota() or physical)))
+
+
+def _cpu_list(text: str) -> set[int]:
+    """From the kernel's form, such as `0-3,8`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+
+
+def _slow_cpus(cpus: Collection[int], root: Path) -> set[int]:
+    """Intel lists its efficiency cores. Arm rates each core's capacity, and AMD's compact cores have a lower clock."""
+    if listed := read_text(root / "sys/devices/cpu_atom/cpus"):
+        return _cpu_list(listed)
+    for rating in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
+        rated = {cpu: int(read_text(root / CPUS / f"cpu{cpu}" / rating) or 0) for cpu in cpus}
+        slow = {cpu for cpu, value in rated.items() if 0 < value < SLOW_CORE * max(rated.values())}
+        if slow:
+            return slow
+    return set()
+
+
+def fast_cores(cpus: Collection[int], root: Path = Path("/")) -> int | None:
+    """How many of the physical cores behind `cpus` are performance cores. None where all are of one sort."""
+    fast = set(cpus) - _slow_cpus(cpus, root)
+    if not fast or len(fast) == len(cpus):
+        return None
+    return _physical_cores(fast, root) or len(fast)
+
+
+@functools.cache
+def _usable_fast_cores() -> int | None:
+    """None too where a quota leaves no more cores than there are fast ones."""
+    fast = fast_cores(allowed_cpus())
+    return fast if fast and fast < usable_cores() else None
 
 
 @functools.cache
@@ -95,6 +136,7 @@ def cpu_device() -> Device:
         kind="cpu",
         memory_mb=round(psutil.virtual_memory().total / 1e6),
         cores=usable_cores(),
+        fast_cores=_usable_fast_cores(),
         quota=cpu_quota(),
         capabilities=tuple(dict.fromkeys(shown for flag, shown in CAPABILITIES.items() if flag in flags)),
     )
@@ -106,6 +148,7 @@ def environment() -> dict[str, Any]:
     return {
         "cpu": cpu_name(),
         "usable_cores": usable_cores(),
+        "fast_cores": _usable_fast_cores(),
         "logical_cpus": len(cpus),
         "cpu_quota": cpu_quota(),
         "governor": read_text(f"/sys/devices/system/cpu/cpu{cpus[0]}/cpufreq/scaling_governor"),

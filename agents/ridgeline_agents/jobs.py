@@ -8,6 +8,9 @@ from typing import Any
 
 from ridgeline_agents.protocol import Bundle, BundleFile, Executed, Input, Layer, Route, Settings, Timing
 
+# The variant of a transfer ceiling whose copies, if there are any, were too quick to time.
+LOWER_BOUND = "at least: no copy was seen"
+
 
 def device_id(machine_id: str, key: str) -> str:
     return "dev_" + hashlib.sha256(f"{machine_id}/{key}".encode()).hexdigest()[:20]
@@ -15,7 +18,10 @@ def device_id(machine_id: str, key: str) -> str:
 
 @dataclass(frozen=True)
 class Device:
-    """A physical device. `key` is unique on its machine and tells two identical cards apart."""
+    """A physical device. `key` is unique on its machine and tells two identical cards apart.
+
+    On a CPU that has efficiency cores, `fast_cores` counts the others among its `cores`.
+    """
 
     key: str
     name: str
@@ -28,6 +34,12 @@ class Device:
     link: str | None = None
     problems: tuple[str, ...] = ()
     quota: float | None = None
+    fast_cores: int | None = None
+
+    def precisions(self, route: Route) -> list[str]:
+        """What the route can run on this device. The first needs the least change to an fp32 file."""
+        lacks_fp32 = self.kind == "npu" and "fp16" in route.recipes
+        return sorted(route.recipes, key=lambda name: name != "fp16") if lacks_fp32 else ["fp32", *route.recipes]
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,7 @@ class ProbeJob:
     memory_mb: float | None
     timeout_s: float
     seconds: float = 0
+    fast_cores: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The steps of one job on an agent: prepare the model, run the trial, and for a new point examine it."""
 
+import math
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from ridgeline_agents.tensors import load_outputs
 PREPARE_TIMEOUTS = 4
 # The profile covers about this long, within the two bounds on its calls.
 PROFILE_MS, PROFILE_RUNS = 100, (1, 15)
+# The most values in an input that sets shapes, by TensorRT's own limit.
+SHORT_INPUT = 64
 REFERENCE_ADAPTER, REFERENCE_TARGET = "ridgeline_agents.runtimes.onnxruntime", "CPUExecutionProvider"
 
 
@@ -94,15 +97,22 @@ class Measurement:
         return self._built(variant) if self._route.compiles else variant
 
     def _built(self, variant: Variant) -> Variant:
-        route, settings, shapes = self._route, Settings(), {}
+        route, asked = self._route, self._job.settings
+        settings, inputs = Settings(route.runtime), list[Input]()
         if route.compiles == "per shape":
-            settings = Settings(precision=self._job.settings.precision, options=self._job.settings.options)
-            shapes = {spec.name: spec.shape for spec in self._job.inputs}
-        request = {"adapter": self._adapter, "target": route.target, "version": route.version, "sensor": route.sensor}
+            settings, inputs = Settings(route.runtime, asked.precision, options=asked.options), list(self._job.inputs)
+        short = [spec for spec in inputs if len(spec.shape) <= 1 and math.prod(spec.shape) <= SHORT_INPUT]
+        request = {
+            "adapter": self._adapter,
+            "target": route.target,
+            "version": route.version,
+            "sensor": route.sensor,
+            "settings": asdict(settings),
+            "shapes": {spec.name: spec.shape for spec in inputs},
+            "short_inputs": self._describe(short),
+        }
         try:
-            return self._derive(
-                variant, "ridgeline_agents.building", self._python, settings=asdict(settings), shapes=shapes, **request
-            )
+            return self._derive(variant, "ridgeline_agents.building", self._python, **request)
         except Died as error:
             raise Unsupported(f"{route.runtime} crashed while converting the model. {error}") from None
 
@@ -113,7 +123,7 @@ class Measurement:
             "adapter": self._adapter if own else REFERENCE_ADAPTER,
             "target": self._route.reference if own else REFERENCE_TARGET,
             "model": str(self._files.path(model)),
-            "settings": asdict(Settings(threads=host.usable_cores())),
+            "settings": asdict(Settings(self._route.runtime if own else "onnxruntime", threads=host.usable_cores())),
             "inputs": self._describe(self._singles),
             "samples": samples,
         }

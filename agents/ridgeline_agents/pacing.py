@@ -7,10 +7,9 @@ import random
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from ridgeline_agents.protocol import Settings
-from ridgeline_agents.timing import MAX_CALLS, MIN_CALLS, Call, Window, now, time_once
+from ridgeline_agents.timing import MAX_CALLS, MIN_CALLS, Call, Window, now, on_each_stream, time_once
 
 # Long enough for a queue to build if it is going to.
 LOAD_S = 3.0
@@ -27,8 +26,7 @@ def run_idle(streams: Sequence[Sequence[Call]], gap_s: float, seconds: float) ->
             times.append(time_once(call))
         return times
 
-    with ThreadPoolExecutor(len(streams)) as pool:
-        times = [call_s for found in pool.map(stream, streams) for call_s in found]
+    times = [call_s for found in on_each_stream(stream, streams) for call_s in found]
     return Window(times, len(times) / (now() - began), "window")
 
 
@@ -57,8 +55,7 @@ def run_offered(streams: Sequence[Sequence[Call]], batch: int, rate: float, arri
             times += [ended - arrived for arrived in samples]
         return times
 
-    with ThreadPoolExecutor(len(streams)) as pool:
-        times = [sample_s for found in pool.map(stream, streams) for sample_s in found]
+    times = [sample_s for found in on_each_stream(stream, streams) for sample_s in found]
     return Window(times, batches / (now() - began), "window")
 
 

@@ -27,4 +27,4 @@ def run_probe(job: ProbeJob, route: Route, adapter: str, python: str | None, fil
     meter = host.LoadMeter()
     answer = runner.run("ridgeline_agents.probes.rig", request, job.timeout_s + job.seconds, python)
     found = [Ceiling(**ceiling) for ceiling in answer["ceilings"]]
-    return Outcome("ok", ceilings=found, other_load=meter.other_cores(answer["cpu_s"]))
+    return Outcome("ok", answer["caveat"], ceilings=found, other_load=meter.other_cores(answer["cpu_s"]))

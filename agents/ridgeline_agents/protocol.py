@@ -142,6 +142,7 @@ class Sighting:
     """A device as one driver or runtime sees it. `kind` is `gpu` when it cannot tell which sort.
 
     With no `name`, a runtime knows only that it will pick some GPU. `problem` says why it cannot use the device.
+    `platform` is for a runtime that has several drivers, each of which may list the same device.
     """
 
     kind: str
@@ -156,6 +157,7 @@ class Sighting:
     sensor: str | None = None
     route: Route | None = None
     problem: str | None = None
+    platform: str | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,7 @@ class Layer:
     """One step of the graph that the runtime really ran, after its fusions.
 
     `origins` are names from the model that it may stand for. `on_host` marks work that fell back to the CPU.
+    `holds_matrix_work` is for a layer that does some, though its `op` does not say so.
     """
 
     name: str
@@ -202,7 +205,8 @@ class Layer:
     time_ms: float | None
     on_host: bool = False
     origins: tuple[str, ...] = ()
+    holds_matrix_work: bool = False
 
     @property
     def is_matrix(self) -> bool:
-        return bool(MATRIX_LAYER.match(self.op))
+        return self.holds_matrix_work or bool(MATRIX_LAYER.match(self.op))

@@ -15,6 +15,8 @@ from ridgeline_agents.host import read_text
 INTERVAL_S = 0.02
 # NVML's reasons for holding clocks down, without those that only mean idle.
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+# The clock in MHz, as the i915 and xe drivers give it. Neither makes a hwmon folder for an integrated GPU.
+INTEL_CLOCKS = ("drm/card*/gt_act_freq_mhz", "tile0/gt0/freq0/act_freq")
 
 
 @dataclass(frozen=True)
@@ -28,54 +30,105 @@ class Reading:
     processes: int | None = None
 
 
-def _nvml(uuid: str) -> Callable[[bool], Reading]:
+# Takes a reading. Its argument says that this is the first, which alone looks for other processes.
+Sensor = Callable[[bool], Reading]
+
+
+def ask_nvml(nvml: Any, name: str, handle: object, *arguments: object) -> Any:
+    """None where this card or driver does not answer."""
+    with contextlib.suppress(nvml.NVMLError):
+        return getattr(nvml, f"nvmlDeviceGet{name}")(handle, *arguments)
+
+
+def _nvml(uuid: str) -> Sensor | None:
     import pynvml
 
-    pynvml.nvmlInit()
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    try:
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:  # such as a driver that was upgraded under the agent
+        return None
 
     def ask(name: str, *arguments: object) -> Any:
-        with contextlib.suppress(pynvml.NVMLError):
-            return getattr(pynvml, f"nvmlDeviceGet{name}")(handle, *arguments)
+        return ask_nvml(pynvml, name, handle, *arguments)
 
     def read(first: bool) -> Reading:
         energy, memory = ask("TotalEnergyConsumption"), ask("MemoryInfo")
         power = None if energy else ask("PowerUsage")
         running = ask("ComputeRunningProcesses") if first else None
         return Reading(
-            time.monotonic(),
-            energy and energy / 1e3,
-            power and power / 1e3,
-            ask("ClockInfo", pynvml.NVML_CLOCK_SM),
-            memory and memory.used / 1e6,
-            ask("CurrentClocksThrottleReasons") or 0,
-            None if running is None else len(running),
+            at=time.monotonic(),
+            energy_j=energy / 1e3 if energy else None,
+            power_w=power / 1e3 if power else None,
+            clock_mhz=ask("ClockInfo", pynvml.NVML_CLOCK_SM),
+            memory_mb=memory.used / 1e6 if memory else None,
+            throttles=ask("CurrentClocksThrottleReasons") or 0,
+            processes=None if running is None else len(running),
         )
 
     return read
 
 
-def _sysfs(folder: str) -> Callable[[bool], Reading]:
-    def finder(pattern: str, unit: float) -> Callable[[], float | None]:
-        path = next(Path(folder).glob(pattern), None)
-        return lambda: int(text) / unit if path and (text := read_text(path) or "").isdigit() else None
+def _number(path: Path | None, per_unit: float) -> float | None:
+    text = (read_text(path) if path else None) or ""
+    return int(text) / per_unit if text.isdigit() else None
 
-    energy, power = finder("hwmon/*/energy1_input", 1e6), finder("hwmon/*/power1_[ai][vn]*", 1e6)
-    amd_clock, intel_clock = finder("hwmon/*/freq1_input", 1e6), finder("drm/card*/gt_act_freq_mhz", 1)
-    memory = finder("mem_info_vram_used", 1e6)
-    return lambda _: Reading(time.monotonic(), energy(), power(), amd_clock() or intel_clock(), memory())
+
+def _find(folder: Path, *patterns: str) -> Path | None:
+    return next((path for pattern in patterns for path in folder.glob(pattern)), None)
+
+
+def is_amd_apu(folder: Path) -> bool:
+    """Only an APU reports the north bridge's voltage."""
+    return _find(folder, "hwmon/*/in1_input") is not None
+
+
+def amd_memory_mb(folder: Path, which: str) -> float | None:
+    """`which` is `total` or `used`. An APU's own memory is a small carve-out, and it borrows the rest."""
+    own = _number(folder / f"mem_info_vram_{which}", 1e6)
+    borrowed = _number(folder / f"mem_info_gtt_{which}", 1e6)
+    if not is_amd_apu(folder):
+        return own
+    return None if own is None or borrowed is None else own + borrowed
+
+
+def has_sysfs_sensor(folder: Path) -> bool:
+    return _find(folder, "hwmon", *INTEL_CLOCKS) is not None
+
+
+def _sysfs(folder: Path) -> Sensor:
+    energy = _find(folder, "hwmon/*/energy1_input")
+    # An APU reports the power of its whole package, CPU included.
+    power = None if is_amd_apu(folder) else _find(folder, "hwmon/*/power1_average", "hwmon/*/power1_input")
+    amd_clock, intel_clock = _find(folder, "hwmon/*/freq1_input"), _find(folder, *INTEL_CLOCKS)
+
+    def read(first: bool) -> Reading:
+        return Reading(
+            at=time.monotonic(),
+            energy_j=_number(energy, 1e6),
+            power_w=_number(power, 1e6),
+            clock_mhz=_number(amd_clock, 1e6) or _number(intel_clock, 1) or None,  # a sleeping GPU reports 0
+            memory_mb=amd_memory_mb(folder, "used"),
+        )
+
+    return read
+
+
+def _open(sensor: str) -> Sensor | None:
+    source, _, where = sensor.partition(":")
+    return _nvml(where) if source == "nvml" else _sysfs(Path(where))
 
 
 @contextlib.contextmanager
 def sampling(sensor: str | None) -> Iterator[list[Reading]]:
-    """The list fills while the block runs. Its first reading is from before the trial began."""
+    """The list fills while the block runs, starting from before the trial. It stays empty if the sensor fails."""
     readings: list[Reading] = []
-    if sensor is None:
+    read = _open(sensor) if sensor else None
+    if read is None:
         yield readings
         return
-    source, _, where = sensor.partition(":")
-    read, done = (_nvml if source == "nvml" else _sysfs)(where), threading.Event()
     readings.append(read(True))
+    done = threading.Event()
 
     def sample() -> None:
         while not done.wait(INTERVAL_S):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import statistics
@@ -9,9 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Call = Callable[[], object]
 Clock = Callable[[], float]
+Value = TypeVar("Value")
 # For the rare adapter whose runtime leaves timing its parts to the caller.
 now: Clock = time.perf_counter
 
@@ -55,12 +61,31 @@ def run_for(calls: Sequence[Call], seconds: float, min_calls: int, max_calls: in
     return Window(times, len(times) / (end - began), "call_limit" if len(times) == max_calls else "window")
 
 
+@functools.cache
+def _thread_of(stream: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and most trials have one stream
+
+    return ThreadPoolExecutor(1, f"stream {stream}")
+
+
+def on_each_stream(drive: Callable[[Sequence[Call]], Value], streams: Sequence[Sequence[Call]]) -> list[Value]:
+    """Drive all streams at once. Each always gets the same thread, and the first gets this one.
+
+    GPU runtimes set up each thread on its first call, so a new thread would bring that cost into the window.
+    """
+    others = [_thread_of(index).submit(drive, calls) for index, calls in enumerate(streams) if index > 0]
+    return [drive(streams[0]), *(other.result() for other in others)]
+
+
+def _call_each(calls: Sequence[Call]) -> None:
+    for call in calls:
+        call()
+
+
 def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
     """One thread a stream. A finished stream keeps calling, untimed, so that every timed call had full company."""
     if len(streams) == 1:
         return run_for(streams[0], seconds, min_calls, MAX_CALLS, clock)
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and most trials have one stream
-
     start = threading.Barrier(len(streams))
     finished: list[None] = []
 
@@ -75,8 +100,7 @@ def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: i
         return window
 
     began = clock()
-    with ThreadPoolExecutor(len(streams)) as pool:
-        windows = list(pool.map(stream, streams))
+    windows = on_each_stream(stream, streams)
     times = [call_s for window in windows for call_s in window.times_s]
     if any(window.stopped == "call_limit" for window in windows):
         # Calls this short queue for Python's lock, so streams take turns and their own rates cannot be added.
@@ -108,13 +132,18 @@ def time_once(call: Call, clock: Clock = time.perf_counter) -> float:
 
 
 def measure(
-    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter, window_s: float = WINDOW_S
+    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter, window_s: float = WINDOW_S, prime: bool = False
 ) -> tuple[float, list[float], bool, Window]:
-    """The first call, the warm-up times, whether they settled, and the timed window. All in seconds."""
+    """The first call, the warm-up times, whether they settled, and the timed window. All in seconds.
+
+    With `prime`, every call is made once before the warm-up, which may be too short to reach them all.
+    """
 
     def block(seconds: float, min_calls: int) -> Window:
         return run_together(streams, seconds, min_calls, clock)
 
     first_s = time_once(streams[0][0], clock)
+    if prime:
+        on_each_stream(_call_each, streams)
     warmup_s, settled = warm_up(block, first_s, clock)
     return first_s, warmup_s, settled, block(window_s, 3 if warmup_s[-1] > SLOW_CALL_S else MIN_CALLS)

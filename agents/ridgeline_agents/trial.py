@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents import timing, vitals
+from ridgeline_agents.errors import failing_as
 from ridgeline_agents.protocol import Settings, Timing
 from ridgeline_agents.runtimes import Load, Session
 from ridgeline_agents.tensors import Feed, Feeder, save_outputs
@@ -59,7 +60,8 @@ def open_session(request: dict[str, Any], feed: Feed, profiling: bool = False) -
     shapes = {name: array.shape for name, array in feed.items()}
     load = Load(request["model"], request["target"], Settings(**request["settings"]), shapes, profiling)
     start = time.perf_counter()
-    session: Session = adapter.load(load)
+    with failing_as(f"{load.settings.runtime} could not load the model"):
+        session: Session = adapter.load(load)
     return session, time.perf_counter() - start
 
 
@@ -67,13 +69,23 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     feeder = Feeder(request["inputs"])
     feeds = feeder.rotation()
     session, load_s = open_session(request, feeds[0])
+    with failing_as(f"{request['settings']['runtime']} could not run the model"):
+        return _measure(request, session, load_s, feeder, feeds)
+
+
+def _measure(
+    request: dict[str, Any], session: Session, load_s: float, feeder: Feeder, feeds: list[Feed]
+) -> dict[str, Any]:
     count = getattr(session, "streams", request["settings"]["streams"])  # a runtime may choose
     streams = [[session.bind(stream, feed) for feed in feeds] for stream in range(count)]
     gc.disable()
     settings = Settings(**request["settings"])
     paced = settings.idle_ms or settings.offered_rate
     vitals.denormals_seen(clear=True)
-    first_s, warmup_s, settled, window = timing.measure(streams, window_s=0 if paced else request["window_s"])
+    # With device IO each call has its own buffers, and on first use it allocates them or captures its CUDA graph.
+    first_s, warmup_s, settled, window = timing.measure(
+        streams, window_s=0 if paced else request["window_s"], prime=settings.io == "device"
+    )
     denormals = vitals.denormals_seen() if count == 1 else None
     if paced:
         from ridgeline_agents.pacing import run_paced

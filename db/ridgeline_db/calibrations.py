@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ridgeline_db import views
 from ridgeline_db.queue import Values
-from ridgeline_db.schema import measured_ceilings, new_id, now, points, summaries
+from ridgeline_db.schema import devices, measured_ceilings, new_id, now, points, summaries
 
 _c = measured_ceilings.c
 # Calibrating places this many of a device's older results against the new ceilings.
@@ -51,9 +51,21 @@ def of_sweep(connection: sa.Connection, sweep_id: str) -> Sequence[sa.RowMapping
     return connection.execute(query.order_by(points.c.position, _c.kind, _c.threads, _c.value.desc())).mappings().all()
 
 
-def failures(connection: sa.Connection, sweep_id: str) -> list[str]:
-    query = sa.select(summaries.c.reason).join(points).where(points.c.sweep_id == sweep_id, points.c.probe.is_not(None))
-    return list(connection.scalars(query.where(summaries.c.reason.is_not(None))))
+def probe_outcomes(connection: sa.Connection, sweep_id: str | None = None) -> Sequence[sa.RowMapping]:
+    """How each probe ended, the oldest first: those of one sweep, or all that ran."""
+    query = (
+        sa.select(
+            points.c.device_id,
+            devices.c.name.label("device"),
+            points.c.probe,
+            points.c.settings,
+            summaries.c.status,
+            summaries.c.reason,
+        )
+        .select_from(summaries.join(points).join(devices, points.c.device_id == devices.c.id))
+        .where(points.c.probe.is_not(None), points.c.sweep_id == sweep_id if sweep_id else points.c.rounds > 0)
+    )
+    return connection.execute(query.order_by(summaries.c.measured_at)).mappings().all()
 
 
 def unplaced(connection: sa.Connection, device_id: str) -> Sequence[sa.RowMapping]:

@@ -32,13 +32,14 @@ class Inquiry:
     def __init__(self, lab: Lab, on_progress: OnProgress = ignore) -> None:
         self._lab, self._on_progress = lab, on_progress
         self.ceilings = lab.ceilings()
+        self._probe_failures = lab.probe_failures()
         self._subjects: dict[str, Subject] = {}
 
     def look(self, result: Result) -> Subject:
         if result.result_id not in self._subjects:
             trials = [trial for trial in self._lab.trials([result.result_id], raw=True) if trial.median_ms]
             self._subjects[result.result_id] = Subject(
-                result, trials, self._lab.layers(result.result_id), self.ceilings
+                result, trials, self._lab.layers(result.result_id), self.ceilings, self._probe_failures
             )
         return self._subjects[result.result_id]
 

@@ -1,5 +1,6 @@
 """What a lab answers with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -184,6 +185,28 @@ class CeilingRow:
     source: str = "ridgeline"
     sweep_id: str = ""
     curve: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class ProbeFailure:
+    """What went wrong in a probe on one device. `probe` is such as `memory` or `compute fp32`."""
+
+    device_id: str
+    device: str | None
+    runtime: str | None
+    probe: str
+    reason: str
+
+
+def describe_probe_failures(failures: Sequence[ProbeFailure]) -> list[str]:
+    """A sentence for each device, runtime and reason."""
+    probes: dict[tuple[str | None, str | None, str], dict[str, None]] = {}
+    for failure in failures:
+        probes.setdefault((failure.device, failure.runtime, failure.reason), {})[failure.probe] = None
+    return [
+        f"The {'probe' if len(names) == 1 else 'probes'} {', '.join(names)} on {runtime}, {device}: {reason}"
+        for (device, runtime, reason), names in probes.items()
+    ]
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ STEP = np.float32(1 / 64)
 
 @dataclass(frozen=True)
 class Case:
-    """`form` and its `sizes`: matmul (rows, inner, columns), conv (batch, channels, side), chain (operators), and
-    read, add, upload or download (rows of 4 KiB). `numbers` is fp32, fp16, u8s8 or s8s8, the last two as
-    `integer` operators or else as QDQ."""
+    """`form` and its `sizes`: matmul (rows, inner, columns), conv (batch, channels, side), chain or rotations
+    (operators), and read, add, upload or download (rows of 4 KiB). `numbers` is fp32, fp16, u8s8 or s8s8, the last two
+    as `integer` operators or else as QDQ."""
 
     form: str
     sizes: tuple[int, ...]
@@ -103,9 +103,12 @@ def error(case: Case, fed: Feed, output: Array) -> float:
         expected = last
         for _ in range(case.sizes[0]):
             expected = np.exp(expected) / np.exp(expected).sum()
+    elif case.form == "rotations":
+        expected = np.roll(last, -case.sizes[0])
     else:
         expected = last + fed["z"][-1] if case.form == "add" else last
-    return math.sqrt(np.square(got - expected).sum() / np.square(expected).sum())
+    with np.errstate(all="ignore"):  # a broken kernel's output can be anything
+        return math.sqrt(np.square(got - expected).sum() / np.square(expected).sum())
 
 
 def conv_output_step(case: Case) -> np.float32:

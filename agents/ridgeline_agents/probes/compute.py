@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import Rig, high, window_rates
@@ -34,15 +34,19 @@ def cases(job: ProbeJob, route: Route) -> list[Case]:
 
 
 def curve(rig: Rig, family: Sequence[Case], threads: int | None) -> Curve:
-    """GFLOP/s of each case that the device finishes in good time."""
+    """GFLOP/s of each case that the device gets right, and finishes in good time."""
     found: Curve = {}
     for case in sorted(family, key=lambda case: case.flops):
         if not found or case.flops / max(found.values()) / 1e9 < LONGEST_CALL_S:
             try:
                 found[case] = rig.rate(case, threads) * case.flops / 1e9
+            except WrongOutput:
+                continue
             except Unsupported:
                 if case.form == "matmul":
                     raise
+    if not leaders(found):
+        raise WrongOutput(f"Every matrix product in {family[0].numbers} gave wrong numbers. Suspect the driver.")
     return found
 
 
@@ -85,8 +89,11 @@ def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     asked = rig.job.settings.precision
     for numbers in dict.fromkeys(case.numbers for case in all_cases):
         family = [case for case in all_cases if case.numbers == numbers]
-        executed = rig.executed_precision(next(case for case in family if case.sizes == (256,) * 3)) or asked
-        notes = [numbers] * (asked == "int8") + [f"asked as {asked}"] * (executed != asked)
+        reported = rig.executed_precision(next(case for case in family if case.sizes == (256,) * 3))
+        executed = reported or asked
+        notes = [numbers] if asked == "int8" else []
+        if reported != asked:
+            notes.append(f"asked as {asked}" if reported else "precision not reported")
         # Only one form of int8 is anyone's ceiling, and an emulated precision is no one's.
         minor = executed != asked or (numbers == "s8s8" and all_cases[0].numbers != numbers)
         for threads, (value, found) in (_glances if minor else _ceilings)(rig, family).items():

@@ -32,6 +32,10 @@ def build(case: Case) -> onnx.ModelProto:
         x = "x"
         for _ in range(case.sizes[0]):
             x = net.op("Softmax", x)  # which no runtime merges with the next
+    elif case.form == "rotations":
+        x, rotated = "x", net.constant(np.roll(np.arange(case.shapes["x"][1]), -1))
+        for _ in range(case.sizes[0]):
+            x = net.op("Gather", x, rotated, axis=1)
     elif case.form == "upload":
         net.op("Slice", "x", *(net.constant([value]) for value in (case.sizes[0] - 1, case.sizes[0], 0)))
     elif case.form == "download":

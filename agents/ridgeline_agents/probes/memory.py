@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ridgeline_agents.errors import WrongOutput
 from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.rig import GLANCE_S, Rig
@@ -14,6 +17,8 @@ MIB = 2**20
 # This many times the largest cache, so that next to none of it is served from there.
 PAST_CACHE = 8
 LARGEST_S = 0.3
+# A form that reaches less than this share of the other's bandwidth is bound by its kernel, and skips the large sizes.
+HOPELESS, LARGE = 0.1, 32 * MIB
 
 
 def largest_bytes(job: ProbeJob) -> int:
@@ -23,7 +28,8 @@ def largest_bytes(job: ProbeJob) -> int:
         wanted = min(max(256 * MIB, PAST_CACHE * cache * max(1, (job.settings.threads or 1) // 8)), 2048 * MIB)
     else:
         wanted = (1536 if job.device_kind == "dgpu" else 96 if job.device_kind == "software" else 256) * MIB
-    return int(min(wanted, (job.memory_mb or 2e3) * 1e6 / 8))
+    fits_mib = int((job.memory_mb or 2e3) * 1e6 / 8 / MIB)  # whole, since odd sizes get slower kernels
+    return min(wanted, fits_mib * MIB)
 
 
 def cases(job: ProbeJob, route: Route) -> list[Case]:
@@ -32,11 +38,24 @@ def cases(job: ProbeJob, route: Route) -> list[Case]:
     return [Case(form, (size // Case(form, (1,)).bytes,)) for size in (*sizes, largest) for form in ("read", "add")]
 
 
+def _bandwidths(rig: Rig, all_cases: Sequence[Case], threads: int | None) -> dict[Case, float]:
+    """GB/s of each case that gives right numbers, from the smallest up."""
+    found: dict[Case, float] = {}
+    latest_by_form: dict[str, float] = {}
+    for case in all_cases:
+        lagging = latest_by_form.get(case.form, math.inf) < HOPELESS * max(latest_by_form.values(), default=0)
+        if lagging and case.bytes > LARGE:
+            continue
+        with contextlib.suppress(WrongOutput):
+            calls_per_s = rig.rate(case, threads, LARGEST_S if case in all_cases[-2:] else GLANCE_S)
+            found[case] = latest_by_form[case.form] = calls_per_s * case.bytes / 1e9
+    return found
+
+
 def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     for threads in rig.thread_counts:
-        rates = {case: rig.rate(case, threads, LARGEST_S if case in all_cases[-2:] else GLANCE_S) for case in all_cases}
-        points = [
-            {"case": case.form, "size": case.bytes, "value": rate * case.bytes / 1e9} for case, rate in rates.items()
-        ]
-        best = max(all_cases[-2:], key=lambda case: rates[case] * case.bytes)
-        yield Ceiling("memory", rates[best] * best.bytes / 1e9, "GB/s", None, best.form, threads, curve=points)
+        found = _bandwidths(rig, all_cases, threads)
+        points = [{"case": case.form, "size": case.bytes, "value": value} for case, value in found.items()]
+        if largest := [case for case in all_cases[-2:] if case in found]:
+            best = max(largest, key=lambda case: found[case])
+            yield Ceiling("memory", found[best], "GB/s", None, best.form, threads, curve=points)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.errors import JobError
+from ridgeline_agents.errors import WrongOutput
 from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import PERIOD, Case
 from ridgeline_agents.probes.memory import largest_bytes
@@ -86,7 +86,7 @@ class _Device:
         got = np.empty(len(expected), np.float32)
         self.cl.enqueue_copy(self.queue, got, self.sink)
         if not np.allclose(got, expected, rtol=1e-3):
-            raise JobError("An OpenCL kernel gave wrong numbers.", "wrong_output")
+            raise WrongOutput("An OpenCL kernel gave wrong numbers.")
 
     def peak(self, width: int, op: str, seconds: float) -> float:
         """GFLOP/s, with as many work items as keep the device busy for KERNEL_S."""
@@ -122,7 +122,8 @@ class _Device:
                     ends = (self.sink, array[: size // 4]) if kind == "to_device" else (array[: size // 4], self.sink)
                     seconds[size] = typical_s(partial(cl.enqueue_copy, self.queue, *ends), 0.05)  # it blocks
                 self.check(array[:16])
-                yield from link_ceiling(kind, variant, seconds)
+                if ceiling := link_ceiling(kind, variant, seconds):
+                    yield ceiling
 
 
 def measure(rig: Rig, _: Sequence[Case]) -> Iterator[Ceiling]:

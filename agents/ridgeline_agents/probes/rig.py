@@ -14,7 +14,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ridgeline_agents import timing
-from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.jobs import ProbeJob
 from ridgeline_agents.probes import cases
 from ridgeline_agents.probes.cases import Case
@@ -51,7 +51,9 @@ class Rig:
         self.job, self.route, self._folder = job, route, folder
         self._adapter = importlib.import_module(adapter)
         cores = job.settings.threads
-        self.thread_counts: list[int | None] = list(dict.fromkeys([1, cores])) if cores else [None]
+        counts = [1, job.fast_cores or cores, cores] if cores else [None]
+        self.thread_counts: list[int | None] = list(dict.fromkeys(counts))
+        self.wrong_cases: list[Case] = []
 
     def _load(self, case: Case, settings: Settings, profiling: bool) -> Session:
         request = Load(os.path.join(self._folder, case.file), self.route.target, settings, case.shapes, profiling)
@@ -76,9 +78,8 @@ class Rig:
         session, feed = self._session(case, threads, io), cases.feed(case)
         (output,) = session.outputs(feed).values()
         if not (error := cases.error(case, feed, output)) <= TOLERANCE:
-            raise JobError(
-                f"{case.name} in {case.numbers} gave wrong numbers (relative error {error:.2g}).", "wrong_output"
-            )
+            self.wrong_cases.append(case)
+            raise WrongOutput(f"{case.name} in {case.numbers} gave wrong numbers (relative error {error:.2g}).")
         call = session.bind(0, feed)
         call()
         yield call
@@ -103,4 +104,8 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     probe = importlib.import_module(f"ridgeline_agents.probes.{job.probe}")
     gc.disable()
     found = [asdict(ceiling) for ceiling in probe.measure(rig, probe.cases(job, rig.route))]
-    return {"ceilings": found, "cpu_s": time.process_time()}
+    wrong = ", ".join(dict.fromkeys(case.name for case in rig.wrong_cases))
+    if wrong and not found:
+        raise WrongOutput(f"Every case gave wrong numbers ({wrong}). Suspect the driver.")
+    caveat = f"These cases gave wrong numbers, and were left out: {wrong}. Suspect the driver." if wrong else None
+    return {"ceilings": found, "caveat": caveat, "cpu_s": time.process_time()}

@@ -20,4 +20,5 @@ def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     with rig.ready(best, threads) as call:
         rates = [statistics.median(window_rates(call, step_s)) * best.flops / 1e9 for _ in range(STEPS)]
     points = [{"case": best.name, "size": (step + 1) * step_s, "value": rate} for step, rate in enumerate(rates)]
-    yield Ceiling("sustained", statistics.median(rates[-STEPS // 5 :]), "GFLOP/s", "fp32", None, threads, curve=points)
+    final = statistics.median(rates[-STEPS // 5 :])
+    yield Ceiling("sustained", final, "GFLOP/s", rig.job.settings.precision, None, threads, curve=points)

@@ -2,36 +2,81 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from ridgeline_agents.jobs import Ceiling, ProbeJob
+from ridgeline_agents.jobs import LOWER_BOUND, Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.probes.rig import Rig, typical_s
+from ridgeline_agents.probes.rig import Rig
 from ridgeline_agents.protocol import Route
+from ridgeline_agents.timing import now, time_once
 
 KINDS = {"upload": "to_device", "download": "from_device"}
 SIZES = (4096, 2**18, 2**22, 2**24, 2**26)
-EACH_S = 0.1
+EACH_S = 0.2
+# Noise alone puts so many pairs on one side of zero less than once in a hundred.
+LEAST_PAIRS = 7
+# Two sessions of one model differ by about this share of a call.
+RESOLUTION = 0.05
 
 
 def cases(job: ProbeJob, route: Route) -> list[Case]:
     return [Case(form, (size // 4096,)) for form in KINDS for size in SIZES]
 
 
-def link_ceiling(kind: str, variant: str, seconds: Mapping[int, float]) -> Iterator[Ceiling]:
+def link_ceiling(kind: str, variant: str, seconds: Mapping[int, float]) -> Ceiling | None:
     """From the time to copy each size: the smallest gives the fixed cost, and the large the bandwidth."""
-    points = [
-        {"case": variant, "size": size, "value": size / spent / 1e9} for size, spent in seconds.items() if spent > 0
-    ]
-    if large := [size / spent / 1e9 for size, spent in seconds.items() if spent > 0 and size >= SIZES[-2]]:
-        yield Ceiling(kind, max(large), "GB/s", None, variant, None, max(0.0, seconds[min(seconds)]) * 1e6, points)
+    rates = {size: size / spent / 1e9 for size, spent in seconds.items() if spent > 0}
+    large = [rate for size, rate in rates.items() if size >= SIZES[-2]]
+    if not large:
+        return None
+    points = [{"case": variant, "size": size, "value": rate} for size, rate in rates.items()]
+    fixed_us = max(0.0, seconds[min(seconds)]) * 1e6
+    return Ceiling(kind, max(large), "GB/s", variant=variant, fixed_us=fixed_us, curve=points)
+
+
+@dataclass(frozen=True)
+class Added:
+    """What host IO adds to a call: its typical time, and the least and the most that it may be."""
+
+    typical_s: float
+    least_s: float
+    most_s: float
+
+
+def added_time(host_s: Sequence[float], device_s: Sequence[float]) -> Added:
+    """From calls that took turns. A small share of the call's own time is within what two sessions differ by."""
+    differences = sorted(host - device for host, device in zip(host_s, device_s, strict=True))
+    outliers = len(differences) // 10
+    resolution_s = RESOLUTION * statistics.median(device_s)
+    return Added(
+        typical_s=statistics.median(differences),
+        least_s=differences[outliers] - resolution_s,
+        most_s=max(differences[-1 - outliers], 0.0) + resolution_s,
+    )
+
+
+def _measure_added(rig: Rig, case: Case) -> Added:
+    host_s, device_s = list[float](), list[float]()
+    with rig.ready(case, None, "host") as with_copies, rig.ready(case, None, "device") as without_copies:
+        deadline = now() + EACH_S
+        while len(host_s) < LEAST_PAIRS or now() < deadline:
+            host_s.append(time_once(with_copies))
+            device_s.append(time_once(without_copies))
+    return added_time(host_s, device_s)
+
+
+def runtime_ceiling(kind: str, added: Mapping[int, Added]) -> Ceiling:
+    """A GPU that shares the host's memory may copy nothing. Dividing by that noise would give any figure at all."""
+    measurable = {size: found.typical_s for size, found in added.items() if found.least_s > 0}
+    fixed = {min(added): added[min(added)].typical_s}
+    if measured := link_ceiling(kind, "pageable", fixed | measurable):
+        return measured
+    bound = max(size / found.most_s / 1e9 for size, found in added.items())
+    return Ceiling(kind, bound, "GB/s", variant=LOWER_BOUND)
 
 
 def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
-    def call_s(case: Case, io: str) -> float:
-        with rig.ready(case, None, io) as call:
-            return typical_s(call, EACH_S)
-
     for form, kind in KINDS.items():
-        added = {case.bytes: call_s(case, "host") - call_s(case, "device") for case in all_cases if case.form == form}
-        yield from link_ceiling(kind, "pageable", added)
+        yield runtime_ceiling(kind, {case.bytes: _measure_added(rig, case) for case in all_cases if case.form == form})

@@ -10,7 +10,7 @@ An adapter is a module, registered under the entry point group `ridgeline.runtim
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ridgeline_agents.errors import Unsupported
@@ -21,11 +21,14 @@ from ridgeline_agents.timing import Call
 
 @dataclass(frozen=True)
 class Load:
+    """`short_inputs` has the values of scalars and short vectors, for a `build` whose shapes may depend on them."""
+
     path: str
     target: str
     settings: Settings
     shapes: dict[str, tuple[int, ...]]
     profiling: bool = False
+    short_inputs: Feed = field(default_factory=dict)
 
 
 class Session(Protocol):
@@ -46,7 +49,8 @@ def require(module: str, install: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        found = "is not installed" if error.name == module.partition(".")[0] else f"cannot be loaded ({error})"
+        absent = f"{module}.".startswith(f"{error.name}.")  # it or a package above it
+        found = "is not installed" if absent else f"cannot be loaded ({error})"
         raise Unsupported(f"{module} {found}: {install}") from None
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Executed, Layer
+from ridgeline_agents.protocol import Executed, Layer, Settings
 from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
-from ridgeline_agents.runtimes.ort_profile import read_layers
-from ridgeline_agents.runtimes.ort_providers import CPU, CUDA, WEBGPU, Target, open_session, ort, sightings
+from ridgeline_agents.runtimes.ort_profile import Node, read_layers
+from ridgeline_agents.runtimes.ort_providers import sightings
+from ridgeline_agents.runtimes.ort_session import CPU, CUDA, WEBGPU, Target, assigned_parts, open_session, ort
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
@@ -31,6 +32,17 @@ SWITCHES = {"flush_denormals": "session.set_denormal_as_zero", "spinning": "sess
 TENSOR_CORE_OPS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 
 
+def _uses_cuda_graph(settings: Settings) -> bool:
+    switch = settings.options.get("cuda_graph", "0")
+    if switch not in ("0", "1"):
+        raise Unsupported("cuda_graph is 0 or 1.")
+    if switch == "1" and settings.io != "device":
+        raise Unsupported("CUDA graphs need fixed buffers: add --io device.")
+    if switch == "1" and settings.streams > 1:
+        raise Unsupported("ONNX Runtime runs CUDA graphs on one thread only: use --streams 1.")
+    return switch == "1"
+
+
 def _open(request: Load, target: Target, threads: int) -> Any:
     asked, options = dict(request.settings.options), ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -44,20 +56,9 @@ def _open(request: Load, target: Target, threads: int) -> Any:
         options.add_session_config_entry(SWITCHES[name], asked.pop(name))
     if target.provider == CUDA:
         asked["use_tf32"] = str(int(request.settings.precision == "tf32"))  # its default is on
-        if (graph := asked.pop("cuda_graph", "0")) != "0" and request.settings.io != "device":
-            raise Unsupported("CUDA graphs need fixed buffers: add --io device.")
-        asked["enable_cuda_graph"] = "0" if request.profiling else graph
+        asked.pop("cuda_graph", None)
+        asked["enable_cuda_graph"] = str(int(_uses_cuda_graph(request.settings) and not request.profiling))
     return open_session(request.path, options, replace(target, options=target.options | asked))
-
-
-def _on_software() -> bool:
-    """Whether Mesa's CPU renderer has been working in this process."""
-    for task in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ():
-        with open(f"/proc/self/task/{task}/stat") as file:
-            name, _, rest = file.read().rpartition(")")
-        if "llvmpipe" in name and int(rest.split()[11]):
-            return True
-    return False
 
 
 class OnnxRuntimeSession:
@@ -93,7 +94,7 @@ class OnnxRuntimeSession:
         for name in self._names:
             binding.bind_output(name, self._memory, self._index)
         options = None  # with any, each call spends tens of microseconds looking for a graph's id
-        if "cuda_graph" in self._settings.options:  # a graph replays its own buffers, so each binding needs one
+        if _uses_cuda_graph(self._settings):  # a graph replays its own buffers, so each binding needs one
             options = ort.RunOptions()
             self._bindings += 1
             options.add_run_config_entry("gpu_graph_id", str(self._bindings))
@@ -115,14 +116,23 @@ class OnnxRuntimeSession:
             return dict(zip(self._names, self._sessions[0].run(None, feed), strict=True))
         call, binding = self._bound(self._sessions[0], feed)
         call()
+        if _uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it
+            call()
         return dict(zip(self._names, map(np.array, binding.copy_outputs_to_cpu()), strict=True))
+
+    def _subgraphs(self) -> list[list[Node]]:
+        """The model's nodes in each part of the graph that the provider took."""
+        if self._target.provider == CPU:
+            return []
+        parts = [part for part in assigned_parts(self._sessions[0]) if part.ep_name != CPU]
+        return [[Node(node.name, node.op_type) for node in part.get_nodes()] for part in parts]
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         call, provider = self.bind(0, feed), self._target.provider
         for _ in range(runs + 1):
             call()
         with open(self._sessions[0].end_profiling(), encoding="utf-8") as file:
-            layers = read_layers(json.load(file), runs, None if provider == CPU else CPU)
+            layers = read_layers(json.load(file), runs, None if provider == CPU else CPU, self._subgraphs())
         for index, layer in enumerate(layers):
             if provider not in (CPU, CUDA) and not layer.on_host:  # the host's clock saw only the enqueueing
                 layers[index] = replace(layer, time_ms=None)
@@ -135,8 +145,6 @@ class OnnxRuntimeSession:
         return layers
 
     def executed(self) -> Executed:
-        if self._target.provider == WEBGPU and not self._target.software and _on_software():
-            raise Unsupported("WebGPU ran on a software renderer, not on the GPU. Install the GPU's Vulkan driver.")
         threads = sum(session.get_session_options().intra_op_num_threads for session in self._sessions)
         timers = {
             "host": "run(): arrays in, arrays out",

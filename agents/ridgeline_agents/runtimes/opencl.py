@@ -3,52 +3,72 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import sys
+from collections import Counter
 from typing import Any
 
+from ridgeline_agents.identity import pci_address, vendor_named
 from ridgeline_agents.protocol import Route, Sighting
 from ridgeline_agents.runtimes import require
 
 cl = require("pyopencl", "pip install pyopencl")
 
-VENDORS = ("nvidia", "intel", "amd", "arm")
+# CL_DEVICE_PCI_BUS_INFO_KHR, which pyopencl cannot ask for.
+PCI_BUS_INFO = 0x410F
 
 
 def devices() -> dict[str, Any]:
-    """By target."""
+    """By target. Intel's integrated and discrete GPUs may be two platforms of one name, so the count runs on."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # no driver is installed
         return {}
-    return {
-        f"{platform.name}/{index}": device
-        for platform in platforms
-        for index, device in enumerate(platform.get_devices())
-    }
+    found, counts = {}, Counter[str]()
+    for platform in platforms:
+        for device in platform.get_devices():
+            found[f"{platform.name}/{counts[platform.name]}"] = device
+            counts[platform.name] += 1
+    return found
 
 
-def _pci(device: Any) -> str | None:
+def _standard_pci(device: Any) -> str | None:
+    if "cl_khr_pci_bus_info" not in device.extensions:
+        return None
+    # The handle must go to the loader that made it. Outside Windows, that is the one inside pyopencl.
+    loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    address = (ctypes.c_uint32 * 4)()
+    room = ctypes.c_size_t(ctypes.sizeof(address))
+    failed = loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), PCI_BUS_INFO, room, address, None)
+    return None if failed else pci_address(*address)
+
+
+def _amd_pci(device: Any) -> str | None:
     with contextlib.suppress(cl.Error, AttributeError):
-        found = device.pci_bus_info_khr
-        return f"{found.pci_domain:04x}:{found.pci_bus:02x}:{found.pci_device:02x}.{found.pci_function:x}"
-    with contextlib.suppress(cl.Error, AttributeError):
-        return f"0000:{device.topology_amd.bus:02x}:{device.topology_amd.device:02x}.{device.topology_amd.function:x}"
+        topology = device.topology_amd
+        return pci_address(0, topology.bus % 256, topology.device, topology.function)  # its bus is a signed byte
     return None
+
+
+def _gpu(device: Any, route: Route) -> Sighting:
+    return Sighting(
+        kind="igpu" if device.host_unified_memory else "dgpu",
+        name=device.name.strip(),
+        vendor=vendor_named(device.name) or vendor_named(device.vendor),
+        pci=_standard_pci(device) or _amd_pci(device),
+        memory_mb=round(device.global_mem_size / 1e6),
+        driver=device.driver_version,
+        route=route,
+        platform=route.target.rpartition("/")[0],
+    )
 
 
 def sightings(providers: object) -> list[Sighting]:
     found = []
     for target, device in devices().items():
         route = Route("opencl", device.driver_version, target, formats=())
-        maker = device.vendor.lower().replace("advanced micro devices", "amd")
         if device.type & cl.device_type.CPU:
             found.append(Sighting("cpu", route=route))
         elif device.type & cl.device_type.GPU:
-            kind = "igpu" if device.host_unified_memory else "dgpu"
-            vendor = next((name for name in VENDORS if name in maker), None)
-            memory_mb = round(device.global_mem_size / 1e6)
-            found.append(
-                Sighting(
-                    kind, device.name.strip(), vendor, _pci(device), None, memory_mb, device.driver_version, route=route
-                )
-            )
+            found.append(_gpu(device, route))
     return found

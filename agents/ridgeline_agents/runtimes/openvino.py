@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.errors import Unsupported, plain_message
+from ridgeline_agents.identity import pci_address, vendor_named
 from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
 from ridgeline_agents.runtimes import Load, require
 from ridgeline_agents.tensors import Feed
@@ -17,30 +19,45 @@ ov = require("openvino", "pip install openvino")
 
 VERSION = ov.__version__.partition("-")[0]
 PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+PRECISION_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 # What a sweep may set, and OpenVINO's names for it.
 OPTIONS = {"hint": "PERFORMANCE_HINT", "pinning": "ENABLE_CPU_PINNING", "flush_denormals": "CPU_DENORMALS_OPTIMIZATION"}
+SWITCHES = {"0": "NO", "1": "YES"}
+GPU_KINDS = {"INTEGRATED": "igpu", "DISCRETE": "dgpu"}
+# A GPU's profile lists each input under this name, with the time spent waiting for it. It is no kernel.
+WAITING = "wait_for_events"
+
+
+def _property(core: Any, target: str, name: str) -> Any:
+    return core.get_property(target, name) if name in core.get_property(target, "SUPPORTED_PROPERTIES") else None
+
+
+def _capabilities(core: Any, target: str) -> list[str]:
+    return _property(core, target, "OPTIMIZATION_CAPABILITIES") or []
+
+
+def _route(core: Any, target: str) -> Route:
+    floats = {name: "" for name in ("fp16", "bf16") if name.upper() in _capabilities(core, target)}
+    options = tuple(OPTIONS) if target == "CPU" else ("hint",)
+    recipes = floats | {"int8": "int8-static"}
+    return Route("openvino", VERSION, target, recipes, None, options, ("onnx", "xml", "tflite"), reference="CPU")
 
 
 def _sighting(core: Any, target: str) -> Sighting:
-    def read(name: str) -> Any:
-        return core.get_property(target, name) if name in core.get_property(target, "SUPPORTED_PROPERTIES") else None
-
-    able = read("OPTIMIZATION_CAPABILITIES") or []
-    recipes = {name: "" for name in ("fp16", "bf16") if name.upper() in able} | {"int8": "int8-static"}
-    options = tuple(OPTIONS) if target == "CPU" else ("hint",)
-    route = Route("openvino", VERSION, target, recipes, None, options, ("onnx", "xml", "tflite"), reference="CPU")
     if target == "CPU":
-        return Sighting("cpu", route=route)
-    name, pci = read("FULL_DEVICE_NAME").replace(" (iGPU)", "").replace(" (dGPU)", ""), read("DEVICE_PCI_INFO")
-    kinds = {"INTEGRATED": "igpu", "DISCRETE": "dgpu"}
+        return Sighting("cpu", route=_route(core, target))
+    read = partial(_property, core, target)
+    name = read("FULL_DEVICE_NAME").replace(" (iGPU)", "").replace(" (dGPU)", "")
+    gpu_kind = GPU_KINDS.get(getattr(read("DEVICE_TYPE"), "name", ""), "gpu")
+    vendor, pci, memory = vendor_named(name), read("DEVICE_PCI_INFO"), read("GPU_DEVICE_TOTAL_MEM_SIZE")
     return Sighting(
-        "npu" if target.startswith("NPU") else kinds.get(getattr(read("DEVICE_TYPE"), "name", ""), "gpu"),
-        name,
-        "intel" if "Intel" in name else None,
-        pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.function:x}",
-        memory_mb=round(memory / 1e6) if (memory := read("GPU_DEVICE_TOTAL_MEM_SIZE")) else None,
-        capabilities=("matrix engines",) * ("GPU_HW_MATMUL" in able),
-        route=route if "Intel" in name else None,  # it lists any OpenCL GPU, but runs only on Intel's
+        kind="npu" if target.startswith("NPU") else gpu_kind,
+        name=name,
+        vendor=vendor,
+        pci=pci_address(pci.domain, pci.bus, pci.device, pci.function) if pci else None,
+        memory_mb=round(memory / 1e6) if memory else None,
+        capabilities=("matrix engines",) if "GPU_HW_MATMUL" in _capabilities(core, target) else (),
+        route=_route(core, target) if vendor == "intel" else None,  # it lists any OpenCL GPU, but runs only on Intel's
     )
 
 
@@ -49,117 +66,175 @@ def sightings(providers: object) -> list[Sighting]:
     return [_sighting(core, target) for target in core.available_devices]
 
 
-def _config(request: Load) -> dict[str, Any]:
+def _precision_hint(core: Any, request: Load) -> str:
+    """Left alone, it runs fp32 files as bf16 or fp16. What int8 leaves in float runs at a GPU's fastest."""
+    has_fp16 = request.target != "CPU" and "FP16" in _capabilities(core, request.target)
+    return PRECISION_HINTS.get(request.settings.precision, "f16" if has_fp16 else "f32")
+
+
+def _config(core: Any, request: Load) -> dict[str, Any]:
     settings, target = request.settings, request.target
     config: dict[str, Any] = {"PERF_COUNT": request.profiling}
     if target.startswith("NPU"):
         if settings.precision == "fp32":
             raise Unsupported("An NPU has no fp32. Ask for --precision fp16 or int8.")
-    else:  # left alone, it runs fp32 files as bf16 or fp16
-        rest = "f32" if target == "CPU" else "f16"
-        config["INFERENCE_PRECISION_HINT"] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}.get(
-            settings.precision, rest
-        )
+    else:
+        config["INFERENCE_PRECISION_HINT"] = _precision_hint(core, request)
         if "hint" not in settings.options:
             config["NUM_STREAMS"] = str(settings.streams)
+    if target != "CPU":  # or hint=throughput gathers calls into larger batches, and waits a second for each to fill
+        config["ALLOW_AUTO_BATCHING"] = False
     if target == "CPU" and settings.threads:
         config["INFERENCE_NUM_THREADS"] = settings.threads
-    switches = {"0": "NO", "1": "YES"}
-    return config | {OPTIONS[name]: switches.get(value, value.upper()) for name, value in settings.options.items()}
+    return config | {OPTIONS[name]: SWITCHES.get(value, value.upper()) for name, value in settings.options.items()}
+
+
+def _name_of(port: Any, unnamed: str) -> str:
+    """Only a port with a name can be given a device's tensor."""
+    if not port.names:
+        port.get_tensor().set_names({unnamed})
+    return str(port.any_name)
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A call, its request, and the tensors on the device that it writes to. With none, the request has the outputs."""
+
+    call: Call
+    request: Any
+    device_outputs: dict[str, Any]
 
 
 class OpenVinoSession:
     def __init__(self, request: Load) -> None:
-        core, self._settings, self._on_cpu = ov.Core(), request.settings, request.target == "CPU"
-        if request.target not in core.available_devices:
+        self._core, self._settings, self._target = ov.Core(), request.settings, request.target
+        self._on_cpu = request.target == "CPU"
+        if request.target not in self._core.available_devices:
             raise Unsupported(f"OpenVINO has no device {request.target}.")
-        model = core.read_model(request.path)
+        config = _config(self._core, request)
+        model = self._core.read_model(request.path)
         ports = {name: port for port in model.inputs for name in (port.node.friendly_name, *port.names)}
         try:
             model.reshape({ports[name]: ov.PartialShape(list(shape)) for name, shape in request.shapes.items()})
         except RuntimeError as error:
-            raise Unsupported(f"OpenVINO cannot reshape the model: {' '.join(str(error).split())[-300:]}") from None
+            raise Unsupported(f"OpenVINO cannot reshape the model: {plain_message(error)[-300:]}") from None
         self._places = {name: model.inputs.index(ports[name]) for name in request.shapes}
-        self._compiled = core.compile_model(model, request.target, _config(request))
+        self._input_names = {name: _name_of(ports[name], name) for name in request.shapes}
+        self._output_names = [_name_of(port, str(index)) for index, port in enumerate(model.outputs)]
+        self._compiled = self._core.compile_model(model, request.target, config)
         chooses = request.settings.options.get("hint", "").lower() == "throughput" and request.settings.streams == 1
         self._queue = ov.AsyncInferQueue(self._compiled, 0 if chooses else request.settings.streams)
         self.streams = len(self._queue)
 
-    def _tensor(self, kind: Any, shape: Any) -> Any:
-        return ov.Tensor(kind, shape) if self._on_cpu else self._compiled.get_context().create_tensor(kind, shape, {})
+    def _device_tensor(self, kind: Any, shape: Any) -> Any:
+        if self._on_cpu:
+            return ov.Tensor(kind, shape)
+        context = self._core.get_default_context(self._target)
+        if self._target.startswith("NPU"):  # it has no memory of its own, and reads its driver's host memory in place
+            return context.create_host_tensor(kind, shape)
+        return context.create_tensor(kind, shape, {})
 
-    def _resident(self, feed: Feed) -> Any:
-        """A request of its own, whose tensors stay on the device."""
-        request = self._compiled.create_infer_request()
+    def _place_inputs(self, request: Any, feed: Feed) -> None:
         for name, array in feed.items():
             host = ov.Tensor(array)
-            tensor = self._tensor(host.element_type, host.shape)
+            tensor = self._device_tensor(host.element_type, host.shape)
             host.copy_to(tensor)
-            request.set_input_tensor(self._places[name], tensor)
-        for index, port in enumerate([] if self._on_cpu else self._compiled.outputs):
-            request.set_output_tensor(index, self._tensor(port.element_type, port.shape))
-        return request
+            request.set_tensor(self._input_names[name], tensor)  # the only setter that takes a GPU's tensor
 
-    def _prepare(self, stream: int, feed: Feed) -> tuple[Call, Any]:
-        resident = self._settings.io == "device"
-        request = self._resident(feed) if resident else self._queue[stream]
-        inputs = None if resident else {self._places[name]: array for name, array in feed.items()}
+    def _place_outputs(self, request: Any) -> dict[str, Any]:
+        placed = {}
+        for name, port in zip(self._output_names, self._compiled.outputs, strict=True):
+            if port.get_partial_shape().is_dynamic:
+                raise Unsupported(f"The size of output {name} depends on the data, so it needs --io host.")
+            placed[name] = self._device_tensor(port.element_type, port.shape)
+            request.set_tensor(name, placed[name])
+        return placed
+
+    def _call(self, request: Any, inputs: dict[int, Any] | None) -> Call:
         if self.streams == 1 and self._on_cpu:
-            return partial(request.infer, inputs, share_inputs=True, share_outputs=True), request
-        return lambda: (request.start_async(inputs, share_inputs=True), request.wait()), request
+            return partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+        return lambda: (request.start_async(inputs, share_inputs=True), request.wait())
+
+    def _bound(self, stream: int, feed: Feed) -> _Bound:
+        if self._settings.io == "host":
+            request = self._queue[stream]
+            inputs = {self._places[name]: array for name, array in feed.items()}
+            return _Bound(self._call(request, inputs), request, {})
+        request = self._compiled.create_infer_request()  # one of its own, whose tensors stay where they are
+        self._place_inputs(request, feed)
+        return _Bound(self._call(request, None), request, {} if self._on_cpu else self._place_outputs(request))
 
     def bind(self, stream: int, feed: Feed) -> Call:
-        return self._prepare(stream, feed)[0]
+        return self._bound(stream, feed).call
 
     def outputs(self, feed: Feed) -> Feed:
-        call, request = self._prepare(0, feed)
-        call()
+        bound = self._bound(0, feed)
+        bound.call()
         found = {}
-        for index, port in enumerate(self._compiled.outputs):
-            tensor = request.get_output_tensor(index)
-            host = ov.Tensor(tensor.element_type, tensor.shape)
+        for index, name in enumerate(self._output_names):
+            tensor = bound.device_outputs[name] if bound.device_outputs else bound.request.get_output_tensor(index)
+            host = ov.Tensor(self._compiled.output(index).element_type, tensor.get_shape())
             tensor.copy_to(host)
-            found[port.any_name if port.names else str(index)] = host.data.copy()
+            found[name] = host.data.copy()
         return found
 
-    def profile(self, feed: Feed, runs: int) -> list[Layer]:
-        call, request = self._prepare(0, feed)
-        times: dict[str, list[float]] = defaultdict(list)
-        for _ in range(runs + 1):
-            call()
-            ran = [info for info in request.profiling_info if info.status.name == "EXECUTED"]
-            for info in ran:
-                times[info.node_name].append(info.real_time.total_seconds() * 1e3)
-        # The CPU reports each layer's running mean, which the cold first call is part of. Undo that.
-        if self._on_cpu:
-            times = {name: [(ms[-1] * len(ms) - ms[0]) / max(len(ms) - 1, 1)] for name, ms in times.items()}
+    def _layer_notes(self) -> dict[str, dict[str, str]]:
+        """By layer: its type, its precision and the model's nodes that it stands for."""
         try:
-            about = {op.friendly_name: op.get_rt_info() for op in self._compiled.get_runtime_model().get_ordered_ops()}
+            layers = self._compiled.get_runtime_model().get_ordered_ops()
         except RuntimeError:  # an NPU's graph is opaque
-            about = {}
+            return {}
+        notes = {layer.friendly_name: _notes(layer.get_rt_info()) for layer in layers}
+        # A GPU's profile may call a layer by one of the model's nodes instead.
+        by_origin = {origin: told for told in reversed(notes.values()) for origin in _origins(told)}
+        return by_origin | notes
 
-        def note(name: str, key: str) -> str:
-            return str(about[name][key].astype(str)) if name in about and key in about[name] else ""
+    def _typical_ms(self, reported_ms: list[float]) -> float:
+        if not self._on_cpu:
+            return statistics.median(reported_ms)
+        # The CPU reports a running mean, which the cold first call is part of. Undo that.
+        total_ms = reported_ms[-1] * len(reported_ms)
+        return max(0.0, (total_ms - reported_ms[0]) / max(len(reported_ms) - 1, 1))
 
+    def profile(self, feed: Feed, runs: int) -> list[Layer]:
+        bound = self._bound(0, feed)
+        reported_ms: dict[str, list[float]] = defaultdict(list)
+        for _ in range(runs + 1):
+            bound.call()
+            ran = [info for info in bound.request.profiling_info if info.status.name == "EXECUTED"]
+            for info in ran:
+                reported_ms[info.node_name].append(info.real_time.total_seconds() * 1e3)
+        notes = self._layer_notes()
         return [
-            Layer(
-                info.node_name,
-                note(info.node_name, "layerType") or info.node_type,
-                info.exec_type,
-                PRECISIONS.get(note(info.node_name, "runtimePrecision")),
-                max(0.0, statistics.median(times[info.node_name])),
-                origins=tuple(
-                    name.removesuffix("/WithoutBiases")
-                    for name in note(info.node_name, "originalLayersNames").split(",")
-                ),
-            )
+            _layer(info, notes.get(info.node_name, {}), self._typical_ms(reported_ms[info.node_name]))
             for info in ran
+            if not info.exec_type.startswith(WAITING)
         ]
 
     def executed(self) -> Executed:
         threads = int(self._compiled.get_property("INFERENCE_NUM_THREADS")) if self._on_cpu else None
         timers = {"host": "infer(): arrays in, arrays out", "device": "infer() on tensors that stay on the device"}
         return Executed(VERSION, threads or None, timers[self._settings.io], self.streams)
+
+
+def _notes(rt_info: Any) -> dict[str, str]:
+    wanted = ("layerType", "runtimePrecision", "originalLayersNames")
+    return {key: str(rt_info[key].astype(str)) for key in wanted if key in rt_info}
+
+
+def _origins(notes: dict[str, str]) -> list[str]:
+    return notes.get("originalLayersNames", "").split(",")
+
+
+def _layer(info: Any, notes: dict[str, str], time_ms: float) -> Layer:
+    return Layer(
+        name=info.node_name,
+        op=notes.get("layerType") or info.node_type,
+        kernel=info.exec_type,
+        precision=PRECISIONS.get(notes.get("runtimePrecision", "")),
+        time_ms=time_ms,
+        origins=tuple(name.removesuffix("/WithoutBiases") for name in _origins(notes)),
+    )
 
 
 load = OpenVinoSession

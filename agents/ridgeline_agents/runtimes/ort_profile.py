@@ -6,9 +6,10 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol import MATRIX_LAYER, Layer
 
 TYPES = {"float": "fp32", "float16": "fp16", "MLFloat16": "fp16", "bfloat16": "bf16", "uint8": "int8", "int8": "int8"}
 # These take floats, and quantize them inside.
@@ -18,6 +19,16 @@ SUFFIXES = re.compile(r"(_nchwc|_nhwc|_quant|_token_\d+|_bn|_MatMul|/\w*(Fusion|
 PREFIXES = re.compile(r"^(fused |InsertedPrecisionFreeCast_)+")
 # The nodes of their bodies are in the profile too.
 CONTAINERS = {"If", "Loop", "Scan"}
+# A provider that compiles its part of the graph invents an operator for it, such as QNN_8421_1. No real one has these.
+COMPILED = re.compile("[_-]")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the model."""
+
+    name: str
+    op: str
 
 
 def _layer(name: str, event: dict[str, Any], time_ms: float, host: str | None) -> Layer:
@@ -29,8 +40,26 @@ def _layer(name: str, event: dict[str, Any], time_ms: float, host: str | None) -
     return Layer(name, op, op + signed, precision, time_ms, event["provider"] == host, origins)
 
 
-def read_layers(events: Sequence[dict[str, Any]], runs: int, host: str | None) -> list[Layer]:
-    """From the last `runs` calls. Nodes on the provider `host` are marked as having fallen back."""
+def _subgraph_layer(name: str, event: dict[str, Any], time_ms: float, nodes: Sequence[Node]) -> Layer:
+    """Its inputs' type says nothing of what runs inside. Where its nodes are unknown, it may hold matrix work."""
+    matrix = not nodes or any(MATRIX_LAYER.match(node.op) for node in nodes)
+    origins = tuple(node.name for node in nodes)
+    return Layer(name, "Subgraph", event["op_name"], None, time_ms, origins=origins, holds_matrix_work=matrix)
+
+
+def _serial(name: str) -> int:
+    """ONNX Runtime ends the names of compiled parts with a count, in the order in which it assigned them."""
+    last = name.rpartition("_")[2]
+    return int(last) if last.isdecimal() else 0
+
+
+def read_layers(
+    events: Sequence[dict[str, Any]], runs: int, host: str | None, subgraphs: Sequence[Sequence[Node]] = ()
+) -> list[Layer]:
+    """From the last `runs` calls. Nodes on the provider `host` are marked as having fallen back.
+
+    `subgraphs` has the nodes of each part that another provider took.
+    """
     calls = [event for event in events if event["name"] == "model_run"][-runs:]
     totals: list[Counter[str]] = [Counter() for _ in calls]
     described: dict[str, dict[str, Any]] = {}
@@ -46,7 +75,14 @@ def read_layers(events: Sequence[dict[str, Any]], runs: int, host: str | None) -
                     total[name] += event["dur"]
                     described.setdefault(name, event["args"])
                     break
-    return [
-        _layer(name, event, statistics.median(total[name] for total in totals) / 1e3, host)
-        for name, event in described.items()
-    ]
+    on_device = {name: event for name, event in described.items() if host not in (None, event["provider"])}
+    compiled = sorted((name for name, event in on_device.items() if COMPILED.search(event["op_name"])), key=_serial)
+    contents = dict(zip(compiled, subgraphs, strict=True)) if len(compiled) == len(subgraphs) else {}
+    layers = []
+    for name, event in described.items():
+        time_ms = statistics.median(total[name] for total in totals) / 1e3
+        if name in compiled:
+            layers.append(_subgraph_layer(name, event, time_ms, contents.get(name, ())))
+        else:
+            layers.append(_layer(name, event, time_ms, host))
+    return layers

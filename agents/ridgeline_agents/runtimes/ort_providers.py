@@ -1,22 +1,28 @@
-"""Finds ONNX Runtime's providers, and opens a session on one with no silent fallback."""
+"""Finds ONNX Runtime's providers, and the device behind each."""
 
 from __future__ import annotations
 
-import importlib
-import json
-import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ridgeline_agents import cuda
-from ridgeline_agents.errors import Unsupported
+from ridgeline_agents import cuda, vulkan
+from ridgeline_agents.errors import Unsupported, plain_message
+from ridgeline_agents.identity import PCI_VENDORS
 from ridgeline_agents.protocol import Route, Sighting
-from ridgeline_agents.runtimes import require
+from ridgeline_agents.runtimes.ort_session import (
+    CPU,
+    CUDA,
+    WEBGPU,
+    Target,
+    choose_device,
+    open_session,
+    ort,
+    plugin_devices,
+    webgpu_adapter,
+)
 
-ort = require("onnxruntime", "pip install onnxruntime")
-
-CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 # What a sweep may set. None of these names a file or a library.
 SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning")
 PROVIDER_OPTIONS = {
@@ -28,100 +34,109 @@ RELU = bytes.fromhex(
     "08083a330a0c0a0178120179220452656c751201675a0f0a0178120a0a08080112040a020801"
     "620f0a0179120a0a08080112040a02080142021011"
 )
+WEBGPU_PLUGIN = Target(WEBGPU, plugin="onnxruntime_ep_webgpu")
+# All that can be asked of WebGPU is which sort of GPU to try first.
+POWER_PREFERENCES = {"dgpu": "high-performance", "igpu": "low-power"}
+SOFTWARE_RENDERER = Sighting("software", "WebGPU software renderer")
+PROBLEM_CHARS = 300
 
 
-@dataclass(frozen=True)
-class Target:
-    """`plugin` is the package that holds a provider which is not built in."""
-
-    provider: str
-    options: dict[str, str] = field(default_factory=dict)
-    plugin: str | None = None
-    software: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> Target:
-        return cls(**json.loads(text)) if text.startswith("{") else cls(text)
+def _route(name: str, target: Target, recipes: dict[str, str]) -> Route:
+    options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
+    return Route("onnxruntime", ort.__version__, str(target), recipes, name, options)
 
 
-def _plugin_devices(target: Target) -> list[Any]:
-    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"  # what it then finds is labelled `software`
-    if not any(device.ep_name == target.provider for device in ort.get_ep_devices()):
-        library = importlib.import_module(target.plugin or "").get_library_path()
-        ort.register_execution_provider_library(target.provider, library)
-    return [device for device in ort.get_ep_devices() if device.ep_name == target.provider]
-
-
-def open_session(model: str | bytes, options: Any, target: Target) -> Any:
-    options.log_severity_level = 3
-    providers = None
-    if target.plugin:
-        if not (devices := _plugin_devices(target)):
-            raise Unsupported(f"{target.provider} finds no device.")
-        options.add_provider_for_devices(devices[:1], target.options)
-    elif target.provider in ort.get_available_providers():
-        providers = [(target.provider, target.options)]
-    else:
-        raise Unsupported(f"This build of ONNX Runtime has no {target.provider}.")
-    if target.provider == CUDA and hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
-    if target.provider != CPU:
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    try:
-        session = ort.InferenceSession(model, options, providers, enable_fallback=0)
-    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-        raise Unsupported(str(error)) from error
-    session.disable_fallback()
-    if target.provider not in session.get_providers():
-        raise Unsupported(f"{target.provider} did not start, most likely for want of its libraries or driver.")
-    assignment = getattr(session, "get_provider_graph_assignment_info", None)
-    if target.provider != CPU and assignment and all(part.ep_name == CPU for part in assignment()):
-        raise Unsupported(f"{target.provider} takes no node of this model; all of it would run on the CPU.")
-    return session
-
-
-def _tried(name: str, target: Target, recipes: dict[str, str], remedy: str, /, **device: Any) -> Sighting:
-    """Listing a provider does not show that it works."""
+def _problem(name: str, target: Target, remedy: str = "") -> str | None:
+    """Why the provider does not work, if it does not. That it is listed shows nothing."""
     try:
         open_session(RELU, ort.SessionOptions(), target)
     except Exception as error:
-        return Sighting(
-            **device, problem=f"onnxruntime ({name}): {' '.join(str(error).split())[-200:]} {remedy}".strip()
-        )
-    options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
-    route = Route("onnxruntime", ort.__version__, json.dumps(asdict(target)), recipes, name, options)
-    return Sighting(**device, route=route)
+        return f"onnxruntime ({name}): {plain_message(error)[-PROBLEM_CHARS:].rstrip('.')}. {remedy}".strip()
+    return None
+
+
+def _tried(device: Sighting, name: str, target: Target, recipes: dict[str, str], remedy: str = "") -> Sighting:
+    if problem := _problem(name, target, remedy):
+        return replace(device, problem=problem)
+    return replace(device, route=_route(name, target, recipes))
+
+
+def _cuda() -> Iterator[Sighting]:
+    for index, device in enumerate(cuda.devices() if CUDA in ort.get_available_providers() else ()):
+        target = Target(CUDA, {"device_id": str(index)})
+        yield _tried(device, "cuda", target, cuda.recipes(device), "pip install 'onnxruntime-gpu[cuda,cudnn]'")
+
+
+def _configured(name: str, given: dict[str, Any]) -> Sighting:
+    """A provider from the agent's settings."""
+    target = Target(given["provider"], given["options"], given["plugin"], given["kind"], given["device"])
+    device = Sighting(given["kind"], given["device"] or name)
+    if target.plugin:
+        with contextlib.suppress(ImportError, Unsupported):  # trying it gives the reason
+            hardware = choose_device(plugin_devices(target), target).device
+            device = replace(
+                device, vendor=PCI_VENDORS.get(hardware.vendor_id), pci=hardware.metadata.get("pci_bus_id")
+            )
+    return _tried(device, name, target, {"fp16": "fp16", "int8": "int8-static"})
+
+
+def _preferring(kind: str) -> Target:
+    return replace(WEBGPU_PLUGIN, options={"powerPreference": POWER_PREFERENCES[kind]})
+
+
+def place_webgpu(listed: Sequence[Sighting], opened: dict[str, Target]) -> Iterator[Sighting]:
+    """`listed` are Vulkan's devices. `opened` has the name of each that WebGPU was seen to open, and what was asked."""
+    names = [device.name for device in listed]
+    for device in listed:
+        target = opened.get(device.name or "")
+        if device.kind == "software":
+            if target:
+                yield replace(SOFTWARE_RENDERER, route=_route("webgpu", target, {}))
+        elif target is None:
+            picked = " or ".join(opened)
+            yield replace(device, problem=f"webgpu is not offered: it picks a GPU by itself, and picks {picked}.")
+        elif names.count(device.name) > 1:
+            yield replace(device, problem="webgpu is not offered: it does not say which of these GPUs it uses.")
+        else:
+            yield replace(device, route=_route("webgpu", target, {"fp16": "fp16"}))
+
+
+def _webgpu_on_vulkan() -> Iterator[Sighting]:
+    """A preference only sorts the GPUs that have a driver, so we ask the loader which one was opened."""
+    opened: dict[str, Target] = {}
+    for target in map(_preferring, POWER_PREFERENCES):
+        if problem := _problem("webgpu", target, "Install the Vulkan loader and the GPU's driver."):
+            yield Sighting("gpu", problem=problem)
+            return
+        adapter = webgpu_adapter()
+        if adapter is None:
+            yield Sighting("gpu", problem="webgpu is not offered: the Vulkan loader is too old to name the GPU in use.")
+            return
+        opened.setdefault(adapter, replace(target, adapter=adapter))
+    yield from place_webgpu(vulkan.devices(), opened)
 
 
 def _webgpu() -> Iterator[Sighting]:
-    target = Target(WEBGPU, plugin="onnxruntime_ep_webgpu")
     try:
-        software = all(found.device.type.name == "CPU" for found in _plugin_devices(target))
+        offered = plugin_devices(WEBGPU_PLUGIN)
     except ImportError:
         return
-    if software:
-        found = _tried(
-            "webgpu", Target(WEBGPU, {}, target.plugin, True), {}, "", kind="software", name="WebGPU software renderer"
-        )
-        yield from [found] if found.route else []
-        return
-    # It picks its GPU itself, and all that can be asked of it is which sort.
-    for kind, preference in (("dgpu", "high-performance"), ("igpu", "low-power")):
-        asked = Target(WEBGPU, {"powerPreference": preference}, target.plugin)
-        yield _tried("webgpu", asked, {"fp16": "fp16"}, "Install the Vulkan loader and the GPU's driver.", kind=kind)
+    if vulkan.IN_USE:
+        yield from _webgpu_on_vulkan()
+    elif all(found.device.type.name == "CPU" for found in offered):
+        software = _tried(SOFTWARE_RENDERER, "webgpu", WEBGPU_PLUGIN, {})
+        if software.route:
+            yield software
+    else:  # on Windows and macOS every GPU has the system's own driver, so a preference is met where it can be
+        for kind in POWER_PREFERENCES:
+            yield _tried(Sighting(kind), "webgpu", _preferring(kind), {"fp16": "fp16"})
 
 
 def sightings(providers: dict[str, dict[str, Any]]) -> list[Sighting]:
     cpu = Route("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"}, "cpu", SESSION_OPTIONS)
-    found = [Sighting("cpu", route=cpu)]
-    for index, device in enumerate(cuda.devices() if CUDA in ort.get_available_providers() else ()):
-        recipes = {"fp16": "fp16", "int8": "int8-symmetric"} | ({"tf32": ""} if "TF32" in device.capabilities else {})
-        remedy = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
-        described = {name: value for name, value in vars(device).items() if name not in ("route", "problem")}
-        found.append(_tried("cuda", Target(CUDA, {"device_id": str(index)}), recipes, remedy, **described))
-    for name, given in providers.items():
-        if given["plugin"] or given["provider"] in ort.get_available_providers():
-            target = Target(given["provider"], given["options"], given["plugin"])
-            recipes = {"fp16": "fp16", "int8": "int8-static"}
-            found.append(_tried(name, target, recipes, "", kind=given["kind"], name=given["device"] or name))
-    return [*found, *_webgpu()]
+    configured = [
+        _configured(name, given)
+        for name, given in providers.items()
+        if given["plugin"] or given["provider"] in ort.get_available_providers()
+    ]
+    return [Sighting("cpu", route=cpu), *_cuda(), *configured, *_webgpu()]

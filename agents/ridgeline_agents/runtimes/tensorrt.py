@@ -1,14 +1,12 @@
-"""TensorRT 10 and later. Networks are strongly typed, so the file decides the precision and the builder cannot."""
+"""TensorRT 10 and later, and TensorRT-RTX."""
 
 from __future__ import annotations
 
-import importlib.util
 import json
-import os
-import re
 import statistics
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,207 +14,183 @@ import numpy as np
 from ridgeline_agents import cuda
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
-from ridgeline_agents.runtimes import Load, require
-from ridgeline_agents.tensors import Feed
+from ridgeline_agents.runtimes import Load, cuda_runtime
+from ridgeline_agents.runtimes.cuda_runtime import Mirror
+from ridgeline_agents.runtimes.tensorrt_engine import LOG, VERSION, build, open_engine, startup_problem, trt
+from ridgeline_agents.runtimes.tensorrt_layers import read_layer
+from ridgeline_agents.tensors import Array, Feed
 from ridgeline_agents.timing import Call, now
 
-INSTALL = "pip install tensorrt cuda-bindings"
-# TensorRT-RTX has the same interface.
-RTX = not importlib.util.find_spec("tensorrt") and bool(importlib.util.find_spec("tensorrt_rtx"))
-trt = require("tensorrt_rtx" if RTX else "tensorrt", INSTALL)
-cudart = require("cuda.bindings.runtime", INSTALL)
+__all__ = ["build", "load", "sightings"]
 
-VERSION = trt.__version__ + ("+rtx" if RTX else "")
-LOGGER = trt.Logger(trt.Logger.ERROR)
-FILE = "_main.engine"
 PHASE_CALLS = 9
-TYPES = {
-    "int8": "int8|i8i8|_i8|imma",
-    "bf16": "bf16|bfloat",
-    "fp16": "fp16|f16f16|half|h884|h1688",
-    "tf32": "tf32",
-    "fp32": "fp32|f32f32|float",
-}
+Mirrors = dict[str, Mirror]
 
 
-def _cuda(function: str, *arguments: object) -> Any:
-    error, *values = getattr(cudart, function)(*arguments)
-    if error:
-        raise JobError(f"{function}: {error.name}.", "out_of_memory" if "MemoryAllocation" in error.name else "failed")
-    return values[0] if values else None
+def _sighting(device: Sighting, target: str) -> Sighting:
+    if problem := startup_problem(target):
+        return replace(device, problem=problem)
+    options = ("optimization_level",)
+    route = Route("tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles="per shape")
+    return replace(device, route=route)
 
 
 def sightings(providers: object) -> list[Sighting]:
-    found = []
-    for index, device in enumerate(cuda.devices()):
-        recipes = {"fp16": "fp16", "int8": "int8-symmetric"} | ({"tf32": ""} if "TF32" in device.capabilities else {})
-        route = Route("tensorrt", VERSION, str(index), recipes, options=("optimization_level",), compiles="per shape")
-        found.append(replace(device, route=route))
-    return found
+    return [_sighting(device, str(index)) for index, device in enumerate(cuda.devices())]
 
 
-def _select(target: str) -> None:
-    if not target.isdecimal() or int(target) >= len(cuda.devices()):
-        raise Unsupported(f"CUDA has no device {target}.")
-    _cuda("cudaSetDevice", int(target))
+def _tensor_names(engine: Any, mode: Any) -> list[str]:
+    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+    return [name for name in names if engine.get_tensor_mode(name) == mode]
 
 
-def build(request: Load, folder: str) -> str:
-    _select(request.target)
-    builder = trt.Builder(LOGGER)
-    typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
-    network = builder.create_network(0 if typed is None else 1 << int(typed))
-    parser = trt.OnnxParser(network, LOGGER)
-    if not parser.parse_from_file(request.path):
-        raise Unsupported(
-            f"TensorRT cannot read the model: {parser.get_error(0) if parser.num_errors else 'no reason given'}"
-        )
-    config, shapes = builder.create_builder_config(), builder.create_optimization_profile()
-    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    if hasattr(trt.BuilderFlag, "TF32"):
-        (config.set_flag if request.settings.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
-    if level := request.settings.options.get("optimization_level"):
-        config.builder_optimization_level = int(level)
-    for name, shape in request.shapes.items():
-        shapes.set_shape(name, shape, shape, shape)
-    config.add_optimization_profile(shapes)
-    if (engine := builder.build_serialized_network(network, config)) is None:
-        raise Unsupported("TensorRT could not build an engine for this model and GPU.")
-    with open(os.path.join(folder, FILE), "wb") as file:
-        file.write(engine)
-    return FILE
+def _dtype(engine: Any, name: str) -> Any:
+    return trt.nptype(engine.get_tensor_dtype(name))
+
+
+def _shape_inputs(engine: Any) -> dict[str, Array]:
+    """The inputs whose values set other shapes, at the values that the engine was built for. They stay on the host."""
+    names = [name for name in _tensor_names(engine, trt.TensorIOMode.INPUT) if engine.is_shape_inference_io(name)]
+    return {name: np.array(engine.get_tensor_profile_values(0, name)[0], _dtype(engine, name)) for name in names}
 
 
 class _Stream:
     """An execution context with its own CUDA stream and output buffers."""
 
-    def __init__(self, engine: Any, shapes: dict[str, tuple[int, ...]]) -> None:
-        self.context, self.stream = engine.create_execution_context(), _cuda("cudaStreamCreate")
-        for name, shape in shapes.items():
-            self.context.set_input_shape(name, shape)
-        self.outputs: dict[str, tuple[Any, int]] = {}
-        for name in (engine.get_tensor_name(index) for index in range(engine.num_io_tensors)):
-            if name not in shapes:
-                if min(shape := tuple(self.context.get_tensor_shape(name)), default=0) < 0:
-                    raise Unsupported(f"The size of output {name} depends on the data, which is not supported here.")
-                array = np.empty(shape, trt.nptype(engine.get_tensor_dtype(name)))
-                self.outputs[name] = array, _cuda("cudaMalloc", array.nbytes or 1)
-                self.context.set_tensor_address(name, self.outputs[name][1])
+    def __init__(self, engine: Any, request: Load, shape_inputs: dict[str, Array]) -> None:
+        self._device = int(request.target)
+        self.stream = cuda_runtime.call("cudaStreamCreate")
+        self.context = engine.create_execution_context()
+        if self.context is None:
+            raise JobError(f"TensorRT could not start its engine. {LOG.reason()}")
+        for name in _tensor_names(engine, trt.TensorIOMode.INPUT):
+            self.context.set_input_shape(name, request.shapes[name])
+        for name, values in shape_inputs.items():
+            self.context.set_tensor_address(name, values.ctypes.data)
+        self.outputs = {name: self._output(engine, name) for name in _tensor_names(engine, trt.TensorIOMode.OUTPUT)}
+        self._bound_inputs: Mirrors | None = None
 
-    def copy_in(self, inputs: dict[str, tuple[Any, int]]) -> None:
-        kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
-        for array, address in inputs.values():
-            _cuda("cudaMemcpyAsync", address, array.ctypes.data, array.nbytes, kind, self.stream)
+    def _output(self, engine: Any, name: str) -> Mirror:
+        shape = tuple(self.context.get_tensor_shape(name))
+        if min(shape, default=0) < 0:
+            raise Unsupported(f"The size of output {name} depends on the data, which is not supported here.")
+        output = Mirror(np.empty(shape, _dtype(engine, name)))
+        self.context.set_tensor_address(name, output.address)
+        return output
 
-    def enqueue(self, inputs: dict[str, tuple[Any, int]]) -> None:
-        for name, (_, address) in inputs.items():
-            self.context.set_tensor_address(name, address)
+    def copy_in(self, inputs: Mirrors) -> None:
+        for mirror in inputs.values():
+            mirror.copy_in(self.stream)
+
+    def enqueue(self, inputs: Mirrors) -> None:
+        if inputs is not self._bound_inputs:
+            for name, mirror in inputs.items():
+                self.context.set_tensor_address(name, mirror.address)
+            self._bound_inputs = inputs
         if not self.context.execute_async_v3(int(self.stream)):
-            raise JobError("TensorRT could not enqueue the call.")
+            raise JobError(f"TensorRT could not enqueue the call. {LOG.reason()}")
 
     def copy_out(self) -> None:
-        kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        for array, address in self.outputs.values():
-            _cuda("cudaMemcpyAsync", array.ctypes.data, address, array.nbytes, kind, self.stream)
+        for mirror in self.outputs.values():
+            mirror.copy_out(self.stream)
 
-    def call(self, inputs: dict[str, tuple[Any, int]], copies: bool) -> None:
+    def wait(self) -> None:
+        cuda_runtime.call("cudaStreamSynchronize", self.stream)
+
+    def call(self, inputs: Mirrors, copies: bool) -> None:
+        cuda_runtime.use_device(self._device)
         if copies:
             self.copy_in(inputs)
         self.enqueue(inputs)
         if copies:
             self.copy_out()
-        _cuda("cudaStreamSynchronize", self.stream)
+        self.wait()
+
+
+class _LayerTimes(trt.IProfiler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        trt.IProfiler.__init__(self)
+        self.times_ms: dict[str, list[float]] = defaultdict(list)
+
+    def report_layer_time(self, layer_name: str, ms: float) -> None:
+        self.times_ms[layer_name].append(ms)
 
 
 class TensorRtSession:
     def __init__(self, request: Load) -> None:
-        _select(request.target)
-        self._copies, self._index, self._runtime = (
-            request.settings.io == "host",
-            int(request.target),
-            trt.Runtime(LOGGER),
-        )
-        with open(request.path, "rb") as file:
-            self._engine = self._runtime.deserialize_cuda_engine(file.read())
-        if self._engine is None:
-            raise JobError("TensorRT could not load its engine.")
-        self._streams = [_Stream(self._engine, request.shapes) for _ in range(request.settings.streams)]
-        self._latest: dict[str, tuple[Any, int]] = {}
+        self._copies = request.settings.io == "host"
+        self._engine = open_engine(request)
+        self._shape_inputs = _shape_inputs(self._engine)
+        self._streams = [_Stream(self._engine, request, self._shape_inputs) for _ in range(request.settings.streams)]
+        self._latest_inputs: Mirrors = {}
 
-    def _stage(self, stream: _Stream, feed: Feed) -> dict[str, tuple[Any, int]]:
-        inputs = {name: (array, _cuda("cudaMalloc", array.nbytes or 1)) for name, array in feed.items()}
+    def _stage(self, stream: _Stream, feed: Feed) -> Mirrors:
+        """Put a feed on the device, in the engine's own types: it has no float64, for one."""
+        inputs = {}
+        for name in _tensor_names(self._engine, trt.TensorIOMode.INPUT):
+            if name not in self._shape_inputs:
+                inputs[name] = Mirror(np.ascontiguousarray(feed[name], _dtype(self._engine, name)))
+            elif not np.array_equal(feed[name].reshape(-1), self._shape_inputs[name]):
+                raise Unsupported(f"The values of {name} set shapes, so TensorRT needs them the same in every call.")
         stream.copy_in(inputs)
-        self._latest = inputs
+        stream.wait()
+        self._latest_inputs = inputs
         return inputs
 
     def bind(self, stream: int, feed: Feed) -> Call:
-        lane = self._streams[stream]
-        inputs = self._stage(lane, feed)
-        if len(self._streams) == 1:
-            return lambda: lane.call(inputs, self._copies)
-
-        def call() -> None:
-            _cuda("cudaSetDevice", self._index)  # each thread has its own current device
-            lane.call(inputs, self._copies)
-
-        return call
+        chosen = self._streams[stream]
+        return partial(chosen.call, self._stage(chosen, feed), self._copies)
 
     def outputs(self, feed: Feed) -> Feed:
-        lane = self._streams[0]
-        lane.call(self._stage(lane, feed), True)
-        return {name: array.copy() for name, (array, _) in lane.outputs.items()}
+        self.bind(0, feed)()
+        stream = self._streams[0]
+        stream.copy_out()
+        stream.wait()
+        return {name: mirror.array.copy() for name, mirror in stream.outputs.items()}
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
-        times: dict[str, list[float]] = defaultdict(list)
-
-        class Profiler(trt.IProfiler):  # type: ignore[misc, name-defined]
-            def report_layer_time(self, name: str, ms: float) -> None:
-                times[name].append(ms)
-
         call = self.bind(0, feed)
-        self._streams[0].context.profiler = profiler = Profiler()
-        for _ in range(runs + 1):
+        call()
+        self._streams[0].context.profiler = profiler = _LayerTimes()
+        for _ in range(runs):
             call()
-        del profiler
         inspector = self._engine.create_engine_inspector()
-        described = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))["Layers"]
-        about = {layer["Name"]: layer for layer in described if isinstance(layer, dict)}
-        return [_layer(name, about.get(name, {}), statistics.median(ms[1:] or ms)) for name, ms in times.items()]
+        inspector.execution_context = self._streams[0].context
+        listed = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))["Layers"]
+        described = {layer["Name"]: layer for layer in listed if isinstance(layer, dict)}
+        return [
+            read_layer(name, described.get(name, {}), statistics.median(times_ms))
+            for name, times_ms in profiler.times_ms.items()
+        ]
+
+    def _phases_of_one_call(self, events: list[Any]) -> dict[str, float]:
+        stream, inputs = self._streams[0], self._latest_inputs
+        began, copied_in, computed, copied_out = events
+        cuda_runtime.call("cudaEventRecord", began, stream.stream)
+        if self._copies:
+            stream.copy_in(inputs)
+        cuda_runtime.call("cudaEventRecord", copied_in, stream.stream)
+        start = now()
+        stream.enqueue(inputs)
+        enqueue_ms = (now() - start) * 1e3
+        cuda_runtime.call("cudaEventRecord", computed, stream.stream)
+        if self._copies:
+            stream.copy_out()
+        cuda_runtime.call("cudaEventRecord", copied_out, stream.stream)
+        stream.wait()
+        elapsed_ms = partial(cuda_runtime.call, "cudaEventElapsedTime")
+        copy_ms = elapsed_ms(began, copied_in) + elapsed_ms(computed, copied_out) if self._copies else 0.0
+        return {"enqueue": enqueue_ms, "compute": elapsed_ms(copied_in, computed), "copy": copy_ms}
 
     def _phases_ms(self) -> dict[str, float]:
         """From extra calls, since recording events would slow the timed ones."""
-        lane, events = self._streams[0], [_cuda("cudaEventCreate") for _ in range(4)]
-        found: dict[str, list[float]] = defaultdict(list)
-        for _ in range(PHASE_CALLS):
-            _cuda("cudaEventRecord", events[0], lane.stream)
-            lane.copy_in(self._latest)
-            _cuda("cudaEventRecord", events[1], lane.stream)
-            start = now()
-            lane.enqueue(self._latest)
-            found["enqueue"].append((now() - start) * 1e3)
-            _cuda("cudaEventRecord", events[2], lane.stream)
-            lane.copy_out()
-            _cuda("cudaEventRecord", events[3], lane.stream)
-            _cuda("cudaStreamSynchronize", lane.stream)
-            going, compute, coming = (_cuda("cudaEventElapsedTime", *events[at : at + 2]) for at in range(3))
-            found["compute"].append(compute)
-            found["copy"].append(going + coming if self._copies else 0.0)
-        return {name: statistics.median(values) for name, values in found.items()}
+        events = [cuda_runtime.call("cudaEventCreate") for _ in range(4)]
+        calls = [self._phases_of_one_call(events) for _ in range(PHASE_CALLS)]
+        return {phase: statistics.median(call[phase] for call in calls) for phase in calls[0]}
 
     def executed(self) -> Executed:
         timer = "copy in, enqueue, copy out, synchronize" if self._copies else "enqueue and synchronize, with no copies"
         return Executed(VERSION, None, timer, phases_ms=self._phases_ms())
-
-
-def _layer(name: str, about: dict[str, Any], time_ms: float) -> Layer:
-    kernel = about.get("TacticName") or ""
-    operand = next((str(item.get("Format/Datatype") or item.get("Datatype")) for item in about.get("Inputs", [])), "")
-    named = (
-        found for text in (kernel, operand) for found, signs in TYPES.items() if re.search(signs, text, re.IGNORECASE)
-    )
-    origins = (*re.findall(r"\[ONNX Layer: ([^\]]+)\]", about.get("Metadata", "")), *name.split(" + "))
-    op = {"correlation": "Convolution", "deconv": "Deconvolution"}.get(kind := about.get("LayerType", "unknown"), kind)
-    return Layer(name, op, kernel or None, next(named, None), time_ms, origins=origins)
 
 
 load = TensorRtSession

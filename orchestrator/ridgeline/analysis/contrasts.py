@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ridgeline.analysis import labels
 from ridgeline.analysis.causes import diagnose
-from ridgeline.analysis.causes.limits import describe_traffic
+from ridgeline.analysis.causes.limits import AFTER_FAILED_PROBE, describe_traffic
 from ridgeline.analysis.compare import Metric
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.gap import differences, factors, gain, layer_changes, traits
@@ -169,7 +169,7 @@ def threads(pair: Contrast) -> Finding:
             0.4,
             pair.helped or None,
         )
-    found = _first_of(pair.changed, ("memory_bound", "launch_bound", "underfilled"))
+    found = _first_of(pair.changed, ("memory_bound", "launch_bound", "underfilled", "efficiency_cores"))
     return _extend(pair, found, lead, ("underfilled", "Give the spare cores to more --streams."), None, 0.5)
 
 
@@ -242,7 +242,9 @@ def flushing(pair: Contrast) -> Finding:
     )
 
 
-def device(pair: Contrast) -> Finding:
+def device(pair: Contrast) -> Finding | None:
+    if pair.gain.covers(1):  # a tie has no cause
+        return None
     slow, fast = pair.base, pair.changed
     names = [side.result.device or "an unnamed device" for side in (fast, slow)]
     if names[0] == names[1]:
@@ -261,11 +263,13 @@ def device(pair: Contrast) -> Finding:
         slow,
         ("transfer_bound", "cpu_fallback", "underfilled", "launch_bound", "slow_kernel", "no_fast_path", "contention"),
     )
-    otherwise = (
-        ("slow_kernel", "Try another runtime there.")
-        if hardware
-        else ("slower_hardware", "Calibrate both to see how much is the hardware.")
-    )
+    otherwise = ("slow_kernel", "Try another runtime there.")
+    if not hardware:
+        otherwise = ("slower_hardware", "Calibrate both to see how much is the hardware.")
+        failure = slow.why_no_ceiling or fast.why_no_ceiling
+        if failure and not found:
+            lead += f" How much of that is the hardware is unknown. {failure}"
+            otherwise = ("slower_hardware", AFTER_FAILED_PROBE)
     return _extend(pair, found, lead, otherwise, None, FAULT + 0.5 if found else 0.5)
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ridgeline.analysis import labels
 from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.compare import group
-from ridgeline.analysis.contrasts import contrast, rank_of
+from ridgeline.analysis.contrasts import Contrast, contrast, rank_of
+from ridgeline.analysis.copies import with_lost_race
 from ridgeline.analysis.findings import FAULT, Finding, ordered
 from ridgeline.analysis.gap import differences, gain, metric_for, traits
 from ridgeline.analysis.subject import Subject
@@ -80,13 +81,31 @@ def _along(setting: str, series: list[Result], look: Look) -> Iterator[Finding |
         yield contrast(look(base), look(rest[-1]), setting)
 
 
+def _copies(series: list[Result], results: Sequence[Result], look: Look) -> Finding | None:
+    """From one GPU's two results that differ in IO, and the other devices' results with host IO."""
+    host, on_device = (look(result) for result in sorted(series[:2], key=lambda result: result.io == "device"))
+    found = contrast(host, on_device, "io")
+    alike = [
+        result
+        for result in results
+        if result.device_id != host.result.device_id
+        and (result.io, result.batch, result.precision) == ("host", host.result.batch, host.result.precision)
+    ]
+    bests = [max(members, key=_speed) for members in group(alike, lambda result: result.device_id).values()]
+    rivals = [look(result) for result in sorted(bests, key=_speed, reverse=True)[:MOST_DIAGNOSED]]
+    return found and with_lost_race(found, Contrast(host, on_device, "io"), rivals)
+
+
 def _measured(results: Sequence[Result], look: Look) -> Iterator[Finding | None]:
     """Of one workload. Each setting is followed from each device's best result, and the devices' bests are compared."""
     bests = []
     for members in group(results, lambda result: result.device_id).values():
         bests.append(best := max(members, key=lambda result: (result.status == "ok", _speed(result))))
         for setting, series in _series(members, best):
-            yield from _along(setting, series, look)
+            if setting == "io" and best.device_kind != "cpu":
+                yield _copies(series, results, look)
+            else:
+                yield from _along(setting, series, look)
         slowest = sorted(members, key=_speed)[:MOST_DIAGNOSED]
         yield from diagnose(look(best))
         yield from (finding for result in slowest for finding in diagnose(look(result)) if finding.weight >= FAULT)

@@ -7,14 +7,17 @@ from ridgeline.records import CeilingRow
 
 
 def _for_threads(best: Mapping[int | None, float], threads: int | None) -> float | None:
-    """Between one thread and all, it grows in proportion until it meets the whole device's."""
+    """Between two measured counts, it grows in proportion from the lower until it meets the higher's."""
     if not best or threads is None or threads in best:
         return best.get(threads) if threads else max(best.values(), default=None)
     counted = {count: value for count, value in best.items() if count}
     if not counted:
         return best[None]
-    fewest, most = min(counted), max(counted)
-    return counted[most] if threads > most else min(counted[most], counted[fewest] * threads / fewest)
+    if threads > max(counted):
+        return counted[max(counted)]
+    above = min(count for count in counted if count > threads)
+    below = max((count for count in counted if count < threads), default=above)
+    return min(counted[above], counted[below] * threads / below)
 
 
 def _best(pairs: Iterable[tuple[int | None, float]]) -> dict[int | None, float]:
@@ -74,7 +77,7 @@ def place(result: Mapping[Any, Any], roof: Roof) -> dict[str, Any]:
         "ceiling_gflops": compute,
         "ceiling_gb_per_s": memory,
     }
-    if compute:
+    if compute and (memory or gflops):  # a model with no arithmetic can only be set against memory
         shares = {"compute": gflops / compute} | ({"memory": least_bytes * rate / 1e9 / memory} if memory else {})
         bound = max(shares, key=lambda name: shares[name])
         columns |= {"bound": bound, "ceiling_share": shares[bound]}

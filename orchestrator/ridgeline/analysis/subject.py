@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from ridgeline.analysis.roofline import Roof
-from ridgeline.records import CeilingRow, LayerRow, Result, Trial
+from ridgeline.records import CeilingRow, LayerRow, ProbeFailure, Result, Trial, describe_probe_failures
+from ridgeline_agents.jobs import LOWER_BOUND
 from ridgeline_agents.protocol import MATRIX_LAYER
 
 CONVERSION = re.compile(
@@ -53,6 +54,14 @@ class Subject:
     trials: Sequence[Trial] = ()
     layers: Sequence[LayerRow] = ()
     ceilings: Sequence[CeilingRow] = ()
+    probe_failures: Sequence[ProbeFailure] = ()
+
+    @property
+    def why_no_ceiling(self) -> str | None:
+        """What stopped the probes that would have given this result its ceilings, if they were tried."""
+        on_device = [failure for failure in self.probe_failures if failure.device_id == self.result.device_id]
+        failed = [failure for failure in on_device if failure.probe in (f"compute {self.precision}", "memory")]
+        return next(iter(describe_probe_failures(failed)), None)
 
     @cached_property
     def roof(self) -> Roof:
@@ -116,7 +125,8 @@ class Subject:
             if not (links := self.own_roof.of(kind) or self.roof.of(kind)):
                 return None
             link = min(links, key=lambda row: row.value)
-            total += (link.fixed_us or 0) / 1e3 + (size or 0) / link.value / 1e6
+            if link.variant != LOWER_BOUND:
+                total += (link.fixed_us or 0) / 1e3 + (size or 0) / link.value / 1e6
         return min(total, self.call_ms)
 
     @cached_property

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline_agents.protocol import MATRIX_LAYER, Layer
+from ridgeline_agents.protocol import Layer
 
 WIDTH_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # With less of the work traced to layers, shares are taken by time.
 TRACED_SHARE = 0.9
 # Less than this share of the work in the precision asked for is worth a warning.
 MOSTLY = 0.8
+# The fields of a layer that serve only to trace and count its work.
+NOT_STORED = ("origins", "holds_matrix_work")
 
 
 @dataclass(frozen=True)
@@ -84,17 +86,26 @@ def layer_rows(layers: Sequence[Layer], work: Work | None, file_precision: str) 
         moved = sum(node.weight_bytes + node.data_bytes for node in nodes)
         scale = 1 if file_precision == "int8" else narrowing(file_precision, layer.precision)
         counted = {"macs": sum(node.macs for node in nodes), "bytes": int(moved * scale)}
-        described = {name: value for name, value in vars(layer).items() if name != "origins"}
+        described = {name: value for name, value in vars(layer).items() if name not in NOT_STORED}
         rows.append({"position": position} | described | (counted if nodes else dict.fromkeys(counted)))
     return rows
 
 
-def precision_shares(rows: Sequence[dict[str, Any]], macs: int | None) -> dict[str, float]:
-    """The share of the work done in each precision: by MACs where they are traced, else by the layers' time."""
-    typed = [row for row in rows if row["precision"]]
-    matrix = [row for row in typed if MATRIX_LAYER.match(row["op"])] or typed
-    by_macs = bool(macs) and sum(row["macs"] or 0 for row in matrix) >= TRACED_SHARE * (macs or 0)
-    totals: dict[str, float] = defaultdict(float)
-    for row in matrix:
-        totals[row["precision"]] += (row["macs"] or 0) if by_macs else (row["time_ms"] or 0) + 1e-9
-    return {name: amount / sum(totals.values()) for name, amount in sorted(totals.items(), key=lambda item: -item[1])}
+def precision_shares(layers: Sequence[Layer], layer_macs: Sequence[int | None], macs: int | None) -> dict[str, float]:
+    """The share of the work done in each precision, the largest first: by MACs where they are traced, else by time.
+
+    Empty when the precision of much of the work is unknown, as inside a part that a provider compiled.
+    """
+    pairs = list(zip(layers, layer_macs, strict=True))
+    counted = [(layer, traced) for layer, traced in pairs if layer.is_matrix]
+    counted = counted or [(layer, traced) for layer, traced in pairs if layer.precision and not layer.on_host]
+    by_macs = bool(macs) and sum(traced or 0 for _, traced in counted) >= TRACED_SHARE * (macs or 0)
+    if not by_macs and any(layer.precision is None and layer.time_ms is None for layer, _ in counted):
+        return {}
+    totals: dict[str | None, float] = defaultdict(float)
+    for layer, traced in counted:
+        totals[layer.precision] += (traced or 0) if by_macs else (layer.time_ms or 0) + 1e-9
+    known = {name: amount for name, amount in totals.items() if name is not None}
+    if sum(known.values()) < TRACED_SHARE * sum(totals.values()):
+        return {}
+    return {name: known[name] / sum(known.values()) for name in sorted(known, key=lambda name: -known[name])}

@@ -10,7 +10,7 @@ from ridgeline.cli.options import Json
 
 if TYPE_CHECKING:
     from ridgeline.analysis.roofline import Roof
-    from ridgeline.records import CeilingRow, Machine
+    from ridgeline.records import CeilingRow, Machine, ProbeFailure
     from ridgeline_agents.jobs import Device
 
 
@@ -20,7 +20,7 @@ def devices(as_json: Json = False) -> None:
     from ridgeline.lab.interface import connect
 
     with connect() as lab:
-        machines, ceilings = lab.machines(), lab.ceilings()
+        machines, ceilings, failures = lab.machines(), lab.ceilings(), lab.probe_failures()
     found = [(machine, device) for machine in machines for device in machine.devices]
     if as_json:
         return print_json(
@@ -32,7 +32,7 @@ def devices(as_json: Json = False) -> None:
             ]
         )
     for machine in machines:
-        _print_machine(machine, ceilings)
+        _print_machine(machine, ceilings, failures)
     return None if machines else say("No machine has joined this lab yet.")
 
 
@@ -47,30 +47,54 @@ def _headline(roof: Roof) -> dict[str, float | None]:
     return {"fp32_gflops": roof.gflops("fp32"), "memory_gb_per_s": roof.gb_per_s(), "ridge": roof.ridge()}
 
 
-def _print_machine(machine: Machine, ceilings: list[CeilingRow]) -> None:
+def _cores(device: Device) -> str | None:
+    from ridgeline.text import counted
+
+    if not device.cores:
+        return None
+    if not device.fast_cores:
+        return counted(device.cores, "core")
+    return f"{device.fast_cores} performance and {counted(device.cores - device.fast_cores, 'efficiency core')}"
+
+
+def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> None:
     from ridgeline.cli.ceilings import headline
     from ridgeline.cli.terminal import say
-    from ridgeline.text import counted, number
+    from ridgeline.records import describe_probe_failures
+    from ridgeline.text import number
+
+    facts = [
+        _cores(device),
+        device.memory_mb and f"{number(device.memory_mb / 1000)} GB",
+        device.link,
+        device.driver and f"driver {device.driver}",
+        *device.capabilities,
+    ]
+    say(", ".join([f"{device.name} ({device.kind})", *(fact for fact in facts if isinstance(fact, str))]), indent=2)
+    if ceilings := headline(roof):
+        say(ceilings, indent=4)
+    for sentence in describe_probe_failures(failures):
+        say(sentence, "yellow", indent=4)
+    if not ceilings and not failures:
+        say("Not calibrated yet.", indent=4)
+    for route in device.routes:
+        name = route.runtime + (f"@{route.python}" if route.python else "")
+        provider = f", provider {route.provider}" if route.provider not in (None, "cpu") else ""
+        precisions = " ".join(device.precisions(route)) if route.formats else "probes only"
+        say(f"{name} {route.version}{provider}: {precisions}", indent=4)
+    for problem in device.problems:
+        say(problem, "yellow", indent=4)
+
+
+def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[ProbeFailure]) -> None:
+    from ridgeline.cli.terminal import say
+    from ridgeline_agents.jobs import device_id
 
     doing = f"measuring {machine.running}" if machine.running else machine.state
     say(", ".join([machine.name, doing, *map("=".join, machine.labels.items())]), "bold")
     for device in machine.devices:
-        facts = [
-            device.cores and counted(device.cores, "core"),
-            device.memory_mb and f"{number(device.memory_mb / 1000)} GB",
-            device.link,
-            device.driver and f"driver {device.driver}",
-            *device.capabilities,
-        ]
-        say(", ".join([f"{device.name} ({device.kind})", *(fact for fact in facts if isinstance(fact, str))]), indent=2)
-        say(headline(_roof(machine, device, ceilings)) or "Not calibrated yet.", indent=4)
-        for route in device.routes:
-            name = route.runtime + (f"@{route.python}" if route.python else "")
-            provider = f", provider {route.provider}" if route.provider not in (None, "cpu") else ""
-            precisions = " ".join(["fp32", *route.recipes]) if route.formats else "probes only"
-            say(f"{name} {route.version}{provider}: {precisions}", indent=4)
-        for problem in device.problems:
-            say(problem, "yellow", indent=4)
+        own = [failure for failure in failures if failure.device_id == device_id(machine.id, device.key)]
+        _print_device(device, _roof(machine, device, ceilings), own)
 
 
 def _set_paused(machine: str, paused: bool) -> None:

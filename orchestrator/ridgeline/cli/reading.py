@@ -77,9 +77,11 @@ def compare(
     with connect() as lab:
         if ceilings:
             from ridgeline.cli.ceilings import print_side_by_side
+            from ridgeline.records import describe_probe_failures
 
             if not (known := lab.ceilings()):
-                raise RidgelineError("No device is calibrated yet. Run: ridgeline calibrate")
+                why = " ".join(describe_probe_failures(lab.probe_failures())) or "Run: ridgeline calibrate"
+                raise RidgelineError(f"No device is calibrated yet. {why}")
             (print_json if as_json else print_side_by_side)(known)
             return
         for found in _subjects(lab, subject):

@@ -66,8 +66,8 @@ def record_probe(
         return
     point = claim.point
     under_load = is_busy(outcome.other_load, outcome.environment.get("logical_cpus"))
-    trouble = outcome.reason or (UNDER_LOAD if under_load else None)
-    reason = trouble and printable(f"The probe {point['probe']} on {point['settings']['runtime']}: {trouble}")
+    troubles = [outcome.reason, UNDER_LOAD if under_load else None]
+    reason = printable(" ".join(filter(None, troubles))) or None
     progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
     queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
     if where is None:

@@ -7,7 +7,6 @@ from typing import Any
 from ridgeline.analysis.work import MOSTLY, Work, layer_rows, narrowing, precision_shares
 from ridgeline.text import counted, printable
 from ridgeline_agents.jobs import Job, Outcome
-from ridgeline_agents.protocol import MATRIX_LAYER
 
 # The largest integer that both databases store.
 MAX_COUNT = 2**63 - 1
@@ -38,11 +37,13 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     found = outcome.examination
     check, asked, warnings = found.check, job.settings.precision, list(found.notes)
     layers = layer_rows(found.layers, work, job.file_precision)
-    shares = precision_shares(layers, work.macs if work else None)
+    shares = precision_shares(found.layers, [row["macs"] for row in layers], work.macs if work else None)
     executed = next(iter(shares), None)
     if shares and shares.get(asked, 0) < MOSTLY:
         other = next(name for name in shares if name != asked)
         warnings.append(f"{asked} was asked for, but {shares[other]:.0%} of the work ran in {other}.")
+    if layers and not shares and any(layer.is_matrix for layer in found.layers):
+        warnings.append(f"{asked} was asked for, but the runtime does not say in what precision it ran.")
     if check.verdict == "unverified":
         warnings.append(f"Could not verify the outputs: {check.reason}.")
     if work and work.uncounted:
@@ -71,8 +72,8 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         "variant_sha256": found.variant_sha256,
         "parent_sha256": parent and parent.sha256,
     }
-    matrix = [row for row in layers if MATRIX_LAYER.match(row["op"])]
-    if matrix and all(row["on_host"] for row in matrix):
+    matrix = [layer for layer in found.layers if layer.is_matrix]
+    if matrix and all(layer.on_host for layer in matrix):
         columns |= {"status": "unsupported", "reason": "All of its matrix work falls back to the CPU on this device."}
     named = [row | {key: printable(row[key]) for key in ("name", "op", "kernel") if row[key]} for row in layers]
     return Examined(columns | (_work_columns(work, job, executed) if work else {}), named)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -82,6 +82,10 @@ class Lab(ABC):
     @abstractmethod
     def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
         """Every current ceiling; or with `sweep`, those that it measured."""
+
+    def probe_failures(self) -> list[ProbeFailure]:
+        """The probes that failed the last time that they ran."""
+        return []
 
     @abstractmethod
     def cancel(self, sweep: str | None = None) -> SweepStatus:

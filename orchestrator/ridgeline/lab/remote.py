@@ -15,7 +15,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.credentials import Login
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
-from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
 from ridgeline_agents.protocol import BundleFile
 from ridgeline_agents.store import read_chunks
 
@@ -78,6 +78,9 @@ class RemoteLab(Lab):
 
     def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
         return self._get(list[CeilingRow], "/ceilings", sweep=sweep)
+
+    def probe_failures(self) -> list[ProbeFailure]:
+        return self._get(list[ProbeFailure], "/probe-failures")
 
     def cancel(self, sweep: str | None = None) -> SweepStatus:
         return self._post(SweepStatus, "/cancel", sweep=sweep)

@@ -18,7 +18,17 @@ from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
 from ridgeline.lab.library import Library
-from ridgeline.records import CeilingRow, Imported, LayerRow, Result, SweepStatus, Table, Trial
+from ridgeline.records import (
+    CeilingRow,
+    Imported,
+    LayerRow,
+    ProbeFailure,
+    Result,
+    SweepStatus,
+    Table,
+    Trial,
+    describe_probe_failures,
+)
 from ridgeline.sweeps.stopping import time_left_s
 from ridgeline.text import printable
 from ridgeline_agents.protocol import BundleFile
@@ -50,6 +60,19 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     return value if isinstance(value, int | dict | None) else str(value)
+
+
+def _probe_failure(outcome: sa.RowMapping) -> ProbeFailure:
+    probe, runtime = outcome["probe"], outcome["settings"].get("runtime")
+    # Databases up to revision 0007 hold reasons that begin by naming the probe.
+    reason = (outcome["reason"] or outcome["status"]).removeprefix(f"The probe {probe} on {runtime}: ")
+    return ProbeFailure(outcome["device_id"], outcome["device"], runtime, probe, reason)
+
+
+def _probe_troubles(connection: sa.Connection, sweep_id: str) -> list[str]:
+    """Failures, and ceilings that were measured under load."""
+    outcomes = calibrations.probe_outcomes(connection, sweep_id)
+    return describe_probe_failures([_probe_failure(outcome) for outcome in outcomes if outcome["reason"]])
 
 
 class StoredLab(Lab):
@@ -99,6 +122,12 @@ class StoredLab(Lab):
                 else calibrations.current(connection)
             )
         return [CeilingRow(**row) for row in found]
+
+    def probe_failures(self) -> list[ProbeFailure]:
+        with self.database.read() as connection:
+            outcomes = calibrations.probe_outcomes(connection)
+        latest = {(row["device_id"], row["settings"].get("runtime"), row["probe"]): row for row in outcomes}
+        return [_probe_failure(row) for row in latest.values() if row["status"] != "ok"]
 
     def cancel(self, sweep: str | None = None) -> SweepStatus:
         from ridgeline.lab.ledger import cancel
@@ -158,7 +187,7 @@ class StoredLab(Lab):
             sweep["source"],
             reads.skipped(connection, sweep["id"]) if sweep["spec"].get("search") else {},
             sum(row["open"] for row in rows if row["probes"]),
-            calibrations.failures(connection, sweep["id"]) if any(row["probes"] for row in rows) else [],
+            _probe_troubles(connection, sweep["id"]) if any(row["probes"] for row in rows) else [],
         )
 
     def status(self, sweep: str | None = None) -> SweepStatus:

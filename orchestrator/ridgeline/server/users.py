@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from ridgeline import archive
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.served import ServedLab
-from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, Result, SweepStatus, Table, Trial
+from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline.sweeps.submission import SHA256, Submission
 from ridgeline_agents.slot import slot
@@ -118,6 +118,12 @@ def calibrate(lab: Lab, spec: CalibrationSpec) -> SweepStatus:
 def ceilings(lab: Lab, sweep: str | None = None) -> list[CeilingRow]:
     """Every current ceiling; or with `sweep`, those that it measured."""
     return lab.ceilings(sweep)
+
+
+@router.get("/probe-failures")
+def probe_failures(lab: Lab) -> list[ProbeFailure]:
+    """The probes that failed the last time that they ran."""
+    return lab.probe_failures()
 
 
 @router.post("/cancel")

@@ -52,26 +52,42 @@ def conditions(device: Device, route: Route) -> str:
     return digest([device.driver, route.version, device.cores, device.quota, probes.EDITION])[:20]
 
 
+def _probes_for(device: Device, route: Route, wanted: Sequence[str]) -> list[str]:
+    if not route.formats:
+        return ["opencl"]
+    if "onnx" not in route.formats:
+        return []
+    unfit = ("opencl", "transfer") if device.kind == "cpu" else ("opencl",)
+    return [name for name in wanted if name not in unfit]
+
+
 def probe_points(
     machine: Machine, device: Device, route: Route, wanted: Sequence[str], precisions: Sequence[str], seconds: float = 0
 ) -> Iterator[ProbePoint]:
-    for probe in ["opencl"] if not route.formats else [name for name in wanted if name != "opencl"]:
-        if (probe == "transfer" and device.kind == "cpu") or (route.formats and "onnx" not in route.formats):
-            continue
-        for precision in (
-            [name for name in precisions if name in ("fp32", *route.recipes)] if probe == "compute" else ["fp32"]
-        ):
-            settings = Settings(route.runtime, precision, 1, device.cores, provider=route.provider, python=route.python)
+    """Compute is probed in the device's plainest precision and in `precisions`, and the rest in the first alone."""
+    offered = device.precisions(route)
+    plainest = offered[0]
+    for_compute = [name for name in dict.fromkeys([plainest, *precisions]) if name in offered]
+    for probe in _probes_for(device, route, wanted):
+        for precision in for_compute if probe == "compute" else [plainest]:
             job = ProbeJob(
-                device.key, settings, probe, device.kind, device.memory_mb, TIMEOUT_S, seconds * (probe == "sustained")
+                device_key=device.key,
+                settings=Settings(
+                    route.runtime, precision, 1, device.cores, provider=route.provider, python=route.python
+                ),
+                probe=probe,
+                device_kind=device.kind,
+                memory_mb=device.memory_mb,
+                timeout_s=TIMEOUT_S,
+                seconds=seconds if probe == "sustained" else 0,
+                fast_cores=device.fast_cores,
             )
             yield ProbePoint(machine, device, route, job)
 
 
 def before_sweep(machine: Machine, device: Device, route: Route, precisions: Sequence[str]) -> Iterator[ProbePoint]:
     """What placing and explaining results needs. int8 is there so that advice can say what it would gain."""
-    kinds = list(dict.fromkeys(["fp32", "int8", *precisions]))
-    return probe_points(machine, device, route, ("compute", "memory", "transfer", "launch"), kinds)
+    return probe_points(machine, device, route, ("compute", "memory", "transfer", "launch"), ["int8", *precisions])
 
 
 def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> list[ProbePoint]:
@@ -89,7 +105,7 @@ def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> li
         if "opencl" in (*spec.runtime, *spec.probe) or not (spec.runtime or spec.probe or device.kind == "cpu"):
             chosen += [route for route in device.routes if not route.formats][:1]
         for route in chosen:
-            points += probe_points(machine, device, route, wanted, ["fp32", *route.recipes], spec.sustained)
+            points += probe_points(machine, device, route, wanted, device.precisions(route), spec.sustained)
     if not points:
         raise RidgelineError("No such probe can run on the chosen devices. For OpenCL: pip install pyopencl")
     return points

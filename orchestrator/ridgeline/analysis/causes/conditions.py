@@ -1,5 +1,6 @@
 """What the circumstances of a run cost it."""
 
+from ridgeline.analysis.causes.limits import NEARLY_FULL
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.statistics import paired_ratio
 from ridgeline.analysis.subject import Subject
@@ -83,6 +84,20 @@ def oversubscribed(subject: Subject) -> Finding | None:
     )
 
 
+def efficiency_cores(subject: Subject) -> Finding | None:
+    threads, fast = subject.result.threads, subject.environment.get("fast_cores")
+    if not threads or not fast or threads <= fast or subject.share(subject.floor_ms) > NEARLY_FULL:
+        return None
+    return Finding(
+        "efficiency_cores",
+        f"Only {fast} of the {threads} threads can have a performance core, and a layer ends with its slowest thread.",
+        f"Compare --threads {fast}.",
+        {"threads": threads, "fast_cores": fast},
+        0.2,
+        Experiment("threads", fast),
+    )
+
+
 def throttled(subject: Subject) -> Finding | None:
     advice = "Check the cooling and the power limit, and expect less in long runs."
     if reasons := sorted({reason for trial in subject.trials for reason in (trial.sensors or {}).get("throttled", ())}):
@@ -133,4 +148,4 @@ def queueing(subject: Subject) -> Finding | None:
     )
 
 
-RULES = (cold_start, wake_up, oversubscribed, throttled, contention, queueing)
+RULES = (cold_start, wake_up, oversubscribed, efficiency_cores, throttled, contention, queueing)

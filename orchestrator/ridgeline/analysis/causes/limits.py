@@ -17,6 +17,7 @@ NOTABLE_GB_PER_S = 0.25
 ENQUEUE_BOUND = 0.8
 # Ceilings are measured and can be low, and Winograd's method skips up to four fifths of a convolution's work.
 IMPOSSIBLE, IMPOSSIBLE_WITH_CONVOLUTIONS, IMPOSSIBLE_GFLOPS = 3.0, 6.0, 2e7
+AFTER_FAILED_PROBE = "Mend what stopped that probe, or try another --runtime on this device."
 
 
 def _larger_batch(subject: Subject, helps: bool = True) -> Experiment:
@@ -176,7 +177,10 @@ def unexplained(subject: Subject, found: Sequence[Finding]) -> Finding | None:
             f"This device has no {subject.precision or 'matching'} ceiling, so nothing says whether "
             f"{number(_gflops(subject))} GFLOP/s is good."
         )
-        return Finding("unexplained", summary, "Run `ridgeline calibrate` on it.", {"missing": "ceilings"}, 0.05)
+        advice = "Run `ridgeline calibrate` on it."
+        if failure := subject.why_no_ceiling:
+            summary, advice = f"{summary} {failure}", AFTER_FAILED_PROBE
+        return Finding("unexplained", summary, advice, {"missing": "ceilings"}, 0.05)
     share = subject.share(subject.breakdown["unexplained"])
     if any(finding.weight >= BINDS * 0.7 and finding.cause != "cold_start" for finding in found):
         return None

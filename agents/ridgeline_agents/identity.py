@@ -1,0 +1,24 @@
+"""How vendors and PCI addresses are spelt, so that what different drivers say of one device can be matched."""
+
+from __future__ import annotations
+
+import re
+
+# Other vendors' display adapters are management chips and virtual screens.
+PCI_VENDORS = {0x10DE: "nvidia", 0x8086: "intel", 0x1002: "amd", 0x1022: "amd", 0x13B5: "arm"}
+VENDOR_NAMES = {
+    "nvidia": re.compile(r"nvidia", re.IGNORECASE),
+    "intel": re.compile(r"intel\b", re.IGNORECASE),
+    "amd": re.compile(r"amd\b|advanced micro devices", re.IGNORECASE),
+    "arm": re.compile(r"\barm\b", re.IGNORECASE),
+}
+
+
+def vendor_named(text: str) -> str | None:
+    """The vendor that a device's or a maker's name mentions."""
+    return next((vendor for vendor, pattern in VENDOR_NAMES.items() if pattern.search(text)), None)
+
+
+def pci_address(domain: int, bus: int, device: int, function: int) -> str:
+    """As Linux writes it, such as `0000:c4:00.0`."""
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
