@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# The software GPU that infra/install_test_tools.sh installs.
-LAVAPIPE := $(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
-ifneq ($(LAVAPIPE),)
-test bench: export VK_ICD_FILENAMES ?= $(LAVAPIPE)
-endif
+# The emulated devices that infra/install_emulators.sh installs: a software GPU for WebGPU, and two GPUs for OpenVINO.
+EMULATED = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json) infra/gpu_rig/run
+TENSORRT_ADAPTER = */runtimes/tensorrt*.py,*/runtimes/cuda_runtime.py
 
-.PHONY: demo test contract test-faults lint docs bench constraints
+.PHONY: demo test test-emulated contract test-faults lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated
+
+test-emulated: .venv/installed-dev
+	infra/install_emulators.sh
+	$(EMULATED) $(BIN)/pytest -q --timeout 900 tests/emulated
+	$(EMULATED) env PYTHONPATH=$(CURDIR)/tests/standins $(BIN)/pytest -q -n 2 tests/contract -k "not cpu"
+	$(BIN)/coverage run --include '$(TENSORRT_ADAPTER)' -m pytest -q tests/unit/test_tensorrt.py
+	$(BIN)/coverage report --show-missing --fail-under 100
 
 contract: .venv/installed-dev
 	$(BIN)/pytest -v --noconftest tests/contract

@@ -1,15 +1,10 @@
 #!/bin/sh
 # Installs the system programs that some tests need, on Debian or Ubuntu. Without one, its tests are skipped.
 set -eu
-packages="strace postgresql openssl chromium libvulkan1 pocl-opencl-icd python3-pyarmnn libarmnn-cpuref-backend22"
+packages="strace postgresql openssl chromium libvulkan1 ocl-icd-libopencl1 pocl-opencl-icd python3-pyarmnn libarmnn-cpuref-backend22"
 
 if ! dpkg -s $packages >/dev/null 2>&1; then
     as_root=$([ "$(id -u)" = 0 ] || echo sudo)
     $as_root apt-get update -qq
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
-fi
-
-# A software GPU. Debian 12's own Mesa is too old for WebGPU.
-if [ ! -d .lavapipe ] && command -v micromamba >/dev/null; then
-    micromamba create -q -y -p "$PWD/.lavapipe" -c conda-forge mesa-lavapipe
 fi

@@ -17,6 +17,7 @@ from ridgeline_agents.probes.graphs import build
 from ridgeline_agents.probes.rig import Rig
 from ridgeline_agents.protocol import Route, Settings
 
+FORMS = ("read", "add", "upload", "download", "chain", "rotations")
 PRODUCTS = [
     cases.Case(form, sizes, numbers, integer)
     for form, sizes in (("matmul", (8, 64, 32)), ("conv", (2, 16, 6)))
@@ -24,9 +25,7 @@ PRODUCTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "case", [*PRODUCTS, *(cases.Case(form, (3,)) for form in ("read", "add", "upload", "download", "chain"))], ids=str
-)
+@pytest.mark.parametrize("case", [*PRODUCTS, *(cases.Case(form, (3,)) for form in FORMS)], ids=str)
 def test_a_case_knows_its_right_answer(case):
     feed = cases.feed(case)
     (output,) = onnxruntime.InferenceSession(build(case).SerializeToString()).run(None, feed)
@@ -124,3 +123,23 @@ def test_a_burst_of_other_work_does_not_halve_a_ceiling(burst, monkeypatch):
     route = Route("onnxruntime", "1", "cpu", {})
     found = compute.measure(Disturbed(job, route, "math", ""), compute.cases(job, route))
     assert [row.value for row in found] == pytest.approx([100, 200])
+
+
+@pytest.mark.calibrates
+def test_a_device_whose_probes_failed_is_told_why_and_not_to_calibrate(served, cli):
+    broken = [True]
+
+    class BadDriver(Agent):
+        def run(self, job, route):
+            if not isinstance(job, ProbeJob):
+                return super().run(job, route)
+            return Outcome("failed", "The driver hung.") if broken[0] else Outcome("ok")
+
+    served.join("a", BadDriver)
+    swept = cli("sweep", graphs.dense(), "--rounds", "1")
+    said = [swept.out + swept.err, cli("explain").out, cli("devices").out, cli("compare", "--ceilings").err]
+    assert all("The driver hung." in " ".join(text.split()) and "ridgeline calibrate" not in text for text in said)
+    assert swept.err.count("The driver hung.") == 1
+    broken[0] = False
+    cli("calibrate")
+    assert served.lab.probe_failures() == []

@@ -32,6 +32,8 @@ ROUTES = [
     if route.formats
 ]
 SIDE, CHANNELS = 32, 32
+LONGER_THAN_QUEUEING_MS = 10
+FLOATS = {"fp32", "bf16", "fp16"}
 
 
 @functools.cache
@@ -62,40 +64,67 @@ def run(device, route, depth=2, batch=1, examine=True, **settings):
     return AGENT.run(job, route)
 
 
+def convolving(outcome):
+    return [layer for layer in outcome.examination.layers if layer.is_matrix]
+
+
+def may_widen(device, route, precision):
+    """Where a runtime is known to take a file, and run it in a wider precision. A result then says so."""
+    if precision == "fp16":
+        return device.kind == "cpu"
+    has_integer_kernels = device.kind == "cpu" or route.runtime == "tensorrt" or "matrix engines" in device.capabilities
+    return precision == "int8" and (route.provider == "cuda" or not has_integer_kernels)
+
+
+def assert_right_or_refused(outcome, may_refuse):
+    """`may_refuse` is for the limits that docs/runtimes.md gives a runtime."""
+    assert outcome.status == ("unsupported" if may_refuse else "ok"), outcome.reason
+    assert may_refuse or outcome.examination.check.verdict == "right"
+
+
 @pytest.mark.parametrize(("device", "route"), ROUTES)
 class TestEveryRoute:
     def test_outputs_are_right_and_it_says_what_executed(self, device, route):
         outcome = run(device, route)
         assert outcome.status == "ok", outcome.reason
-        check, layers = outcome.examination.check, outcome.examination.layers
+        check = outcome.examination.check
         assert check.verdict == "right" and check.error < 1e-4, "fp32 must mean fp32"
-        convolving = [layer for layer in layers if "conv" in layer.op.lower() and "convert" not in layer.op.lower()]
-        assert len(convolving) == 2, outcome.examination
-        assert {(layer.precision, layer.on_host) for layer in convolving} == {("fp32", False)}
+        assert [(layer.precision, layer.on_host) for layer in convolving(outcome)] == [("fp32", False)] * 2
         assert outcome.executed.runtime_version == route.version and outcome.executed.timer
         assert outcome.executed.threads == (1 if device.kind == "cpu" else None)
 
-    def test_other_precisions_are_what_they_say(self, device, route):
+    def test_other_precisions_are_right_and_are_what_ran(self, device, route):
         for precision in route.recipes if route.formats[0] == "onnx" else ():
             outcome = run(device, route, precision=precision)
             assert outcome.status == "ok", outcome.reason
             assert outcome.examination.check.verdict == "right", outcome.examination.check
-            assert outcome.examination.layers
+            ran = {layer.precision for layer in convolving(outcome)}
+            assert ran == {precision} or (may_widen(device, route, precision) and ran <= FLOATS), (precision, ran)
 
-    def test_batches_streams_and_device_io_are_right_or_refused(self, device, route):
-        for settings in ({"batch": 3, "io": "device"}, {"batch": 3, "streams": 2}):
-            outcome = run(device, route, **settings)
-            assert outcome.status == "unsupported" or outcome.examination.check.verdict == "right", outcome.reason
+    def test_a_batch_is_right(self, device, route):
+        assert_right_or_refused(run(device, route, batch=3), may_refuse=route.runtime == "armnn")
+
+    def test_device_io_is_right(self, device, route):
+        assert_right_or_refused(run(device, route, io="device"), may_refuse=route.runtime in ("armnn", "mnn"))
+
+    def test_two_streams_are_right(self, device, route):
+        one_at_a_time = route.runtime in ("armnn", "mnn") or route.provider == "webgpu"
+        assert_right_or_refused(run(device, route, streams=2), may_refuse=one_at_a_time)
+
+    def test_calls_after_idle_gaps_run(self, device, route):
+        outcome = run(device, route, examine=False, idle_ms=20)
+        assert outcome.status == "ok", outcome.reason
 
     def test_a_call_runs_to_completion(self, device, route):
         """A call that only queued its work would do more of it than any such device can."""
-        big = device.kind == "dgpu"
-        depth, batch = (16, 1024) if big else (8, 1)
-        outcome = run(device, route, depth, batch, False, io="device")
-        outcome = outcome if outcome.status == "ok" else run(device, route, depth, batch, False)
+        depth, io = 8, "host" if route.runtime in ("armnn", "mnn") else "device"
+        for batch in (1, 32, 2048) if device.kind == "dgpu" else (1,):
+            call_ms = statistics.median(run(device, route, depth, batch, False, io=io).timing.times_ms)
+            if call_ms > LONGER_THAN_QUEUEING_MS:
+                break
         flops = 2 * depth * batch * SIDE**2 * CHANNELS**2 * 9
         impossible_gflops = {"cpu": 2000, "software": 100, "dgpu": 300_000}.get(device.kind, 30_000)
-        assert flops / statistics.median(outcome.timing.times_ms) / 1e6 < impossible_gflops
+        assert flops / call_ms / 1e6 < impossible_gflops
 
     def test_a_device_that_it_lacks_is_refused(self, device, route):
         assert run(device, replace(route, target="Absent")).status == "unsupported"

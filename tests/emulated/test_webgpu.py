@@ -1,0 +1,54 @@
+"""WebGPU on lavapipe, Mesa's software GPU."""
+
+from dataclasses import replace
+
+import graphs
+from graphs import node, noise, port
+from ridgeline_agents.agent import Agent, AgentConfig
+from ridgeline_agents.jobs import ProbeJob
+from ridgeline_agents.protocol import Settings
+
+
+def test_resnet18_on_every_runtime(cli):
+    flags = [
+        "--runtime",
+        "onnxruntime,openvino,mnn",
+        "--device",
+        "cpu,software",
+        "--io",
+        "host,device",
+        "--rounds",
+        "1",
+    ]
+    rows = cli("sweep", "builtin:resnet18", *flags, "--json").json
+    checked = [row for row in rows if row["status"] == "ok" and row["output_error"] < 1e-4]
+    assert {(row["provider"] or row["runtime"], row["io"]) for row in checked} == {
+        *((name, io) for name in ("onnxruntime", "openvino", "webgpu") for io in ("host", "device")),
+        ("mnn", "host"),
+    }
+    assert {(row["executed_precision"], row["macs"]) for row in checked} == {("fp32", 1_814_073_344)}
+    assert {row["device_kind"] for row in rows if row["provider"]} == {"software"}
+    assert {row["device"] for row in cli("sweep", "builtin:resnet18", "--dry-run", "--json").json} == {
+        rows[0]["device"]
+    }
+
+
+def test_fallback_is_stored_or_refused(cli):
+    nodes = [node("MatMul", ["x", "w"], ["p"]), node("Det", ["p"], ["y"])]
+    partly = graphs.save("partly.onnx", nodes, [port("x", ["N", 256, 256])], stored={"w": noise(256, 256) * 0.8})
+    wholly = graphs.save("wholly.onnx", [node("Det", ["x"], ["y"])], [port("x", ["N", 4, 4])])
+    first, second = cli("sweep", partly, wholly, "--device", "software", "--rounds", "1", "--json").json
+    assert 0 < first["fallback_share"] <= 1
+    assert cli("query", "SELECT op FROM result_layers WHERE on_host", "--json").json == [{"op": "Det"}]
+    assert (second["status"], second["latency_ms"]) == ("unsupported", None)
+
+
+def test_a_run_on_another_adapter_than_the_one_named_is_refused(tmp_path):
+    agent = Agent(AgentConfig("test", str(tmp_path)))
+    (device,) = [device for device in agent.describe().devices if device.kind == "software"]
+    (route,) = device.routes
+    assert "llvmpipe" in route.target
+    elsewhere = replace(route, target=route.target.replace("llvmpipe", "Iris Xe"))
+    outcome = agent.run(ProbeJob(device.key, Settings(), "launch", "igpu", None, 60), elsewhere)
+    assert outcome.status == "unsupported"
+    assert outcome.reason.startswith("WebGPU opened llvmpipe") and "in place of Iris Xe" in outcome.reason

@@ -1,0 +1,114 @@
+"""Which probes a device gets, and what they make of bad kernels and noise."""
+
+import contextlib
+import random
+
+import pytest
+
+import rows
+from ridgeline.analysis.causes import diagnose
+from ridgeline.analysis.roofline import Roof
+from ridgeline.records import Machine
+from ridgeline.sweeps.calibration import before_sweep
+from ridgeline_agents.errors import WrongOutput
+from ridgeline_agents.jobs import LOWER_BOUND, Device, ProbeJob
+from ridgeline_agents.probes import compute, launch, memory, rig, transfer
+from ridgeline_agents.protocol import Route, Settings
+
+ROUTE = Route("openvino", "1", "NPU", {"int8": "int8-static", "fp16": ""}, on_cpu=False)
+
+
+def probes_before_a_sweep(device):
+    return list(before_sweep(Machine("m", "m", None, (device,)), device, ROUTE, ["fp32"]))
+
+
+def test_an_npu_is_probed_in_fp16():
+    asked = [
+        (point.job.probe, point.job.settings.precision) for point in probes_before_a_sweep(Device("n", "n", "npu"))
+    ]
+    others = [(probe, "fp16") for probe in ("memory", "transfer", "launch")]
+    assert asked == [("compute", "fp16"), ("compute", "int8"), *others]
+
+
+def test_a_hybrid_cpu_is_probed_on_its_performance_cores_too():
+    first, *_ = probes_before_a_sweep(Device("c", "c", "cpu", cores=14, fast_cores=6))
+    assert rig.Rig(first.job, ROUTE, "math", "").thread_counts == [1, 6, 14]
+
+
+def test_a_hybrid_cpus_roof_bends_where_the_performance_cores_end():
+    roof = Roof([rows.ceiling("compute", value, threads=n) for n, value in ((1, 100), (6, 480), (14, 800))], "cpu")
+    assert [roof.gflops("fp32", threads) for threads in (3, 5, 6, 7, 12)] == [300, 480, 480, 560, 800]
+
+
+@pytest.mark.parametrize(("threads", "suspected"), [(14, True), (6, False)])
+def test_threads_on_efficiency_cores_are_a_suspect(threads, suspected):
+    subject = rows.subject(rows.result(10, threads=threads), environment={"usable_cores": 14, "fast_cores": 6})
+    experiments = [found.experiment.value for found in diagnose(subject) if found.cause == "efficiency_cores"]
+    assert experiments == ([6] if suspected else [])
+
+
+def measured(probe, is_wrong, monkeypatch):
+    """On a device where every call takes 1 ms."""
+
+    class Faulty(rig.Rig):
+        @contextlib.contextmanager
+        def ready(self, case, threads, io=None):
+            if is_wrong(case):
+                raise WrongOutput(case.name)
+            yield None
+
+        def executed_precision(self, case):
+            return "fp32"
+
+    for module in (compute, rig):
+        monkeypatch.setattr(module, "window_rates", lambda call, seconds: [1000.0] * 3)
+    job = ProbeJob("gpu", Settings(), "", "igpu", None, 60)
+    return list(probe.measure(Faulty(job, ROUTE, "math", ""), probe.cases(job, ROUTE)))
+
+
+def test_a_product_with_wrong_numbers_is_left_out_of_the_curve(monkeypatch):
+    (ceiling,) = measured(compute, lambda case: case.sizes[0] in (1, 4096), monkeypatch)
+    assert ceiling.value == pytest.approx(2 * 2048**3 * 1000 / 1e9)
+    assert "matmul 1x1024x1024" not in [point["case"] for point in ceiling.curve]
+
+
+def test_no_ceiling_rests_on_wrong_numbers_alone(monkeypatch):
+    with pytest.raises(WrongOutput, match="Every matrix product"):
+        measured(compute, lambda case: case.form == "matmul", monkeypatch)
+
+
+def test_memory_rests_on_the_form_that_is_right(monkeypatch):
+    (ceiling,) = measured(memory, lambda case: case.form == "read", monkeypatch)
+    assert {ceiling.variant, *(point["case"] for point in ceiling.curve)} == {"add"}
+
+
+def test_launches_are_timed_with_another_operator_if_the_first_is_wrong(monkeypatch):
+    assert [ceiling.value for ceiling in measured(launch, lambda case: case.form == "chain", monkeypatch)] == [1000, 0]
+
+
+def link(gb_per_s, seed):
+    """Calls whose kernel takes 1 ms for each 4 MB, with 10% of noise."""
+    draw = random.Random(seed)
+
+    def added(size):
+        def call_s(copy_s):
+            return [(1e-4 + size / 4e9) * draw.lognormvariate(0, 0.1) + copy_s for _ in range(transfer.LEAST_PAIRS)]
+
+        return transfer.added_time(call_s(size / gb_per_s / 1e9), call_s(0))
+
+    return transfer.runtime_ceiling("from_device", {size: added(size) for size in transfer.SIZES})
+
+
+def test_a_real_link_is_measured():
+    found = [link(0.5, seed) for seed in range(100)]
+    assert {ceiling.variant for ceiling in found} == {"pageable"}
+    assert [ceiling.value for ceiling in found] == pytest.approx([0.5] * 100, rel=0.05)
+
+
+def test_noise_is_not_taken_for_a_link():
+    assert sum(link(float("inf"), seed).variant == LOWER_BOUND for seed in range(100)) >= 99
+
+
+def test_copies_that_were_never_seen_are_not_blamed():
+    links = [rows.ceiling(kind, 1, variant=LOWER_BOUND) for kind in ("to_device", "from_device")]
+    assert rows.subject(rows.result(10, device_kind="igpu", output_bytes=9_000_000), links).copies_ms == 0
