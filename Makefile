@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The emulated devices that infra/install_emulators.sh installs: a software GPU for WebGPU, and two GPUs for OpenVINO.
-EMULATED = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json) infra/gpu_rig/run
+SOFTWARE_GPU = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
+EMULATED = $(SOFTWARE_GPU) infra/gpu_rig/run
 TENSORRT_ADAPTER = */runtimes/tensorrt*.py,*/runtimes/cuda_runtime.py
 
-.PHONY: demo test test-emulated contract test-faults lint docs bench constraints
+.PHONY: demo test emulators test-emulated contract test-faults lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
@@ -13,8 +14,10 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated
 
-test-emulated: .venv/installed-dev
+emulators: .venv/installed-dev
 	infra/install_emulators.sh
+
+test-emulated: emulators
 	$(EMULATED) $(BIN)/pytest -q --timeout 900 tests/emulated
 	$(EMULATED) env PYTHONPATH=$(CURDIR)/tests/standins $(BIN)/pytest -q -n 2 tests/contract -k "not cpu"
 	$(BIN)/coverage run --include '$(TENSORRT_ADAPTER)' -m pytest -q tests/unit/test_tensorrt.py
@@ -35,8 +38,8 @@ lint: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python infra/write_cli_reference.py
 
-bench: .venv/installed-dev
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || failed=1; done; exit $${failed:-0}
+bench: emulators
+	for script in benchmarks/bench_*.py; do $(SOFTWARE_GPU) $(BIN)/python $$script || failed=1; done; exit $${failed:-0}
 
 constraints: .venv/installed-dev
 	$(BIN)/pip list --format=freeze --exclude ridgeline --exclude pip --exclude setuptools --exclude uv > infra/constraints.txt

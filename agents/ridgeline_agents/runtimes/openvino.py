@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,20 +10,18 @@ from ridgeline_agents.errors import Unsupported, plain_message
 from ridgeline_agents.identity import pci_address, vendor_named
 from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
 from ridgeline_agents.runtimes import Load, require
+from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
 from ridgeline_agents.tensors import Feed
 from ridgeline_agents.timing import Call
 
 ov = require("openvino", "pip install openvino")
 
 VERSION = ov.__version__.partition("-")[0]
-PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
 PRECISION_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 # What a sweep may set, and OpenVINO's names for it.
 OPTIONS = {"hint": "PERFORMANCE_HINT", "pinning": "ENABLE_CPU_PINNING", "flush_denormals": "CPU_DENORMALS_OPTIMIZATION"}
 SWITCHES = {"0": "NO", "1": "YES"}
 GPU_KINDS = {"INTEGRATED": "igpu", "DISCRETE": "dgpu"}
-# A GPU's profile lists each input under this name, with the time spent waiting for it. It is no kernel.
-WAITING = "wait_for_events"
 
 
 def _property(core: Any, target: str, name: str) -> Any:
@@ -178,63 +174,16 @@ class OpenVinoSession:
             found[name] = host.data.copy()
         return found
 
-    def _layer_notes(self) -> dict[str, dict[str, str]]:
-        """By layer: its type, its precision and the model's nodes that it stands for."""
-        try:
-            layers = self._compiled.get_runtime_model().get_ordered_ops()
-        except RuntimeError:  # an NPU's graph is opaque
-            return {}
-        notes = {layer.friendly_name: _notes(layer.get_rt_info()) for layer in layers}
-        # A GPU's profile may call a layer by one of the model's nodes instead.
-        by_origin = {origin: told for told in reversed(notes.values()) for origin in _origins(told)}
-        return by_origin | notes
-
-    def _typical_ms(self, reported_ms: list[float]) -> float:
-        if not self._on_cpu:
-            return statistics.median(reported_ms)
-        # The CPU reports a running mean, which the cold first call is part of. Undo that.
-        total_ms = reported_ms[-1] * len(reported_ms)
-        return max(0.0, (total_ms - reported_ms[0]) / max(len(reported_ms) - 1, 1))
-
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         bound = self._bound(0, feed)
-        reported_ms: dict[str, list[float]] = defaultdict(list)
-        for _ in range(runs + 1):
-            bound.call()
-            ran = [info for info in bound.request.profiling_info if info.status.name == "EXECUTED"]
-            for info in ran:
-                reported_ms[info.node_name].append(info.real_time.total_seconds() * 1e3)
-        notes = self._layer_notes()
-        return [
-            _layer(info, notes.get(info.node_name, {}), self._typical_ms(reported_ms[info.node_name]))
-            for info in ran
-            if not info.exec_type.startswith(WAITING)
-        ]
+        if self._target.startswith("GPU"):
+            return gpu_layers(self._compiled, bound.call, runs)
+        return counted_layers(self._compiled, bound.request, bound.call, runs, self._on_cpu)
 
     def executed(self) -> Executed:
         threads = int(self._compiled.get_property("INFERENCE_NUM_THREADS")) if self._on_cpu else None
         timers = {"host": "infer(): arrays in, arrays out", "device": "infer() on tensors that stay on the device"}
         return Executed(VERSION, threads or None, timers[self._settings.io], self.streams)
-
-
-def _notes(rt_info: Any) -> dict[str, str]:
-    wanted = ("layerType", "runtimePrecision", "originalLayersNames")
-    return {key: str(rt_info[key].astype(str)) for key in wanted if key in rt_info}
-
-
-def _origins(notes: dict[str, str]) -> list[str]:
-    return notes.get("originalLayersNames", "").split(",")
-
-
-def _layer(info: Any, notes: dict[str, str], time_ms: float) -> Layer:
-    return Layer(
-        name=info.node_name,
-        op=notes.get("layerType") or info.node_type,
-        kernel=info.exec_type,
-        precision=PRECISIONS.get(notes.get("runtimePrecision", "")),
-        time_ms=time_ms,
-        origins=tuple(name.removesuffix("/WithoutBiases") for name in _origins(notes)),
-    )
 
 
 load = OpenVinoSession

@@ -1,0 +1,92 @@
+"""Reads OpenVINO's layers and their times. Each function takes a call, and makes it `runs` times after a first one."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from ridgeline_agents.protocol import Layer
+from ridgeline_agents.timing import Call
+
+PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+# The ends of a GPU's graph. They run no kernel, and carry the time of a wait or of the layer before.
+ENDS = ("Input", "Result")
+
+
+@dataclass(frozen=True)
+class _GraphNode:
+    """A node of the graph that OpenVINO compiled. Text that it does not give is empty."""
+
+    name: str
+    op: str = ""
+    kernel: str = ""
+    precision: str | None = None
+    origins: tuple[str, ...] = ()
+    latest_ms: float | None = None
+
+
+def _graph_node(node: Any) -> _GraphNode:
+    told = node.get_rt_info()
+
+    def text(key: str) -> str:
+        return str(told[key].astype(str)) if key in told else ""
+
+    microseconds = text("execTimeMcs")  # or `not_executed`
+    return _GraphNode(
+        name=node.friendly_name,
+        op=text("layerType"),
+        kernel=text("primitiveType"),
+        precision=PRECISIONS.get(text("runtimePrecision")),
+        origins=tuple(name.removesuffix("/WithoutBiases") for name in text("originalLayersNames").split(",")),
+        latest_ms=int(microseconds) / 1e3 if microseconds.isdecimal() else None,
+    )
+
+
+def _graph(compiled: Any) -> list[_GraphNode]:
+    try:
+        return [_graph_node(node) for node in compiled.get_runtime_model().get_ordered_ops()]
+    except RuntimeError:  # an NPU's graph is opaque
+        return []
+
+
+def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
+    """From the compiled graph. A GPU's counters go by name, and lose a layer that shares one with its reorder."""
+    call()
+    graphs = []
+    for _ in range(runs):
+        call()
+        graphs.append(_graph(compiled))
+    layers = []
+    for in_each_call in zip(*graphs, strict=True):
+        node = in_each_call[0]
+        times_ms = [seen.latest_ms for seen in in_each_call if seen.latest_ms is not None]
+        if times_ms and node.op not in ENDS:
+            time_ms = statistics.median(times_ms)
+            layers.append(Layer(node.name, node.op, node.kernel, node.precision, time_ms, origins=node.origins))
+    return layers
+
+
+def _warm_mean(running_means_ms: list[float]) -> float:
+    """The CPU's counters are running means, which the cold first call is part of. Undo that."""
+    total_ms = running_means_ms[-1] * len(running_means_ms)
+    return max(0.0, (total_ms - running_means_ms[0]) / max(len(running_means_ms) - 1, 1))
+
+
+def counted_layers(compiled: Any, request: Any, call: Call, runs: int, on_cpu: bool) -> list[Layer]:
+    """From a request's counters, for a CPU or an NPU."""
+    reported_ms: dict[str, list[float]] = defaultdict(list)
+    for _ in range(runs + 1):
+        call()
+        counters = [counter for counter in request.profiling_info if counter.status.name == "EXECUTED"]
+        for counter in counters:
+            reported_ms[counter.node_name].append(counter.real_time.total_seconds() * 1e3)
+    nodes = {node.name: node for node in _graph(compiled)}
+    layers = []
+    for counter in counters:
+        node = nodes.get(counter.node_name, _GraphNode(counter.node_name))
+        time_ms = _warm_mean(reported_ms[node.name]) if on_cpu else statistics.median(reported_ms[node.name])
+        op = node.op or counter.node_type
+        layers.append(Layer(node.name, op, counter.exec_type, node.precision, time_ms, origins=node.origins))
+    return layers
