@@ -10,7 +10,7 @@ from harness import finish, report, scratch_lab
 from graphs import FLOAT, dense, node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline.analysis.explain import explain_sweep
-from ridgeline.inquiry import Inquiry
+from ridgeline.experiments import Experiments
 
 REPEATS = 2
 
@@ -70,7 +70,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
     for cause, (model, settings) in [*planted.items()] * REPEATS:
         with busy() if cause == "contention" else contextlib.nullcontext():
             results = lab.sweep(SweepSpec(**{"models": [model], "device": ["cpu"], "rounds": 3} | settings))
-        first = explain_sweep(results, Inquiry(lab).look)[0]
+        first = explain_sweep(results, Experiments(lab).details_of)[0]
         hits += first.cause == cause
         if first.cause != cause:
             print(f"planted {cause}, but found {first.cause}: {first.summary}")

@@ -13,7 +13,7 @@ import time
 from harness import finish, report, scratch_lab
 
 from ridgeline.sweeps.calibration import CalibrationSpec
-from ridgeline_agents.probes.rig import high
+from ridgeline_agents.probes.runner import high
 
 ROUNDS = 5
 WIDTH = "avx512" if "avx512f" in subprocess.getoutput("cat /proc/cpuinfo") else "avx"

@@ -7,7 +7,7 @@ from harness import finish, report, scratch_lab
 
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
-from ridgeline.inquiry import Inquiry
+from ridgeline.experiments import Experiments
 
 BASELINES = 5
 
@@ -23,7 +23,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
     for _ in range(BASELINES):
         (baseline,) = lab.sweep(SweepSpec(models=[model], device=["cpu"], threads=[1], rounds=12, calibrate=False))
         for other in (None, slower, None, None, slower, None):
-            (judgement,) = Inquiry(lab).check(baseline.sweep_id, other).judgements
+            (judgement,) = Experiments(lab).check(baseline.sweep_id, other).judgements
             (slowed if other else unchanged)[judgement.verdict] += 1
             print(other or "unchanged", judgement.verdict, judgement.reason)
 report("False alarms", f"{unchanged['regression']} in 20 {dict(unchanged)}", "at most 1", unchanged["regression"] <= 1)

@@ -23,8 +23,8 @@ print(sorted(rates)[int(len(rates) * 0.9)])
 """
 
 with ridgeline.connect() as lab:  # the user's own home, for the environment that has onnxruntime-gpu
-    routes = [route for machine in lab.machines() for device in machine.devices for route in device.routes]
-    if not (importlib.util.find_spec("torch") and any(route.provider == "cuda" for route in routes)):
+    routes = [binding for machine in lab.machines() for device in machine.devices for binding in device.routes]
+    if not (importlib.util.find_spec("torch") and any(binding.provider == "cuda" for binding in routes)):
         sys.exit(print("skipped: needs PyTorch and ONNX Runtime's CUDA provider"))
     rows = lab.ceilings(lab.wait(lab.calibrate(CalibrationSpec(provider=["cuda"], probe=["compute"])).id).id)
 for precision in ("fp32", "tf32", "fp16"):

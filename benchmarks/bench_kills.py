@@ -12,7 +12,7 @@ import testlab
 from graphs import dense
 from processes import running_job
 from ridgeline import RidgelineError, SweepSpec
-from ridgeline.lab.credentials import Login
+from ridgeline.lab.login import Login
 from ridgeline.lab.remote import RemoteLab
 
 # Of 100 kills. A node takes seconds to come back, so most go to the processes that are replaced at once.

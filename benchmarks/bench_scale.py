@@ -12,11 +12,12 @@ from harness import finish, report, scratch_lab
 import testlab
 from graphs import dense
 from ridgeline import SweepSpec
-from ridgeline.lab.credentials import Login
+from ridgeline.lab.login import Login
 from ridgeline.lab.remote import RemoteLab
 from ridgeline.lab.served import ServedLab
-from ridgeline_agents.jobs import Host, Outcome
-from ridgeline_agents.protocol import Executed, Timing
+from ridgeline_agents.protocol.devices import Host
+from ridgeline_agents.protocol.measurements import Executed, Timing
+from ridgeline_agents.protocol.tasks import Outcome
 
 AGENTS, POINTS, ROUNDS = 100, 40, 5
 # Each takes about 0.4 GB, and starting them shares the same cores.
@@ -30,7 +31,7 @@ class Simulated:
         self.describe = lambda: Host(f"mac_{name}", name, "simulated", devices)
         self.close = self.abort = lambda: None
 
-    def run(self, job, route):
+    def run(self, job, binding):
         times = [random.uniform(9, 11) for _ in range(25)]
         timing = Timing(50, 12, times[:5], True, times, 100, "window")
         return Outcome("ok", None, timing, Executed("1", 1, "simulated"), {"method_version": 1}, 0, 0, 0.5)

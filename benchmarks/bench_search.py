@@ -7,7 +7,7 @@ from harness import finish, ratio, report, scratch_lab
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline.analysis.statistics import Estimate, paired_ratio
-from ridgeline.inquiry import Inquiry
+from ridgeline.experiments import Experiments
 from ridgeline.sweeps.spec import Goal
 
 LIMIT = {"max_latency_ms": 1.0}
@@ -21,7 +21,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
     winners, trials = [], []
     for extra in ({"search": True, **LIMIT}, {}):
         results = lab.sweep(SweepSpec(models=[model], **GRID, **extra))
-        winners.append(Inquiry(lab).recommend(results, Goal(**LIMIT)).best.result)
+        winners.append(Experiments(lab).recommend(results, Goal(**LIMIT)).best.result)
         trials.append(lab.status().trials)
     asked = [{name: [getattr(result, name)] for name in ("batch", "threads", "precision")} for result in winners]
     print(f"The search chose {asked[0]}, and the grid {asked[1]}.")

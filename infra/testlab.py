@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from ridgeline import RidgelineError
-from ridgeline_agents.node import free_port
+from ridgeline_agents.transports.ray import free_port
 
 HOSTS = ("head", "a", "b", "laptop")
 USER_TOKEN, AGENT_TOKEN = "test-user-token", "test-agent-token"

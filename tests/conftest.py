@@ -9,7 +9,7 @@ from hypothesis import settings
 import inprocess
 import testlab
 from ridgeline.cli.main import main
-from ridgeline.lab import calibrating
+from ridgeline.coordinator import calibrating
 from ridgeline.lab.local import LocalLab
 from ridgeline_agents.agent import Agent
 

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import uvicorn
 
 from processes import until
-from ridgeline.lab.joining import Invitation, versions
 from ridgeline.lab.served import ServedLab
+from ridgeline.machine.joining import Invitation, versions
 from ridgeline.server.app import build
-from ridgeline_agents import host
 from ridgeline_agents.agent import Agent, AgentConfig
+from ridgeline_agents.machine import host
 
 UPLOAD_LIMIT = 10**6
 

@@ -45,7 +45,7 @@ def ours():
     return found
 
 
-def running_job(module="ridgeline_agents.trial", below=None):
+def running_job(module="ridgeline_agents.trial.main", below=None):
     """A job's process, if one is running. Its lifeline has the same command line, and it as a parent."""
     for process in (below or psutil.Process()).children(recursive=True):
         with contextlib.suppress(psutil.Error):

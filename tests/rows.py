@@ -3,7 +3,7 @@
 import itertools
 from datetime import UTC, datetime
 
-from ridgeline.analysis.subject import Subject
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.records import CeilingRow, LayerRow, Result, Trial
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
@@ -60,4 +60,4 @@ def subject(found, ceilings=(), layers=(), medians=(), **trial):
     shared = {"result_id": found.result_id, "measured_at": WHEN, "status": "ok", **trial}
     medians = medians or [found.latency_ms] * (5 if trial else 0)
     trials = [Trial(round=at, median_ms=ms, calls_per_s=1e3 / ms, **shared) for at, ms in enumerate(medians)]
-    return Subject(found, trials, made, ceilings)
+    return ResultDetails(found, trials, made, ceilings)

@@ -13,15 +13,18 @@ from typing import Any
 
 import psutil
 
-from ridgeline_agents import NO_TELEMETRY, host, survey
+from ridgeline_agents import NO_TELEMETRY
+from ridgeline_agents.cache.files import Files
 from ridgeline_agents.errors import JobError
-from ridgeline_agents.files import Files
-from ridgeline_agents.jobs import Host, Job, Outcome, ProbeJob
-from ridgeline_agents.measurement import Measurement
-from ridgeline_agents.probing import run_probe
-from ridgeline_agents.process import Runner
-from ridgeline_agents.protocol import Bundle, BundleFile, Route
-from ridgeline_agents.slot import slot, slot_identity
+from ridgeline_agents.machine import discovery, host
+from ridgeline_agents.machine.slot import slot, slot_identity
+from ridgeline_agents.processes.runner import Runner
+from ridgeline_agents.protocol.devices import Host, RuntimeBinding
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline_agents.protocol.tasks import Job, Outcome, ProbeJob
+from ridgeline_agents.tasks.measure import Measurement
+from ridgeline_agents.tasks.probe import run_probe
 
 DEFAULT_CACHE_GB = 20.0
 PRIVATE_VARIABLES = re.compile(r"RAY_|RIDGELINE_|HF_TOKEN")
@@ -52,7 +55,7 @@ class Agent:
         shared = Path(config.shared_store) if config.shared_store else None
         self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
         self._runner = self._new_runner()
-        self._adapters = survey.adapters()
+        self._adapters = discovery.adapters()
         self._version = version("ridgeline")
 
     def _new_runner(self) -> Runner:
@@ -62,7 +65,7 @@ class Agent:
         """With `only`, other runtimes are not looked for."""
         config = self._config
         with slot():
-            found = survey.survey(self._new_runner, config.pythons, config.providers, only)
+            found = discovery.survey(self._new_runner, config.pythons, config.providers, only)
         return Host(host.machine_id(config.name), config.name, platform.platform(), found, config.labels)
 
     def abort(self) -> None:
@@ -74,9 +77,9 @@ class Agent:
     def _failure(self, error: JobError | OSError) -> Outcome:
         if isinstance(error, JobError):
             return Outcome(error.status, str(error))
-        return Outcome("failed", f"On {self._config.name}: {error.strerror or error}.")
+        return Outcome(Status.FAILED, f"On {self._config.name}: {error.strerror or error}.")
 
-    def store(self, bundle: Bundle, file: BundleFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
+    def store(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
         """Take part of a file that a job lacked. `held` is the slot that the sender has. An outcome is a failure."""
         try:
             with contextlib.nullcontext() if held == slot_identity() else slot():
@@ -85,22 +88,27 @@ class Agent:
             return self._failure(error)
         return None
 
-    def _work(self, job: Job | ProbeJob, route: Route) -> Outcome:
-        means = self._adapters[route.runtime], self._config.pythons.get(route.python or ""), self._files, self._runner
+    def _work(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
+        means = (
+            self._adapters[binding.runtime],
+            self._config.pythons.get(binding.python or ""),
+            self._files,
+            self._runner,
+        )
         if isinstance(job, ProbeJob):
-            return run_probe(job, route, *means)
+            return run_probe(job, binding, *means)
         if missing := self._files.missing(job.bundles):
             self._files.make_room(job.bundles)
-            return Outcome("failed", "The model did not stay in the agent's cache.", missing=missing)
-        return Measurement(job, route, *means).run()
+            return Outcome(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
+        return Measurement(job, binding, *means).run()
 
-    def run(self, job: Job | ProbeJob, route: Route) -> Outcome:
+    def run(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
         """Run one job on the device that `route` reaches. A failure is an outcome, never an exception."""
         self._runner.aborted = False
         with slot():
             start = time.monotonic()
             try:
-                outcome = self._work(job, route)
+                outcome = self._work(job, binding)
             except (JobError, OSError) as error:
                 outcome = self._failure(error)
             return replace(

@@ -1,4 +1,4 @@
-"""The errors that end a job, and the words for those that a library raises."""
+"""The errors that end a task, and the words for those that a library raises."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import os
 import re
 import traceback
 from collections.abc import Iterator
+
+from ridgeline_agents.protocol.enums import Status
 
 # What the runtimes say when an allocation fails.
 OUT_OF_MEMORY_SIGNS = re.compile(
@@ -25,7 +27,7 @@ MESSAGE_CHARS = 500
 class JobError(Exception):
     """A job cannot finish. `status` becomes the result's status, and the message its reason."""
 
-    def __init__(self, reason: str, status: str = "failed") -> None:
+    def __init__(self, reason: str, status: Status = Status.FAILED) -> None:
         super().__init__(reason)
         self.status = status
 
@@ -34,14 +36,14 @@ class Unsupported(JobError):
     """The runtime or device cannot run this point; nothing is broken."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(reason, "unsupported")
+        super().__init__(reason, Status.UNSUPPORTED)
 
 
 class WrongOutput(JobError):
     """A probe's kernel gave wrong numbers, so its time means nothing."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(reason, "wrong_output")
+        super().__init__(reason, Status.WRONG_OUTPUT)
 
 
 def plain_message(error: BaseException) -> str:
@@ -61,7 +63,7 @@ def _worded(error: Exception, failure: str) -> JobError:
     message = plain_message(error)[:MESSAGE_CHARS].rstrip(".")
     if isinstance(error, MemoryError) or OUT_OF_MEMORY_SIGNS.search(str(error)):
         said = f" ({message})" if message else ""
-        return JobError(f"{failure}: it ran out of memory{said}. Try a smaller batch.", "out_of_memory")
+        return JobError(f"{failure}: it ran out of memory{said}. Try a smaller batch.", Status.OUT_OF_MEMORY)
     if isinstance(error, MISMATCHES) or not message:
         details = ": ".join(filter(None, [_last_place_in_ridgeline(error), message]))
         return JobError(

@@ -28,8 +28,8 @@ def add(connection: sa.Connection, shared: Values, found: Sequence[Values]) -> N
 
 def retire_stale(connection: sa.Connection, device_id: str, conditions: Mapping[str, str]) -> None:
     """`conditions` has today's for each route."""
-    for route, today in conditions.items():
-        stale = sa.and_(_c.current, _c.device_id == device_id, _c.route == route, _c.conditions != today)
+    for binding, today in conditions.items():
+        stale = sa.and_(_c.current, _c.device_id == device_id, _c.route == binding, _c.conditions != today)
         connection.execute(measured_ceilings.update().where(stale), {"current": False})
 
 
@@ -76,5 +76,5 @@ def unplaced(connection: sa.Connection, device_id: str) -> Sequence[sa.RowMappin
     return connection.execute(query.order_by(summaries.c.measured_at.desc()).limit(MOST_PLACED)).mappings().all()
 
 
-def place(connection: sa.Connection, point_id: str, columns: Mapping[str, Any]) -> None:
+def set_roofline_columns(connection: sa.Connection, point_id: str, columns: Mapping[str, Any]) -> None:
     connection.execute(summaries.update().where(summaries.c.point_id == point_id), columns)

@@ -158,7 +158,7 @@ def hold(connection: sa.Connection, sweep_id: str, machine_id: str) -> None:
     connection.execute(held, {"open": False, "skipped": ""})
 
 
-def steer(connection: sa.Connection, wanted: Mapping[str, int], skipped: Mapping[str, str]) -> None:
+def apply_search_step(connection: sa.Connection, wanted: Mapping[str, int], skipped: Mapping[str, str]) -> None:
     changes: dict[str, Values] = {key: {"skipped": reason} for key, reason in skipped.items()}
     changes |= {key: {"open": True, "skipped": None, "wanted": rounds} for key, rounds in wanted.items()}
     for point_id, values in changes.items():

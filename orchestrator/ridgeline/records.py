@@ -1,12 +1,15 @@
 """What a lab answers with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from ridgeline.text import counted, duration, printable
-from ridgeline_agents.jobs import Device
+from ridgeline_agents.protocol.devices import Device
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.scenarios import scenario_of
+from ridgeline_agents.scenarios.scenario import Scenario
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Result:
     io: str | None = None
     shapes: dict[str, list[int]] | None = None
     dims: dict[str, int] | None = None
-    status: str
+    status: Status
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     latency_ms: float | None = None
@@ -106,14 +109,25 @@ class Result:
     fingerprint: str = ""
     workload: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "status", Status(self.status))
+
+    @classmethod
+    def from_row(cls, row: Mapping[Any, Any]) -> Self:
+        return cls(**row)
+
     @property
     def short_id(self) -> str:
         return self.result_id[:10]
 
     @property
+    def scenario(self) -> Scenario:
+        return scenario_of({"idle_ms": self.idle_ms, "offered_rate": self.offered_rate} | self.settings)
+
+    @property
     def paced(self) -> bool:
         """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
-        return bool(self.idle_ms or self.offered_rate)
+        return not self.scenario.measures_capacity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +137,7 @@ class Trial:
     result_id: str
     round: int
     measured_at: datetime
-    status: str
+    status: Status
     reason: str | None = None
     stopped: str | None = None
     median_ms: float | None = None
@@ -140,6 +154,9 @@ class Trial:
     environment: dict[str, Any] = field(default_factory=dict)
     times_ms: tuple[float, ...] = ()
     warmup_ms: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "status", Status(self.status))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,7 @@ def swept(tmp_path_factory):
 
 def test_each_gpu_is_listed_once_with_openvino_and_opencl(cli):
     gpus = [device for device in cli("devices", "--json").json if device["kind"].endswith("gpu")]
-    found = [(gpu["name"], gpu["kind"], sorted(route["runtime"] for route in gpu["routes"])) for gpu in gpus]
+    found = [(gpu["name"], gpu["kind"], sorted(binding["runtime"] for binding in gpu["routes"])) for gpu in gpus]
     assert found == [(IGPU, "igpu", ["opencl", "openvino"]), (DGPU, "dgpu", ["opencl", "openvino"])]
 
 
@@ -81,7 +81,7 @@ def test_the_opencl_probes_run_on_both_gpus(cli):
 
 
 def test_the_throughput_hint_runs_the_batch_that_was_asked_for():
-    from ridgeline_agents.protocol import Settings
+    from ridgeline_agents.protocol.settings import Settings
     from ridgeline_agents.runtimes import Load, openvino
 
     settings = Settings("openvino", streams=2, options={"hint": "throughput"})

@@ -5,8 +5,8 @@ from dataclasses import replace
 import graphs
 from graphs import node, noise, port
 from ridgeline_agents.agent import Agent, AgentConfig
-from ridgeline_agents.jobs import ProbeJob
-from ridgeline_agents.protocol import Settings
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import ProbeJob
 
 
 def test_resnet18_on_every_runtime(cli):
@@ -46,9 +46,9 @@ def test_fallback_is_stored_or_refused(cli):
 def test_a_run_on_another_adapter_than_the_one_named_is_refused(tmp_path):
     agent = Agent(AgentConfig("test", str(tmp_path)))
     (device,) = [device for device in agent.describe().devices if device.kind == "software"]
-    (route,) = device.routes
-    assert "llvmpipe" in route.target
-    elsewhere = replace(route, target=route.target.replace("llvmpipe", "Iris Xe"))
+    (binding,) = device.routes
+    assert "llvmpipe" in binding.target
+    elsewhere = replace(binding, target=binding.target.replace("llvmpipe", "Iris Xe"))
     outcome = agent.run(ProbeJob(device.key, Settings(), "launch", "igpu", None, 60), elsewhere)
     assert outcome.status == "unsupported"
     assert outcome.reason.startswith("WebGPU opened llvmpipe") and "in place of Iris Xe" in outcome.reason

@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from ridgeline_agents import cuda, host
-from ridgeline_agents.devices import merge
-from ridgeline_agents.hardware import from_nvml, from_sysfs
-from ridgeline_agents.jobs import Device
-from ridgeline_agents.protocol import Route, Sighting
+from ridgeline_agents.machine import cuda, host
+from ridgeline_agents.machine.ask_drivers import from_nvml, from_sysfs
+from ridgeline_agents.machine.matching import merge
+from ridgeline_agents.protocol.devices import DetectedDevice, Device, RuntimeBinding
 
 CPU = Device("cpu:x", "x", "cpu")
-WEBGPU = [Sighting(kind, route=Route("onnxruntime", "1", kind, provider="webgpu")) for kind in ("dgpu", "igpu")]
+WEBGPU = [
+    DetectedDevice(kind, route=RuntimeBinding("onnxruntime", "1", kind, provider="webgpu")) for kind in ("dgpu", "igpu")
+]
 
 
 def machine(root, cards, **files):
@@ -44,12 +45,13 @@ def nvml(*cards):
 
 
 def seen_by(runtime, kind, name, vendor, target="", **details):
-    return Sighting(kind, name, vendor, route=Route(runtime, "1", target), **details)
+    return DetectedDevice(kind, name, vendor, route=RuntimeBinding(runtime, "1", target), **details)
 
 
 def described(sightings):
     return [
-        (d.name, d.kind, [route.provider or route.runtime for route in d.routes]) for d in merge(CPU, sightings)[1:]
+        (d.name, d.kind, [binding.provider or binding.runtime for binding in d.routes])
+        for d in merge(CPU, sightings)[1:]
     ]
 
 
@@ -117,7 +119,7 @@ def test_a_card_that_fell_off_the_bus_does_not_hide_the_next():
 def test_an_all_zero_identity_does_not_merge_two_gpus(placeholder, kinds):
     found = [seen_by("openvino", kind, "Intel", "intel", f"GPU.{at}", **placeholder) for at, kind in enumerate(kinds)]
     _, first, second = merge(CPU, found)
-    assert [[route.target for route in device.routes] for device in (first, second)] == [["GPU.0"], ["GPU.1"]]
+    assert [[binding.target for binding in device.routes] for device in (first, second)] == [["GPU.0"], ["GPU.1"]]
     assert first.key != second.key and first.name != second.name
 
 
@@ -174,9 +176,9 @@ def test_matrix_engines_are_given_only_to_cards_that_have_them(major, name, has_
 class TestWebGpu:
     """`listed` is what Vulkan offers, and `opened` what WebGPU was seen to pick."""
 
-    CARD = Sighting("dgpu", "NVIDIA RTX 4090", "nvidia", "0000:01:00.0")
-    IGPU = Sighting("igpu", "Intel(R) UHD Graphics 770", "intel", "0000:00:02.0")
-    SOFTWARE = Sighting("software", "llvmpipe", pci="0000:00:00.0")
+    CARD = DetectedDevice("dgpu", "NVIDIA RTX 4090", "nvidia", "0000:01:00.0")
+    IGPU = DetectedDevice("igpu", "Intel(R) UHD Graphics 770", "intel", "0000:00:02.0")
+    SOFTWARE = DetectedDevice("software", "llvmpipe", pci="0000:00:00.0")
 
     def devices(self, root, listed, opened):
         from ridgeline_agents.runtimes.ort_providers import WEBGPU_PLUGIN, place_webgpu

@@ -5,8 +5,10 @@ import threading
 import numpy as np
 import pytest
 
-from ridgeline_agents import pacing, timing, trial
-from ridgeline_agents.protocol import Executed
+from ridgeline_agents.protocol.measurements import Executed
+from ridgeline_agents.scenarios import arrivals
+from ridgeline_agents.trial import main as trial
+from ridgeline_agents.trial import timing
 
 SAMPLES = 32
 
@@ -42,8 +44,8 @@ def test_nothing_is_first_used_inside_the_window(monkeypatch, streams, pace):
         session.warm = True
         return times_s, True
 
-    monkeypatch.setattr(timing, "warm_up", shortest_warm_up)
-    monkeypatch.setattr(pacing, "LOAD_S", 0.05)
+    monkeypatch.setattr(timing, "_settle", shortest_warm_up)
+    monkeypatch.setattr(arrivals, "LOAD_S", 0.05)
     monkeypatch.setattr(trial, "open_session", lambda request, feed: (session, 0.0))
     np.save("samples.npy", np.zeros((SAMPLES, 4), np.float32))
     samples = {"path": "samples.npy", "member": None, "axis": 0}

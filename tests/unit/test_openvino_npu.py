@@ -7,7 +7,7 @@ import pytest
 
 import graphs
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Settings
+from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes import Load
 
 ov = pytest.importorskip("openvino")

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from ridgeline.analysis.work import NodeWork, Work
-from ridgeline.lab.examining import examine
+from ridgeline.coordinator.examining import examine
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.jobs import Check, Examination, Job, Outcome
-from ridgeline_agents.protocol import Settings, Timing
+from ridgeline_agents.protocol.measurements import Check, Examination, Timing
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import Job, Outcome
 from ridgeline_agents.runtimes import Load
 from ridgeline_agents.runtimes.onnxruntime import load
 from ridgeline_agents.runtimes.ort_profile import Node, read_layers

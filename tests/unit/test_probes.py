@@ -11,11 +11,13 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.records import Machine
 from ridgeline.sweeps.calibration import before_sweep
 from ridgeline_agents.errors import WrongOutput
-from ridgeline_agents.jobs import LOWER_BOUND, Device, ProbeJob
-from ridgeline_agents.probes import compute, launch, memory, rig, transfer
-from ridgeline_agents.protocol import Route, Settings
+from ridgeline_agents.probes import compute, launch, memory, runner, transfer
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding
+from ridgeline_agents.protocol.measurements import LOWER_BOUND
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import ProbeJob
 
-ROUTE = Route("openvino", "1", "NPU", {"int8": "int8-static", "fp16": ""}, on_cpu=False)
+ROUTE = RuntimeBinding("openvino", "1", "NPU", {"int8": "int8-static", "fp16": ""}, on_cpu=False)
 
 
 def probes_before_a_sweep(device):
@@ -32,7 +34,7 @@ def test_an_npu_is_probed_in_fp16():
 
 def test_a_hybrid_cpu_is_probed_on_its_performance_cores_too():
     first, *_ = probes_before_a_sweep(Device("c", "c", "cpu", cores=14, fast_cores=6))
-    assert rig.Rig(first.job, ROUTE, "math", "").thread_counts == [1, 6, 14]
+    assert runner.ProbeRunner(first.job, ROUTE, "math", "").thread_counts == [1, 6, 14]
 
 
 def test_a_hybrid_cpus_roof_bends_where_the_performance_cores_end():
@@ -50,7 +52,7 @@ def test_threads_on_efficiency_cores_are_a_suspect(threads, suspected):
 def measured(probe, is_wrong, monkeypatch):
     """On a device where every call takes 1 ms."""
 
-    class Faulty(rig.Rig):
+    class Faulty(runner.ProbeRunner):
         @contextlib.contextmanager
         def ready(self, case, threads, io=None):
             if is_wrong(case):
@@ -60,7 +62,7 @@ def measured(probe, is_wrong, monkeypatch):
         def executed_precision(self, case):
             return "fp32"
 
-    for module in (compute, rig):
+    for module in (compute, runner):
         monkeypatch.setattr(module, "window_rates", lambda call, seconds: [1000.0] * 3)
     job = ProbeJob("gpu", Settings(), "", "igpu", None, 60)
     return list(probe.measure(Faulty(job, ROUTE, "math", ""), probe.cases(job, ROUTE)))

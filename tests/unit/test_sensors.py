@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ridgeline_agents import sensors
+from ridgeline_agents.machine import sensors
 
 
 def first_reading(folder, files):

@@ -13,11 +13,13 @@ import pytest
 
 import graphs
 from graphs import INT64, node, noise, port
-from ridgeline_agents import pacing, runtimes
+from ridgeline_agents import runtimes
 from ridgeline_agents.errors import JobError, Unsupported
-from ridgeline_agents.protocol import Settings
+from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes import Load
 from ridgeline_agents.runtimes.tensorrt_layers import read_layer
+from ridgeline_agents.scenarios import idle
+from ridgeline_agents.scenarios.scenario import WarmSession
 
 X = noise(2, 32, seed=5)
 EXPECTED = X @ noise(32, 8)
@@ -66,7 +68,7 @@ def reshaping():
 
 
 def test_each_card_is_offered_with_its_precisions(adapter):
-    found = [(sighting.name, sighting.route.target, set(sighting.route.recipes)) for sighting in adapter.sightings({})]
+    found = [(detected.name, detected.route.target, set(detected.route.recipes)) for detected in adapter.sightings({})]
     precisions = {"fp16", "int8", "tf32"}
     assert found == [("Stand-in NVIDIA A", "0", precisions), ("Stand-in NVIDIA B", "1", precisions)]
 
@@ -104,7 +106,8 @@ def test_a_call_from_a_new_thread_reaches_the_chosen_card(open_session, gpus):
 
 def test_paced_streams_reach_the_chosen_card(open_session):
     session = open_session(graphs.dense(), {"x": X}, streams=2)
-    window = pacing.run_idle([[session.bind(stream, {"x": X})] for stream in range(2)], 0.001, 0)
+    streams = [[session.bind(stream, {"x": X})] for stream in range(2)]
+    window = idle.drive(WarmSession(streams, Settings(idle_ms=1), window_s=0, call_s=0))
     assert len(window.times_s) == 10
 
 

@@ -17,7 +17,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE
 from ridgeline_agents.prepare.flow import name_nodes
-from ridgeline_agents.tensors import Feed, Feeder
+from ridgeline_agents.trial.tensors import Feed, Feeder
 
 # Per-channel quantization needs opset 13.
 LEAST_OPSET, PINNED_OPSET = 13, 17

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.tensors import Array, Feed
+from ridgeline_agents.trial.tensors import Array, Feed
 
 # Random values repeat after this many, a prime, so that no two pages are alike and large arrays fill quickly.
 PERIOD = 1_000_003

@@ -5,29 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ridgeline_agents.errors import WrongOutput
-from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.probes.rig import Rig
-from ridgeline_agents.protocol import Route
+from ridgeline_agents.probes.runner import ProbeRunner
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.tasks import ProbeJob
 
 EACH_S = 0.1
 
 
-def cases(job: ProbeJob, route: Route) -> list[Case]:
+def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     return [Case(form, (length,)) for form in ("chain", "rotations") for length in (1, 16, 128)]
 
 
-def _call_us(rig: Rig, all_cases: Sequence[Case], form: str) -> dict[int, float]:
+def _call_us(runner: ProbeRunner, all_cases: Sequence[Case], form: str) -> dict[int, float]:
     """By the number of operators."""
     chains = [case for case in all_cases if case.form == form]
-    return {case.sizes[0]: 1e6 / rig.rate(case, rig.thread_counts[0], EACH_S) for case in chains}
+    return {case.sizes[0]: 1e6 / runner.rate(case, runner.thread_counts[0], EACH_S) for case in chains}
 
 
-def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
+def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     try:
-        call_us = _call_us(rig, all_cases, "chain")
+        call_us = _call_us(runner, all_cases, "chain")
     except WrongOutput:  # any tiny operator will do
-        call_us = _call_us(rig, all_cases, "rotations")
+        call_us = _call_us(runner, all_cases, "rotations")
     points = [{"case": "chain", "size": length, "value": spent} for length, spent in call_us.items()]
     longest = max(call_us)
     yield Ceiling("launch", call_us[1], "µs", variant="call", curve=points)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import WrongOutput
-from ridgeline_agents.jobs import Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import PERIOD, Case
 from ridgeline_agents.probes.memory import largest_bytes
-from ridgeline_agents.probes.rig import Rig, high, typical_s
+from ridgeline_agents.probes.runner import ProbeRunner, high, typical_s
 from ridgeline_agents.probes.transfer import SIZES, link_ceiling
-from ridgeline_agents.protocol import Route
-from ridgeline_agents.timing import now
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.tasks import ProbeJob
+from ridgeline_agents.trial.timing import now
 
 # Independent chains hide the latency of each step; clpeak's single chain reaches a fifth of a CPU's peak.
 CHAINS, STEPS = 12, 256
@@ -46,7 +47,7 @@ kernel void nothing(global T *unused) {}
 """
 
 
-def cases(job: ProbeJob, route: Route) -> list[Case]:
+def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     return []
 
 
@@ -63,13 +64,13 @@ def _high_rate(start: Callable[[], Any], seconds: float) -> float:
 
 
 class _Device:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, runner: ProbeRunner) -> None:
         from ridgeline_agents.runtimes.opencl import cl, devices
 
-        self.cl, device = cl, devices()[rig.route.target]
+        self.cl, device = cl, devices()[runner.binding.target]
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self.bytes = min(largest_bytes(rig.job), device.max_mem_alloc_size) // 2**20 * 2**20
+        self.bytes = min(largest_bytes(runner.job), device.max_mem_alloc_size) // 2**20 * 2**20
         self.host = np.resize(np.random.default_rng(0).random(PERIOD, np.float32), self.bytes // 4)
         self.source, self.sink = (cl.Buffer(self.context, cl.mem_flags.READ_WRITE, self.bytes) for _ in range(2))
         cl.enqueue_copy(self.queue, self.source, self.host)
@@ -126,9 +127,9 @@ class _Device:
                     yield ceiling
 
 
-def measure(rig: Rig, _: Sequence[Case]) -> Iterator[Ceiling]:
-    device, threads = _Device(rig), rig.thread_counts[-1]
-    widths = (16, 8) if rig.route.on_cpu else (1, 4)
+def measure(runner: ProbeRunner, _: Sequence[Case]) -> Iterator[Ceiling]:
+    device, threads = _Device(runner), runner.thread_counts[-1]
+    widths = (16, 8) if runner.binding.on_cpu else (1, 4)
     forms = {(width, op): device.peak(width, op, 0.05) for width in widths for op in ("fma", "mad")}
     points = [{"case": f"{op} on {width} floats", "size": width, "value": rate} for (width, op), rate in forms.items()]
     best = device.peak(*max(forms, key=lambda form: forms[form]), STARE_S)
@@ -151,5 +152,5 @@ def measure(rig: Rig, _: Sequence[Case]) -> Iterator[Ceiling]:
     yield Ceiling("launch", typical_s(lambda: empty().wait(), 0.1) * 1e6, "µs", variant="call")
     gaps = [later.profile.end - earlier.profile.end for earlier, later in itertools.pairwise(events)]
     yield Ceiling("launch", statistics.median(gaps) / 1e3, "µs", variant="operator")
-    if not rig.route.on_cpu:
+    if not runner.binding.on_cpu:
         yield from device.transfers()

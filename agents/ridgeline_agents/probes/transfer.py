@@ -6,11 +6,13 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ridgeline_agents.jobs import LOWER_BOUND, Ceiling, ProbeJob
 from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.probes.rig import Rig
-from ridgeline_agents.protocol import Route
-from ridgeline_agents.timing import now, time_once
+from ridgeline_agents.probes.runner import ProbeRunner
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import IoMode
+from ridgeline_agents.protocol.measurements import LOWER_BOUND, Ceiling
+from ridgeline_agents.protocol.tasks import ProbeJob
+from ridgeline_agents.trial.timing import now, time_once
 
 KINDS = {"upload": "to_device", "download": "from_device"}
 SIZES = (4096, 2**18, 2**22, 2**24, 2**26)
@@ -21,7 +23,7 @@ LEAST_PAIRS = 7
 RESOLUTION = 0.05
 
 
-def cases(job: ProbeJob, route: Route) -> list[Case]:
+def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     return [Case(form, (size // 4096,)) for form in KINDS for size in SIZES]
 
 
@@ -57,9 +59,12 @@ def added_time(host_s: Sequence[float], device_s: Sequence[float]) -> Added:
     )
 
 
-def _measure_added(rig: Rig, case: Case) -> Added:
+def _measure_added(runner: ProbeRunner, case: Case) -> Added:
     host_s, device_s = list[float](), list[float]()
-    with rig.ready(case, None, "host") as with_copies, rig.ready(case, None, "device") as without_copies:
+    with (
+        runner.ready(case, None, IoMode.HOST) as with_copies,
+        runner.ready(case, None, IoMode.DEVICE) as without_copies,
+    ):
         deadline = now() + EACH_S
         while len(host_s) < LEAST_PAIRS or now() < deadline:
             host_s.append(time_once(with_copies))
@@ -77,6 +82,8 @@ def runtime_ceiling(kind: str, added: Mapping[int, Added]) -> Ceiling:
     return Ceiling(kind, bound, "GB/s", variant=LOWER_BOUND)
 
 
-def measure(rig: Rig, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
+def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     for form, kind in KINDS.items():
-        yield runtime_ceiling(kind, {case.bytes: _measure_added(rig, case) for case in all_cases if case.form == form})
+        yield runtime_ceiling(
+            kind, {case.bytes: _measure_added(runner, case) for case in all_cases if case.form == form}
+        )

@@ -2,7 +2,7 @@
 
 An adapter is a module, registered under the entry point group `ridgeline.runtimes`, with these functions:
 
-- `sightings(providers) -> list[Sighting]`, the devices that it reaches. `providers` comes from the agent's settings.
+- `sightings(providers) -> list[DetectedDevice]`, the devices that it reaches. `providers` is from the agent's settings.
 - `load(Load) -> Session`.
 - `build(Load, folder) -> str`, if its routes say that it compiles. It returns the name of the file that it wrote.
 """
@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Executed, Layer, Settings
-from ridgeline_agents.tensors import Feed
-from ridgeline_agents.timing import Call
+from ridgeline_agents.protocol.measurements import Executed, Layer
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.timing import Call
 
 
 @dataclass(frozen=True)

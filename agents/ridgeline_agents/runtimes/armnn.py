@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, one_stream, require
 from ridgeline_agents.runtimes.armnn_profile import read_profile
-from ridgeline_agents.tensors import Feed
-from ridgeline_agents.timing import Call
+from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.timing import Call
 
 ann = require("pyarmnn", "apt install python3-pyarmnn, and add the system's Python with --python")
 
 # Best first, with the kind and name of the device behind each.
 BACKENDS = {
-    "CpuAcc": ("cpu", None),
-    "CpuRef": ("cpu", None),
-    "GpuAcc": ("igpu", "Arm Mali"),
-    "EthosNAcc": ("npu", "Arm Ethos-N"),
+    "CpuAcc": (DeviceKind.CPU, None),
+    "CpuRef": (DeviceKind.CPU, None),
+    "GpuAcc": (DeviceKind.IGPU, "Arm Mali"),
+    "EthosNAcc": (DeviceKind.NPU, "Arm Ethos-N"),
 }
 
 
@@ -46,14 +48,14 @@ def _works(backend: str, runtime: Any) -> bool:
     return True
 
 
-def sightings(providers: object) -> list[Sighting]:
+def sightings(providers: object) -> list[DetectedDevice]:
     runtime = ann.IRuntime(ann.CreationOptions())
     return [
-        Sighting(
+        DetectedDevice(
             kind,
             name,
             "arm",
-            route=Route("armnn", ann.GetVersion(), backend, {}, backend, (), ("tflite",), None, "CpuRef"),
+            route=RuntimeBinding("armnn", ann.GetVersion(), backend, {}, backend, (), ("tflite",), None, "CpuRef"),
         )
         for backend, (kind, name) in BACKENDS.items()
         if _works(backend, runtime)

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Layer
 
 # An object as its pairs, since old versions repeat keys.
 Pairs = list[tuple[str, Any]]

@@ -7,8 +7,9 @@ import weakref
 from typing import Any
 
 from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.runtimes import require
-from ridgeline_agents.tensors import Array
+from ridgeline_agents.trial.tensors import Array
 
 cudart = require("cuda.bindings.runtime", "pip install tensorrt cuda-bindings")
 
@@ -19,7 +20,7 @@ def call(function: str, *arguments: object) -> Any:
     """What the function gives beside its status, if anything."""
     status, *values = getattr(cudart, function)(*arguments)
     if status == cudart.cudaError_t.cudaErrorMemoryAllocation:
-        raise JobError("The GPU ran out of memory. Try a smaller batch.", "out_of_memory")
+        raise JobError("The GPU ran out of memory. Try a smaller batch.", Status.OUT_OF_MEMORY)
     if status != cudart.cudaError_t.cudaSuccess:
         raise JobError(f"CUDA's {function} failed with {status.name}.")
     return values[0] if values else None

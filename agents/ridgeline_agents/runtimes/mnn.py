@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, one_stream, require
-from ridgeline_agents.tensors import Feed
-from ridgeline_agents.timing import Call, now
+from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.timing import Call, now
 
 # Never MNN.tools: importing that installs a package and reports to outside hosts.
 MNN = require("MNN", "pip install MNN")
@@ -22,10 +24,14 @@ BACKEND_INFO, OPENCL = 2, 3
 FILE = "_main.mnn"
 
 
-def sightings(providers: object) -> list[Sighting]:
-    found = [Sighting("cpu", route=Route("mnn", MNN.version(), "CPU", compiles="once"))]
+def sightings(providers: object) -> list[DetectedDevice]:
+    found = [DetectedDevice(DeviceKind.CPU, route=RuntimeBinding("mnn", MNN.version(), "CPU", compiles="once"))]
     if MNN.Interpreter.createRuntime(({"backend": "OPENCL"},))[1][0]:
-        found.append(Sighting("gpu", route=Route("mnn", MNN.version(), "OPENCL", {"fp16": ""}, compiles="once")))
+        found.append(
+            DetectedDevice(
+                DeviceKind.GPU, route=RuntimeBinding("mnn", MNN.version(), "OPENCL", {"fp16": ""}, compiles="once")
+            )
+        )
     return found
 
 

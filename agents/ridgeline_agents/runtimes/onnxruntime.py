@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol import Executed, Layer, Settings
+from ridgeline_agents.protocol.measurements import Executed, Layer
+from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
 from ridgeline_agents.runtimes.ort_profile import Node, read_layers
 from ridgeline_agents.runtimes.ort_providers import sightings
 from ridgeline_agents.runtimes.ort_session import CPU, CUDA, WEBGPU, Target, assigned_parts, open_session, ort
-from ridgeline_agents.tensors import Feed
-from ridgeline_agents.timing import Call
+from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.timing import Call
 
 __all__ = ["load", "sightings"]
 

@@ -8,8 +8,9 @@ import sys
 from collections import Counter
 from typing import Any
 
-from ridgeline_agents.identity import pci_address, vendor_named
-from ridgeline_agents.protocol import Route, Sighting
+from ridgeline_agents.machine.identity import pci_address, vendor_named
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes import require
 
 cl = require("pyopencl", "pip install pyopencl")
@@ -50,25 +51,25 @@ def _amd_pci(device: Any) -> str | None:
     return None
 
 
-def _gpu(device: Any, route: Route) -> Sighting:
-    return Sighting(
-        kind="igpu" if device.host_unified_memory else "dgpu",
+def _gpu(device: Any, binding: RuntimeBinding) -> DetectedDevice:
+    return DetectedDevice(
+        kind=DeviceKind.IGPU if device.host_unified_memory else DeviceKind.DGPU,
         name=device.name.strip(),
         vendor=vendor_named(device.name) or vendor_named(device.vendor),
         pci=_standard_pci(device) or _amd_pci(device),
         memory_mb=round(device.global_mem_size / 1e6),
         driver=device.driver_version,
-        route=route,
-        platform=route.target.rpartition("/")[0],
+        route=binding,
+        platform=binding.target.rpartition("/")[0],
     )
 
 
-def sightings(providers: object) -> list[Sighting]:
+def sightings(providers: object) -> list[DetectedDevice]:
     found = []
     for target, device in devices().items():
-        route = Route("opencl", device.driver_version, target, formats=())
+        binding = RuntimeBinding("opencl", device.driver_version, target, formats=())
         if device.type & cl.device_type.CPU:
-            found.append(Sighting("cpu", route=route))
+            found.append(DetectedDevice(DeviceKind.CPU, route=binding))
         elif device.type & cl.device_type.GPU:
-            found.append(_gpu(device, route))
+            found.append(_gpu(device, binding))
     return found

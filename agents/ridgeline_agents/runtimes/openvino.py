@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from ridgeline_agents.errors import Unsupported, plain_message
-from ridgeline_agents.identity import pci_address, vendor_named
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
+from ridgeline_agents.machine.identity import pci_address, vendor_named
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, require
 from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
-from ridgeline_agents.tensors import Feed
-from ridgeline_agents.timing import Call
+from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.timing import Call
 
 ov = require("openvino", "pip install openvino")
 
@@ -21,7 +23,7 @@ PRECISION_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 # What a sweep may set, and OpenVINO's names for it.
 OPTIONS = {"hint": "PERFORMANCE_HINT", "pinning": "ENABLE_CPU_PINNING", "flush_denormals": "CPU_DENORMALS_OPTIMIZATION"}
 SWITCHES = {"0": "NO", "1": "YES"}
-GPU_KINDS = {"INTEGRATED": "igpu", "DISCRETE": "dgpu"}
+GPU_KINDS = {"INTEGRATED": DeviceKind.IGPU, "DISCRETE": DeviceKind.DGPU}
 
 
 def _property(core: Any, target: str, name: str) -> Any:
@@ -32,34 +34,38 @@ def _capabilities(core: Any, target: str) -> list[str]:
     return _property(core, target, "OPTIMIZATION_CAPABILITIES") or []
 
 
-def _route(core: Any, target: str) -> Route:
+def _binding(core: Any, target: str) -> RuntimeBinding:
     floats = {name: "" for name in ("fp16", "bf16") if name.upper() in _capabilities(core, target)}
     options = tuple(OPTIONS) if target == "CPU" else ("hint",)
     recipes = floats | {"int8": "int8-static"}
-    return Route("openvino", VERSION, target, recipes, None, options, ("onnx", "xml", "tflite"), reference="CPU")
+    return RuntimeBinding(
+        "openvino", VERSION, target, recipes, None, options, ("onnx", "xml", "tflite"), reference="CPU"
+    )
 
 
-def _sighting(core: Any, target: str) -> Sighting:
+def _detected(core: Any, target: str) -> DetectedDevice:
     if target == "CPU":
-        return Sighting("cpu", route=_route(core, target))
+        return DetectedDevice(DeviceKind.CPU, route=_binding(core, target))
     read = partial(_property, core, target)
     name = read("FULL_DEVICE_NAME").replace(" (iGPU)", "").replace(" (dGPU)", "")
-    gpu_kind = GPU_KINDS.get(getattr(read("DEVICE_TYPE"), "name", ""), "gpu")
+    gpu_kind = GPU_KINDS.get(getattr(read("DEVICE_TYPE"), "name", ""), DeviceKind.GPU)
     vendor, pci, memory = vendor_named(name), read("DEVICE_PCI_INFO"), read("GPU_DEVICE_TOTAL_MEM_SIZE")
-    return Sighting(
-        kind="npu" if target.startswith("NPU") else gpu_kind,
+    return DetectedDevice(
+        kind=DeviceKind.NPU if target.startswith("NPU") else gpu_kind,
         name=name,
         vendor=vendor,
         pci=pci_address(pci.domain, pci.bus, pci.device, pci.function) if pci else None,
         memory_mb=round(memory / 1e6) if memory else None,
         capabilities=("matrix engines",) if "GPU_HW_MATMUL" in _capabilities(core, target) else (),
-        route=_route(core, target) if vendor == "intel" else None,  # it lists any OpenCL GPU, but runs only on Intel's
+        route=_binding(core, target)
+        if vendor == "intel"
+        else None,  # it lists any OpenCL GPU, but runs only on Intel's
     )
 
 
-def sightings(providers: object) -> list[Sighting]:
+def sightings(providers: object) -> list[DetectedDevice]:
     core = ov.Core()
-    return [_sighting(core, target) for target in core.available_devices]
+    return [_detected(core, target) for target in core.available_devices]
 
 
 def _precision_hint(core: Any, request: Load) -> str:

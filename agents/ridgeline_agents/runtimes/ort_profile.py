@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline_agents.protocol import MATRIX_LAYER, Layer
+from ridgeline_agents.protocol.measurements import MATRIX_LAYER, Layer
 
 TYPES = {"float": "fp32", "float16": "fp16", "MLFloat16": "fp16", "bfloat16": "bf16", "uint8": "int8", "int8": "int8"}
 # These take floats, and quantize them inside.

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ridgeline_agents import cuda, vulkan
 from ridgeline_agents.errors import Unsupported, plain_message
-from ridgeline_agents.identity import PCI_VENDORS
-from ridgeline_agents.protocol import Route, Sighting
+from ridgeline_agents.machine import cuda, vulkan
+from ridgeline_agents.machine.identity import PCI_VENDORS
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes.ort_session import (
     CPU,
     CUDA,
@@ -36,14 +37,14 @@ RELU = bytes.fromhex(
 )
 WEBGPU_PLUGIN = Target(WEBGPU, plugin="onnxruntime_ep_webgpu")
 # All that can be asked of WebGPU is which sort of GPU to try first.
-POWER_PREFERENCES = {"dgpu": "high-performance", "igpu": "low-power"}
-SOFTWARE_RENDERER = Sighting("software", "WebGPU software renderer")
+POWER_PREFERENCES = {DeviceKind.DGPU: "high-performance", DeviceKind.IGPU: "low-power"}
+SOFTWARE_RENDERER = DetectedDevice(DeviceKind.SOFTWARE, "WebGPU software renderer")
 PROBLEM_CHARS = 300
 
 
-def _route(name: str, target: Target, recipes: dict[str, str]) -> Route:
+def _binding(name: str, target: Target, recipes: dict[str, str]) -> RuntimeBinding:
     options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
-    return Route("onnxruntime", ort.__version__, str(target), recipes, name, options)
+    return RuntimeBinding("onnxruntime", ort.__version__, str(target), recipes, name, options)
 
 
 def _problem(name: str, target: Target, remedy: str = "") -> str | None:
@@ -55,22 +56,24 @@ def _problem(name: str, target: Target, remedy: str = "") -> str | None:
     return None
 
 
-def _tried(device: Sighting, name: str, target: Target, recipes: dict[str, str], remedy: str = "") -> Sighting:
+def _tried(
+    device: DetectedDevice, name: str, target: Target, recipes: dict[str, str], remedy: str = ""
+) -> DetectedDevice:
     if problem := _problem(name, target, remedy):
         return replace(device, problem=problem)
-    return replace(device, route=_route(name, target, recipes))
+    return replace(device, route=_binding(name, target, recipes))
 
 
-def _cuda() -> Iterator[Sighting]:
+def _cuda() -> Iterator[DetectedDevice]:
     for index, device in enumerate(cuda.devices() if CUDA in ort.get_available_providers() else ()):
         target = Target(CUDA, {"device_id": str(index)})
         yield _tried(device, "cuda", target, cuda.recipes(device), "pip install 'onnxruntime-gpu[cuda,cudnn]'")
 
 
-def _configured(name: str, given: dict[str, Any]) -> Sighting:
+def _configured(name: str, given: dict[str, Any]) -> DetectedDevice:
     """A provider from the agent's settings."""
     target = Target(given["provider"], given["options"], given["plugin"], given["kind"], given["device"])
-    device = Sighting(given["kind"], given["device"] or name)
+    device = DetectedDevice(given["kind"], given["device"] or name)
     if target.plugin:
         with contextlib.suppress(ImportError, Unsupported):  # trying it gives the reason
             hardware = choose_device(plugin_devices(target), target).device
@@ -80,43 +83,45 @@ def _configured(name: str, given: dict[str, Any]) -> Sighting:
     return _tried(device, name, target, {"fp16": "fp16", "int8": "int8-static"})
 
 
-def _preferring(kind: str) -> Target:
+def _preferring(kind: DeviceKind) -> Target:
     return replace(WEBGPU_PLUGIN, options={"powerPreference": POWER_PREFERENCES[kind]})
 
 
-def place_webgpu(listed: Sequence[Sighting], opened: dict[str, Target]) -> Iterator[Sighting]:
+def place_webgpu(listed: Sequence[DetectedDevice], opened: dict[str, Target]) -> Iterator[DetectedDevice]:
     """`listed` are Vulkan's devices. `opened` has the name of each that WebGPU was seen to open, and what was asked."""
     names = [device.name for device in listed]
     for device in listed:
         target = opened.get(device.name or "")
-        if device.kind == "software":
+        if device.kind == DeviceKind.SOFTWARE:
             if target:
-                yield replace(SOFTWARE_RENDERER, route=_route("webgpu", target, {}))
+                yield replace(SOFTWARE_RENDERER, route=_binding("webgpu", target, {}))
         elif target is None:
             picked = " or ".join(opened)
             yield replace(device, problem=f"webgpu is not offered: it picks a GPU by itself, and picks {picked}.")
         elif names.count(device.name) > 1:
             yield replace(device, problem="webgpu is not offered: it does not say which of these GPUs it uses.")
         else:
-            yield replace(device, route=_route("webgpu", target, {"fp16": "fp16"}))
+            yield replace(device, route=_binding("webgpu", target, {"fp16": "fp16"}))
 
 
-def _webgpu_on_vulkan() -> Iterator[Sighting]:
+def _webgpu_on_vulkan() -> Iterator[DetectedDevice]:
     """A preference only sorts the GPUs that have a driver, so we ask the loader which one was opened."""
     opened: dict[str, Target] = {}
     for target in map(_preferring, POWER_PREFERENCES):
         if problem := _problem("webgpu", target, "Install the Vulkan loader and the GPU's driver."):
-            yield Sighting("gpu", problem=problem)
+            yield DetectedDevice(DeviceKind.GPU, problem=problem)
             return
         adapter = webgpu_adapter()
         if adapter is None:
-            yield Sighting("gpu", problem="webgpu is not offered: the Vulkan loader is too old to name the GPU in use.")
+            yield DetectedDevice(
+                DeviceKind.GPU, problem="webgpu is not offered: the Vulkan loader is too old to name the GPU in use."
+            )
             return
         opened.setdefault(adapter, replace(target, adapter=adapter))
     yield from place_webgpu(vulkan.devices(), opened)
 
 
-def _webgpu() -> Iterator[Sighting]:
+def _webgpu() -> Iterator[DetectedDevice]:
     try:
         offered = plugin_devices(WEBGPU_PLUGIN)
     except ImportError:
@@ -129,14 +134,14 @@ def _webgpu() -> Iterator[Sighting]:
             yield software
     else:  # on Windows and macOS every GPU has the system's own driver, so a preference is met where it can be
         for kind in POWER_PREFERENCES:
-            yield _tried(Sighting(kind), "webgpu", _preferring(kind), {"fp16": "fp16"})
+            yield _tried(DetectedDevice(kind), "webgpu", _preferring(kind), {"fp16": "fp16"})
 
 
-def sightings(providers: dict[str, dict[str, Any]]) -> list[Sighting]:
-    cpu = Route("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"}, "cpu", SESSION_OPTIONS)
+def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
+    cpu = RuntimeBinding("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"}, "cpu", SESSION_OPTIONS)
     configured = [
         _configured(name, given)
         for name, given in providers.items()
         if given["plugin"] or given["provider"] in ort.get_available_providers()
     ]
-    return [Sighting("cpu", route=cpu), *_cuda(), *configured, *_webgpu()]
+    return [DetectedDevice(DeviceKind.CPU, route=cpu), *_cuda(), *configured, *_webgpu()]

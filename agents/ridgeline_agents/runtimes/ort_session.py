@@ -9,15 +9,22 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ridgeline_agents import vulkan
 from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.machine import vulkan
+from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes import require
 
 ort = require("onnxruntime", "pip install onnxruntime")
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 # ONNX Runtime's name for each of our kinds of device.
-DEVICE_TYPES = {"cpu": "CPU", "npu": "NPU", "gpu": "GPU", "igpu": "GPU", "dgpu": "GPU"}
+DEVICE_TYPES = {
+    DeviceKind.CPU: "CPU",
+    DeviceKind.NPU: "NPU",
+    DeviceKind.GPU: "GPU",
+    DeviceKind.IGPU: "GPU",
+    DeviceKind.DGPU: "GPU",
+}
 # WebGPU opens a GPU for its first session, and later sessions share it for as long as one is alive.
 _webgpu_opened: list[str] = []
 
@@ -32,7 +39,7 @@ class Target:
     provider: str
     options: dict[str, str] = field(default_factory=dict)
     plugin: str | None = None
-    kind: str | None = None
+    kind: DeviceKind | None = None
     device: str | None = None
     adapter: str | None = None
 
@@ -59,9 +66,9 @@ def _title(found: Any) -> str:
     return " ".join([found.device.type.name, *known])
 
 
-def _could_be_kind(found: Any, kind: str) -> bool:
+def _could_be_kind(found: Any, kind: DeviceKind) -> bool:
     """On Linux, only NVIDIA's cards are said to be discrete, and nothing is said of other GPUs."""
-    opposite = {"igpu": "1", "dgpu": "0"}.get(kind)
+    opposite = {DeviceKind.IGPU: "1", DeviceKind.DGPU: "0"}.get(kind)
     contradicted = opposite is not None and found.device.metadata.get("Discrete") == opposite
     return found.device.type.name == DEVICE_TYPES[kind] and not contradicted
 
@@ -76,7 +83,9 @@ def choose_device(offered: Sequence[Any], target: Target) -> Any:
     if not fitting:
         raise Unsupported(f"{target.provider} has no {target.kind}. It offers: {'; '.join(map(_title, offered))}.")
     named = [found for found in fitting if target.device and target.device.casefold() in _title(found).casefold()]
-    discrete = [found for found in fitting if target.kind == "dgpu" and found.device.metadata.get("Discrete") == "1"]
+    discrete = [
+        found for found in fitting if target.kind == DeviceKind.DGPU and found.device.metadata.get("Discrete") == "1"
+    ]
     chosen = named or discrete or fitting
     if len(chosen) > 1:
         titles = "; ".join(map(_title, chosen))

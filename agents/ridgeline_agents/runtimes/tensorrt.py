@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents import cuda
 from ridgeline_agents.errors import JobError, Unsupported
-from ridgeline_agents.protocol import Executed, Layer, Route, Sighting
+from ridgeline_agents.machine import cuda
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, cuda_runtime
 from ridgeline_agents.runtimes.cuda_runtime import Mirror
 from ridgeline_agents.runtimes.tensorrt_engine import LOG, VERSION, build, open_engine, startup_problem, trt
 from ridgeline_agents.runtimes.tensorrt_layers import read_layer
-from ridgeline_agents.tensors import Array, Feed
-from ridgeline_agents.timing import Call, now
+from ridgeline_agents.trial.tensors import Array, Feed
+from ridgeline_agents.trial.timing import Call, now
 
 __all__ = ["build", "load", "sightings"]
 
@@ -27,16 +28,16 @@ PHASE_CALLS = 9
 Mirrors = dict[str, Mirror]
 
 
-def _sighting(device: Sighting, target: str) -> Sighting:
+def _detected(device: DetectedDevice, target: str) -> DetectedDevice:
     if problem := startup_problem(target):
         return replace(device, problem=problem)
     options = ("optimization_level",)
-    route = Route("tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles="per shape")
-    return replace(device, route=route)
+    binding = RuntimeBinding("tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles="per shape")
+    return replace(device, route=binding)
 
 
-def sightings(providers: object) -> list[Sighting]:
-    return [_sighting(device, str(index)) for index, device in enumerate(cuda.devices())]
+def sightings(providers: object) -> list[DetectedDevice]:
+    return [_detected(device, str(index)) for index, device in enumerate(cuda.devices())]
 
 
 def _tensor_names(engine: Any, mode: Any) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Layer
 
 # The signs of each precision in a kernel's name or a tensor's format. The first that matches wins.
 PRECISION_SIGNS = {

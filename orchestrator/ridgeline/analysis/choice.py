@@ -10,7 +10,7 @@ from ridgeline.analysis.compare import group, speed_ratio
 from ridgeline.analysis.statistics import percentile
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
-from ridgeline_agents.pacing import arrival_times
+from ridgeline_agents.scenarios.arrivals import arrival_times
 
 # Past this share of its capacity a queue grows without useful bound.
 MOST_LOAD = 0.95

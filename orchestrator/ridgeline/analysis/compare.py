@@ -89,7 +89,7 @@ def best_per_device(results: Iterable[Result], by: Metric) -> list[Result]:
     return [members[0] for members in groups.values()]
 
 
-def caveats(results: Sequence[Result]) -> list[str]:
+def caveats(results: Sequence[Result], precisions_may_differ: bool = False) -> list[str]:
     """The ways in which these results are not comparable."""
 
     def distinct(field: str, rows: Iterable[Result] = results) -> list[str]:
@@ -99,7 +99,8 @@ def caveats(results: Sequence[Result]) -> list[str]:
     if len(distinct("workload")) > 1:
         same_file = len(distinct("model_sha256")) == 1
         found.append(f"The {'inputs' if same_file else 'model files'} differ, so the work is not the same.")
-    if len(precisions := sorted({p for r in results if (p := r.executed_precision or r.precision)})) > 1:
+    precisions = sorted({result.executed_precision or result.precision or "" for result in results} - {""})
+    if len(precisions) > 1 and not precisions_may_differ:
         found.append(f"The precisions differ ({', '.join(precisions)}).")
     for runtime, members in group(results, lambda result: result.runtime).items():
         if len(versions := distinct("runtime_version", members)) > 1:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ridgeline.analysis import labels
 from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.causes.limits import AFTER_FAILED_PROBE, describe_traffic
 from ridgeline.analysis.compare import Metric
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.gap import differences, factors, gain, layer_changes, traits
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.analysis.subject import Subject
+from ridgeline.present import labels
 from ridgeline.text import number
 
 # A smaller gain is not worth a change of settings.
@@ -26,8 +26,8 @@ WIDTHS = {"fp32": 4, "tf32": 3, "bf16": 2, "fp16": 2, "int8": 1}
 class Contrast:
     """`changed` has the higher batch, thread count or gap, the lower precision, or device IO; else it is the faster."""
 
-    base: Subject
-    changed: Subject
+    base: ResultDetails
+    changed: ResultDetails
     setting: str
     by: Metric | None = None
 
@@ -70,7 +70,7 @@ class Contrast:
         return False if (self.gain.high or math.inf) < MATTERS else None
 
 
-def _first_of(subject: Subject, causes: Sequence[str]) -> Finding | None:
+def _first_of(subject: ResultDetails, causes: Sequence[str]) -> Finding | None:
     return next((finding for finding in diagnose(subject) if finding.cause in causes), None)
 
 
@@ -248,7 +248,7 @@ def device(pair: Contrast) -> Finding | None:
     slow, fast = pair.base, pair.changed
     names = [side.result.device or "an unnamed device" for side in (fast, slow)]
     if names[0] == names[1]:
-        names = [labels.place(side.result) for side in (fast, slow)]
+        names = [labels.device_label(side.result) for side in (fast, slow)]
     lead, hardware = f"{names[0]} gives {pair.times} the throughput of {names[1]}.", factors(fast, slow)["hardware"]
     # The hardware is to blame when it accounts for at least half of the gap, on a log scale.
     blamed = hardware is not None and hardware > 1 and hardware**2 >= pair.gain.value
@@ -299,7 +299,7 @@ RULES: dict[str, Callable[[Contrast], Finding | None]] = {
 }
 
 
-def rank_of(subject: Subject, setting: str) -> float:
+def rank_of(subject: ResultDetails, setting: str) -> float:
     """Orders two results so that the second is a Contrast's `changed`."""
     value = traits(subject.result).get(setting)
     if setting in ("batch", "threads", "streams", "idle_ms"):
@@ -308,7 +308,7 @@ def rank_of(subject: Subject, setting: str) -> float:
     return float(special.get(setting, subject.result.samples_per_s or 1 / subject.call_ms))
 
 
-def contrast(first: Subject, second: Subject, setting: str) -> Finding | None:
+def contrast(first: ResultDetails, second: ResultDetails, setting: str) -> Finding | None:
     """With other differences between the two, it names them and claims no proof."""
     base, changed = sorted((first, second), key=lambda side: rank_of(side, setting))
     if (found := RULES.get(setting, software)(Contrast(base, changed, setting))) is None:

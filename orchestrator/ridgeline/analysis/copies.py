@@ -3,27 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ridgeline.analysis import labels
 from ridgeline.analysis.contrasts import Contrast
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding
-from ridgeline.analysis.subject import Subject
+from ridgeline.present import labels
 
 # Copies are the reason for a loss when device IO closes at least this much of the gap.
 MOSTLY = 0.5
 RIVALS_NAMED = 3
 
 
-def _sample_ms(subject: Subject) -> float:
+def _sample_ms(subject: ResultDetails) -> float:
     return subject.call_ms / (subject.result.batch or 1)
 
 
-def _name(subject: Subject, beside: Subject) -> str:
+def _name(subject: ResultDetails, beside: ResultDetails) -> str:
     """The machine is named only where it differs."""
     result = subject.result
-    return labels.place(result) if result.machine != beside.result.machine else result.device or "an unnamed device"
+    return (
+        labels.device_label(result) if result.machine != beside.result.machine else result.device or "an unnamed device"
+    )
 
 
-def with_lost_race(found: Finding, pair: Contrast, rivals: Sequence[Subject]) -> Finding:
+def with_lost_race(found: Finding, pair: Contrast, rivals: Sequence[ResultDetails]) -> Finding:
     """Start a finding about copies with the devices that win because of them.
 
     `pair` has one GPU with host IO and with device IO. `rivals` has other devices' results with host IO.

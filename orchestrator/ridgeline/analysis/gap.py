@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline.analysis import labels
 from ridgeline.analysis.compare import Metric, speed_ratio
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.analysis.subject import Subject
+from ridgeline.present import labels
 from ridgeline.records import Result
 
 FIELDS = (
@@ -31,7 +31,7 @@ def traits(result: Result) -> dict[str, Any]:
     """Everything that could account for a gap. None is unknown."""
     found = {name: getattr(result, name) for name in FIELDS} | (result.dims or {}) | (result.options or {})
     if result.source == "ridgeline":
-        found["device"] = labels.place(result)
+        found["device"] = labels.device_label(result)
         found["model"] = result.model if result.parent_sha256 in (None, result.model_sha256) else None
     # Tools use host memory unless told otherwise.
     return found | {"io": result.io or "host"}
@@ -65,14 +65,14 @@ def metric_for(first: Result, second: Result) -> Metric | None:
     return "latency" if first.latency_ms and second.latency_ms else None
 
 
-def gain(subject: Subject, base: Subject, by: Metric | None = None) -> Estimate:
+def gain(subject: ResultDetails, base: ResultDetails, by: Metric | None = None) -> Estimate:
     """How many times as fast as `base`."""
     metric = by or metric_for(subject.result, base.result)
     assert metric
     return speed_ratio(subject.result, base.result, [*subject.trials, *base.trials], metric)
 
 
-def _fp32_floor_ms(device: Subject, work: Subject) -> float | None:
+def _fp32_floor_ms(device: ResultDetails, work: ResultDetails) -> float | None:
     """For one sample of `work`'s call, on `device`."""
     compute = device.compute_ms(work.result.macs, "fp32")
     widened = work.io_bytes + (work.result.weight_bytes or 0) * {"int8": 4, "fp16": 2, "bf16": 2}.get(
@@ -82,7 +82,7 @@ def _fp32_floor_ms(device: Subject, work: Subject) -> float | None:
     return floor / (work.result.batch or 1) if compute is not None and floor else None
 
 
-def _terms(subject: Subject) -> dict[str, float | None]:
+def _terms(subject: ResultDetails) -> dict[str, float | None]:
     """What each cause multiplies this result's speed by."""
     batch, own_floor = subject.result.batch or 1, _fp32_floor_ms(subject, subject)
     known = subject.floors[0] is not None and subject.floor_ms > 0
@@ -96,7 +96,7 @@ def _terms(subject: Subject) -> dict[str, float | None]:
     }
 
 
-def factors(subject: Subject, base: Subject) -> dict[str, float | None]:
+def factors(subject: ResultDetails, base: ResultDetails) -> dict[str, float | None]:
     """They multiply to the measured ratio. One that cannot be worked out is None, and is left in the rest."""
     ours, theirs = _terms(subject), _terms(base)
     found = {name: mine / other if (mine := ours[name]) and (other := theirs[name]) else None for name in ours}
@@ -120,7 +120,7 @@ class LayerChange:
     kernels: str
 
 
-def layer_changes(subject: Subject, base: Subject) -> list[LayerChange]:
+def layer_changes(subject: ResultDetails, base: ResultDetails) -> list[LayerChange]:
     """The most time added first. Layers are matched by name, or by family when the graphs differ too much."""
     if not (subject.costs and base.costs):
         return []

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import layer_changes
 from ridgeline.analysis.statistics import Estimate, estimate, unpaired_ratio
-from ridgeline.analysis.subject import Subject
 from ridgeline.records import Trial
 from ridgeline.text import number
 
@@ -40,8 +40,8 @@ class Judgement:
     changes: list[str] = field(default_factory=list)
 
 
-def changes(before: Subject, after: Subject) -> list[str]:
-    def facts(subject: Subject) -> dict[str, object]:
+def changes(before: ResultDetails, after: ResultDetails) -> list[str]:
+    def facts(subject: ResultDetails) -> dict[str, object]:
         named = {name: subject.environment.get(name) for name in WATCHED} | subject.environment.get("variables", {})
         return {"model file": (subject.result.model_sha256 or "")[:8], "executed precision": subject.precision, **named}
 
@@ -85,7 +85,7 @@ def _verdict(raw: Estimate, adjusted: Estimate, machine: Estimate | None, thresh
     return "cannot_tell", f"{told} That is too noisy to judge; use more --rounds."
 
 
-def judge(before: Subject, after: Subject | None, threshold: float) -> Judgement:
+def judge(before: ResultDetails, after: ResultDetails | None, threshold: float) -> Judgement:
     old = before.result
     if after is None:
         return Judgement(

@@ -60,7 +60,7 @@ class Roof:
         return compute / memory if compute and memory else None
 
 
-def place(result: Mapping[Any, Any], roof: Roof) -> dict[str, Any]:
+def roofline_columns(result: Mapping[Any, Any], roof: Roof) -> dict[str, Any]:
     """A result's roofline columns. Its bytes are the least possible: weights, inputs and outputs, each moved once."""
     if result.get("macs") is None or not (rate := result.get("calls_per_s")):
         return {}

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 # The chance that we accept of a percentile having too few calls above it, as in MLPerf's LoadGen.
 PERCENTILE_RISK = 0.01
-# A shared machine is fast or slow in spells of about this long, so trials closer together count as one.
-SPELL_S = 3.0
+# A shared machine is fast or slow for periods of about this long, so trials closer together count as one.
+SPEED_PERIOD_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def estimate(values: Sequence[float], span_s: float = math.inf) -> Estimate:
         logs = [math.log(value) for value in ordered]
         centre, reach = statistics.fmean(logs), T_975[count] * statistics.stdev(logs) / math.sqrt(count)
         return Estimate(median, min(math.exp(centre - reach), ordered[0]), max(math.exp(centre + reach), ordered[-1]))
-    independent = int(min(count, 1 + span_s / SPELL_S))
+    independent = int(min(count, 1 + span_s / SPEED_PERIOD_S))
     dropped = _rank(independent) * count // independent
     return Estimate(median, ordered[dropped], ordered[-1 - dropped])
 

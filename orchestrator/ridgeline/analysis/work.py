@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Layer
 
 WIDTH_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 # With less of the work traced to layers, shares are taken by time.

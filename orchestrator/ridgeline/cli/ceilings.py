@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ridgeline.analysis import labels
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.roofline import Roof
 from ridgeline.cli.terminal import print_grid, print_json, say
 from ridgeline.lab.interface import Lab
+from ridgeline.present import labels
 from ridgeline.records import CeilingRow
 from ridgeline.text import number
 
@@ -27,7 +27,7 @@ def headline(roof: Roof) -> str | None:
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:
     for device_id, rows in group(measured, lambda row: row.device_id).items():
         roof = Roof(current, device_id)
-        say(labels.place(rows[0]), "bold")
+        say(labels.device_label(rows[0]), "bold")
         cells = []
         for row in rows:
             best = {"compute": roof.gflops(row.precision, row.threads), "memory": roof.gb_per_s(row.threads)}.get(
@@ -68,6 +68,6 @@ def print_side_by_side(ceilings: Sequence[CeilingRow]) -> None:
         roof = Roof(rows, device_id)
         link = max((row.value for row in roof.of("to_device")), default=None)
         figures = [*map(roof.gflops, PRECISIONS), roof.gb_per_s(), roof.ridge(), link, roof.launch_us("call")]
-        cells.append([labels.place(rows[0]), *map(number, figures)])
+        cells.append([labels.device_label(rows[0]), *map(number, figures)])
     print_grid(["device", *PRECISIONS, "GB/s", "ridge", "link GB/s", "call µs"], cells, ["device"])
     say("Precisions are in GFLOP/s, and the ridge in FLOP/byte. Each is the best by any runtime.", "dim")

@@ -11,16 +11,16 @@ from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
     from ridgeline.analysis.choice import Assessment, Recommendation
-    from ridgeline.analysis.subject import Subject
-    from ridgeline.inquiry import Inquiry
+    from ridgeline.analysis.details import ResultDetails
+    from ridgeline.experiments import Experiments
     from ridgeline.lab.interface import Lab
     from ridgeline.sweeps.spec import Goal
 
 EXIT_CODES = {"pass": 0, "regression": 1, "cannot_tell": 3, "not_comparable": 3}
 
 
-def _timed(lab: Lab, inquiry: Inquiry, result_id: str) -> Subject:
-    subject = inquiry.look(lab.result(result_id))
+def _timed(lab: Lab, experiments: Experiments, result_id: str) -> ResultDetails:
+    subject = experiments.details_of(lab.result(result_id))
     if not subject.call_ms:
         raise RidgelineError(
             f"{result_id} has no times to explain. It is {subject.result.status}: {subject.result.reason}"
@@ -42,14 +42,14 @@ def explain(
     from ridgeline.analysis.gap import gain, metric_for
     from ridgeline.cli import findings as shown
     from ridgeline.cli.terminal import notice, print_json, progress, say
-    from ridgeline.inquiry import Inquiry
+    from ridgeline.experiments import Experiments
     from ridgeline.lab.interface import connect
 
-    sides: list[Subject] = []
+    sides: list[ResultDetails] = []
     with connect(notice) as lab, progress(quiet=not confirm) as update:
-        inquiry, faster = Inquiry(lab, update), None
+        experiments, faster = Experiments(lab, update), None
         if subject and subject.startswith("res_"):
-            sides = [_timed(lab, inquiry, result_id) for result_id in filter(None, (subject, vs))]
+            sides = [_timed(lab, experiments, result_id) for result_id in filter(None, (subject, vs))]
         elif vs:
             raise RidgelineError("--vs compares two results. Give an id from `ridgeline results` on each side.")
         if len(sides) == 2:
@@ -57,8 +57,8 @@ def explain(
                 raise RidgelineError("One has only a latency and the other only a rate, so they cannot be compared.")
             found, faster = explain_pair(*sides), sides[gain(sides[0], sides[1]).value < 1]
         else:
-            found = diagnose(sides[0]) if sides else explain_sweep(lab.results(subject), inquiry.look)
-        found = inquiry.confirm(found, faster) if confirm else found
+            found = diagnose(sides[0]) if sides else explain_sweep(lab.results(subject), experiments.details_of)
+        found = experiments.confirm(found, faster) if confirm else found
     if as_json:
         details = shown.pair_details(*sides) if len(sides) == 2 else shown.result_details(*sides) if sides else {}
         print_json({"findings": [shown.finding_fields(finding) for finding in found]} | details)
@@ -79,13 +79,13 @@ def _fields(found: Assessment | None) -> dict[str, Any] | None:
 
 
 def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
-    from ridgeline.analysis import labels
     from ridgeline.cli.tables import error
     from ridgeline.cli.terminal import say
+    from ridgeline.present import labels
     from ridgeline.text import number
 
     result = found.result
-    say(f"{label}: {labels.model_title(result)}, {labels.place(result)} ({result.short_id})", "bold")
+    say(f"{label}: {labels.model_title(result)}, {labels.device_label(result)} ({result.short_id})", "bold")
     how = (
         ", modelled with batch filling and queueing"
         if found.modelled
@@ -102,9 +102,9 @@ def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
 
 
 def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment | None = None) -> None:
-    from ridgeline.analysis import labels
-    from ridgeline.analysis.snippets import snippet
     from ridgeline.cli.terminal import print_grid, say
+    from ridgeline.present import labels
+    from ridgeline.present.snippets import snippet
     from ridgeline.text import number, printable
 
     if not chosen.best:
@@ -125,7 +125,7 @@ def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment |
         rows = [
             [
                 r.short_id,
-                (f"{labels.place(r)}: " if several else "") + labels.describe(r, axes),
+                (f"{labels.device_label(r)}: " if several else "") + labels.describe(r, axes),
                 number(f.latency_ms),
                 number(r.samples_per_s),
                 "yes" if f.fits else "no",
@@ -155,17 +155,17 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """Choose the best device and settings under limits."""
-    from ridgeline.analysis.snippets import snippet
     from ridgeline.cli.terminal import notice, print_json, progress
-    from ridgeline.inquiry import Inquiry
+    from ridgeline.experiments import Experiments
     from ridgeline.lab.interface import connect
+    from ridgeline.present.snippets import snippet
     from ridgeline.sweeps.spec import Goal, parse
 
     goal = parse(Goal, {name: context.params[name] for name in Goal.model_fields if context.params[name] is not None})
     with connect(notice) as lab, progress(quiet=not confirm) as update:
-        inquiry, results = Inquiry(lab, update), lab.results(sweep)
-        chosen = inquiry.recommend(results, goal)
-        fresh = inquiry.measure_afresh(chosen.best.result, goal) if confirm and chosen.best else None
+        experiments, results = Experiments(lab, update), lab.results(sweep)
+        chosen = experiments.recommend(results, goal)
+        fresh = experiments.measure_afresh(chosen.best.result, goal) if confirm and chosen.best else None
     if len({result.workload for result in results}) > 1:
         notice("This sweep has several models or input sizes, and they compete here: the smallest will tend to win.")
     if as_json:
@@ -195,14 +195,14 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Replay a sweep, and say whether it has become slower."""
-    from ridgeline.analysis import labels
     from ridgeline.cli.terminal import notice, print_json, progress, say
-    from ridgeline.inquiry import Inquiry
+    from ridgeline.experiments import Experiments
     from ridgeline.lab.interface import connect
+    from ridgeline.present import labels
 
     with connect(notice) as lab, progress() as update:
         old = {result.result_id: result for result in lab.results(baseline)}
-        checked = Inquiry(lab, update).check(baseline, model, threshold / 100, rounds)
+        checked = Experiments(lab, update).check(baseline, model, threshold / 100, rounds)
     if as_json:
         print_json(checked)
     else:
@@ -210,7 +210,7 @@ def check(
         for judgement in checked.judgements:
             result = old[judgement.baseline_id]
             say(
-                f"{judgement.verdict.replace('_', ' ')}: {result.model}, {labels.place(result)}, "
+                f"{judgement.verdict.replace('_', ' ')}: {result.model}, {labels.device_label(result)}, "
                 f"{labels.describe(result, axes)}",
                 "bold",
             )

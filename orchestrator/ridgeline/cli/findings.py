@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ridgeline.analysis import labels
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding
 from ridgeline.analysis.gap import differences, factors, gain, layer_changes
-from ridgeline.analysis.subject import Subject
 from ridgeline.cli.tables import interval
 from ridgeline.cli.terminal import print_grid, say
+from ridgeline.present import labels
 from ridgeline.text import number
 
 LAYERS_SHOWN = 6
@@ -39,14 +39,13 @@ def print_findings(findings: Sequence[Finding]) -> None:
         say(f"Next: {finding.advice}", indent=3)
 
 
-def title(subject: Subject) -> str:
+def title(subject: ResultDetails) -> str:
     result = subject.result
-    return f"{result.short_id}: {labels.model_title(result)}, {labels.place(result)}, {labels.describe(result)}".rstrip(
-        ", "
-    )
+    parts = [labels.model_title(result), labels.device_label(result), labels.describe(result)]
+    return f"{result.short_id}: {', '.join(filter(None, parts))}"
 
 
-def result_details(subject: Subject) -> dict[str, Any]:
+def result_details(subject: ResultDetails) -> dict[str, Any]:
     slowest = sorted(subject.costs, key=lambda cost: -cost.time_ms)[:LAYERS_SHOWN]
     return {
         "call_ms": subject.call_ms,
@@ -64,7 +63,7 @@ def result_details(subject: Subject) -> dict[str, Any]:
     }
 
 
-def print_result_details(subject: Subject) -> None:
+def print_result_details(subject: ResultDetails) -> None:
     details, result = result_details(subject), subject.result
     first = (
         f" The first call takes {number(result.first_ms)} ms, after {number(result.load_ms)} ms of loading."
@@ -86,7 +85,7 @@ def print_result_details(subject: Subject) -> None:
         print_grid(["slowest layers", "kernel", "ms", "floor ms"], rows, ["slowest layers", "kernel"])
 
 
-def pair_details(subject: Subject, other: Subject) -> dict[str, Any]:
+def pair_details(subject: ResultDetails, other: ResultDetails) -> dict[str, Any]:
     ratio = gain(subject, other)
     slow, fast = (subject, other) if ratio.value < 1 else (other, subject)
     return {
@@ -101,7 +100,7 @@ def pair_details(subject: Subject, other: Subject) -> dict[str, Any]:
     }
 
 
-def print_pair_details(subject: Subject, other: Subject) -> None:
+def print_pair_details(subject: ResultDetails, other: ResultDetails) -> None:
     details = pair_details(subject, other)
     for side in (subject, other):
         say(title(side), "bold")

@@ -95,11 +95,12 @@ def agent(
     import socket
 
     from ridgeline.home import home
-    from ridgeline.lab import credentials, joining
+    from ridgeline.lab import login as credentials
     from ridgeline.lab.client import Client
-    from ridgeline.lab.settings import agent_settings
+    from ridgeline.machine import joining
+    from ridgeline.machine.settings import agent_settings
     from ridgeline_agents.agent import AgentConfig
-    from ridgeline_agents.node import Access
+    from ridgeline_agents.transports.ray import Access
 
     pairs = [text.partition("=") for text in label or []]
     if not all(key and value for key, _, value in pairs):
@@ -116,7 +117,7 @@ def agent(
     client = Client(credentials.Login(credentials.lab_url(lab), token, _text(tls_ca)))
     _run_as_service()
     with contextlib.suppress(KeyboardInterrupt):
-        joining.stay(client, config, Access("", _text(tls_cert), _text(tls_key), _text(tls_ca)))
+        joining.keep_joined(client, config, Access("", _text(tls_cert), _text(tls_key), _text(tls_ca)))
 
 
 def login(
@@ -128,7 +129,7 @@ def login(
 ) -> None:
     """Make every command on this computer use a lab."""
     from ridgeline.cli.terminal import say
-    from ridgeline.lab.credentials import Login, lab_url, save_login
+    from ridgeline.lab.login import Login, lab_url, save_login
     from ridgeline.lab.remote import RemoteLab
 
     if token is None:
@@ -143,7 +144,7 @@ def login(
 def logout() -> None:
     """Go back to measuring on this computer."""
     from ridgeline.home import home
-    from ridgeline.lab.credentials import LOGIN_FILE
+    from ridgeline.lab.login import LOGIN_FILE
 
     (home() / LOGIN_FILE).unlink(missing_ok=True)
     print("Logged out.")

@@ -11,7 +11,7 @@ from ridgeline.cli.options import Json
 if TYPE_CHECKING:
     from ridgeline.analysis.roofline import Roof
     from ridgeline.records import CeilingRow, Machine, ProbeFailure
-    from ridgeline_agents.jobs import Device
+    from ridgeline_agents.protocol.devices import Device
 
 
 def devices(as_json: Json = False) -> None:
@@ -38,7 +38,7 @@ def devices(as_json: Json = False) -> None:
 
 def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
     from ridgeline.analysis.roofline import Roof
-    from ridgeline_agents.jobs import device_id
+    from ridgeline_agents.protocol.devices import device_id
 
     return Roof(ceilings, device_id(machine.id, device.key))
 
@@ -77,18 +77,18 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
         say(sentence, "yellow", indent=4)
     if not ceilings and not failures:
         say("Not calibrated yet.", indent=4)
-    for route in device.routes:
-        name = route.runtime + (f"@{route.python}" if route.python else "")
-        provider = f", provider {route.provider}" if route.provider not in (None, "cpu") else ""
-        precisions = " ".join(device.precisions(route)) if route.formats else "probes only"
-        say(f"{name} {route.version}{provider}: {precisions}", indent=4)
+    for binding in device.routes:
+        name = binding.runtime + (f"@{binding.python}" if binding.python else "")
+        provider = f", provider {binding.provider}" if binding.provider not in (None, "cpu") else ""
+        precisions = " ".join(device.precisions(binding)) if binding.formats else "probes only"
+        say(f"{name} {binding.version}{provider}: {precisions}", indent=4)
     for problem in device.problems:
         say(problem, "yellow", indent=4)
 
 
 def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[ProbeFailure]) -> None:
     from ridgeline.cli.terminal import say
-    from ridgeline_agents.jobs import device_id
+    from ridgeline_agents.protocol.devices import device_id
 
     doing = f"measuring {machine.running}" if machine.running else machine.state
     say(", ".join([machine.name, doing, *map("=".join, machine.labels.items())]), "bold")

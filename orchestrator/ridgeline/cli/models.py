@@ -18,7 +18,7 @@ def inspect(
 ) -> None:
     """Show how a model would be fed and how much work a call is, without running it."""
     from ridgeline.cli.terminal import print_grid, print_json, say
-    from ridgeline.models.inspection import inspect_model
+    from ridgeline.sweeps.inspection import inspect_model
     from ridgeline.sweeps.spec import parse_spec
     from ridgeline.text import number
 

@@ -31,7 +31,8 @@ def report(
 ) -> None:
     """Write one offline page: the answer, findings, charts and every result."""
     from ridgeline.lab.interface import connect
-    from ridgeline.report import content, render
+    from ridgeline.present import pages as render
+    from ridgeline.present import report as content
 
     if output.suffix.lower() not in (".html", ".htm", ".md"):
         raise RidgelineError("--output must end in .html or .md.")
@@ -55,9 +56,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a view as CSV or JSON, or a bundle that `import` restores whole."""
-    from ridgeline.archive import write_bundle
     from ridgeline.formats import as_objects, to_json, write_csv
     from ridgeline.lab.interface import connect
+    from ridgeline.storage.bundles import write_bundle
 
     suffix = output.suffix.lower()[1:] if output else "csv"
     chosen = kind or ("json" if as_json else suffix if suffix in ("csv", "json") else "bundle")
@@ -75,11 +76,12 @@ def export(
 
 def _read(name: str) -> bytes:
     """One byte past the limit for its kind, at most."""
-    from ridgeline import archive, importers
+    from ridgeline import importers
+    from ridgeline.storage import bundles
 
     with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
         head = file.read(256)
-        return head + file.read((archive if archive.is_bundle(head) else importers).MAX_BYTES + 1 - len(head))
+        return head + file.read((bundles if bundles.is_bundle(head) else importers).MAX_BYTES + 1 - len(head))
 
 
 def import_files(
@@ -97,19 +99,19 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Bring in a bundle, or other tools' logs."""
-    from ridgeline import archive
     from ridgeline.cli.ceilings import print_ceilings
     from ridgeline.cli.tables import print_results
     from ridgeline.cli.terminal import notice, print_json
     from ridgeline.importers import read_log
     from ridgeline.importers.tables import Labels, log_tables
     from ridgeline.lab.interface import connect
+    from ridgeline.storage import bundles
 
     if not files and sys.stdin.isatty():
         raise RidgelineError("Name the files to import, or pipe a log in.")
     contents = {"standard input" if file == "-" else file: _read(file) for file in files or ["-"]}
-    batches = [archive.read_bundle(data, file) for file, data in contents.items() if archive.is_bundle(data)]
-    runs = [run for file, data in contents.items() if not archive.is_bundle(data) for run in read_log(data, file)]
+    batches = [bundles.read_bundle(data, file) for file, data in contents.items() if bundles.is_bundle(data)]
+    runs = [run for file, data in contents.items() if not bundles.is_bundle(data) for run in read_log(data, file)]
     name, model, machine, device = (text and printable(text) for text in (name, model, machine, device))
     labels = Labels(model, machine, device, batch, precision)
     if not runs and (name or labels != Labels()):

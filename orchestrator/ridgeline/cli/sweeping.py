@@ -80,19 +80,19 @@ def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
     from ridgeline.cli.deciding import print_recommendation
     from ridgeline.cli.findings import print_findings
     from ridgeline.cli.terminal import notice, say
-    from ridgeline.inquiry import Inquiry
+    from ridgeline.experiments import Experiments
     from ridgeline.text import counted
 
     for reason, count in ended.skipped.items():
         (notice if as_json else say)(f"The search skipped {counted(count, 'point')}: {reason}.")
     if as_json:
         return
-    inquiry, results = Inquiry(lab), lab.results(ended.id)
-    print_findings(explain_sweep(results, inquiry.look)[:FINDINGS_SHOWN])
+    experiments, results = Experiments(lab), lab.results(ended.id)
+    print_findings(explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN])
     if any(result.stopped == "search" for result in results):
         goal = lab.submission(ended.id).spec
         say()
-        print_recommendation(inquiry.recommend(results, goal), goal)
+        print_recommendation(experiments.recommend(results, goal), goal)
 
 
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:

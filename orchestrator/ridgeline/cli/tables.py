@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ridgeline.analysis import labels
 from ridgeline.analysis.compare import Metric, Standing, group, hardware_ratio, rank
 from ridgeline.cli.terminal import print_grid, say
+from ridgeline.present import labels
 from ridgeline.records import Result, Trial
 from ridgeline.sweeps.stopping import TIGHT
 from ridgeline.text import counted, number
@@ -46,7 +46,7 @@ def _print_block(results: Sequence[Result], quickest: dict[str, str], busiest: d
     axes = labels.varying(results) or ["batch"]
     first = results[0]
     shared = labels.describe(first, [name for name in labels.axes_of(first) if name not in axes])
-    say(f"{labels.model_title(first)}: {labels.place(first)}", "bold")
+    say(f"{labels.model_title(first)}: {labels.device_label(first)}", "bold")
     say(shared)
     values = [labels.axes_of(result) for result in results]
     merged = sum(1 + max(len(name), *(len(row.get(name, "")) for row in values)) for name in axes) > AXES_WIDTH
@@ -101,11 +101,14 @@ def print_standings(standings: Sequence[Standing], by: Metric) -> None:
     results = [standing.result for standing in standings]
     axes = labels.varying(results) or ["batch", "threads"]
     several = len({result.device_id for result in results}) > 1
-    say(f"{labels.model_title(results[0])}, by {by}" + ("" if several else f": {labels.place(results[0])}"), "bold")
+    say(
+        f"{labels.model_title(results[0])}, by {by}" + ("" if several else f": {labels.device_label(results[0])}"),
+        "bold",
+    )
     rows = [
         [
             row.result.short_id,
-            (f"{labels.place(row.result)}: " if several else "") + labels.describe(row.result, axes),
+            (f"{labels.device_label(row.result)}: " if several else "") + labels.describe(row.result, axes),
             number(row.result.latency_ms),
             number(row.result.samples_per_s),
             f"{number(row.speed.value)}x",

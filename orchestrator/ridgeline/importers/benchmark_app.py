@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ridgeline.importers.runs import NUMBER, Block, Run, blocks, embedded_json, file_name
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Layer
 
 TYPES = {
     "bfloat16": "bf16",

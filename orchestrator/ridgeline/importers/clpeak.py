@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import NUMBER, Block, Run, blocks
-from ridgeline_agents.jobs import Ceiling
+from ridgeline_agents.protocol.measurements import Ceiling
 
 SECTIONS = {
     "Global memory bandwidth": ("memory", "GB/s", None),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import NUMBER, Run, blocks
-from ridgeline_agents.jobs import Ceiling
+from ridgeline_agents.protocol.measurements import Ceiling
 
 MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER}")
 PRODUCT_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ridgeline_agents.jobs import Ceiling
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Ceiling, Layer
 
 # No tool's line is this long, and cutting it keeps every search linear in the file's size.
 LONGEST_LINE = 2000

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ridgeline.analysis.compare import group
-from ridgeline.analysis.roofline import Roof, place
+from ridgeline.analysis.roofline import Roof, roofline_columns
 from ridgeline.analysis.statistics import percentile
-from ridgeline.archive import Tables
 from ridgeline.errors import RidgelineError
 from ridgeline.importers.runs import Run
 from ridgeline.records import CeilingRow
-from ridgeline_agents.jobs import device_id
-from ridgeline_agents.protocol import digest
+from ridgeline.storage.bundles import Tables
+from ridgeline_agents.protocol.devices import device_id
+from ridgeline_agents.protocol.files import digest
 from ridgeline_db.packing import pack
 
 ASKED = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
@@ -115,7 +115,7 @@ class _Rows:
             point | {"synthetic": False, "rounds": 0, "turn": 0, "spent_s": 0, "probe": tool if run.ceilings else None}
         )
         stamp = {"point_id": point_id, "measured_at": self.now}
-        placed = place(dict.fromkeys(("precision", "threads")) | summary, Roof(self._ceilings, device))
+        placed = roofline_columns(dict.fromkeys(("precision", "threads")) | summary, Roof(self._ceilings, device))
         self.tables["summaries"].append(stamp | summary | placed)
         self.tables["layers"] += [
             {"point_id": point_id, "position": at, **vars(layer)} for at, layer in enumerate(run.layers)

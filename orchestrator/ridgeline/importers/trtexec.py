@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ridgeline.importers.runs import NUMBER, Block, Run, blocks, embedded_json, file_name
-from ridgeline_agents.protocol import Layer
+from ridgeline_agents.protocol.measurements import Layer
 
 PREFIX = re.compile(r"^[ \t]{0,8}(?:\[[\d/: -]{1,24}\] ?)?\[[IWVE]\] ?", re.MULTILINE)
 TIMER = "copy in, compute and copy out by device events, with no enqueueing or waiting"

@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.credentials import Login
+from ridgeline.lab.login import Login
 
 CONNECT_S = 5
 # Longer than the limit on a query.

@@ -12,12 +12,12 @@ from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFail
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from ridgeline.archive import Tables
+    from ridgeline.storage.bundles import Tables
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.plan import Point
     from ridgeline.sweeps.spec import SweepSpec
     from ridgeline.sweeps.submission import Submission
-    from ridgeline_agents.protocol import Bundle, BundleFile
+    from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 
 OnProgress = Callable[[SweepStatus], None]
 OnNotice = Callable[[str], None]
@@ -39,7 +39,7 @@ class Lab(ABC):
         from ridgeline.sweeps.plan import expand
 
         gathered = gather(spec)
-        return expand(spec, gathered.materials, self.machines_for(gathered.submission.runtimes))
+        return expand(gathered.bound, self.machines_for(gathered.submission.runtimes))
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
@@ -51,14 +51,12 @@ class Lab(ABC):
         from ridgeline.sweeps.plan import expand
 
         gathered = gather(spec)
-        expand(
-            spec, gathered.materials, self.machines_for(gathered.submission.runtimes)
-        )  # mistakes show before a long upload
+        expand(gathered.bound, self.machines_for(gathered.submission.runtimes))  # mistakes show before a long upload
         for file, path in gathered.paths.items():
             self.upload(file, path)
         return self.enqueue(gathered.submission)
 
-    def send_model(self, reference: str) -> Bundle:
+    def send_model(self, reference: str) -> ModelFiles:
         """Give the lab a model from this computer, for a Submission to name."""
         from ridgeline.models.sources import open_model
 
@@ -68,7 +66,7 @@ class Lab(ABC):
         return source.bundle
 
     @abstractmethod
-    def upload(self, file: BundleFile, path: Path) -> None:
+    def upload(self, file: HashedFile, path: Path) -> None:
         """Give the lab a file, unless it has one with this hash."""
 
     @abstractmethod
@@ -172,7 +170,7 @@ class Lab(ABC):
 
 def connect(on_notice: OnNotice = ignore) -> Lab:
     """The lab that the environment or a login names, else the local one. `on_notice` hears why it is waiting."""
-    from ridgeline.lab.credentials import find_login
+    from ridgeline.lab.login import find_login
 
     if login := find_login():
         from ridgeline.lab.remote import RemoteLab

@@ -11,14 +11,14 @@ from ridgeline.errors import RidgelineError
 from ridgeline.lab.interface import OnNotice, OnProgress, ignore
 from ridgeline.lab.stored import StoredLab
 from ridgeline.records import Machine, SweepStatus
-from ridgeline_agents.slot import machine_lock
+from ridgeline_agents.machine.slot import machine_lock
 from ridgeline_db import queue
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
     from filelock import BaseFileLock
 
-    from ridgeline.lab.worker import Link
+    from ridgeline.coordinator.scheduler import Link
     from ridgeline_agents.agent import AgentConfig
     from ridgeline_db.reads import Rows
 
@@ -31,14 +31,16 @@ class LocalLab(StoredLab):
 
     @cached_property
     def _config(self) -> AgentConfig:
-        from ridgeline.lab.settings import agent_settings
+        from ridgeline.machine.settings import agent_settings
         from ridgeline_agents.agent import AgentConfig
 
-        return AgentConfig(socket.gethostname(), str(self.home / "cache"), str(self.library.root), **agent_settings())
+        return AgentConfig(
+            socket.gethostname(), str(self.home / "cache"), str(self.model_store.root), **agent_settings()
+        )
 
     def _machine(self, runtimes: frozenset[str] | None) -> Machine:
         """Looking for a runtime takes a moment, so a sweep looks only for its own."""
-        from ridgeline.lab.ledger import register
+        from ridgeline.coordinator.recording import register
         from ridgeline_agents.agent import Agent
 
         for surveyed, machine in self._surveys.items():
@@ -67,12 +69,12 @@ class LocalLab(StoredLab):
         return "running", []
 
     def _link(self) -> contextlib.AbstractContextManager[Link]:
-        from ridgeline.lab.cluster import private_agent
+        from ridgeline.coordinator.ray_link import private_agent
 
         return private_agent(self._config)
 
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
-        from ridgeline.lab.worker import Worker
+        from ridgeline.coordinator.scheduler import Scheduler
 
         status = self.status(sweep)
         if status.ended:
@@ -88,7 +90,7 @@ class LocalLab(StoredLab):
             with self.database.read() as connection:
                 runtimes = frozenset(point["settings"]["runtime"] for point in queue.open_points(connection, status.id))
             machine = self._machine(runtimes)
-            worker = Worker(self.database, self.library, machine, stack.enter_context(self._link()))
+            worker = Scheduler(self.database, self.model_store, machine, stack.enter_context(self._link()))
             while worker.step(status.id):
                 on_progress(self.status(status.id))  # between trials, so that drawing never disturbs one
         status = self.status(status.id)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from ridgeline.archive import Tables, write_bundle
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
-from ridgeline.lab.credentials import Login
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
+from ridgeline.lab.login import Login
 from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
-from ridgeline_agents.protocol import BundleFile
-from ridgeline_agents.store import read_chunks
+from ridgeline.storage.bundles import Tables, write_bundle
+from ridgeline_agents.cache.store import read_chunks
+from ridgeline_agents.protocol.files import HashedFile
 
 if TYPE_CHECKING:
     from ridgeline.sweeps.calibration import CalibrationSpec
@@ -44,7 +44,7 @@ class RemoteLab(Lab):
     def _post(self, kind: type[Answer], path: str, **body: Any) -> Answer:
         return TypeAdapter(kind).validate_json(self._client.send("POST", path, json=body).content)
 
-    def upload(self, file: BundleFile, path: Path) -> None:
+    def upload(self, file: HashedFile, path: Path) -> None:
         stored = self._client.send("GET", f"/files/{file.sha256}").json()
         if stored["present"]:
             return

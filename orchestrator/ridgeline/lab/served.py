@@ -10,14 +10,14 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from ridgeline.coordinator import recording
+from ridgeline.coordinator.scheduler import AgentLost, Link, Scheduler, persist
 from ridgeline.errors import RidgelineError, choices
-from ridgeline.lab import ledger
 from ridgeline.lab.interface import OnProgress, ignore
 from ridgeline.lab.stored import StoredLab
-from ridgeline.lab.worker import AgentLost, Link, Worker, persist
 from ridgeline.records import Machine, SweepStatus
 from ridgeline.text import duration
-from ridgeline_agents.jobs import Device
+from ridgeline_agents.protocol.devices import Device
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.schema import now
 
@@ -40,7 +40,7 @@ class Member:
     left: bool = False
     wake: threading.Event = field(default_factory=threading.Event)
     link: Link | None = None
-    worker: Worker | None = None
+    worker: Scheduler | None = None
 
     def alive(self) -> bool:
         self.left |= time.monotonic() - self.heard > SILENCE_S
@@ -58,7 +58,7 @@ class ServedLab(StoredLab):
 
     def __init__(self, link_to: Callable[[str, Callable[[], bool]], Link]) -> None:
         super().__init__()
-        self.library.drop_partials()
+        self.model_store.drop_partials()
         self._link_to = link_to
         self._members: dict[str, Member] = {}
         self._threads: dict[str, threading.Thread] = {}
@@ -93,8 +93,8 @@ class ServedLab(StoredLab):
         member.link = link = self._link_to(member.label, member.alive)
         try:
             host = link.describe()
-            machine = persist(self.database, lambda connection: ledger.register(connection, host))
-            member.worker = worker = Worker(self.database, self.library, machine, link)
+            machine = persist(self.database, lambda connection: recording.register(connection, host))
+            member.worker = worker = Scheduler(self.database, self.model_store, machine, link)
             log.info("%s joined.", member.name)
             while member.alive():
                 member.wake.clear()
@@ -207,7 +207,7 @@ class ServedLab(StoredLab):
                         reason = (
                             f"{name} stayed absent past --wait. When it is back: ridgeline resume {sweep['id'][:12]}"
                         )
-                        ledger.cancel(connection, sweep["id"], reason, machine_id)
+                        recording.cancel(connection, sweep["id"], reason, machine_id)
 
     def _review(self) -> None:
         while not self._closed.wait(REVIEW_S):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +16,6 @@ import sqlalchemy as sa
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
-from ridgeline.lab.library import Library
 from ridgeline.records import (
     CeilingRow,
     Imported,
@@ -29,17 +27,19 @@ from ridgeline.records import (
     Trial,
     describe_probe_failures,
 )
+from ridgeline.storage.database import open_database
+from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.stopping import time_left_s
 from ridgeline.text import printable
-from ridgeline_agents.protocol import BundleFile
-from ridgeline_agents.store import read_chunks
+from ridgeline_agents.cache.store import read_chunks
+from ridgeline_agents.protocol.files import HashedFile
 from ridgeline_db import calibrations, queue, readonly, reads
-from ridgeline_db.database import OUTAGES, Database, first_line
+from ridgeline_db.database import OUTAGES, first_line
 from ridgeline_db.schema import DatabaseError
 from ridgeline_db.views import VIEWS
 
 if TYPE_CHECKING:
-    from ridgeline.archive import Tables
+    from ridgeline.storage.bundles import Tables
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.submission import Submission
 
@@ -78,35 +78,33 @@ def _probe_troubles(connection: sa.Connection, sweep_id: str) -> list[str]:
 class StoredLab(Lab):
     def __init__(self) -> None:
         self.home = home()
-        self.library = Library(self.home / "models")
-        url = os.environ.get("RIDGELINE_DB") or sa.URL.create("sqlite", database=str(self.home / "ridgeline.db"))
-        try:
-            self.database = Database(url)
-        except DatabaseError as error:
-            raise RidgelineError(str(error)) from None
+        self.model_store = ModelStore(self.home / "models")
+        self.database = open_database(self.home)
 
     def close(self) -> None:
         self.database.close()
 
-    def upload(self, file: BundleFile, path: Path) -> None:
-        if not self.library.has(file.sha256):
-            with contextlib.closing(self.library.arrival(file.sha256, file.size)) as arrival:
+    def upload(self, file: HashedFile, path: Path) -> None:
+        if not self.model_store.has(file.sha256):
+            with contextlib.closing(self.model_store.arrival(file.sha256, file.size)) as arrival:
                 for chunk in read_chunks(path):
                     arrival.write(chunk)
                 arrival.finish()
 
     def enqueue(self, submission: Submission) -> SweepStatus:
-        from ridgeline.lab.ledger import add_sweep
-        from ridgeline.sweeps.plan import check_size, expand
+        from ridgeline.coordinator.recording import add_sweep
+        from ridgeline.sweeps.plan import bind, check_size, expand
 
         check_size(submission.spec)
-        points = expand(submission.spec, self.library.materials(submission), self.machines_for(submission.runtimes))
+        points = expand(
+            bind(submission.spec, self.model_store.sweep_files(submission)), self.machines_for(submission.runtimes)
+        )
         with self.database.write() as connection:
             sweep_id = add_sweep(connection, submission, points)
         return self._changed(sweep_id)
 
     def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
-        from ridgeline.lab.ledger import add_calibration
+        from ridgeline.coordinator.recording import add_calibration
         from ridgeline.sweeps.calibration import expand_calibration
 
         probes = expand_calibration(spec, self.machines_for(spec.runtimes))
@@ -130,7 +128,7 @@ class StoredLab(Lab):
         return [_probe_failure(row) for row in latest.values() if row["status"] != "ok"]
 
     def cancel(self, sweep: str | None = None) -> SweepStatus:
-        from ridgeline.lab.ledger import cancel
+        from ridgeline.coordinator.recording import cancel
 
         with self.database.write() as connection:
             found = self._find(connection, sweep)
@@ -209,18 +207,20 @@ class StoredLab(Lab):
 
     def results(self, sweep: str | None = None) -> list[Result]:
         with self.database.read() as connection:
-            return [Result(**row) for row in reads.sweep_results(connection, self._find(connection, sweep)["id"])]
+            return [
+                Result.from_row(row) for row in reads.sweep_results(connection, self._find(connection, sweep)["id"])
+            ]
 
     def result(self, result_id: str) -> Result:
         with self.database.read() as connection:
             found = reads.find_results(connection, printable(result_id))
         if len(found) != 1:
             raise RidgelineError(f"{'Several results begin' if found else 'No result begins'} with {result_id}.")
-        return Result(**found[0])
+        return Result.from_row(found[0])
 
     def model_results(self, model: str) -> list[Result]:
         with self.database.read() as connection:
-            return [Result(**row) for row in reads.model_results(connection, printable(model))]
+            return [Result.from_row(row) for row in reads.model_results(connection, printable(model))]
 
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
         with self.database.read() as connection:
@@ -236,7 +236,7 @@ class StoredLab(Lab):
 
     def model_history(self, model: str) -> list[Result]:
         with self.database.read() as connection:
-            return [Result(**row) for row in reads.model_history(connection, printable(model), HISTORY)]
+            return [Result.from_row(row) for row in reads.model_history(connection, printable(model), HISTORY)]
 
     def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
         if name not in VIEWS:
@@ -246,7 +246,7 @@ class StoredLab(Lab):
         return Table(columns, [[_plain(value) for value in row] for row in rows])
 
     def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
-        from ridgeline.archive import shareable
+        from ridgeline.storage.bundles import shareable
         from ridgeline_db import transfer
 
         with self.database.read() as connection:
@@ -255,7 +255,7 @@ class StoredLab(Lab):
             )
 
     def restore(self, tables: Tables, relabel: bool = False) -> Imported:
-        from ridgeline.lab.restoring import restore
+        from ridgeline.storage.restoring import restore
 
         try:
             with self.database.write() as connection:

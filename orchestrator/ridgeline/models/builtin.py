@@ -12,8 +12,8 @@ from onnx import TensorProto, helper
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
+from ridgeline_agents.machine.slot import slot
 from ridgeline_agents.prepare.builder import GraphBuilder
-from ridgeline_agents.slot import slot
 
 # Part of the file name. Raise it when a built-in changes, since its hash and its results change with it.
 EDITION = 1

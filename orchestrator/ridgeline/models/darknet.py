@@ -14,9 +14,9 @@ from onnx import TensorProto, helper
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.models.builtin import made_once
+from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.prepare.builder import GraphBuilder
-from ridgeline_agents.protocol import digest
-from ridgeline_agents.store import describe_file
+from ridgeline_agents.protocol.files import digest
 
 # Part of the cached file's name. Raise it when the conversion changes.
 EDITION = 1

@@ -15,7 +15,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.models.graph import Graph, Port
 from ridgeline.models.shapes import PAST_LENGTH, Shape, length_of
 from ridgeline.models.skim import has_values
-from ridgeline_agents.protocol import Fill
+from ridgeline_agents.protocol.settings import Fill
 
 # Operators whose output holds the values of their first input, or of any input.
 MOVES_FIRST = {"Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Identity", "Expand"}

@@ -11,7 +11,8 @@ import numpy as np
 from ridgeline.errors import RidgelineError
 from ridgeline.models.graph import Graph, Port
 from ridgeline.models.shapes import Shape, check_names
-from ridgeline_agents.protocol import Bundle, Samples
+from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.protocol.settings import Samples
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Array:
     """An array that lies in a file."""
 
     label: str
-    file: Bundle
+    file: ModelFiles
     member: str | None
     shape: Shape
     dtype: str
@@ -33,7 +34,7 @@ def _header(file: IO[bytes], size: int) -> tuple[Shape, str]:
     return shape, dtype.name
 
 
-def read_arrays(label: str, path: Path, bundle: Bundle) -> list[Array]:
+def read_arrays(label: str, path: Path, bundle: ModelFiles) -> list[Array]:
     try:
         with path.open("rb") as file:
             if file.read(2) != b"PK":

@@ -11,8 +11,8 @@ from ridgeline.models.builtin import builtin_path
 from ridgeline.models.foreign import read_graph
 from ridgeline.models.graph import Graph
 from ridgeline.models.names import model_name
-from ridgeline_agents.protocol import Bundle
-from ridgeline_agents.store import describe_file
+from ridgeline_agents.cache.store import describe_file
+from ridgeline_agents.protocol.files import ModelFiles
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Source:
     paths: dict[str, Path]
 
     @cached_property
-    def bundle(self) -> Bundle:
-        return Bundle(tuple(describe_file(path, name) for name, path in self.paths.items()))
+    def bundle(self) -> ModelFiles:
+        return ModelFiles(tuple(describe_file(path, name) for name, path in self.paths.items()))
 
 
 def _download(repository: str, file: str) -> Path:

@@ -15,7 +15,7 @@ from ridgeline.analysis.work import NodeWork, Work
 from ridgeline.models.graph import Graph
 from ridgeline.models.macs import Unknown, macs
 from ridgeline_agents.prepare.flow import downstream, infer_shapes, name_nodes, sizes
-from ridgeline_agents.protocol import Input
+from ridgeline_agents.protocol.settings import Input
 
 # They only relabel their input, or read its shape.
 FREE = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant", "Dropout"}

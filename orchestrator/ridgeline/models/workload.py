@@ -9,7 +9,7 @@ from ridgeline.models.fills import choose_fills
 from ridgeline.models.graph import Graph
 from ridgeline.models.shapes import Shape
 from ridgeline.models.work import habits
-from ridgeline_agents.protocol import Fill, Input, Samples
+from ridgeline_agents.protocol.settings import Fill, Input, Samples
 
 
 @dataclass(frozen=True)

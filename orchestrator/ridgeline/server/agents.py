@@ -6,7 +6,7 @@ import time
 from fastapi import APIRouter, HTTPException, Request
 
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.joining import HOLD_S, Arrival, Invitation
+from ridgeline.machine.joining import HOLD_S, Arrival, Invitation
 from ridgeline.server.users import Lab
 
 router = APIRouter(prefix="/v1/agent")

@@ -17,15 +17,17 @@ from fastapi.responses import JSONResponse
 from filelock import FileLock
 from starlette.requests import ClientDisconnect
 
+from ridgeline.coordinator import ray_link as cluster
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
-from ridgeline.lab import cluster, credentials, joining
+from ridgeline.lab import login as credentials
 from ridgeline.lab.served import ServedLab
+from ridgeline.machine import joining
 from ridgeline.server import agents, pages, users
 from ridgeline.server.gate import Gate
 from ridgeline.text import printable
 from ridgeline_agents.errors import JobError
-from ridgeline_agents.node import LOOPBACK, Access, free_port
+from ridgeline_agents.transports.ray import LOOPBACK, Access, free_port
 from ridgeline_db.database import OUTAGES
 
 

@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ridgeline.report.render import page
+from ridgeline.present.pages import page
 
 # These hold nothing about this lab.
 PUBLIC = {"/docs", "/openapi.json", "/login"}

@@ -6,7 +6,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from ridgeline.errors import RidgelineError
-from ridgeline.report import charts, content, render
+from ridgeline.present import charts
+from ridgeline.present import pages as render
+from ridgeline.present import report as content
 from ridgeline.server.gate import COOKIE, matches, page_pass
 from ridgeline.server.users import Lab
 

@@ -9,13 +9,13 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from ridgeline import archive
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.served import ServedLab
 from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
+from ridgeline.storage import bundles
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline.sweeps.submission import SHA256, Submission
-from ridgeline_agents.slot import slot
+from ridgeline_agents.machine.slot import slot
 
 # The longest that a watcher waits for news.
 HOLD_S = 5
@@ -57,7 +57,7 @@ def pause(lab: Lab, machine: Text, paused: Annotated[bool, Body()] = True) -> Ma
 @router.get("/files/{sha256}")
 def find_file(lab: Lab, request: Request, sha256: Hash) -> StoredFile:
     """Whether the lab has a file."""
-    return StoredFile(lab.library.has(sha256), request.app.state.upload_bytes)
+    return StoredFile(lab.model_store.has(sha256), request.app.state.upload_bytes)
 
 
 @router.put("/files/{sha256}")
@@ -65,7 +65,7 @@ async def upload(lab: Lab, request: Request, sha256: Hash, content_length: Annot
     """Upload a file as the raw body. It is kept only if it arrives whole and has this hash."""
     with contextlib.ExitStack() as stack:
         await asyncio.to_thread(stack.enter_context, slot())  # an agent may be measuring on this machine
-        arrival = stack.enter_context(contextlib.closing(lab.library.arrival(sha256, content_length)))
+        arrival = stack.enter_context(contextlib.closing(lab.model_store.arrival(sha256, content_length)))
         try:
             async with asyncio.timeout(STALL_S) as stall:
                 async for chunk in request.stream():
@@ -175,7 +175,7 @@ def view(lab: Lab, name: Text, sweeps: list[str]) -> Table:
 
 
 @router.post("/export")
-def export(lab: Lab, sweeps: list[str], anonymize: Annotated[bool, Body()] = False) -> archive.Tables:
+def export(lab: Lab, sweeps: list[str], anonymize: Annotated[bool, Body()] = False) -> bundles.Tables:
     """The rows of a bundle. With no sweep named, everything."""
     return lab.export(sweeps, anonymize)
 
@@ -185,7 +185,7 @@ def restore(
     lab: Lab, sha256: Annotated[str, Body(pattern=SHA256)], relabel: Annotated[bool, Body()] = False
 ) -> Imported:
     """Add the rows of a bundle that has been uploaded."""
-    return lab.restore(archive.read_bundle(lab.library.read(sha256, archive.MAX_BYTES), "The file"), relabel)
+    return lab.restore(bundles.read_bundle(lab.model_store.read(sha256, bundles.MAX_BYTES), "The file"), relabel)
 
 
 @router.post("/query")

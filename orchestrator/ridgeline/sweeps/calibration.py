@@ -9,10 +9,13 @@ from pydantic import Field
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Axis, Selection, Word
-from ridgeline.sweeps.targets import check_routes, routes, select
+from ridgeline.sweeps.targets import check_bindings, routes, select
 from ridgeline_agents import probes
-from ridgeline_agents.jobs import Device, ProbeJob
-from ridgeline_agents.protocol import Route, Settings, digest
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import ProbeJob
 
 # Building TensorRT's engines for a whole curve takes minutes.
 TIMEOUT_S = 900
@@ -35,7 +38,7 @@ class CalibrationSpec(Selection):
 class ProbePoint:
     machine: Machine
     device: Device
-    route: Route
+    binding: RuntimeBinding
     job: ProbeJob
 
     @property
@@ -43,37 +46,47 @@ class ProbePoint:
         return f"{self.job.probe} {self.job.settings.precision}" if self.job.probe == "compute" else self.job.probe
 
 
-def route_key(route: Route) -> str:
-    return f"{route.runtime}/{route.provider or ''}/{route.python or ''}"
+def binding_key(binding: RuntimeBinding) -> str:
+    return f"{binding.runtime}/{binding.provider or ''}/{binding.python or ''}"
 
 
-def conditions(device: Device, route: Route) -> str:
+def conditions(device: Device, binding: RuntimeBinding) -> str:
     """Ceilings are stale once this changes."""
-    return digest([device.driver, route.version, device.cores, device.quota, probes.EDITION])[:20]
+    return digest([device.driver, binding.version, device.cores, device.quota, probes.EDITION])[:20]
 
 
-def _probes_for(device: Device, route: Route, wanted: Sequence[str]) -> list[str]:
-    if not route.formats:
+def _probes_for(device: Device, binding: RuntimeBinding, wanted: Sequence[str]) -> list[str]:
+    if not binding.formats:
         return ["opencl"]
-    if "onnx" not in route.formats:
+    if "onnx" not in binding.formats:
         return []
     unfit = ("opencl", "transfer") if device.kind == "cpu" else ("opencl",)
     return [name for name in wanted if name not in unfit]
 
 
 def probe_points(
-    machine: Machine, device: Device, route: Route, wanted: Sequence[str], precisions: Sequence[str], seconds: float = 0
+    machine: Machine,
+    device: Device,
+    binding: RuntimeBinding,
+    wanted: Sequence[str],
+    precisions: Sequence[str],
+    seconds: float = 0,
 ) -> Iterator[ProbePoint]:
     """Compute is probed in the device's plainest precision and in `precisions`, and the rest in the first alone."""
-    offered = device.precisions(route)
+    offered = device.precisions(binding)
     plainest = offered[0]
     for_compute = [name for name in dict.fromkeys([plainest, *precisions]) if name in offered]
-    for probe in _probes_for(device, route, wanted):
+    for probe in _probes_for(device, binding, wanted):
         for precision in for_compute if probe == "compute" else [plainest]:
             job = ProbeJob(
                 device_key=device.key,
                 settings=Settings(
-                    route.runtime, precision, 1, device.cores, provider=route.provider, python=route.python
+                    binding.runtime,
+                    Precision(precision),
+                    1,
+                    device.cores,
+                    provider=binding.provider,
+                    python=binding.python,
                 ),
                 probe=probe,
                 device_kind=device.kind,
@@ -82,12 +95,14 @@ def probe_points(
                 seconds=seconds if probe == "sustained" else 0,
                 fast_cores=device.fast_cores,
             )
-            yield ProbePoint(machine, device, route, job)
+            yield ProbePoint(machine, device, binding, job)
 
 
-def before_sweep(machine: Machine, device: Device, route: Route, precisions: Sequence[str]) -> Iterator[ProbePoint]:
+def before_sweep(
+    machine: Machine, device: Device, binding: RuntimeBinding, precisions: Sequence[str]
+) -> Iterator[ProbePoint]:
     """What placing and explaining results needs. int8 is there so that advice can say what it would gain."""
-    return probe_points(machine, device, route, ("compute", "memory", "transfer", "launch"), ["int8", *precisions])
+    return probe_points(machine, device, binding, ("compute", "memory", "transfer", "launch"), ["int8", *precisions])
 
 
 def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> list[ProbePoint]:
@@ -99,13 +114,13 @@ def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> li
     targets, points = select(spec, machines), list[ProbePoint]()
     by_models = spec.model_copy(update={"runtime": [name for name in spec.runtime if name != "opencl"]})
     if by_models.runtime or spec.provider:
-        check_routes(by_models, targets, {"the probes": "onnx"})
+        check_bindings(by_models, targets, {"the probes": "onnx"})
     for machine, device in targets:
         chosen = routes(by_models, device, "onnx") if by_models.runtime or not spec.runtime else []
         if "opencl" in (*spec.runtime, *spec.probe) or not (spec.runtime or spec.probe or device.kind == "cpu"):
-            chosen += [route for route in device.routes if not route.formats][:1]
-        for route in chosen:
-            points += probe_points(machine, device, route, wanted, device.precisions(route), spec.sustained)
+            chosen += [binding for binding in device.routes if not binding.formats][:1]
+        for binding in chosen:
+            points += probe_points(machine, device, binding, wanted, device.precisions(binding), spec.sustained)
     if not points:
         raise RidgelineError("No such probe can run on the chosen devices. For OpenCL: pip install pyopencl")
     return points

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from ridgeline.analysis.choice import Limits
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.text import printable
-from ridgeline_agents.protocol import Fill
+from ridgeline_agents.protocol.settings import Fill
 
 MAX_POINTS = 10_000
 _BRACKETED = re.compile(r"(?P<name>.*?)\[(?P<sizes>[\d,\s]*)\]\s*(?:,\s*|$)")

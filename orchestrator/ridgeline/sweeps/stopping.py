@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ridgeline.analysis.statistics import SPELL_S, estimate
+from ridgeline.analysis.statistics import SPEED_PERIOD_S, estimate
 
 # Fewer trials give an interval too wide to use, and a spread too uncertain to stop on.
 MIN_ROUNDS = 5
 MAX_ROUNDS = 30
 # The half-width at which more rounds stop being worth their time.
 TIGHT = 0.02
-# Trials must stretch over this many budgets. Five in one fast spell agree closely, and are all wrong.
+# Trials must stretch over this many budgets. Five in one fast period agree closely, and are all wrong.
 SPAN_BUDGETS = 5
 # The most that is waited for on that account: six independent trials are the fewest whose range is a 95% interval.
-MAX_SPAN_S = 5 * SPELL_S
+MAX_SPAN_S = 5 * SPEED_PERIOD_S
 # What the estimate of time left assumes of a probe.
 PROBE_S = 4.0
 

@@ -9,14 +9,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from ridgeline.models.names import stays_inside
 from ridgeline.sweeps.spec import SweepSpec, Text
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
-from ridgeline_agents.protocol import Bundle
+from ridgeline_agents.protocol.files import ModelFiles
 
 # A sweep that serves another is never taken for the latest.
 Purpose = Literal["experiment", "check"]
 SHA256 = "^[0-9a-f]{64}$"
 
 
-def _checked(bundle: Bundle) -> Bundle:
+def _checked(bundle: ModelFiles) -> ModelFiles:
     names = [file.path for file in bundle.files]
     if not names or len(set(names)) < len(names):
         raise ValueError("a bundle needs files with distinct names")
@@ -39,7 +39,7 @@ class Submission(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     spec: SweepSpec
-    files: dict[Text, Annotated[Bundle, AfterValidator(_checked)]]
+    files: dict[Text, Annotated[ModelFiles, AfterValidator(_checked)]]
     owner: Text = Field(default_factory=_user)
     purpose: Purpose | None = None
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
-from ridgeline_agents.jobs import Device, device_id
-from ridgeline_agents.protocol import Route
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 # For each file format; the first that a machine offers is used.
@@ -38,41 +37,41 @@ def _machines(spec: Selection, machines: Sequence[Machine]) -> Sequence[Machine]
     return chosen
 
 
-def routes(spec: Selection, device: Device, file_format: str) -> list[Route]:
+def routes(spec: Selection, device: Device, file_format: str) -> list[RuntimeBinding]:
     """One route for each runtime and provider asked for that reaches the device."""
-    able = [route for route in device.routes if file_format in route.formats]
+    able = [binding for binding in device.routes if file_format in binding.formats]
     # The vendor's own provider beats the general one, and this environment the others.
-    able.sort(key=lambda route: (route.provider == "webgpu", route.python is not None))
-    offered = [name for name in DEFAULT_RUNTIMES[file_format] if any(route.runtime == name for route in able)]
+    able.sort(key=lambda binding: (binding.provider == "webgpu", binding.python is not None))
+    offered = [name for name in DEFAULT_RUNTIMES[file_format] if any(binding.runtime == name for binding in able)]
     chosen = []
     for asked in spec.runtime or offered[:1]:
         runtime, _, python = asked.partition("@")
-        matching = [route for route in able if route.runtime == runtime and python in ("", route.python)]
-        if not spec.provider or not any(route.provider for route in matching):
+        matching = [binding for binding in able if binding.runtime == runtime and python in ("", binding.python)]
+        if not spec.provider or not any(binding.provider for binding in matching):
             chosen += matching[:1]
         for provider in spec.provider:
-            chosen += [route for route in matching if (route.provider or "").lower() == provider.lower()][:1]
-    return [route for index, route in enumerate(chosen) if route not in chosen[:index]]
+            chosen += [binding for binding in matching if (binding.provider or "").lower() == provider.lower()][:1]
+    return [binding for index, binding in enumerate(chosen) if binding not in chosen[:index]]
 
 
-def check_routes(spec: Selection, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
+def check_bindings(spec: Selection, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
     """Refuse a model, runtime, provider, device or option that would be left out in silence."""
     devices = [device for _, device in targets]
-    used = [route for device in devices for kind in formats.values() for route in routes(spec, device, kind)]
-    offered = [route for device in devices for route in device.routes if route.formats]
+    used = [binding for device in devices for kind in formats.values() for binding in routes(spec, device, kind)]
+    offered = [binding for device in devices for binding in device.routes if binding.formats]
     problems = [problem for device in devices for problem in device.problems]
 
     def why(runtimes: Sequence[str]) -> str:
         told = [problem for problem in problems if problem.startswith((*runtimes, "No "))]
-        able = dict.fromkeys(f"{route.runtime} ({', '.join(route.formats)})" for route in offered)
+        able = dict.fromkeys(f"{binding.runtime} ({', '.join(binding.formats)})" for binding in offered)
         return told[0] if told else f"They offer: {', '.join(able) or 'no such runtime'}. See `ridgeline devices`."
 
     for provider in spec.provider:
-        if provider.lower() not in [(route.provider or "").lower() for route in used]:
-            known = dict.fromkeys(route.provider for route in offered if route.provider)
+        if provider.lower() not in [(binding.provider or "").lower() for binding in used]:
+            known = dict.fromkeys(binding.provider for binding in offered if binding.provider)
             raise RidgelineError(f"No chosen device has the provider {provider}. {choices(provider, known)}")
     for asked in spec.runtime:
-        if not any(asked in (route.runtime, f"{route.runtime}@{route.python}") for route in used):
+        if not any(asked in (binding.runtime, f"{binding.runtime}@{binding.python}") for binding in used):
             raise RidgelineError(f"{asked} cannot run this on the chosen devices. {why([asked])}")
     for model, kind in formats.items():
         if not any(routes(spec, device, kind) for device in devices):
@@ -84,7 +83,7 @@ def check_routes(spec: Selection, targets: Sequence[tuple[Machine, Device]], for
                 f"The chosen runtimes cannot use {named[0].name}. {' '.join(named[0].problems)}".strip()
             )
     for key in getattr(spec, "option", ()):
-        if key not in (known := dict.fromkeys(option for route in used for option in route.options)):
+        if key not in (known := dict.fromkeys(option for binding in used for option in binding.options)):
             raise RidgelineError(f"--option {key} is not one that these runtimes offer. {choices(key, known)}")
 
 

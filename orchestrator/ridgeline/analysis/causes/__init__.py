@@ -1,15 +1,15 @@
-"""The rules that look at one result. Each takes a Subject and returns a Finding or None, from measurements alone."""
+"""The rules that look at one result. Each returns a Finding or None, from measurements alone."""
 
 from dataclasses import replace
 
 from ridgeline.analysis.causes import conditions, kernels, limits
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding, ordered
-from ridgeline.analysis.subject import Subject
 
 RULES = (*limits.RULES, *kernels.RULES, *conditions.RULES)
 
 
-def diagnose(subject: Subject) -> list[Finding]:
+def diagnose(subject: ResultDetails) -> list[Finding]:
     if not subject.call_ms:
         return []
     # Nothing else can be concluded from a time that cannot be true.

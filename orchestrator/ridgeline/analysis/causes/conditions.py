@@ -1,9 +1,9 @@
 """What the circumstances of a run cost it."""
 
 from ridgeline.analysis.causes.limits import NEARLY_FULL
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.statistics import paired_ratio
-from ridgeline.analysis.subject import Subject
 from ridgeline.analysis.summary import is_busy
 from ridgeline.text import counted, number
 
@@ -14,7 +14,7 @@ WAKE_MATTERS = 0.15
 SAGGING = 0.85
 
 
-def cold_start(subject: Subject) -> Finding | None:
+def cold_start(subject: ResultDetails) -> Finding | None:
     first, steady = subject.result.first_ms, subject.result.latency_ms
     if subject.result.calls == 1:
         summary = f"This is one cold call of {number(steady)} ms, which includes whatever the first call sets up."
@@ -33,7 +33,7 @@ def cold_start(subject: Subject) -> Finding | None:
     )
 
 
-def wake_up(subject: Subject) -> Finding | None:
+def wake_up(subject: ResultDetails) -> Finding | None:
     result, advice = subject.result, "Keep the device warm with small calls, or turn its power saving off."
     parts_ms = (result.compute_ms or 0) + (result.copy_ms or 0) + (result.enqueue_ms or 0)
     if result.compute_ms and (result.streams or 1) == 1 and subject.share(parts_ms) < 0.5:
@@ -65,7 +65,7 @@ def wake_up(subject: Subject) -> Finding | None:
     )
 
 
-def oversubscribed(subject: Subject) -> Finding | None:
+def oversubscribed(subject: ResultDetails) -> Finding | None:
     threads, cores, quota = (
         subject.result.threads,
         *(subject.environment.get(name) for name in ("usable_cores", "cpu_quota")),
@@ -84,7 +84,7 @@ def oversubscribed(subject: Subject) -> Finding | None:
     )
 
 
-def efficiency_cores(subject: Subject) -> Finding | None:
+def efficiency_cores(subject: ResultDetails) -> Finding | None:
     threads, fast = subject.result.threads, subject.environment.get("fast_cores")
     if not threads or not fast or threads <= fast or subject.share(subject.floor_ms) > NEARLY_FULL:
         return None
@@ -98,7 +98,7 @@ def efficiency_cores(subject: Subject) -> Finding | None:
     )
 
 
-def throttled(subject: Subject) -> Finding | None:
+def throttled(subject: ResultDetails) -> Finding | None:
     advice = "Check the cooling and the power limit, and expect less in long runs."
     if reasons := sorted({reason for trial in subject.trials for reason in (trial.sensors or {}).get("throttled", ())}):
         summary = f"The driver held the clock at {number(subject.result.clock_mhz)} MHz, for: {', '.join(reasons)}."
@@ -114,7 +114,7 @@ def throttled(subject: Subject) -> Finding | None:
     return None
 
 
-def contention(subject: Subject) -> Finding | None:
+def contention(subject: ResultDetails) -> Finding | None:
     result, cpus, advice = (
         subject.result,
         subject.environment.get("logical_cpus"),
@@ -133,7 +133,7 @@ def contention(subject: Subject) -> Finding | None:
     return Finding("contention", summary, advice, {"other_load": load, "cores": cpus}, FAULT + 0.9 if squeezed else 0.3)
 
 
-def queueing(subject: Subject) -> Finding | None:
+def queueing(subject: ResultDetails) -> Finding | None:
     result = subject.result
     if (result.streams or 1) == 1 or result.device_kind == "cpu" or not result.latency_ms or result.paced:
         return None

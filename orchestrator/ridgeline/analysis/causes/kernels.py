@@ -2,8 +2,8 @@
 
 from ridgeline.analysis.causes.limits import BINDS
 from ridgeline.analysis.compare import group
+from ridgeline.analysis.details import LayerCost, ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
-from ridgeline.analysis.subject import LayerCost, Subject
 from ridgeline.text import counted, number
 
 # A kind of layer is slow when it takes this many times its floor, and loses this much of the call by it.
@@ -15,12 +15,12 @@ CONVERSIONS_MATTER, FALLBACK_MATTERS = 0.2, 0.05
 LAGGING = 0.6
 
 
-def _in_fp32(subject: Subject) -> Experiment | None:
+def _in_fp32(subject: ResultDetails) -> Experiment | None:
     derived = subject.result.parent_sha256 in (None, subject.result.model_sha256) and subject.result.recipe
     return Experiment("precision", "fp32") if derived and subject.result.precision != "fp32" else None
 
 
-def _worst_kind(subject: Subject) -> tuple[list[LayerCost], float, float] | None:
+def _worst_kind(subject: ResultDetails) -> tuple[list[LayerCost], float, float] | None:
     """The kind of layer that loses most against its floor, if that is a lot; its time; and its floor."""
     launch_ms = (subject.own_roof.launch_us("operator") or 0) / 1e3 * 3
     kinds = group(
@@ -34,7 +34,7 @@ def _worst_kind(subject: Subject) -> tuple[list[LayerCost], float, float] | None
     return max(slow, key=lambda total: total[1] - total[2], default=None)
 
 
-def no_fast_path(subject: Subject) -> Finding | None:
+def no_fast_path(subject: ResultDetails) -> Finding | None:
     result, asked = subject.result, subject.result.precision
     if asked in (None, "fp32"):
         return None
@@ -83,7 +83,7 @@ def no_fast_path(subject: Subject) -> Finding | None:
     return Finding("no_fast_path", summary, advice, evidence, FAULT + 0.8, _in_fp32(subject))
 
 
-def conversion_overhead(subject: Subject) -> Finding | None:
+def conversion_overhead(subject: ResultDetails) -> Finding | None:
     converting = [cost for cost in subject.costs if cost.is_conversion]
     if (share := subject.share(sum(cost.time_ms for cost in converting))) < CONVERSIONS_MATTER:
         return None
@@ -98,7 +98,7 @@ def conversion_overhead(subject: Subject) -> Finding | None:
     )
 
 
-def cpu_fallback(subject: Subject) -> Finding | None:
+def cpu_fallback(subject: ResultDetails) -> Finding | None:
     if (share := subject.result.fallback_share or 0) < FALLBACK_MATTERS:
         return None
     fallen = sorted((layer for layer in subject.layers if layer.on_host), key=lambda layer: -(layer.time_ms or 0))
@@ -113,7 +113,7 @@ def cpu_fallback(subject: Subject) -> Finding | None:
     )
 
 
-def denormals(subject: Subject) -> Finding | None:
+def denormals(subject: ResultDetails) -> Finding | None:
     flushed = (subject.result.options or {}).get("flush_denormals") == "1"
     if flushed or not any(trial.denormals for trial in subject.trials) or not (worst := _worst_kind(subject)):
         return None
@@ -129,7 +129,7 @@ def denormals(subject: Subject) -> Finding | None:
     )
 
 
-def slow_kernel(subject: Subject) -> Finding | None:
+def slow_kernel(subject: ResultDetails) -> Finding | None:
     result = subject.result
     best, own = (roof.gflops(subject.precision, result.threads) for roof in (subject.roof, subject.own_roof))
     if no_fast_path(subject):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
-from ridgeline.analysis.subject import Subject
 from ridgeline.text import counted, number
 
 # A limit binds when it accounts for this much of a call. Real models reach less of a ceiling than a lone product.
@@ -20,15 +20,15 @@ IMPOSSIBLE, IMPOSSIBLE_WITH_CONVOLUTIONS, IMPOSSIBLE_GFLOPS = 3.0, 6.0, 2e7
 AFTER_FAILED_PROBE = "Mend what stopped that probe, or try another --runtime on this device."
 
 
-def _larger_batch(subject: Subject, helps: bool = True) -> Experiment:
+def _larger_batch(subject: ResultDetails, helps: bool = True) -> Experiment:
     return Experiment("batch", (subject.result.batch or 1) * (8 if helps else 4), helps)
 
 
-def _gflops(subject: Subject) -> float:
+def _gflops(subject: ResultDetails) -> float:
     return 2 * (subject.result.macs or 0) / subject.call_ms / 1e6
 
 
-def timing_fault(subject: Subject) -> Finding | None:
+def timing_fault(subject: ResultDetails) -> Finding | None:
     convolves = not subject.layers or any("conv" in layer.op.lower() for layer in subject.layers)
     times = subject.share(subject.floors[0])
     if times < (IMPOSSIBLE_WITH_CONVOLUTIONS if convolves else IMPOSSIBLE) and _gflops(subject) < IMPOSSIBLE_GFLOPS:
@@ -44,7 +44,7 @@ def timing_fault(subject: Subject) -> Finding | None:
     )
 
 
-def compute_bound(subject: Subject) -> Finding | None:
+def compute_bound(subject: ResultDetails) -> Finding | None:
     result, roof = subject.result, subject.roof
     share, ceiling = subject.share(subject.floors[0]), roof.gflops(subject.precision, result.threads)
     if share < BINDS or not ceiling or (subject.floors[1] or 0) > (subject.floors[0] or 0):
@@ -72,7 +72,7 @@ def compute_bound(subject: Subject) -> Finding | None:
     )
 
 
-def memory_bound(subject: Subject) -> Finding | None:
+def memory_bound(subject: ResultDetails) -> Finding | None:
     result, compute_ms = subject.result, subject.floors[0] or 0
     memory_ms = max(subject.floors[1] or 0, subject.breakdown["memory"])
     if (share := subject.share(memory_ms)) < BINDS * 0.8 or memory_ms <= compute_ms:
@@ -93,7 +93,7 @@ def memory_bound(subject: Subject) -> Finding | None:
     )
 
 
-def launch_bound(subject: Subject) -> Finding | None:
+def launch_bound(subject: ResultDetails) -> Finding | None:
     result = subject.result
     advice = "A larger --batch spreads that cost" + (
         "." if result.device_kind == "cpu" else ", and CUDA graphs remove most of it."
@@ -116,7 +116,7 @@ def launch_bound(subject: Subject) -> Finding | None:
     return Finding("launch_bound", summary, advice, measured, min(share, 0.99), _larger_batch(subject))
 
 
-def describe_traffic(subject: Subject) -> str:
+def describe_traffic(subject: ResultDetails) -> str:
     """Such as `17.1 MB of output and 1.23 MB of input a sample`."""
     result = subject.result
     sizes = {"output": result.output_bytes, "input": result.input_bytes}
@@ -126,7 +126,7 @@ def describe_traffic(subject: Subject) -> str:
     )
 
 
-def transfer_bound(subject: Subject) -> Finding | None:
+def transfer_bound(subject: ResultDetails) -> Finding | None:
     result, share = subject.result, subject.share(subject.copies_ms)
     rate = subject.io_bytes / subject.call_ms / 1e6
     if subject.copies_ms is None and result.device_kind == "dgpu" and rate > NOTABLE_GB_PER_S:
@@ -144,7 +144,7 @@ def transfer_bound(subject: Subject) -> Finding | None:
     return Finding("transfer_bound", summary, advice, evidence, share + FAULT / 2, Experiment("io", "device"))
 
 
-def underfilled(subject: Subject) -> Finding | None:
+def underfilled(subject: ResultDetails) -> Finding | None:
     used, fill = subject.share(subject.floor_ms), subject.fill
     if fill is None or fill > 0.6 or used >= BINDS or used < fill / 10:
         return None
@@ -160,7 +160,7 @@ def underfilled(subject: Subject) -> Finding | None:
     )
 
 
-def unexplained(subject: Subject, found: Sequence[Finding]) -> Finding | None:
+def unexplained(subject: ResultDetails, found: Sequence[Finding]) -> Finding | None:
     """Says what is missing, or how much is left over when nothing else accounts for the time."""
     result = subject.result
     if result.macs is None:

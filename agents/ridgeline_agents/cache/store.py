@@ -1,0 +1,102 @@
+"""A folder of bundles, each named by its content hash. A file appears only once it is whole and verified."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+
+CHUNK_BYTES = 8 * 2**20
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    """An empty file gives one empty chunk."""
+    with path.open("rb") as file:
+        yield file.read(CHUNK_BYTES)
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def describe_file(path: Path, name: str) -> HashedFile:
+    with path.open("rb") as file:
+        return HashedFile(name, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
+
+
+class Arrival:
+    """A file on its way in."""
+
+    def __init__(self, target: Path, expected: HashedFile) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, self._partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
+        self._file = os.fdopen(descriptor, "wb")
+        self._target, self._expected, self._hash = target, expected, hashlib.sha256()
+
+    def write(self, chunk: bytes) -> None:
+        if self._file.tell() + len(chunk) > self._expected.size:
+            raise JobError(f"{self._expected.path} is longer than its stated {self._expected.size} bytes.")
+        self._hash.update(chunk)
+        self._file.write(chunk)
+
+    @property
+    def whole(self) -> bool:
+        return self._file.tell() == self._expected.size
+
+    def finish(self) -> None:
+        length = self._file.tell()
+        self._file.close()
+        if (length, self._hash.hexdigest()) != (self._expected.size, self._expected.sha256):
+            raise JobError(f"{self._expected.path} changed or was cut off on its way. Try again.")
+        os.replace(self._partial, self._target)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        Path(self._partial).unlink(missing_ok=True)
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, bundle: ModelFiles, file: HashedFile | None = None) -> Path:
+        """Where a file of the bundle lies; by default its main file."""
+        return self.root / bundle.sha256 / (file or bundle.files[0]).path
+
+    def missing(self, bundle: ModelFiles) -> list[HashedFile]:
+        return [file for file in bundle.files if not self.path(bundle, file).is_file()]
+
+    def receive(self, bundle: ModelFiles, file: HashedFile) -> Arrival:
+        return Arrival(self.path(bundle, file), file)
+
+    def put(self, bundle: ModelFiles, file: HashedFile, chunks: Iterable[bytes]) -> None:
+        with contextlib.closing(self.receive(bundle, file)) as arrival:
+            for chunk in chunks:
+                arrival.write(chunk)
+            arrival.finish()
+
+    def touch(self, key: str) -> None:
+        """Note a use, which puts the entry last in line for eviction."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.root / key)
+
+    def make_room(self, needed: int, budget: int, keep: Collection[str]) -> None:
+        """Drop the least recently used entries until `needed` more bytes fit both the budget and the disk."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        entries = sorted(self.root.iterdir(), key=lambda entry: entry.stat().st_mtime)
+        sizes = {entry: sum(path.stat().st_size for path in entry.rglob("*") if path.is_file()) for entry in entries}
+        for entry in entries:
+            if sum(sizes.values()) + needed <= budget and needed <= shutil.disk_usage(self.root).free:
+                return
+            if entry.name not in keep:
+                shutil.rmtree(entry, ignore_errors=True)
+                del sizes[entry]
+
+    def drop_partials(self) -> None:
+        """Remove what a killed process left half written."""
+        for partial in list(self.root.rglob("*.partial")):
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""This machine: its CPU, its devices, their sensors, and its slot."""

@@ -1,0 +1,168 @@
+"""Samples a GPU while a trial runs, where its driver allows. This runs in the agent, which is otherwise asleep."""
+
+import contextlib
+import itertools
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ridgeline_agents.machine.host import read_text
+
+INTERVAL_S = 0.02
+# NVML's reasons for holding clocks down, without those that only mean idle.
+THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+# The clock in MHz, as the i915 and xe drivers give it. Neither makes a hwmon folder for an integrated GPU.
+INTEL_CLOCKS = ("drm/card*/gt_act_freq_mhz", "tile0/gt0/freq0/act_freq")
+
+
+@dataclass(frozen=True)
+class Reading:
+    at: float
+    energy_j: float | None = None
+    power_w: float | None = None
+    clock_mhz: float | None = None
+    memory_mb: float | None = None
+    throttles: int = 0
+    processes: int | None = None
+
+
+# Takes a reading. Its argument says that this is the first, which alone looks for other processes.
+Sensor = Callable[[bool], Reading]
+
+
+def ask_nvml(nvml: Any, name: str, handle: object, *arguments: object) -> Any:
+    """None where this card or driver does not answer."""
+    with contextlib.suppress(nvml.NVMLError):
+        return getattr(nvml, f"nvmlDeviceGet{name}")(handle, *arguments)
+
+
+def _nvml(uuid: str) -> Sensor | None:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:  # such as a driver that was upgraded under the agent
+        return None
+
+    def ask(name: str, *arguments: object) -> Any:
+        return ask_nvml(pynvml, name, handle, *arguments)
+
+    def read(first: bool) -> Reading:
+        energy, memory = ask("TotalEnergyConsumption"), ask("MemoryInfo")
+        power = None if energy else ask("PowerUsage")
+        running = ask("ComputeRunningProcesses") if first else None
+        return Reading(
+            at=time.monotonic(),
+            energy_j=energy / 1e3 if energy else None,
+            power_w=power / 1e3 if power else None,
+            clock_mhz=ask("ClockInfo", pynvml.NVML_CLOCK_SM),
+            memory_mb=memory.used / 1e6 if memory else None,
+            throttles=ask("CurrentClocksThrottleReasons") or 0,
+            processes=None if running is None else len(running),
+        )
+
+    return read
+
+
+def _number(path: Path | None, per_unit: float) -> float | None:
+    text = (read_text(path) if path else None) or ""
+    return int(text) / per_unit if text.isdigit() else None
+
+
+def _find(folder: Path, *patterns: str) -> Path | None:
+    return next((path for pattern in patterns for path in folder.glob(pattern)), None)
+
+
+def is_amd_apu(folder: Path) -> bool:
+    """Only an APU reports the north bridge's voltage."""
+    return _find(folder, "hwmon/*/in1_input") is not None
+
+
+def amd_memory_mb(folder: Path, which: str) -> float | None:
+    """`which` is `total` or `used`. An APU's own memory is a small carve-out, and it borrows the rest."""
+    own = _number(folder / f"mem_info_vram_{which}", 1e6)
+    borrowed = _number(folder / f"mem_info_gtt_{which}", 1e6)
+    if not is_amd_apu(folder):
+        return own
+    return None if own is None or borrowed is None else own + borrowed
+
+
+def has_sysfs_sensor(folder: Path) -> bool:
+    return _find(folder, "hwmon", *INTEL_CLOCKS) is not None
+
+
+def _sysfs(folder: Path) -> Sensor:
+    energy = _find(folder, "hwmon/*/energy1_input")
+    # An APU reports the power of its whole package, CPU included.
+    power = None if is_amd_apu(folder) else _find(folder, "hwmon/*/power1_average", "hwmon/*/power1_input")
+    amd_clock, intel_clock = _find(folder, "hwmon/*/freq1_input"), _find(folder, *INTEL_CLOCKS)
+
+    def read(first: bool) -> Reading:
+        return Reading(
+            at=time.monotonic(),
+            energy_j=_number(energy, 1e6),
+            power_w=_number(power, 1e6),
+            clock_mhz=_number(amd_clock, 1e6) or _number(intel_clock, 1) or None,  # a sleeping GPU reports 0
+            memory_mb=amd_memory_mb(folder, "used"),
+        )
+
+    return read
+
+
+def _open(sensor: str) -> Sensor | None:
+    source, _, where = sensor.partition(":")
+    return _nvml(where) if source == "nvml" else _sysfs(Path(where))
+
+
+@contextlib.contextmanager
+def sampling(sensor: str | None) -> Iterator[list[Reading]]:
+    """The list fills while the block runs, starting from before the trial. It stays empty if the sensor fails."""
+    readings: list[Reading] = []
+    read = _open(sensor) if sensor else None
+    if read is None:
+        yield readings
+        return
+    readings.append(read(True))
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(INTERVAL_S):
+            readings.append(read(False))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield readings
+    finally:
+        done.set()
+        thread.join()
+
+
+def summarize(readings: Sequence[Reading], start: float, end: float) -> dict[str, Any] | None:
+    """What the device did between two times. Power is taken between ticks of the energy counter, if it has one."""
+    if not readings:
+        return None
+    inside = [reading for reading in readings if start <= reading.at <= end]
+    ticks = [
+        (new.at, new.energy_j)
+        for old, new in itertools.pairwise(inside)
+        if new.energy_j and new.energy_j != old.energy_j
+    ]
+
+    def median(name: str) -> float | None:
+        values = [value for reading in inside if (value := getattr(reading, name)) is not None]
+        return statistics.median(values) if values else None
+
+    used, before = median("memory_mb"), readings[0].memory_mb
+    return {
+        "power_w": (ticks[-1][1] - ticks[0][1]) / (ticks[-1][0] - ticks[0][0]) if len(ticks) > 2 else median("power_w"),
+        "clock_mhz": median("clock_mhz"),
+        "device_memory_mb": None if used is None or before is None else max(0.0, used - before),
+        "throttled": sorted({why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}),
+        "other_processes": readings[0].processes,
+    }

@@ -1,0 +1,1 @@
+"""Starts child processes, and makes sure that they end."""

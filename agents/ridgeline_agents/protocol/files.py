@@ -1,0 +1,40 @@
+"""Files, known by the hash of their content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+
+def digest(value: object) -> str:
+    """A stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class HashedFile:
+    path: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Files that belong together, such as a graph and its external weights. The first is the one to open."""
+
+    files: tuple[HashedFile, ...]
+
+    @property
+    def sha256(self) -> str:
+        main, *rest = self.files
+        return digest([main.sha256, sorted([file.path, file.sha256] for file in rest)]) if rest else main.sha256
+
+    @property
+    def format(self) -> str:
+        """`onnx`, `xml` (OpenVINO IR) or `tflite`."""
+        return self.files[0].path.rpartition(".")[2]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)

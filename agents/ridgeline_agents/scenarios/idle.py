@@ -1,0 +1,32 @@
+"""The device is left idle before each call. The gaps are outside each call's time, and inside the rate."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+
+from ridgeline_agents.scenarios.scenario import Scenario, WarmSession
+from ridgeline_agents.trial.timing import MIN_CALLS, Call, Window, now, on_each_stream, time_once
+
+MOST_CALLS = 50
+
+
+def drive(session: WarmSession) -> Window:
+    gap_s = session.settings.idle_ms / 1e3
+    count = min(max(MIN_CALLS, int(session.window_s / gap_s)), MOST_CALLS)
+
+    def stream(calls: Sequence[Call]) -> list[float]:
+        times_s = []
+        for call in itertools.islice(itertools.cycle(calls), count):
+            time.sleep(gap_s)
+            times_s.append(time_once(call))
+        return times_s
+
+    began = now()
+    times_s = [call_s for found in on_each_stream(stream, session.streams) for call_s in found]
+    duration_s = now() - began
+    return Window(times_s, len(times_s) / duration_s, "window", duration_s)
+
+
+SCENARIO = Scenario(title="idle gaps", axis="idle_ms", main_metric="latency_ms", drive=drive)

@@ -1,0 +1,36 @@
+"""What a scenario declares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.trial.timing import Call, Window
+
+
+@dataclass(frozen=True)
+class WarmSession:
+    """A model that is ready to be timed. Each stream has its calls, to take in turn. `call_s` is one's latest time."""
+
+    streams: Sequence[Sequence[Call]]
+    settings: Settings
+    window_s: float
+    call_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """How a session is driven, and so what its figures mean."""
+
+    # For messages, such as "idle gaps".
+    title: str
+    # The setting that selects it, when it has a value. The closed loop has none, and is the default.
+    axis: str | None
+    # The metric by which its results are ranked.
+    main_metric: str
+    drive: Callable[[WarmSession], Window]
+    # Whether calls follow each other at once, so that its rate is what the device can do.
+    measures_capacity: bool = False
+    # Whether a latency is a sample's, from its arrival. Otherwise it is a call's.
+    latency_includes_waiting: bool = False

@@ -1,0 +1,1 @@
+"""The work that an agent does in its slot."""

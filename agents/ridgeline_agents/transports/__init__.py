@@ -1,0 +1,1 @@
+"""How tasks reach an agent."""

@@ -1,0 +1,186 @@
+"""Starts a Ray node that calls no outside host, distorts no trial, and dies with its owner."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ridgeline_agents.agent import PRIVATE_VARIABLES, Agent, AgentConfig
+from ridgeline_agents.machine.slot import lock_folder
+from ridgeline_agents.processes import lifeline
+from ridgeline_agents.processes.runner import kill_group, log_tail
+
+LOOPBACK = "127.0.0.1"
+# Its value is new with every start, so that a node which Ray has not yet found dead gets no more work.
+NODE_LABEL = "ridgeline-node"
+# Ray routes an actor that needs no resource through a random node, which may be a dead one.
+AGENT_RESOURCE = "agent"
+# Files travel in small chunks, and Ray never gives this memory back. 75 MiB is its minimum.
+OBJECT_STORE_BYTES = 100 * 2**20
+# A node that cannot reach its head, or lacks its TLS settings, would retry for minutes.
+START_TIMEOUT_S = 60
+
+RAY_SETTINGS = {
+    # No outside traffic. The third keeps Ray from finding its address by way of a public DNS server.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+    # What a trial would inherit from a worker.
+    "RAY_worker_niceness": "0",
+    "RAY_worker_oom_score_adjustment": "0",
+    "RAY_NUM_THREADS_ENV_VARS": "",
+    "RAY_memory_monitor_refresh_ms": "0",
+    # Timers that would wake beside a measurement.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "5000",
+    "RAY_kill_idle_workers_interval_ms": "5000",
+    "RAY_local_fs_monitor_interval_ms": "10000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    """Ray's token, which lets its holder run code on every node, and the files for mutual TLS."""
+
+    token: str
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_ca: str | None = None
+
+    def tls_variables(self) -> dict[str, str]:
+        if not (self.tls_cert and self.tls_key and self.tls_ca):
+            return {}
+        files = {
+            "RAY_TLS_SERVER_CERT": self.tls_cert,
+            "RAY_TLS_SERVER_KEY": self.tls_key,
+            "RAY_TLS_CA_CERT": self.tls_ca,
+        }
+        return {name: os.path.abspath(path) for name, path in files.items()} | {"RAY_USE_TLS": "1"}
+
+
+def pin_address(ip: str) -> None:
+    """Tell the Ray in this process its address, so that it never asks the network."""
+    from ray._private import ray_constants, services
+
+    ray_constants.ENABLE_RAY_CLUSTER = True
+    services.node_ip_address_from_perspective = lambda address=None: ip
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class NodeAgent(Agent):
+    """The agent as a Ray actor. Its settings come from the node that it lands on."""
+
+    def __init__(self) -> None:
+        super().__init__(AgentConfig(**json.loads(Path(os.environ["RIDGELINE_AGENT_CONFIG"]).read_bytes())))
+
+
+class Node:
+    """A running `ray start`. With `agent`, the node offers this machine for trials."""
+
+    def __init__(self, ip: str, access: Access, arguments: list[str], agent: AgentConfig | None) -> None:
+        self.label = secrets.token_hex(16)
+        # Ray's socket paths must fit in 107 bytes, which rules out RIDGELINE_HOME and long TMPDIRs.
+        self.folder = Path(tempfile.mkdtemp(prefix="rl-", dir=None if sys.platform == "win32" else "/tmp"))
+        # With this file in its home, Ray skips its requests to the clouds' metadata addresses.
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
+        (self.folder / "token").write_text(access.token)
+        variables = {name: value for name, value in os.environ.items() if not PRIVATE_VARIABLES.match(name)}
+        variables |= (
+            RAY_SETTINGS
+            | access.tls_variables()
+            | {
+                "RIDGELINE_LOCK_DIR": str(lock_folder()),
+                "HOME": str(self.folder),
+                "USERPROFILE": str(self.folder),
+                "PYTHONUSERBASE": site.getuserbase(),
+                "RAY_TMPDIR": str(self.folder),
+                "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
+                "RIDGELINE_AGENT_CONFIG": str(self.folder / "agent.json"),
+            }
+        )
+        arguments = [
+            *arguments,
+            f"--node-ip-address={ip}",
+            f"--object-store-memory={OBJECT_STORE_BYTES}",
+            f"--temp-dir={self.folder / 'ray'}",
+            "--include-log-monitor=false",
+            "--num-cpus=0",
+            "--num-gpus=0",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+        ]
+        if agent:
+            (self.folder / "agent.json").write_text(json.dumps(asdict(agent)))
+            arguments.append(f"--labels={NODE_LABEL}={self.label}")
+            arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
+        with (self.folder / "log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", __name__, str(self.folder), ip, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=variables,
+                start_new_session=True,
+            )
+
+    @classmethod
+    def head(cls, ip: str, port: int, access: Access, agent: AgentConfig | None) -> "Node":
+        return cls(ip, access, ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"], agent)
+
+    def wait_until_up(self) -> bool:
+        """False if Ray gave up, or took too long."""
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if b"Ray runtime started" in (self.folder / "log").read_bytes():
+                return True
+            time.sleep(0.02)
+        return False
+
+    def last_words(self) -> str:
+        return log_tail(self.folder / "log")
+
+    def stop(self) -> None:
+        kill_group(self.process)
+        with contextlib.suppress(OSError):
+            self.process.communicate()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _start(folder: str, ip: str, *arguments: str) -> None:
+    lifeline.hold(folder)
+    pin_address(ip)
+    from ray._private import node
+    from ray.scripts.scripts import start
+
+    # Even with the dashboard off, Ray starts its process, for the sole purpose of reporting usage.
+    node.Node.start_api_server = lambda self, **_: None
+    start.main(["--block", *arguments])
+
+
+if __name__ == "__main__":
+    _start(*sys.argv[1:])

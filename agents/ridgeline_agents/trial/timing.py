@@ -1,0 +1,155 @@
+"""The one timing loop. Runtimes supply calls that run to completion; every clock reading is here."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+Call = Callable[[], object]
+Clock = Callable[[], float]
+Value = TypeVar("Value")
+# For the rare adapter whose runtime leaves timing its parts to the caller.
+now: Clock = time.perf_counter
+
+# A warm-up block is long enough for its median to ride over one interruption.
+BLOCK_S = 0.03
+# Times have settled when a block is no more than this much faster than the one before.
+SETTLED_GAIN = 0.03
+# Warm-up gives up after this long, and the result says so.
+WARMUP_LIMIT_S = 3.0
+# Most noise lies between processes, so short windows and more rounds buy the tightest interval.
+WINDOW_S = 0.25
+# A GPU's power counter ticks ten times a second, and the window should hold several ticks.
+DEVICE_WINDOW_S = 0.5
+# The fewest calls whose median survives outliers.
+MIN_CALLS = 5
+# Enough for any percentile that we report. It bounds what a trial stores.
+MAX_CALLS = 10_000
+
+
+@dataclass(frozen=True)
+class Window:
+    times_s: list[float]
+    calls_per_s: float
+    stopped: str
+    duration_s: float
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """The first call's time, those of the calls after it, and whether they had stopped falling."""
+
+    first_s: float
+    times_s: list[float]
+    settled: bool
+
+
+def run_for(calls: Sequence[Call], seconds: float, min_calls: int, max_calls: int, clock: Clock) -> Window:
+    """Call in rotation until both `seconds` and `min_calls` are reached, or `max_calls` is."""
+    times: list[float] = []
+    record = times.append
+    began = end = clock()
+    deadline = began + seconds
+    for call in itertools.islice(itertools.cycle(calls), max_calls):
+        start = clock()
+        call()
+        end = clock()
+        record(end - start)
+        if end >= deadline and len(times) >= min_calls:
+            break
+    stopped = "call_limit" if len(times) == max_calls else "window"
+    return Window(times, len(times) / (end - began), stopped, end - began)
+
+
+@functools.cache
+def _thread_of(stream: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and most trials have one stream
+
+    return ThreadPoolExecutor(1, f"stream {stream}")
+
+
+def on_each_stream(drive: Callable[[Sequence[Call]], Value], streams: Sequence[Sequence[Call]]) -> list[Value]:
+    """Drive all streams at once. Each always gets the same thread, and the first gets this one.
+
+    GPU runtimes set up each thread on its first call, so a new thread would bring that cost into the window.
+    """
+    others = [_thread_of(index).submit(drive, calls) for index, calls in enumerate(streams) if index > 0]
+    return [drive(streams[0]), *(other.result() for other in others)]
+
+
+def _call_each(calls: Sequence[Call]) -> None:
+    for call in calls:
+        call()
+
+
+def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
+    """One thread a stream. A finished stream keeps calling, untimed, so that every timed call had full company."""
+    if len(streams) == 1:
+        return run_for(streams[0], seconds, min_calls, MAX_CALLS, clock)
+    start = threading.Barrier(len(streams))
+    finished: list[None] = []
+
+    def stream(calls: Sequence[Call]) -> Window:
+        try:
+            start.wait()
+            window = run_for(calls, seconds, min_calls, math.ceil(MAX_CALLS / len(streams)), clock)
+        finally:
+            finished.append(None)
+        while len(finished) < len(streams):
+            calls[0]()
+        return window
+
+    began = clock()
+    windows = on_each_stream(stream, streams)
+    duration_s = clock() - began
+    times = [call_s for window in windows for call_s in window.times_s]
+    if any(window.stopped == "call_limit" for window in windows):
+        # Calls this short queue for Python's lock, so streams take turns and their own rates cannot be added.
+        return Window(times, len(times) / duration_s, "call_limit", duration_s)
+    return Window(times, sum(window.calls_per_s for window in windows), "window", duration_s)
+
+
+def _settle(block: Callable[[float, int], Window], first_s: float, clock: Clock) -> tuple[list[float], bool]:
+    """Run blocks until one is no longer faster than the last. Returns the times, and whether they settled."""
+    times: list[float] = []
+    deadline = clock() + WARMUP_LIMIT_S
+    previous = first_s if first_s > BLOCK_S else math.inf  # a slow first call is a block by itself
+    for count in itertools.count(1):
+        window = block(BLOCK_S, 1)
+        times += window.times_s
+        median = statistics.median(window.times_s)
+        if median >= previous * (1 - SETTLED_GAIN):
+            return times, True
+        if count > 1 and clock() > deadline:
+            break
+        previous = median
+    return times, False
+
+
+def time_once(call: Call, clock: Clock = time.perf_counter) -> float:
+    start = clock()
+    call()
+    return clock() - start
+
+
+def warm_up(streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter, prime: bool = False) -> WarmUp:
+    """With `prime`, every call is made once after the first, since settling may be too quick to reach them all."""
+
+    def block(seconds: float, min_calls: int) -> Window:
+        return run_together(streams, seconds, min_calls, clock)
+
+    first_s = time_once(streams[0][0], clock)
+    if prime:
+        on_each_stream(_call_each, streams)
+    times_s, settled = _settle(block, first_s, clock)
+    return WarmUp(first_s, times_s, settled)

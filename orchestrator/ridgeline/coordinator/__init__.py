@@ -1,0 +1,1 @@
+"""Hands points to agents, and records what comes back."""

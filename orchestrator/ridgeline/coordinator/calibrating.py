@@ -1,0 +1,95 @@
+"""Queues probes, and stores the ceilings that they find."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.analysis.roofline import Roof, roofline_columns
+from ridgeline.analysis.summary import is_busy
+from ridgeline.records import CeilingRow, Machine
+from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, conditions
+from ridgeline.sweeps.plan import Point
+from ridgeline.text import printable
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
+from ridgeline_agents.protocol.tasks import Outcome
+from ridgeline_db import calibrations, queue
+from ridgeline_db.schema import new_id
+
+UNDER_LOAD = "Other work was running, so it may read low. Run `ridgeline calibrate` when the machine is quiet."
+
+
+def retire_stale(connection: sa.Connection, machine: Machine) -> None:
+    for device in machine.devices:
+        today = {binding_key(binding): conditions(device, binding) for binding in device.routes}
+        calibrations.retire_stale(connection, device_id(machine.id, device.key), today)
+
+
+def lacking(connection: sa.Connection, points: Sequence[Point]) -> list[ProbePoint]:
+    """The probes that these points' devices have no current ceilings from."""
+    done, wanted = calibrations.done(connection), {}
+    asked = {
+        (p.machine.id, p.device.key, binding_key(p.binding), p.job.settings.precision): p
+        for p in points
+        if not p.refusal
+    }
+    for (machine_id, device_key, binding, precision), point in asked.items():
+        for probe in before_sweep(point.machine, point.device, point.binding, [precision]):
+            wanted[device_id(machine_id, device_key), binding, probe.name] = probe
+    return [probe for key, probe in wanted.items() if key not in done]
+
+
+def probe_row(probe: ProbePoint) -> dict[str, Any]:
+    return dict.fromkeys(("model", "model_sha256", "workload")) | {
+        "id": new_id("prb"),
+        "machine_id": probe.machine.id,
+        "device_id": device_id(probe.machine.id, probe.device.key),
+        "synthetic": True,
+        "settings": asdict(probe.job.settings),
+        "fingerprint": "",
+        "job": asdict(probe.job),
+        "notes": [],
+        "probe": probe.name,
+        "turn": -1.0,  # before any trial, so that results are placed as they come
+    }
+
+
+def roof(connection: sa.Connection, device: str) -> Roof:
+    return Roof([CeilingRow(**row) for row in calibrations.current(connection, device)], device)
+
+
+def record_probe(
+    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, where: tuple[Device, RuntimeBinding] | None
+) -> None:
+    if not queue.end_attempt(connection, claim, "abandoned" if outcome.status == "cancelled" else "done"):
+        return
+    if outcome.status == "cancelled":
+        return
+    point = claim.point
+    under_load = is_busy(outcome.other_load, outcome.environment.get("logical_cpus"))
+    troubles = [outcome.reason, UNDER_LOAD if under_load else None]
+    reason = printable(" ".join(filter(None, troubles))) or None
+    progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
+    queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
+    if where is None:
+        return
+    device, binding = where
+    shared = {
+        "point_id": point["id"],
+        "device_id": point["device_id"],
+        "probe": point["probe"],
+        "route": binding_key(binding),
+        "conditions": conditions(device, binding),
+        "runtime": binding.runtime,
+        "runtime_version": binding.version,
+        "provider": None if binding.provider == "cpu" else binding.provider,
+        "python": binding.python,
+        "other_load": outcome.other_load,
+        "under_load": under_load,
+    }
+    calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
+    ceilings = roof(connection, point["device_id"])
+    for summary in calibrations.unplaced(connection, point["device_id"]):
+        if columns := roofline_columns(summary, ceilings):
+            calibrations.set_roofline_columns(connection, summary["point_id"], columns)

@@ -1,0 +1,134 @@
+"""The coordinator's use of Ray: a head node, and an agent actor on each machine."""
+
+import contextlib
+import importlib.util
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from typing import Any, cast
+
+from ridgeline.coordinator.scheduler import AgentLost
+from ridgeline.errors import RidgelineError
+from ridgeline_agents.agent import AgentConfig
+from ridgeline_agents.protocol.devices import Host, RuntimeBinding
+from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline_agents.protocol.tasks import Job, Outcome, ProbeJob
+from ridgeline_agents.transports import ray as node
+
+# Ray reads its token once a process, so every cluster of this process shares one.
+RAY_TOKEN = secrets.token_hex(32)
+# How often a waiting call asks whether its node is still there. Ray would wait for a dead one for ever.
+PATIENCE_S = 2
+
+
+def ray_version() -> str:
+    if importlib.util.find_spec("ray") is None:
+        raise RidgelineError("Measuring needs Ray, which is not installed here. Use a lab: ridgeline login URL")
+    return version("ray")
+
+
+class RayLink:
+    """An agent actor on one node. It is made on first use, and anew after it dies."""
+
+    def __init__(self, label: str, alive: Callable[[], bool]) -> None:
+        self._label, self._alive = label, alive
+        self._actor: Any = None
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        import ray
+
+        if self._actor is None:
+            # No restarts or retries: a trial that Ray ran twice would be measured in secret.
+            options = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0, "max_concurrency": 2}
+            placed = ray.remote(node.NodeAgent).options(
+                label_selector={node.NODE_LABEL: self._label}, resources={node.AGENT_RESOURCE: 1}, **options
+            )
+            self._actor = placed.remote()
+        try:
+            answer = getattr(self._actor, method).remote(*arguments)
+            while not ray.wait([answer], timeout=PATIENCE_S)[0]:
+                if not self._alive():
+                    raise AgentLost("Its machine stopped answering.")
+            return ray.get(answer)
+        except ray.exceptions.RayError as error:
+            self.close()
+            raise AgentLost(str(error).strip().splitlines()[-1]) from None
+
+    def describe(self) -> Host:
+        return cast(Host, self._call("describe"))
+
+    def run(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
+        return cast(Outcome, self._call("run", job, binding))
+
+    def store(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
+        return cast(Outcome | None, self._call("store", bundle, file, chunk, first, held))
+
+    def abort(self) -> None:
+        if actor := self._actor:
+            actor.abort.remote()
+
+    def close(self) -> None:
+        import ray
+
+        actor, self._actor = self._actor, None
+        if actor:
+            ray.kill(actor)
+
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def head(ip: str, port: int, access: node.Access, agent: AgentConfig | None) -> Iterator[node.Node]:
+    """Start a Ray head, and connect this process to it."""
+    with contextlib.ExitStack() as stack:
+        ray_version()
+        started = node.Node.head(ip, port, access, agent)
+        stack.callback(started.stop)
+        stack.enter_context(_variables(node.RAY_SETTINGS | access.tls_variables() | {"RAY_AUTH_TOKEN": access.token}))
+        import ray
+
+        if ray.is_initialized():
+            raise RidgelineError("This process already uses Ray. Call ray.shutdown() first, or use a served lab.")
+        node.pin_address(ip)
+        if not started.wait_until_up():
+            raise RidgelineError(f"Ray did not start: {started.last_words()}")
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        stack.callback(ray.shutdown)
+        ray.init(
+            address=f"{ip}:{port}",
+            log_to_driver=False,
+            logging_level="ERROR",
+            _node_ip_address=ip,
+            _temp_dir=str(started.folder / "ray"),
+        )
+        if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler
+            signal.signal(signal.SIGTERM, on_terminate)
+        yield started
+
+
+@contextlib.contextmanager
+def private_agent(config: AgentConfig) -> Iterator[RayLink]:
+    """A one-node cluster on loopback, with this machine's agent."""
+    with head(node.LOOPBACK, node.free_port(), node.Access(RAY_TOKEN), config) as started:
+
+        def alive() -> bool:
+            if started.process.poll() is not None:
+                raise RidgelineError("Ray stopped under the sweep. What finished is kept. To go on: ridgeline resume")
+            return True
+
+        yield RayLink(started.label, alive)

@@ -1,0 +1,177 @@
+"""Writes what happens to a sweep into the database. Each function is part of one transaction."""
+
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.analysis.roofline import roofline_columns
+from ridgeline.analysis.summary import span_s, summarize
+from ridgeline.coordinator import calibrating, searching
+from ridgeline.coordinator.examining import Examined
+from ridgeline.records import Machine, Trial
+from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
+from ridgeline.sweeps.plan import Point
+from ridgeline.sweeps.stopping import StoppingRule
+from ridgeline.sweeps.submission import Submission
+from ridgeline.text import printable
+from ridgeline_agents.protocol.devices import Host, device_id
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.tasks import Outcome
+from ridgeline_db import inventory, queue, reads
+from ridgeline_db.packing import pack
+from ridgeline_db.schema import new_id
+
+Row = Mapping[Any, Any]
+
+# An agent that goes away this often under one trial is probably being brought down by it.
+MAX_LOSSES = 3
+
+
+def register(connection: sa.Connection, host: Host) -> Machine:
+    described = {"id": host.id, "name": host.name, "system": host.system, "labels": host.labels}
+    inventory.register(
+        connection, described, {device_id(host.id, device.key): asdict(device) for device in host.devices}
+    )
+    machine = Machine(host.id, host.name, host.system, host.devices, host.labels)
+    calibrating.retire_stale(connection, machine)
+    return machine
+
+
+def _point_row(point: Point) -> dict[str, Any]:
+    return {
+        "id": new_id("res"),
+        "machine_id": point.machine.id,
+        "device_id": device_id(point.machine.id, point.device.key),
+        "model": point.model,
+        "model_sha256": point.job.model.sha256,
+        "synthetic": point.synthetic,
+        "settings": point.settings,
+        "fingerprint": point.fingerprint,
+        "workload": point.workload,
+        "job": asdict(point.job),
+        "notes": point.notes,
+        "probe": None,
+    }
+
+
+def add_sweep(connection: sa.Connection, submission: Submission, points: Sequence[Point]) -> str:
+    sweep_id, spec = new_id("swp"), submission.spec
+    words = re.findall(r"[\w-]+", re.sub(r"\.\w+$", "", spec.models[0]))
+    stem = next((word for word in reversed(words) if word not in ("model", "onnx")), "sweep")
+    rows = [_point_row(point) for point in points]
+    sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}"}
+    probes = [calibrating.probe_row(probe) for probe in calibrating.lacking(connection, points) if spec.calibrate]
+    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows + probes)
+    for row, point in zip(rows, points, strict=True):
+        if point.refusal:
+            close_point(connection, row, Status.UNSUPPORTED, point.refusal)
+    for machine_id in dict.fromkeys(point.machine.id for point in points) if spec.search else ():
+        searching.begin(connection, sweep_id, machine_id, spec)
+    return sweep_id
+
+
+def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Sequence[ProbePoint]) -> str:
+    sweep_id = new_id("swp")
+    sweep = {"id": sweep_id, "name": f"calibration-{sweep_id[4:8]}", "source": reads.CALIBRATION}
+    queue.add_sweep(
+        connection, sweep | {"spec": spec.model_dump(mode="json")}, [calibrating.probe_row(p) for p in probes]
+    )
+    return sweep_id
+
+
+def _asked(point: Row) -> dict[str, Any]:
+    """The summary of a point that has not run."""
+    names = (
+        "idle_ms",
+        "offered_rate",
+        "arrivals",
+        "runtime",
+        "precision",
+        "batch",
+        "threads",
+        "streams",
+        "io",
+        "shapes",
+        "dims",
+        "fills",
+        "provider",
+        "python",
+        "options",
+    )
+    return {name: point["settings"].get(name) for name in names} | {"warnings": point["notes"]}
+
+
+def close_point(connection: sa.Connection, point: Row, status: str, reason: str | None, **progress: Any) -> None:
+    """End a point with no numbers. Trials that it had stay stored."""
+    summary = _asked(point) | {"status": status, "reason": reason and printable(reason)}
+    queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary)
+
+
+def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: str | None = None) -> None:
+    """Close a sweep's open points, or those on one machine. `resume` opens them again."""
+    points = queue.open_points(connection, sweep_id, machine_id)
+    for point in points:
+        queue.abandon(connection, point["id"])
+        if not queue.cut_short(connection, point["id"]):
+            close_point(connection, point, Status.CANCELLED, reason)
+    if points and machine_id is None:
+        queue.mark_cancelled(connection, sweep_id)
+
+
+def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None:
+    if queue.end_attempt(connection, claim, "lost") and queue.losses(connection, claim) >= MAX_LOSSES:
+        reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
+        close_point(connection, claim.point, Status.FAILED, reason)
+
+
+def _trial_row(outcome: Outcome) -> dict[str, Any]:
+    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average", "sensors")}
+    row["reason"] = outcome.reason and printable(outcome.reason)
+    if timing := outcome.timing:
+        packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
+        row |= vars(timing) | packed | {"median_ms": statistics.median(timing.times_ms)}
+    return row
+
+
+def record(
+    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, examined: Examined | None, spec: Row
+) -> None:
+    """Store a trial and its point's new summary, unless the attempt was given up meanwhile."""
+    if outcome.status == Status.CANCELLED:
+        queue.end_attempt(connection, claim, "abandoned")
+        return
+    if not queue.end_attempt(connection, claim, "done"):
+        return
+    point, executed = claim.point, outcome.executed
+    environment = outcome.environment | ({"runtime_version": executed.runtime_version} if executed else {})
+    queue.add_trial(connection, claim, environment, _trial_row(outcome))
+    spent_s = point["spent_s"] + outcome.elapsed_s
+    if examined and examined.columns["status"] == Status.UNSUPPORTED:
+        outcome, executed = Outcome(Status.UNSUPPORTED, examined.columns["reason"]), None
+    if executed is None:
+        close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
+        return
+    trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
+    rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
+    span = span_s(trials)
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span)
+    summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
+    if examined:
+        queue.add_examination(connection, point["id"], examined.columns, examined.layers)
+    lasting = examined.columns if examined else point["examination"] or {"status": Status.OK, "warnings": []}
+    summary |= {f"{phase}_ms": value for phase, value in executed.phases_ms.items()}
+    summary |= {"runtime_version": executed.runtime_version, "threads": executed.threads, "timer": executed.timer}
+    summary |= lasting | {
+        "streams": executed.streams or summary["streams"],
+        "stopped": "search" if stopped and point["wanted"] else stopped or "unfinished",
+        "method_version": environment["method_version"],
+        "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
+    }
+    summary |= roofline_columns(summary, calibrating.roof(connection, point["device_id"]))
+    left_s = None if stopped else rule.left_s(claim.round, spent_s, span)
+    progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
+    queue.advance(connection, point["id"], progress, summary)

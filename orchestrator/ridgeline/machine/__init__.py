@@ -1,0 +1,1 @@
+"""This computer as one of a lab's machines."""

@@ -1,1 +1,0 @@
-"""Pages: the offline report, and the same views served by the lab."""

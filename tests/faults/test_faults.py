@@ -1,0 +1,134 @@
+"""Faults in a real lab. Each must end with every point stored once, no overlap on a machine, and no orphan."""
+
+import contextlib
+import itertools
+import json
+import os
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import graphs
+import testlab
+from processes import running_job, until
+
+ROUNDS = 3
+CUT_UPLOAD = """
+import os, socket, sys
+with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as link:
+    head = f"PUT /v1/files/{'a' * 64} HTTP/1.1\\r\\nHost: lab\\r\\nContent-Length: 9000000\\r\\n"
+    link.sendall(f"{head}Authorization: Bearer {os.environ['RIDGELINE_TOKEN']}\\r\\n\\r\\n".encode() + bytes(5000000))
+"""
+
+
+def laptop(lab, *arguments):
+    process = lab.popen("laptop", *arguments, "--json", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return json.loads(process.communicate()[0] or "[]")
+
+
+@pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["loopback", "netns"])
+def cluster(request, tmp_path_factory, postgres):
+    if request.param and os.geteuid():
+        pytest.skip("namespaces need root")
+    with contextlib.closing(testlab.Lab(tmp_path_factory.mktemp("lab"), postgres.new_database(), request.param)) as lab:
+        for host in ("a", "b", "head"):  # the agents first: they must wait for the head
+            lab.start(host)
+        yield lab
+    until(lambda: not any(lab.processes_of(host) for host in testlab.HOSTS), 10)
+
+
+def states(lab):
+    return {row["machine"]: row["state"] for row in laptop(lab, "devices")}
+
+
+def both_online(lab):
+    until(lambda: states(lab) == {"a": "online", "b": "online"} or time.sleep(2))
+
+
+@contextlib.contextmanager
+def mid_trial(lab):
+    """The body runs while agent `a` is in a trial. Afterwards the sweep must end whole."""
+    both_online(lab)
+    sweep = laptop(lab, "sweep", "--no-calibrate", graphs.dense(), "--batch", "1,2", "--rounds", ROUNDS, "--detach")[
+        "id"
+    ]
+    until(lambda: running_job(below=psutil.Process(lab.processes["a"].pid)))
+    yield
+    rows = until(lambda: laptop(lab, "watch", sweep))
+    assert sorted((row["machine"], row["batch"], row["status"], row["rounds"]) for row in rows) == [
+        (machine, batch, "ok", ROUNDS) for machine in "ab" for batch in (1, 2)
+    ]
+    done = laptop(
+        lab,
+        "query",
+        "SELECT machine_id, started_at, ended_at FROM trials JOIN attempts USING (id) JOIN points p "
+        f"ON p.id = trials.point_id WHERE sweep_id = '{sweep}' ORDER BY 1, 2",
+    )
+    assert len(done) == 4 * ROUNDS
+    for earlier, later in itertools.pairwise(done):
+        assert earlier["machine_id"] != later["machine_id"] or earlier["ended_at"] <= later["started_at"]
+    for host in "ab":
+        alive = lab.processes_of(host)
+        assert sum("raylet" in process.name() for process in alive) == 1
+        assert not any("ridgeline_agents.trial.main" in process.cmdline() for process in alive)
+
+
+def test_agent_killed_mid_trial(cluster):
+    with mid_trial(cluster):
+        cluster.kill("a")
+        until(lambda: not cluster.processes_of("a"), 10)
+        cluster.start("a")
+
+
+def test_coordinator_killed_and_restarted(cluster):
+    with mid_trial(cluster):
+        cluster.kill("head")
+        until(lambda: not cluster.processes_of("head"), 10)
+        cluster.start("head")
+
+
+def test_partition_heals(cluster):
+    with mid_trial(cluster):
+        cluster.partition(True)
+        time.sleep(90 if cluster.namespaces else 3)
+        assert states(cluster) == {"a": "absent", "b": "online"}
+        cluster.partition(False)
+
+
+def test_database_away(cluster, postgres):
+    with mid_trial(cluster):
+        postgres.stop()
+        time.sleep(30 if cluster.namespaces else 3)
+        postgres.start()
+
+
+def test_upload_cut_off(cluster):
+    with mid_trial(cluster):
+        assert cluster.popen("laptop", cluster.head_ip, cluster.port, program=("-c", CUT_UPLOAD)).wait() == 0
+    assert not [
+        path for path in (cluster.folder / "head").rglob("*") if path.suffix == ".partial" or "aaaaaaaa" in path.name
+    ]
+
+
+def test_full_disk_on_an_agent(cluster):
+    both_online(cluster)
+    cache = cluster.folder / "a/cache"
+    inside = ["nsenter", "-m", "-t", str(cluster.processes["a"].pid)]
+    if subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=1m", "full", cache]).returncode:
+        pytest.skip("needs the right to mount")
+    try:
+        rows = laptop(
+            cluster,
+            "sweep",
+            "--no-calibrate",
+            graphs.dense("big.onnx", inner=900, columns=900),
+            graphs.dense(),
+            "--rounds",
+            "1",
+        )
+    finally:
+        subprocess.run([*inside, "umount", "-l", cache], check=True)
+    assert [row["status"] for row in rows] == ["failed", "ok", "ok", "ok"]
+    assert rows[0]["reason"] == "On a: No space left on device."

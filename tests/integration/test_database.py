@@ -1,0 +1,96 @@
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import graphs
+from ridgeline.lab.local import LocalLab
+from ridgeline_db import readonly, schema
+from ridgeline_db.database import Database, migrate
+from ridgeline_db.schema import DatabaseError
+
+
+def test_migrations_build_the_schema(url):
+    with Database(url).read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_newer_database_is_refused_by_name(url):
+    with Database(url).write() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+        connection.execute(schema.about.update().values(release="7.1.0"))
+    with pytest.raises(DatabaseError, match=r"written by Ridgeline 7\.1\.0"):
+        Database(url)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM about",
+        "DROP VIEW results",
+        "SELECT 1; DELETE FROM about",
+        "WITH one AS (SELECT 1) UPDATE about SET release = 'x'",
+        "ATTACH 'other.db' AS other",
+        "VACUUM INTO 'copy.db'",
+        "PRAGMA user_version = 3",
+        "",
+    ],
+)
+def test_a_query_cannot_write(url, sql, tmp_path):
+    database = Database(url)
+    with pytest.raises(DatabaseError):
+        readonly.query(database, sql)
+    assert readonly.query(database, "SELECT count(*) AS n FROM about WHERE release <> 'x'") == (["n"], [(1,)])
+    assert not list(tmp_path.glob("[oc]*.db"))
+
+
+def test_a_query_has_limits(url):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+    with pytest.raises(DatabaseError, match="ran past its limit"):
+        readonly.query(Database(url), endless.format("count(*)"), 0.2)
+    with pytest.raises(DatabaseError, match="over 100,000 rows"):
+        readonly.query(Database(url), endless.format("i"))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT pg_read_file('/etc/passwd')",
+        "SELECT * FROM pg_authid",
+        "SELECT lo_import('/etc/passwd')",
+        "SELECT readfile('/etc/passwd')",
+        "SELECT set_config('role', 'admin', false), pg_ls_dir('.')",
+        "COPY about TO PROGRAM 'true'",
+        "SELECT 1; COMMIT; DROP TABLE about",
+    ],
+)
+def test_a_query_reaches_nothing_on_the_server(url, sql):
+    with pytest.raises(DatabaseError):
+        readonly.query(Database(url), sql)
+
+
+def test_a_sweep_reads_the_same_from_every_database(url, cli):
+    (row,) = cli("sweep", graphs.dense(), "--rounds", "2", "--name", "100%", "--json").json
+    sql = "SELECT latency_ms, round(1.5) AS two, count(*) OVER () AS n FROM results WHERE sweep LIKE '100%';"
+    assert cli("query", sql, "--json").json == [{"latency_ms": row["latency_ms"], "two": 2, "n": 1}]
+    assert cli("compare", "dense.onnx", "--json").json[0]["result_id"] == row["result_id"]
+    assert cli("status", row["sweep_id"][:9], "--json").json[0]["trials"] == 2
+
+
+def test_the_first_schema_upgrades_with_its_rows(url):
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        migrate(connection, "0001")
+        for statement in (Path(__file__).parents[1] / "data/schema_0001.sql").read_text().split(";")[:-1]:
+            connection.exec_driver_sql(statement)
+    with LocalLab() as lab:
+        (result,) = lab.results("old")
+        assert (result.latency_ms, result.machine, result.shapes, lab.status().state) == (
+            2.5,
+            "m",
+            {"x": [1, 4]},
+            "done",
+        )
+        assert [trial.median_ms for trial in lab.trials([result.result_id])] == [2.5]

@@ -1,0 +1,132 @@
+"""recommend, search and check: their logic on invented figures, then the commands for real."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+import graphs
+from ridgeline.analysis.choice import Limits, assess, recommend, response_times
+from ridgeline.analysis.regression import judge
+from ridgeline.sweeps.search import Candidate, propose, search_batches
+from rows import result, subject
+
+CURVE = [result(4 + batch, batch, peak_memory_mb=100 + batch, output_error=0.0) for batch in (1, 4, 16, 64)]
+
+
+@pytest.mark.parametrize(
+    ("limits", "batch"),
+    [
+        (Limits(), 64),
+        (Limits(max_latency_ms=21), 16),
+        (Limits(max_memory_mb=110), 4),
+        (Limits(rate=20), 1),
+        (Limits(rate=350), 4),
+    ],
+)
+def test_the_best_under_limits(limits, batch):
+    wrong = result(0.1, status="wrong_output")
+    assert recommend([wrong, *CURVE], [], limits).best.result.batch == batch
+
+
+def test_the_nearest_miss_and_the_front():
+    found = recommend([*CURVE, result(30, 2)], [], Limits(max_latency_ms=4))
+    assert (found.best, found.nearest_miss.result.batch) == (None, 1)
+    assert [point.result.batch for point in found.pareto] == [1, 4, 16, 64]
+    assert not assess(result(1), [], Limits(max_error=0.1)).fits
+
+
+def test_a_tie_is_judged_by_paired_rounds_as_in_compare():
+    drift = [0.8, 0.9, 1, 1.1, 1.3]
+    sides = [subject(result(ms, spread=0.3), medians=[ms * factor for factor in drift]) for ms in (10, 11)]
+    results, trials = [side.result for side in sides], [trial for side in sides for trial in side.trials]
+    assert recommend(results, [], Limits()).tied and not recommend(results, trials, Limits()).tied
+
+
+def test_the_queue_model_matches_theory():
+    waits = response_times([5], 1, 1, Limits(rate=100))
+    assert sum(waits) / len(waits) == pytest.approx(7.5, rel=0.05)  # M/D/1 at half load
+    assert max(response_times([5], 4, 1, Limits(rate=100, arrivals="paced"))) == pytest.approx(35)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
+    draw, listed, limits = random.Random(seed), range(2, 101, 4), Limits(max_latency_ms=20)
+    speeds = {name: draw.uniform(1, 4) for name in "abcd"}
+    times = {(name, batch): (6 + batch) / speed for name, speed in speeds.items() for batch in search_batches(listed)}
+    points = {str(key): Candidate(str(key), "w", *key, key[1] in listed, None, None) for key in times}
+    while wanted := (proposal := propose(list(points.values()), 20)).wanted:
+        for key, rounds in wanted.items():
+            point = points[key]
+            measured = result(times[point.family, point.batch], point.batch, rounds=rounds)
+            points[key] = replace(point, found=assess(measured, [], limits))
+    best = max(batch / ms * 1e3 for (_, batch), ms in times.items() if ms <= 20 and batch in listed)
+    assert max(point.merit for point in points.values()) >= 0.97 * best
+    assert sum(point.rounds for point in points.values()) <= 100
+    assert proposal.skipped.keys() == {key for key, point in points.items() if point.listed and not point.found}
+
+
+@pytest.mark.parametrize(
+    ("model", "machine", "noise", "verdict", "reason"),
+    [
+        (1, 1, 0.01, "pass", "1.00x as long"),
+        (1.15, 1, 0.01, "regression", "1.15x as long"),
+        (1.3, 1.3, 0.01, "cannot_tell", "machine is slower"),
+        (0.95, 0.8, 0.01, "cannot_tell", "machine is faster"),
+        (1, 1, 0.4, "cannot_tell", "too noisy"),
+    ],
+)
+def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise, verdict, reason):
+    def side(scale, control_ms, version):
+        medians = [10 * scale * (1 + noise * step / 3) for step in range(-3, 4)]
+        return subject(
+            result(10 * scale), medians=medians, control_ms=control_ms, environment={"runtime_version": version}
+        )
+
+    judgement = judge(side(1, 1, "1.0"), side(model, machine, "2.0"), 0.07)
+    assert (judgement.verdict, judgement.changes) == (verdict, ["runtime_version: 1.0 became 2.0"])
+    assert reason in judgement.reason
+
+
+def test_the_commands_on_a_real_sweep(cli):
+    model = graphs.dense(inner=256, columns=256)
+    slow, busy = cli(
+        "sweep", model, "--threads", "1", "--idle-ms", "0,20", "--rounds", "2", "--name", "base", "--json"
+    ).json
+    assert busy["calls_per_s"] < 50 < slow["calls_per_s"]
+    assert "wake_up" in [finding["cause"] for finding in cli("explain", "--json").json["findings"]]
+    assert cli("explain", slow["result_id"][:10], "--vs", busy["result_id"], "--json").json["differences"] == {
+        "idle_ms": [0, 20]
+    }
+    assert "where it goes" in cli("explain", slow["result_id"]).out
+
+    chosen = cli("recommend", "--rate", "200", "--percentile", "90", "--confirm", "--json").json
+    assert (chosen["best"]["result_id"], chosen["best"]["modelled"]) == (slow["result_id"], True)
+    assert (chosen["confirmed"]["offered_rate"], chosen["confirmed"]["modelled"]) == (200, False)
+    scope = {"model": model, "onnxruntime": pytest.importorskip("onnxruntime")}
+    exec(chosen["code"], scope)
+    assert scope["session"].get_session_options().intra_op_num_threads == 1
+    missed = cli("recommend", "--max-latency-ms", "0.00001")
+    assert missed.code == 1 and "Nearest miss" in missed.out
+
+    broken = graphs.save("broken.onnx", [graphs.node("Absent", ["x"], ["y"])], [graphs.port("x", ["batch", 256])])
+    checked = cli("check", "base", "--model", broken, "--json")
+    assert (checked.code, checked.json["verdict"]) == (1, "regression")
+    assert cli("check", "base", "--model", graphs.dense("other.onnx"), "--rounds", "1").code == 3
+    assert cli("results", "--json").json[0]["sweep"] == "base"
+
+
+def test_confirm_runs_the_paired_experiment(cli, monkeypatch):
+    monkeypatch.setattr("ridgeline.experiments.replay.EXPERIMENT_ROUNDS", 2)
+    (row,) = cli("sweep", graphs.dense(), "--threads", "64", "--rounds", "1", "--json").json
+    found = cli("explain", row["result_id"], "--confirm", "--json").json["findings"]
+    (tested,) = [finding for finding in found if finding["cause"] == "oversubscribed"]
+    arms = cli("results", tested["evidence"]["experiment"], "--json").json
+    assert (arms[0]["threads"], len(arms)) == (64, 2) and "Tested: threads" in tested["summary"]
+
+
+def test_a_real_search_says_what_it_skipped(cli):
+    ran = cli("sweep", graphs.dense(), "--search", "--batch", "1,2,3,4,5,6,7", "--max-memory-mb", "1", "--rounds", "1")
+    assert "The search skipped 6 points: a smaller batch already failed or broke a limit." in ran.words
+    ran = cli("sweep", "dense.onnx", "--search", "--batch", "1,2,4", "--rounds", "1")
+    assert "Best: dense.onnx" in ran.out and cli("status", "--json").json[0]["state"] == "done"

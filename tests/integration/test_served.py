@@ -1,0 +1,149 @@
+"""The coordinator and its API, with real agents and no Ray."""
+
+import hashlib
+import subprocess
+import sys
+import threading
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import httpx
+import pytest
+
+import graphs
+from processes import running_job, until
+from ridgeline import RidgelineError, SweepSpec
+from ridgeline.machine.joining import Invitation, check_invitation, versions
+from ridgeline.sweeps.fairness import FairShare
+from ridgeline_agents.agent import Agent
+from ridgeline_agents.transports.ray import Access
+
+USER = {"Authorization": "Bearer user"}
+
+
+def test_a_laptop_needs_no_ray_and_no_database(served, tmp_path, monkeypatch):
+    served.join("a")
+    served.join("b", labels={"rack": "2"})
+    for name in ("RIDGELINE_LAB", "RIDGELINE_TOKEN"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("RIDGELINE_HOME", str(tmp_path / "laptop"))
+    code = "import sys; sys.modules.update(ray=None, sqlalchemy=None, psycopg=None); import ridgeline.__main__"
+
+    def laptop(*arguments):
+        return subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
+
+    assert "Online: a, b" in laptop("login", served.url, "--token", "user")
+    assert (tmp_path / "laptop/login.json").stat().st_mode & 0o777 == 0o600
+    laptop("sweep", graphs.dense("模型 1/model.onnx", external="w.bin"), "--label", "rack=2", "--rounds", "1")
+    assert laptop("query", "SELECT machine, status FROM results", "--csv") == "machine,status\nb,ok\n"
+
+
+@pytest.mark.parametrize(
+    ("selector", "message"),
+    [("--machine=alpah", "Did you mean alpha?"), ("--device=dgpu", "No device matches"), ("--label=rack=9", "rack=1")],
+)
+def test_a_selector_that_matches_nothing_says_so(served, cli, selector, message):
+    served.join("alpha", labels={"rack": "1"})
+    ran = cli("sweep", graphs.dense(), selector)
+    assert ran.code == 2 and message in ran.err
+
+
+def test_cancel_stops_the_running_trial_and_resume_reopens(served, cli):
+    served.join("a")
+    cli("sweep", graphs.endless(), "--detach", "--timeout", "3")
+    until(running_job)
+    assert cli("cancel", "--json").json["state"] == "cancelled"
+    until(lambda: not running_job(), 2)
+    assert [row["status"] for row in cli("results", "--json").json] == ["cancelled"]
+    assert [row["status"] for row in cli("resume", "--json").json] == ["timeout"]
+
+
+def test_a_sweep_waits_for_a_paused_machine_and_gives_up_on_an_absent_one(served, cli):
+    served.join("a")
+    cli("pause", "a")
+    queued = cli("sweep", graphs.dense(), "--detach", "--rounds", "1", "--json").json
+    assert (queued["state"], queued["waiting_for"]) == ("waiting", ["a is paused"])
+    cli("unpause", "a")
+    assert cli("watch", "--json").json[0]["status"] == "ok"
+    served.lab.member("a").leave()
+    ran = cli("sweep", "dense.onnx", "--machine", "a", "--wait", "1", "--json")
+    assert "a is absent; giving up in" in ran.err
+    assert (ran.code, ran.json[0]["status"]) == (1, "cancelled")
+
+
+def test_people_share_time_not_trials():
+    share, used = FairShare(), Counter()
+    owners, cost = {"slow": "one", "quick": "two", "other": "two"}, {"slow": 10, "quick": 1, "other": 1}
+    for _ in range(220):
+        sweep = share.next(owners)
+        share.charge(sweep, owners[sweep], cost[sweep])
+        used[sweep] += cost[sweep]
+    assert used == {"slow": 200, "quick": 100, "other": 100}
+
+
+def test_a_late_result_is_dropped(served):
+    started, released = threading.Event(), threading.Event()
+
+    class Late(Agent):
+        def run(self, job, binding):
+            outcome = super().run(job, binding)
+            if outcome.timing and not started.is_set():
+                started.set()
+                released.wait()
+                return replace(outcome, timing=replace(outcome.timing, load_ms=-1))
+            return outcome
+
+    served.join("a", Late)
+    served.lab.submit(SweepSpec(models=[graphs.dense()], rounds=2))
+    assert started.wait(60)
+    served.lab.cancel()
+    served.lab.resume()
+    released.set()
+    served.lab.wait()
+    trials = served.lab.trials([served.lab.results()[0].result_id])
+    assert [(trial.round, trial.load_ms > 0) for trial in trials] == [(1, True), (2, True)]
+
+
+def test_the_cache_keeps_to_its_budget(served, tmp_path):
+    served.join("a", cache_gb=0.0006)
+    models = [graphs.dense(f"{seed}.onnx", inner=250, columns=250, seed=seed) for seed in range(3)]
+    results = served.lab.sweep(SweepSpec(models=[*models, graphs.dense(inner=400, columns=400)], rounds=2))
+    assert [result.status for result in results] == ["ok", "ok", "ok", "failed"]
+    assert "--cache-gb" in results[3].reason
+    assert sum(path.stat().st_size for path in (tmp_path / "a").rglob("*.onnx")) <= 600_000
+
+
+def test_each_token_opens_only_its_own_routes(served):
+    def status(path, token):
+        return httpx.get(served.url + path, headers={"Authorization": f"Bearer {token}"}).status_code
+
+    assert [status("/v1/machines", token) for token in ("user", "agent", "x")] == [200, 401, 401]
+    assert [status("/v1/agent/invitation", token) for token in ("user", "agent")] == [401, 200]
+    page = httpx.get(served.url + "/docs").text
+    assert "POST /v1/sweeps" in page and "http" not in page
+
+
+def test_a_sweep_cannot_name_a_file_on_the_server(served):
+    served.join("a")
+    path = str(Path(graphs.dense()).absolute())
+    content = Path(path).read_bytes()
+    file = {"path": "../x.onnx", "sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
+    assert httpx.put(f"{served.url}/v1/files/{file['sha256']}", content=content, headers=USER).is_success
+    for files in ({}, {path: {"files": [file]}}, {path: {"files": [file | {"path": "x", "sha256": "../../x"}]}}):
+        body = {"spec": {"models": [path]}, "files": files}
+        assert httpx.post(f"{served.url}/v1/sweeps", json=body, headers=USER).status_code in (400, 422)
+    assert served.lab.sweeps() == []
+
+
+def test_uploads_are_checked_and_limited(served, cli):
+    served.join("a")
+    assert httpx.put(f"{served.url}/v1/files/{'0' * 64}", content=b"other", headers=USER).status_code == 400
+    assert not served.lab.model_store.has("0" * 64)
+    assert "over the lab's limit" in cli("sweep", graphs.dense(inner=600, columns=600)).err
+
+
+def test_a_version_mismatch_names_both_sides():
+    invitation = Invitation("", "", False, versions() | {"Ray": "2.1.0"})
+    with pytest.raises(RidgelineError, match=rf"Ray 2\.1\.0 and this machine Ray {versions()['Ray']}.*pip install"):
+        check_invitation(invitation, Access(""))
