@@ -1,21 +1,17 @@
 """Questions put to a lab: why, which, and is it still as fast. Each reads records, and may run further sweeps."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from ridgeline.analysis import choice
 from ridgeline.analysis.contrasts import Contrast
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Experiment, Finding, ordered
-from ridgeline.analysis.gap import traits
-from ridgeline.analysis.regression import VERDICTS, Judgement, judge
+from ridgeline.analysis.findings import Finding, ordered
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments.replay import Checked, Replays
 from ridgeline.lab.interface import Lab, OnProgress, ignore
 from ridgeline.records import Result
-from ridgeline.sweeps.spec import Goal, parse_spec
+from ridgeline.sweeps.spec import Goal
 
 MOST_EXPERIMENTS = 4
 

@@ -65,6 +65,11 @@ class Point:
     refusal: str | None
 
     @property
+    def route(self) -> RuntimeBinding:
+        """The name that the first release gave to `binding`."""
+        return self.binding
+
+    @property
     def settings(self) -> dict[str, object]:
         shapes = {spec.name: list(spec.shape) for spec in self.job.inputs}
         fills = {spec.name: "file" if spec.samples else str(spec.fill) for spec in self.job.inputs}
