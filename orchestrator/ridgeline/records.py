@@ -7,21 +7,29 @@ from typing import Any, Self
 
 from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol.devices import Device
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.scenarios.scenario import Scenario
 
 
+class MachineState(TextEnum):
+    """A paused machine is kept free for its owner. An absent one has no agent in the lab."""
+
+    ONLINE = "online"
+    PAUSED = "paused"
+    ABSENT = "absent"
+
+
 @dataclass(frozen=True)
 class Machine:
-    """`state` is `online`, `paused` or `absent`. `running` names the sweep that it is measuring."""
+    """`running` names the sweep that it is measuring."""
 
     id: str
     name: str
     system: str | None
     devices: tuple[Device, ...]
     labels: dict[str, str] = field(default_factory=dict)
-    state: str = "online"
+    state: MachineState = MachineState.ONLINE
     running: str | None = None
 
 
@@ -226,16 +234,26 @@ def describe_probe_failures(failures: Sequence[ProbeFailure]) -> list[str]:
     ]
 
 
+class SweepState(TextEnum):
+    """A sweep waits while none of its machines is online. A local one is interrupted while no process measures it."""
+
+    RUNNING = "running"
+    WAITING = "waiting"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    DONE = "done"
+
+
 @dataclass(frozen=True)
 class SweepStatus:
-    """`state` is `running`, `waiting`, `interrupted`, `cancelled` or `done`.
+    """How far a sweep has come.
 
     `left_s` is an estimate, None until a trial has run. `waiting_for` has a sentence for each machine that holds it up.
     """
 
     id: str
     name: str
-    state: str
+    state: SweepState
     created_at: datetime
     points: int
     finished: int
@@ -252,7 +270,7 @@ class SweepStatus:
 
     @property
     def ended(self) -> bool:
-        return self.state in ("done", "cancelled")
+        return self.state in (SweepState.DONE, SweepState.CANCELLED)
 
     @property
     def share_done(self) -> float:

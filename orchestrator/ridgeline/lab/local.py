@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.interface import OnNotice, OnProgress, ignore
 from ridgeline.lab.stored import StoredLab
-from ridgeline.records import Machine, SweepStatus
+from ridgeline.records import Machine, SweepState, SweepStatus
 from ridgeline_agents.machine.slot import machine_lock
 from ridgeline_db import queue
 
@@ -63,10 +63,10 @@ class LocalLab(StoredLab):
 
         return FileLock(self.home / "locks" / f"{sweep_id}.lock", blocking=False, thread_local=False)
 
-    def _unfinished(self, sweep: sa.RowMapping, machines: Rows) -> tuple[str, list[str]]:
+    def _unfinished(self, sweep: sa.RowMapping, machines: Rows) -> tuple[SweepState, list[str]]:
         with contextlib.suppress(TimeoutError), self._running_lock(sweep["id"]):
-            return "interrupted", []
-        return "running", []
+            return SweepState.INTERRUPTED, []
+        return SweepState.RUNNING, []
 
     def _link(self) -> contextlib.AbstractContextManager[Link]:
         from ridgeline.coordinator.ray_link import private_agent

@@ -15,7 +15,7 @@ from ridgeline.coordinator.scheduler import AgentLost, Link, Scheduler, persist
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.lab.interface import OnProgress, ignore
 from ridgeline.lab.stored import StoredLab
-from ridgeline.records import Machine, SweepStatus
+from ridgeline.records import Machine, MachineState, SweepState, SweepStatus
 from ridgeline.text import duration
 from ridgeline_agents.protocol.devices import Device
 from ridgeline_db import inventory, queue, reads
@@ -63,7 +63,7 @@ class ServedLab(StoredLab):
         self._members: dict[str, Member] = {}
         self._threads: dict[str, threading.Thread] = {}
         self._left_at: dict[str, datetime] = {}
-        self._paused = {machine.id for machine in self._known() if machine.state == "paused"}
+        self._paused = {machine.id for machine in self._known() if machine.state == MachineState.PAUSED}
         self._started_at, self._closed, self._joining = now(), threading.Event(), threading.Lock()
         # Grows with every change, so that watchers can wait for news without asking the database.
         self.changes = 0
@@ -114,11 +114,11 @@ class ServedLab(StoredLab):
             log.info("%s left.", member.name)
             link.close()
 
-    def _state(self, machine_id: str) -> str:
+    def _state(self, machine_id: str) -> MachineState:
         member = self._members.get(machine_id)
         if machine_id in self._paused:
-            return "paused"
-        return "online" if member and member.worker and member.alive() else "absent"
+            return MachineState.PAUSED
+        return MachineState.ONLINE if member and member.worker and member.alive() else MachineState.ABSENT
 
     def _known(self) -> list[Machine]:
         with self.database.read() as connection:
@@ -129,7 +129,7 @@ class ServedLab(StoredLab):
                     row["system"],
                     DEVICES.validate_python(row["devices"]),
                     row["labels"] or {},
-                    "paused" if row["paused"] else "absent",
+                    MachineState.PAUSED if row["paused"] else MachineState.ABSENT,
                 )
                 for row in inventory.known(connection)
             ]
@@ -189,19 +189,19 @@ class ServedLab(StoredLab):
         since = max(sweep["resumed_at"] or sweep["created_at"], left_at or self._started_at)
         return float(sweep["spec"].get("wait", 600) - (now() - since).total_seconds())
 
-    def _unfinished(self, sweep: sa.RowMapping, machines: reads.Rows) -> tuple[str, list[str]]:
+    def _unfinished(self, sweep: sa.RowMapping, machines: reads.Rows) -> tuple[SweepState, list[str]]:
         waiting_for = []
         for machine in machines:
-            if (state := self._state(machine["id"])) == "paused":
+            if (state := self._state(machine["id"])) == MachineState.PAUSED:
                 waiting_for.append(f"{machine['name']} is paused")
-            elif state == "absent":
+            elif state == MachineState.ABSENT:
                 patience = duration(max(self._patience_s(sweep, machine["id"]), 0))
                 waiting_for.append(f"{machine['name']} is absent; giving up in {patience}")
-        return "waiting" if len(waiting_for) == len(machines) else "running", waiting_for
+        return SweepState.WAITING if len(waiting_for) == len(machines) else SweepState.RUNNING, waiting_for
 
     def _give_up(self, connection: sa.Connection) -> None:
         for machine_id, name in inventory.awaited(connection):
-            if self._state(machine_id) == "absent":
+            if self._state(machine_id) == MachineState.ABSENT:
                 for sweep in queue.waiting_sweeps(connection, machine_id):
                     if self._patience_s(sweep, machine_id) <= 0:
                         reason = (

@@ -22,6 +22,7 @@ from ridgeline.records import (
     LayerRow,
     ProbeFailure,
     Result,
+    SweepState,
     SweepStatus,
     Table,
     Trial,
@@ -156,7 +157,7 @@ class StoredLab(Lab):
         return found[0]
 
     @abstractmethod
-    def _unfinished(self, sweep: sa.RowMapping, machines: reads.Rows) -> tuple[str, list[str]]:
+    def _unfinished(self, sweep: sa.RowMapping, machines: reads.Rows) -> tuple[SweepState, list[str]]:
         """The state of a sweep with open points on `machines`, and what it is waiting for."""
 
     def _status(self, connection: sa.Connection, sweep: sa.RowMapping) -> SweepStatus:
@@ -167,7 +168,9 @@ class StoredLab(Lab):
         )
         unfinished = list({row["id"]: row for row in rows if row["open"]}.values())
         state, waiting_for = (
-            self._unfinished(sweep, unfinished) if unfinished else ("cancelled" if sweep["cancelled"] else "done", [])
+            self._unfinished(sweep, unfinished)
+            if unfinished
+            else (SweepState.CANCELLED if sweep["cancelled"] else SweepState.DONE, [])
         )
         return SweepStatus(
             sweep["id"],
