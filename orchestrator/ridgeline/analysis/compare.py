@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from ridgeline.analysis.contention import was_busy
 from ridgeline.analysis.statistics import Estimate, paired_ratio, unpaired_ratio
-from ridgeline.analysis.summary import is_busy
 from ridgeline.records import Result, Trial
 
 Metric = Literal["throughput", "latency"]
@@ -89,7 +89,7 @@ def best_per_device(results: Iterable[Result], by: Metric) -> list[Result]:
     return [members[0] for members in groups.values()]
 
 
-def caveats(results: Sequence[Result], precisions_may_differ: bool = False) -> list[str]:
+def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_differ: bool = False) -> list[str]:
     """The ways in which these results are not comparable."""
 
     def distinct(field: str, rows: Iterable[Result] = results) -> list[str]:
@@ -109,7 +109,7 @@ def caveats(results: Sequence[Result], precisions_may_differ: bool = False) -> l
         found.append("Some times include the copies to and from the device, and some do not.")
     if len(distinct("method_version")) > 1 or len(distinct("source")) > 1:
         found.append("They were measured by different methods.")
-    if busy := [result.short_id for result in results if is_busy(result.other_load, None)]:
+    if busy := [result.short_id for result in results if was_busy(result, trials)]:
         found.append(f"Other work was running during {', '.join(busy)}.")
     if any(len({r.sweep_id for r in members}) > 1 for members in group(results, lambda r: r.machine).values()):
         found.append("Some come from separate sweeps on one machine; its drift between them is not in the intervals.")

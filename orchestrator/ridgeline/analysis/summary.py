@@ -4,20 +4,13 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.statistics import estimate, percentile
 from ridgeline.records import Trial
 from ridgeline.text import counted
 
-# Other load is read from counters that tick every 10 ms, and includes our own agent; below this it is noise.
-BUSY_CORES = 0.3
-# On a large machine, a little other work finds a free core.
-BUSY_SHARE = 0.05
 # Below this, Python's lock is a visible part of a call when several streams compete for it.
 SHORT_CALL_MS = 0.2
-
-
-def is_busy(other_load: float | None, cores: int | None) -> bool:
-    return (other_load or 0) > max(BUSY_CORES, BUSY_SHARE * (cores or 0))
 
 
 def _warnings(trials: Sequence[Trial], latency_ms: float, streams: int) -> list[str]:

@@ -89,7 +89,8 @@ def compare(
             if not settings and len({row.device_id for row in rows}) > 1:
                 rows = best_per_device(rows, by)
             if rows:
-                comparisons.append((rank(rows, lab.trials([row.result_id for row in rows]), by), caveats(rows)))
+                trials = lab.trials([row.result_id for row in rows])
+                comparisons.append((rank(rows, trials, by), caveats(rows, trials)))
     if as_json:
         print_json(
             [

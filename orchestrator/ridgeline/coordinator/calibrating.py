@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.roofline import Roof, roofline_columns
-from ridgeline.analysis.summary import is_busy
 from ridgeline.records import CeilingRow, Machine
 from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, conditions
 from ridgeline.sweeps.plan import Point

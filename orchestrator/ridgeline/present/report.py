@@ -91,7 +91,8 @@ class Report:
 
 def _section(results: Sequence[Result], lab: Lab, experiments: Experiments) -> Section:
     first, unpaced = results[0], [result for result in results if not result.paced]
-    standings = rank(unpaced, lab.trials([result.result_id for result in unpaced]), "throughput")
+    trials = lab.trials([result.result_id for result in results])
+    standings = rank(unpaced, trials, "throughput")
     quickest = next(iter(rank(results, [], "latency")), None)
     sizes = "".join(f", {name} {size}" for name, size in (first.dims or {}).items())
     named = next((result for result in results if result.model), first)
@@ -101,7 +102,7 @@ def _section(results: Sequence[Result], lab: Lab, experiments: Experiments) -> S
         quickest.result if quickest else None,
         sum(standing.verdict == "tie" for standing in standings),
         explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN],
-        caveats(results, precisions_may_differ=True),
+        caveats(results, trials, precisions_may_differ=True),
         charts([result for result in results if result.status == "ok"], experiments.details_of),
     )
 

@@ -1,10 +1,10 @@
 """What the circumstances of a run cost it."""
 
 from ridgeline.analysis.causes.limits import NEARLY_FULL
+from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.statistics import paired_ratio
-from ridgeline.analysis.summary import is_busy
 from ridgeline.text import counted, number
 
 # Every first call is a little slow. It is worth a word from the first of these ratios, and comes first from the second.
