@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that --help stays quick."""
+"""The command line: `commands/` has a module for each command, and the modules here are what they share."""

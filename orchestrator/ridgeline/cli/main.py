@@ -6,45 +6,20 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli import deciding, lab, machines, models, reading, sharing, sweeping
+from ridgeline.cli.loading import LazyCommands
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 from ridgeline_agents.errors import JobError
 
 app = typer.Typer(
     name="ridgeline",
+    cls=LazyCommands,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    models.inspect,
-    machines.devices,
-    sweeping.sweep,
-    sweeping.status,
-    sweeping.watch,
-    sweeping.cancel,
-    sweeping.resume,
-    sweeping.calibrate,
-    reading.results,
-    reading.compare,
-    reading.query,
-    deciding.explain,
-    deciding.recommend,
-    deciding.check,
-    sharing.report,
-    sharing.export,
-    sharing.import_files,
-    lab.serve,
-    lab.agent,
-    lab.login,
-    lab.logout,
-    machines.pause,
-    machines.unpause,
-):
-    app.command(command.__name__.removesuffix("_files"))(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,13 +1,19 @@
-"""Commands about a model by itself."""
+"""Show how a model would be fed and how much work a call is, without running it."""
 
 from typing import Annotated
 
 import typer
 
 from ridgeline.cli.options import Dim, Fill, Input, Json, Shape
+from ridgeline.cli.terminal import print_grid, print_json, say
+from ridgeline.sweeps.inspection import inspect_model
+from ridgeline.sweeps.spec import parse_spec
+from ridgeline.text import number
+
+PLACE = 10
 
 
-def inspect(
+def run(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file, hf:OWNER/REPO/FILE or builtin:NAME.")],
     batch: Annotated[int | None, typer.Option(help="Samples in a call. Default: 1.")] = None,
     dim: Dim = None,
@@ -16,12 +22,6 @@ def inspect(
     fill: Fill = None,
     as_json: Json = False,
 ) -> None:
-    """Show how a model would be fed and how much work a call is, without running it."""
-    from ridgeline.cli.terminal import print_grid, print_json, say
-    from ridgeline.sweeps.inspection import inspect_model
-    from ridgeline.sweeps.spec import parse_spec
-    from ridgeline.text import number
-
     flags = {"batch": batch, "dim": dim, "shape": shape, "input": input, "fill": fill}
     found = inspect_model(parse_spec({"models": [model]} | {k: v for k, v in flags.items() if v not in (None, [])}))
     if as_json:

@@ -1,46 +1,24 @@
-"""Commands that read results."""
+"""Compare one model across devices, each at its best; on one device, across settings."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from ridgeline.cli.options import Csv, Json, Sweep
+from ridgeline.analysis.compare import best_per_device, caveats, fastest_first, group, hardware_ratio, rank
+from ridgeline.cli.ceilings import print_side_by_side
+from ridgeline.cli.options import Json
+from ridgeline.cli.tables import print_standings
+from ridgeline.cli.terminal import print_json, say
 from ridgeline.errors import RidgelineError
+from ridgeline.lab.interface import Lab, connect
+from ridgeline.models.names import model_name
+from ridgeline.records import Result, describe_probe_failures
 
-if TYPE_CHECKING:
-    from ridgeline.lab.interface import Lab
-    from ridgeline.records import Result
-
-
-def show_results(lab: Lab, sweep: str | None, as_json: bool, as_csv: bool = False) -> None:
-    from ridgeline.cli.tables import print_results
-    from ridgeline.cli.terminal import print_data, say
-    from ridgeline.formats import as_table
-    from ridgeline.records import Result
-
-    found = lab.results(sweep)
-    if print_data(as_table(Result, found), as_json, as_csv):
-        return
-    if not found:
-        say("No trial of this sweep has finished.")
-    print_results(found, lab.trials([result.result_id for result in found]))
-
-
-def results(sweep: Sweep = None, as_json: Json = False, as_csv: Csv = False) -> None:
-    """Show a sweep's results."""
-    from ridgeline.lab.interface import connect
-
-    with connect() as lab:
-        show_results(lab, sweep, as_json, as_csv)
+PLACE = 100
 
 
 def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
     """The results to compare, one list a model."""
-    from ridgeline.analysis.compare import group
-    from ridgeline.models.names import model_name
-
     if name is None:
         latest = group(lab.results(), lambda result: result.model)
         return [lab.model_results(model) if model else found for model, found in latest.items()]
@@ -52,7 +30,7 @@ def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
 
 
-def compare(
+def run(
     subject: Annotated[
         str | None,
         typer.Argument(
@@ -67,18 +45,9 @@ def compare(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare one model across devices, each at its best; on one device, across settings."""
-    from ridgeline.analysis.compare import best_per_device, caveats, fastest_first, hardware_ratio, rank
-    from ridgeline.cli.tables import print_standings
-    from ridgeline.cli.terminal import print_json, say
-    from ridgeline.lab.interface import connect
-
     comparisons = []
     with connect() as lab:
         if ceilings:
-            from ridgeline.cli.ceilings import print_side_by_side
-            from ridgeline.records import describe_probe_failures
-
             if not (known := lab.ceilings()):
                 why = " ".join(describe_probe_failures(lab.probe_failures())) or "Run: ridgeline calibrate"
                 raise RidgelineError(f"No device is calibrated yet. {why}")
@@ -113,22 +82,3 @@ def compare(
             for warning in warnings:
                 say(f"Not comparable: {warning}", "yellow")
     raise typer.Exit(0 if comparisons else 1)
-
-
-def query(
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT statement.")],
-    as_json: Json = False,
-    as_csv: Csv = False,
-) -> None:
-    """Run read-only SQL on the results."""
-    from ridgeline.cli.terminal import print_data, print_grid
-    from ridgeline.lab.interface import connect
-
-    with connect() as lab:
-        table = lab.query(sql)
-    if not print_data(table, as_json, as_csv):
-        cells = [
-            ["NULL" if v is None else f"{v:.6g}" if isinstance(v, float) else str(v) for v in row] for row in table.rows
-        ]
-        words = [name for at, name in enumerate(table.columns) if any(isinstance(row[at], str) for row in table.rows)]
-        print_grid(table.columns, cells, left=words)

@@ -1,45 +1,18 @@
-"""Commands about machines."""
+"""List machines, their devices, and the runtimes that reach them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
-
-import typer
-
+from ridgeline.analysis.roofline import Roof
+from ridgeline.cli.ceilings import headline
 from ridgeline.cli.options import Json
+from ridgeline.cli.terminal import print_json, say
+from ridgeline.lab.interface import connect
+from ridgeline.records import CeilingRow, Machine, ProbeFailure, describe_probe_failures
+from ridgeline.text import counted, number
+from ridgeline_agents.protocol.devices import Device, device_id
 
-if TYPE_CHECKING:
-    from ridgeline.analysis.roofline import Roof
-    from ridgeline.records import CeilingRow, Machine, ProbeFailure
-    from ridgeline_agents.protocol.devices import Device
-
-
-def devices(as_json: Json = False) -> None:
-    """List machines, their devices, and the runtimes that reach them."""
-    from ridgeline.cli.terminal import print_json, say
-    from ridgeline.lab.interface import connect
-
-    with connect() as lab:
-        machines, ceilings, failures = lab.machines(), lab.ceilings(), lab.probe_failures()
-    found = [(machine, device) for machine in machines for device in machine.devices]
-    if as_json:
-        return print_json(
-            [
-                {"machine": m.name, "state": m.state, "labels": m.labels, "device": d.name, "device_kind": d.kind}
-                | vars(d)
-                | _headline(_roof(m, d, ceilings))
-                for m, d in found
-            ]
-        )
-    for machine in machines:
-        _print_machine(machine, ceilings, failures)
-    return None if machines else say("No machine has joined this lab yet.")
+PLACE = 20
 
 
 def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
-    from ridgeline.analysis.roofline import Roof
-    from ridgeline_agents.protocol.devices import device_id
-
     return Roof(ceilings, device_id(machine.id, device.key))
 
 
@@ -48,8 +21,6 @@ def _headline(roof: Roof) -> dict[str, float | None]:
 
 
 def _cores(device: Device) -> str | None:
-    from ridgeline.text import counted
-
     if not device.cores:
         return None
     if not device.fast_cores:
@@ -58,11 +29,6 @@ def _cores(device: Device) -> str | None:
 
 
 def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> None:
-    from ridgeline.cli.ceilings import headline
-    from ridgeline.cli.terminal import say
-    from ridgeline.records import describe_probe_failures
-    from ridgeline.text import number
-
     facts = [
         _cores(device),
         device.memory_mb and f"{number(device.memory_mb / 1000)} GB",
@@ -87,9 +53,6 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
 
 
 def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[ProbeFailure]) -> None:
-    from ridgeline.cli.terminal import say
-    from ridgeline_agents.protocol.devices import device_id
-
     doing = f"measuring {machine.running}" if machine.running else machine.state
     say(", ".join([machine.name, doing, *map("=".join, machine.labels.items())]), "bold")
     for device in machine.devices:
@@ -97,19 +60,19 @@ def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[
         _print_device(device, _roof(machine, device, ceilings), own)
 
 
-def _set_paused(machine: str, paused: bool) -> None:
-    from ridgeline.cli.terminal import say
-    from ridgeline.lab.interface import connect
-
+def run(as_json: Json = False) -> None:
     with connect() as lab:
-        say(f"{machine} is {lab.pause(machine, paused).state}.")
-
-
-def pause(machine: Annotated[str, typer.Argument(metavar="MACHINE")]) -> None:
-    """Keep a machine free for its owner. Its running trial is stopped, and repeated later."""
-    _set_paused(machine, True)
-
-
-def unpause(machine: Annotated[str, typer.Argument(metavar="MACHINE")]) -> None:
-    """Give a paused machine back to the lab."""
-    _set_paused(machine, False)
+        machines, ceilings, failures = lab.machines(), lab.ceilings(), lab.probe_failures()
+    found = [(machine, device) for machine in machines for device in machine.devices]
+    if as_json:
+        return print_json(
+            [
+                {"machine": m.name, "state": m.state, "labels": m.labels, "device": d.name, "device_kind": d.kind}
+                | vars(d)
+                | _headline(_roof(m, d, ceilings))
+                for m, d in found
+            ]
+        )
+    for machine in machines:
+        _print_machine(machine, ceilings, failures)
+    return None if machines else say("No machine has joined this lab yet.")

@@ -1,0 +1,46 @@
+"""Replay a sweep, and say whether it has become slower."""
+
+from typing import Annotated
+
+import typer
+
+from ridgeline.cli.options import Json
+from ridgeline.cli.terminal import notice, print_json, progress, say
+from ridgeline.experiments import Experiments
+from ridgeline.lab.interface import connect
+from ridgeline.present import labels
+
+PLACE = 140
+EXIT_CODES = {"pass": 0, "regression": 1, "cannot_tell": 3, "not_comparable": 3}
+
+
+def run(
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A sweep's name or id.")],
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Replay with this model in place of the baseline's.")
+    ] = None,
+    threshold: Annotated[float, typer.Option(min=0.1, max=1000, help="The slowdown that counts, in percent.")] = 7,
+    rounds: Annotated[int | None, typer.Option(min=1, max=1000, help="Trials of each point. Default: 12.")] = None,
+    as_json: Json = False,
+) -> None:
+    with connect(notice) as lab, progress() as update:
+        old = {result.result_id: result for result in lab.results(baseline)}
+        checked = Experiments(lab, update).check(baseline, model, threshold / 100, rounds)
+    if as_json:
+        print_json(checked)
+    else:
+        axes = labels.varying(list(old.values())) or ["batch"]
+        for judgement in checked.judgements:
+            result = old[judgement.baseline_id]
+            say(
+                f"{judgement.verdict.replace('_', ' ')}: {result.model}, {labels.device_label(result)}, "
+                f"{labels.describe(result, axes)}",
+                "bold",
+            )
+            say(judgement.reason, indent=2)
+        changes = list(dict.fromkeys(change for judgement in checked.judgements for change in judgement.changes))
+        say("Changed since the baseline:" if changes else "No driver, runtime, environment or kernel has changed.")
+        for change in changes:
+            say(change, indent=2)
+        say(f"Verdict: {checked.verdict.replace('_', ' ')}. The replay is the sweep {checked.sweep}.", "bold")
+    raise typer.Exit(EXIT_CODES[checked.verdict])

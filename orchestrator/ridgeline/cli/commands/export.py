@@ -1,0 +1,45 @@
+"""Write a view as CSV or JSON, or a bundle that `import` restores whole."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ridgeline.cli.options import Json
+from ridgeline.cli.output import write_output
+from ridgeline.errors import RidgelineError
+from ridgeline.formats import as_objects, to_json, write_csv
+from ridgeline.lab.interface import connect
+from ridgeline.storage.bundles import write_bundle
+
+PLACE = 160
+
+
+def run(
+    sweeps: Annotated[list[str] | None, typer.Argument(metavar="[SWEEP]...", help="Default: everything.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    kind: Annotated[
+        Literal["csv", "json", "bundle"] | None,
+        typer.Option("--format", help="Default: by the file's ending, where all but .csv and .json mean a bundle."),
+    ] = None,
+    view: Annotated[str | None, typer.Option(help="The SQL view, for CSV and JSON. Default: results.")] = None,
+    anonymize: Annotated[bool, typer.Option("--anonymize", help="Drop machine and owner names from a bundle.")] = False,
+    as_json: Json = False,
+) -> None:
+    suffix = output.suffix.lower()[1:] if output else "csv"
+    chosen = kind or ("json" if as_json else suffix if suffix in ("csv", "json") else "bundle")
+    if view if chosen == "bundle" else anonymize:
+        raise RidgelineError("--view is for CSV and JSON, and --anonymize for bundles, such as --output lab.ridgeline.")
+    with connect() as lab:
+        if chosen == "bundle":
+            return write_output(
+                output, write_bundle(lab.export(sweeps or [], anonymize), bool(output) and suffix != "json")
+            )
+        table = lab.view(view or "results", sweeps or [])
+    if chosen == "json":
+        return write_output(output, (to_json(as_objects(table)) + "\n").encode())
+    write_csv(table, text := io.StringIO())
+    return write_output(output, text.getvalue().encode())

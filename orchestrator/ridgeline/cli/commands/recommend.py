@@ -1,0 +1,62 @@
+"""Choose the best device and settings under limits."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ridgeline.analysis.choice import Assessment
+from ridgeline.cli.options import Arrivals, Json, MaxError, MaxLatency, MaxMemory, Percentile, Rate, Sweep
+from ridgeline.cli.recommendation import print_recommendation
+from ridgeline.cli.terminal import notice, print_json, progress
+from ridgeline.experiments import Experiments
+from ridgeline.lab.interface import connect
+from ridgeline.present.snippets import snippet
+from ridgeline.sweeps.spec import Goal, parse
+
+PLACE = 130
+
+
+def _fields(found: Assessment | None) -> dict[str, Any] | None:
+    if found is None:
+        return None
+    misses = [sentence for sentence, _ in found.misses.values()]
+    judged = {"judged_latency_ms": found.latency_ms, "modelled": found.modelled, "misses": misses, "notes": found.notes}
+    return vars(found.result) | judged
+
+
+def run(
+    context: typer.Context,
+    sweep: Sweep = None,
+    max_latency_ms: MaxLatency = None,
+    percentile: Percentile = None,
+    max_memory_mb: MaxMemory = None,
+    max_error: MaxError = None,
+    rate: Rate = None,
+    arrivals: Arrivals = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Measure the winner afresh, under real load if --rate is given.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    goal = parse(Goal, {name: context.params[name] for name in Goal.model_fields if context.params[name] is not None})
+    with connect(notice) as lab, progress(quiet=not confirm) as update:
+        experiments, results = Experiments(lab, update), lab.results(sweep)
+        chosen = experiments.recommend(results, goal)
+        fresh = experiments.measure_afresh(chosen.best.result, goal) if confirm and chosen.best else None
+    if len({result.workload for result in results}) > 1:
+        notice("This sweep has several models or input sizes, and they compete here: the smallest will tend to win.")
+    if as_json:
+        named = {
+            "best": chosen.best,
+            "runner_up": chosen.runner_up,
+            "nearest_miss": chosen.nearest_miss,
+            "confirmed": fresh,
+        }
+        code = "\n".join(snippet(chosen.best.result)) if chosen.best else None
+        print_json(
+            {name: _fields(found) for name, found in named.items()}
+            | {"pareto": [*map(_fields, chosen.pareto)], "tied": chosen.tied, "code": code}
+        )
+    else:
+        print_recommendation(chosen, goal, fresh)
+    raise typer.Exit(0 if chosen.best and (fresh is None or fresh.fits) else 1)

@@ -1,0 +1,14 @@
+"""Writing what `--output` names."""
+
+import sys
+from pathlib import Path
+
+from ridgeline.text import printable
+
+
+def write_output(path: Path | None, data: bytes) -> None:
+    if path is None or str(path) == "-":
+        sys.stdout.buffer.write(data)
+    else:
+        path.write_bytes(data)
+        print(f"Wrote {printable(str(path))} ({len(data) / 1e3:,.0f} kB).", file=sys.stderr)
