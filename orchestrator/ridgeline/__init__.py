@@ -14,7 +14,8 @@ import ridgeline_agents  # noqa: F401  (turns telemetry off before any runtime l
 from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
-    from ridgeline.lab.interface import Lab, connect
+    from ridgeline.lab.connect import connect
+    from ridgeline.lab.interface import Lab
     from ridgeline.records import Machine, Result, SweepStatus, Trial
     from ridgeline.sweeps.spec import SweepSpec
 
@@ -25,5 +26,5 @@ def __getattr__(name: str) -> object:
     """Import on first use, which keeps `ridgeline --help` quick."""
     if name not in __all__:
         raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
-    module = {"Lab": "lab.interface", "connect": "lab.interface", "SweepSpec": "sweeps.spec"}.get(name, "records")
+    module = {"Lab": "lab.interface", "connect": "lab.connect", "SweepSpec": "sweeps.spec"}.get(name, "records")
     return getattr(importlib.import_module(f"ridgeline.{module}"), name)

@@ -166,16 +166,3 @@ class Lab(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def connect(on_notice: OnNotice = ignore) -> Lab:
-    """The lab that the environment or a login names, else the local one. `on_notice` hears why it is waiting."""
-    from ridgeline.lab.login import find_login
-
-    if login := find_login():
-        from ridgeline.lab.remote import RemoteLab
-
-        return RemoteLab(login, on_notice)
-    from ridgeline.lab.local import LocalLab
-
-    return LocalLab(on_notice)

@@ -31,12 +31,9 @@ class LocalLab(StoredLab):
 
     @cached_property
     def _config(self) -> AgentConfig:
-        from ridgeline.machine.settings import agent_settings
-        from ridgeline_agents.agent import AgentConfig
+        from ridgeline.storage.machine_settings import agent_config
 
-        return AgentConfig(
-            socket.gethostname(), str(self.home / "cache"), str(self.model_store.root), **agent_settings()
-        )
+        return agent_config(socket.gethostname())
 
     def _machine(self, runtimes: frozenset[str] | None) -> Machine:
         """Looking for a runtime takes a moment, so a sweep looks only for its own."""

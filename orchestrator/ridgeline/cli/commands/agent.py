@@ -9,12 +9,10 @@ import typer
 from ridgeline.cli.service import run_as_service
 from ridgeline.cli.tls import Authority, Cert, Key, path_text
 from ridgeline.errors import RidgelineError
-from ridgeline.home import home
 from ridgeline.lab import login as credentials
 from ridgeline.lab.client import Client
 from ridgeline.machine import joining
-from ridgeline.machine.settings import agent_settings
-from ridgeline_agents.agent import AgentConfig
+from ridgeline.storage.machine_settings import agent_config
 from ridgeline_agents.transports.ray import Access
 
 PLACE = 190
@@ -41,9 +39,7 @@ def run(
     if not (token := credentials.given_token(credentials.AGENT_TOKEN)):
         raise RidgelineError("Set RIDGELINE_AGENT_TOKEN to the token that `ridgeline serve` printed.")
     labels = {key: value for key, _, value in pairs}
-    config = AgentConfig(
-        name, str(home() / "cache"), str(home() / "models"), cache_gb, labels, **agent_settings(python or [])
-    )
+    config = agent_config(name, cache_gb=cache_gb, labels=labels, python_flags=python or [])
     client = Client(credentials.Login(credentials.lab_url(lab), token, path_text(tls_ca)))
     run_as_service()
     with contextlib.suppress(KeyboardInterrupt):

@@ -7,7 +7,7 @@ import typer
 from ridgeline.cli.following import follow
 from ridgeline.cli.options import Device, Json, Label, Machine, Provider, axis
 from ridgeline.cli.terminal import notice
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline.sweeps.spec import parse
 

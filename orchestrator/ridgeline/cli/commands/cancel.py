@@ -2,7 +2,7 @@
 
 from ridgeline.cli.options import Json, Sweep
 from ridgeline.cli.terminal import print_json, say
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 60
 

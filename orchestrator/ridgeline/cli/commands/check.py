@@ -7,7 +7,7 @@ import typer
 from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.experiments import Experiments
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.present import labels
 
 PLACE = 140

@@ -10,7 +10,8 @@ from ridgeline.cli.options import Json
 from ridgeline.cli.tables import print_standings
 from ridgeline.cli.terminal import print_json, say
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.interface import Lab, connect
+from ridgeline.lab.connect import connect
+from ridgeline.lab.interface import Lab
 from ridgeline.models.names import model_name
 from ridgeline.records import Result, describe_probe_failures
 

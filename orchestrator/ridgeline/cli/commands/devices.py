@@ -4,7 +4,7 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.cli.ceilings import headline
 from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import print_json, say
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.records import CeilingRow, Machine, ProbeFailure, describe_probe_failures
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.devices import Device, device_id

@@ -13,7 +13,8 @@ from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
-from ridgeline.lab.interface import Lab, connect
+from ridgeline.lab.connect import connect
+from ridgeline.lab.interface import Lab
 
 PLACE = 120
 

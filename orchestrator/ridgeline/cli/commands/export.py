@@ -10,7 +10,7 @@ from ridgeline.cli.options import Json
 from ridgeline.cli.output import write_output
 from ridgeline.errors import RidgelineError
 from ridgeline.formats import as_objects, to_json, write_csv
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.storage.bundles import write_bundle
 
 PLACE = 160

@@ -14,7 +14,7 @@ from ridgeline.cli.terminal import notice, print_json
 from ridgeline.errors import RidgelineError
 from ridgeline.importers import read_log
 from ridgeline.importers.tables import Labels, log_tables
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.storage import bundles
 from ridgeline.text import counted, printable
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli.terminal import say
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 220
 

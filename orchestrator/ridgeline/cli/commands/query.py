@@ -6,7 +6,7 @@ import typer
 
 from ridgeline.cli.options import Csv, Json
 from ridgeline.cli.terminal import print_data, print_grid
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 110
 

@@ -9,7 +9,7 @@ from ridgeline.cli.options import Arrivals, Json, MaxError, MaxLatency, MaxMemor
 from ridgeline.cli.recommendation import print_recommendation
 from ridgeline.cli.terminal import notice, print_json, progress
 from ridgeline.experiments import Experiments
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.present.snippets import snippet
 from ridgeline.sweeps.spec import Goal, parse
 

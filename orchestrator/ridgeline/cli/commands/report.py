@@ -7,7 +7,7 @@ import typer
 
 from ridgeline.cli.output import write_output
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 from ridgeline.present import pages as render
 from ridgeline.present import report as content
 

@@ -2,7 +2,7 @@
 
 from ridgeline.cli.options import Csv, Json, Sweep
 from ridgeline.cli.results import show_results
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 90
 

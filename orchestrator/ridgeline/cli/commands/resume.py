@@ -3,7 +3,7 @@
 from ridgeline.cli.following import follow
 from ridgeline.cli.options import Json, Sweep
 from ridgeline.cli.terminal import notice
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 70
 

@@ -6,7 +6,7 @@ import typer
 
 from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import print_grid, print_json, say
-from ridgeline.lab.interface import connect
+from ridgeline.lab.connect import connect
 
 PLACE = 40
 

@@ -27,7 +27,8 @@ from ridgeline.cli.options import (
 )
 from ridgeline.cli.terminal import notice, print_grid, print_json, say
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.interface import Lab, connect
+from ridgeline.lab.connect import connect
+from ridgeline.lab.interface import Lab
 from ridgeline.sweeps.file import is_sweep_file, read_sweep_file
 from ridgeline.sweeps.spec import SweepSpec, parse_spec
 from ridgeline.text import counted
