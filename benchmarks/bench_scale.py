@@ -15,13 +15,17 @@ from ridgeline import SweepSpec
 from ridgeline.lab.login import Login
 from ridgeline.lab.remote import RemoteLab
 from ridgeline.lab.served import ServedLab
+from ridgeline_agents.machine.host import conditions
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Host
+from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.measurements import Executed, Timing
 from ridgeline_agents.protocol.tasks import Outcome
 
 AGENTS, POINTS, ROUNDS = 100, 40, 5
 # Each takes about 0.4 GB, and starting them shares the same cores.
 REAL_AGENTS = min(4 * psutil.cpu_count(), int(psutil.virtual_memory().available / 1e9))
+ENVIRONMENT = Environment(conditions())
 
 
 class Simulated:
@@ -31,10 +35,11 @@ class Simulated:
         self.describe = lambda: Host(f"mac_{name}", name, "simulated", devices)
         self.close = self.abort = lambda: None
 
-    def run(self, job, binding):
+    def answer(self, message):
         times = [random.uniform(9, 11) for _ in range(25)]
         timing = Timing(50, 12, times[:5], True, times, 100, "window")
-        return Outcome("ok", None, timing, Executed("1", 1, "simulated"), {"method_version": 1}, 0, 0, 0.5)
+        executed = Executed("1", 1, "simulated")
+        return codec.encode(Outcome("ok", None, ENVIRONMENT, 0, 0, 0.5, timing=timing, executed=executed))
 
 
 def counts(lab):

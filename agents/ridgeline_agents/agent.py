@@ -1,4 +1,4 @@
-"""The agent: one a machine. It runs jobs one at a time and knows nothing of Ray or SQL."""
+"""The agent: one a machine. It runs tasks one at a time and knows nothing of Ray or SQL."""
 
 import contextlib
 import os
@@ -7,9 +7,8 @@ import re
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
@@ -19,20 +18,26 @@ from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import discovery, host
 from ridgeline_agents.machine.slot import slot, slot_identity
 from ridgeline_agents.processes.runner import Runner
-from ridgeline_agents.protocol.devices import Host, RuntimeBinding
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
-from ridgeline_agents.protocol.tasks import Job, Outcome, ProbeJob
-from ridgeline_agents.tasks.measure import Measurement
-from ridgeline_agents.tasks.probe import run_probe
+from ridgeline_agents.protocol.files import ChunkHeader
+from ridgeline_agents.protocol.tasks import AnyReply, AnyRequest, Reply, Task, decode_request
+from ridgeline_agents.tasks.handlers import HANDLERS
+from ridgeline_agents.tasks.workplace import Workplace
 
 DEFAULT_CACHE_GB = 20.0
+# Settings and tokens that a trial must not inherit.
 PRIVATE_VARIABLES = re.compile(r"RAY_|RIDGELINE_|HF_TOKEN")
 
 
+def public_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not PRIVATE_VARIABLES.match(name)}
+
+
 def trial_variables() -> dict[str, str]:
-    """This process's environment, to be taken before Ray changes it. Jobs run in it."""
-    return {name: value for name, value in os.environ.items() if not PRIVATE_VARIABLES.match(name)} | NO_TELEMETRY
+    """This process's environment, to be taken before Ray changes it. Child processes run in it."""
+    return public_variables() | NO_TELEMETRY
 
 
 @dataclass(frozen=True)
@@ -55,65 +60,78 @@ class Agent:
         shared = Path(config.shared_store) if config.shared_store else None
         self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
         self._runner = self._new_runner()
-        self._adapters = discovery.adapters()
-        self._version = version("ridgeline")
+        self._workplace = Workplace(
+            files=self._files, runner=self._runner, adapters=discovery.adapters(), pythons=config.pythons
+        )
 
     def _new_runner(self) -> Runner:
         return Runner(self._config.variables, Path(self._config.cache) / "scratch")
 
     def describe(self, only: Collection[str] | None = None) -> Host:
-        """With `only`, other runtimes are not looked for."""
+        """This machine and its devices. With `only`, other runtimes are not looked for."""
         config = self._config
         with slot():
-            found = discovery.survey(self._new_runner, config.pythons, config.providers, only)
-        return Host(host.machine_id(config.name), config.name, platform.platform(), found, config.labels)
-
-    def abort(self) -> None:
-        self._runner.abort()
-
-    def close(self) -> None:
-        self.abort()
-
-    def _failure(self, error: JobError | OSError) -> Outcome:
-        if isinstance(error, JobError):
-            return Outcome(error.status, str(error))
-        return Outcome(Status.FAILED, f"On {self._config.name}: {error.strerror or error}.")
-
-    def store(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
-        """Take part of a file that a job lacked. `held` is the slot that the sender has. An outcome is a failure."""
-        try:
-            with contextlib.nullcontext() if held == slot_identity() else slot():
-                self._files.write(bundle, file, chunk, first)
-        except (JobError, OSError) as error:
-            return self._failure(error)
-        return None
-
-    def _work(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
-        means = (
-            self._adapters[binding.runtime],
-            self._config.pythons.get(binding.python or ""),
-            self._files,
-            self._runner,
+            devices = discovery.survey(self._new_runner, config.pythons, config.providers, only)
+        return Host(
+            id=host.machine_id(config.name),
+            name=config.name,
+            system=platform.platform(),
+            devices=devices,
+            labels=config.labels,
         )
-        if isinstance(job, ProbeJob):
-            return run_probe(job, binding, *means)
-        if missing := self._files.missing(job.bundles):
-            self._files.make_room(job.bundles)
-            return Outcome(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
-        return Measurement(job, binding, *means).run()
 
-    def run(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
-        """Run one job on the device that `route` reaches. A failure is an outcome, never an exception."""
+    def answer(self, message: str) -> str:
+        """Take a task's request as JSON, and return its reply as JSON."""
+        try:
+            task, request = decode_request(message)
+        except JobError as error:
+            return codec.encode(Reply(error.status, str(error)))
+        except codec.CodecError as error:
+            return codec.encode(Reply(Status.FAILED, f"{self._config.name} could not read the task: {error}."))
+        return codec.encode(self.run(task, request))
+
+    def run(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
+        """Do one task, once the machine's slot is free. A failure is a reply, never an exception."""
         self._runner.aborted = False
         with slot():
             start = time.monotonic()
             try:
-                outcome = self._work(job, binding)
+                reply = self._handle(task, request)
             except (JobError, OSError) as error:
-                outcome = self._failure(error)
+                reply = self._failure(task.reply, error)
             return replace(
-                outcome,
-                environment=host.environment() | {"ridgeline": self._version} | outcome.environment,
+                reply,
+                environment=replace(reply.environment, machine=host.conditions()),
                 load_average=psutil.getloadavg()[0],
-                elapsed_s=outcome.elapsed_s or time.monotonic() - start,
+                elapsed_s=reply.elapsed_s or time.monotonic() - start,
             )
+
+    def _handle(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
+        missing = self._files.missing(request.files)
+        if missing:
+            self._files.make_room(request.files)
+            # The sender shows this reason only if the files are still missing after it has sent them.
+            return task.reply(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
+        return cast(AnyReply, HANDLERS[task](request, self._workplace))
+
+    def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
+        """Take one piece of a file that a task lacked."""
+        sender_holds_our_slot = header.held_slot == slot_identity()
+        try:
+            with contextlib.nullcontext() if sender_holds_our_slot else slot():
+                self._files.write(header, chunk)
+        except (JobError, OSError) as error:
+            return self._failure(Reply, error)
+        return Reply(Status.OK)
+
+    def _failure(self, reply_type: type[AnyReply], error: JobError | OSError) -> AnyReply:
+        if isinstance(error, JobError):
+            return reply_type(error.status, str(error))
+        return reply_type(Status.FAILED, f"On {self._config.name}: {error.strerror or error}.")
+
+    def abort(self) -> None:
+        """End the running task, whose reply then has the status `cancelled`."""
+        self._runner.abort()
+
+    def close(self) -> None:
+        self.abort()

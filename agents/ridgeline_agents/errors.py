@@ -29,7 +29,7 @@ class JobError(Exception):
 
     def __init__(self, reason: str, status: Status = Status.FAILED) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status = Status(status)  # an adapter may give it as text
 
 
 class Unsupported(JobError):

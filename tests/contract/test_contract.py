@@ -20,7 +20,7 @@ from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_agents.cache.store import Store, describe_file, read_chunks
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Fill, Input, Settings
-from ridgeline_agents.protocol.tasks import Job
+from ridgeline_agents.protocol.tasks import MEASURE, Job, MeasureRequest
 
 FOLDER = tempfile.TemporaryDirectory()
 PYTHONS = dict(pair.split("=") for pair in os.environ.get("CONTRACT_PYTHONS", "").split())
@@ -62,7 +62,7 @@ def run(device, binding, depth=2, batch=1, examine=True, **settings):
     )
     inputs = (Input("t0", "float32", shape, 0, Fill("normal")),)
     job = Job(device.key, asked, convolutions(depth, binding.formats[0]), inputs, 120, tolerance=0.25, examine=examine)
-    return AGENT.run(job, binding)
+    return AGENT.run(MEASURE, MeasureRequest(job, binding))
 
 
 def convolving(outcome):

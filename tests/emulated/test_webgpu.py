@@ -6,7 +6,7 @@ import graphs
 from graphs import node, noise, port
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_agents.protocol.settings import Settings
-from ridgeline_agents.protocol.tasks import ProbeJob
+from ridgeline_agents.protocol.tasks import PROBE, ProbeJob, ProbeRequest
 
 
 def test_resnet18_on_every_runtime(cli):
@@ -49,6 +49,6 @@ def test_a_run_on_another_adapter_than_the_one_named_is_refused(tmp_path):
     (binding,) = device.routes
     assert "llvmpipe" in binding.target
     elsewhere = replace(binding, target=binding.target.replace("llvmpipe", "Iris Xe"))
-    outcome = agent.run(ProbeJob(device.key, Settings(), "launch", "igpu", None, 60), elsewhere)
+    outcome = agent.run(PROBE, ProbeRequest(ProbeJob(device.key, Settings(), "launch", "igpu", None, 60), elsewhere))
     assert outcome.status == "unsupported"
     assert outcome.reason.startswith("WebGPU opened llvmpipe") and "in place of Iris Xe" in outcome.reason

@@ -17,7 +17,7 @@ from ridgeline_agents.probes.runner import ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.measurements import Ceiling
 from ridgeline_agents.protocol.settings import Settings
-from ridgeline_agents.protocol.tasks import Outcome, ProbeJob
+from ridgeline_agents.protocol.tasks import PROBE, ProbeJob, ProbeOutcome
 
 FORMS = ("read", "add", "upload", "download", "chain", "rotations")
 PRODUCTS = [
@@ -72,9 +72,9 @@ def test_load_never_replaces_quiet_and_a_new_runtime_makes_stale(url, served):
             routes = (replace(host.devices[0].routes[0], version=versions[0]),)
             return replace(host, devices=(replace(host.devices[0], routes=routes),))
 
-        def run(self, job, binding):
+        def run(self, task, request):
             value, load = answers.pop(0)
-            return Outcome("ok", ceilings=[Ceiling("launch", value, "µs", variant="call")], other_load=load)
+            return ProbeOutcome("ok", ceilings=[Ceiling("launch", value, "µs", variant="call")], other_load=load)
 
     served.join("a", Scripted)
     seen = []
@@ -134,10 +134,10 @@ def test_a_device_whose_probes_failed_is_told_why_and_not_to_calibrate(served, c
     broken = [True]
 
     class BadDriver(Agent):
-        def run(self, job, binding):
-            if not isinstance(job, ProbeJob):
-                return super().run(job, binding)
-            return Outcome("failed", "The driver hung.") if broken[0] else Outcome("ok")
+        def run(self, task, request):
+            if task != PROBE:
+                return super().run(task, request)
+            return ProbeOutcome("failed", "The driver hung.") if broken[0] else ProbeOutcome("ok")
 
     served.join("a", BadDriver)
     swept = cli("sweep", graphs.dense(), "--rounds", "1")

@@ -86,8 +86,8 @@ def test_a_late_result_is_dropped(served):
     started, released = threading.Event(), threading.Event()
 
     class Late(Agent):
-        def run(self, job, binding):
-            outcome = super().run(job, binding)
+        def run(self, task, request):
+            outcome = super().run(task, request)
             if outcome.timing and not started.is_set():
                 started.set()
                 released.wait()

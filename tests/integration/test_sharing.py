@@ -11,21 +11,22 @@ import graphs
 from ridgeline.lab.local import LocalLab
 from ridgeline_agents.agent import Agent
 from ridgeline_agents.protocol.measurements import Ceiling
-from ridgeline_agents.protocol.tasks import Outcome, ProbeJob
+from ridgeline_agents.protocol.tasks import PROBE, ProbeOutcome
 from ridgeline_db.views import VIEWS
 
 HOSTILE = "<img src=x onerror=alert(1)>|'*"
 
 
 class QuickProbes(Agent):
-    def run(self, job, binding):
-        if not isinstance(job, ProbeJob):
-            return super().run(job, binding)
+    def run(self, task, request):
+        if task != PROBE:
+            return super().run(task, request)
+        job = request.job
         found = {
             "compute": [Ceiling("compute", 100, "GFLOP/s", job.settings.precision)],
             "memory": [Ceiling("memory", 20, "GB/s")],
         }
-        return Outcome("ok", ceilings=found.get(job.probe, []))
+        return ProbeOutcome("ok", ceilings=found.get(job.probe, []))
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def measured(probe, is_wrong, monkeypatch):
 def test_a_product_with_wrong_numbers_is_left_out_of_the_curve(monkeypatch):
     (ceiling,) = measured(compute, lambda case: case.sizes[0] in (1, 4096), monkeypatch)
     assert ceiling.value == pytest.approx(2 * 2048**3 * 1000 / 1e9)
-    assert "matmul 1x1024x1024" not in [point["case"] for point in ceiling.curve]
+    assert "matmul 1x1024x1024" not in [point.case for point in ceiling.curve]
 
 
 def test_no_ceiling_rests_on_wrong_numbers_alone(monkeypatch):
@@ -81,7 +81,7 @@ def test_no_ceiling_rests_on_wrong_numbers_alone(monkeypatch):
 
 def test_memory_rests_on_the_form_that_is_right(monkeypatch):
     (ceiling,) = measured(memory, lambda case: case.form == "read", monkeypatch)
-    assert {ceiling.variant, *(point["case"] for point in ceiling.curve)} == {"add"}
+    assert {ceiling.variant, *(point.case for point in ceiling.curve)} == {"add"}
 
 
 def test_launches_are_timed_with_another_operator_if_the_first_is_wrong(monkeypatch):

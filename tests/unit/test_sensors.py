@@ -20,7 +20,7 @@ def test_power_is_taken_between_ticks_of_the_energy_counter():
     readings = [sensors.Reading(0, memory_mb=500, processes=1)]
     readings += [sensors.Reading(step / 50, 1 + 30 * (step // 5), None, 1400, 800, 0x4) for step in range(1, 40)]
     expected = {"power_w": pytest.approx(300), "clock_mhz": 1400, "device_memory_mb": 300, "throttled": ["power cap"]}
-    assert sensors.summarize(readings, 0.13, 0.66) == expected | {"other_processes": 1}
+    assert vars(sensors.summarize(readings, 0.13, 0.66)) == expected | {"other_processes": 1}
 
 
 AMD = {"hwmon/hwmon0/power1_average": 35_000_000, "mem_info_vram_used": 100_000_000, "mem_info_gtt_used": 900_000_000}

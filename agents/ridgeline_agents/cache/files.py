@@ -9,7 +9,7 @@ from typing import Any
 
 from ridgeline_agents.cache.store import Arrival, Store
 from ridgeline_agents.errors import JobError
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline_agents.protocol.files import ChunkHeader, MissingFile, ModelFiles
 
 ABOUT = "_about.json"
 
@@ -29,20 +29,20 @@ class Files:
         self.cache.touch(bundle.sha256)
         return self._store(bundle).path(bundle)
 
-    def missing(self, bundles: Sequence[ModelFiles]) -> list[tuple[ModelFiles, HashedFile]]:
-        return [(bundle, file) for bundle in bundles for file in self._store(bundle).missing(bundle)]
+    def missing(self, bundles: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
+        return tuple(MissingFile(bundle, file) for bundle in bundles for file in self._store(bundle).missing(bundle))
 
     def make_room(self, bundles: Sequence[ModelFiles]) -> None:
         if (size := sum(bundle.size for bundle in bundles)) > self.budget_bytes:
             raise JobError(f"This needs {size / 1e9:.3g} GB, over the agent's --cache-gb {self.budget_bytes / 1e9:g}.")
         self.cache.drop_partials()
-        needed = sum(file.size for _, file in self.missing(bundles))
+        needed = sum(missing.file.size for missing in self.missing(bundles))
         self.cache.make_room(needed, self.budget_bytes, [bundle.sha256 for bundle in bundles])
 
-    def write(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool) -> None:
+    def write(self, header: ChunkHeader, chunk: bytes) -> None:
         """Take a file chunk by chunk. It appears once the last has come and its hash is right."""
-        if first or self._arrival is None:
-            self._arrival = self.cache.receive(bundle, file)
+        if header.is_first or self._arrival is None:
+            self._arrival = self.cache.receive(header.missing.part_of, header.missing.file)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._arrival.close)
             self._arrival.write(chunk)

@@ -8,14 +8,15 @@ import re
 import time
 import uuid
 from collections.abc import Collection
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import archspec.cpu
 import psutil
 
 from ridgeline_agents.protocol.devices import Device
 from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.environment import MachineConditions
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.versions import METHOD_VERSION
 
@@ -144,19 +145,25 @@ def cpu_device() -> Device:
     )
 
 
-def environment() -> dict[str, Any]:
+@functools.cache
+def _ridgeline_version() -> str:
+    return version("ridgeline")
+
+
+def conditions() -> MachineConditions:
     """The conditions of a trial that are known outside its process."""
     cpus = allowed_cpus()
-    return {
-        "cpu": cpu_name(),
-        "usable_cores": usable_cores(),
-        "fast_cores": _usable_fast_cores(),
-        "logical_cpus": len(cpus),
-        "cpu_quota": cpu_quota(),
-        "governor": read_text(f"/sys/devices/system/cpu/cpu{cpus[0]}/cpufreq/scaling_governor"),
-        "system": platform.platform(),
-        "method_version": METHOD_VERSION,
-    }
+    return MachineConditions(
+        cpu=cpu_name(),
+        usable_cores=usable_cores(),
+        fast_cores=_usable_fast_cores(),
+        logical_cpus=len(cpus),
+        cpu_quota=cpu_quota(),
+        governor=read_text(f"/{CPUS}/cpu{cpus[0]}/cpufreq/scaling_governor"),
+        system=platform.platform(),
+        method_version=METHOD_VERSION,
+        ridgeline=_ridgeline_version(),
+    )
 
 
 class LoadMeter:

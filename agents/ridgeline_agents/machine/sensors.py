@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline_agents.machine.host import read_text
+from ridgeline_agents.protocol.measurements import SensorSummary
 
 INTERVAL_S = 0.02
 # NVML's reasons for holding clocks down, without those that only mean idle.
@@ -143,7 +144,7 @@ def sampling(sensor: str | None) -> Iterator[list[Reading]]:
         thread.join()
 
 
-def summarize(readings: Sequence[Reading], start: float, end: float) -> dict[str, Any] | None:
+def summarize(readings: Sequence[Reading], start: float, end: float) -> SensorSummary | None:
     """What the device did between two times. Power is taken between ticks of the energy counter, if it has one."""
     if not readings:
         return None
@@ -159,10 +160,10 @@ def summarize(readings: Sequence[Reading], start: float, end: float) -> dict[str
         return statistics.median(values) if values else None
 
     used, before = median("memory_mb"), readings[0].memory_mb
-    return {
-        "power_w": (ticks[-1][1] - ticks[0][1]) / (ticks[-1][0] - ticks[0][0]) if len(ticks) > 2 else median("power_w"),
-        "clock_mhz": median("clock_mhz"),
-        "device_memory_mb": None if used is None or before is None else max(0.0, used - before),
-        "throttled": sorted({why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}),
-        "other_processes": readings[0].processes,
-    }
+    return SensorSummary(
+        power_w=(ticks[-1][1] - ticks[0][1]) / (ticks[-1][0] - ticks[0][0]) if len(ticks) > 2 else median("power_w"),
+        clock_mhz=median("clock_mhz"),
+        device_memory_mb=None if used is None or before is None else max(0.0, used - before),
+        throttled=sorted({why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}),
+        other_processes=readings[0].processes,
+    )

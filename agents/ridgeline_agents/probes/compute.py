@@ -8,8 +8,8 @@ from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.runner import ProbeRunner, high, window_rates
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 # A case whose call would take longer than this adds time and no knowledge.
@@ -105,5 +105,7 @@ def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]
         # Only one form of int8 is anyone's ceiling, and an emulated precision is no one's.
         minor = executed != asked or (numbers == "s8s8" and all_cases[0].numbers != numbers)
         for threads, (value, found) in (_glances if minor else _ceilings)(runner, family).items():
-            points = [{"case": case.name, "size": case.flops, "value": rate} for case, rate in found.items()]
-            yield Ceiling("compute", value, "GFLOP/s", executed, ", ".join(notes) or None, threads, curve=points)
+            points = [CurvePoint(case.name, case.flops, rate) for case, rate in found.items()]
+            yield Ceiling(
+                CeilingKind.COMPUTE, value, "GFLOP/s", executed, ", ".join(notes) or None, threads, curve=points
+            )

@@ -8,7 +8,8 @@ from ridgeline_agents.errors import WrongOutput
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.runner import ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 EACH_S = 0.1
@@ -29,7 +30,9 @@ def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]
         call_us = _call_us(runner, all_cases, "chain")
     except WrongOutput:  # any tiny operator will do
         call_us = _call_us(runner, all_cases, "rotations")
-    points = [{"case": "chain", "size": length, "value": spent} for length, spent in call_us.items()]
+    points = [CurvePoint("chain", length, spent) for length, spent in call_us.items()]
     longest = max(call_us)
-    yield Ceiling("launch", call_us[1], "µs", variant="call", curve=points)
-    yield Ceiling("launch", max(0.0, (call_us[longest] - call_us[1]) / (longest - 1)), "µs", variant="operator")
+    yield Ceiling(CeilingKind.LAUNCH, call_us[1], "µs", variant="call", curve=points)
+    yield Ceiling(
+        CeilingKind.LAUNCH, max(0.0, (call_us[longest] - call_us[1]) / (longest - 1)), "µs", variant="operator"
+    )

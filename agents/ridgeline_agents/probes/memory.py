@@ -11,8 +11,8 @@ from ridgeline_agents.errors import WrongOutput
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.runner import GLANCE_S, ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 MIB = 2**20
@@ -59,7 +59,7 @@ def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case], threads: int | N
 def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     for threads in runner.thread_counts:
         found = _bandwidths(runner, all_cases, threads)
-        points = [{"case": case.form, "size": case.bytes, "value": value} for case, value in found.items()]
+        points = [CurvePoint(case.form, case.bytes, value) for case, value in found.items()]
         if largest := [case for case in all_cases[-2:] if case in found]:
             best = max(largest, key=lambda case: found[case])
-            yield Ceiling("memory", found[best], "GB/s", None, best.form, threads, curve=points)
+            yield Ceiling(CeilingKind.MEMORY, found[best], "GB/s", None, best.form, threads, curve=points)

@@ -16,7 +16,8 @@ from ridgeline_agents.probes.memory import largest_bytes
 from ridgeline_agents.probes.runner import ProbeRunner, high, typical_s
 from ridgeline_agents.probes.transfer import SIZES, link_ceiling
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 from ridgeline_agents.trial.timing import now
 
@@ -117,10 +118,14 @@ class _Device:
         )[0]
         pinned[:] = self.host[: most // 4]
         for variant, array in (("pageable", self.host.copy()), ("pinned", pinned)):
-            for kind in ("to_device", "from_device"):
+            for kind in (CeilingKind.TO_DEVICE, CeilingKind.FROM_DEVICE):
                 seconds = {}
                 for size in (size for size in SIZES if size <= most):
-                    ends = (self.sink, array[: size // 4]) if kind == "to_device" else (array[: size // 4], self.sink)
+                    ends = (
+                        (self.sink, array[: size // 4])
+                        if kind == CeilingKind.TO_DEVICE
+                        else (array[: size // 4], self.sink)
+                    )
                     seconds[size] = typical_s(partial(cl.enqueue_copy, self.queue, *ends), 0.05)  # it blocks
                 self.check(array[:16])
                 if ceiling := link_ceiling(kind, variant, seconds):
@@ -131,9 +136,9 @@ def measure(runner: ProbeRunner, _: Sequence[Case]) -> Iterator[Ceiling]:
     device, threads = _Device(runner), runner.thread_counts[-1]
     widths = (16, 8) if runner.binding.on_cpu else (1, 4)
     forms = {(width, op): device.peak(width, op, 0.05) for width in widths for op in ("fma", "mad")}
-    points = [{"case": f"{op} on {width} floats", "size": width, "value": rate} for (width, op), rate in forms.items()]
+    points = [CurvePoint(f"{op} on {width} floats", width, rate) for (width, op), rate in forms.items()]
     best = device.peak(*max(forms, key=lambda form: forms[form]), STARE_S)
-    yield Ceiling("compute", best, "GFLOP/s", "fp32", None, threads, curve=points)
+    yield Ceiling(CeilingKind.COMPUTE, best, "GFLOP/s", "fp32", None, threads, curve=points)
 
     kernels = device.kernels(width := max(widths))
     sizes = [size for size in (2**19, 2**22, 2**24, 2**26) if size < device.bytes] + [device.bytes]
@@ -142,15 +147,15 @@ def measure(runner: ProbeRunner, _: Sequence[Case]) -> Iterator[Ceiling]:
         for size in sizes
         for name in ("read4", "copy")
     }
-    points = [{"case": name, "size": size, "value": rate} for (size, name), rate in rates.items()]
+    points = [CurvePoint(name, size, rate) for (size, name), rate in rates.items()]
     name = max(("read4", "copy"), key=lambda name: rates[device.bytes, name])
-    yield Ceiling("memory", rates[device.bytes, name], "GB/s", None, name, threads, curve=points)
+    yield Ceiling(CeilingKind.MEMORY, rates[device.bytes, name], "GB/s", None, name, threads, curve=points)
 
     empty = device.launcher(kernels["nothing"], 1, device.sink)
     events = [empty() for _ in range(200)]
     device.queue.finish()
-    yield Ceiling("launch", typical_s(lambda: empty().wait(), 0.1) * 1e6, "µs", variant="call")
+    yield Ceiling(CeilingKind.LAUNCH, typical_s(lambda: empty().wait(), 0.1) * 1e6, "µs", variant="call")
     gaps = [later.profile.end - earlier.profile.end for earlier, later in itertools.pairwise(events)]
-    yield Ceiling("launch", statistics.median(gaps) / 1e3, "µs", variant="operator")
+    yield Ceiling(CeilingKind.LAUNCH, statistics.median(gaps) / 1e3, "µs", variant="operator")
     if not runner.binding.on_cpu:
         yield from device.transfers()

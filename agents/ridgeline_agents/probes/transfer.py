@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.runner import ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import IoMode
-from ridgeline_agents.protocol.measurements import LOWER_BOUND, Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind, IoMode
+from ridgeline_agents.protocol.measurements import LOWER_BOUND, Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 from ridgeline_agents.trial.timing import now, time_once
 
-KINDS = {"upload": "to_device", "download": "from_device"}
+KINDS = {"upload": CeilingKind.TO_DEVICE, "download": CeilingKind.FROM_DEVICE}
 SIZES = (4096, 2**18, 2**22, 2**24, 2**26)
 EACH_S = 0.2
 # Noise alone puts so many pairs on one side of zero less than once in a hundred.
@@ -27,13 +27,13 @@ def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     return [Case(form, (size // 4096,)) for form in KINDS for size in SIZES]
 
 
-def link_ceiling(kind: str, variant: str, seconds: Mapping[int, float]) -> Ceiling | None:
+def link_ceiling(kind: CeilingKind, variant: str, seconds: Mapping[int, float]) -> Ceiling | None:
     """From the time to copy each size: the smallest gives the fixed cost, and the large the bandwidth."""
     rates = {size: size / spent / 1e9 for size, spent in seconds.items() if spent > 0}
     large = [rate for size, rate in rates.items() if size >= SIZES[-2]]
     if not large:
         return None
-    points = [{"case": variant, "size": size, "value": rate} for size, rate in rates.items()]
+    points = [CurvePoint(variant, size, rate) for size, rate in rates.items()]
     fixed_us = max(0.0, seconds[min(seconds)]) * 1e6
     return Ceiling(kind, max(large), "GB/s", variant=variant, fixed_us=fixed_us, curve=points)
 
@@ -72,7 +72,7 @@ def _measure_added(runner: ProbeRunner, case: Case) -> Added:
     return added_time(host_s, device_s)
 
 
-def runtime_ceiling(kind: str, added: Mapping[int, Added]) -> Ceiling:
+def runtime_ceiling(kind: CeilingKind, added: Mapping[int, Added]) -> Ceiling:
     """A GPU that shares the host's memory may copy nothing. Dividing by that noise would give any figure at all."""
     measurable = {size: found.typical_s for size, found in added.items() if found.least_s > 0}
     fixed = {min(added): added[min(added)].typical_s}

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.probes.runner import ProbeRunner, typical_s
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 from ridgeline_agents.trial.timing import Call, time_once
 
@@ -32,9 +33,6 @@ def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]
         extra_us = {
             gap: [max(0.0, _after(call, gap) - tight_s) * 1e6 for _ in range(tries)] for gap, tries in GAPS.items()
         }
-    points = [
-        {"case": "idle", "size": gap, "value": statistics.median(found)}
-        for gap, found in ({0: [0.0]} | extra_us).items()
-    ]
+    points = [CurvePoint("idle", gap, statistics.median(found)) for gap, found in ({0: [0.0]} | extra_us).items()]
     long_idle = statistics.median(value for gap, found in extra_us.items() if gap >= 1 for value in found)
-    yield Ceiling("wake", long_idle, "µs", threads=runner.thread_counts[-1], curve=points)
+    yield Ceiling(CeilingKind.WAKE, long_idle, "µs", threads=runner.thread_counts[-1], curve=points)

@@ -55,3 +55,42 @@ class Arrivals(TextEnum):
 
     POISSON = "poisson"
     PACED = "paced"
+
+
+class WindowEnd(TextEnum):
+    """What ended a trial's timed window: its time was up, or it had made the most calls that are stored."""
+
+    WINDOW = "window"
+    CALL_LIMIT = "call_limit"
+
+
+class CheckVerdict(TextEnum):
+    """Whether a point's outputs agree with the reference."""
+
+    RIGHT = "right"
+    WRONG = "wrong"
+    UNVERIFIED = "unverified"
+
+
+class Probe(TextEnum):
+    """The microbenchmarks. Each is the module of that name in `ridgeline_agents.probes`."""
+
+    COMPUTE = "compute"
+    MEMORY = "memory"
+    TRANSFER = "transfer"
+    LAUNCH = "launch"
+    WAKE = "wake"
+    SUSTAINED = "sustained"
+    OPENCL = "opencl"
+
+
+class CeilingKind(TextEnum):
+    """What a ceiling limits."""
+
+    COMPUTE = "compute"
+    MEMORY = "memory"
+    TO_DEVICE = "to_device"
+    FROM_DEVICE = "from_device"
+    LAUNCH = "launch"
+    WAKE = "wake"
+    SUSTAINED = "sustained"

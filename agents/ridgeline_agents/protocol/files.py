@@ -38,3 +38,20 @@ class ModelFiles:
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
+
+
+@dataclass(frozen=True)
+class MissingFile:
+    """A file that an agent lacks, and the files that it belongs with."""
+
+    part_of: ModelFiles
+    file: HashedFile
+
+
+@dataclass(frozen=True)
+class ChunkHeader:
+    """Goes with each piece of a file that is sent to an agent. `held_slot` is the slot that the sender holds."""
+
+    missing: MissingFile
+    is_first: bool
+    held_slot: str

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+
+from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
 
 MATRIX_LAYER = re.compile(r"(?i)(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)")
 
@@ -15,10 +16,7 @@ LOWER_BOUND = "at least: no copy was seen"
 
 @dataclass(frozen=True)
 class Timing:
-    """What one trial process measured. `stopped` says what ended its window.
-
-    `control_ms` times a fixed piece of work, to show how fast the machine was. `denormals` says that a call met some.
-    """
+    """What one trial process measured. `settled` says that the warm-up's times had stopped falling."""
 
     load_ms: float
     first_ms: float
@@ -26,10 +24,25 @@ class Timing:
     settled: bool
     times_ms: list[float]
     calls_per_s: float
-    stopped: str
+    stopped: WindowEnd
     peak_memory_mb: float | None = None
+    # The time of a fixed piece of work, which shows how fast the machine was.
     control_ms: float | None = None
+    # Whether a call met denormal numbers, which are slow.
     denormals: bool | None = None
+    # What the scenario measured besides, by the name of the metric.
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensorSummary:
+    """What a GPU's sensors showed during a trial's window. `throttled` has the reasons why its clock was held down."""
+
+    power_w: float | None
+    clock_mhz: float | None
+    device_memory_mb: float | None
+    throttled: list[str]
+    other_processes: int | None
 
 
 @dataclass(frozen=True)
@@ -66,24 +79,33 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Ceiling:
-    """What a probe found. Each point of `curve` has a `case`, its `size` and its `value`."""
+class CurvePoint:
+    """One case of a probe. `size` is what the probe varies, such as bytes. `value` is in the ceiling's unit."""
 
-    kind: str
+    case: str
+    size: float
+    value: float
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The best that a probe saw a device do at one thing. `fixed_us` is the part of a copy's time that has no bytes."""
+
+    kind: CeilingKind
     value: float
     unit: str
     precision: str | None = None
     variant: str | None = None
     threads: int | None = None
     fixed_us: float | None = None
-    curve: list[dict[str, Any]] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Check:
-    """Outputs against the reference. `verdict` is `right`, `wrong` or `unverified`; `error` is against fp32."""
+    """Outputs against the reference. `error` is against fp32, and `top1` is the share of equal best classes."""
 
-    verdict: str
+    verdict: CheckVerdict
     reason: str | None = None
     error: float | None = None
     top1: float | None = None

@@ -1,46 +1,53 @@
-"""What an agent is asked to do, and its answer."""
+"""What an agent can be asked to do: each kind of task, its request and its reply, and their JSON.
+
+A new kind is a request, a reply and a row of `TASKS` here, a handler in `ridgeline_agents.tasks.handlers`, and a row in
+`ridgeline.coordinator.assignments`. The agent, the links and the scheduler stay as they are.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from ridgeline_agents.protocol.enums import DeviceKind, Status
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
-from ridgeline_agents.protocol.measurements import (
-    Ceiling,
-    Examination,
-    Executed,
-    Timing,
-)
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe, Status
+from ridgeline_agents.protocol.environment import Environment
+from ridgeline_agents.protocol.files import MissingFile, ModelFiles
+from ridgeline_agents.protocol.measurements import Ceiling, Examination, Executed, SensorSummary, Timing
 from ridgeline_agents.protocol.settings import Input, Settings
 
 
 @dataclass(frozen=True)
 class Job:
-    """One trial: everything that an agent needs to run it.
-
-    `parent` is the float model that a quantized file came from. `rebatch` says that the file is fixed at batch 1.
-    `erratic` says why outputs may differ without being wrong. With `examine`, they are checked and a profile is taken.
-    """
+    """One trial of one point. The queue stores it as JSON, so a new field needs a default, and none is renamed."""
 
     device_key: str
     settings: Settings
     model: ModelFiles
     inputs: tuple[Input, ...]
     timeout_s: float
-    file_precision: str = "fp32"
+    file_precision: Precision = Precision.FP32
+    # The float model that a quantized file came from.
     parent: ModelFiles | None = None
+    # Whether the file is fixed at batch 1, and must be rewritten for a larger batch.
     rebatch: bool = False
+    # How far the outputs may be from the reference's, as a relative L2 error.
     tolerance: float = 0.01
+    # Why the outputs may differ without being wrong, if they may.
     erratic: str | None = None
+    # Whether to check the outputs and take a profile too, as in a point's first round.
     examine: bool = False
 
     @property
-    def bundles(self) -> tuple[ModelFiles, ...]:
-        """The files that the agent must have first."""
-        named = (self.model, self.parent, *(spec.samples and spec.samples.file for spec in self.inputs))
-        return tuple(dict.fromkeys(bundle for bundle in named if bundle))
+    def files(self) -> tuple[ModelFiles, ...]:
+        """The model, its parent and the inputs' samples, each once."""
+        needed = [self.model]
+        if self.parent:
+            needed.append(self.parent)
+        needed += [spec.samples.file for spec in self.inputs if spec.samples]
+        return tuple(dict.fromkeys(needed))
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class ProbeJob:
 
     device_key: str
     settings: Settings
-    probe: str
+    probe: Probe
     device_kind: DeviceKind
     memory_mb: float | None
     timeout_s: float
@@ -58,21 +65,103 @@ class ProbeJob:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """How a job ended. `other_load` is the cores that other processes kept busy meanwhile.
+class Request:
+    """What every request can say."""
 
-    With `missing`, the job did not start: send those files and ask again.
-    """
+    @property
+    def files(self) -> tuple[ModelFiles, ...]:
+        """What the agent must have before it starts."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """How a task ended. A kind's own fields all have defaults, so that a failure is a reply of any kind."""
 
     status: Status
     reason: str | None = None
-    timing: Timing | None = None
-    executed: Executed | None = None
-    environment: dict[str, Any] = field(default_factory=dict)
+    environment: Environment = field(default_factory=Environment)
+    # The cores that other processes kept busy meanwhile.
     other_load: float | None = None
     load_average: float | None = None
     elapsed_s: float = 0.0
+    # If there are any, the task did not start: send these files and ask again.
+    missing: tuple[MissingFile, ...] = ()
+
+
+@dataclass(frozen=True)
+class MeasureRequest(Request):
+    job: Job
+    binding: RuntimeBinding
+
+    @property
+    def files(self) -> tuple[ModelFiles, ...]:
+        return self.job.files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Reply):
+    """What one trial measured, with an `examination` if the job asked for one and `sensors` if the device has any."""
+
+    timing: Timing | None = None
+    executed: Executed | None = None
     examination: Examination | None = None
-    sensors: dict[str, Any] | None = None
+    sensors: SensorSummary | None = None
+
+
+@dataclass(frozen=True)
+class ProbeRequest(Request):
+    job: ProbeJob
+    binding: RuntimeBinding
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeOutcome(Reply):
+    """What one probe measured. A `reason` beside the status `ok` is a caveat."""
+
     ceilings: list[Ceiling] = field(default_factory=list)
-    missing: list[tuple[ModelFiles, HashedFile]] = field(default_factory=list)
+
+
+AnyRequest = TypeVar("AnyRequest", bound=Request)
+AnyReply = TypeVar("AnyReply", bound=Reply)
+
+
+@dataclass(frozen=True)
+class Task(Generic[AnyRequest, AnyReply]):
+    """One kind of work. Raise `version` when a field of its request or its reply changes its meaning."""
+
+    kind: str
+    version: int
+    request: type[AnyRequest]
+    reply: type[AnyReply]
+
+
+MEASURE = Task("measure", 1, MeasureRequest, Outcome)
+PROBE = Task("probe", 1, ProbeRequest, ProbeOutcome)
+TASKS: list[Task[Any, Any]] = [MEASURE, PROBE]
+
+
+@dataclass(frozen=True)
+class _Envelope:
+    """Names the task, so that the agent knows how to read `request`."""
+
+    kind: str
+    version: int
+    request: Any
+
+
+def encode_request(task: Task[AnyRequest, Any], request: AnyRequest) -> str:
+    return codec.encode(_Envelope(task.kind, task.version, request))
+
+
+def decode_request(message: str) -> tuple[Task[Any, Any], Request]:
+    """Raises Unsupported for a kind or version that is not in `TASKS`, and CodecError for anything malformed."""
+    envelope = codec.decode(_Envelope, message)
+    for task in TASKS:
+        if (task.kind, task.version) == (envelope.kind, envelope.version):
+            return task, codec.from_data(task.request, envelope.request)
+    known = ", ".join(f"{task.kind} {task.version}" for task in TASKS)
+    raise Unsupported(
+        f"The agent does not know version {envelope.version} of the task {codec.quoted(envelope.kind)}. "
+        f"It knows: {known}. Install the lab's version of Ridgeline on its machine."
+    )

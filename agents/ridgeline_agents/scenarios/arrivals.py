@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from ridgeline_agents.protocol.enums import Arrivals
+from ridgeline_agents.protocol.enums import Arrivals, WindowEnd
 from ridgeline_agents.scenarios.scenario import Scenario, WarmSession
 from ridgeline_agents.trial.timing import MAX_CALLS, MIN_CALLS, Call, Window, now, on_each_stream
 
@@ -45,7 +45,7 @@ def drive(session: WarmSession) -> Window:
 
     times_s = [sample_s for found in on_each_stream(stream, session.streams) for sample_s in found]
     duration_s = now() - began
-    return Window(times_s, batches / duration_s, "window", duration_s)
+    return Window(times_s, batches / duration_s, WindowEnd.WINDOW, duration_s)
 
 
 SCENARIO = Scenario(

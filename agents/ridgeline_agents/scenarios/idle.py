@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Sequence
 
+from ridgeline_agents.protocol.enums import WindowEnd
 from ridgeline_agents.scenarios.scenario import Scenario, WarmSession
 from ridgeline_agents.trial.timing import MIN_CALLS, Call, Window, now, on_each_stream, time_once
 
@@ -26,7 +27,7 @@ def drive(session: WarmSession) -> Window:
     began = now()
     times_s = [call_s for found in on_each_stream(stream, session.streams) for call_s in found]
     duration_s = now() - began
-    return Window(times_s, len(times_s) / duration_s, "window", duration_s)
+    return Window(times_s, len(times_s) / duration_s, WindowEnd.WINDOW, duration_s)
 
 
 SCENARIO = Scenario(title="idle gaps", axis="idle_ms", main_metric="latency_ms", drive=drive)

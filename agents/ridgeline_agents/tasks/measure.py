@@ -16,12 +16,14 @@ from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.machine import host, sensors
 from ridgeline_agents.processes.runner import Died, Runner
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import CheckVerdict, Status
+from ridgeline_agents.protocol.environment import Environment, ProcessConditions
 from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.measurements import Check, Examination, Executed, Layer, Timing
 from ridgeline_agents.protocol.settings import Input, Settings
-from ridgeline_agents.protocol.tasks import Job, Outcome
+from ridgeline_agents.protocol.tasks import Job, MeasureRequest, Outcome
 from ridgeline_agents.tasks import verify
+from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import timing
 from ridgeline_agents.trial.tensors import load_outputs
 
@@ -52,7 +54,7 @@ class Measurement:
     ) -> None:
         self._job, self._binding, self._files, self._runner = job, binding, files, runner
         self._adapter, self._python = adapter, python
-        self._in_use = [bundle.sha256 for bundle in job.bundles]
+        self._in_use = [bundle.sha256 for bundle in job.files]
         self._singles = [spec.single for spec in job.inputs]
         self._rewritten = job.rebatch and job.settings.batch > 1 and job.model.format == "onnx"
 
@@ -155,14 +157,15 @@ class Measurement:
         except JobError as error:
             if error.status == Status.CANCELLED:
                 raise
-            return Check("unverified", f"the reference did not run ({str(error).rstrip('.')})")
+            return Check(CheckVerdict.UNVERIFIED, f"the reference did not run ({str(error).rstrip('.')})")
         check = verify.compare(planned, load_outputs(outputs), singles, job.tolerance, job.erratic)
         if job.parent or job.file_precision == "fp32":
             return check
-        if check.verdict == "wrong":
-            return Check("wrong", check.reason)
+        if check.verdict == CheckVerdict.WRONG:
+            return Check(CheckVerdict.WRONG, check.reason)
         return Check(
-            "unverified", check.reason or "this file has no fp32 reference. Name its float model with --parent"
+            CheckVerdict.UNVERIFIED,
+            check.reason or "this file has no fp32 reference. Name its float model with --parent",
         )
 
     def _examine(self, variant: Variant, request: dict[str, Any], check: Check, call_ms: float) -> Examination:
@@ -192,7 +195,7 @@ class Measurement:
             Status.OK,
             timing=Timing(**answer["timing"]),
             executed=Executed(**answer["executed"]),
-            environment=answer["environment"],
+            environment=Environment(process=ProcessConditions(**answer["environment"])),
             other_load=meter.other_cores(answer["cpu_s"]),
             elapsed_s=time.monotonic() - start,
             sensors=sensors.summarize(readings, *answer["window"]),
@@ -218,3 +221,9 @@ class Measurement:
             check = self._check(planned, str(keep["path"]))
         assert outcome.timing
         return replace(outcome, examination=self._examine(variant, request, check, min(outcome.timing.times_ms)))
+
+
+def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
+    binding = request.binding
+    adapter, python = workplace.adapter(binding), workplace.interpreter(binding)
+    return Measurement(request.job, binding, adapter, python, workplace.files, workplace.runner).run()

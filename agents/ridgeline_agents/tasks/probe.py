@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline_agents import probes
-from ridgeline_agents.cache.files import Files
 from ridgeline_agents.machine import host
-from ridgeline_agents.processes.runner import Runner
-from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.measurements import Ceiling
-from ridgeline_agents.protocol.tasks import Outcome, ProbeJob
+from ridgeline_agents.protocol.tasks import ProbeOutcome, ProbeRequest
+from ridgeline_agents.tasks.workplace import Workplace
 
 
-def run_probe(
-    job: ProbeJob, binding: RuntimeBinding, adapter: str, python: str | None, files: Files, runner: Runner
-) -> Outcome:
+def run(asked: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
+    job, binding, files, runner = asked.job, asked.binding, workplace.files, workplace.runner
+    adapter, python = workplace.adapter(binding), workplace.interpreter(binding)
     cases = importlib.import_module(f"{probes.__name__}.{job.probe}").cases(job, binding)
 
     def make(folder: Path) -> dict[str, Any]:
@@ -32,5 +31,5 @@ def run_probe(
     request = {"job": asdict(job), "route": asdict(binding), "adapter": adapter, "folder": str(folder)}
     meter = host.LoadMeter()
     answer = runner.run("ridgeline_agents.probes.runner", request, job.timeout_s + job.seconds, python)
-    found = [Ceiling(**ceiling) for ceiling in answer["ceilings"]]
-    return Outcome(Status.OK, answer["caveat"], ceilings=found, other_load=meter.other_cores(answer["cpu_s"]))
+    found = [codec.from_data(Ceiling, ceiling) for ceiling in answer["ceilings"]]
+    return ProbeOutcome(Status.OK, answer["caveat"], ceilings=found, other_load=meter.other_cores(answer["cpu_s"]))

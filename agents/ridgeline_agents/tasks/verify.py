@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
 from ridgeline_agents.trial.tensors import Array, Feed
 
@@ -97,25 +98,25 @@ def compare(
 ) -> Check:
     """`singles` has the reference's outputs for the planned samples, then for the first again."""
     if not singles or not any(np.isfinite(array).any() for single in singles for array in single.values()):
-        return Check("unverified", erratic or "the reference has no finite numbers for these inputs")
+        return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
     if not _same(singles[0], singles[-1], REPEATABLE):
-        return Check("unverified", "the model's outputs are random")
+        return Check(CheckVerdict.UNVERIFIED, "the model's outputs are random")
     try:
         pairs = _pairs(planned, calls, singles)
     except Mismatch as mismatch:
-        return Check("unverified", erratic) if erratic else Check("wrong", str(mismatch))
+        return Check(CheckVerdict.UNVERIFIED, erratic) if erratic else Check(CheckVerdict.WRONG, str(mismatch))
     # A label can flip on a near tie, so scores decide where there are any.
     scores = {name: found for name, found in pairs.items() if found[0][1].dtype.kind == "f"} or pairs
     error, worst = max((_pooled(found), name) for name, found in scores.items())
     top1 = _top1(next(iter(scores.values())))
     if math.isinf(error):
-        return Check("wrong", f"Output {worst} holds NaN or infinity where the reference does not.")
+        return Check(CheckVerdict.WRONG, f"Output {worst} holds NaN or infinity where the reference does not.")
     if error > tolerance:
         if erratic:
-            return Check("unverified", erratic)
+            return Check(CheckVerdict.UNVERIFIED, erratic)
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
         reason = f"Output {worst} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
-        return Check("wrong", reason, error, top1)
+        return Check(CheckVerdict.WRONG, reason, error, top1)
     if all(_same(singles[0], other, 0) for other in singles[1:]):
-        return Check("unverified", "every sample gives the same outputs, so the check shows little", error)
-    return Check("right", None, error, top1)
+        return Check(CheckVerdict.UNVERIFIED, "every sample gives the same outputs, so the check shows little", error)
+    return Check(CheckVerdict.RIGHT, None, error, top1)

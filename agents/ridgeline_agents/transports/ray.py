@@ -11,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from ridgeline_agents.agent import PRIVATE_VARIABLES, Agent, AgentConfig
 from ridgeline_agents.machine.slot import lock_folder
 from ridgeline_agents.processes import lifeline
 from ridgeline_agents.processes.runner import kill_group, log_tail
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.files import ChunkHeader
 
 LOOPBACK = "127.0.0.1"
 # Its value is new with every start, so that a node which Ray has not yet found dead gets no more work.
@@ -91,11 +93,24 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class NodeAgent(Agent):
-    """The agent as a Ray actor. Its settings come from the node that it lands on."""
+class NodeAgent:
+    """The agent as a Ray actor. Its settings come from the node that it lands on. Records cross as JSON."""
 
     def __init__(self) -> None:
-        super().__init__(AgentConfig(**json.loads(Path(os.environ["RIDGELINE_AGENT_CONFIG"]).read_bytes())))
+        config = codec.decode(AgentConfig, Path(os.environ["RIDGELINE_AGENT_CONFIG"]).read_bytes())
+        self._agent = Agent(config)
+
+    def describe(self) -> str:
+        return codec.encode(self._agent.describe())
+
+    def answer(self, message: str) -> str:
+        return self._agent.answer(message)
+
+    def store(self, header: str, chunk: bytes) -> str:
+        return codec.encode(self._agent.store(codec.decode(ChunkHeader, header), chunk))
+
+    def abort(self) -> None:
+        self._agent.abort()
 
 
 class Node:
@@ -134,7 +149,7 @@ class Node:
             "--max-worker-port=0",
         ]
         if agent:
-            (self.folder / "agent.json").write_text(json.dumps(asdict(agent)))
+            (self.folder / "agent.json").write_text(codec.encode(agent))
             arguments.append(f"--labels={NODE_LABEL}={self.label}")
             arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
         with (self.folder / "log").open("wb") as log:

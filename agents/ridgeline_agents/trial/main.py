@@ -101,6 +101,7 @@ def _measure(
         peak_memory_mb=_peak_memory_mb(),
         control_ms=control.control_ms(),
         denormals=denormals,
+        figures=window.figures,
     )
     if keep := request.get("keep"):  # from the very session that was timed
         save_outputs(keep["path"], [session.outputs(feeder.feed(first)) for first in keep["first_samples"]])

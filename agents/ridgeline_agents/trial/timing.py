@@ -9,8 +9,10 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
+
+from ridgeline_agents.protocol.enums import WindowEnd
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -41,8 +43,10 @@ MAX_CALLS = 10_000
 class Window:
     times_s: list[float]
     calls_per_s: float
-    stopped: str
+    stopped: WindowEnd
     duration_s: float
+    # What a scenario measured besides, by the name of the metric.
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def run_for(calls: Sequence[Call], seconds: float, min_calls: int, max_calls: in
         record(end - start)
         if end >= deadline and len(times) >= min_calls:
             break
-    stopped = "call_limit" if len(times) == max_calls else "window"
+    stopped = WindowEnd.CALL_LIMIT if len(times) == max_calls else WindowEnd.WINDOW
     return Window(times, len(times) / (end - began), stopped, end - began)
 
 
@@ -113,10 +117,10 @@ def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: i
     windows = on_each_stream(stream, streams)
     duration_s = clock() - began
     times = [call_s for window in windows for call_s in window.times_s]
-    if any(window.stopped == "call_limit" for window in windows):
+    if any(window.stopped == WindowEnd.CALL_LIMIT for window in windows):
         # Calls this short queue for Python's lock, so streams take turns and their own rates cannot be added.
-        return Window(times, len(times) / duration_s, "call_limit", duration_s)
-    return Window(times, sum(window.calls_per_s for window in windows), "window", duration_s)
+        return Window(times, len(times) / duration_s, WindowEnd.CALL_LIMIT, duration_s)
+    return Window(times, sum(window.calls_per_s for window in windows), WindowEnd.WINDOW, duration_s)
 
 
 def _settle(block: Callable[[float, int], Window], first_s: float, clock: Clock) -> tuple[list[float], bool]:

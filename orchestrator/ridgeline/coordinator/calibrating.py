@@ -13,7 +13,7 @@ from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, 
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
-from ridgeline_agents.protocol.tasks import Outcome
+from ridgeline_agents.protocol.tasks import ProbeOutcome
 from ridgeline_db import calibrations, queue
 from ridgeline_db.schema import new_id
 
@@ -60,21 +60,19 @@ def roof(connection: sa.Connection, device: str) -> Roof:
 
 
 def record_probe(
-    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, where: tuple[Device, RuntimeBinding] | None
+    connection: sa.Connection, claim: queue.Claim, outcome: ProbeOutcome, *, device: Device, binding: RuntimeBinding
 ) -> None:
     if not queue.end_attempt(connection, claim, "abandoned" if outcome.status == "cancelled" else "done"):
         return
     if outcome.status == "cancelled":
         return
     point = claim.point
-    under_load = is_busy(outcome.other_load, outcome.environment.get("logical_cpus"))
+    machine = outcome.environment.machine
+    under_load = is_busy(outcome.other_load, machine.logical_cpus if machine else None)
     troubles = [outcome.reason, UNDER_LOAD if under_load else None]
     reason = printable(" ".join(filter(None, troubles))) or None
     progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
     queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
-    if where is None:
-        return
-    device, binding = where
     shared = {
         "point_id": point["id"],
         "device_id": point["device_id"],

@@ -6,6 +6,7 @@ from typing import Any
 
 from ridgeline.analysis.work import MOSTLY, Work, layer_rows, narrowing, precision_shares
 from ridgeline.text import counted, printable
+from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.tasks import Job, Outcome
 
 # The largest integer that both databases store.
@@ -44,7 +45,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         warnings.append(f"{asked} was asked for, but {shares[other]:.0%} of the work ran in {other}.")
     if layers and not shares and any(layer.is_matrix for layer in found.layers):
         warnings.append(f"{asked} was asked for, but the runtime does not say in what precision it ran.")
-    if check.verdict == "unverified":
+    if check.verdict == CheckVerdict.UNVERIFIED:
         warnings.append(f"Could not verify the outputs: {check.reason}.")
     if work and work.uncounted:
         warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so macs is a lower bound.")
@@ -59,8 +60,8 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         )
     parent = job.parent or (job.model if found.variant_sha256 else None)
     columns = {
-        "status": "wrong_output" if check.verdict == "wrong" else "ok",
-        "reason": printable(check.reason or "") if check.verdict == "wrong" else None,
+        "status": "wrong_output" if check.verdict == CheckVerdict.WRONG else "ok",
+        "reason": printable(check.reason or "") if check.verdict == CheckVerdict.WRONG else None,
         "warnings": warnings,
         "output_error": check.error,
         "top1_agreement": check.top1,

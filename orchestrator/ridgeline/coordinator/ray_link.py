@@ -8,14 +8,15 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
-from ridgeline.coordinator.scheduler import AgentLost
+from ridgeline.coordinator.link import AgentLost
 from ridgeline.errors import RidgelineError
 from ridgeline_agents.agent import AgentConfig
-from ridgeline_agents.protocol.devices import Host, RuntimeBinding
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
-from ridgeline_agents.protocol.tasks import Job, Outcome, ProbeJob
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.devices import Host
+from ridgeline_agents.protocol.files import ChunkHeader
+from ridgeline_agents.protocol.tasks import Reply
 from ridgeline_agents.transports import ray as node
 
 # Ray reads its token once a process, so every cluster of this process shares one.
@@ -37,7 +38,7 @@ class RayLink:
         self._label, self._alive = label, alive
         self._actor: Any = None
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def _call(self, method: str, *arguments: str | bytes) -> str:
         import ray
 
         if self._actor is None:
@@ -52,19 +53,19 @@ class RayLink:
             while not ray.wait([answer], timeout=PATIENCE_S)[0]:
                 if not self._alive():
                     raise AgentLost("Its machine stopped answering.")
-            return ray.get(answer)
+            return str(ray.get(answer))
         except ray.exceptions.RayError as error:
             self.close()
             raise AgentLost(str(error).strip().splitlines()[-1]) from None
 
     def describe(self) -> Host:
-        return cast(Host, self._call("describe"))
+        return codec.decode(Host, self._call("describe"))
 
-    def run(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome:
-        return cast(Outcome, self._call("run", job, binding))
+    def answer(self, message: str) -> str:
+        return self._call("answer", message)
 
-    def store(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool, held: str) -> Outcome | None:
-        return cast(Outcome | None, self._call("store", bundle, file, chunk, first, held))
+    def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
+        return codec.decode(Reply, self._call("store", codec.encode(header), chunk))
 
     def abort(self) -> None:
         if actor := self._actor:

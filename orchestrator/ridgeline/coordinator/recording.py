@@ -129,11 +129,13 @@ def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None
 
 
 def _trial_row(outcome: Outcome) -> dict[str, Any]:
-    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average", "sensors")}
+    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average")}
+    row["sensors"] = asdict(outcome.sensors) if outcome.sensors else None
     row["reason"] = outcome.reason and printable(outcome.reason)
     if timing := outcome.timing:
         packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
         row |= vars(timing) | packed | {"median_ms": statistics.median(timing.times_ms)}
+        del row["figures"]
     return row
 
 
@@ -147,7 +149,7 @@ def record(
     if not queue.end_attempt(connection, claim, "done"):
         return
     point, executed = claim.point, outcome.executed
-    environment = outcome.environment | ({"runtime_version": executed.runtime_version} if executed else {})
+    environment = outcome.environment.as_stored() | ({"runtime_version": executed.runtime_version} if executed else {})
     queue.add_trial(connection, claim, environment, _trial_row(outcome))
     spent_s = point["spent_s"] + outcome.elapsed_s
     if examined and examined.columns["status"] == Status.UNSUPPORTED:

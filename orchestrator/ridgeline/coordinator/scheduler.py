@@ -3,50 +3,24 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from ridgeline.coordinator import recording, searching
-from ridgeline.coordinator.calibrating import record_probe
-from ridgeline.coordinator.examining import examine
+from ridgeline.coordinator.assignments import Assignment, Change, carry_out
+from ridgeline.coordinator.link import AgentClient, AgentLost, Link
 from ridgeline.records import Machine
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.spec import SweepSpec
-from ridgeline_agents.cache.store import read_chunks
-from ridgeline_agents.machine.slot import slot, slot_identity
-from ridgeline_agents.protocol.devices import Device, Host, RuntimeBinding
-from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
-from ridgeline_agents.protocol.tasks import Job, Outcome, ProbeJob
 from ridgeline_db import inventory, queue
 from ridgeline_db.database import OUTAGES, Database, first_line
 
-JOBS, PROBE_JOBS = TypeAdapter(Job), TypeAdapter(ProbeJob)
+# How long to wait before trying a database that is down again.
 RETRY_S = 2
 Value = TypeVar("Value")
 log = logging.getLogger("ridgeline")
-
-
-class AgentLost(Exception):
-    """The agent died or went out of reach. Its job may still be running."""
-
-
-class Link(Protocol):
-    """A way to reach one agent."""
-
-    def describe(self) -> Host: ...
-
-    def run(self, job: Job | ProbeJob, binding: RuntimeBinding) -> Outcome: ...
-
-    def store(self, bundle: ModelFiles, file: HashedFile, chunk: bytes, first: bool, held: str) -> Outcome | None: ...
-
-    def abort(self) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def persist(database: Database, change: Callable[[sa.Connection], Value]) -> Value:
@@ -64,81 +38,59 @@ def persist(database: Database, change: Callable[[sa.Connection], Value]) -> Val
 
 
 class Scheduler:
-    def __init__(self, database: Database, files: ModelStore, machine: Machine, link: Link) -> None:
-        self._database, self._files, self._machine, self._link = database, files, machine, link
+    """Feeds one machine from the queue. `sweep` is the row of the sweep that it is working on, if any."""
+
+    def __init__(self, database: Database, model_store: ModelStore, machine: Machine, link: Link) -> None:
+        self._database = database
+        self._model_store = model_store
+        self._machine = machine
+        self._agent = AgentClient(link, model_store)
         self._share = FairShare()
         self.sweep: sa.RowMapping | None = None
 
-    def _claim(self, connection: sa.Connection, only: str | None) -> queue.Claim | None:
-        waiting = {s["id"]: s for s in queue.waiting_sweeps(connection, self._machine.id) if only in (None, s["id"])}
-        if not waiting or (only is None and inventory.is_paused(connection, self._machine.id)):
-            return None
-        self.sweep = waiting[self._share.next({key: sweep["owner"] or "" for key, sweep in waiting.items()})]
-        return queue.claim(connection, self._machine.id, self.sweep["id"])
-
     def step(self, only: str | None = None) -> bool:
-        """Run this machine's next trial, of the sweep `only` or else of whichever has its turn. False if none waits."""
+        """Run this machine's next task, of the sweep `only` or else of whichever has its turn. False if none waits."""
         claim = persist(self._database, lambda connection: self._claim(connection, only))
-        if claim is None or (sweep := self.sweep) is None:
+        sweep = self.sweep
+        if claim is None or sweep is None:
             return False
+        assignment = Assignment(
+            claim=claim, spec=sweep["spec"], machine=self._machine, agent=self._agent, model_store=self._model_store
+        )
         start = time.monotonic()
         try:
-            self._probe(claim) if claim.point["probe"] else self._trial(claim, sweep["spec"])
-        except AgentLost as lost:
-            why = str(lost)
-            self._store(claim, sweep["spec"], lambda connection: recording.record_loss(connection, claim, why))
+            self._store(assignment, _carry_out_or_note_loss(assignment))
         finally:
             self.sweep = None
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
 
-    def _store(self, claim: queue.Claim, spec: dict[str, Any], change: Callable[[sa.Connection], None]) -> None:
+    def _claim(self, connection: sa.Connection, only: str | None) -> queue.Claim | None:
+        sweeps = queue.waiting_sweeps(connection, self._machine.id)
+        waiting = {sweep["id"]: sweep for sweep in sweeps if only in (None, sweep["id"])}
+        if not waiting:
+            return None
+        if only is None and inventory.is_paused(connection, self._machine.id):
+            return None
+        owners = {sweep_id: sweep["owner"] or "" for sweep_id, sweep in waiting.items()}
+        self.sweep = waiting[self._share.next(owners)]
+        return queue.claim(connection, self._machine.id, self.sweep["id"])
+
+    def _store(self, assignment: Assignment, change: Change) -> None:
         """A search moves on in the same transaction, or it could be taken for finished."""
 
-        def both(connection: sa.Connection) -> None:
+        def change_and_advance(connection: sa.Connection) -> None:
             change(connection)
-            if spec.get("search"):
-                searching.advance(connection, claim.point["sweep_id"], self._machine.id, SweepSpec(**spec))
+            if assignment.spec.get("search"):
+                sweep_id = assignment.claim.point["sweep_id"]
+                searching.advance(connection, sweep_id, self._machine.id, SweepSpec(**assignment.spec))
 
-        persist(self._database, both)
+        persist(self._database, change_and_advance)
 
-    def _trial(self, claim: queue.Claim, spec: dict[str, Any]) -> None:
-        job = JOBS.validate_python(claim.point["job"] | {"examine": claim.round == 1})
-        outcome = self._run(job)
-        examined = examine(job, outcome, self._files.work(job)) if outcome.examination else None
-        self._store(claim, spec, lambda connection: recording.record(connection, claim, outcome, examined, spec))
 
-    def _probe(self, claim: queue.Claim) -> None:
-        job = PROBE_JOBS.validate_python(claim.point["job"])
-        outcome = self._run(job)
-        persist(self._database, lambda connection: record_probe(connection, claim, outcome, self._find(job)))
-
-    def _find(self, job: Job | ProbeJob) -> tuple[Device, RuntimeBinding] | None:
-        """By what the machine offers now, since a restart may renumber its devices."""
-        devices = [device for device in self._machine.devices if device.key == job.device_key]
-        return next(
-            ((device, binding) for device in devices for binding in device.routes if binding.serves(job.settings)), None
-        )
-
-    def _run(self, job: Job | ProbeJob) -> Outcome:
-        if (found := self._find(job)) is None:
-            return Outcome(
-                Status.UNSUPPORTED, f"{self._machine.name} no longer offers {job.settings.runtime} on this device."
-            )
-        device, binding = found
-        outcome = self._link.run(job, binding)
-        if outcome.missing:
-            outcome = self._send(outcome.missing) or self._link.run(job, binding)
-        return replace(outcome, environment=outcome.environment | {"driver": device.driver})
-
-    def _send(self, missing: list[tuple[ModelFiles, HashedFile]]) -> Outcome | None:
-        """An outcome is a failure. The slot is held for the sake of an agent beside the coordinator."""
-        held = slot_identity()
-        for bundle, file in missing:
-            if not (path := self._files.path(bundle, file)).is_file():
-                return Outcome(Status.FAILED, "The lab no longer has this model's files. Submit the sweep again.")
-            with slot():
-                for index, chunk in enumerate(read_chunks(path)):
-                    if failure := self._link.store(bundle, file, chunk, index == 0, held):
-                        return failure
-        return None
+def _carry_out_or_note_loss(assignment: Assignment) -> Change:
+    try:
+        return carry_out(assignment)
+    except AgentLost as lost:
+        why = str(lost)
+    return lambda connection: recording.record_loss(connection, assignment.claim, why)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import NUMBER, Block, Run, blocks
+from ridgeline_agents.protocol.enums import CeilingKind
 from ridgeline_agents.protocol.measurements import Ceiling
 
 SECTIONS = {
-    "Global memory bandwidth": ("memory", "GB/s", None),
-    "Single-precision compute": ("compute", "GFLOP/s", "fp32"),
-    "Half-precision compute": ("compute", "GFLOP/s", "fp16"),
+    "Global memory bandwidth": (CeilingKind.MEMORY, "GB/s", None),
+    "Single-precision compute": (CeilingKind.COMPUTE, "GFLOP/s", "fp32"),
+    "Half-precision compute": (CeilingKind.COMPUTE, "GFLOP/s", "fp16"),
 }
 
 
@@ -18,11 +19,11 @@ def _ceilings(block: Block) -> Iterator[Ceiling]:
         rows = block.find(rf"^{title} \(\w+\)\n+((?:\w+ : .+\n*){{1,8}})") or ""
         if values := re.findall(rf": {NUMBER}", rows):
             yield Ceiling(kind, max(map(float, values)), unit, precision)
-    for kind, verb in (("to_device", "Write"), ("from_device", "Read")):
+    for kind, verb in ((CeilingKind.TO_DEVICE, "Write"), (CeilingKind.FROM_DEVICE, "Read")):
         if rate := block.number(f"^enqueue{verb}Buffer :"):
             yield Ceiling(kind, rate, "GB/s", variant="pageable")
     if latency := block.number("Kernel launch latency :"):
-        yield Ceiling("launch", latency, "µs", variant="call")
+        yield Ceiling(CeilingKind.LAUNCH, latency, "µs", variant="call")
 
 
 def read(text: str) -> Iterator[Run]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import NUMBER, Run, blocks
-from ridgeline_agents.protocol.measurements import Ceiling
+from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 
 MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER}")
 PRODUCT_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")
@@ -33,9 +34,7 @@ def read(text: str) -> Iterator[Run]:
             )
     for block in blocks(text, "^running ") if "flops:" in text else ():
         rows = [([int(size) for size in sizes], 2 * float(rate)) for *sizes, rate in PRODUCT_ROW.findall(block.text)]
-        curve = [
-            {"case": f"matmul {'x'.join(map(str, s))}", "size": 2 * math.prod(s), "value": rate} for s, rate in rows
-        ]
+        curve = [CurvePoint(f"matmul {'x'.join(map(str, s))}", 2 * math.prod(s), rate) for s, rate in rows]
         if rows:
-            ceiling = Ceiling("compute", max(rate for _, rate in rows), "GFLOP/s", "fp32", curve=curve)
+            ceiling = Ceiling(CeilingKind.COMPUTE, max(rate for _, rate in rows), "GFLOP/s", "fp32", curve=curve)
             yield Run({"runtime": "mnn"}, ceilings=[ceiling])

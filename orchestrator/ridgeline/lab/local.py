@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import sqlalchemy as sa
     from filelock import BaseFileLock
 
-    from ridgeline.coordinator.scheduler import Link
+    from ridgeline.coordinator.link import Link
     from ridgeline_agents.agent import AgentConfig
     from ridgeline_db.reads import Rows
 

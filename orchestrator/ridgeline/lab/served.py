@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.coordinator import recording
-from ridgeline.coordinator.scheduler import AgentLost, Link, Scheduler, persist
+from ridgeline.coordinator.link import AgentLost, Link
+from ridgeline.coordinator.scheduler import Scheduler, persist
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.lab.interface import OnProgress, ignore
 from ridgeline.lab.stored import StoredLab

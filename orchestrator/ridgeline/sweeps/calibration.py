@@ -9,10 +9,10 @@ from pydantic import Field
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Axis, Selection, Word
-from ridgeline.sweeps.targets import check_bindings, routes, select
+from ridgeline.sweeps.targets import bindings_for, check_bindings, select
 from ridgeline_agents import probes
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.enums import Precision, Probe
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import ProbeJob
@@ -88,7 +88,7 @@ def probe_points(
                     provider=binding.provider,
                     python=binding.python,
                 ),
-                probe=probe,
+                probe=Probe(probe),
                 device_kind=device.kind,
                 memory_mb=device.memory_mb,
                 timeout_s=TIMEOUT_S,
@@ -107,16 +107,16 @@ def before_sweep(
 
 def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> list[ProbePoint]:
     for name in spec.probe:
-        if name not in probes.PROBES:
-            raise RidgelineError(f"There is no probe {name}. {choices(name, probes.PROBES)}")
-    wanted = [*(spec.probe or probes.PROBES), "sustained"]
+        if name not in list(Probe):
+            raise RidgelineError(f"There is no probe {name}. {choices(name, list(Probe))}")
+    wanted = [*(spec.probe or list(Probe)), "sustained"]
     wanted = [name for name in dict.fromkeys(wanted) if name != "sustained" or spec.sustained]
     targets, points = select(spec, machines), list[ProbePoint]()
     by_models = spec.model_copy(update={"runtime": [name for name in spec.runtime if name != "opencl"]})
     if by_models.runtime or spec.provider:
         check_bindings(by_models, targets, {"the probes": "onnx"})
     for machine, device in targets:
-        chosen = routes(by_models, device, "onnx") if by_models.runtime or not spec.runtime else []
+        chosen = bindings_for(by_models, device, "onnx") if by_models.runtime or not spec.runtime else []
         if "opencl" in (*spec.runtime, *spec.probe) or not (spec.runtime or spec.probe or device.kind == "cpu"):
             chosen += [binding for binding in device.routes if not binding.formats][:1]
         for binding in chosen:

@@ -14,7 +14,7 @@ from ridgeline.models.workload import Binder, Workload
 from ridgeline.records import Machine
 from ridgeline.sweeps.search import search_batches
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
-from ridgeline.sweeps.targets import check_bindings, routes, select
+from ridgeline.sweeps.targets import bindings_for, check_bindings, select
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
 from ridgeline_agents.protocol.files import ModelFiles, digest
@@ -127,7 +127,7 @@ def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iter
     counts: list[int | None] = [*spec.threads] or [device.cores]
     precisions: list[str] = [*spec.precision] or [graph.precision]
     modes: list[str] = [*spec.io] or ["host"]
-    for binding in routes(spec, device, graph.format):
+    for binding in bindings_for(spec, device, graph.format):
         options = {key: values for key, values in spec.option.items() if key in binding.options}
         provider = None if binding.provider == "cpu" else binding.provider
         axes = itertools.product(precisions, modes, counts if device.kind == "cpu" else [None], spec.streams or [1])
@@ -206,7 +206,7 @@ def expand(bound: BoundSweep, machines: Sequence[Machine]) -> list[Point]:
                     model.bundle,
                     load.inputs,
                     spec.timeout,
-                    graph.precision,
+                    Precision(graph.precision),
                     parent,
                     load.rebatch,
                     tolerance,

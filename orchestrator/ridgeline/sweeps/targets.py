@@ -37,7 +37,7 @@ def _machines(spec: Selection, machines: Sequence[Machine]) -> Sequence[Machine]
     return chosen
 
 
-def routes(spec: Selection, device: Device, file_format: str) -> list[RuntimeBinding]:
+def bindings_for(spec: Selection, device: Device, file_format: str) -> list[RuntimeBinding]:
     """One route for each runtime and provider asked for that reaches the device."""
     able = [binding for binding in device.routes if file_format in binding.formats]
     # The vendor's own provider beats the general one, and this environment the others.
@@ -57,7 +57,7 @@ def routes(spec: Selection, device: Device, file_format: str) -> list[RuntimeBin
 def check_bindings(spec: Selection, targets: Sequence[tuple[Machine, Device]], formats: Mapping[str, str]) -> None:
     """Refuse a model, runtime, provider, device or option that would be left out in silence."""
     devices = [device for _, device in targets]
-    used = [binding for device in devices for kind in formats.values() for binding in routes(spec, device, kind)]
+    used = [binding for device in devices for kind in formats.values() for binding in bindings_for(spec, device, kind)]
     offered = [binding for device in devices for binding in device.routes if binding.formats]
     problems = [problem for device in devices for problem in device.problems]
 
@@ -74,11 +74,11 @@ def check_bindings(spec: Selection, targets: Sequence[tuple[Machine, Device]], f
         if not any(asked in (binding.runtime, f"{binding.runtime}@{binding.python}") for binding in used):
             raise RidgelineError(f"{asked} cannot run this on the chosen devices. {why([asked])}")
     for model, kind in formats.items():
-        if not any(routes(spec, device, kind) for device in devices):
+        if not any(bindings_for(spec, device, kind) for device in devices):
             raise RidgelineError(f"No chosen device can run {model}. {why(spec.runtime or DEFAULT_RUNTIMES[kind])}")
     for wanted in spec.device:
         named = [device for machine, device in targets if _is(machine, device, wanted)]
-        if named and not any(routes(spec, device, kind) for device in named for kind in formats.values()):
+        if named and not any(bindings_for(spec, device, kind) for device in named for kind in formats.values()):
             raise RidgelineError(
                 f"The chosen runtimes cannot use {named[0].name}. {' '.join(named[0].problems)}".strip()
             )

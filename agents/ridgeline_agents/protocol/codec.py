@@ -1,0 +1,208 @@
+"""Records to JSON and back, by their type annotations.
+
+Reading is strict, because the sender may not be trusted: a wrong type, an unknown field, a missing field that has no
+default and a number that is not finite are all refused. The reader chooses the type, so a message can name no code.
+
+A field may be a `str`, `bool`, `int`, `float`, enum, dataclass, `X | None`, `list[X]`, `tuple[X, ...]`,
+`dict[str, X]`, or `Any` for JSON that is passed on unread.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+import types
+import typing
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, TypeVar
+
+Record = TypeVar("Record")
+Reader = Callable[[Any], Any]
+
+# The largest integer that both databases store.
+MAX_INTEGER = 2**63 - 1
+# An error quotes no more than this of what it was sent.
+QUOTED_CHARS = 40
+
+
+class CodecError(ValueError):
+    """The JSON is not the record that was expected. `place` has the names of the fields that lead to the fault."""
+
+    def __init__(self, problem: str, place: tuple[str, ...] = ()) -> None:
+        super().__init__(f"{'.'.join(place)}: {problem}" if place else problem)
+        self.problem = problem
+        self.place = place
+
+
+def encode(record: object) -> str:
+    try:
+        return json.dumps(record, default=_fields_of, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise CodecError(str(error)) from None
+
+
+def decode(record_type: type[Record], text: str | bytes) -> Record:
+    try:
+        data = json.loads(text, parse_float=_parse_finite, parse_constant=_parse_finite)
+    except (ValueError, RecursionError) as error:
+        raise CodecError(f"it is not JSON ({error})") from None
+    return from_data(record_type, data)
+
+
+def to_data(record: object) -> Any:
+    """The record as dicts, lists and scalars, for a JSON column or a hash."""
+    return json.loads(encode(record))
+
+
+def from_data(record_type: type[Record], data: object) -> Record:
+    """A record from JSON that is already parsed."""
+    annotation: Any = record_type
+    record: Record = _reader(annotation)(data)
+    return record
+
+
+def quoted(text: str) -> str:
+    """Text from a sender, made safe and short enough to show in a message."""
+    return json.dumps(text[:QUOTED_CHARS])
+
+
+def _fields_of(record: object) -> dict[str, object]:
+    if not dataclasses.is_dataclass(record):
+        raise TypeError(f"JSON cannot hold a {type(record).__name__}")
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def _parse_finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("a number is not finite")
+    return number
+
+
+def _mismatch(expected: str, data: object) -> CodecError:
+    if isinstance(data, str):
+        given = quoted(data)
+    elif isinstance(data, dict):
+        given = "an object"
+    elif isinstance(data, list):
+        given = "a list"
+    else:
+        given = json.dumps(data)[:QUOTED_CHARS]
+    return CodecError(f"expected {expected}, not {given}")
+
+
+def _read_text(data: object) -> str:
+    if not isinstance(data, str):
+        raise _mismatch("text", data)
+    return data
+
+
+def _read_flag(data: object) -> bool:
+    if not isinstance(data, bool):
+        raise _mismatch("true or false", data)
+    return data
+
+
+def _read_integer(data: object) -> int:
+    if type(data) is not int:  # isinstance would let a bool through
+        raise _mismatch("an integer", data)
+    if abs(data) > MAX_INTEGER:
+        raise CodecError("the integer does not fit in 64 bits")
+    return data
+
+
+def _read_number(data: object) -> float:
+    """An integer stays one, so that it is stored and hashed as it was written."""
+    if type(data) is int:
+        return _read_integer(data)
+    if type(data) is not float or not math.isfinite(data):
+        raise _mismatch("a finite number", data)
+    return data
+
+
+def _read_unchecked(data: object) -> object:
+    return data
+
+
+def _read_member(enum: type[Enum], data: object) -> Enum:
+    for member in enum:
+        if member.value == data:
+            return member
+    raise _mismatch("one of " + ", ".join(member.value for member in enum), data)
+
+
+def _read_optional(read: Reader, data: object) -> object:
+    return None if data is None else read(data)
+
+
+def _read_sequence(container: type, read_item: Reader, data: object) -> object:
+    if not isinstance(data, list):
+        raise _mismatch("a list", data)
+    return container(map(read_item, data))
+
+
+def _read_mapping(read_value: Reader, data: object) -> dict[str, object]:
+    if not isinstance(data, dict):
+        raise _mismatch("an object", data)
+    return {_read_text(key): read_value(value) for key, value in data.items()}
+
+
+def _read_record(record_type: type, readers: dict[str, Reader], data: object) -> object:
+    if not isinstance(data, dict):
+        raise _mismatch("an object", data)
+    values = {}
+    for name, value in data.items():
+        # To skip it would be to measure without a setting that was asked for.
+        if name not in readers:
+            raise CodecError(f"there is no field {quoted(name)}")
+        try:
+            values[name] = readers[name](value)
+        except CodecError as error:
+            raise CodecError(error.problem, (name, *error.place)) from None
+    for field in dataclasses.fields(record_type):
+        if field.name not in values and _is_required(field):
+            raise CodecError("it is missing", (field.name,))
+    return record_type(**values)
+
+
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+
+
+_SCALAR_READERS: dict[object, Reader] = {
+    str: _read_text,
+    bool: _read_flag,
+    int: _read_integer,
+    float: _read_number,
+    Any: _read_unchecked,
+}
+
+
+@functools.cache
+def _reader(annotation: Any) -> Reader:
+    """The function that reads one type. It is built once, since a trial's reply has up to 10,000 numbers."""
+    if annotation in _SCALAR_READERS:
+        return _SCALAR_READERS[annotation]
+    match typing.get_origin(annotation), typing.get_args(annotation):
+        case ((types.UnionType | typing.Union), (inner, types.NoneType)):
+            return functools.partial(_read_optional, _reader(inner))
+        case container, (item,) if container is list:
+            return functools.partial(_read_sequence, list, _reader(item))
+        case container, (item, types.EllipsisType()) if container is tuple:
+            return functools.partial(_read_sequence, tuple, _reader(item))
+        case container, (key, value) if container is dict and key is str:
+            return functools.partial(_read_mapping, _reader(value))
+        case None, () if issubclass(annotation, Enum):
+            return functools.partial(_read_member, annotation)
+        case None, () if dataclasses.is_dataclass(annotation):
+            return _record_reader(annotation)
+    raise TypeError(f"The codec cannot read a field of the type {annotation}.")
+
+
+def _record_reader(record_type: Any) -> Reader:
+    annotations = typing.get_type_hints(record_type)
+    readers = {field.name: _reader(annotations[field.name]) for field in dataclasses.fields(record_type)}
+    return functools.partial(_read_record, record_type, readers)
