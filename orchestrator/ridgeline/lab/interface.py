@@ -61,9 +61,9 @@ class Lab(ABC):
         from ridgeline.models.sources import open_model
 
         source = open_model(reference)
-        for file in source.bundle.files:
+        for file in source.files.files:
             self.upload(file, source.paths[file.path])
-        return source.bundle
+        return source.files
 
     @abstractmethod
     def upload(self, file: HashedFile, path: Path) -> None:

@@ -24,7 +24,7 @@ class Source:
     paths: dict[str, Path]
 
     @cached_property
-    def bundle(self) -> ModelFiles:
+    def files(self) -> ModelFiles:
         return ModelFiles(tuple(describe_file(path, name) for name, path in self.paths.items()))
 
 

@@ -36,8 +36,8 @@ def gather(spec: SweepSpec) -> Gathered:
 
     def model(reference: str) -> Model:
         source = open_model(reference)
-        source.graph.name = add(source.name, source.bundle, source.paths)
-        return Model(source.graph, source.bundle)
+        source.graph.name = add(source.name, source.files, source.paths)
+        return Model(source.graph, source.files)
 
     models, parent = [model(reference) for reference in spec.models], model(spec.parent) if spec.parent else None
     arrays, inputs = {}, {}
