@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from logs import SAMPLES, benchmark_app
 from ridgeline import RidgelineError, importers
 from ridgeline.importers import read_log
-from ridgeline.importers.tables import Labels, log_tables
+from ridgeline.importers.summaries import Labels
+from ridgeline.importers.tables import log_tables
 
 WAYS = {
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -40,7 +41,7 @@ def test_several_tools_and_runs_in_one_file():
     text = "\n".join(
         SAMPLES[name][0] for name in ("benchmark_app", "trtexec 11", "benchmark_app fragment", "perf_test")
     )
-    assert [run.columns["latency_ms"] for _, run in read_log(text.encode(), "log")] == [382.74, 148, 6.7, 39]
+    assert [run.columns["latency_ms"] for run in read_log(text.encode(), "log")] == [382.74, 148, 6.7, 39]
 
 
 def test_flags_supply_what_a_log_lacks_and_a_profile_joins_its_run(cli):

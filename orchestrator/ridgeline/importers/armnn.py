@@ -1,31 +1,52 @@
 """Arm NN's profiler. Its times are the host's, so they include waking the device."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ridgeline.importers.runs import Run
+from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.measurements import Layer
 from ridgeline_agents.runtimes.armnn_profile import read_profile
 
 OPENING = re.compile(r'\{\s{0,99}"ArmNN"')
-BACKENDS = {
-    "EthosN": ("EthosNAcc", "npu"),
-    "Cl": ("GpuAcc", "gpu"),
-    "Neon": ("CpuAcc", "cpu"),
-    "Ref": ("CpuRef", "cpu"),
-}
+TIMER = "EnqueueWorkload(), with profiling on"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`layer_prefix` begins the name of each layer that it runs."""
+
+    layer_prefix: str
+    provider: str
+    device_kind: DeviceKind
+
+
+# Accelerators come first, since a run on one may leave some layers to the CPU.
+BACKENDS = (
+    Backend("EthosN", "EthosNAcc", DeviceKind.NPU),
+    Backend("Cl", "GpuAcc", DeviceKind.GPU),
+    Backend("Neon", "CpuAcc", DeviceKind.CPU),
+    Backend("Ref", "CpuRef", DeviceKind.CPU),
+)
+
+
+def _backend(layers: Sequence[Layer]) -> Backend | None:
+    for backend in BACKENDS:
+        if any(layer.name.startswith(backend.layer_prefix) for layer in layers):
+            return backend
+    return None
+
+
+def _run(times_ms: list[float], layers: list[Layer]) -> Run:
+    backend = _backend(layers)
+    columns = {"runtime": "armnn", "provider": backend.provider if backend else None, "streams": 1, "timer": TIMER}
+    return Run(columns, device_kind=backend.device_kind if backend else None, times_ms=times_ms, layers=layers)
 
 
 def read(text: str) -> Iterator[Run]:
-    at = 0
-    while found := OPENING.search(text, at):
-        times, layers, at = read_profile(text, found.start())
-        used = (named for prefix, named in BACKENDS.items() if any(layer.name.startswith(prefix) for layer in layers))
-        provider, kind = next(used, (None, None))
-        if times:
-            columns = {
-                "runtime": "armnn",
-                "provider": provider,
-                "streams": 1,
-                "timer": "EnqueueWorkload(), with profiling on",
-            }
-            yield Run(columns, device_kind=kind, times_ms=times, layers=layers)
+    position = 0
+    while opening := OPENING.search(text, position):
+        times_ms, layers, position = read_profile(text, opening.start())
+        if times_ms:
+            yield _run(times_ms, layers)

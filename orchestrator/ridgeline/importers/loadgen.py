@@ -2,43 +2,61 @@
 
 from collections.abc import Iterator
 
-from ridgeline.importers.runs import Block, Run, blocks
+from ridgeline.importers.runs import Run
+from ridgeline.importers.scanning import MS_PER_NS, Block, blocks
+from ridgeline_agents.protocol.enums import Arrivals
+
+SCENARIO = r"^Scenario ?: (Single ?Stream|Multi ?Stream|Server|Offline)"
+# In these, each query waits for the one before it.
+ONE_AT_A_TIME = ("SingleStream", "MultiStream")
+# A summary with none of these is of a run that did not finish.
+MAIN_FIGURES = ("latency_ms", "p90_ms", "p99_ms", "samples_per_s")
+
+
+def _percentile_ms(block: Block, scenario: str, rank: int) -> float | None:
+    if scenario == "Offline":  # one huge query, whose latency is no call's
+        return None
+    return block.number(rf"^{rank}(?:\.0+)?(?:th)? percentile latency \(ns\) ?:", MS_PER_NS)
+
+
+def _batch(block: Block, scenario: str) -> int | None:
+    if scenario == "SingleStream":
+        return 1
+    if scenario == "MultiStream":
+        return block.count("samples_per_query ?:")
+    return None
 
 
 def _run(block: Block, scenario: str) -> Run:
-    def percentile(rank: int) -> float | None:
-        # An offline run is one huge query, whose latency is no call's.
-        return (
-            None
-            if scenario == "Offline"
-            else block.number(rf"^{rank}(?:\.0+)?(?:th)? percentile latency \(ns\) ?:", 1e-6)
-        )
-
-    valid, streaming = block.find(r"Result is ?: (\w+)"), scenario.endswith("Stream")
-    batch = 1 if scenario == "SingleStream" else block.count("samples_per_query ?:") if streaming else None
+    options = {"scenario": scenario}
+    validity = block.find(r"Result is ?: (\w+)")
+    if validity:
+        options["validity"] = validity
     columns = {
-        "latency_ms": percentile(50),
-        "p90_ms": percentile(90),
-        "p99_ms": percentile(99),
+        "latency_ms": _percentile_ms(block, scenario, 50),
+        "p90_ms": _percentile_ms(block, scenario, 90),
+        "p99_ms": _percentile_ms(block, scenario, 99),
         "calls_per_s": block.number("QPS w/ loadgen overhead ?:"),
         "samples_per_s": block.number("(?:Completed s|^S)amples per second ?:"),
         "offered_rate": block.number("Scheduled samples per second ?:"),
-        "arrivals": "poisson" if scenario == "Server" else None,
-        "batch": batch,
-        "streams": 1 if streaming else None,
-        "options": {"scenario": scenario} | ({"validity": valid} if valid else {}),
+        "arrivals": Arrivals.POISSON if scenario == "Server" else None,
+        "batch": _batch(block, scenario),
+        "streams": 1 if scenario in ONE_AT_A_TIME else None,
+        "options": options,
         "timer": "from when a query was due until it completed",
     }
-    return Run(columns, warnings=["LoadGen marked this run INVALID."] if valid == "INVALID" else [])
+    warnings = ["LoadGen marked this run INVALID."] if validity == "INVALID" else []
+    return Run(columns, warnings=warnings)
 
 
 def read(text: str) -> Iterator[Run]:
-    for block in (
-        blocks(text, "MLPerf Results Summary" if "MLPerf Results" in text else "^Scenario ?:")
-        if "Scenario" in text
-        else ()
-    ):
-        if scenario := block.find(r"^Scenario ?: (Single ?Stream|Multi ?Stream|Server|Offline)"):
-            run = _run(block, scenario.replace(" ", ""))
-            if any(run.columns[name] for name in ("latency_ms", "p90_ms", "p99_ms", "samples_per_s")):
-                yield run
+    if "Scenario" not in text:
+        return
+    first_line = "MLPerf Results Summary" if "MLPerf Results" in text else "^Scenario ?:"
+    for block in blocks(text, starts=first_line):
+        scenario = block.find(SCENARIO)
+        if not scenario:
+            continue
+        run = _run(block, scenario.replace(" ", ""))
+        if any(run.columns[name] for name in MAIN_FIGURES):
+            yield run

@@ -1,40 +1,77 @@
-"""MNN's benchmark, and its MatMul test. MNN counts a multiply-accumulate as one operation, and we as two."""
+"""MNN's benchmark of models, and its MatMul speed test."""
 
 import math
 import re
 from collections.abc import Iterator
 
-from ridgeline.importers.runs import NUMBER, Run, blocks
-from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline.importers.runs import Run
+from ridgeline.importers.scanning import NUMBER, Block, blocks
+from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode, Precision
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 
+# [ - ] net.mnn max = 9.000 ms min = 7.000 ms avg = 8.000 ms
 MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER}")
-PRODUCT_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")
+# [1024, 1024, 1024], Avg time: 21.47 ms , flops: 50.0 G
+MATMUL_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")
+# MNN's "flops" count a multiply-accumulate once, and ours twice.
+FLOPS_PER_MAC = 2
+
+
+def _device_kind(backend: str | None) -> DeviceKind | None:
+    if backend is None:
+        return None
+    return DeviceKind.CPU if backend == "CPU" else DeviceKind.GPU
+
+
+def _model_runs(block: Block) -> Iterator[Run]:
+    backend = block.find(r"Forward type: \*{0,2}(\w+)")
+    threads = block.count("thread=") if backend == "CPU" else None
+    for model, _max_ms, _min_ms, mean_ms in MODEL_ROW.findall(block.text):
+        columns = {
+            "runtime": "mnn",
+            "threads": threads,
+            "options": {"backend": backend} if backend else None,
+            "streams": 1,
+            "io": IoMode.HOST,
+            "timer": "map the input, runSession(), map the output",
+            "latency_ms": float(mean_ms),
+        }
+        yield Run(
+            columns, model=model, device_kind=_device_kind(backend), warnings=["The latency is a mean, not a median."]
+        )
+
+
+def _matmul_curve(block: Block) -> list[CurvePoint]:
+    curve = []
+    for *size_digits, giga_macs_per_s in MATMUL_ROW.findall(block.text):
+        sizes = [int(digits) for digits in size_digits]
+        point = CurvePoint(
+            case="matmul " + "x".join(map(str, sizes)),
+            size=FLOPS_PER_MAC * math.prod(sizes),
+            value=FLOPS_PER_MAC * float(giga_macs_per_s),
+        )
+        curve.append(point)
+    return curve
+
+
+def _read_models(text: str) -> Iterator[Run]:
+    if "[ - ]" not in text:
+        return
+    for block in blocks(text, starts="Forward type:"):
+        yield from _model_runs(block)
+
+
+def _read_matmul(text: str) -> Iterator[Run]:
+    if "flops:" not in text:
+        return
+    for block in blocks(text, starts="^running "):
+        curve = _matmul_curve(block)
+        if curve:
+            best = max(point.value for point in curve)
+            ceiling = Ceiling(CeilingKind.COMPUTE, best, "GFLOP/s", precision=Precision.FP32, curve=curve)
+            yield Run({"runtime": "mnn"}, ceilings=[ceiling])
 
 
 def read(text: str) -> Iterator[Run]:
-    for block in blocks(text, "Forward type:") if "[ - ]" in text else ():
-        backend = block.find(r"Forward type: \*{0,2}(\w+)")
-        shared = {
-            "runtime": "mnn",
-            "threads": block.count("thread=") if backend == "CPU" else None,
-            "options": {"backend": backend} if backend else None,
-            "streams": 1,
-            "io": "host",
-            "timer": "map the input, runSession(), map the output",
-        }
-        kind = backend and ("cpu" if backend == "CPU" else "gpu")
-        for model, _, _, mean_ms in MODEL_ROW.findall(block.text):
-            yield Run(
-                shared | {"latency_ms": float(mean_ms)},
-                model,
-                None,
-                kind,
-                warnings=["The latency is a mean, not a median."],
-            )
-    for block in blocks(text, "^running ") if "flops:" in text else ():
-        rows = [([int(size) for size in sizes], 2 * float(rate)) for *sizes, rate in PRODUCT_ROW.findall(block.text)]
-        curve = [CurvePoint(f"matmul {'x'.join(map(str, s))}", 2 * math.prod(s), rate) for s, rate in rows]
-        if rows:
-            ceiling = Ceiling(CeilingKind.COMPUTE, max(rate for _, rate in rows), "GFLOP/s", "fp32", curve=curve)
-            yield Run({"runtime": "mnn"}, ceilings=[ceiling])
+    yield from _read_models(text)
+    yield from _read_matmul(text)

@@ -3,48 +3,86 @@
 import re
 from collections.abc import Iterator
 
-from ridgeline.importers.runs import Block, Run, blocks
+from ridgeline.importers.runs import Run
+from ridgeline.importers.scanning import MS_PER_S, Block, blocks
 
-BASE = {"runtime": "onnxruntime", "timer": "Run(): tensors in, tensors out"}
-# Its first line, in the new form or the old.
+COMMON_COLUMNS = {"runtime": "onnxruntime", "timer": "Run(): tensors in, tensors out"}
+# A summary's first line, in the new form or the old.
 FIRST_LINE = r"^(Session creation time cost|Total time cost):"
-RESULT_ROW = re.compile(r"([^,]{0,300}),(\d+\.\d+(?:e-\d+)?|\d+e-\d+),\d+,\d+,(\d{1,9})")
+# Where summaries were pasted without the line about the session.
+FIRST_LINE_OF_FRAGMENT = r"^Total (inference )?time cost:"
+# The model, the call's time, peak memory, CPU use and the call's index.
+RESULT_ROW = re.compile(r"(?P<model>[^,]{0,300}),(?P<seconds>\d+\.\d+(?:e-\d+)?|\d+e-\d+),\d+,\d+,(?P<index>\d{1,9})")
+MB_PER_BYTE = 1e-6
+
+
+def _percentile_ms(block: Block, rank: int) -> float | None:
+    return block.number(f"P{rank} Latency(?::| is)", MS_PER_S)
+
+
+def _calls_per_s(block: Block, calls: int | None, wall_s: float | None) -> float | None:
+    printed = block.number("Number of inferences per second:")
+    if printed:
+        return printed
+    return calls / wall_s if calls and wall_s else None
+
+
+def _streams(busy_s: float | None, wall_s: float | None) -> int | None:
+    """The calls in flight: the sum of all calls' times, over the time that passed."""
+    if not busy_s or not wall_s:
+        return None
+    return max(1, round(busy_s / wall_s))
 
 
 def _summary(block: Block) -> Run:
-    def percentile(rank: int) -> float | None:
-        return block.number(f"P{rank} Latency(?::| is)", 1e3)
-
-    count, wall_s = (
-        block.count("Total inference requests:|Total iterations:"),
-        block.number("Total (?:inference )?run time:"),
-    )
+    calls = block.count("Total inference requests:|Total iterations:")
+    wall_s = block.number("Total (?:inference )?run time:")
     busy_s = block.number("Total (?:inference )?time cost:")
     columns = {
-        "latency_ms": percentile(50),
-        "p90_ms": percentile(90),
-        "p99_ms": percentile(99),
-        "calls": count,
-        "calls_per_s": block.number("Number of inferences per second:")
-        or (count / wall_s if count and wall_s else None),
-        "streams": max(1, round(busy_s / wall_s)) if busy_s and wall_s else None,
-        "load_ms": block.number("Session creation time cost:", 1e3),
+        **COMMON_COLUMNS,
+        "latency_ms": _percentile_ms(block, 50),
+        "p90_ms": _percentile_ms(block, 90),
+        "p99_ms": _percentile_ms(block, 99),
+        "calls": calls,
+        "calls_per_s": _calls_per_s(block, calls, wall_s),
+        "streams": _streams(busy_s, wall_s),
+        "load_ms": block.number("Session creation time cost:", MS_PER_S),
         "first_ms": block.number("First inference time cost:") or None,  # whole milliseconds, so 0 says nothing
-        "peak_memory_mb": block.number("Peak working set size:", 1e-6),
+        "peak_memory_mb": block.number("Peak working set size:", MB_PER_BYTE),
     }
-    return Run(BASE | columns)
+    return Run(columns)
+
+
+def _read_summaries(text: str) -> Iterator[Run]:
+    if "time cost" not in text:
+        return
+    first_line = FIRST_LINE if "Session creation" in text else FIRST_LINE_OF_FRAGMENT
+    for block in blocks(text, starts=first_line):
+        run = _summary(block)
+        if run.columns["calls_per_s"]:
+            yield run
+
+
+def _result_rows(text: str) -> Iterator[re.Match[str]]:
+    for line in text.splitlines():
+        if line.count(",") != 4:  # far quicker than the pattern
+            continue
+        row = RESULT_ROW.fullmatch(line.strip())
+        if row:
+            yield row
+
+
+def _read_result_file(text: str) -> list[Run]:
+    """The tool appends to the file, so each index 0 begins a run. One row alone could be any CSV, and is left."""
+    runs: list[Run] = []
+    for row in _result_rows(text):
+        if row["index"] == "0":
+            runs.append(Run(dict(COMMON_COLUMNS), model=row["model"] or None))
+        if runs and int(row["index"]) == len(runs[-1].times_ms):
+            runs[-1].times_ms.append(float(row["seconds"]) * MS_PER_S)
+    return [run for run in runs if len(run.times_ms) > 1]
 
 
 def read(text: str) -> Iterator[Run]:
-    if "time cost" in text:
-        first = FIRST_LINE if "Session creation" in text else r"^Total (inference )?time cost:"
-        yield from (run for block in blocks(text, first) if (run := _summary(block)).columns["calls_per_s"])
-    runs: list[Run] = []
-    for found in filter(
-        None, (RESULT_ROW.fullmatch(line.strip()) for line in text.splitlines() if line.count(",") == 4)
-    ):
-        if found[3] == "0":  # the file is appended to
-            runs.append(Run(dict(BASE), found[1] or None))
-        if runs and int(found[3]) == len(runs[-1].times_ms):
-            runs[-1].times_ms.append(float(found[2]) * 1e3)
-    yield from (run for run in runs if len(run.times_ms) > 1)
+    yield from _read_summaries(text)
+    yield from _read_result_file(text)

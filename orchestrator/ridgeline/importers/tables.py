@@ -1,160 +1,191 @@
-"""Turns imported runs into a bundle's rows, so that logs and bundles enter a lab by one door."""
+"""Turns imported runs into a bundle's rows, so that a lab stores logs with the same code as bundles."""
 
 import base64
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from ridgeline.analysis.compare import group
 from ridgeline.analysis.roofline import Roof, roofline_columns
-from ridgeline.analysis.statistics import percentile
-from ridgeline.errors import RidgelineError
 from ridgeline.importers.runs import Run
+from ridgeline.importers.summaries import Labels, join_parts, summary_columns
 from ridgeline.records import CeilingRow
 from ridgeline.storage.bundles import Tables
 from ridgeline_agents.protocol.devices import device_id
+from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
 from ridgeline_db.packing import pack
 
-ASKED = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
+# The columns that say how a run was set up, and not what it measured.
+SETTING_COLUMNS = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
+UNKNOWN_ENVIRONMENT = "env_unknown"
+# As many hexadecimal digits as the lab's own ids have.
+ID_LENGTH = 20
+
+
+def _short_digest(value: object) -> str:
+    return digest(value)[:ID_LENGTH]
+
+
+def run_key(run: Run) -> str:
+    """The hash from which a run's ids are made. Any change to it makes a lab store its logs a second time.
+
+    Layers and warnings do not count, so that a run is the same with and without its profile.
+    """
+    content = {
+        "columns": run.columns,
+        "model": run.model,
+        "device": run.device,
+        "device_kind": run.device_kind,
+        "times_ms": run.times_ms,
+        "ceilings": [asdict(ceiling) for ceiling in run.ceilings],
+        "layers": [],
+        "warnings": [],
+    }
+    return _short_digest([run.tool, content])
 
 
 @dataclass(frozen=True)
-class Labels:
-    """What the user knows and the log does not. Where both speak, the user is believed."""
+class _Point:
+    """A run, with what its rows in several tables share."""
 
-    model: str | None = None
-    machine: str | None = None
-    device: str | None = None
-    batch: int | None = None
-    precision: str | None = None
+    run: Run
+    key: str
+    device_id: str
+    summary: dict[str, Any]
 
-
-def join_parts(found: Sequence[tuple[str, Run]]) -> list[tuple[str, Run]]:
-    """A file of layers, or of call times, belongs to the one summary from the same tool that came with it."""
-    kept, whole = [], group((pair for pair in found if "latency_ms" in pair[1].columns), lambda pair: pair[0])
-    for tool, run in found:
-        summaries = [] if "latency_ms" in run.columns else [other for _, other in whole.get(tool, [])[:2]]
-        if len(summaries) == 1 and (run.layers or run.times_ms) and not (run.times_ms and summaries[0].times_ms):
-            summaries[0].layers = summaries[0].layers or run.layers
-            summaries[0].times_ms = summaries[0].times_ms or run.times_ms
-        elif run.columns:
-            kept.append((tool, run))
-        else:
-            raise RidgelineError(
-                f"A {tool} profile has no call times. Import it together with the one run that it belongs to."
-            )
-    return kept
+    @property
+    def id(self) -> str:
+        prefix = "prb_" if self.run.ceilings else "res_"
+        return prefix + self.key
 
 
-def _summary(run: Run, labels: Labels) -> dict[str, Any]:
-    columns, ordered = dict(run.columns), sorted(run.times_ms)
-    if ordered:
-        measured = {
-            "latency_ms": statistics.median(ordered),
-            "p90_ms": percentile(ordered, 90),
-            "p99_ms": percentile(ordered, 99),
-        }
-        columns = measured | {"calls": len(ordered)} | columns
-    if labels.batch and columns.setdefault("batch", labels.batch) != labels.batch and "samples_per_s" in columns:
-        raise RidgelineError(f"The log is of batch {columns['batch']}, but --batch says {labels.batch}.")
-    columns |= {name: value for name in ("batch", "precision") if (value := getattr(labels, name))}
-    if "calls_per_s" not in columns and columns.get("streams") == 1 and columns.get("latency_ms"):
-        columns["calls_per_s"] = 1e3 / (statistics.fmean(ordered) if ordered else columns["latency_ms"])
-    if columns.get("batch") and "calls_per_s" in columns:
-        columns.setdefault("samples_per_s", columns["calls_per_s"] * columns["batch"])
-    return columns | {"status": "ok", "warnings": run.warnings}
+class _TableBuilder:
+    """Collects the rows of one sweep of imported runs."""
 
-
-class _Rows:
-    def __init__(self, sweep_id: str, labels: Labels, ceilings: Sequence[CeilingRow]) -> None:
+    def __init__(self, sweep_id: str, labels: Labels, lab_ceilings: Sequence[CeilingRow]) -> None:
         self.tables: Tables = defaultdict(list)
-        self._sweep_id, self._labels, self._ceilings = sweep_id, labels, ceilings
-        self._seen: set[str] = set()
-        self.now = datetime.now(UTC).isoformat()
+        self._sweep_id = sweep_id
+        self._labels = labels
+        self._lab_ceilings = lab_ceilings
+        self._added_ids: set[str] = set()
+        self._now = datetime.now(UTC).isoformat()
 
-    def _once(self, table: str, row: dict[str, Any]) -> None:
-        if row["id"] not in self._seen:
-            self._seen.add(row["id"])
+    def add_sweep(self, name: str, source: str) -> None:
+        row = {"id": self._sweep_id, "name": name, "created_at": self._now, "spec": {}, "source": source}
+        self.tables["sweeps"].append(row)
+
+    def add_run(self, run: Run, key: str) -> None:
+        device_name = self._labels.device or run.device
+        device = self._calibrated_device(device_name) or self._add_device(run, device_name, key)
+        point = _Point(run=run, key=key, device_id=device, summary=summary_columns(run, self._labels))
+        self._add_point(point)
+        self._add_summary(point)
+        self._add_layers(point)
+        self._add_ceilings(point)
+        if run.times_ms:
+            self._add_trial(point)
+
+    def _add_once(self, table: str, row: dict[str, Any]) -> None:
+        if row["id"] not in self._added_ids:
+            self._added_ids.add(row["id"])
             self.tables[table].append(row)
 
-    def _device(self, run: Run, key: str) -> str:
-        """A calibrated device of this lab, if the user names one. A device with no name is like no other."""
-        machine, name = self._labels.machine, self._labels.device or run.device
-        for row in self._ceilings:
-            if machine and name and (row.machine, row.device) == (machine, name):
-                return row.device_id
-        machine_id = "mac_" + digest(["imported", machine])[:20]
-        self._once("machines", {"id": machine_id, "name": machine or ""})
-        found = device_id(machine_id, name or key)
-        described = {"key": name or key, "name": name, "kind": run.device_kind}
-        self._once("devices", {"id": found, "machine_id": machine_id, "details": described, **described})
-        return found
+    def _calibrated_device(self, name: str | None) -> str | None:
+        """The id of the lab's own device, if the user names its machine and it has ceilings."""
+        machine = self._labels.machine
+        if not machine or not name:
+            return None
+        for ceiling in self._lab_ceilings:
+            if ceiling.machine == machine and ceiling.device == name:
+                return ceiling.device_id
+        return None
 
-    def add(self, tool: str, run: Run, key: str) -> None:
-        point_id, device = ("prb_" if run.ceilings else "res_") + key, self._device(run, key)
-        summary, model = _summary(run, self._labels), self._labels.model or run.model
-        settings = {name: summary[name] for name in ASKED if name in summary}
-        point: dict[str, Any] = {
-            "id": point_id,
+    def _add_device(self, run: Run, name: str | None, key: str) -> str:
+        """Returns its id. A device with no name takes the run's key, so it is never taken for another."""
+        machine = self._labels.machine
+        machine_id = "mac_" + _short_digest(["imported", machine])
+        self._add_once("machines", {"id": machine_id, "name": machine or ""})
+        device_key = name or key
+        new_id = device_id(machine_id, device_key)
+        details = {"key": device_key, "name": name, "kind": run.device_kind}
+        self._add_once("devices", {"id": new_id, "machine_id": machine_id, "details": details, **details})
+        return new_id
+
+    def _add_point(self, point: _Point) -> None:
+        run = point.run
+        model = self._labels.model or run.model
+        settings = {name: point.summary[name] for name in SETTING_COLUMNS if name in point.summary}
+        row: dict[str, Any] = {
+            "id": point.id,
             "sweep_id": self._sweep_id,
-            "device_id": device,
-            "source": tool,
+            "device_id": point.device_id,
+            "source": run.tool,
             "model": model,
             "settings": settings,
-        }
-        point |= {
             "position": len(self.tables["points"]),
-            "fingerprint": digest([tool, model, settings])[:20],
+            "fingerprint": _short_digest([run.tool, model, settings]),
             "notes": [],
+            "synthetic": False,
+            "rounds": 0,
+            "turn": 0,
+            "spent_s": 0,
+            "probe": run.tool if run.ceilings else None,
         }
-        self.tables["points"].append(
-            point | {"synthetic": False, "rounds": 0, "turn": 0, "spent_s": 0, "probe": tool if run.ceilings else None}
-        )
-        stamp = {"point_id": point_id, "measured_at": self.now}
-        placed = roofline_columns(dict.fromkeys(("precision", "threads")) | summary, Roof(self._ceilings, device))
-        self.tables["summaries"].append(stamp | summary | placed)
-        self.tables["layers"] += [
-            {"point_id": point_id, "position": at, **vars(layer)} for at, layer in enumerate(run.layers)
-        ]
+        self.tables["points"].append(row)
+
+    def _add_summary(self, point: _Point) -> None:
+        roof = Roof(self._lab_ceilings, point.device_id)
+        roofline = roofline_columns({"precision": None, "threads": None, **point.summary}, roof)
+        self.tables["summaries"].append({"point_id": point.id, "measured_at": self._now, **point.summary, **roofline})
+
+    def _add_layers(self, point: _Point) -> None:
+        rows = self.tables["layers"]
+        for position, layer in enumerate(point.run.layers):
+            rows.append({"point_id": point.id, "position": position, **vars(layer)})
+
+    def _add_ceilings(self, point: _Point) -> None:
+        run = point.run
         for index, ceiling in enumerate(run.ceilings):
             row = {
-                "id": "cei_" + digest([key, index])[:20],
-                "device_id": device,
-                "route": tool,
-                "probe": tool,
+                **run.columns,
+                **asdict(ceiling),
+                "id": "cei_" + _short_digest([point.key, index]),
+                "point_id": point.id,
+                "device_id": point.device_id,
+                "measured_at": self._now,
+                "route": run.tool,
+                "probe": run.tool,
                 "current": True,
             }
-            self.tables["measured_ceilings"].append(run.columns | asdict(ceiling) | stamp | row)
-        if run.times_ms:
-            self._once("environments", {"id": "env_unknown", "details": {}})
-            trial = {
-                "id": f"try_{key}",
-                "environment_id": "env_unknown",
-                "round": 1,
-                "status": "ok",
-                "median_ms": summary["latency_ms"],
-            }
-            self.tables["trials"].append(stamp | trial | {"times_ms": base64.b64encode(pack(run.times_ms)).decode()})
+            self.tables["measured_ceilings"].append(row)
+
+    def _add_trial(self, point: _Point) -> None:
+        self._add_once("environments", {"id": UNKNOWN_ENVIRONMENT, "details": {}})
+        row = {
+            "id": f"try_{point.key}",
+            "point_id": point.id,
+            "environment_id": UNKNOWN_ENVIRONMENT,
+            "measured_at": self._now,
+            "round": 1,
+            "status": Status.OK,
+            "median_ms": point.summary["latency_ms"],
+            "times_ms": base64.b64encode(pack(point.run.times_ms)).decode(),
+        }
+        self.tables["trials"].append(row)
 
 
-def log_tables(
-    found: Sequence[tuple[str, Run]], labels: Labels, name: str | None, ceilings: Sequence[CeilingRow]
-) -> Tables:
-    """Ids follow from what a run says, so a log has the same ones however it was saved."""
-    runs = {
-        digest([tool, asdict(replace(run, layers=[], warnings=[]))])[:20]: (tool, run)
-        for tool, run in join_parts(found)
-    }
-    sweep_id = "swp_" + digest(["import", name or sorted(runs)])[:20]
-    rows = _Rows(sweep_id, labels, ceilings)
-    sweep = {"id": sweep_id, "name": name or f"import-{sweep_id[4:8]}", "created_at": rows.now, "spec": {}}
-    rows.tables["sweeps"].append(
-        sweep | {"source": "import" if any(not run.ceilings for _, run in runs.values()) else "calibration"}
-    )
-    for key, (tool, run) in runs.items():
-        rows.add(tool, run, key)
-    return dict(rows.tables)
+def log_tables(runs: Sequence[Run], labels: Labels, name: str | None, ceilings: Sequence[CeilingRow]) -> Tables:
+    """The rows of one sweep that holds these runs. `name` is the sweep's, and `ceilings` are the lab's.
+
+    Ids follow from what a run says, so a log has the same ones however it was saved.
+    """
+    runs_by_key = {run_key(run): run for run in join_parts(runs)}
+    sweep_key = _short_digest(["import", name or sorted(runs_by_key)])
+    only_ceilings = all(run.ceilings for run in runs_by_key.values())
+    builder = _TableBuilder(f"swp_{sweep_key}", labels, ceilings)
+    builder.add_sweep(name or f"import-{sweep_key[:4]}", source="calibration" if only_ceilings else "import")
+    for key, run in runs_by_key.items():
+        builder.add_run(run, key)
+    return dict(builder.tables)

@@ -13,7 +13,8 @@ from ridgeline.cli.tables import print_results
 from ridgeline.cli.terminal import notice, print_json
 from ridgeline.errors import RidgelineError
 from ridgeline.importers import read_log
-from ridgeline.importers.tables import Labels, log_tables
+from ridgeline.importers.summaries import Labels
+from ridgeline.importers.tables import log_tables
 from ridgeline.lab.connect import connect
 from ridgeline.storage import bundles
 from ridgeline.text import counted, printable

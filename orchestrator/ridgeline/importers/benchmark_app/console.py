@@ -1,0 +1,189 @@
+"""benchmark_app's console output. Its throughput counts samples, and its iterations count calls."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ridgeline.importers.benchmark_app.counters import PRECISIONS, executed_layers
+from ridgeline.importers.benchmark_app.ports import read_ports
+from ridgeline.importers.runs import Run
+from ridgeline.importers.scanning import MS_PER_S, Block, blocks, file_name
+from ridgeline_agents.protocol.enums import DeviceKind, IoMode
+from ridgeline_agents.protocol.measurements import Layer
+
+LAST_LINE = r"Throughput: \S+ FPS"
+COMMAND = r"(benchmark_app\S* -.*)"
+VERSION = r"(?:API version|Build|Runtime version) ?\.{3,60} ?(?:2\.1\.)?(20\d\d\.\d+(?:\.\d+)?)"
+DEVICE_NAME = r"(?:FULL_DEVICE_NAME ?[,:]|Full device name:) ?([^}\n]+)"
+TARGET_DEVICE = r"(?:Execution Devices: ?\[?'?|(?:DEVICE|Device): ?|Device ?\(?| -d )([CGN]PU)\b"
+PRECISION_HINT = r"INFERENCE_PRECISION_HINT ?[,:] ?(?:<Type: ')?(\w+)"
+TIMER = "a request from start to completion, with any wait behind the others in flight"
+# The printed figures are rounded, so samples per call is only this near to the batch.
+BATCH_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Rates:
+    """`counted_calls_per_s` is the number of calls over the run's duration."""
+
+    samples_per_s: float | None
+    calls: int | None
+    counted_calls_per_s: float | None
+
+
+def _rates(block: Block) -> Rates:
+    samples_per_s = block.number("Throughput:")
+    calls = block.count("Count:")
+    duration_ms = block.number("Duration:")
+    counted_calls_per_s = calls / duration_ms * MS_PER_S if calls and duration_ms else None
+    return Rates(samples_per_s, calls, counted_calls_per_s)
+
+
+def _batch(block: Block, rates: Rates) -> int | None:
+    """As printed, or else the samples per call, if that is a whole number."""
+    printed = block.count("(?:Network|Model) batch size:")
+    if printed or not rates.samples_per_s or not rates.counted_calls_per_s:
+        return printed
+    samples_per_call = rates.samples_per_s / rates.counted_calls_per_s
+    if abs(samples_per_call - round(samples_per_call)) < BATCH_TOLERANCE:
+        return round(samples_per_call)
+    return printed
+
+
+def _calls_per_s(rates: Rates, batch: int | None) -> float | None:
+    if rates.samples_per_s and batch:
+        return rates.samples_per_s / batch
+    return rates.counted_calls_per_s
+
+
+def _printed_streams(block: Block) -> int | None:
+    """The requests in flight, which Ridgeline calls streams."""
+    requests = block.count("Requests:") or int(block.find(r"(\d{1,6}) inference requests") or 0)
+    if requests:
+        return requests
+    return 1 if "inference synchronously" in block.text else None
+
+
+def _derived_streams(block: Block, rates: Rates) -> int | None:
+    """By Little's law: the requests in flight are their rate times their mean latency."""
+    if not rates.counted_calls_per_s:
+        return None
+    mean_ms = block.number("Average:|AVG:")
+    if not mean_ms:
+        return None
+    return max(1, round(rates.counted_calls_per_s * mean_ms / MS_PER_S))
+
+
+def _median_ms(block: Block) -> float | None:
+    """With -latency_percentile, a report gives that percentile under the median's name."""
+    if block.count("Boundary:") not in (None, 50):
+        return None
+    return block.number("Median:|Latency:")
+
+
+def _shows_flags(block: Block) -> bool:
+    """Whether enough of the log is here that a flag of which it shows no sign was really off."""
+    return "Step 9/11" in block.text or block.find(COMMAND) is not None
+
+
+def _options(block: Block, layers: Sequence[Layer]) -> dict[str, str] | None:
+    command = block.part(COMMAND)
+    if layers or re.search(r" -pc\b", command.text):
+        return {"counters": "on"}
+    return {"counters": "off"} if _shows_flags(block) else None
+
+
+def _io_mode(block: Block) -> IoMode | None:
+    if "Device memory will be used" in block.text or "-use_device_mem" in block.text:
+        return IoMode.DEVICE
+    return IoMode.HOST if _shows_flags(block) else None
+
+
+def _precision(block: Block, layers: Sequence[Layer]) -> str | None:
+    """The slowest matrix layer's, or else the hint. A quantized model runs in int8 whatever the hint says."""
+    matrix_layers = [layer for layer in layers if layer.is_matrix]
+    slowest = max(matrix_layers, key=lambda layer: layer.time_ms or 0, default=None)
+    if slowest and slowest.precision:
+        return slowest.precision
+    return PRECISIONS.get(block.find(PRECISION_HINT) or "")
+
+
+def _device_name(block: Block) -> str | None:
+    name = block.find(DEVICE_NAME)
+    if name is None:
+        return None
+    return re.sub(r" ?\([id]GPU\)", "", name)
+
+
+def _device_kind(block: Block) -> DeviceKind | None:
+    target = block.find(TARGET_DEVICE)
+    if target == "CPU":
+        return DeviceKind.CPU
+    if target == "NPU":
+        return DeviceKind.NPU
+    name = block.part(DEVICE_NAME).text
+    device_type = block.part(r"DEVICE_TYPE ?[,:] ?(.+)").text
+    description = f"{name} {device_type}".upper()
+    if re.search("DGPU|DISCRETE", description):
+        return DeviceKind.DGPU
+    if re.search("IGPU|INTEGRATED", description):
+        return DeviceKind.IGPU
+    return DeviceKind.GPU if target == "GPU" else None
+
+
+def _model(block: Block) -> str | None:
+    return file_name(block.part(COMMAND).find(r' -m ("[^"]+"|\S+)'))
+
+
+def read_run(block: Block) -> Run:
+    """One run, from its lines. They may be only the last few, as people paste them."""
+    rates = _rates(block)
+    batch = _batch(block, rates)
+    warnings = []
+    streams = _printed_streams(block)
+    if not streams:
+        streams = _derived_streams(block, rates)
+        if streams:
+            warnings.append(f"The {streams} requests in flight are derived from the rate and the mean latency.")
+    layers = executed_layers(block)
+    precision = _precision(block, layers)
+    ports = read_ports(block)
+    columns = {
+        "input_bytes": ports.input_bytes,
+        "output_bytes": ports.output_bytes,
+        "shapes": ports.input_shapes,
+        "runtime": "openvino",
+        "runtime_version": block.find(VERSION),
+        "latency_ms": _median_ms(block),
+        "p90_ms": block.number("90 percentile:"),
+        "p99_ms": block.number("99 percentile:"),
+        "samples_per_s": rates.samples_per_s,
+        "calls_per_s": _calls_per_s(rates, batch),
+        "calls": rates.calls,
+        "batch": batch,
+        "streams": streams,
+        "threads": block.count("INFERENCE_NUM_THREADS ?[,:]") or None,  # 0 leaves the choice to OpenVINO
+        "io": _io_mode(block),
+        "precision": precision,
+        "executed_precision": precision,
+        "first_ms": block.number("First inference took"),
+        "load_ms": block.number("(?:Compile model|Load network|Import model) took"),
+        "options": _options(block, layers),
+        "timer": TIMER,
+    }
+    return Run(
+        columns,
+        model=_model(block),
+        device=_device_name(block),
+        device_kind=_device_kind(block),
+        layers=layers,
+        warnings=warnings,
+    )
+
+
+def read(text: str) -> Iterator[Run]:
+    if "Throughput:" not in text or "FPS" not in text:
+        return
+    for block in blocks(text, ends=LAST_LINE):
+        if block.lines and re.search(LAST_LINE, block.lines[-1]):
+            yield read_run(block)

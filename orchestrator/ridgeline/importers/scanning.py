@@ -1,0 +1,89 @@
+"""The ways in which importers search a log. Patterns bound their repeats, so that no input makes a search slow."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+# No tool's line is this long, and cutting it keeps every search linear in the file's size.
+LONGEST_LINE = 2000
+# One group: a whole number or a decimal. It never matches only the start of a longer figure, such as the 1 of 1,5.
+NUMBER = r"(\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d{1,2})?)(?![\d.,]?\d)"
+NUMBER_WITH_COMMA = r"(\d+,\d[\d.,]*)"
+MS_PER_S = 1e3
+MS_PER_US = 1e-3
+MS_PER_NS = 1e-6
+_NO_LINE = "(?!)"
+
+
+class Block:
+    """Some lines of a log, usually those of one run. Every `pattern` and `label` is a regular expression."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.lines = list(lines)
+        self.text = "\n".join(self.lines)
+
+    def find(self, pattern: str) -> str | None:
+        """The one group of the pattern's first match."""
+        match = re.search(pattern, self.text, re.MULTILINE)
+        return match[1].strip() if match else None
+
+    def find_all(self, pattern: str) -> list[Any]:
+        """The groups of every match, as `re.findall` gives them."""
+        return re.findall(pattern, self.text, re.MULTILINE)
+
+    def part(self, pattern: str) -> "Block":
+        """What `find` gives, to be searched further. It is empty if nothing matches."""
+        return Block([self.find(pattern) or ""])
+
+    def number(self, label: str, scale: float = 1) -> float | None:
+        """The number after a label, times `scale`."""
+        after_label = rf"(?:{label})[ \t]*"
+        digits = self.find(after_label + NUMBER)
+        if digits is not None:
+            return float(digits) * scale
+        ambiguous = self.find(after_label + NUMBER_WITH_COMMA)
+        if ambiguous:
+            raise ValueError(f"{ambiguous} has a comma, which could mean thousands or decimals")
+        return None
+
+    def count(self, label: str) -> int | None:
+        """The whole number after a label."""
+        value = self.number(label)
+        return None if value is None else int(value)
+
+
+def blocks(text: str, *, starts: str = _NO_LINE, ends: str = _NO_LINE) -> Iterator[Block]:
+    """Cut a log before each line that matches `starts`, and after each that matches `ends`.
+
+    Lines are trimmed, and each run of spaces in them becomes one space.
+    """
+    first_line, last_line = re.compile(starts), re.compile(ends)
+    lines: list[str] = []
+    for raw in text.splitlines():
+        line = " ".join(raw[:LONGEST_LINE].split())
+        if lines and first_line.search(line):
+            yield Block(lines)
+            lines = []
+        lines.append(line)
+        if last_line.search(line):
+            yield Block(lines)
+            lines = []
+    yield Block(lines)
+
+
+def embedded_json(text: str, opening: str) -> Iterator[Any]:
+    """Each JSON value whose start matches `opening`, whatever prose lies around it."""
+    pattern = re.compile(opening)
+    decoder = json.JSONDecoder(strict=False)
+    position = 0
+    while match := pattern.search(text, position):
+        value, position = decoder.raw_decode(text, match.start())
+        yield value
+
+
+def file_name(path: str | None) -> str | None:
+    """A path from any system without its folders, which would give away someone's home."""
+    if not path:
+        return None
+    return re.split(r"[\\/]", path.strip("\"'"))[-1]
