@@ -4,6 +4,7 @@ from harness import MINILM, finish, ratio, report, scratch_lab
 
 from ridgeline import SweepSpec
 from ridgeline.analysis.compare import speed_ratio
+from ridgeline.metrics import THROUGHPUT
 
 with scratch_lab() as lab:
     for model, dims in (("builtin:resnet18", {}), (MINILM, {"sequence_length": 128})):
@@ -11,7 +12,7 @@ with scratch_lab() as lab:
             models=[model], dim=dims, precision=["fp32", "int8"], device=["cpu"], threads=[1], rounds=8, calibrate=False
         )
         full, small = lab.sweep(spec)
-        gain = speed_ratio(small, full, lab.trials([full.result_id, small.result_id]), "throughput")
+        gain = speed_ratio(small, full, lab.trials([full.result_id, small.result_id]), THROUGHPUT)
         figure = f"{ratio(gain)}, with an error of {small.output_error:.2g}"
         report(f"int8 over fp32, {model}", figure, "2x", gain.value >= 2 and small.status == "ok")
 finish()

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
+from ridgeline.metrics import Summary
 from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol.devices import Device
 from ridgeline_agents.protocol.enums import Status, TextEnum
-from ridgeline_agents.scenarios import scenario_of
-from ridgeline_agents.scenarios.scenario import Scenario
 
 
 class MachineState(TextEnum):
@@ -34,8 +33,8 @@ class Machine:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """A row of the `results` view. None means unknown."""
+class Origin:
+    """Which model a result is of, and where and when it ran."""
 
     result_id: str
     sweep: str
@@ -49,76 +48,11 @@ class Result:
     device: str | None = None
     device_kind: str | None = None
     device_id: str
-    runtime: str | None = None
-    runtime_version: str | None = None
-    precision: str | None = None
-    executed_precision: str | None = None
-    batch: int | None = None
-    threads: int | None = None
-    streams: int | None = None
-    io: str | None = None
-    shapes: dict[str, list[int]] | None = None
-    dims: dict[str, int] | None = None
-    status: Status
-    reason: str | None = None
-    warnings: list[str] = field(default_factory=list)
-    latency_ms: float | None = None
-    latency_low_ms: float | None = None
-    latency_high_ms: float | None = None
-    p90_ms: float | None = None
-    p99_ms: float | None = None
-    rounds: int | None = None
-    calls: int | None = None
-    stopped: str | None = None
-    calls_per_s: float | None = None
-    samples_per_s: float | None = None
-    samples_low_per_s: float | None = None
-    samples_high_per_s: float | None = None
-    load_ms: float | None = None
-    first_ms: float | None = None
-    peak_memory_mb: float | None = None
-    other_load: float | None = None
-    macs: int | None = None
-    uncounted: list[str] | None = None
-    weight_bytes: int | None = None
-    input_bytes: int | None = None
-    output_bytes: int | None = None
-    output_error: float | None = None
-    top1_agreement: float | None = None
-    precision_share: float | None = None
-    fills: dict[str, str] | None = None
-    recipe: str | None = None
-    variant_sha256: str | None = None
-    parent_sha256: str | None = None
-    provider: str | None = None
-    python: str | None = None
-    options: dict[str, str] | None = None
-    fallback_share: float | None = None
-    build_ms: float | None = None
-    enqueue_ms: float | None = None
-    copy_ms: float | None = None
-    compute_ms: float | None = None
-    power_w: float | None = None
-    joules_per_sample: float | None = None
-    clock_mhz: float | None = None
-    device_memory_mb: float | None = None
-    gflops: float | None = None
-    intensity: float | None = None
-    ceiling_share: float | None = None
-    ceiling_gflops: float | None = None
-    ceiling_gb_per_s: float | None = None
-    bound: str | None = None
-    idle_ms: float | None = None
-    offered_rate: float | None = None
-    arrivals: str | None = None
-    timer: str | None = None
-    method_version: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    fingerprint: str = ""
-    workload: str | None = None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "status", Status(self.status))
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Summary, Origin):
+    """A row of the `results` view. None means unknown."""
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Self:
@@ -127,15 +61,6 @@ class Result:
     @property
     def short_id(self) -> str:
         return self.result_id[:10]
-
-    @property
-    def scenario(self) -> Scenario:
-        return scenario_of({"idle_ms": self.idle_ms, "offered_rate": self.offered_rate} | self.settings)
-
-    @property
-    def paced(self) -> bool:
-        """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
-        return not self.scenario.measures_capacity
 
 
 @dataclass(frozen=True, kw_only=True)

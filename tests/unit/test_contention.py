@@ -4,7 +4,7 @@ import pytest
 
 import rows
 from ridgeline.analysis.causes import diagnose
-from ridgeline.analysis.compare import caveats
+from ridgeline.analysis.caveats import caveats
 
 
 @pytest.mark.parametrize(

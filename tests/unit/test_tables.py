@@ -20,3 +20,16 @@ def test_any_mix_of_axes_fits_100_columns(capsys):
         print_results(rows, [])
         printed = capsys.readouterr().out
         assert max(map(len, printed.splitlines())) <= 100 and "122-125" in printed, printed
+
+
+def test_each_sweep_is_credited_with_its_own_stop_reasons(capsys):
+    rows = [result(1, stopped="tight"), result(2, stopped="rounds", sweep="later", sweep_id="swp_2")]
+    print_results(rows, [])
+    printed = capsys.readouterr().out
+    assert "Sweep s: 1 point reached ±2%." in printed and "Sweep later: 1 point ran the rounds asked for." in printed
+
+
+def test_a_rate_that_a_load_set_wins_no_mark(capsys):
+    print_results([result(latency_ms, offered_rate=rate) for latency_ms, rate in ((1, 50), (2, 100))], [])
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("res_")]
+    assert [row.count("*") for row in rows] == [1, 0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.compare import group, speed_ratio
 from ridgeline.analysis.statistics import percentile
+from ridgeline.metrics import THROUGHPUT
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
 from ridgeline_agents.scenarios.arrivals import arrival_times
@@ -140,5 +141,5 @@ def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits
             front.append(found)
     miss = None if fitting else min(assessed, key=lambda found: found.distance, default=None)
     best, runner_up = [*fitting, None, None][:2]
-    ratio = best and runner_up and not limits.rate and speed_ratio(runner_up.result, best.result, trials, "throughput")
+    ratio = best and runner_up and not limits.rate and speed_ratio(runner_up.result, best.result, trials, THROUGHPUT)
     return Recommendation(best, runner_up, miss, front, bool(ratio and ratio.covers(1)))

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from ridgeline.analysis.contention import was_busy
 from ridgeline.analysis.statistics import Estimate, paired_ratio, unpaired_ratio
+from ridgeline.analysis.summary import figure_in
+from ridgeline.metrics import Better, Metric
 from ridgeline.records import Result, Trial
+from ridgeline_agents.protocol.enums import Status, TextEnum
 
-Metric = Literal["throughput", "latency"]
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -17,13 +18,22 @@ Key = TypeVar("Key", bound=Hashable)
 MIN_PAIRS = 3
 
 
+class Rank(TextEnum):
+    """Against the best. It is unknown when there is no interval."""
+
+    BEST = "best"
+    TIE = "tie"
+    SLOWER = "slower"
+    UNKNOWN = "unknown"
+
+
 @dataclass(frozen=True)
 class Standing:
-    """`speed` is relative to the best. `verdict` is `best`, `tie`, `slower`, or `unknown` with no interval."""
+    """`speed` is relative to the best."""
 
     result: Result
     speed: Estimate
-    verdict: str
+    verdict: Rank
 
 
 def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -34,52 +44,66 @@ def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[I
 
 
 def speed(result: Result, by: Metric) -> Estimate | None:
-    """Higher is better under either metric."""
-    if by == "throughput":
-        rate = result.samples_per_s
-        return Estimate(rate, result.samples_low_per_s, result.samples_high_per_s) if rate else None
-    if not result.latency_ms:
+    """The figure, or its inverse where lower is better, so that higher is always better."""
+    value = by.of(result)
+    if not value:
         return None
-    low, high = result.latency_low_ms, result.latency_high_ms
-    return Estimate(1 / result.latency_ms, high and 1 / high, low and 1 / low)
+    low, high = by.interval_of(result)
+    if by.better == Better.HIGHER:
+        return Estimate(value, low, high)
+    if low and high:
+        return Estimate(1 / value, 1 / high, 1 / low)
+    return Estimate(1 / value)
 
 
 def _speeds_by_round(result: Result, trials: Sequence[Trial], by: Metric) -> dict[int, float]:
-    return {
-        trial.round: trial.calls_per_s * (result.batch or 1) if by == "throughput" else 1 / trial.median_ms
-        for trial in trials
-        if trial.result_id == result.result_id and trial.calls_per_s and trial.median_ms
-    }
+    speeds = {}
+    for trial in trials:
+        value = figure_in(trial, by, result.batch or 1) if trial.result_id == result.result_id else None
+        if value:
+            speeds[trial.round] = value if by.better == Better.HIGHER else 1 / value
+    return speeds
 
 
 def speed_ratio(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate:
     """How many times as fast as `base`. Paired by round where the two were interleaved on one machine."""
     top, bottom = speed(result, by), speed(base, by)
     assert top and bottom
-    if (result.sweep_id, result.machine) == (base.sweep_id, base.machine):
-        tops, bottoms = _speeds_by_round(result, trials, by), _speeds_by_round(base, trials, by)
-        if len(shared := tops.keys() & bottoms.keys()) >= MIN_PAIRS:
-            paired = paired_ratio([tops[n] for n in shared], [bottoms[n] for n in shared])
-            # The ratio shown is that of the two figures shown; pairing supplies the interval.
-            ratio = top.value / bottom.value
-            return Estimate(ratio, min(paired.low or ratio, ratio), max(paired.high or ratio, ratio))
-    return unpaired_ratio(top, bottom)
+    tops, bottoms = _speeds_by_round(result, trials, by), _speeds_by_round(base, trials, by)
+    shared_rounds = tops.keys() & bottoms.keys()
+    interleaved = result.sweep_id == base.sweep_id and result.machine == base.machine
+    if not interleaved or len(shared_rounds) < MIN_PAIRS:
+        return unpaired_ratio(top, bottom)
+    paired = paired_ratio([tops[n] for n in shared_rounds], [bottoms[n] for n in shared_rounds])
+    # The ratio shown is that of the two figures shown; pairing supplies the interval.
+    ratio = top.value / bottom.value
+    return Estimate(ratio, min(paired.low or ratio, ratio), max(paired.high or ratio, ratio))
 
 
 def fastest_first(results: Iterable[Result], by: Metric) -> list[Result]:
-    """Only results that are `ok` take part."""
-    timed = [(found.value, result) for result in results if result.status == "ok" and (found := speed(result, by))]
-    return [result for _, result in sorted(timed, key=lambda pair: -pair[0])]
+    """Only results that are `ok`, and have the figure, take part."""
+    timed = [result for result in results if result.status == Status.OK and by.of(result)]
+    return sorted(timed, key=lambda result: by.of(result) or 0, reverse=by.better == Better.HIGHER)
+
+
+def _rank_of(ratio_to_best: Estimate) -> Rank:
+    tied = ratio_to_best.covers(1)
+    if tied is None:
+        return Rank.UNKNOWN
+    return Rank.TIE if tied else Rank.SLOWER
 
 
 def rank(results: Iterable[Result], trials: Sequence[Trial], by: Metric) -> list[Standing]:
     ordered = fastest_first(results, by)
-    by_result = group(trials, lambda trial: trial.result_id)
-    standings = [Standing(best, Estimate(1.0), "best") for best in ordered[:1]]
-    for result in ordered[1:]:
-        both = by_result.get(result.result_id, []) + by_result.get(ordered[0].result_id, [])
-        ratio = speed_ratio(result, ordered[0], both, by)
-        standings.append(Standing(result, ratio, {True: "tie", False: "slower", None: "unknown"}[ratio.covers(1)]))
+    if not ordered:
+        return []
+    best, *others = ordered
+    trials_of = group(trials, lambda trial: trial.result_id)
+    standings = [Standing(best, Estimate(1.0), Rank.BEST)]
+    for result in others:
+        both = trials_of.get(result.result_id, []) + trials_of.get(best.result_id, [])
+        ratio = speed_ratio(result, best, both, by)
+        standings.append(Standing(result, ratio, _rank_of(ratio)))
     return standings
 
 
@@ -87,33 +111,6 @@ def best_per_device(results: Iterable[Result], by: Metric) -> list[Result]:
     """A device appears once for each workload, lest it win by running a smaller input."""
     groups = group(fastest_first(results, by), lambda result: (result.device_id, result.workload))
     return [members[0] for members in groups.values()]
-
-
-def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_differ: bool = False) -> list[str]:
-    """The ways in which these results are not comparable."""
-
-    def distinct(field: str, rows: Iterable[Result] = results) -> list[str]:
-        return sorted({str(value) for result in rows if (value := getattr(result, field)) is not None})
-
-    found = []
-    if len(distinct("workload")) > 1:
-        same_file = len(distinct("model_sha256")) == 1
-        found.append(f"The {'inputs' if same_file else 'model files'} differ, so the work is not the same.")
-    precisions = sorted({result.executed_precision or result.precision or "" for result in results} - {""})
-    if len(precisions) > 1 and not precisions_may_differ:
-        found.append(f"The precisions differ ({', '.join(precisions)}).")
-    for runtime, members in group(results, lambda result: result.runtime).items():
-        if len(versions := distinct("runtime_version", members)) > 1:
-            found.append(f"The versions of {runtime} differ ({', '.join(versions)}).")
-    if len(distinct("io")) > 1:
-        found.append("Some times include the copies to and from the device, and some do not.")
-    if len(distinct("method_version")) > 1 or len(distinct("source")) > 1:
-        found.append("They were measured by different methods.")
-    if busy := [result.short_id for result in results if was_busy(result, trials)]:
-        found.append(f"Other work was running during {', '.join(busy)}.")
-    if any(len({r.sweep_id for r in members}) > 1 for members in group(results, lambda r: r.machine).values()):
-        found.append("Some come from separate sweeps on one machine; its drift between them is not in the intervals.")
-    return found
 
 
 def hardware_ratio(result: Result, base: Result) -> float | None:

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.causes.limits import AFTER_FAILED_PROBE, describe_traffic
-from ridgeline.analysis.compare import Metric
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import FAULT, Experiment, Finding
 from ridgeline.analysis.gap import differences, factors, gain, layer_changes, traits
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import Metric
 from ridgeline.present import labels
 from ridgeline.text import number
 

@@ -5,64 +5,27 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from ridgeline.analysis.compare import Metric, speed_ratio
+from ridgeline.analysis.compare import speed_ratio
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.present import labels
+from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
+from ridgeline.point_key import Difference, PointKey
 from ridgeline.records import Result
-
-FIELDS = (
-    "model",
-    "device",
-    "runtime",
-    "provider",
-    "runtime_version",
-    "precision",
-    "io",
-    "batch",
-    "threads",
-    "streams",
-    "idle_ms",
-    "source",
-)
 
 
 def traits(result: Result) -> dict[str, Any]:
-    """Everything that could account for a gap. None is unknown."""
-    found = {name: getattr(result, name) for name in FIELDS} | (result.dims or {}) | (result.options or {})
-    if result.source == "ridgeline":
-        found["device"] = labels.device_label(result)
-        found["model"] = result.model if result.parent_sha256 in (None, result.model_sha256) else None
-    # Tools use host memory unless told otherwise.
-    return found | {"io": result.io or "host"}
+    """Everything that could account for a gap. None is unknown, or not set."""
+    return PointKey.as_run(result).traits()
 
 
-def differences(first: Result, second: Result) -> dict[str, tuple[Any, Any]]:
-    ours, theirs = traits(first), traits(second)
-    # An option that Ridgeline did not set was at its default; one that a log does not mention is unknown.
-    optional = {name for result in (first, second) if result.source == "ridgeline" for name in result.options or ()}
-    pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
-    pairs |= {name: (pairs[name][0] or "not set", pairs[name][1] or "not set") for name in optional}
-    found = {name: pair for name, pair in pairs.items() if None not in pair and pair[0] != pair[1]}
-    sizes = [sorted(shape[1:] for shape in result.shapes.values()) for result in (first, second) if result.shapes]
-    if "ridgeline" not in (first.source, second.source) and len(sizes) == 2 and sizes[0] != sizes[1]:
-        found.setdefault("model", (f"inputs {sizes[0]}", f"inputs {sizes[1]}"))
-    if "runtime" in found:
-        found.pop("runtime_version", None)
-    if (
-        "model" not in found
-        and first.model == second.model
-        and first.model_sha256
-        and second.model_sha256 not in (None, first.model_sha256)
-    ):
-        found["model"] = (first.model_sha256[:8], (second.model_sha256 or "")[:8])
-    return found
+def differences(first: Result, second: Result) -> dict[str, Difference]:
+    return PointKey.as_run(first).differences(PointKey.as_run(second))
 
 
 def metric_for(first: Result, second: Result) -> Metric | None:
     if first.samples_per_s and second.samples_per_s and not (first.paced or second.paced):
-        return "throughput"
-    return "latency" if first.latency_ms and second.latency_ms else None
+        return THROUGHPUT
+    return LATENCY if first.latency_ms and second.latency_ms else None
 
 
 def gain(subject: ResultDetails, base: ResultDetails, by: Metric | None = None) -> Estimate:

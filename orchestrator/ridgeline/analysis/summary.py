@@ -6,6 +6,7 @@ from typing import Any
 
 from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.statistics import estimate, percentile
+from ridgeline.metrics import Median, Metric
 from ridgeline.records import Trial
 from ridgeline.text import counted
 
@@ -35,6 +36,16 @@ def _warnings(trials: Sequence[Trial], latency_ms: float, streams: int) -> list[
 
 def _known(trials: Sequence[Trial], name: str) -> list[float]:
     return [value for trial in trials if (value := getattr(trial, name)) is not None]
+
+
+def figure_in(trial: Trial, metric: Metric, batch: int) -> float | None:
+    """One trial's value of a metric that is a median over trials."""
+    if not isinstance(metric.reducer, Median):
+        return None
+    value: float | None = getattr(trial, metric.reducer.of or metric.name)
+    if value is not None and metric.reducer.per_sample:
+        return value * batch
+    return value
 
 
 def span_s(trials: Sequence[Trial]) -> float:

@@ -7,9 +7,9 @@ from typing import Any
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding
 from ridgeline.analysis.gap import differences, factors, gain, layer_changes
-from ridgeline.cli.tables import interval
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.present import labels
+from ridgeline.present.figures import interval
 from ridgeline.text import number
 
 LAYERS_SHOWN = 6

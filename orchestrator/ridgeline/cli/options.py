@@ -29,10 +29,6 @@ def axis(help: str, metavar: str = "N,...") -> typer.models.OptionInfo:
     return option
 
 
-Runtime = Annotated[
-    list[str] | None,
-    axis("onnxruntime, openvino, mnn, tensorrt, armnn; NAME@ENV picks an environment.", "NAME,..."),
-]
 Provider = Annotated[list[str] | None, axis("Such as cuda, webgpu or CpuAcc. Default: the device's best.", "NAME,...")]
 Machine = Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")]
 Device = Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")]

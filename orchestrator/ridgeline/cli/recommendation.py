@@ -1,9 +1,9 @@
 """A recommendation as text."""
 
 from ridgeline.analysis.choice import Assessment, Recommendation
-from ridgeline.cli.tables import error
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.present import labels
+from ridgeline.present.figures import error
 from ridgeline.present.snippets import snippet
 from ridgeline.sweeps.spec import Goal
 from ridgeline.text import number, printable

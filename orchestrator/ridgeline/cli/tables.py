@@ -1,130 +1,180 @@
 """Results as tables."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ridgeline.analysis.compare import Metric, Standing, group, hardware_ratio, rank
+from ridgeline.analysis.compare import Rank, Standing, group, hardware_ratio, rank
 from ridgeline.cli.terminal import print_grid, say
+from ridgeline.metrics import LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
+from ridgeline.present.figures import interval, written
 from ridgeline.records import Result, Trial
 from ridgeline.sweeps.stopping import TIGHT
 from ridgeline.text import counted, number
+from ridgeline_agents.protocol.enums import Status
 
 STOPS = {
-    "tight": f"reached ±{TIGHT:.0%}",
-    "budget": f"used up --budget before reaching ±{TIGHT:.0%}",
-    "rounds": "ran the rounds asked for",
-    "unfinished": "unfinished",
-    "cancelled": "cut short",
-    "search": "ran as often as the search needed",
+    StopReason.TIGHT: f"reached ±{TIGHT:.0%}",
+    StopReason.BUDGET: f"used up --budget before reaching ±{TIGHT:.0%}",
+    StopReason.ROUNDS: "ran the rounds asked for",
+    StopReason.UNFINISHED: "unfinished",
+    StopReason.CANCELLED: "cut short",
+    StopReason.SEARCH: "ran as often as the search needed",
 }
 # What the figures leave of 100 columns. Axes that need more share one column, which wraps.
 AXES_WIDTH = 29
+BEST, TIED = "*", "="
+# The most results that a note names.
+NAMED_IN_NOTE = 3
+
+# For each metric that results compete in, the mark of each result that has one.
+Marks = Mapping[Metric, Mapping[str, str]]
 
 
-def interval(low: float | None, high: float | None, digits: int = 3) -> str:
-    return "-" if low is None else f"{number(low, digits)}-{number(high, digits)}"
-
-
-def error(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0e}".replace("e-0", "e-") if 0 < value < 0.001 else f"{value:.2g}"
-
-
-def _marks(results: Sequence[Result], trials: Sequence[Trial], by: Metric) -> dict[str, str]:
-    """`*` for a clear best, `=` for all that tie for it. Only results of one workload compete."""
+def _marks_in(metric: Metric, results: Sequence[Result], trials: Sequence[Trial]) -> dict[str, str]:
+    """Only results of one workload compete."""
     marks: dict[str, str] = {}
-    for members in group((result for result in results if result.workload), lambda result: result.workload).values():
-        standings = rank(members, trials, by)
-        verdicts = {standing.verdict for standing in standings}
-        if len(standings) > 1 and "unknown" not in verdicts:
-            leaders = [standing.result.result_id for standing in standings if standing.verdict != "slower"]
-            marks |= dict.fromkeys(leaders, "=" if "tie" in verdicts else "*")
+    competing = [result for result in results if result.workload]
+    for members in group(competing, lambda result: result.workload).values():
+        standings = rank(members, trials, metric)
+        ranks = {standing.verdict for standing in standings}
+        if len(standings) > 1 and Rank.UNKNOWN not in ranks:
+            leaders = [standing.result.result_id for standing in standings if standing.verdict != Rank.SLOWER]
+            marks |= dict.fromkeys(leaders, TIED if Rank.TIE in ranks else BEST)
     return marks
 
 
-def _print_block(results: Sequence[Result], quickest: dict[str, str], busiest: dict[str, str]) -> None:
-    axes = labels.varying(results) or ["batch"]
+def _marks(results: Sequence[Result], trials: Sequence[Trial]) -> Marks:
+    """Results compete in latency, and in their scenario's main metric. A rate that pauses set is no achievement."""
+    marks = {LATENCY: _marks_in(LATENCY, results, trials)}
+    for metric, members in group(results, lambda result: METRICS[result.scenario.main_metric]).items():
+        if metric not in marks:
+            marks[metric] = _marks_in(metric, members, trials)
+    return marks
+
+
+def _figure_cells(result: Result, metrics: Sequence[Metric], marks: Marks) -> dict[str, str]:
+    """By the heading of their column."""
+    cells = {}
+    for metric in metrics:
+        cell = written(metric, metric.of(result))
+        if metric.interval:
+            cell += " " + marks.get(metric, {}).get(result.result_id, " ")
+        cells[metric.column or metric.name] = cell
+        if metric == LATENCY:
+            succeeded = result.status == Status.OK
+            cells["95% interval"] = interval(*metric.interval_of(result)) if succeeded else result.status
+    return cells
+
+
+def _setting_cells(results: Sequence[Result], axes: Sequence[str]) -> list[dict[str, str]]:
+    """For each result, by the heading of their column."""
+    settings = [labels.axes_of(result) for result in results]
+    cells = [{name: values.get(name, "-") for name in axes} for values in settings]
+    widths = [max(len(name), *(len(row[name]) for row in cells)) for name in axes]
+    if sum(widths) + len(widths) <= AXES_WIDTH:
+        return cells
+    return [{"settings": labels.describe(result, axes)} for result in results]
+
+
+def _shown_metrics(results: Sequence[Result]) -> list[Metric]:
+    """A figure that no result has takes no room. Latency always does, since a failure is shown beside it."""
+    tabled = [metric for metric in METRICS.values() if metric.column]
+    return [metric for metric in tabled if metric == LATENCY or any(metric.of(r) is not None for r in results)]
+
+
+def _print_block(results: Sequence[Result], marks: Marks) -> None:
+    """Of one model on one device."""
     first = results[0]
-    shared = labels.describe(first, [name for name in labels.axes_of(first) if name not in axes])
+    axes = labels.varying(results) or ["batch"]
     say(f"{labels.model_title(first)}: {labels.device_label(first)}", "bold")
-    say(shared)
-    values = [labels.axes_of(result) for result in results]
-    merged = sum(1 + max(len(name), *(len(row.get(name, "")) for row in values)) for name in axes) > AXES_WIDTH
-    rows = [
-        [
-            result.short_id,
-            *([labels.describe(result, axes)] if merged else [labels.axes_of(result).get(name, "-") for name in axes]),
-            f"{number(result.latency_ms)} {quickest.get(result.result_id, ' ')}",
-            interval(result.latency_low_ms, result.latency_high_ms) if result.status == "ok" else result.status,
-            f"{number(result.samples_per_s)} {busiest.get(result.result_id, ' ')}",
-            number(result.first_ms),
-            number(result.peak_memory_mb, 2),
-            error(result.output_error),
-            "-" if result.ceiling_share is None else f"{result.ceiling_share:.0%}",
-        ]
-        for result in results
-    ]
-    columns = ["latency ms", "95% interval", "samples/s", "first ms", "MB", "error", "roof"]
-    print_grid(["result", *(["settings"] if merged else axes), *columns], rows, left=["result", "settings"])
+    say(labels.describe(first, [name for name in labels.axes_of(first) if name not in axes]))
+    metrics = _shown_metrics(results)
+    rows = []
+    for result, settings in zip(results, _setting_cells(results, axes), strict=True):
+        figures = _figure_cells(result, metrics, marks)
+        columns = ["result", *settings, *figures]
+        rows.append([result.short_id, *settings.values(), *figures.values()])
+    print_grid(columns, rows, left=["result", "settings"])
     say()
+
+
+def _print_legend(results: Sequence[Result], marks: Marks) -> None:
+    if any(marks.values()):
+        say(f"{BEST} best   {TIED} tied for best: the interval of their ratio includes 1", "dim")
+    shares = [result.ceiling_share for result in results if result.ceiling_share is not None]
+    if shares:
+        legend = "roof: the share reached of the ceiling that binds, compute or memory."
+        if max(shares) > 1:
+            legend += " Over 100% means Winograd's method, or a machine that was slower when calibrated."
+        say(legend, "dim")
+
+
+def _print_stop_reasons(results: Sequence[Result]) -> None:
+    for members in group(results, lambda result: result.sweep_id).values():
+        stops = Counter(result.stopped for result in members if result.stopped)
+        if stops:
+            reasons = "; ".join(f"{counted(count, 'point')} {STOPS[why]}" for why, count in stops.items())
+            say(f"Sweep {members[0].sweep}: {reasons}.", "dim")
 
 
 def print_notes(results: Sequence[Result]) -> None:
     """Reasons and warnings, each said once, with the results that it applies to."""
-    notes = [(f"{r.status}: {r.reason}", r) for r in results if r.reason]
-    notes += [(warning, result) for result in results for warning in result.warnings]
-    for text, members in group(notes, lambda note: note[0]).items():
-        ids = [result.short_id for _, result in members]
-        named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")
-        say(f"{'All' if len(ids) == len(results) > 1 else named}: {text}", "yellow")
+    ids_by_note: dict[str, list[str]] = {}
+    for result in results:
+        if result.reason:
+            ids_by_note.setdefault(f"{result.status}: {result.reason}", []).append(result.short_id)
+    for result in results:
+        for warning in result.warnings:
+            ids_by_note.setdefault(warning, []).append(result.short_id)
+    for note, ids in ids_by_note.items():
+        named = ", ".join(ids[:NAMED_IN_NOTE])
+        if len(ids) == len(results) > 1:
+            named = "All"
+        elif len(ids) > NAMED_IN_NOTE:
+            named += f" and {len(ids) - NAMED_IN_NOTE} more"
+        say(f"{named}: {note}", "yellow")
 
 
 def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
-    quickest, busiest = _marks(results, trials, "latency"), _marks(results, trials, "throughput")
-    for members in group(
-        results, lambda result: (result.model, result.model_sha256, result.device_id, result.source)
-    ).values():
-        _print_block(members, quickest, busiest)
-    if quickest or busiest:
-        say("* best   = tied for best: the interval of their ratio includes 1", "dim")
-    if shares := [result.ceiling_share for result in results if result.ceiling_share is not None]:
-        excess = " Over 100% means Winograd's method, or a machine that was slower when calibrated."
-        beyond = excess if max(shares) > 1 else ""
-        say(f"roof: the share reached of the ceiling that binds, compute or memory.{beyond}", "dim")
-    if stops := Counter(result.stopped for result in results if result.stopped):
-        told = "; ".join(f"{counted(count, 'point')} {STOPS.get(why, why)}" for why, count in stops.items())
-        say(f"Sweep {results[0].sweep}: {told}.", "dim")
+    marks = _marks(results, trials)
+    blocks = group(results, lambda result: (result.model, result.model_sha256, result.device_id, result.source))
+    for block in blocks.values():
+        _print_block(block, marks)
+    _print_legend(results, marks)
+    _print_stop_reasons(results)
     print_notes(results)
+
+
+def _print_share_of_hardware(best: Result, other: Result) -> None:
+    hardware = hardware_ratio(best, other)
+    if hardware and best.samples_per_s and other.samples_per_s:
+        gap = best.samples_per_s / other.samples_per_s
+        say(
+            f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: their ceilings account for "
+            f"{number(hardware)}x, and how well each is used for {number(gap / hardware)}x."
+        )
 
 
 def print_standings(standings: Sequence[Standing], by: Metric) -> None:
     results = [standing.result for standing in standings]
+    best = results[0]
     axes = labels.varying(results) or ["batch", "threads"]
-    several = len({result.device_id for result in results}) > 1
-    say(
-        f"{labels.model_title(results[0])}, by {by}" + ("" if several else f": {labels.device_label(results[0])}"),
-        "bold",
-    )
-    rows = [
-        [
-            row.result.short_id,
-            (f"{labels.device_label(row.result)}: " if several else "") + labels.describe(row.result, axes),
-            number(row.result.latency_ms),
-            number(row.result.samples_per_s),
-            f"{number(row.speed.value)}x",
-            interval(row.speed.low, row.speed.high),
-            row.verdict,
-        ]
-        for row in standings
-    ]
-    what = "device at its best" if several else "settings"
+    several_devices = len({result.device_id for result in results}) > 1
+    title = f"{labels.model_title(best)}, by {by.title}"
+    say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
+    rows = []
+    for standing in standings:
+        result, speed = standing.result, standing.speed
+        label = labels.describe(result, axes)
+        if several_devices:
+            label = f"{labels.device_label(result)}: {label}"
+        figures = [written(metric, metric.of(result)) for metric in (LATENCY, THROUGHPUT)]
+        ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
+        rows.append([result.short_id, label, *figures, *ratio, standing.verdict])
+    what = "device at its best" if several_devices else "settings"
     columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "verdict"]
     print_grid(columns, rows, left=["result", what, "verdict"])
-    best = results[0]
-    for other in results[1:] if several else []:
-        if (hardware := hardware_ratio(best, other)) and best.samples_per_s and other.samples_per_s:
-            gap = best.samples_per_s / other.samples_per_s
-            say(
-                f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: their ceilings account for "
-                f"{number(hardware)}x, and how well each is used for {number(gap / hardware)}x."
-            )
+    if several_devices:
+        for other in results[1:]:
+            _print_share_of_hardware(best, other)

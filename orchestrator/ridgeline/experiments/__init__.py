@@ -10,6 +10,7 @@ from ridgeline.analysis.findings import Finding, ordered
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments.replay import Checked, Replays
 from ridgeline.lab.interface import Lab, OnProgress, ignore
+from ridgeline.metrics import LATENCY
 from ridgeline.records import Result
 from ridgeline.sweeps.spec import Goal
 
@@ -39,7 +40,7 @@ class Experiments:
             same, changed = self._replays.measure_pair(result, experiment.setting, experiment.value)
         except RidgelineError as error:
             return replace(finding, summary=f"{finding.summary} It could not be tested: {error}")
-        pair = Contrast(same, changed, experiment.setting, "latency" if finding.cause == "queueing" else None)
+        pair = Contrast(same, changed, experiment.setting, LATENCY if finding.cause == "queueing" else None)
         # The gap is to the other result if there is one, and otherwise to the floor that the ceilings set.
         sample_ms = same.call_ms / (result.batch or 1)
         goal_ms = target.call_ms / (target.result.batch or 1) if target else (same.floors[0] or 0) / (result.batch or 1)

@@ -94,7 +94,8 @@ class StoredLab(Lab):
 
     def enqueue(self, submission: Submission) -> SweepStatus:
         from ridgeline.coordinator.recording import add_sweep
-        from ridgeline.sweeps.plan import bind, check_size, expand
+        from ridgeline.sweeps.binding import bind, check_size
+        from ridgeline.sweeps.plan import expand
 
         check_size(submission.spec)
         points = expand(

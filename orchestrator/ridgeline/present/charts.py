@@ -10,6 +10,7 @@ from typing import Any
 from ridgeline.analysis.compare import best_per_device, fastest_first, group
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.explain import DetailsOf, knee
+from ridgeline.metrics import LATENCY, THROUGHPUT
 from ridgeline.present import labels
 from ridgeline.records import Result
 from ridgeline.text import number
@@ -106,8 +107,8 @@ def _rows(results: Sequence[Result], name: Namer) -> dict[str, Any]:
 
 
 def _side_by_side(results: Sequence[Result], name: Namer) -> Iterator[Chart]:
-    ranked = fastest_first(results, "throughput")
-    bests = best_per_device(ranked, "throughput")
+    ranked = fastest_first(results, THROUGHPUT)
+    bests = best_per_device(ranked, THROUGHPUT)
     if shown := (bests if len(bests) > 1 else ranked)[:MOST_BARS]:
         errors = _bars(shown, "samples_low_per_s", "samples_per_s", "samples_high_per_s")
         trace = {
@@ -128,7 +129,7 @@ def _side_by_side(results: Sequence[Result], name: Namer) -> Iterator[Chart]:
 
 def _curves(results: Sequence[Result], name: Namer) -> list[tuple[str, list[Result]]]:
     """The fastest lines of results that differ only in batch."""
-    usable = [result for result in fastest_first(results, "throughput") if result.latency_ms and result.batch]
+    usable = [result for result in fastest_first(results, THROUGHPUT) if result.latency_ms and result.batch]
     lines = group(usable, lambda result: name(result, "batch"))
     return [(label, sorted(line, key=lambda result: result.batch or 0)) for label, line in lines.items()][
         : len(COLOURS)
@@ -284,7 +285,7 @@ def _call_times(subjects: Sequence[ResultDetails], name: Namer) -> Iterator[Char
 
 def charts(results: Sequence[Result], details_of: DetailsOf) -> list[Chart]:
     name, steady = Namer(results), [result for result in results if not result.paced]
-    ranked = fastest_first(steady, "throughput") or fastest_first(results, "latency")
+    ranked = fastest_first(steady, THROUGHPUT) or fastest_first(results, LATENCY)
     leaders = [details_of(result) for result in ranked[:MOST_BARS]]
     by_device = list(group(ranked, lambda result: result.device_id).values())[:MOST_BARS]
     return [
@@ -303,7 +304,7 @@ def history(results: Sequence[Result]) -> list[Chart]:
     for index, members in enumerate(group(results, lambda result: result.device_id).values()):
         sweeps = group(members, lambda result: result.sweep_id).values()
         if line := [
-            ranked[0] for found in sweeps if (ranked := fastest_first([r for r in found if not r.paced], "throughput"))
+            ranked[0] for found in sweeps if (ranked := fastest_first([r for r in found if not r.paced], THROUGHPUT))
         ]:
             errors = _bars(line, "samples_low_per_s", "samples_per_s", "samples_high_per_s")
             trace = {

@@ -2,41 +2,53 @@
 
 from collections.abc import Sequence
 
+from ridgeline.axes import AXES, AXIS_NAMED
 from ridgeline.records import CeilingRow, Result
 
-AXES = ("runtime", "provider", "python", "precision", "io", "batch", "threads", "streams")
+
+def _as_text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def axes_of(result: Result) -> dict[str, str]:
-    """Every setting of a result, as text."""
-    values = {name: getattr(result, name) for name in AXES} | (result.dims or {}) | (result.options or {})
-    values |= {"idle_ms": f"{result.idle_ms:g}"} if result.idle_ms else {}
-    values |= {"offered_rate": f"{result.offered_rate:g}"} if result.offered_rate else {}
-    return {name: str(value) for name, value in values.items() if value is not None}
+    """Every setting of a result that is worth saying, as text."""
+    values = {}
+    for axis in AXES:
+        value = result.setting(axis.name)
+        if value is not None and not (axis.quiet_at_default and value == axis.default):
+            values[axis.name] = value
+    values |= result.dims or {}
+    values |= result.options or {}
+    return {name: _as_text(value) for name, value in values.items()}
 
 
 def varying(results: Sequence[Result]) -> list[str]:
+    """The names of the settings that are not the same in all."""
     settings = [axes_of(result) for result in results]
     names = dict.fromkeys(name for values in settings for name in values)
     return [name for name in names if len({values.get(name) for values in settings}) > 1]
 
 
 def describe(result: Result, names: Sequence[str] | None = None) -> str:
-    """Such as `int8, batch 4, threads 2`."""
+    """Such as `int8, batch 4, threads 2`. With `names`, only those settings."""
     values = axes_of(result)
-    chosen = [name for name in (values if names is None else names) if name in values]
-    return ", ".join(
-        values[name] if name in ("runtime", "provider", "precision") else f"{name} {values[name]}" for name in chosen
-    )
+    parts = []
+    for name in values if names is None else names:
+        if name in values:
+            bare = name in AXIS_NAMED and AXIS_NAMED[name].bare
+            parts.append(values[name] if bare else f"{name} {values[name]}")
+    return ", ".join(parts)
 
 
 def device_label(result: Result | CeilingRow) -> str:
-    return (result.device or "an unnamed device") + (f" on {result.machine}" if result.machine else "")
+    device = result.device or "an unnamed device"
+    return f"{device} on {result.machine}" if result.machine else device
 
 
 def model_title(result: Result) -> str:
-    return (
-        (result.model or "an unnamed model")
-        + (" (synthetic weights)" if result.synthetic else "")
-        + ("" if result.source == "ridgeline" else f" (from {result.source})")
-    )
+    title = result.model or "an unnamed model"
+    if result.synthetic:
+        title += " (synthetic weights)"
+    if result.source != "ridgeline":
+        title += f" (from {result.source})"
+    return title

@@ -4,13 +4,16 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ridgeline.analysis.compare import caveats, group, rank
+from ridgeline.analysis.caveats import caveats
+from ridgeline.analysis.compare import group, rank
 from ridgeline.analysis.explain import explain_sweep
 from ridgeline.analysis.findings import Finding
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
 from ridgeline.lab.interface import Lab
+from ridgeline.metrics import LATENCY, THROUGHPUT
 from ridgeline.present import labels
+from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.charts import Chart, charts
 from ridgeline.present.repeat_command import repeat_command
 from ridgeline.records import CeilingRow, Result
@@ -92,8 +95,8 @@ class Report:
 def _section(results: Sequence[Result], lab: Lab, experiments: Experiments) -> Section:
     first, unpaced = results[0], [result for result in results if not result.paced]
     trials = lab.trials([result.result_id for result in results])
-    standings = rank(unpaced, trials, "throughput")
-    quickest = next(iter(rank(results, [], "latency")), None)
+    standings = rank(unpaced, trials, THROUGHPUT)
+    quickest = next(iter(rank(results, [], LATENCY)), None)
     sizes = "".join(f", {name} {size}" for name, size in (first.dims or {}).items())
     named = next((result for result in results if result.model), first)
     return Section(
@@ -102,7 +105,7 @@ def _section(results: Sequence[Result], lab: Lab, experiments: Experiments) -> S
         quickest.result if quickest else None,
         sum(standing.verdict == "tie" for standing in standings),
         explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN],
-        caveats(results, trials, precisions_may_differ=True),
+        [describe_caveat(caveat) for caveat in caveats(results, trials, precisions_may_differ=True)],
         charts([result for result in results if result.status == "ok"], experiments.details_of),
     )
 

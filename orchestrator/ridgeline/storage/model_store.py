@@ -18,7 +18,7 @@ from ridgeline_agents.protocol.tasks import Job
 
 if TYPE_CHECKING:
     from ridgeline.analysis.work import Work
-    from ridgeline.sweeps.plan import Model, SweepFiles
+    from ridgeline.sweeps.binding import Model, SweepFiles
     from ridgeline.sweeps.submission import Submission
 
 
@@ -63,7 +63,7 @@ class ModelStore(Store):
     def model(self, name: str, files: Mapping[str, ModelFiles]) -> Model:
         """Reads the graph again, since what a client says of its upload is not to be trusted."""
         from ridgeline.models.foreign import read_graph
-        from ridgeline.sweeps.plan import Model
+        from ridgeline.sweeps.binding import Model
 
         bundle = self.assemble(name, files)
         graph = read_graph(self.path(bundle), name)
@@ -73,7 +73,7 @@ class ModelStore(Store):
 
     def sweep_files(self, submission: Submission) -> SweepFiles:
         from ridgeline.models.samples import read_arrays
-        from ridgeline.sweeps.plan import SweepFiles
+        from ridgeline.sweeps.binding import SweepFiles
 
         spec, files = submission.spec, submission.files
         bundles = {name: self.assemble(label, files) for name, label in spec.input.items()}

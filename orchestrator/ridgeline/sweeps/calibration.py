@@ -8,8 +8,9 @@ from pydantic import Field
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
-from ridgeline.sweeps.spec import Axis, Selection, Word
+from ridgeline.sweeps.spec import Selection
 from ridgeline.sweeps.targets import bindings_for, check_bindings, select
+from ridgeline.values import Listed, Word
 from ridgeline_agents import probes
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import Precision, Probe
@@ -24,7 +25,7 @@ TIMEOUT_S = 900
 class CalibrationSpec(Selection):
     """With `sustained`, the rate is also followed for so many seconds."""
 
-    probe: Annotated[list[Word], *Axis] = []
+    probe: Listed[Word] = []
     sustained: Annotated[float, Field(ge=0, le=86_400)] = 0
 
     @property

@@ -1,14 +1,16 @@
 """Finds a sweep's files on the user's computer, and refuses what could not run anywhere."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models.samples import read_arrays
 from ridgeline.models.sources import open_model
-from ridgeline.sweeps.plan import BoundSweep, Model, SweepFiles, bind, check_size
+from ridgeline.sweeps.binding import BoundSweep, Model, SweepFiles, bind, check_size
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.submission import Submission
+from ridgeline.values import distinct
 from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 
@@ -17,35 +19,51 @@ SAMPLES_FILE = "samples"
 
 @dataclass(frozen=True)
 class Gathered:
+    """`paths` says where each file of the submission lies on this computer."""
+
     submission: Submission
     bound: BoundSweep
     paths: dict[HashedFile, Path]
 
 
-def gather(spec: SweepSpec) -> Gathered:
-    check_size(spec)
-    files: dict[str, ModelFiles] = {}
-    paths: dict[HashedFile, Path] = {}
+class _Collection:
+    """The files found so far, under the names by which the lab will know them. Those names hold no home path."""
 
-    def add(name: str, bundle: ModelFiles, where: dict[str, Path]) -> str:
-        """Returns the name under which the lab will know it, which holds no home path."""
-        unique = name if files.get(name, bundle) == bundle else f"{name}@{bundle.sha256[:8]}"
-        files[unique] = bundle
-        paths.update({file: where[file.path] for file in bundle.files})
-        return unique
+    def __init__(self) -> None:
+        self.named: dict[str, ModelFiles] = {}
+        self.paths: dict[HashedFile, Path] = {}
 
-    def model(reference: str) -> Model:
+    def add(self, name: str, files: ModelFiles, paths: Mapping[str, Path]) -> str:
+        """Returns their name, which gains a hash if other files already have it."""
+        if name in self.named and self.named[name] != files:
+            name = f"{name}@{files.sha256[:8]}"
+        self.named[name] = files
+        self.paths.update({file: paths[file.path] for file in files.files})
+        return name
+
+    def add_model(self, reference: str) -> Model:
         source = open_model(reference)
-        source.graph.name = add(source.name, source.files, source.paths)
+        source.graph.name = self.add(source.name, source.files, source.paths)
         return Model(source.graph, source.files)
 
-    models, parent = [model(reference) for reference in spec.models], model(spec.parent) if spec.parent else None
-    arrays, inputs = {}, {}
-    for name, given in spec.input.items():
-        if not (path := Path(given).expanduser()).is_file():
+
+def gather(spec: SweepSpec) -> Gathered:
+    check_size(spec)
+    collection = _Collection()
+    models = [collection.add_model(reference) for reference in spec.models]
+    parent = collection.add_model(spec.parent) if spec.parent else None
+    arrays, sample_names = {}, {}
+    for input_name, given in spec.input.items():
+        path = Path(given).expanduser()
+        if not path.is_file():
             raise RidgelineError(f"{given}, given with --input, does not exist.")
-        bundle = ModelFiles((describe_file(path, SAMPLES_FILE),))
-        inputs[name], arrays[name] = add(path.name, bundle, {SAMPLES_FILE: path}), read_arrays(given, path, bundle)
-    bound = bind(spec, SweepFiles(models, parent, arrays))
-    names = {"models": list(dict.fromkeys(m.graph.name for m in models)), "parent": parent and parent.graph.name}
-    return Gathered(Submission(spec=spec.model_copy(update=names | {"input": inputs}), files=files), bound, paths)
+        files = ModelFiles((describe_file(path, SAMPLES_FILE),))
+        sample_names[input_name] = collection.add(path.name, files, {SAMPLES_FILE: path})
+        arrays[input_name] = read_arrays(given, path, files)
+    lab_names = {
+        "models": distinct([model.graph.name for model in models]),
+        "parent": parent.graph.name if parent else None,
+        "input": sample_names,
+    }
+    submission = Submission(spec=spec.model_copy(update=lab_names), files=collection.named)
+    return Gathered(submission, bind(spec, SweepFiles(models, parent, arrays)), collection.paths)

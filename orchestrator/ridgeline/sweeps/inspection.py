@@ -5,8 +5,8 @@ from typing import Any
 
 from ridgeline.models.sources import open_model
 from ridgeline.models.work import count_work
+from ridgeline.sweeps.binding import Model, SweepFiles, bind
 from ridgeline.sweeps.gather import gather
-from ridgeline.sweeps.plan import Model, SweepFiles, workloads
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline_agents.protocol.files import ModelFiles
 
@@ -21,7 +21,7 @@ def inspect_model(spec: SweepSpec) -> dict[str, Any]:
         if spec.input
         else SweepFiles([Model(open_model(spec.models[0]).graph, ModelFiles(()))])
     )
-    graph, load = sweep_files.models[0].graph, workloads(spec, sweep_files)[0][0]
+    graph, load = sweep_files.models[0].graph, bind(spec, sweep_files).workloads[0][0]
     known = graph.format == "onnx"
     work = count_work(graph, load.inputs, load.rebatch)
     warnings = [*load.guesses, *filter(None, [load.refusal])]

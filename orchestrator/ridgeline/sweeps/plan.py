@@ -1,52 +1,33 @@
-"""Expands a sweep into its points."""
+"""Expands a bound sweep into its points."""
 
 import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from ridgeline.errors import RidgelineError
-from ridgeline.models import shapes
+from ridgeline.axes import SWEPT_AXES
 from ridgeline.models.builtin import SYNTHETIC_KEY
 from ridgeline.models.graph import Graph
-from ridgeline.models.samples import Array
-from ridgeline.models.workload import Binder, Workload
+from ridgeline.models.workload import Workload
+from ridgeline.point_key import FINGERPRINT_DIGITS, PointKey
 from ridgeline.records import Machine
-from ridgeline.sweeps.search import search_batches
-from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, parse_fill
+from ridgeline.sweeps.binding import BoundSweep, Model, check_size
+from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import bindings_for, check_bindings, select
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
+from ridgeline_agents.protocol.enums import DeviceKind, Precision
 from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import Job
 
 # The relative L2 error from the fp32 reference past which outputs are wrong.
-TOLERANCES = {"fp32": 0.01, "tf32": 0.01, "fp16": 0.05, "bf16": 0.05, "int8": 0.25}
-
-
-@dataclass(frozen=True)
-class Model:
-    graph: Graph
-    bundle: ModelFiles
-
-
-@dataclass(frozen=True)
-class SweepFiles:
-    """The files of a sweep, opened. `arrays` holds what each --input names."""
-
-    models: list[Model]
-    parent: Model | None = None
-    arrays: Mapping[str, list[Array]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class BoundSweep:
-    """A sweep whose sizes are bound. `workloads` has, for each model, every batch and size asked for."""
-
-    spec: SweepSpec
-    files: SweepFiles
-    workloads: list[list[Workload]]
+TOLERANCES = {
+    Precision.FP32: 0.01,
+    Precision.TF32: 0.01,
+    Precision.FP16: 0.05,
+    Precision.BF16: 0.05,
+    Precision.INT8: 0.25,
+}
 
 
 @dataclass(frozen=True)
@@ -70,83 +51,52 @@ class Point:
         return self.binding
 
     @property
-    def settings(self) -> dict[str, object]:
-        shapes = {spec.name: list(spec.shape) for spec in self.job.inputs}
-        fills = {spec.name: "file" if spec.samples else str(spec.fill) for spec in self.job.inputs}
+    def settings(self) -> dict[str, Any]:
+        """As they are stored."""
+        shapes = {tensor.name: list(tensor.shape) for tensor in self.job.inputs}
+        fills = {tensor.name: "file" if tensor.samples else str(tensor.fill) for tensor in self.job.inputs}
         return asdict(self.job.settings) | {"dims": self.dims, "shapes": shapes, "fills": fills}
 
     @property
     def fingerprint(self) -> str:
-        """Equal for points that ask the same. Settings at their defaults are left out, so a new axis changes none."""
-        defaults = asdict(Settings(precision=Precision(self.job.file_precision)))
-        changed = {name: value for name, value in asdict(self.job.settings).items() if value != defaults[name]}
-        return digest([self.workload, self.job.model.sha256, changed])[:20]
+        key = PointKey(model_sha256=self.job.model.sha256, workload=self.workload, settings=self.settings)
+        return key.fingerprint(self.job.file_precision)
 
 
-def check_size(spec: SweepSpec, devices: int = 1) -> None:
-    axes: list[Sized] = [spec.models, spec.precision, spec.batch, spec.threads, spec.streams, spec.runtime]
-    axes += [spec.provider, spec.io, spec.idle_ms, *spec.dim.values(), *spec.option.values()]
-    count = devices * math.prod([max(len(axis), 1) for axis in axes])
-    if count > MAX_POINTS:
-        raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
+def _crossed(spec: SweepSpec, defaults: Settings, device: Device) -> list[Settings]:
+    """Every combination of the values asked for. The runtime and the batch are in `defaults` already."""
+    grid = [defaults]
+    for axis in SWEPT_AXES:
+        if axis.picks_binding or axis.name == "batch":
+            continue
+        if axis.cpu_only and device.kind != DeviceKind.CPU:
+            continue
+        grown = []
+        for settings in grid:
+            applies = axis.only_with is None or getattr(settings, axis.only_with)
+            values = spec.values_on(axis) if applies else []
+            grown += [replace(settings, **{axis.name: value}) for value in values] or [settings]
+        grid = grown
+    return grid
 
 
-def _check_parent(sweep_files: SweepFiles) -> None:
-    if (parent := sweep_files.parent) is None:
-        return
-    children = [model.graph for model in sweep_files.models if model.graph.precision != "fp32"]
-    if parent.graph.precision != "fp32" or not children:
-        raise RidgelineError("--parent names the fp32 model that a quantized or fp16 MODEL was made from.")
-    for child in children:
-        if {(p.name, p.dtype) for p in child.inputs} != {(p.name, p.dtype) for p in parent.graph.inputs}:
-            raise RidgelineError(f"{child.name} and its --parent {parent.graph.name} take different inputs.")
+def _option_choices(spec: SweepSpec, binding: RuntimeBinding) -> list[dict[str, str]]:
+    """Every combination of the options that this runtime has."""
+    offered = {key: values for key, values in spec.option.items() if key in binding.options}
+    return [dict(zip(offered, values, strict=True)) for values in itertools.product(*offered.values())]
 
 
-def workloads(spec: SweepSpec, sweep_files: SweepFiles) -> list[list[Workload]]:
-    """For each model, every batch and size asked for. Needs no lab, so mistakes show before anything starts."""
-    graphs = [model.graph for model in sweep_files.models]
-    _check_parent(sweep_files)
-    if not spec.search and (spec.max_latency_ms or spec.max_memory_mb or spec.max_error is not None or spec.rate):
-        raise RidgelineError("Limits steer a search: add --search, or give them to `ridgeline recommend`.")
-    shapes.check_names("--dim", list(spec.dim), [name for g in graphs for name in shapes.size_names(g)], "named size")
-    for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
-        shapes.check_names(flag, list(given), [port.name for graph in graphs for port in graph.inputs], "input")
-    fills = {name: parse_fill(rule) for name, rule in spec.fill.items()}
-    binders = [Binder(graph, spec.dim, spec.shape, sweep_files.arrays, fills) for graph in graphs]
-    return [
-        [
-            binder.bind(batch, dict(zip(binder.dims, sizes, strict=True)))
-            for sizes in itertools.product(*binder.dims.values())
-            for batch in binder.batches(search_batches(spec.batch) if spec.search else spec.batch)
-        ]
-        for binder in binders
-    ]
-
-
-def _settings(spec: SweepSpec, graph: Graph, device: Device, batch: int) -> Iterator[tuple[Settings, RuntimeBinding]]:
-    counts: list[int | None] = [*spec.threads] or [device.cores]
-    precisions: list[str] = [*spec.precision] or [graph.precision]
-    modes: list[str] = [*spec.io] or ["host"]
-    for binding in bindings_for(spec, device, graph.format):
-        options = {key: values for key, values in spec.option.items() if key in binding.options}
-        provider = None if binding.provider == "cpu" else binding.provider
-        axes = itertools.product(precisions, modes, counts if device.kind == "cpu" else [None], spec.streams or [1])
-        for (precision, io, threads, streams), values in itertools.product(axes, itertools.product(*options.values())):
-            chosen = dict(zip(options, values, strict=True))
-            asked = Settings(
-                binding.runtime,
-                Precision(precision),
-                batch,
-                threads,
-                streams,
-                IoMode(io),
-                provider,
-                binding.python,
-                chosen,
-            )
-            load = (spec.offered_rate, Arrivals(spec.arrivals)) if spec.offered_rate else (None, None)
-            for idle_ms in spec.idle_ms or [0]:
-                yield replace(asked, idle_ms=idle_ms, offered_rate=load[0], arrivals=load[1]), binding
+def _grid(spec: SweepSpec, graph: Graph, device: Device, binding: RuntimeBinding, batch: int) -> Iterator[Settings]:
+    defaults = Settings(
+        runtime=binding.runtime,
+        provider=None if binding.provider == "cpu" else binding.provider,
+        python=binding.python,
+        precision=Precision(graph.precision),
+        batch=batch,
+        threads=device.cores if device.kind == DeviceKind.CPU else None,
+    )
+    for settings, options in itertools.product(_crossed(spec, defaults, device), _option_choices(spec, binding)):
+        yield replace(settings, options=options)
 
 
 def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding) -> str | None:
@@ -154,76 +104,90 @@ def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding) -> str | No
         return f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
     if asked.precision == graph.precision:
         return None
-    if graph.precision != "fp32":
+    if graph.precision != Precision.FP32:
         return f"The file is {graph.precision}. Other precisions are derived only from an fp32 file."
     if asked.precision not in binding.recipes:
         return f"{binding.runtime} has no {asked.precision} on this device."
-    return (
-        f"{asked.precision} is derived only from ONNX files."
-        if binding.recipes[asked.precision] and graph.format != "onnx"
-        else None
-    )
+    if binding.recipes[asked.precision] and graph.format != "onnx":
+        return f"{asked.precision} is derived only from ONNX files."
+    return None
 
 
-def _workload_key(spec: SweepSpec, bundle: ModelFiles, load: Workload) -> str:
+def _notes(asked: Settings, workload: Workload, device: Device) -> list[str]:
+    notes = list(workload.guesses)
+    if asked.threads and device.cores and asked.threads > device.cores:
+        notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
+    return notes
+
+
+def _tolerance(spec: SweepSpec, precision: Precision) -> float:
+    for_any_precision = spec.tolerance.get("", TOLERANCES[precision])
+    return spec.tolerance.get(precision, for_any_precision)
+
+
+def _workload_key(spec: SweepSpec, model: ModelFiles, workload: Workload) -> str:
     """Equal for calls that do the same work a sample, in whatever precision."""
-    chosen = {i.name: i.samples.file.sha256 if i.samples else spec.fill.get(i.name) for i in load.inputs}
-    data = [sorted(given)] if (given := [pair for pair in chosen.items() if pair[1]]) else []
-    return digest([bundle.sha256, load.sample_shapes(), *data])[:20]
+    chosen_data = []
+    for tensor in workload.inputs:
+        data = tensor.samples.file.sha256 if tensor.samples else spec.fill.get(tensor.name)
+        if data:
+            chosen_data.append((tensor.name, data))
+    parts: list[object] = [model.sha256, workload.sample_shapes()]
+    if chosen_data:
+        parts.append(sorted(chosen_data))
+    return digest(parts)[:FINGERPRINT_DIGITS]
 
 
-def bind(spec: SweepSpec, files: SweepFiles) -> BoundSweep:
-    """Needs no lab, so mistakes show before anything starts."""
-    check_size(spec)
-    return BoundSweep(spec, files, workloads(spec, files))
+def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model, workload: Workload) -> list[Point]:
+    spec, graph = bound.spec, model.graph
+    parent = None
+    if bound.files.parent and graph.precision != Precision.FP32:
+        parent = bound.files.parent.files
+    workload_key = _workload_key(spec, parent or model.files, workload)
+    points = []
+    for binding in bindings_for(spec, device, graph.format):
+        for settings in _grid(spec, graph, device, binding, workload.batch):
+            job = Job(
+                device_key=device.key,
+                settings=settings,
+                model=model.files,
+                inputs=workload.inputs,
+                timeout_s=spec.timeout,
+                file_precision=Precision(graph.precision),
+                parent=parent,
+                rebatch=workload.rebatch,
+                tolerance=_tolerance(spec, settings.precision),
+                erratic=workload.erratic,
+            )
+            point = Point(
+                model=graph.name,
+                synthetic=SYNTHETIC_KEY in graph.metadata,
+                machine=machine,
+                device=device,
+                binding=binding,
+                dims=workload.dims,
+                job=job,
+                workload=workload_key,
+                notes=_notes(settings, workload, device),
+                refusal=workload.refusal or _refusal(settings, graph, binding),
+            )
+            points.append(point)
+    return points
 
 
 def choose_targets(bound: BoundSweep, machines: Sequence[Machine]) -> list[tuple[Machine, Device]]:
     """Raises whatever `expand` would, without making the points."""
-    spec, sweep_files = bound.spec, bound.files
-    targets = select(spec, machines)
-    check_bindings(spec, targets, {model.graph.name: model.graph.format for model in sweep_files.models})
-    check_size(spec, len(targets))
+    targets = select(bound.spec, machines)
+    formats = {model.graph.name: model.graph.format for model in bound.files.models}
+    check_bindings(bound.spec, targets, formats)
+    check_size(bound.spec, len(targets))
     return targets
 
 
 def expand(bound: BoundSweep, machines: Sequence[Machine]) -> list[Point]:
-    spec, sweep_files, targets = bound.spec, bound.files, choose_targets(bound, machines)
-    tolerances: dict[str, float] = {str(name): value for name, value in spec.tolerance.items()}
+    targets = choose_targets(bound, machines)
     points = []
-    for model, loads in zip(sweep_files.models, bound.workloads, strict=True):
-        graph = model.graph
-        parent = sweep_files.parent.bundle if sweep_files.parent and graph.precision != "fp32" else None
-        for (machine, device), load in itertools.product(targets, loads):
-            for asked, binding in _settings(spec, graph, device, load.batch):
-                notes = list(load.guesses)
-                if asked.threads and device.cores and asked.threads > device.cores:
-                    notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
-                tolerance = tolerances.get(asked.precision, tolerances.get("", TOLERANCES[asked.precision]))
-                job = Job(
-                    device.key,
-                    asked,
-                    model.bundle,
-                    load.inputs,
-                    spec.timeout,
-                    Precision(graph.precision),
-                    parent,
-                    load.rebatch,
-                    tolerance,
-                    load.erratic,
-                )
-                points.append(
-                    Point(
-                        model=graph.name,
-                        synthetic=SYNTHETIC_KEY in graph.metadata,
-                        machine=machine,
-                        device=device,
-                        binding=binding,
-                        dims=load.dims,
-                        job=job,
-                        workload=_workload_key(spec, parent or model.bundle, load),
-                        notes=notes,
-                        refusal=load.refusal or _refusal(asked, graph, binding),
-                    )
-                )
+    for model, workloads in zip(bound.files.models, bound.workloads, strict=True):
+        for (machine, device), workload in itertools.product(targets, workloads):
+            points += _points_on(machine, device, bound, model, workload)
     return points

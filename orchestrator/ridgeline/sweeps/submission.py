@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ridgeline.models.names import stays_inside
-from ridgeline.sweeps.spec import SweepSpec, Text
+from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
+from ridgeline.values import Text
 from ridgeline_agents.protocol.files import ModelFiles
 
 # A sweep that serves another is never taken for the latest.

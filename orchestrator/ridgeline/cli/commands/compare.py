@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from ridgeline.analysis.compare import best_per_device, caveats, fastest_first, group, hardware_ratio, rank
+from ridgeline.analysis.caveats import caveats
+from ridgeline.analysis.compare import best_per_device, fastest_first, group, hardware_ratio, rank
 from ridgeline.cli.ceilings import print_side_by_side
 from ridgeline.cli.options import Json
 from ridgeline.cli.tables import print_standings
@@ -12,7 +13,9 @@ from ridgeline.cli.terminal import print_json, say
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
+from ridgeline.metrics import LATENCY, THROUGHPUT
 from ridgeline.models.names import model_name
+from ridgeline.present.caveats import describe_caveat
 from ridgeline.records import Result, describe_probe_failures
 
 PLACE = 100
@@ -46,6 +49,7 @@ def run(
     ] = False,
     as_json: Json = False,
 ) -> None:
+    metric = LATENCY if by == "latency" else THROUGHPUT
     comparisons = []
     with connect() as lab:
         if ceilings:
@@ -55,12 +59,12 @@ def run(
             (print_json if as_json else print_side_by_side)(known)
             return
         for found in _subjects(lab, subject):
-            rows = fastest_first(found, by)
+            rows = fastest_first(found, metric)
             if not settings and len({row.device_id for row in rows}) > 1:
-                rows = best_per_device(rows, by)
+                rows = best_per_device(rows, metric)
             if rows:
                 trials = lab.trials([row.result_id for row in rows])
-                comparisons.append((rank(rows, trials, by), caveats(rows, trials)))
+                comparisons.append((rank(rows, trials, metric), [describe_caveat(c) for c in caveats(rows, trials)]))
     if as_json:
         print_json(
             [
@@ -79,7 +83,7 @@ def run(
         say("There is no successful result to compare.")
     else:
         for standings, warnings in comparisons:
-            print_standings(standings, by)
+            print_standings(standings, metric)
             for warning in warnings:
                 say(f"Not comparable: {warning}", "yellow")
     raise typer.Exit(0 if comparisons else 1)

@@ -1,0 +1,62 @@
+"""The ways in which some results are not comparable."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ridgeline.analysis.compare import group
+from ridgeline.analysis.contention import was_busy
+from ridgeline.records import Result, Trial
+
+
+class Unfairness(Enum):
+    INPUTS = auto()
+    MODEL_FILES = auto()
+    PRECISIONS = auto()
+    VERSIONS = auto()
+    COPIES = auto()
+    METHODS = auto()
+    OTHER_WORK = auto()
+    SEPARATE_SWEEPS = auto()
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """`values` are the precisions or the `runtime`'s versions that differ, or the results that met other work."""
+
+    kind: Unfairness
+    values: Sequence[str] = ()
+    runtime: str | None = None
+
+
+def _known(values: Iterable[object]) -> list[str]:
+    return sorted({str(value) for value in values if value is not None})
+
+
+def _differ(values: Iterable[object]) -> bool:
+    return len(_known(values)) > 1
+
+
+def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_differ: bool = False) -> list[Caveat]:
+    raised = []
+    if _differ(result.workload for result in results):
+        several_files = _differ(result.model_sha256 for result in results)
+        raised.append(Caveat(Unfairness.MODEL_FILES if several_files else Unfairness.INPUTS))
+    precisions = _known(result.executed_precision or result.precision for result in results)
+    if len(precisions) > 1 and not precisions_may_differ:
+        raised.append(Caveat(Unfairness.PRECISIONS, precisions))
+    for runtime, members in group(results, lambda result: result.runtime).items():
+        versions = _known(result.runtime_version for result in members)
+        if len(versions) > 1:
+            raised.append(Caveat(Unfairness.VERSIONS, versions, runtime))
+    if _differ(result.io for result in results):
+        raised.append(Caveat(Unfairness.COPIES))
+    if _differ(result.method_version for result in results) or _differ(result.source for result in results):
+        raised.append(Caveat(Unfairness.METHODS))
+    busy = [result.short_id for result in results if was_busy(result, trials)]
+    if busy:
+        raised.append(Caveat(Unfairness.OTHER_WORK, busy))
+    by_machine = group(results, lambda result: result.machine)
+    if any(_differ(result.sweep_id for result in members) for members in by_machine.values()):
+        raised.append(Caveat(Unfairness.SEPARATE_SWEEPS))
+    return raised

@@ -1,0 +1,35 @@
+"""The points that a sweep would measure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ridgeline.axes import AXES
+from ridgeline.cli.terminal import print_grid, print_json, say
+from ridgeline.sweeps.plan import Point
+from ridgeline.text import counted
+
+
+def _place(point: Point) -> dict[str, Any]:
+    return {"model": point.model, "machine": point.machine.name, "device": point.device.name}
+
+
+def _flattened(point: Point) -> dict[str, Any]:
+    settings = point.job.settings
+    axes = {axis.name: getattr(settings, axis.name) for axis in AXES}
+    return _place(point) | axes | point.dims | settings.options
+
+
+def print_points(points: Sequence[Point], as_json: bool) -> None:
+    if as_json:
+        print_json([_place(point) | point.settings | {"reason": point.refusal} for point in points])
+        return
+    rows = [_flattened(point) for point in points]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    varying = [name for name in names if len({row.get(name) for row in rows}) > 1] or ["batch"]
+    shared = {name: value for name, value in rows[0].items() if name not in varying and value is not None}
+    say(", ".join(f"{name} {value}" for name, value in shared.items()))
+    cells = [[str(row.get(name) or "-") for name in varying] for row in rows]
+    print_grid(varying, cells, left=["model", "device"])
+    for refusal in dict.fromkeys(point.refusal for point in points if point.refusal):
+        say(f"unsupported: {refusal}", "yellow")
+    say(f"{counted(len(points), 'point')}. Nothing was run.")

@@ -1,0 +1,224 @@
+"""What a result says about its point, with each figure declared once.
+
+A field of `Summary` with a `Metric` is a figure. Its summary over trials, its column in SQL and JSON, and how tables,
+charts and limits treat it all follow from that. New fields go at the end, since the order is that of CSV columns.
+"""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Annotated, Any, get_type_hints
+
+from ridgeline_agents.protocol.enums import Status, TextEnum
+from ridgeline_agents.scenarios import scenario_of
+from ridgeline_agents.scenarios.scenario import Scenario
+
+
+class Better(Enum):
+    LOWER = "lower"
+    HIGHER = "higher"
+
+
+class Format(Enum):
+    """How a value is written: to three or two significant digits, as a percentage, or as a small error."""
+
+    NUMBER = "number"
+    ROUGH = "rough"
+    SHARE = "share"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Median:
+    """Over trials, of their figure `of`, by default of the metric's name. `per_sample` multiplies by the batch."""
+
+    of: str | None = None
+    per_sample: bool = False
+
+
+@dataclass(frozen=True)
+class Percentile:
+    """Of the calls of all trials together."""
+
+    rank: float
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """Of two metrics that are declared earlier."""
+
+    top: str
+    bottom: str
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    unit: str
+    better: Better | None
+    # How it follows from a point's trials. With none, it is set once, from the examination or from the ceilings.
+    reducer: Median | Percentile | Quotient | None = None
+    # The fields that hold the ends of its 95% interval.
+    interval: tuple[str, str] | None = None
+    format: Format = Format.NUMBER
+    # Its heading in the table of results, if it is shown there.
+    column: str | None = None
+    # It is taken from the field that declares the metric.
+    name: str = ""
+
+    def of(self, summary: "Summary") -> float | None:
+        value: float | None = getattr(summary, self.name)
+        return value
+
+    def interval_of(self, summary: "Summary") -> tuple[float | None, float | None]:
+        if self.interval is None:
+            return None, None
+        low, high = self.interval
+        return getattr(summary, low), getattr(summary, high)
+
+
+class StopReason(TextEnum):
+    """Why a point had no more trials."""
+
+    TIGHT = "tight"
+    BUDGET = "budget"
+    ROUNDS = "rounds"
+    SEARCH = "search"
+    CANCELLED = "cancelled"
+    UNFINISHED = "unfinished"
+
+
+class Bound(TextEnum):
+    """The ceiling that a result comes nearest to."""
+
+    COMPUTE = "compute"
+    MEMORY = "memory"
+
+
+LOWER, HIGHER = Better.LOWER, Better.HIGHER
+Figure = float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """None means unknown. A log may name a precision that Ridgeline does not have, so those are plain text."""
+
+    runtime: str | None = None
+    runtime_version: str | None = None
+    precision: str | None = None
+    executed_precision: str | None = None
+    batch: int | None = None
+    threads: int | None = None
+    streams: int | None = None
+    io: str | None = None
+    shapes: dict[str, list[int]] | None = None
+    dims: dict[str, int] | None = None
+
+    status: Status
+    reason: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    latency_ms: Annotated[
+        Figure,
+        Metric("latency", "ms", LOWER, Median("median_ms"), ("latency_low_ms", "latency_high_ms"), column="latency ms"),
+    ] = None
+    latency_low_ms: Figure = None
+    latency_high_ms: Figure = None
+    p90_ms: Annotated[Figure, Metric("p90 latency", "ms", LOWER, Percentile(90))] = None
+    p99_ms: Annotated[Figure, Metric("p99 latency", "ms", LOWER, Percentile(99))] = None
+    rounds: int | None = None
+    calls: int | None = None
+    stopped: StopReason | None = None
+    calls_per_s: Annotated[Figure, Metric("call rate", "calls/s", HIGHER, Median())] = None
+    samples_per_s: Annotated[
+        Figure,
+        Metric(
+            "throughput",
+            "samples/s",
+            HIGHER,
+            Median("calls_per_s", per_sample=True),
+            ("samples_low_per_s", "samples_high_per_s"),
+            column="samples/s",
+        ),
+    ] = None
+    samples_low_per_s: Figure = None
+    samples_high_per_s: Figure = None
+    load_ms: Annotated[Figure, Metric("loading", "ms", LOWER, Median())] = None
+    first_ms: Annotated[Figure, Metric("first call", "ms", LOWER, Median(), column="first ms")] = None
+    peak_memory_mb: Annotated[Figure, Metric("memory", "MB", LOWER, Median(), format=Format.ROUGH, column="MB")] = None
+    other_load: Annotated[Figure, Metric("other load", "cores", None, Median())] = None
+
+    macs: int | None = None
+    uncounted: list[str] | None = None
+    weight_bytes: int | None = None
+    input_bytes: int | None = None
+    output_bytes: int | None = None
+    output_error: Annotated[Figure, Metric("error", "", LOWER, format=Format.ERROR, column="error")] = None
+    top1_agreement: Annotated[Figure, Metric("top-1 agreement", "", HIGHER, format=Format.SHARE)] = None
+    precision_share: Annotated[Figure, Metric("work in the precision asked for", "", None, format=Format.SHARE)] = None
+
+    fills: dict[str, str] | None = None
+    recipe: str | None = None
+    variant_sha256: str | None = None
+    parent_sha256: str | None = None
+    provider: str | None = None
+    python: str | None = None
+    options: dict[str, str] | None = None
+
+    fallback_share: Annotated[Figure, Metric("time on the CPU", "", LOWER, format=Format.SHARE)] = None
+    build_ms: Annotated[Figure, Metric("building", "ms", LOWER)] = None
+    enqueue_ms: Annotated[Figure, Metric("enqueueing", "ms", LOWER)] = None
+    copy_ms: Annotated[Figure, Metric("copies", "ms", LOWER)] = None
+    compute_ms: Annotated[Figure, Metric("device time", "ms", LOWER)] = None
+    power_w: Annotated[Figure, Metric("power", "W", LOWER, Median())] = None
+    joules_per_sample: Annotated[Figure, Metric("energy", "J", LOWER, Quotient("power_w", "samples_per_s"))] = None
+    clock_mhz: Annotated[Figure, Metric("clock", "MHz", None, Median())] = None
+    device_memory_mb: Annotated[Figure, Metric("device memory", "MB", LOWER, Median(), format=Format.ROUGH)] = None
+
+    gflops: Annotated[Figure, Metric("arithmetic rate", "GFLOP/s", HIGHER)] = None
+    intensity: Annotated[Figure, Metric("intensity", "FLOP/byte", None)] = None
+    ceiling_share: Annotated[Figure, Metric("share of ceiling", "", HIGHER, format=Format.SHARE, column="roof")] = None
+    ceiling_gflops: Figure = None
+    ceiling_gb_per_s: Figure = None
+    bound: Bound | None = None
+
+    idle_ms: float | None = None
+    offered_rate: float | None = None
+    arrivals: str | None = None
+    timer: str | None = None
+    method_version: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+    workload: str | None = None
+
+    def __post_init__(self) -> None:
+        """A database gives an enum's text."""
+        object.__setattr__(self, "status", Status(self.status))
+        if self.stopped is not None:
+            object.__setattr__(self, "stopped", StopReason(self.stopped))
+        if self.bound is not None:
+            object.__setattr__(self, "bound", Bound(self.bound))
+
+    def setting(self, name: str) -> Any:
+        """As it ran, where that is recorded; otherwise as it was asked for."""
+        return getattr(self, name, self.settings.get(name))
+
+    @property
+    def scenario(self) -> Scenario:
+        return scenario_of(vars(self) | self.settings)
+
+    @property
+    def paced(self) -> bool:
+        """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
+        return not self.scenario.measures_capacity
+
+
+def _declared() -> dict[str, Metric]:
+    metrics = {}
+    for name, annotation in get_type_hints(Summary, include_extras=True).items():
+        for metric in getattr(annotation, "__metadata__", ()):
+            metrics[name] = replace(metric, name=name)
+    return metrics
+
+
+METRICS = _declared()
+LATENCY, THROUGHPUT = METRICS["latency_ms"], METRICS["samples_per_s"]

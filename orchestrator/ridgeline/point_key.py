@@ -1,0 +1,175 @@
+"""When two results are the same point, and what differs when they are not. What is unknown is never called equal."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from ridgeline.axes import AXES, AXIS_NAMED
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.settings import Settings
+
+# The source of what Ridgeline measured itself. Any other is the tool that wrote an imported log.
+MEASURED = "ridgeline"
+# Stands for a setting that is known to have had no value.
+NOT_SET = "not set"
+FINGERPRINT_DIGITS = 20
+SHORT_HASH = 8
+
+Difference = tuple[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointKey:
+    """All that makes a point what it is.
+
+    `settings` are as a point stores them: each axis, then `options`, `dims`, `shapes` and `fills`. One that is missing
+    had its default if Ridgeline measured the point, and is unknown if it came from a log. Elsewhere None is unknown.
+    """
+
+    source: str = MEASURED
+    model: str | None = None
+    model_sha256: str | None = None
+    # The model that this file was quantized or converted from, if a sweep said so.
+    parent_sha256: str | None = None
+    workload: str | None = None
+    machine: str | None = None
+    device: str | None = None
+    device_id: str | None = None
+    runtime_version: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def asked(cls, result: Result) -> Self:
+        """With the settings that were asked for. Two points of one sweep never share this key."""
+        return cls._of(result, result.settings)
+
+    @classmethod
+    def as_run(cls, result: Result) -> Self:
+        """With the settings that the runtime says it used, which are what can account for a time."""
+        names = [*AXIS_NAMED, "options", "dims", "shapes", "fills"]
+        return cls._of(result, {name: result.setting(name) for name in names})
+
+    @classmethod
+    def _of(cls, result: Result, settings: Mapping[str, Any]) -> Self:
+        return cls(
+            source=result.source,
+            model=result.model,
+            model_sha256=result.model_sha256,
+            parent_sha256=None if result.parent_sha256 == result.model_sha256 else result.parent_sha256,
+            workload=result.workload,
+            machine=result.machine,
+            device=result.device,
+            device_id=result.device_id,
+            runtime_version=result.runtime_version,
+            settings=settings,
+        )
+
+    @property
+    def measured(self) -> bool:
+        return self.source == MEASURED
+
+    def fingerprint(self, file_precision: str = Precision.FP32) -> str:
+        """What a point is stored under, with its device. Defaults are left out, so that a new axis changes none."""
+        if not self.measured:
+            return digest([self.source, self.model, self.settings])[:FINGERPRINT_DIGITS]
+        defaults = asdict(Settings(precision=Precision(file_precision)))
+        asked = {name: self.settings.get(name, default) for name, default in defaults.items()}
+        changed = {name: value for name, value in asked.items() if value != defaults[name]}
+        return digest([self.workload, self.model_sha256, changed])[:FINGERPRINT_DIGITS]
+
+    def identity(self, apart_from: Collection[str] = ()) -> str | None:
+        """Equal for points that agree in all but the fields and settings named. None for a log, which may omit any."""
+        if not self.measured:
+            return None
+        parts = vars(self) | asdict(Settings()) | dict(self.settings)
+        # An empty setting says the same as an absent one.
+        return digest({name: part or None for name, part in parts.items() if name not in (*apart_from, "settings")})
+
+    def traits(self) -> dict[str, Any]:
+        """All that could account for a gap between two times, by name. None is unknown, or not set."""
+        traits: dict[str, Any] = {
+            # A file with a parent is that model at another precision, whatever it is called.
+            "model": None if self.parent_sha256 else self.model,
+            "device": self._device_name,
+        }
+        for axis in AXES:
+            traits[axis.name] = self.settings.get(axis.name)
+        traits["io"] = traits["io"] or AXIS_NAMED["io"].default  # tools use host memory unless told otherwise
+        traits |= {"runtime_version": self.runtime_version, "source": self.source}
+        return traits | self._dims | self._options
+
+    def differences(self, other: Self) -> dict[str, Difference]:
+        """What is known to differ, with this point's value first. What follows from another difference is left out."""
+        ours, theirs = self._known_traits(other), other._known_traits(self)
+        differences = {name: (ours[name], theirs[name]) for name in ours if theirs.get(name, ours[name]) != ours[name]}
+        if self.measured and other.measured and self.device_id != other.device_id:
+            differences.setdefault("device", (self._numbered_device, other._numbered_device))
+        for name, difference in self._differences_in_work(other).items():
+            if not differences.keys() & {"model", *self._dims}:
+                differences[name] = difference
+        implied = [name for name, difference in differences.items() if _is_implied(name, difference, differences)]
+        return {name: difference for name, difference in differences.items() if name not in implied}
+
+    @property
+    def _dims(self) -> dict[str, int]:
+        return dict(self.settings.get("dims") or {})
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return dict(self.settings.get("options") or {})
+
+    @property
+    def _device_name(self) -> str | None:
+        if self.measured and self.machine:
+            return f"{self.device} on {self.machine}"
+        return self.device
+
+    @property
+    def _numbered_device(self) -> str:
+        """Tells apart two cards of one name in one machine."""
+        return f"{self._device_name} ({(self.device_id or '')[:SHORT_HASH]})"
+
+    def _known_traits(self, other: Self) -> dict[str, Any]:
+        """Ridgeline knows when it did not set an axis, or an option of the other's. A log may only omit it."""
+        known = {name: value for name, value in self.traits().items() if value is not None}
+        unset = [*other._options] if other.measured else []
+        if self.measured:
+            unset += [axis.name for axis in AXES if axis.default is None]
+            known = {axis.name: axis.default for axis in AXES if axis.default is not None} | known
+        return known | {name: NOT_SET for name in unset if name not in known}
+
+    def _differences_in_work(self, other: Self) -> dict[str, Difference]:
+        """Those that neither the models' names nor their named sizes show."""
+        if self.model == other.model and self.model_sha256 and other.model_sha256:
+            if self.model_sha256 != other.model_sha256:
+                return {"model": (self.model_sha256[:SHORT_HASH], other.model_sha256[:SHORT_HASH])}
+            if self.workload != other.workload:
+                return {"inputs": (self._inputs, other._inputs)}
+        if not self.measured and not other.measured:
+            ours, theirs = self._sample_shapes, other._sample_shapes
+            if ours and theirs and ours != theirs:
+                return {"model": (f"inputs {ours}", f"inputs {theirs}")}
+        return {}
+
+    @property
+    def _sample_shapes(self) -> list[list[int]]:
+        """For a log, whose batch is taken to be the first size."""
+        return sorted(shape[1:] for shape in (self.settings.get("shapes") or {}).values())
+
+    @property
+    def _inputs(self) -> str:
+        shapes, fills = self.settings.get("shapes") or {}, self.settings.get("fills") or {}
+        described = [f"{name}{shape} {fills.get(name, '')}".strip() for name, shape in shapes.items()]
+        return f"{', '.join(described)} in workload {(self.workload or '')[:SHORT_HASH]}"
+
+
+def _is_implied(name: str, difference: Difference, differences: Collection[str]) -> bool:
+    if name == "runtime_version":
+        return "runtime" in differences
+    if name == "python" and "runtime_version" in differences and "runtime" not in differences:
+        return True  # the environment is how that version was reached
+    if name not in AXIS_NAMED or NOT_SET not in difference:
+        return False
+    return any(leader in differences for leader in AXIS_NAMED[name].comes_with)

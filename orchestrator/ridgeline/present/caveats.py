@@ -1,0 +1,20 @@
+"""Why some results are not comparable, in words."""
+
+from ridgeline.analysis.caveats import Caveat, Unfairness
+
+SENTENCES = {
+    Unfairness.INPUTS: "The inputs differ, so the work is not the same.",
+    Unfairness.MODEL_FILES: "The model files differ, so the work is not the same.",
+    Unfairness.PRECISIONS: "The precisions differ ({values}).",
+    Unfairness.VERSIONS: "The versions of {runtime} differ ({values}).",
+    Unfairness.COPIES: "Some times include the copies to and from the device, and some do not.",
+    Unfairness.METHODS: "They were measured by different methods.",
+    Unfairness.OTHER_WORK: "Other work was running during {values}.",
+    Unfairness.SEPARATE_SWEEPS: (
+        "Some come from separate sweeps on one machine; its drift between them is not in the intervals."
+    ),
+}
+
+
+def describe_caveat(caveat: Caveat) -> str:
+    return SENTENCES[caveat.kind].format(values=", ".join(caveat.values), runtime=caveat.runtime)

@@ -1,0 +1,115 @@
+"""Binds the sizes of a sweep's models. It needs no lab, so mistakes show before anything starts."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ridgeline.axes import SWEPT_AXES
+from ridgeline.errors import RidgelineError
+from ridgeline.models import shapes
+from ridgeline.models.graph import Graph
+from ridgeline.models.samples import Array
+from ridgeline.models.workload import Binder, Workload
+from ridgeline.sweeps.search import search_batches
+from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, flag_for
+from ridgeline.values import parse_fill
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.scenarios import selected_by
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    files: ModelFiles
+
+
+@dataclass(frozen=True)
+class SweepFiles:
+    """The files of a sweep, opened. `arrays` holds what each --input names."""
+
+    models: list[Model]
+    parent: Model | None = None
+    arrays: Mapping[str, list[Array]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BoundSweep:
+    """A sweep whose sizes are bound. `workloads` has, for each model, every batch and size asked for."""
+
+    spec: SweepSpec
+    files: SweepFiles
+    workloads: list[list[Workload]]
+
+
+def check_size(spec: SweepSpec, devices: int = 1) -> None:
+    """Refuses a sweep with too many points, without making any."""
+    lengths = [len(spec.values_on(axis)) for axis in SWEPT_AXES]
+    lengths += [len(sizes) for sizes in spec.dim.values()]
+    lengths += [len(values) for values in spec.option.values()]
+    count = devices * len(spec.models) * math.prod(max(length, 1) for length in lengths)
+    if count > MAX_POINTS:
+        raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
+
+
+def _check_goal(spec: SweepSpec) -> None:
+    has_limits = spec.max_latency_ms or spec.max_memory_mb or spec.max_error is not None
+    if has_limits and not spec.search:
+        raise RidgelineError("Limits steer a search: add --search, or give them to `ridgeline recommend`.")
+    if spec.search and isinstance(spec.offered_rate, list):
+        raise RidgelineError("A search keeps up with one --rate. To measure under several, leave out --search.")
+
+
+def _check_one_scenario(spec: SweepSpec) -> None:
+    asked = {axis.name: any(spec.values_on(axis)) for axis in SWEPT_AXES}
+    scenarios = selected_by(asked)
+    if len(scenarios) > 1:
+        named = " and ".join(f"{flag_for(scenario.axis or '')} ({scenario.title})" for scenario in scenarios)
+        raise RidgelineError(f"{named} each say when a call starts. Measure them in separate sweeps.")
+
+
+def _inputs_of(graph: Graph) -> set[tuple[str, str | None]]:
+    return {(port.name, port.dtype) for port in graph.inputs}
+
+
+def _check_parent(files: SweepFiles) -> None:
+    if files.parent is None:
+        return
+    parent = files.parent.graph
+    children = [model.graph for model in files.models if model.graph.precision != Precision.FP32]
+    if parent.precision != Precision.FP32 or not children:
+        raise RidgelineError("--parent names the fp32 model that a quantized or fp16 MODEL was made from.")
+    for child in children:
+        if _inputs_of(child) != _inputs_of(parent):
+            raise RidgelineError(f"{child.name} and its --parent {parent.name} take different inputs.")
+
+
+def _check_names(spec: SweepSpec, files: SweepFiles) -> None:
+    """Each size and input that the sweep names must be in one of its models."""
+    graphs = [model.graph for model in files.models]
+    sizes = [name for graph in graphs for name in shapes.size_names(graph)]
+    shapes.check_names("--dim", list(spec.dim), sizes, "named size")
+    inputs = [port.name for graph in graphs for port in graph.inputs]
+    for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
+        shapes.check_names(flag, list(given), inputs, "input")
+
+
+def _workloads_of(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Workload]:
+    fills = {name: parse_fill(rule) for name, rule in spec.fill.items()}
+    binder = Binder(graph, spec.dim, spec.shape, files.arrays, fills)
+    batches = binder.batches(search_batches(spec.batch) if spec.search else spec.batch)
+    workloads = []
+    for sizes in itertools.product(*binder.dims.values()):
+        dims = dict(zip(binder.dims, sizes, strict=True))
+        workloads += [binder.bind(batch, dims) for batch in batches]
+    return workloads
+
+
+def bind(spec: SweepSpec, files: SweepFiles) -> BoundSweep:
+    check_size(spec)
+    _check_parent(files)
+    _check_goal(spec)
+    _check_one_scenario(spec)
+    _check_names(spec, files)
+    return BoundSweep(spec, files, [_workloads_of(model.graph, spec, files) for model in files.models])
