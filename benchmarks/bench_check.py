@@ -17,7 +17,7 @@ def products(path, count):
     return save(path, nodes, [port("t0", ["N", 64, 256])], [port(f"t{count}", None)], {"w": noise(256, 256) / 3.2})
 
 
-with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
+with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
     model, slower = products("model.onnx", 20), products("slower.onnx", 23)
     unchanged, slowed = Counter(), Counter()
     for _ in range(BASELINES):

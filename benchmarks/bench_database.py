@@ -31,7 +31,7 @@ def measure(kind):
     seconds = []
     with LocalLab() as lab:
         for start, end in ((0, 100_000), (100_000, 1_000_000)):
-            with lab.database.write() as connection:
+            with lab.storage.database.write() as connection:
                 for statement in [
                     *(SETUP if not start else []),
                     *(NUMBERS.format(start, end) + sql for sql in GROW),

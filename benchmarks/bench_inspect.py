@@ -26,7 +26,7 @@ def heavy():
     return "heavy/model.onnx"
 
 
-with scratch_lab() as lab, contextlib.chdir(lab.home):
+with scratch_lab() as lab, contextlib.chdir(lab.storage.home):
     paths = {"3 GB": heavy(), 10_000: long_graph(10_000)}
     seconds = {name: min(command_s("inspect", path) for _ in range(2)) for name, path in paths.items()}
     peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3

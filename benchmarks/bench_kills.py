@@ -36,8 +36,10 @@ def kill(cluster, victim):
     return False
 
 
-with scratch_lab() as local, contextlib.chdir(local.home):
-    with contextlib.closing(testlab.Lab(local.home, f"sqlite:///{local.home}/lab.db", False)) as cluster:
+with scratch_lab() as local, contextlib.chdir(local.storage.home):
+    with contextlib.closing(
+        testlab.Lab(local.storage.home, f"sqlite:///{local.storage.home}/lab.db", False)
+    ) as cluster:
         for host in ("head", "a", "b"):
             cluster.start(host)
         lab, spec = (

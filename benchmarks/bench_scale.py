@@ -12,6 +12,7 @@ from harness import finish, report, scratch_lab
 import testlab
 from graphs import dense
 from ridgeline import SweepSpec
+from ridgeline.coordinator.members import Member
 from ridgeline.lab.login import Login
 from ridgeline.lab.remote import RemoteLab
 from ridgeline.lab.served import ServedLab
@@ -46,12 +47,12 @@ def counts(lab):
     return lab.query("SELECT count(*), count(DISTINCT point_id || round) FROM trials").rows[0]
 
 
-with scratch_lab() as local, contextlib.chdir(local.home):
+with scratch_lab() as local, contextlib.chdir(local.storage.home):
     devices = tuple(replace(device, cores=1) for device in local.machines()[0].devices[:1])
-    with ServedLab(lambda label, alive: Simulated(label, devices)) as lab:
+    with ServedLab() as lab:
         for name in (f"sim{index}" for index in range(AGENTS)):
-            lab.join(f"mac_{name}", name, name)
-            lab.member(name).heard = math.inf
+            member = Member(f"mac_{name}", name, name, heard_at=math.inf)
+            lab.members.join(member, lambda label, alive: Simulated(label, devices))
         while sum(machine.state == "online" for machine in lab.machines()) < AGENTS:
             time.sleep(0.2)
         start, sizes_mb, total = time.monotonic(), [], AGENTS * POINTS * ROUNDS
@@ -68,7 +69,9 @@ with scratch_lab() as local, contextlib.chdir(local.home):
             rate >= 100 and sizes_mb[-1] < 1.2 * early and counts(lab) == [total] * 2,
         )
 
-    with contextlib.closing(testlab.Lab(local.home, f"sqlite:///{local.home}/real.db", False)) as cluster:
+    with contextlib.closing(
+        testlab.Lab(local.storage.home, f"sqlite:///{local.storage.home}/real.db", False)
+    ) as cluster:
         for host in ("head", *(f"real{index}" for index in range(REAL_AGENTS))):
             cluster.start(host)
         lab = RemoteLab(Login(cluster.url, testlab.USER_TOKEN))

@@ -14,7 +14,7 @@ LIMIT = {"max_latency_ms": 1.0}
 GRID = {"batch": range(4, 101, 4), "threads": [1, 2], "precision": ["fp32", "int8"], "device": ["cpu"], "budget": 0.1}
 REMATCHES = 15
 
-with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
+with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
     nodes = [node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(6)]
     stored = {f"w{i}": noise(1024, 1024, seed=i) / 6 for i in range(6)}
     model = save("mlp.onnx", nodes, [port("t0", ["N", 1024])], [port("t6", ["N", 1024])], stored)

@@ -14,7 +14,7 @@ from ridgeline import SweepSpec
 
 REPEATS = 40
 
-with scratch_lab(ray=False) as lab, contextlib.chdir(lab.home):
+with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
     relu = save("relu.onnx", [node("Relu", ["x"], ["y"])], [port("x", [1, 8])])
     floor = against_bare(lab, relu, "{'x': np.ones((1, 8), np.float32)}", 13_000, device=["cpu"])
     report("A one-operator model over a bare loop", ratio(floor), "1.05x or less", floor.value <= 1.05)

@@ -7,7 +7,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
+from ridgeline.coordinator import ray_link
 from ridgeline.lab.local import LocalLab
 from ridgeline_agents.agent import Agent
 
@@ -18,9 +20,8 @@ MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 missed = []
 
 
-class DirectLab(LocalLab):
-    def _link(self):
-        return contextlib.nullcontext(Agent(self._config))
+def _agent_in_this_process(config):
+    return contextlib.nullcontext(Agent(config))
 
 
 @contextlib.contextmanager
@@ -30,7 +31,8 @@ def scratch_lab(ray=True):
         for name in ("RIDGELINE_DB", "RIDGELINE_LAB"):
             os.environ.pop(name, None)
         os.environ["RIDGELINE_HOME"] = home
-        with LocalLab() if ray else DirectLab() as lab:
+        private_agent = ray_link.private_agent if ray else _agent_in_this_process
+        with mock.patch.object(ray_link, "private_agent", private_agent), LocalLab() as lab:
             yield lab
 
 

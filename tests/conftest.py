@@ -9,7 +9,7 @@ from hypothesis import settings
 import inprocess
 import testlab
 from ridgeline.cli.main import main
-from ridgeline.coordinator import calibrating
+from ridgeline.coordinator import calibrating, ray_link
 from ridgeline.lab.local import LocalLab
 from ridgeline_agents.agent import Agent
 
@@ -39,7 +39,7 @@ def uncalibrated(request, monkeypatch):
 @pytest.fixture
 def without_ray(monkeypatch):
     """Real agent, real trial processes, real database; only Ray's hop is left out."""
-    monkeypatch.setattr(LocalLab, "_link", lambda self: contextlib.nullcontext(Agent(self._config)))
+    monkeypatch.setattr(ray_link, "private_agent", lambda config: contextlib.nullcontext(Agent(config)))
 
 
 @pytest.fixture

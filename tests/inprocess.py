@@ -1,41 +1,49 @@
-"""A served lab inside the test's process."""
+"""A served lab inside the test's process, with real agents and no Ray."""
 
 import contextlib
 import math
 import socket
 import threading
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import uvicorn
 
 from processes import until
+from ridgeline.coordinator.members import Member
 from ridgeline.lab.served import ServedLab
 from ridgeline.machine.joining import Invitation, versions
 from ridgeline.server.app import build
+from ridgeline.server.context import Context, Tokens
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_agents.machine import host
 
 UPLOAD_LIMIT = 10**6
 
 
+@dataclass
+class Served:
+    lab: ServedLab
+    url: str
+
+    def join(self, name, kind=Agent, **config):
+        """Add an agent of this class, which never falls silent. Returns it once it is online."""
+        agent = kind(AgentConfig(name, str(self.lab.storage.home.parent / name), **config))
+        member = Member(host.machine_id(name), name, label=name, heard_at=math.inf)
+        self.lab.members.join(member, lambda label, alive: agent)
+        until(lambda: any(machine.name == name and machine.state == "online" for machine in self.lab.machines()))
+        return agent
+
+
 @contextlib.contextmanager
 def served():
-    agents = {}
-    with ServedLab(lambda label, alive: agents[label]) as lab, socket.create_server(("127.0.0.1", 0)) as listener:
-
-        def join(name, kind=Agent, **config):
-            agents[name] = kind(AgentConfig(name, str(lab.home.parent / name), **config))
-            lab.join(host.machine_id(name), name, name)
-            until(lambda: any(machine.name == name and machine.state == "online" for machine in lab.machines()))
-            lab.member(name).heard = math.inf
-            return agents[name]
-
-        app = build(lab, Invitation("127.0.0.1:1", "ray-secret", False, versions()), ("user", "agent"), UPLOAD_LIMIT)
+    with ServedLab() as lab, socket.create_server(("127.0.0.1", 0)) as listener:
+        invitation = Invitation("127.0.0.1:1", "ray-secret", ray_tls=False, versions=versions())
+        app = build(Context(lab, invitation, Tokens(user="user", agent="agent"), UPLOAD_LIMIT))
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=0.1))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield SimpleNamespace(lab=lab, join=join, url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+            yield Served(lab, f"http://127.0.0.1:{listener.getsockname()[1]}")
         finally:
             server.should_exit = True
             thread.join()

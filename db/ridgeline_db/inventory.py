@@ -1,6 +1,7 @@
 """The machines and devices that have been seen."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,34 +10,57 @@ from ridgeline_db.queue import Values, upsert
 from ridgeline_db.schema import devices, machines, now, points
 
 
-def register(connection: sa.Connection, machine: Values, found: Mapping[str, Values]) -> None:
-    """`found` is by id. A device that has gone keeps its row, for the sake of its results."""
+@dataclass(frozen=True, kw_only=True)
+class KnownMachine:
+    """`devices` are those that it last had, as the JSON in which its agent described them."""
+
+    id: str
+    name: str
+    system: str | None
+    labels: dict[str, str]
+    paused: bool
+    devices: list[dict[str, Any]] = field(default_factory=list)
+
+
+def register(connection: sa.Connection, machine: Values, devices_by_id: Mapping[str, Values]) -> None:
+    """Store a machine with the devices that it has now. One that has gone keeps its row, for its results."""
     upsert(connection, machines, {**machine, "seen_at": now()})
     connection.execute(devices.update().where(devices.c.machine_id == machine["id"]), {"present": False})
-    for key, device in found.items():
-        columns = {name: device[name] for name in ("key", "name", "kind")}
-        identity = {"id": key, "machine_id": machine["id"]}
-        upsert(connection, devices, {**identity, **columns, "present": True, "details": device})
+    for device_id, device in devices_by_id.items():
+        row = {
+            "id": device_id,
+            "machine_id": machine["id"],
+            "key": device["key"],
+            "name": device["name"],
+            "kind": device["kind"],
+            "present": True,
+            "details": device,
+        }
+        upsert(connection, devices, row)
 
 
-def known(connection: sa.Connection) -> list[dict[str, Any]]:
-    """Every machine that an agent has described, with the devices that it last had."""
-    found: dict[str, dict[str, Any]] = {}
+def known(connection: sa.Connection) -> list[KnownMachine]:
+    """Every machine that an agent has described, in the order of their names."""
+    by_id: dict[str, KnownMachine] = {}
     query = sa.select(machines, devices.c.details).join(devices).where(devices.c.present)
-    for row in connection.execute(query.order_by(machines.c.name, devices.c.key)).mappings():
-        found.setdefault(row["id"], {**row, "devices": []})["devices"].append(row["details"])
-    return list(found.values())
+    for row in connection.execute(query.order_by(machines.c.name, devices.c.key)):
+        if row.id not in by_id:
+            by_id[row.id] = KnownMachine(
+                id=row.id, name=row.name, system=row.system, labels=row.labels or {}, paused=bool(row.paused)
+            )
+        by_id[row.id].devices.append(row.details)
+    return list(by_id.values())
 
 
-def update(connection: sa.Connection, machine_id: str, **values: Any) -> None:
-    connection.execute(machines.update().where(machines.c.id == machine_id), values)
+def set_paused(connection: sa.Connection, machine_id: str, paused: bool) -> None:
+    connection.execute(machines.update().where(machines.c.id == machine_id), {"paused": paused})
 
 
 def is_paused(connection: sa.Connection, machine_id: str) -> bool:
     return bool(connection.scalar(sa.select(machines.c.paused).where(machines.c.id == machine_id)))
 
 
-def awaited(connection: sa.Connection) -> list[tuple[str, str]]:
-    """The id and name of each machine that has open points."""
-    wanted = sa.exists().where(points.c.open == sa.true(), points.c.machine_id == machines.c.id)
-    return [(row.id, row.name) for row in connection.execute(sa.select(machines.c.id, machines.c.name).where(wanted))]
+def names_with_open_points(connection: sa.Connection) -> dict[str, str]:
+    """The name of each machine that has work waiting, by its id."""
+    has_work = sa.exists().where(points.c.open == sa.true(), points.c.machine_id == machines.c.id)
+    return {row.id: row.name for row in connection.execute(sa.select(machines.c.id, machines.c.name).where(has_work))}

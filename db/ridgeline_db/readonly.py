@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,61 +15,79 @@ from ridgeline_db.database import Database, first_line
 from ridgeline_db.schema import DatabaseError, metadata
 from ridgeline_db.views import VIEWS
 
+# One user's query must not hold up a shared lab, or fill its memory.
 TIME_LIMIT_S = 30
 ROW_LIMIT = 100_000
 BYTE_LIMIT = 100 * 2**20
-
-Table = tuple[list[str], list[tuple[Any, ...]]]
+VALUE_BYTE_LIMIT = 2**20
+# What a value that is neither text nor bytes counts for.
+NUMBER_BYTES = 8
+# SQLite checks the time limit after this many of its steps, which take well under a millisecond.
+STEPS_PER_CHECK = 10_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _DESCRIBING = {"table_info", "table_xinfo", "table_list"}
 _ONLY_READS = "query only reads: give it one SELECT statement."
 _IS_POWERFUL = """SELECT bool_or(rolsuper OR rolcreaterole OR rolname ~ '^pg_(read|write|execute)_')
     FROM pg_roles WHERE pg_has_role(oid, 'MEMBER')"""
+_MAKE_READER = """{create_or_alter} ROLE {role} LOGIN PASSWORD {password};
+    GRANT USAGE ON SCHEMA {schema} TO {role};
+    GRANT SELECT ON {tables} TO {role}"""
+
+
+class Answer(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+def _too_slow(limit_s: float) -> DatabaseError:
+    return DatabaseError(f"The query ran past its limit of {limit_s:g} s.")
 
 
 def _collect(rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Refuses rather than cuts, because half an answer looks like a whole one."""
-    kept, size = [], 0
+    kept = []
+    size = 0
     for row in rows:
         kept.append(row)
-        size += sum(len(value) if isinstance(value, str | bytes) else 8 for value in row)
+        size += sum(len(value) if isinstance(value, str | bytes) else NUMBER_BYTES for value in row)
         if len(kept) > ROW_LIMIT or size > BYTE_LIMIT:
             raise DatabaseError(f"The answer is over {ROW_LIMIT:,} rows or {BYTE_LIMIT >> 20} MiB. Add a LIMIT.")
     return kept
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:
-    # SQLite reports its first use of json_each as an update of sqlite_master; the file is read-only regardless.
-    allowed = (
-        action in _READING
-        or (action == sqlite3.SQLITE_PRAGMA and subject in _DESCRIBING)
-        or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
-    )
+    if action == sqlite3.SQLITE_PRAGMA:
+        allowed = subject in _DESCRIBING
+    elif action == sqlite3.SQLITE_UPDATE:
+        # SQLite reports its first use of json_each as an update of sqlite_master; the file is read-only regardless.
+        allowed = subject == "sqlite_master"
+    else:
+        allowed = action in _READING
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _query_sqlite(path: str, sql: str, limit_s: float) -> Table:
+def _query_sqlite(path: str, sql: str, limit_s: float) -> Answer:
     deadline = time.monotonic() + limit_s
     with contextlib.closing(sqlite3.connect(f"{Path(path).resolve().as_uri()}?mode=ro", uri=True)) as connection:
         connection.set_authorizer(_authorize)
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 2**20)
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, VALUE_BYTE_LIMIT)
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_PER_CHECK)
         try:
             cursor = connection.execute(sql)
             if cursor.description is None:
                 raise DatabaseError(_ONLY_READS)
-            return [column[0] for column in cursor.description], _collect(cursor)
+            return Answer([column[0] for column in cursor.description], _collect(cursor))
         except (sqlite3.Error, ValueError) as error:
             if time.monotonic() > deadline:
-                raise DatabaseError(f"The query ran past its limit of {limit_s:g} s.") from None
+                raise _too_slow(limit_s) from None
             refused = "authoriz" in str(error) or "it is a view" in str(error)
             raise DatabaseError(_ONLY_READS if refused else f"The query failed: {error}") from None
 
 
 def _reader_url(database: Database) -> sa.URL:
     """A login that cannot reach the server's files: our own if it is that weak, else one made for the purpose."""
-    from psycopg import sql
+    from psycopg import sql  # an optional extra
 
     url = database.url
     with database.write() as connection:
@@ -80,17 +98,20 @@ def _reader_url(database: Database) -> sa.URL:
         password = hashlib.sha256(f"{role}/{url.password}".encode()).hexdigest()
         exists = connection.scalar(sa.text("SELECT 1 FROM pg_roles WHERE rolname = :role"), {"role": role})
         tables = sql.SQL(", ").join(sql.Identifier(table) for table in [*metadata.tables, *VIEWS])
-        grant = sql.SQL(
-            ("ALTER" if exists else "CREATE") + " ROLE {role} LOGIN PASSWORD {password}; "
-            "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {tables} TO {role}"
-        ).format(role=sql.Identifier(role), password=password, schema=sql.Identifier(schema), tables=tables)
+        grant = sql.SQL(_MAKE_READER).format(
+            create_or_alter=sql.SQL("ALTER" if exists else "CREATE"),
+            role=sql.Identifier(role),
+            password=password,
+            schema=sql.Identifier(schema),
+            tables=tables,
+        )
         driver: Any = connection.connection.driver_connection
         driver.execute(grant)
     return url.set(username=role, password=password)
 
 
-def _query_postgres(database: Database, sql: str, limit_s: float) -> Table:
-    import psycopg
+def _query_postgres(database: Database, sql: str, limit_s: float) -> Answer:
+    import psycopg  # an optional extra
 
     address = _reader_url(database).set(drivername="postgresql").render_as_string(hide_password=False)
     try:
@@ -105,18 +126,17 @@ def _query_postgres(database: Database, sql: str, limit_s: float) -> Table:
                 names = [column.name for column in connection.execute("FETCH 0 answer").description or ()]
                 rows: Any = cursor.stream(f"FETCH {ROW_LIMIT + 1} answer".encode())
                 with contextlib.closing(rows):
-                    return names, _collect(rows)
+                    return Answer(names, _collect(rows))
             finally:
                 deadline.cancel()
     except psycopg.errors.QueryCanceled:
-        raise DatabaseError(f"The query ran past its limit of {limit_s:g} s.") from None
+        raise _too_slow(limit_s) from None
     except psycopg.Error as error:
         hint = f" {_ONLY_READS}" if isinstance(error, psycopg.errors.SyntaxError) else ""
         raise DatabaseError(f"The query failed: {first_line(error)}.{hint}") from None
 
 
-def query(database: Database, sql: str, limit_s: float = TIME_LIMIT_S) -> Table:
-    """Column names and rows."""
+def query(database: Database, sql: str, limit_s: float = TIME_LIMIT_S) -> Answer:
     if database.is_sqlite:
         return _query_sqlite(str(database.url.database), sql, limit_s)
     return _query_postgres(database, sql, limit_s)

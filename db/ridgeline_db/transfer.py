@@ -1,14 +1,15 @@
 """Rows out of one database and into another, as plain values. Ids are global, so what is already there is skipped."""
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from ridgeline_db import calibrations
 from ridgeline_db.packing import unpack
-from ridgeline_db.reads import CALIBRATION
+from ridgeline_db.reads import CALIBRATION, where_in
 from ridgeline_db.schema import (
     UtcTime,
     devices,
@@ -24,121 +25,163 @@ from ridgeline_db.schema import (
 
 Row = dict[str, Any]
 Tables = dict[str, list[Row]]
-# In an order that satisfies their foreign keys.
-TABLES = (machines, devices, sweeps, points, environments, trials, summaries, layers, measured_ceilings)
-IDS_PER_QUERY = 5000
+# The tables whose rows belong to one point.
+POINT_TABLES = (trials, summaries, layers, measured_ceilings)
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, datetime) else value
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value
 
 
-def where_in(
-    connection: sa.Connection, query: sa.Select[Any], column: sa.Column[Any], ids: Sequence[str]
-) -> Iterator[sa.RowMapping]:
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        yield from connection.execute(query.where(column.in_(ids[start : start + IDS_PER_QUERY]))).mappings()
+def _json_row(row: sa.RowMapping) -> Row:
+    return {name: _json_value(value) for name, value in row.items() if value is not None}
+
+
+def _values(rows: Sequence[Row], column: str) -> set[str]:
+    return {row[column] for row in rows}
+
+
+def _select(
+    connection: sa.Connection, column: sa.Column[Any], ids: set[str], *conditions: sa.ColumnElement[bool]
+) -> list[Row]:
+    """The rows of the column's table in which it is one of `ids`."""
+    query = column.table.select().where(*conditions)
+    return [_json_row(row) for row in where_in(connection, query, column, sorted(ids))]
+
+
+def _add_current_probes(connection: sa.Connection, tables: Tables) -> None:
+    """Add the probes behind the devices' current ceilings, in a sweep made for them, so that their own stays home."""
+    device_ids = _values(tables["points"], "device_id")
+    ceilings = _select(connection, measured_ceilings.c.device_id, device_ids, measured_ceilings.c.current == sa.true())
+    probe_ids = _values(ceilings, "point_id") - _values(tables["points"], "id")
+    if not probe_ids:
+        return
+    sweep_id = "swp_" + min(probe_ids).partition("_")[2]  # the same for every export of these probes
+    created_at = min(row["measured_at"] for row in ceilings)
+    tables["sweeps"].append(
+        {"id": sweep_id, "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
+    )
+    tables["points"] += [probe | {"sweep_id": sweep_id} for probe in _select(connection, points.c.id, probe_ids)]
 
 
 def dump(connection: sa.Connection, sweep_ids: Sequence[str]) -> Tables:
     """Some sweeps with their devices' current ceilings; or with none named, everything."""
-
-    def rows(table: sa.Table, key: str, ids: set[str], *conditions: sa.ColumnElement[bool]) -> list[Row]:
-        found = where_in(connection, table.select().where(*conditions), table.c[key], sorted(ids))
-        return [{name: _plain(value) for name, value in row.items() if value is not None} for row in found]
-
-    def column(found: list[Row], name: str) -> set[str]:
-        return {row[name] for row in found}
-
     chosen = set(sweep_ids or connection.scalars(sa.select(sweeps.c.id)))
-    out = {"sweeps": rows(sweeps, "id", chosen), "points": rows(points, "sweep_id", chosen)}
-    current = rows(
-        measured_ceilings, "device_id", column(out["points"], "device_id"), measured_ceilings.c.current == sa.true()
-    )
-    # Probes from other sweeps travel in a sweep of their own, so that nothing else of those sweeps does.
-    if probes := rows(points, "id", column(current, "point_id") - column(out["points"], "id")):
-        carrier = f"swp_{min(column(probes, 'id'))[4:]}"
-        first = min(row["measured_at"] for row in current)
-        out["sweeps"].append(
-            {"id": carrier, "name": "ceilings", "created_at": first, "source": CALIBRATION, "spec": {}}
-        )
-        out["points"] += [probe | {"sweep_id": carrier} for probe in probes]
-    for table in (trials, summaries, layers, measured_ceilings):
-        out[table.name] = rows(table, "point_id", column(out["points"], "id"))
-    out["environments"] = rows(environments, "id", column(out["trials"], "environment_id"))
-    out["devices"] = rows(devices, "id", column(out["points"], "device_id"))
-    out["machines"] = rows(machines, "id", column(out["devices"], "machine_id"))
-    return out
+    tables = {
+        "sweeps": _select(connection, sweeps.c.id, chosen),
+        "points": _select(connection, points.c.sweep_id, chosen),
+    }
+    _add_current_probes(connection, tables)
+    for table in POINT_TABLES:
+        tables[table.name] = _select(connection, table.c.point_id, _values(tables["points"], "id"))
+    tables["environments"] = _select(connection, environments.c.id, _values(tables["trials"], "environment_id"))
+    tables["devices"] = _select(connection, devices.c.id, _values(tables["points"], "device_id"))
+    tables["machines"] = _select(connection, machines.c.id, _values(tables["devices"], "machine_id"))
+    return tables
 
 
 def _typed(column: sa.Column[Any], value: Any) -> Any:
-    """SQLite would store anything, so types are checked here. Raises ValueError."""
+    """A JSON value as the column stores it. SQLite would store anything, so a wrong type raises ValueError here."""
     if value is None or isinstance(column.type, sa.JSON):
         return value
     if isinstance(column.type, UtcTime):
         return datetime.fromisoformat(value).astimezone(UTC)
     if isinstance(column.type, sa.LargeBinary):
-        unpack(packed := base64.b64decode(value, validate=True))
+        packed = base64.b64decode(value, validate=True)
+        unpack(packed)  # raises if the times are damaged
         return packed
     kind = column.type.python_type
-    if not isinstance(value, (int, float) if kind is float else kind) or (kind is str and "\0" in str(value)):
+    accepted = (int, float) if kind is float else kind
+    holds_nul = isinstance(value, str) and "\0" in value  # which PostgreSQL cannot store
+    if holds_nul or not isinstance(value, accepted):
         raise ValueError(f"{column} is not {kind.__name__}")
     return value
 
 
-def _take_over(connection: sa.Connection, arrived: Sequence[Row]) -> None:
-    """Of two current ceilings from one probe the newer stays, unless it alone was taken under load."""
-    c = measured_ceilings.c
-    for row in arrived:
-        same = sa.and_(
-            c.current,
-            c.point_id != row["point_id"],
-            *(c[name] == row[name] for name in ("device_id", "route", "probe")),
-        )
-        rivals = connection.execute(sa.select(c.measured_at, c.under_load).where(same)).all() if row["current"] else []
-        if any(
-            (not rival.under_load, rival.measured_at) > (not row["under_load"], row["measured_at"]) for rival in rivals
-        ):
-            row["current"] = False
-        elif rivals:
-            connection.execute(measured_ceilings.update().where(same), {"current": False})
+def _typed_row(table: sa.Table, row: Row) -> Row:
+    return {column.name: _typed(column, row.get(column.name)) for column in table.c}
+
+
+def _new_rows(connection: sa.Connection, table: sa.Table, tables: Tables) -> list[Row]:
+    """The rows for `table` that the database does not have. Layers are known by their point, the first of their key."""
+    key = next(iter(table.primary_key))
+    rows = [_typed_row(table, row) for row in tables.get(table.name, ())]
+    stored = where_in(connection, sa.select(key), key, [row[key.name] for row in rows])
+    known = {row[key.name] for row in stored}
+    return [row for row in rows if row[key.name] not in known]
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)
+
+
+def _drop_outdated_summaries(connection: sa.Connection, tables: Tables, new_trials: Sequence[Row]) -> None:
+    """A sweep that was exported unfinished may have gone on since. Its newer summaries then replace the stored."""
+    outdated = _values(new_trials, "point_id") & _values(tables.get(summaries.name, []), "point_id")
+    if outdated:
+        delete = summaries.delete().where(summaries.c.point_id == sa.bindparam("outdated_id"))
+        connection.execute(delete, [{"outdated_id": point_id} for point_id in outdated])
+
+
+def _trust(ceiling: Mapping[Any, Any]) -> tuple[bool, datetime]:
+    """Orders ceilings: one taken quietly beats one taken under load, and then the newer beats the older."""
+    return not ceiling["under_load"], ceiling["measured_at"]
+
+
+def _keep_one_current(connection: sa.Connection, arriving: Row) -> None:
+    """Of a current ceiling that arrives and the stored ones from its probe, only the more trusted stays current."""
+    if not arriving["current"]:
+        return
+    is_rival = calibrations.current_from_same_probe(arriving) & (measured_ceilings.c.point_id != arriving["point_id"])
+    rivals = connection.execute(measured_ceilings.select().where(is_rival)).mappings().all()
+    if any(_trust(rival) > _trust(arriving) for rival in rivals):
+        arriving["current"] = False
+    elif rivals:
+        calibrations.retire(connection, is_rival)
 
 
 def forget_imported(connection: sa.Connection, point_ids: Sequence[str]) -> None:
-    """So that they can come again with other labels. Results that Ridgeline measured are never removed."""
+    """Delete imported points, so that they can come again with other labels. What Ridgeline measured is kept."""
     imported = sa.select(points.c.id).where(points.c.source.is_not(None))
-    for point_id in [row["id"] for row in where_in(connection, imported, points.c.id, point_ids)]:
-        for table in (trials, summaries, layers, measured_ceilings):
+    imported_ids = [row["id"] for row in where_in(connection, imported, points.c.id, point_ids)]
+    for point_id in imported_ids:
+        for table in POINT_TABLES:
             connection.execute(table.delete().where(table.c.point_id == point_id))
         connection.execute(points.delete().where(points.c.id == point_id))
 
 
-def load(connection: sa.Connection, tables: Mapping[str, Sequence[Row]]) -> list[str]:
-    """Returns the ids of the points that were new. Nothing that arrives can be run: it has no job, and no agent."""
-    added: dict[str, list[Row]] = {}
-    for table in TABLES:
-        key = next(iter(table.primary_key))
-        rows = [
-            {column.name: _typed(column, row.get(column.name)) for column in table.c}
-            for row in tables.get(table.name, ())
-        ]
-        known = {row[key.name] for row in where_in(connection, sa.select(key), key, [row[key.name] for row in rows])}
-        rows = [row for row in rows if row[key.name] not in known]
-        if table is summaries:  # a sweep that was exported unfinished may have gone on since
-            later = {row["point_id"] for row in added["trials"]} & known
-            finished = [row for row in tables.get(table.name, ()) if row["point_id"] in later]
-            connection.execute(table.delete().where(key.in_([row["point_id"] for row in finished])))
-            rows += [{column.name: _typed(column, row.get(column.name)) for column in table.c} for row in finished]
-        if table is points:
-            homes = {row["id"]: row["machine_id"] for row in connection.execute(devices.select()).mappings()}
-            rows = [row | {"open": False, "job": None, "machine_id": homes.get(row["device_id"])} for row in rows]
-        if table is measured_ceilings:
-            _take_over(connection, rows)
-        added[table.name] = rows = [row | {"present": False} for row in rows] if table is devices else rows
-        if rows:
-            connection.execute(table.insert(), rows)
-    empty = ~sa.exists().where(points.c.sweep_id == sweeps.c.id)
-    connection.execute(sweeps.delete().where(empty))
-    return [row["id"] for row in added["points"]]
+def load(connection: sa.Connection, tables: Tables) -> list[str]:
+    """Add the rows that are new, and return the ids of the new points.
+
+    Nothing that arrives can be run: its points have no job, and its devices are not present.
+    """
+    # The tables go in an order that satisfies their foreign keys.
+    for table in (machines, sweeps, environments):
+        _insert(connection, table, _new_rows(connection, table, tables))
+    _insert(connection, devices, [row | {"present": False} for row in _new_rows(connection, devices, tables)])
+
+    machine_of = {row.id: row.machine_id for row in connection.execute(sa.select(devices.c.id, devices.c.machine_id))}
+    new_points = _new_rows(connection, points, tables)
+    for point in new_points:
+        point.update(open=False, job=None, machine_id=machine_of.get(point["device_id"]))
+    _insert(connection, points, new_points)
+
+    new_trials = _new_rows(connection, trials, tables)
+    _insert(connection, trials, new_trials)
+    _drop_outdated_summaries(connection, tables, new_trials)
+    for table in (summaries, layers):
+        _insert(connection, table, _new_rows(connection, table, tables))
+
+    new_ceilings = _new_rows(connection, measured_ceilings, tables)
+    for ceiling in new_ceilings:
+        _keep_one_current(connection, ceiling)
+    _insert(connection, measured_ceilings, new_ceilings)
+
+    has_points = sa.exists().where(points.c.sweep_id == sweeps.c.id)
+    connection.execute(sweeps.delete().where(~has_points))
+    return [point["id"] for point in new_points]

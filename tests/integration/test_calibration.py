@@ -84,7 +84,7 @@ def test_load_never_replaces_quiet_and_a_new_runtime_makes_stale(url, served):
     assert [bool(status.probe_failures) for status in served.lab.sweeps()] == [False, True, False]
     assert seen == [(False, [5]), (True, [5]), (False, [6])]
     versions[0] = "2"
-    served.lab.member("a").leave()
+    served.lab.members.find("a").leave()
     served.join("a", Scripted)
     assert served.lab.ceilings() == []
 

@@ -66,7 +66,7 @@ def test_a_sweep_waits_for_a_paused_machine_and_gives_up_on_an_absent_one(served
     assert (queued["state"], queued["waiting_for"]) == ("waiting", ["a is paused"])
     cli("unpause", "a")
     assert cli("watch", "--json").json[0]["status"] == "ok"
-    served.lab.member("a").leave()
+    served.lab.members.find("a").leave()
     ran = cli("sweep", "dense.onnx", "--machine", "a", "--wait", "1", "--json")
     assert "a is absent; giving up in" in ran.err
     assert (ran.code, ran.json[0]["status"]) == (1, "cancelled")
@@ -139,7 +139,7 @@ def test_a_sweep_cannot_name_a_file_on_the_server(served):
 def test_uploads_are_checked_and_limited(served, cli):
     served.join("a")
     assert httpx.put(f"{served.url}/v1/files/{'0' * 64}", content=b"other", headers=USER).status_code == 400
-    assert not served.lab.model_store.has("0" * 64)
+    assert not served.lab.storage.models.has("0" * 64)
     assert "over the lab's limit" in cli("sweep", graphs.dense(inner=600, columns=600)).err
 
 

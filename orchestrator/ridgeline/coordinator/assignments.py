@@ -10,6 +10,7 @@ from ridgeline.coordinator import calibrating, recording
 from ridgeline.coordinator.examining import examine
 from ridgeline.coordinator.link import AgentClient
 from ridgeline.records import Machine
+from ridgeline.storage.graphs import work_of
 from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol import codec
@@ -78,7 +79,7 @@ def _measure(assignment: Assignment) -> Change:
     claim = assignment.claim
     job = replace(assignment.job(Job), examine=claim.round == 1)
     outcome = _run_trial(assignment, job)
-    examined = examine(job, outcome, assignment.model_store.work(job)) if outcome.examination else None
+    examined = examine(job, outcome, work_of(assignment.model_store, job)) if outcome.examination else None
     return lambda connection: recording.record(connection, claim, outcome, examined, assignment.spec)
 
 

@@ -1,1 +1,1 @@
-"""Where sweeps run: the Lab interface, the coordinator, and Ray."""
+"""The public Lab, and its three kinds: local, served and remote."""

@@ -1,54 +1,85 @@
 """HTTP to a served lab, with every failure turned into one message."""
 
 import ssl
-from typing import Any
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any, TypeVar
 
 import httpx
+from pydantic import TypeAdapter
 
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.login import Login
 
+# A lab is on the local network, and connects at once or not at all.
 CONNECT_S = 5
 # Longer than the limit on a query.
 ANSWER_S = 120
+# What a restarting lab, or a proxy before it, answers.
+AWAY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+
+Reply = TypeVar("Reply")
 
 
 class Unreachable(RidgelineError):
     """The lab or its database is away, and may come back."""
 
 
+def _trust(login: Login) -> ssl.SSLContext:
+    if login.url.startswith("https:"):
+        return ssl.create_default_context(cafile=login.tls_ca)
+    # Loading the system's certificates takes longer than most commands, and plain HTTP needs none.
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 class Client:
+    """Paths are under /v1. `reply` is the type that the answer is read as."""
+
     def __init__(self, login: Login) -> None:
         self.url = login.url
         if not (login.token.isascii() and login.token.isprintable()):
             raise RidgelineError("The token holds odd characters. Copy it again from `ridgeline serve`.")
-        # Loading the system's certificates takes longer than most commands, and plain HTTP needs none.
-        secure = login.url.startswith("https:")
-        trust = ssl.create_default_context(cafile=login.tls_ca) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # A proxy meant for the internet should see neither the lab's address nor its token.
         self._http = httpx.Client(
             base_url=f"{login.url}/v1",
             headers={"Authorization": f"Bearer {login.token}".strip()},
-            verify=trust,
-            trust_env=False,
+            verify=_trust(login),
+            trust_env=False,  # a proxy meant for the internet should see neither the lab's address nor its token
         )
 
     def close(self) -> None:
         self._http.close()
 
-    def send(self, method: str, path: str, patience_s: float | None = ANSWER_S, **options: Any) -> httpx.Response:
-        options["params"] = {name: value for name, value in options.get("params", {}).items() if value is not None}
+    def get(
+        self, path: str, reply: type[Reply], *, query: Mapping[str, Any] | None = None, timeout_s: float = ANSWER_S
+    ) -> Reply:
+        given = {name: value for name, value in (query or {}).items() if value is not None}
+        response = self._send("GET", path, timeout_s, params=given)
+        return TypeAdapter(reply).validate_json(response.content)
+
+    def post(self, path: str, reply: type[Reply], *, body: Any = None, timeout_s: float = ANSWER_S) -> Reply:
+        response = self._send("POST", path, timeout_s, json=body)
+        return TypeAdapter(reply).validate_json(response.content)
+
+    def put(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+        """Upload `size` bytes, however long that takes."""
+        self._send("PUT", path, None, content=chunks, headers={"Content-Length": str(size)})
+
+    def _send(self, method: str, path: str, timeout_s: float | None, **options: Any) -> httpx.Response:
         try:
-            response = self._http.request(method, path, timeout=httpx.Timeout(patience_s, connect=CONNECT_S), **options)
+            response = self._http.request(method, path, timeout=httpx.Timeout(timeout_s, connect=CONNECT_S), **options)
         except httpx.TransportError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise RidgelineError(f"The certificate of {self.url} is not trusted: {error}. See --tls-ca.") from None
-            raise Unreachable(f"Cannot reach the lab at {self.url}: {str(error) or 'it does not answer'}.") from None
-        kind = Unreachable if response.status_code in (502, 503, 504) else RidgelineError
+            why = str(error) or "it does not answer"
+            raise Unreachable(f"Cannot reach the lab at {self.url}: {why}.") from None
+        self._check(response)
+        return response
+
+    def _check(self, response: httpx.Response) -> None:
+        error_type = Unreachable if response.status_code in AWAY else RidgelineError
         if response.headers.get("content-type") != "application/json":
-            raise kind(f"{self.url} does not answer as a Ridgeline lab does (HTTP {response.status_code}).")
-        if response.status_code == 404:
+            raise error_type(f"{self.url} does not answer as a Ridgeline lab does (HTTP {response.status_code}).")
+        if response.status_code == HTTPStatus.NOT_FOUND:
             raise RidgelineError(f"The lab at {self.url} is too old for this command, or is no Ridgeline lab.")
         if response.is_error:
-            raise kind(response.json().get("detail", f"The lab answered HTTP {response.status_code}."))
-        return response
+            raise error_type(response.json().get("detail", f"The lab answered HTTP {response.status_code}."))

@@ -11,11 +11,14 @@ from urllib.parse import urlsplit
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 
-USER_TOKEN, AGENT_TOKEN = "RIDGELINE_TOKEN", "RIDGELINE_AGENT_TOKEN"
+# The environment variables that hold the tokens.
+USER_TOKEN = "RIDGELINE_TOKEN"
+AGENT_TOKEN = "RIDGELINE_AGENT_TOKEN"
 TOKEN_FILES = {USER_TOKEN: "user.token", AGENT_TOKEN: "agent.token"}
 LOGIN_FILE = "login.json"
 # Written by `serve`, and believed only while that process holds the lock beside it.
-SERVED_FILE, SERVED_LOCK = "served.json", "locks/serve.lock"
+SERVED_FILE = "served.json"
+SERVED_LOCK = "locks/serve.lock"
 
 
 @dataclass(frozen=True)
@@ -25,15 +28,21 @@ class Login:
     tls_ca: str | None = None
 
 
-def lab_url(given: str) -> str:
-    url = given.strip().rstrip("/")
-    url = url if "://" in url else f"http://{url}"
+def _is_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        has_host_and_port = bool(parts.hostname) and parts.port != 0
     except ValueError:
-        valid = False
-    if not valid:
+        return False
+    return parts.scheme in ("http", "https") and has_host_and_port and url.isprintable()
+
+
+def lab_url(given: str) -> str:
+    """A lab's address as a user wrote it, with its scheme and no final slash."""
+    url = given.strip().rstrip("/")
+    if "://" not in url:
+        url = f"http://{url}"
+    if not _is_address(url):
         raise RidgelineError(f"{given} is not a lab's address. Write it like http://lab-1:8470.")
     return url
 
@@ -45,17 +54,26 @@ def _write_private(path: Path, text: str) -> None:
     os.replace(partial, path)
 
 
+def _environment_token(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
 def given_token(variable: str) -> str | None:
     """From the environment, else from this home."""
+    token = _environment_token(variable)
+    if token:
+        return token
     path = home() / TOKEN_FILES[variable]
-    return os.environ.get(variable, "").strip() or (path.read_text().strip() if path.exists() else None)
+    return path.read_text().strip() if path.exists() else None
 
 
 def lab_token(variable: str) -> str:
     """The token that a lab served from here accepts. It is generated on first use."""
-    if not given_token(variable):
-        _write_private(home() / TOKEN_FILES[variable], secrets.token_hex(24))
-    return given_token(variable) or ""
+    token = given_token(variable)
+    if not token:
+        token = secrets.token_hex(24)
+        _write_private(home() / TOKEN_FILES[variable], token)
+    return token
 
 
 def save_login(login: Login, file: str = LOGIN_FILE) -> None:
@@ -64,16 +82,20 @@ def save_login(login: Login, file: str = LOGIN_FILE) -> None:
 
 def _saved(file: str) -> Login | None:
     path = home() / file
+    if not path.exists():
+        return None
     try:
-        return Login(**json.loads(path.read_bytes())) if path.exists() else None
+        return Login(**json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise RidgelineError(f"{path} is damaged. Delete it, and log in again.") from None
 
 
 def _served_here() -> Login | None:
-    if not (login := _saved(SERVED_FILE)):
+    """The lab that a running `serve` has started from this home."""
+    login = _saved(SERVED_FILE)
+    if login is None:
         return None
-    from filelock import FileLock
+    from filelock import FileLock  # slow to load, and most homes have never served
 
     try:
         with FileLock(home() / SERVED_LOCK, blocking=False):
@@ -85,6 +107,11 @@ def _served_here() -> Login | None:
 def find_login() -> Login | None:
     """None means the local lab. A saved token goes only to the lab that it was saved for."""
     login = _saved(LOGIN_FILE) or _served_here()
-    if named := os.environ.get("RIDGELINE_LAB"):
-        login = login if login and login.url == lab_url(named) else Login(lab_url(named), "")
-    return login and replace(login, token=os.environ.get(USER_TOKEN, "").strip() or login.token)
+    named = os.environ.get("RIDGELINE_LAB")
+    if named:
+        url = lab_url(named)
+        if login is None or login.url != url:
+            login = Login(url, token="")
+    if login is None:
+        return None
+    return replace(login, token=_environment_token(USER_TOKEN) or login.token)

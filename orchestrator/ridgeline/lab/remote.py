@@ -4,132 +4,109 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPMethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
 from ridgeline.lab.login import Login
-from ridgeline.records import CeilingRow, Imported, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
+from ridgeline.lab.operations import Operation
+from ridgeline.records import Imported, SweepStatus
 from ridgeline.storage.bundles import Tables, write_bundle
 from ridgeline_agents.cache.store import read_chunks
 from ridgeline_agents.protocol.files import HashedFile
 
 if TYPE_CHECKING:
-    from ridgeline.sweeps.calibration import CalibrationSpec
-    from ridgeline.sweeps.submission import Submission
+    from ridgeline.sweeps.spec import SweepSpec
 
-Answer = TypeVar("Answer")
+# The pause before asking a lab that is away again. A restart takes a few of these.
 RETRY_S = 2
 # An upload of this size is slow enough to be worth a word.
 NOTABLE_BYTES = 20e6
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """Whether a served lab has a file, and the largest that it accepts."""
+
+    present: bool
+    limit_bytes: int
+
+
+def _json_body(operation: Operation, arguments: Mapping[str, Any]) -> Any:
+    if not operation.takes_model:
+        return to_jsonable_python(arguments)
+    model: BaseModel
+    (model,) = arguments.values()
+    # Defaults stay out, so that a newer laptop can use an older lab until it asks for something new.
+    body = model.model_dump(mode="json", exclude_defaults=True)
+    if hasattr(model, "owner"):  # its default is this computer's user, whom the lab cannot know
+        body["owner"] = model.owner
+    return body
 
 
 class RemoteLab(Lab):
     served = True
 
     def __init__(self, login: Login, on_notice: OnNotice = ignore) -> None:
-        self._client, self._on_notice = Client(login), on_notice
+        self._client = Client(login)
+        self._on_notice = on_notice
 
     def close(self) -> None:
         self._client.close()
 
-    def _get(self, kind: type[Answer], path: str, **params: Any) -> Answer:
-        return TypeAdapter(kind).validate_json(self._client.send("GET", path, params=params).content)
+    def _perform(self, operation: Operation, arguments: Mapping[str, Any]) -> Any:
+        if operation.method == HTTPMethod.GET:
+            return self._client.get(operation.path, operation.reply, query=arguments)
+        return self._client.post(operation.path, operation.reply, body=_json_body(operation, arguments))
 
-    def _post(self, kind: type[Answer], path: str, **body: Any) -> Answer:
-        return TypeAdapter(kind).validate_json(self._client.send("POST", path, json=body).content)
+    def submit(self, spec: SweepSpec) -> SweepStatus:
+        # These load onnx, which reading results does not need.
+        from ridgeline.sweeps.gather import gather
+        from ridgeline.sweeps.plan import choose_targets
+
+        gathered = gather(spec)
+        # The lab makes the points. This only finds mistakes, before a long upload.
+        choose_targets(gathered.bound, self.machines())
+        for file, path in gathered.paths.items():
+            self.upload(file, path)
+        return self.enqueue(gathered.submission)
 
     def upload(self, file: HashedFile, path: Path) -> None:
-        stored = self._client.send("GET", f"/files/{file.sha256}").json()
-        if stored["present"]:
+        stored = self._client.get(f"/files/{file.sha256}", StoredFile)
+        if stored.present:
             return
-        if file.size > stored["limit_bytes"]:
-            raise RidgelineError(f"{path.name} is over the lab's limit of {stored['limit_bytes'] / 1e9:g} GB a file.")
+        if file.size > stored.limit_bytes:
+            raise RidgelineError(f"{path.name} is over the lab's limit of {stored.limit_bytes / 1e9:g} GB a file.")
         if file.size > NOTABLE_BYTES:
             self._on_notice(f"Uploading {file.size / 1e6:,.0f} MB.")
-        length = {"Content-Length": str(file.size)}
-        self._client.send("PUT", f"/files/{file.sha256}", None, content=read_chunks(path), headers=length)
+        self._client.put(f"/files/{file.sha256}", read_chunks(path), file.size)
 
-    def enqueue(self, submission: Submission) -> SweepStatus:
-        # Defaults stay out, so that a newer laptop can use an older lab until it asks for something new.
-        body = submission.model_dump(mode="json", exclude_defaults=True) | {"owner": submission.owner}
-        return self._post(SweepStatus, "/sweeps", **body)
+    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
+        """The bundle travels as a file, since it may be far larger than a request's body."""
+        bundle = write_bundle(tables)
+        sha256 = hashlib.sha256(bundle).hexdigest()
+        self._client.put(f"/files/{sha256}", [bundle], len(bundle))
+        return self._client.post("/import", Imported, body={"sha256": sha256, "relabel": relabel})
 
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
-        status, away = self.status(sweep), False
+        status = self.status(sweep)
+        lab_is_away = False
         while not status.ended:
             on_progress(status)
             try:
-                status, away = self._get(SweepStatus, "/status", sweep=status.id, after=status.trials), False
+                status = self._client.get("/status", SweepStatus, query={"sweep": status.id, "after": status.trials})
+                lab_is_away = False
             except Unreachable as error:
-                if not away:
+                if not lab_is_away:
                     self._on_notice(f"{error} Still trying.")
-                away = True
+                lab_is_away = True
                 time.sleep(RETRY_S)
         return status
-
-    def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
-        return self._post(SweepStatus, "/calibrations", **spec.model_dump(mode="json", exclude_defaults=True))
-
-    def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
-        return self._get(list[CeilingRow], "/ceilings", sweep=sweep)
-
-    def probe_failures(self) -> list[ProbeFailure]:
-        return self._get(list[ProbeFailure], "/probe-failures")
-
-    def cancel(self, sweep: str | None = None) -> SweepStatus:
-        return self._post(SweepStatus, "/cancel", sweep=sweep)
-
-    def resume(self, sweep: str | None = None) -> SweepStatus:
-        return self._post(SweepStatus, "/resume", sweep=sweep)
-
-    def pause(self, machine: str, paused: bool = True) -> Machine:
-        return self._post(Machine, "/pause", machine=machine, paused=paused)
-
-    def machines(self) -> list[Machine]:
-        return self._get(list[Machine], "/machines")
-
-    def status(self, sweep: str | None = None) -> SweepStatus:
-        return self._get(SweepStatus, "/status", sweep=sweep)
-
-    def submission(self, sweep: str | None = None) -> Submission:
-        from ridgeline.sweeps.submission import Submission
-
-        return Submission.model_validate(self._get(dict[str, Any], "/submission", sweep=sweep))
-
-    def sweeps(self, limit: int = 20) -> list[SweepStatus]:
-        return self._get(list[SweepStatus], "/sweeps", limit=limit)
-
-    def results(self, sweep: str | None = None) -> list[Result]:
-        return self._get(list[Result], "/results", sweep=sweep)
-
-    def result(self, result_id: str) -> Result:
-        return self._get(Result, "/result", result_id=result_id)
-
-    def model_results(self, model: str) -> list[Result]:
-        return self._get(list[Result], "/model-results", model=model)
-
-    def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
-        return self._post(list[Trial], "/trials", result_ids=list(result_ids), raw=raw)
-
-    def layers(self, result_id: str) -> list[LayerRow]:
-        return self._get(list[LayerRow], "/layers", result_id=result_id)
-
-    def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
-        return self._post(Table, "/view", name=name, sweeps=list(sweeps))
-
-    def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
-        return self._post(dict[str, list[dict[str, Any]]], "/export", sweeps=list(sweeps), anonymize=anonymize)
-
-    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
-        packed = write_bundle(tables)
-        self._client.send("PUT", f"/files/{(sha256 := hashlib.sha256(packed).hexdigest())}", None, content=packed)
-        return self._post(Imported, "/import", sha256=sha256, relabel=relabel)
-
-    def query(self, sql: str) -> Table:
-        return self._post(Table, "/query", sql=sql)

@@ -6,11 +6,13 @@ import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from types import NoneType
+from typing import NoReturn
 from urllib.parse import urlsplit
 
 from ridgeline.coordinator.ray_link import ray_version
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.client import Client, Unreachable
+from ridgeline.lab.client import CONNECT_S, Client, Unreachable
 from ridgeline_agents.agent import AgentConfig
 from ridgeline_agents.machine import host
 from ridgeline_agents.transports.ray import Access, Node
@@ -19,7 +21,13 @@ from ridgeline_agents.transports.ray import Access, Node
 HOLD_S = 10
 # An agent stops its trial before the lab gives it up for silence.
 PATIENCE_S = 25
+# The pause before joining again. A restart of the lab takes a few of these.
 RETRY_S = 2
+VERSION_FIXES = {
+    "Python": "Install Ridgeline in an environment made with python{}.",
+    "Ray": "Run: pip install ray=={}",
+    "Ridgeline": "Install Ridgeline {} here, or upgrade the whole lab.",
+}
 log = logging.getLogger("ridgeline")
 
 
@@ -34,7 +42,7 @@ class Invitation:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class JoinRequest:
     """An agent whose Ray node is up. The token shows which start of the lab it joined."""
 
     machine_id: str
@@ -44,18 +52,17 @@ class Arrival:
 
 
 def versions() -> dict[str, str]:
-    return {"Python": "{}.{}".format(*sys.version_info), "Ray": ray_version(), "Ridgeline": version("ridgeline")}
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"Python": python, "Ray": ray_version(), "Ridgeline": version("ridgeline")}
 
 
 def check_invitation(invitation: Invitation, access: Access) -> None:
+    """Raises if this machine could not join, with what to do about it."""
     for name, mine in versions().items():
-        if (theirs := invitation.versions.get(name)) != mine:
-            fixes = {
-                "Python": f"Install Ridgeline in an environment made with python{theirs}.",
-                "Ray": f"Run: pip install ray=={theirs}",
-                "Ridgeline": f"Install Ridgeline {theirs} here, or upgrade the whole lab.",
-            }
-            raise RidgelineError(f"The lab runs {name} {theirs} and this machine {name} {mine}. {fixes[name]}")
+        theirs = invitation.versions.get(name)
+        if theirs != mine:
+            fix = VERSION_FIXES[name].format(theirs)
+            raise RidgelineError(f"The lab runs {name} {theirs} and this machine {name} {mine}. {fix}")
     if invitation.ray_tls and not access.tls_variables():
         raise RidgelineError("This lab's Ray uses TLS. Add --tls-cert, --tls-key and --tls-ca.")
 
@@ -64,26 +71,33 @@ def _own_address(ray_address: str) -> str:
     """The address from which this machine reaches the head."""
     head = urlsplit(f"//{ray_address}")
     try:
-        with socket.create_connection((head.hostname, head.port or 0), timeout=5) as probe:
+        with socket.create_connection((head.hostname, head.port or 0), timeout=CONNECT_S) as probe:
             return str(probe.getsockname()[0])
     except OSError as error:
         raise Unreachable(f"The lab answers, but not its Ray at {ray_address}: {error}. Check the firewall.") from None
 
 
-def _one_stay(client: Client, config: AgentConfig, access: Access) -> None:
-    offered = client.send("GET", "/agent/invitation", PATIENCE_S).json()
-    invitation = Invitation(**{name: offered[name] for name in Invitation.__dataclass_fields__})
+def _start_node(invitation: Invitation, config: AgentConfig, own_access: Access) -> Node:
+    token = invitation.ray_token
+    access = replace(own_access, token=token) if invitation.ray_tls else Access(token)
+    return Node(_own_address(invitation.ray_address), access, [f"--address={invitation.ray_address}"], config)
+
+
+def _join_and_report(client: Client, config: AgentConfig, access: Access) -> NoReturn:
+    """Join the lab, and keep saying so. Raises Unreachable when the lab or this machine's Ray node goes away."""
+    invitation = client.get("/agent/invitation", Invitation, timeout_s=PATIENCE_S)
     check_invitation(invitation, access)
-    access = replace(access, token=invitation.ray_token) if invitation.ray_tls else Access(invitation.ray_token)
-    node = Node(_own_address(invitation.ray_address), access, [f"--address={invitation.ray_address}"], config)
+    node = _start_node(invitation, config, access)
     try:
         if not node.wait_until_up():
             raise Unreachable(f"Ray did not start: {node.last_words()}")
-        identity = Arrival(host.machine_id(config.name), config.name, node.label, invitation.ray_token)
-        client.send("POST", "/agent/join", PATIENCE_S, json=asdict(identity))
+        request = JoinRequest(
+            machine_id=host.machine_id(config.name), name=config.name, label=node.label, ray_token=invitation.ray_token
+        )
+        client.post("/agent/join", NoneType, body=asdict(request), timeout_s=PATIENCE_S)
         log.info("Joined %s as %s.", client.url, config.name)
         while node.process.poll() is None:
-            client.send("POST", f"/agent/report/{node.label}", PATIENCE_S)
+            client.post(f"/agent/report/{node.label}", NoneType, timeout_s=PATIENCE_S)
         raise Unreachable(f"Ray stopped: {node.last_words()}")
     finally:
         node.stop()
@@ -91,12 +105,15 @@ def _one_stay(client: Client, config: AgentConfig, access: Access) -> None:
 
 def keep_joined(client: Client, config: AgentConfig, access: Access) -> None:
     """Runs until interrupted, or until something is wrong that only a person can fix."""
-    said = None
+    last_trouble = None
     while True:
         start = time.monotonic()
         try:
-            _one_stay(client, config, access)
+            _join_and_report(client, config, access)
         except Unreachable as error:
-            if str(error) != said or time.monotonic() - start > PATIENCE_S:
-                log.warning("%s Trying again.", said := str(error))
+            # A lab that stays away is mentioned once, and not at every try.
+            lasted_a_while = time.monotonic() - start > PATIENCE_S
+            if lasted_a_while or str(error) != last_trouble:
+                log.warning("%s Trying again.", error)
+            last_trouble = str(error)
         time.sleep(RETRY_S)

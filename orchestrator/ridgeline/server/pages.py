@@ -1,5 +1,6 @@
 """The lab's web pages. They only read, and they are the report's own templates."""
 
+from http import HTTPStatus
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
@@ -9,32 +10,33 @@ from ridgeline.errors import RidgelineError
 from ridgeline.present import charts
 from ridgeline.present import pages as render
 from ridgeline.present import report as content
-from ridgeline.server.gate import COOKIE, matches, page_pass
-from ridgeline.server.users import Lab
+from ridgeline.server.context import GivenContext, GivenLab
+from ridgeline.server.gate import COOKIE, matches, page_cookie
 
 router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
 SWEEPS_SHOWN = 30
 
 
 @router.get("/")
-def overview(lab: Lab) -> str:
+def overview(lab: GivenLab) -> str:
     return render.page("lab.html", True, machines=lab.machines(), sweeps=lab.sweeps(SWEEPS_SHOWN))
 
 
 @router.get("/report")
-def report(lab: Lab, sweep: str) -> str:
+def report(lab: GivenLab, sweep: str) -> str:
     return render.page("report.html", True, report=content.build_report(lab, [sweep]))
 
 
 @router.get("/model")
-def model(lab: Lab, name: str) -> str:
-    if not (results := lab.model_results(name)):
+def model(lab: GivenLab, name: str) -> str:
+    results = lab.model_results(name)
+    if not results:
         raise RidgelineError(f"No model is called {name}.")
     return render.page(
         "report.html",
         True,
         report=content.report_on(lab, name, results),
-        history=charts.history(lab.model_history(name)),
+        history=charts.history(lab.storage.reads.model_history(name)),
     )
 
 
@@ -52,10 +54,12 @@ def docs(request: Request) -> str:
 
 
 @router.post("/login")
-async def log_in(request: Request) -> Response:
-    given = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0].strip()
-    if not matches(given, request.app.state.user_token):
-        return HTMLResponse(render.page("login.html", refused=True), 401)
-    response = RedirectResponse("/", 303)
-    response.set_cookie(COOKIE, page_pass(given), httponly=True, samesite="lax", secure=request.url.scheme == "https")
+async def log_in(context: GivenContext, request: Request) -> Response:
+    body = await request.body()
+    form = parse_qs(body.decode(errors="replace"))
+    given = form.get("token", [""])[0].strip()
+    if not matches(given, context.tokens.user):
+        return HTMLResponse(render.page("login.html", refused=True), HTTPStatus.UNAUTHORIZED)
+    response = RedirectResponse("/", HTTPStatus.SEE_OTHER)
+    response.set_cookie(COOKIE, page_cookie(given), httponly=True, samesite="lax", secure=request.url.scheme == "https")
     return response

@@ -1,1 +1,1 @@
-"""What a lab keeps: results, models and bundles."""
+"""What Ridgeline keeps: results, models, bundles and a machine's settings."""

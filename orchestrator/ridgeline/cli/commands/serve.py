@@ -11,7 +11,7 @@ from ridgeline.cli.service import run_as_service
 from ridgeline.cli.tls import Cert, Key, file_option, path_text
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
-from ridgeline.server import app
+from ridgeline.server import serving
 
 PLACE = 180
 
@@ -50,4 +50,4 @@ def run(
     run_as_service()
     tls = path_text(tls_cert), path_text(tls_key), path_text(tls_ca)
     with contextlib.suppress(KeyboardInterrupt):
-        app.serve(app.Options(host, port, ray_ip, ray_port, int(max_upload_gb * 1e9), *tls), announce)
+        serving.serve(serving.Options(host, port, ray_ip, ray_port, int(max_upload_gb * 1e9), *tls), announce)

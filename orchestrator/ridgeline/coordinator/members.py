@@ -1,0 +1,260 @@
+"""The machines of a served lab: who is there, a thread for each that draws on the queue, and how long sweeps wait."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from ridgeline.coordinator import recording
+from ridgeline.coordinator.link import AgentLost, Link
+from ridgeline.coordinator.scheduler import Scheduler, persist
+from ridgeline.errors import RidgelineError, choices
+from ridgeline.records import Machine, MachineState, SweepState
+from ridgeline.storage.lookup import StoredSweep
+from ridgeline.storage.status import Activity
+from ridgeline.storage.storage import Storage
+from ridgeline.text import duration
+from ridgeline_agents.protocol.devices import Device
+from ridgeline_db import inventory, queue
+from ridgeline_db.schema import now
+
+# An agent reports every 10 s. After this long without, its trial is given up.
+SILENCE_S = 30
+# How often an idle member is checked for silence, and a waiting sweep for the end of its patience.
+REVIEW_S = 5
+# The `--wait` of a sweep that was stored before there was such a flag.
+DEFAULT_WAIT_S = 600
+DEVICES = TypeAdapter(tuple[Device, ...])
+log = logging.getLogger("ridgeline")
+
+# Makes the link to an agent, from its label and a way to tell that it is still there.
+LinkTo = Callable[[str, Callable[[], bool]], Link]
+
+
+@dataclass
+class Member:
+    """One start of one agent. `label` tells it from the machine's earlier starts."""
+
+    machine_id: str
+    name: str
+    label: str
+    heard_at: float = field(default_factory=time.monotonic)
+    left: bool = False
+    woken: threading.Event = field(default_factory=threading.Event)
+    link: Link | None = None
+    # Set once the agent has described its machine.
+    scheduler: Scheduler | None = None
+
+    def alive(self) -> bool:
+        """Once false, it stays false: the agent must join again."""
+        if time.monotonic() - self.heard_at > SILENCE_S:
+            self.left = True
+        return not self.left
+
+    def hear(self) -> None:
+        self.heard_at = time.monotonic()
+
+    def leave(self) -> None:
+        self.left = True
+        self.woken.set()
+
+    def wait_for_work(self) -> None:
+        while self.alive():
+            if self.woken.wait(REVIEW_S):
+                return
+
+    def running(self) -> StoredSweep | None:
+        """The sweep whose trial it is running."""
+        row = self.scheduler.sweep if self.scheduler else None
+        return StoredSweep.from_row(row) if row else None
+
+    def abort(self) -> None:
+        if self.link and self.running():
+            self.link.abort()
+
+
+class Members:
+    def __init__(self, storage: Storage) -> None:
+        self._database = storage.database
+        self._models = storage.models
+        # These three are by machine id, and hold the machine's latest member, thread and departure.
+        self._members: dict[str, Member] = {}
+        self._threads: dict[str, threading.Thread] = {}
+        self._left_at: dict[str, datetime] = {}
+        with self._database.read() as connection:
+            self._paused = {machine.id for machine in inventory.known(connection) if machine.paused}
+        self._started_at = now()
+        self._joining = threading.Lock()
+        self._closed = threading.Event()
+        # Grows with every change, so that watchers can wait for news without asking the database.
+        self.changes = 0
+        threading.Thread(target=self._review, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        for member in self._everyone():
+            member.leave()
+
+    def _everyone(self) -> list[Member]:
+        """A copy, since an agent may join meanwhile."""
+        return list(self._members.values())
+
+    # Joining and working
+
+    def join(self, member: Member, link_to: LinkTo) -> None:
+        """Start giving the member work, over the link that `link_to` makes."""
+        with self._joining:
+            if any(other.name == member.name and other.alive() for other in self._everyone()):
+                raise RidgelineError(
+                    f"An agent called {member.name} is already here. If this is another, give it a --name."
+                )
+            earlier = self._threads.get(member.machine_id)
+            thread = threading.Thread(target=self._serve, args=(member, link_to, earlier), daemon=True)
+            self._threads[member.machine_id] = thread
+            self._members[member.machine_id] = member
+            thread.start()
+
+    def find(self, label: str) -> Member | None:
+        return next((member for member in self._everyone() if member.label == label), None)
+
+    def _serve(self, member: Member, link_to: LinkTo, earlier: threading.Thread | None) -> None:
+        """A member's thread, from its joining to its leaving."""
+        if earlier:
+            earlier.join()  # so that a machine never has two trials claimed
+        link = link_to(member.label, member.alive)
+        member.link = link
+        try:
+            self._work(member, link)
+        except AgentLost as lost:
+            log.warning("%s could not be reached through Ray: %s", member.name, lost)
+        except Exception:
+            log.exception("Dropping %s, which will join again.", member.name)
+        finally:
+            member.leave()
+            self._left_at[member.machine_id] = now()
+            self.changes += 1
+            log.info("%s left.", member.name)
+            link.close()
+
+    def _work(self, member: Member, link: Link) -> None:
+        host = link.describe()
+        machine = persist(self._database, lambda connection: recording.register(connection, host))
+        scheduler = Scheduler(self._database, self._models, machine, link)
+        member.scheduler = scheduler
+        log.info("%s joined.", member.name)
+        while member.alive():
+            member.woken.clear()
+            if scheduler.step():
+                self.changes += 1
+            else:
+                member.wait_for_work()
+
+    def wake(self) -> None:
+        self.changes += 1
+        for member in self._everyone():
+            member.woken.set()
+
+    def abort_sweep(self, sweep_id: str) -> None:
+        for member in self._everyone():
+            running = member.running()
+            if running and running.id == sweep_id:
+                member.abort()
+
+    # Who is there
+
+    def _state(self, machine_id: str) -> MachineState:
+        if machine_id in self._paused:
+            return MachineState.PAUSED
+        member = self._members.get(machine_id)
+        if member is None or member.scheduler is None:
+            return MachineState.ABSENT
+        return MachineState.ONLINE if member.alive() else MachineState.ABSENT
+
+    def _machine(self, known: inventory.KnownMachine) -> Machine:
+        member = self._members.get(known.id)
+        running = member.running() if member else None
+        return Machine(
+            id=known.id,
+            name=known.name,
+            system=known.system,
+            devices=DEVICES.validate_python(known.devices),
+            labels=known.labels,
+            state=self._state(known.id),
+            running=running.name if running else None,
+        )
+
+    def machines(self) -> list[Machine]:
+        with self._database.read() as connection:
+            return [self._machine(known) for known in inventory.known(connection)]
+
+    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+        return self.machines()
+
+    def pause(self, name: str, paused: bool) -> Machine:
+        """A machine that was installed again has several ids under one name, and all of them are paused."""
+        machines = self.machines()
+        named = [machine for machine in machines if machine.name == name]
+        if not named:
+            names = [machine.name for machine in machines]
+            raise RidgelineError(f"No machine is called {name}. {choices(name, names)}")
+        for machine in named:
+            self._set_paused(machine.id, paused)
+        self.wake()
+        return replace(named[-1], state=self._state(named[-1].id), running=None)
+
+    def _set_paused(self, machine_id: str, paused: bool) -> None:
+        with self._database.write() as connection:
+            inventory.set_paused(connection, machine_id, paused)
+        self._left_at[machine_id] = now()  # time spent paused does not count against a sweep's patience
+        if not paused:
+            self._paused.discard(machine_id)
+            return
+        self._paused.add(machine_id)
+        if machine_id in self._members:
+            self._members[machine_id].abort()
+
+    # How long sweeps wait
+
+    def _absent_since(self, machine_id: str) -> datetime:
+        thread = self._threads.get(machine_id)
+        if thread and thread.is_alive():  # it is still arriving or leaving
+            return now()
+        return self._left_at.get(machine_id, self._started_at)
+
+    def _patience_s(self, sweep: StoredSweep, machine_id: str) -> float:
+        """How much longer a sweep will wait for an absent machine."""
+        queued_at = sweep.resumed_at or sweep.created_at
+        waited = now() - max(queued_at, self._absent_since(machine_id))
+        wait_s: float = sweep.spec.get("wait", DEFAULT_WAIT_S)
+        return max(wait_s - waited.total_seconds(), 0)
+
+    def activity(self, sweep: StoredSweep, machine_names: Mapping[str, str]) -> Activity:
+        waiting_for = []
+        for machine_id, name in machine_names.items():
+            state = self._state(machine_id)
+            if state == MachineState.PAUSED:
+                waiting_for.append(f"{name} is paused")
+            elif state == MachineState.ABSENT:
+                waiting_for.append(f"{name} is absent; giving up in {duration(self._patience_s(sweep, machine_id))}")
+        none_is_online = len(waiting_for) == len(machine_names)
+        return Activity(SweepState.WAITING if none_is_online else SweepState.RUNNING, waiting_for)
+
+    def _review(self) -> None:
+        while not self._closed.wait(REVIEW_S):
+            persist(self._database, self._give_up_on_absent)
+
+    def _give_up_on_absent(self, connection: sa.Connection) -> None:
+        """Cancel the points of each sweep that has waited long enough for their machine."""
+        for machine_id, name in inventory.names_with_open_points(connection).items():
+            if self._state(machine_id) != MachineState.ABSENT:
+                continue
+            for row in queue.waiting_sweeps(connection, machine_id):
+                sweep = StoredSweep.from_row(row)
+                if self._patience_s(sweep, machine_id) == 0:
+                    reason = f"{name} stayed absent past --wait. When it is back: ridgeline resume {sweep.id[:12]}"
+                    recording.cancel(connection, sweep.id, reason, machine_id)

@@ -1,0 +1,62 @@
+"""The one machine of a local lab. It measures only while `measure` is being called."""
+
+import socket
+from collections.abc import Callable
+from functools import cached_property
+
+from ridgeline.coordinator import ray_link, recording
+from ridgeline.coordinator.scheduler import Scheduler
+from ridgeline.errors import RidgelineError
+from ridgeline.records import Machine
+from ridgeline.storage.machine_settings import agent_config
+from ridgeline.storage.storage import Storage
+from ridgeline_agents.agent import Agent, AgentConfig
+from ridgeline_db import queue
+
+
+class ThisMachine:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        # By the runtimes that were looked for. None stands for all of them.
+        self._described: dict[frozenset[str] | None, Machine] = {}
+
+    @cached_property
+    def _config(self) -> AgentConfig:
+        return agent_config(socket.gethostname())
+
+    def _describe(self, runtimes: frozenset[str] | None) -> Machine:
+        """Looking for a runtime takes a moment, so a sweep looks only for its own, and only once."""
+        for looked_for, machine in self._described.items():
+            if looked_for is None:
+                return machine
+            if runtimes is not None and runtimes <= looked_for:
+                return machine
+        host = Agent(self._config).describe(runtimes)
+        with self._storage.database.write() as connection:
+            self._described[runtimes] = recording.register(connection, host)
+        return self._described[runtimes]
+
+    def machines(self) -> list[Machine]:
+        return [self._describe(None)]
+
+    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+        return [self._describe(runtimes)]
+
+    def pause(self, name: str, paused: bool) -> Machine:
+        raise RidgelineError("Only the machines of a served lab can be paused.")
+
+    def wake(self) -> None:
+        """Nothing here waits for work."""
+
+    def abort_sweep(self, sweep_id: str) -> None:
+        """The trial belongs to another process, which drops its result when it ends."""
+
+    def measure(self, sweep_id: str, between_trials: Callable[[], None]) -> None:
+        """Run all of the sweep's trials on this machine. Progress is drawn between them, so that it disturbs none."""
+        with self._storage.database.read() as connection:
+            points = queue.open_points(connection, sweep_id)
+        machine = self._describe(frozenset(point["settings"]["runtime"] for point in points))
+        with ray_link.private_agent(self._config) as link:
+            scheduler = Scheduler(self._storage.database, self._storage.models, machine, link)
+            while scheduler.step(sweep_id):
+                between_trials()

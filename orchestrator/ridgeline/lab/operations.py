@@ -1,0 +1,213 @@
+"""The calls that a lab answers, each declared once. The server's routes and RemoteLab's requests derive from them.
+
+To add one, add a method to `Operations` under `@operation`:
+
+- its parameters are the request: the query string of a GET, or the fields of a POST's JSON body;
+- a lone parameter that is a pydantic model is the whole body;
+- its return type is the reply, and its docstring describes the route;
+- its body runs in the lab that holds the database.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPMethod
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
+
+from pydantic import BaseModel, Field
+
+from ridgeline.records import CeilingRow, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
+from ridgeline.storage.bundles import Tables
+
+if TYPE_CHECKING:
+    from ridgeline.coordinator.coordinator import Coordinator
+    from ridgeline.storage.status import Statuses
+    from ridgeline.storage.storage import Storage
+    from ridgeline.sweeps.calibration import CalibrationSpec
+    from ridgeline.sweeps.submission import Submission
+
+GET, POST = HTTPMethod.GET, HTTPMethod.POST
+# A status takes a few queries, so one request over HTTP may ask for only so many.
+MOST_SWEEPS = 1000
+
+Request = ParamSpec("Request")
+Reply = TypeVar("Reply")
+
+
+def _slow_types() -> dict[str, type]:
+    """The types that this module names without importing, since building them would slow every command that reads."""
+    from ridgeline.sweeps.calibration import CalibrationSpec
+    from ridgeline.sweeps.submission import Submission
+
+    return {"CalibrationSpec": CalibrationSpec, "Submission": Submission}
+
+
+def is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One call on a lab. `path` is under /v1, and `function` is the method as it is written in `Operations`."""
+
+    method: HTTPMethod
+    path: str
+    function: Callable[..., Any]
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.function, eval_str=True)
+        except NameError:
+            return inspect.signature(self.function, eval_str=True, locals=_slow_types())
+
+    @property
+    def request(self) -> list[inspect.Parameter]:
+        _self, *parameters = self._signature.parameters.values()
+        return parameters
+
+    @property
+    def reply(self) -> Any:
+        return self._signature.return_annotation
+
+    @property
+    def takes_model(self) -> bool:
+        """Whether the request is one pydantic model, which is then the whole body."""
+        return len(self.request) == 1 and is_model(self.request[0].annotation)
+
+
+OPERATIONS: list[Operation] = []
+
+
+def operation(
+    method: HTTPMethod, path: str
+) -> Callable[[Callable[Concatenate[Operations, Request], Reply]], Callable[Concatenate[Operations, Request], Reply]]:
+    """Declares a method as an Operation. It keeps its signature, and each call goes to the lab's `_perform`."""
+
+    def declare(
+        function: Callable[Concatenate[Operations, Request], Reply],
+    ) -> Callable[Concatenate[Operations, Request], Reply]:
+        declared = Operation(method, path, function)
+        OPERATIONS.append(declared)
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(lab: Operations, /, *args: Request.args, **kwargs: Request.kwargs) -> Reply:
+            bound = signature.bind(lab, *args, **kwargs)
+            bound.apply_defaults()
+            arguments = {name: value for name, value in bound.arguments.items() if name != "self"}
+            return cast(Reply, lab._perform(declared, arguments))
+
+        return call
+
+    return declare
+
+
+class Operations:
+    """Wherever a method takes `sweep`, that is a name or an id, and None means the latest."""
+
+    # The parts of a lab that holds the database. A RemoteLab has none, and sends each call to a lab that does.
+    _storage: Storage
+    _statuses: Statuses
+    _coordinator: Coordinator
+
+    def _perform(self, operation: Operation, arguments: Mapping[str, Any]) -> Any:
+        return operation.function(self, **arguments)
+
+    @operation(GET, "/machines")
+    def machines(self) -> list[Machine]:
+        """The machines and their devices."""
+        return self._coordinator.pool.machines()
+
+    @operation(POST, "/pause")
+    def pause(self, machine: str, paused: bool = True) -> Machine:
+        """Keep a machine free for its owner, or give it back."""
+        return self._coordinator.pool.pause(machine, paused)
+
+    @operation(POST, "/sweeps")
+    def enqueue(self, submission: Submission) -> SweepStatus:
+        """Queue a sweep whose files the lab has."""
+        return self.status(self._coordinator.enqueue(submission))
+
+    @operation(POST, "/calibrations")
+    def calibrate(self, spec: CalibrationSpec) -> SweepStatus:
+        """Queue probes. They can be followed, cancelled and resumed like a sweep."""
+        return self.status(self._coordinator.calibrate(spec))
+
+    @operation(POST, "/cancel")
+    def cancel(self, sweep: str | None = None) -> SweepStatus:
+        """Stop a sweep. What has finished is kept."""
+        return self.status(self._coordinator.cancel(sweep))
+
+    @operation(POST, "/resume")
+    def resume(self, sweep: str | None = None) -> SweepStatus:
+        """Put what was cancelled back in the queue."""
+        return self.status(self._coordinator.resume(sweep))
+
+    @operation(GET, "/status")
+    def status(self, sweep: str | None = None) -> SweepStatus:
+        """How far a sweep has come."""
+        return self._statuses.of_sweep(sweep)
+
+    @operation(GET, "/sweeps")
+    def sweeps(self, limit: Annotated[int, Field(ge=1, le=MOST_SWEEPS)] = 20) -> list[SweepStatus]:
+        """The latest sweeps, newest first."""
+        return self._statuses.latest(limit)
+
+    @operation(GET, "/submission")
+    def submission(self, sweep: str | None = None) -> Submission:
+        """What a sweep asked for, in a form that can be queued again."""
+        return self._storage.reads.submission(sweep)
+
+    @operation(GET, "/results")
+    def results(self, sweep: str | None = None) -> list[Result]:
+        """A sweep's results so far. The default is the latest sweep."""
+        return self._storage.reads.results(sweep)
+
+    @operation(GET, "/result")
+    def result(self, result_id: str) -> Result:
+        """One result, by its id or the start of it."""
+        return self._storage.reads.result(result_id)
+
+    @operation(GET, "/model-results")
+    def model_results(self, model: str) -> list[Result]:
+        """The newest result of a model, by name or hash, for each device and settings over all sweeps."""
+        return self._storage.reads.model_results(model)
+
+    @operation(POST, "/trials")
+    def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:
+        """The trials behind results; with `raw`, every call's time too."""
+        return self._storage.reads.trials(result_ids, raw)
+
+    @operation(GET, "/layers")
+    def layers(self, result_id: str) -> list[LayerRow]:
+        """What the runtime really ran, from a result's profile."""
+        return self._storage.reads.layers(result_id)
+
+    @operation(GET, "/ceilings")
+    def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
+        """Every current ceiling; or with `sweep`, those that it measured."""
+        return self._storage.reads.ceilings(sweep)
+
+    @operation(GET, "/probe-failures")
+    def probe_failures(self) -> list[ProbeFailure]:
+        """The probes that failed the last time that they ran."""
+        return self._storage.reads.probe_failures()
+
+    @operation(POST, "/view")
+    def view(self, name: str, sweeps: Sequence[str] = ()) -> Table:
+        """A whole SQL view, or the part that bears on some sweeps."""
+        return self._storage.reads.view(name, sweeps)
+
+    @operation(POST, "/query")
+    def query(self, sql: str) -> Table:
+        """Run one read-only SQL statement."""
+        return self._storage.reads.query(sql)
+
+    @operation(POST, "/export")
+    def export(self, sweeps: Sequence[str] = (), anonymize: bool = False) -> Tables:
+        """The rows of a bundle: some sweeps with their ceilings, or with none named, everything."""
+        return self._storage.transfers.export(sweeps, anonymize)

@@ -1,0 +1,45 @@
+"""What every route is given."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ridgeline.lab.served import ServedLab
+from ridgeline.machine.joining import Invitation
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A user's token runs no code. An agent's gets it into Ray, which can."""
+
+    user: str
+    agent: str
+
+
+@dataclass(frozen=True)
+class Context:
+    """`upload_bytes` is the size of the largest file that the lab accepts."""
+
+    lab: ServedLab
+    invitation: Invitation
+    tokens: Tokens
+    upload_bytes: int
+
+
+# These are async only so that FastAPI does not hand them to a thread.
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+GivenContext = Annotated[Context, Depends(_context)]
+
+
+async def _lab(context: GivenContext) -> ServedLab:
+    return context.lab
+
+
+GivenLab = Annotated[ServedLab, Depends(_lab)]

@@ -1,0 +1,133 @@
+"""`ridgeline serve`: runs the HTTP application beside a Ray head."""
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import psutil
+import uvicorn
+from filelock import FileLock
+
+from ridgeline.coordinator import ray_link
+from ridgeline.errors import RidgelineError
+from ridgeline.home import home
+from ridgeline.lab import login
+from ridgeline.lab.served import ServedLab
+from ridgeline.machine.joining import Invitation, versions
+from ridgeline.server.app import build
+from ridgeline.server.context import Context, Tokens
+from ridgeline_agents.transports.ray import LOOPBACK, Access, Node, free_port
+
+# A command that only looks for a served lab holds its lock for a moment too.
+LOCK_S = 1
+# Held requests never end by themselves, so stopping waits for them only briefly.
+SHUTDOWN_S = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    host: str
+    port: int
+    ray_ip: str | None
+    ray_port: int | None
+    upload_bytes: int
+    tls_cert: str | None
+    tls_key: str | None
+    tls_ca: str | None
+
+
+def _tokens() -> Tokens:
+    tokens = Tokens(user=login.lab_token(login.USER_TOKEN), agent=login.lab_token(login.AGENT_TOKEN))
+    if tokens.user == tokens.agent:
+        raise RidgelineError("The user token and the agent token must differ: an agent's can run code in the lab.")
+    return tokens
+
+
+@contextlib.contextmanager
+def _only_server() -> Iterator[None]:
+    try:
+        held = FileLock(home() / login.SERVED_LOCK).acquire(timeout=LOCK_S)
+    except TimeoutError:
+        raise RidgelineError(f"A lab is already served from {home()}.") from None
+    with held:
+        yield
+
+
+def _first_outside_ip() -> str:
+    addresses = psutil.net_if_addrs()
+    for interface, stats in psutil.net_if_stats().items():
+        if not stats.isup:
+            continue
+        for address in addresses.get(interface, []):
+            if address.family == socket.AF_INET and not address.address.startswith("127."):
+                return address.address
+    return LOOPBACK
+
+
+def _reachable_ip(host: str) -> str:
+    """The address that other machines are told. For 0.0.0.0 it is the first interface's that is up."""
+    address = ipaddress.ip_address(socket.gethostbyname(host))
+    return _first_outside_ip() if address.is_unspecified else str(address)
+
+
+def _url(options: Options, ip: str, port: int) -> str:
+    scheme = "https" if options.tls_cert else "http"
+    host = ip if options.host == "0.0.0.0" else options.host
+    return f"{scheme}://{host}:{port}"
+
+
+def _configure(context: Context, options: Options) -> uvicorn.Config:
+    config = uvicorn.Config(
+        build(context),
+        log_level=logging.WARNING,
+        timeout_graceful_shutdown=SHUTDOWN_S,
+        ssl_certfile=options.tls_cert,
+        ssl_keyfile=options.tls_key,
+    )
+    config.load()  # a bad certificate shows now, before Ray starts
+    return config
+
+
+def _run_while_ray_does(server: uvicorn.Server, listener: socket.socket, head: Node) -> None:
+    def stop_with_ray() -> None:
+        head.process.wait()
+        server.should_exit = True
+
+    threading.Thread(target=stop_with_ray, daemon=True).start()
+    server.run([listener])
+    if head.process.poll() is not None:
+        raise RidgelineError("The Ray head stopped. Start the lab again; its sweeps will go on.")
+
+
+def serve(options: Options, on_ready: Callable[[str, str, str], None]) -> None:
+    """Runs until interrupted. `on_ready` gets the lab's URL, the user token and the agent token."""
+    tokens = _tokens()
+    with _only_server(), contextlib.ExitStack() as stack:
+        try:
+            listener = stack.enter_context(socket.create_server((options.host, options.port)))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            ip = _reachable_ip(options.ray_ip or options.host)
+        except OSError as error:
+            raise RidgelineError(f"Cannot listen on {options.host}:{options.port}: {error.strerror}.") from None
+        lab = stack.enter_context(ServedLab())
+
+        access = Access(ray_link.RAY_TOKEN, options.tls_cert, options.tls_key, options.tls_ca)
+        ray_port = options.ray_port or free_port()
+        invitation = Invitation(
+            ray_address=f"{ip}:{ray_port}",
+            ray_token=access.token,
+            ray_tls=bool(access.tls_variables()),
+            versions=versions(),
+        )
+        context = Context(lab=lab, invitation=invitation, tokens=tokens, upload_bytes=options.upload_bytes)
+        config = _configure(context, options)
+        head = stack.enter_context(ray_link.head(ip, ray_port, access, agent=None))
+
+        url = _url(options, ip, listener.getsockname()[1])
+        login.save_login(login.Login(url, tokens.user, options.tls_ca), login.SERVED_FILE)
+        on_ready(url, tokens.user, tokens.agent)
+        _run_while_ray_does(uvicorn.Server(config), listener, head)

@@ -1,0 +1,63 @@
+"""Reads the graphs of the models in a lab's store. It loads onnx, so nothing that only reads results imports it."""
+
+import functools
+import logging
+from pathlib import Path
+
+from ridgeline.analysis.work import Work
+from ridgeline.errors import RidgelineError
+from ridgeline.models.foreign import read_graph
+from ridgeline.models.samples import read_arrays
+from ridgeline.models.work import count_work
+from ridgeline.storage.model_store import ModelStore
+from ridgeline.sweeps.binding import Model, SweepFiles
+from ridgeline.sweeps.submission import Submission
+from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.protocol.settings import Input
+from ridgeline_agents.protocol.tasks import Job
+
+log = logging.getLogger("ridgeline")
+
+
+def _assemble(store: ModelStore, submission: Submission, name: str) -> ModelFiles:
+    if name not in submission.files:
+        raise RidgelineError(f"{name} was not uploaded with the sweep.")
+    store.assemble(name, submission.files[name])
+    return submission.files[name]
+
+
+def _open_model(store: ModelStore, submission: Submission, name: str) -> Model:
+    model_files = _assemble(store, submission, name)
+    graph = read_graph(store.path(model_files), name)
+    lacking = graph.external_files().keys() - {file.path for file in model_files.files}
+    if lacking:
+        raise RidgelineError(f"{name} keeps its weights in {min(lacking)}, which was not uploaded.")
+    return Model(graph, model_files)
+
+
+def open_sweep_files(store: ModelStore, submission: Submission) -> SweepFiles:
+    """Reads the uploaded files themselves, since what a client says of them is not to be trusted."""
+    spec = submission.spec
+    arrays = {}
+    for input_name, file_name in spec.input.items():
+        samples = _assemble(store, submission, file_name)
+        arrays[input_name] = read_arrays(file_name, store.path(samples), samples)
+    parent = _open_model(store, submission, spec.parent) if spec.parent else None
+    models = [_open_model(store, submission, name) for name in spec.models]
+    return SweepFiles(models, parent, arrays)
+
+
+@functools.lru_cache(maxsize=64)
+def _count_work(path: Path, inputs: tuple[Input, ...], rebatch: bool) -> Work:
+    return count_work(read_graph(path, path.name), inputs, rebatch)
+
+
+def work_of(store: ModelStore, job: Job) -> Work | None:
+    """The work in one of the job's calls, or None if it cannot be counted. The result then lacks only those columns."""
+    if job.model.format != "onnx":
+        return None
+    try:
+        return _count_work(store.path(job.model), job.inputs, job.rebatch)
+    except Exception:
+        log.debug("Could not count the work.", exc_info=True)
+        return None

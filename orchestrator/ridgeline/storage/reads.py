@@ -1,0 +1,147 @@
+"""The queries behind the calls that read. Each takes what a user typed, and answers with records."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from ridgeline.errors import RidgelineError, choices
+from ridgeline.records import CeilingRow, LayerRow, ProbeFailure, Result, Table, Trial
+from ridgeline.storage.lookup import abbreviated_by, find_sweep
+from ridgeline.storage.probe_outcomes import latest_failures
+from ridgeline.text import printable
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_db import calibrations, readonly, reads, views
+from ridgeline_db.database import Database
+from ridgeline_db.schema import DatabaseError, layers, points, summaries, sweeps
+
+if TYPE_CHECKING:
+    from ridgeline.sweeps.submission import Submission
+
+# The most results that a chart of one model over time shows.
+MOST_IN_HISTORY = 2000
+
+
+def _json_value(value: Any) -> Any:
+    """A value from a view or a user's query, as JSON can hold it."""
+    match value:
+        case bytes():
+            return value.hex()
+        case datetime():
+            return value.isoformat()
+        case Decimal() if value.is_finite() and value == int(value):
+            return int(value)
+        case Decimal():
+            return _json_value(float(value))
+        case float() if not math.isfinite(value):
+            return str(value)
+        case list():
+            return [_json_value(item) for item in value]
+        case int() | float() | dict() | None:
+            return value
+        case _:
+            return str(value)
+
+
+def _table(columns: Iterable[str], rows: Iterable[Sequence[Any]]) -> Table:
+    return Table(list(columns), [[_json_value(value) for value in row] for row in rows])
+
+
+class Reads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def _results(self, query: sa.Select[Any]) -> list[Result]:
+        with self._database.read() as connection:
+            return [Result.from_row(row) for row in connection.execute(query).mappings()]
+
+    def results(self, sweep: str | None) -> list[Result]:
+        with self._database.read() as connection:
+            rows = reads.sweep_results(connection, find_sweep(connection, sweep).id)
+        return [Result.from_row(row) for row in rows]
+
+    def result(self, result_id: str) -> Result:
+        matches = self._results(views.results.where(abbreviated_by(points.c.id, printable(result_id))).limit(2))
+        if not matches:
+            raise RidgelineError(f"No result begins with {result_id}.")
+        if len(matches) > 1:
+            raise RidgelineError(f"Several results begin with {result_id}.")
+        return matches[0]
+
+    def model_results(self, model: str) -> list[Result]:
+        """For each device and settings, the newest result of the model with this name, hash or start of a hash."""
+        name = printable(model)
+        same_point = [points.c.device_id, points.c.fingerprint]
+        measured_then_newest = [summaries.c.latency_ms.is_(None), summaries.c.measured_at.desc()]
+        place = sa.func.row_number().over(partition_by=same_point, order_by=measured_then_newest)
+        ranked = (
+            sa.select(points.c.id, place.label("place"))
+            .select_from(points.join(summaries))
+            .where((points.c.model == name) | abbreviated_by(points.c.model_sha256, name))
+            .subquery()
+        )
+        newest = sa.select(ranked.c.id).where(ranked.c.place == 1)
+        query = views.results.where(points.c.id.in_(newest))
+        return self._results(query.order_by(sweeps.c.created_at, points.c.position))
+
+    def model_history(self, model: str) -> list[Result]:
+        """The model's latest successful results, oldest first."""
+        query = views.results.where(points.c.model == printable(model), summaries.c.status == Status.OK.value)
+        newest_first = self._results(query.order_by(summaries.c.measured_at.desc()).limit(MOST_IN_HISTORY))
+        return newest_first[::-1]
+
+    def trials(self, result_ids: Sequence[str], raw: bool) -> list[Trial]:
+        with self._database.read() as connection:
+            return [Trial(**row) for row in reads.result_trials(connection, result_ids, raw)]
+
+    def layers(self, result_id: str) -> list[LayerRow]:
+        query = views.result_layers.where(layers.c.point_id == printable(result_id)).order_by(layers.c.position)
+        with self._database.read() as connection:
+            return [LayerRow(**row) for row in connection.execute(query).mappings()]
+
+    def ceilings(self, sweep: str | None) -> list[CeilingRow]:
+        with self._database.read() as connection:
+            if sweep:
+                rows = calibrations.of_sweep(connection, find_sweep(connection, sweep).id)
+            else:
+                rows = calibrations.current(connection)
+        return [CeilingRow(**row) for row in rows]
+
+    def probe_failures(self) -> list[ProbeFailure]:
+        with self._database.read() as connection:
+            return latest_failures(connection)
+
+    def submission(self, sweep: str | None) -> Submission:
+        from ridgeline.sweeps.submission import Submission  # slow to build, and no other read needs it
+
+        with self._database.read() as connection:
+            stored = find_sweep(connection, sweep)
+        if "models" not in stored.spec or not stored.files:
+            raise RidgelineError(f"{stored.name} cannot be run again here: the lab does not have its models.")
+        return Submission.model_validate({"spec": stored.spec, "files": stored.files})
+
+    def view(self, name: str, sweep_names: Sequence[str]) -> Table:
+        """A whole view, or the part of it that bears on some sweeps. For ceilings, that is those of their devices."""
+        if name not in views.VIEWS:
+            raise RidgelineError(f"There is no view {name}. {choices(name, views.VIEWS)}")
+        query = views.VIEWS[name]
+        with self._database.read() as connection:
+            sweep_ids = [find_sweep(connection, sweep).id for sweep in sweep_names]
+            if sweep_ids:
+                key, column = ("device_id", points.c.device_id) if name == "ceilings" else ("result_id", points.c.id)
+                wanted = sa.select(column).where(points.c.sweep_id.in_(sweep_ids)).correlate(None)
+                query = query.where(query.selected_columns[key].in_(wanted))
+            answer = connection.execute(query)
+            return _table(answer.keys(), answer)
+
+    def query(self, sql: str) -> Table:
+        try:
+            answer = readonly.query(self._database, sql)
+        except DatabaseError as error:
+            raise RidgelineError(str(error)) from None
+        return _table(answer.columns, answer.rows)

@@ -1,0 +1,134 @@
+"""Works out how far sweeps have come."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.records import SweepState, SweepStatus, describe_probe_failures
+from ridgeline.storage.lookup import StoredSweep, find_sweep, newest_sweeps
+from ridgeline.storage.probe_outcomes import troubles_in_sweep
+from ridgeline.sweeps.stopping import time_left_s
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_db.database import Database
+from ridgeline_db.schema import machines, points, summaries
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What is happening to a sweep. `waiting_for` has a sentence for each machine that holds it up."""
+
+    state: SweepState
+    waiting_for: list[str] = field(default_factory=list)
+
+
+# Takes an unfinished sweep, and the names by id of the machines where it has open points. The database cannot answer
+# this: it does not know which processes and agents are alive.
+ActivityOf = Callable[[StoredSweep, Mapping[str, str]], Activity]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Counts over a sweep's points on the machine `id`: over its probes if `probes` is set, else over the rest."""
+
+    id: str
+    name: str
+    probes: bool
+    points: int
+    open: int
+    untried: int
+    ok: int
+    trials: int
+    spent_s: float
+    left_s: float
+
+
+def _count(condition: sa.ColumnElement[bool]) -> Any:
+    return sa.func.count(sa.case((condition, 1)))
+
+
+def _progress(connection: sa.Connection, sweep_id: str) -> list[Progress]:
+    is_probe = points.c.probe.is_not(None)
+    query = (
+        sa.select(
+            machines.c.id,
+            machines.c.name,
+            is_probe.label("probes"),
+            sa.func.count().label("points"),
+            _count(points.c.open).label("open"),
+            _count(points.c.open & points.c.left_s.is_(None)).label("untried"),
+            _count(summaries.c.status == Status.OK.value).label("ok"),
+            sa.func.sum(points.c.rounds).label("trials"),
+            sa.func.sum(points.c.spent_s).label("spent_s"),
+            sa.func.coalesce(sa.func.sum(points.c.left_s), 0.0).label("left_s"),
+        )
+        .select_from(points.join(machines).outerjoin(summaries))
+        .where(points.c.sweep_id == sweep_id, points.c.skipped.is_(None))
+        .group_by(machines.c.id, is_probe)
+    )
+    return [Progress(**row) for row in connection.execute(query).mappings()]
+
+
+def _skipped(connection: sa.Connection, sweep: StoredSweep) -> dict[str, int]:
+    """How many points a search left out for each reason."""
+    if not sweep.spec.get("search"):
+        return {}
+    query = (
+        sa.select(points.c.skipped, sa.func.count().label("points"))
+        .where(points.c.sweep_id == sweep.id, points.c.skipped != "")
+        .group_by(points.c.skipped)
+    )
+    return {row.skipped: row.points for row in connection.execute(query)}
+
+
+def _time_left_s(sweep: StoredSweep, progress: Sequence[Progress]) -> float | None:
+    if not any(part.open for part in progress):
+        return 0.0
+    return time_left_s(sweep.spec, [asdict(part) for part in progress])
+
+
+class Statuses:
+    def __init__(self, database: Database, activity_of: ActivityOf) -> None:
+        self._database = database
+        self._activity_of = activity_of
+
+    def of_sweep(self, sweep: str | None) -> SweepStatus:
+        with self._database.read() as connection:
+            return self._status(connection, find_sweep(connection, sweep))
+
+    def latest(self, limit: int) -> list[SweepStatus]:
+        with self._database.read() as connection:
+            return [self._status(connection, sweep) for sweep in newest_sweeps(connection, limit=limit)]
+
+    def _activity(self, sweep: StoredSweep, progress: Sequence[Progress]) -> Activity:
+        unfinished = {part.id: part.name for part in progress if part.open}
+        if unfinished:
+            return self._activity_of(sweep, unfinished)
+        return Activity(SweepState.CANCELLED if sweep.cancelled else SweepState.DONE)
+
+    def _status(self, connection: sa.Connection, sweep: StoredSweep) -> SweepStatus:
+        progress = _progress(connection, sweep.id)
+        probes = [part for part in progress if part.probes]
+        models = [part for part in progress if not part.probes]
+        counted = models or probes  # a calibration has only probes
+        activity = self._activity(sweep, progress)
+        troubles = troubles_in_sweep(connection, sweep.id) if probes else []
+        return SweepStatus(
+            id=sweep.id,
+            name=sweep.name,
+            state=activity.state,
+            created_at=sweep.created_at,
+            points=sum(part.points for part in counted),
+            finished=sum(part.points - part.open for part in counted),
+            ok=sum(part.ok for part in counted),
+            trials=sum(part.trials for part in counted),
+            spent_s=sum(part.spent_s for part in progress),
+            left_s=_time_left_s(sweep, progress),
+            owner=sweep.owner,
+            waiting_for=activity.waiting_for,
+            source=sweep.source,
+            skipped=_skipped(connection, sweep),
+            probes_left=sum(part.open for part in probes),
+            probe_failures=describe_probe_failures(troubles),
+        )

@@ -1,0 +1,36 @@
+"""Opens what a lab keeps."""
+
+import os
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from ridgeline.errors import RidgelineError
+from ridgeline.storage.model_store import ModelStore
+from ridgeline.storage.reads import Reads
+from ridgeline.storage.transfers import Transfers
+from ridgeline_db.database import Database
+from ridgeline_db.schema import DatabaseError
+
+
+def _open_database(home: Path) -> Database:
+    """The one that RIDGELINE_DB names, or else the SQLite file in `home`."""
+    url = os.environ.get("RIDGELINE_DB") or sa.URL.create("sqlite", database=str(home / "ridgeline.db"))
+    try:
+        return Database(url)
+    except DatabaseError as error:
+        raise RidgelineError(str(error)) from None
+
+
+class Storage:
+    """A lab's database and model files, and the ways to read, export and import them. It starts nothing."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.models = ModelStore(home / "models")
+        self.database = _open_database(home)
+        self.reads = Reads(self.database)
+        self.transfers = Transfers(self.database)
+
+    def close(self) -> None:
+        self.database.close()

@@ -1,0 +1,65 @@
+"""Moves a bundle's rows out of the database and into it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from ridgeline.errors import RidgelineError
+from ridgeline.records import CeilingRow, Imported, Result, Trial
+from ridgeline.storage.bundles import Tables
+from ridgeline.storage.lookup import find_sweep
+from ridgeline.storage.privacy import anonymize, shareable
+from ridgeline_db import transfer, views
+from ridgeline_db.database import OUTAGES, Database, first_line
+from ridgeline_db.reads import where_in
+from ridgeline_db.schema import points, trials
+
+# What a row with a missing key, a wrong type or a broken reference raises on its way in.
+DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, sa.exc.StatementError)
+
+
+def _restore(connection: sa.Connection, tables: Tables, relabel: bool) -> Imported:
+    """Everything is read back as records before the transaction ends, so that no later command meets a bad row."""
+    point_ids = [row["id"] for row in tables.get("points", ())]
+    specs = [row["spec"] for row in tables.get("sweeps", ())]
+    TypeAdapter(list[dict[str, Any]]).validate_python(specs)
+    if relabel:
+        transfer.forget_imported(connection, point_ids)
+    added = transfer.load(connection, tables)
+
+    def read_back(query: sa.Select[Any], point_id: sa.Column[Any]) -> list[dict[str, Any]]:
+        return [dict(row) for row in where_in(connection, query, point_id, point_ids)]
+
+    TypeAdapter(list[Trial]).validate_python(read_back(views.result_trials, trials.c.point_id))
+    result_rows = read_back(views.results.order_by(points.c.position), points.c.id)
+    ceiling_rows = read_back(views.all_ceilings, points.c.id)
+    return Imported(
+        results=TypeAdapter(list[Result]).validate_python(result_rows),
+        ceilings=TypeAdapter(list[CeilingRow]).validate_python(ceiling_rows),
+        added=len(added),
+    )
+
+
+class Transfers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def export(self, sweeps: Sequence[str], anonymous: bool) -> Tables:
+        with self._database.read() as connection:
+            sweep_ids = [find_sweep(connection, sweep).id for sweep in sweeps]
+            tables = shareable(transfer.dump(connection, sweep_ids))
+        if anonymous:
+            anonymize(tables)
+        return tables
+
+    def restore(self, tables: Tables, relabel: bool) -> Imported:
+        try:
+            with self._database.write() as connection:
+                return _restore(connection, tables, relabel)
+        except OUTAGES:
+            raise
+        except DAMAGE as error:
+            why = first_line(getattr(error, "orig", error))
+            raise RidgelineError(f"The bundle is damaged, and nothing was imported: {why}") from None
