@@ -10,7 +10,6 @@ from ridgeline.models.sources import open_model
 from ridgeline.sweeps.binding import BoundSweep, Model, SweepFiles, bind, check_size
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.submission import Submission
-from ridgeline.values import distinct
 from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 
@@ -50,7 +49,8 @@ class _Collection:
 def gather(spec: SweepSpec) -> Gathered:
     check_size(spec)
     collection = _Collection()
-    models = [collection.add_model(reference) for reference in spec.models]
+    opened = [collection.add_model(reference) for reference in spec.models]
+    models = list({model.graph.name: model for model in opened}.values())  # a file named twice is measured once
     parent = collection.add_model(spec.parent) if spec.parent else None
     arrays, sample_names = {}, {}
     for input_name, given in spec.input.items():
@@ -61,7 +61,7 @@ def gather(spec: SweepSpec) -> Gathered:
         sample_names[input_name] = collection.add(path.name, files, {SAMPLES_FILE: path})
         arrays[input_name] = read_arrays(given, path, files)
     lab_names = {
-        "models": distinct([model.graph.name for model in models]),
+        "models": [model.graph.name for model in models],
         "parent": parent.graph.name if parent else None,
         "input": sample_names,
     }
