@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from ridgeline_db import views
 from ridgeline_db.schema import DatabaseError, about
 
 # The newest migration. Naming it here lets an up-to-date database open without importing Alembic.
-REVISION = "0007"
+REVISION = "0008"
 BUSY_TIMEOUT_S = 30
 # A server that has gone silent is noticed in seconds, where TCP alone would take a quarter of an hour.
 POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
@@ -39,7 +39,7 @@ def _revision(connection: sa.Connection) -> str | None:
 
 
 def migrate(connection: sa.Connection, revision: str) -> None:
-    from alembic import command, config
+    from alembic import command, config  # slow to import, and rarely needed
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
@@ -47,7 +47,10 @@ def migrate(connection: sa.Connection, revision: str) -> None:
 
 
 class Database:
-    def __init__(self, url: str | sa.URL) -> None:
+    """`figures` names the stored figures that the `results` view is to show as columns."""
+
+    def __init__(self, url: str | sa.URL, figures: Sequence[str] = ()) -> None:
+        self.views = views.with_figures(figures)
         try:
             self.url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
@@ -93,28 +96,35 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    def _refuse_if_not_ours(self, connection: sa.Connection, revision: str | None, release: str) -> None:
+        """Another program's database, or a later release's."""
+        inspector = sa.inspect(connection)
+        looks_used = revision or inspector.has_table("sweeps")
+        if looks_used and not inspector.has_table(about.name):
+            raise DatabaseError(f"{self.url} belongs to another program. Point RIDGELINE_DB at an empty database.")
+        if revision and revision > REVISION:
+            writer = connection.scalar(sa.select(about.c.release))
+            raise DatabaseError(
+                f"{self.url} was written by Ridgeline {writer} (schema {revision}). "
+                f"This is Ridgeline {release}, which reads up to schema {REVISION}. Upgrade Ridgeline."
+            )
+
     def _upgrade(self) -> None:
         with self.read() as connection:
-            found = _revision(connection)
-            if found == REVISION:
+            revision = _revision(connection)
+            ours = revision == REVISION and sa.inspect(connection).has_table(about.name)
+            if ours and not views.lack_a_column(connection, self.views):
                 return
-            from importlib.metadata import version
+            from importlib.metadata import version  # slow to import, and rarely needed
 
             release = version("ridgeline")
-            inspector = sa.inspect(connection)
-            if not inspector.has_table(about.name) and (found or inspector.has_table("sweeps")):
-                raise DatabaseError(f"{self.url} belongs to another program. Point RIDGELINE_DB at an empty database.")
-            if found and found > REVISION:
-                raise DatabaseError(
-                    f"{self.url} was written by Ridgeline {connection.scalar(sa.select(about.c.release))} (schema "
-                    f"{found}). This is Ridgeline {release}, which reads up to schema {REVISION}. Upgrade Ridgeline."
-                )
+            self._refuse_if_not_ours(connection, revision, release)
             if self.is_sqlite:
                 with contextlib.suppress(sa.exc.OperationalError):  # another first opener is setting it right now
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         with self.write() as connection:
             views.drop(connection)
             migrate(connection, REVISION)
-            views.create(connection)
+            views.create(connection, self.views)
             connection.execute(about.delete())
             connection.execute(about.insert().values(release=release))

@@ -150,6 +150,7 @@ trials = sa.Table(
     sa.Column("control_ms", sa.Float),
     sa.Column("denormals", sa.Boolean),
     *_optional(sa.LargeBinary, "times_ms", "warmup_ms"),
+    sa.Column("figures", JSON),
     sa.UniqueConstraint("point_id", "round", name="one_trial_a_round"),
 )
 
@@ -178,6 +179,8 @@ summaries = sa.Table(
     *_optional(sa.Float, "gflops", "intensity", "ceiling_share", "ceiling_gflops", "ceiling_gb_per_s"),
     *_optional(sa.Text, "bound", "arrivals"),
     *_optional(sa.Float, "idle_ms", "offered_rate"),
+    # Numbers by name, for figures that have no column here.
+    sa.Column("figures", JSON),
 )
 
 layers = sa.Table(

@@ -1,5 +1,9 @@
-"""The public views. They are dropped before a migration and made anew after it, so a change here needs a revision."""
+"""The public views. They are made anew after a migration, and when `results` lacks a figure's column.
 
+Any other change here needs a revision.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -52,9 +56,10 @@ result_trials = sa.select(
     *(
         column
         for column in trials.c
-        if column.name not in {"id", "point_id", "environment_id", "times_ms", "warmup_ms"}
+        if column.name not in {"id", "point_id", "environment_id", "times_ms", "warmup_ms", "figures"}
     ),
     environments.c.details.label("environment"),
+    trials.c.figures,
 ).select_from(trials.join(environments))
 
 result_layers = sa.select(layers.c.point_id.label("result_id"), *(c for c in layers.c if c.name != "point_id"))
@@ -83,7 +88,8 @@ all_ceilings = sa.select(
 )
 ceilings = all_ceilings.add_columns(_BEST.label("device_best")).where(_measured.current)
 
-VIEWS: dict[str, sa.Select[Any]] = {
+Views = dict[str, sa.Select[Any]]
+VIEWS: Views = {
     "results": results,
     "result_trials": result_trials,
     "result_layers": result_layers,
@@ -91,12 +97,25 @@ VIEWS: dict[str, sa.Select[Any]] = {
 }
 
 
+def with_figures(names: Sequence[str]) -> Views:
+    """The views as users see them: in `results`, each of these stored figures is a column of its own."""
+    columns = [column for column in results.selected_columns if column is not summaries.c.figures]
+    columns += [summaries.c.figures[name].as_float().label(name) for name in names]
+    return VIEWS | {"results": results.with_only_columns(*columns)}
+
+
+def lack_a_column(connection: sa.Connection, wanted: Views) -> bool:
+    """Columns that a later release added are no lack, so two releases can share a database."""
+    present = connection.exec_driver_sql("SELECT * FROM results WHERE 1 = 0").keys()
+    return any(column.name not in present for column in wanted["results"].selected_columns)
+
+
 def drop(connection: sa.Connection) -> None:
     for name in VIEWS:
         connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
 
 
-def create(connection: sa.Connection) -> None:
-    for name, query in VIEWS.items():
+def create(connection: sa.Connection, wanted: Views) -> None:
+    for name, query in wanted.items():
         body = query.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE VIEW {name} AS {body}")

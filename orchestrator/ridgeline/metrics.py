@@ -4,9 +4,10 @@ A field of `Summary` with a `Metric` is a figure. Its summary over trials, its c
 charts and limits treat it all follow from that. New fields go at the end, since the order is that of CSV columns.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Self, get_type_hints
 
 from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.scenarios import scenario_of
@@ -197,6 +198,24 @@ class Summary:
             object.__setattr__(self, "stopped", StopReason(self.stopped))
         if self.bound is not None:
             object.__setattr__(self, "bound", Bound(self.bound))
+
+    @classmethod
+    def from_row(cls, row: Mapping[Any, Any]) -> Self:
+        return cls(**cls.fields_in(row))
+
+    @classmethod
+    def fields_in(cls, row: Mapping[Any, Any]) -> dict[str, Any]:
+        """Those of a row's columns and stored `figures` that are fields. A later release may have stored others."""
+        values = dict(row.get("figures") or {}) | dict(row)
+        return {name: value for name, value in values.items() if name in cls.__dataclass_fields__}
+
+    def known(self) -> dict[str, Any]:
+        """The fields that are not None, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def with_fields(self, values: Mapping[str, Any]) -> Self:
+        """For fields that are named by a table, such as METRICS. Where code names them, `replace` checks their types."""
+        return replace(self, **values)
 
     def setting(self, name: str) -> Any:
         """As it ran, where that is recorded; otherwise as it was asked for."""

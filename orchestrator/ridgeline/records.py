@@ -54,10 +54,6 @@ class Origin:
 class Result(Summary, Origin):
     """A row of the `results` view. None means unknown."""
 
-    @classmethod
-    def from_row(cls, row: Mapping[Any, Any]) -> Self:
-        return cls(**row)
-
     @property
     def short_id(self) -> str:
         return self.result_id[:10]
@@ -87,9 +83,19 @@ class Trial:
     environment: dict[str, Any] = field(default_factory=dict)
     times_ms: tuple[float, ...] = ()
     warmup_ms: tuple[float, ...] = ()
+    # What its scenario measured besides, by the name of the metric.
+    figures: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "status", Status(self.status))
+
+    def figure(self, name: str) -> float | None:
+        """From whichever measured it: the trial itself, its scenario or the device's sensors."""
+        for source in (vars(self), self.figures or {}, self.sensors or {}):
+            value: float | None = source.get(name)
+            if value is not None:
+                return value
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,8 @@ import pytest
 
 import graphs
 import rows
-from ridgeline.analysis.roofline import Roof, roofline_columns
+from ridgeline.analysis.roofline import Roof, against_ceilings
+from ridgeline.metrics import Summary
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.agent import Agent
 from ridgeline_agents.probes import cases, compute, runner
@@ -102,10 +103,9 @@ def test_the_roof_follows_threads_working_set_and_the_best_runtime():
     )
     assert [roof.gflops("fp32", threads) for threads in (1, 4, 8, 16)] == [100, 400, 700, 700]
     assert (roof.gb_per_s(8, 2e6), roof.gb_per_s(8, 2e9), roof.ridge()) == (90, 20, 35)
-    placed = roofline_columns(
-        {"macs": 1e9, "calls_per_s": 5, "weight_bytes": 2e9, "precision": "fp32", "threads": 8}, roof
-    )
-    assert (placed["bound"], placed["ceiling_share"], placed["intensity"]) == ("memory", 0.5, 1)
+    summary = Summary(status="ok", macs=1e9, calls_per_s=5, weight_bytes=2e9, precision="fp32", threads=8)
+    placed = against_ceilings(summary, roof)
+    assert (placed.bound, placed.ceiling_share, placed.intensity) == ("memory", 0.5, 1)
 
 
 @pytest.mark.parametrize("burst", [range(0), range(5, 12), range(12, 20), range(30)], ids=str)

@@ -59,11 +59,11 @@ def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
         for key, rounds in wanted.items():
             point = points[key]
             measured = result(times[point.family, point.batch], point.batch, rounds=rounds)
-            points[key] = replace(point, found=assess(measured, [], limits))
+            points[key] = replace(point, assessment=assess(measured, [], limits))
     best = max(batch / ms * 1e3 for (_, batch), ms in times.items() if ms <= 20 and batch in listed)
     assert max(point.merit for point in points.values()) >= 0.97 * best
     assert sum(point.rounds for point in points.values()) <= 100
-    assert proposal.skipped.keys() == {key for key, point in points.items() if point.listed and not point.found}
+    assert proposal.skipped.keys() == {key for key, point in points.items() if point.listed and not point.assessment}
 
 
 @pytest.mark.parametrize(

@@ -65,28 +65,28 @@ def examined(subgraphs, macs):
 
 @pytest.mark.parametrize("subgraphs", [[[Node("conv", "Conv"), Node("relu", "Relu")]], []], ids=["told", "untold"])
 def test_one_matmul_on_the_cpu_does_not_make_a_compiled_model_unsupported(subgraphs):
-    columns = examined(subgraphs, {"conv": 9000, "relu": 0, "head": 1000}).columns
-    assert columns["status"] == "ok"
-    assert "1 node fell back to the CPU, for 10% of the time: MatMul." in columns["warnings"]
+    summary = examined(subgraphs, {"conv": 9000, "relu": 0, "head": 1000}).summary
+    assert summary.status == "ok"
+    assert "1 node fell back to the CPU, for 10% of the time: MatMul." in summary.warnings
 
 
 @pytest.mark.parametrize("subgraphs", [[[Node("conv", "Conv")]], []], ids=["told", "untold"])
 def test_a_compiled_parts_precision_is_unknown(subgraphs):
-    columns = examined(subgraphs, {"conv": 9000, "head": 1000}).columns
-    assert (columns["executed_precision"], columns["precision_share"]) == (None, None)
-    assert "fp32 was asked for, but the runtime does not say in what precision it ran." in columns["warnings"]
+    summary = examined(subgraphs, {"conv": 9000, "head": 1000}).summary
+    assert (summary.executed_precision, summary.precision_share) == (None, None)
+    assert "fp32 was asked for, but the runtime does not say in what precision it ran." in summary.warnings
 
 
 def test_a_compiled_part_is_given_the_work_of_its_nodes():
     layers = examined([[Node("a", "Conv"), Node("b", "Conv")]], {"a": 5, "b": 4, "head": 1}).layers
-    assert [(layer["op"], layer["macs"], layer["on_host"]) for layer in layers] == [
+    assert [(layer.op, layer.macs, layer.on_host) for layer in layers] == [
         ("Subgraph", 9, False),
         ("MatMul", 1, True),
     ]
 
 
 def test_a_compiled_part_with_no_matrix_work_does_not_excuse_a_fallback():
-    assert examined([[Node("relu", "Relu")]], {"relu": 0, "head": 1000}).columns["status"] == "unsupported"
+    assert examined([[Node("relu", "Relu")]], {"relu": 0, "head": 1000}).summary.status == "unsupported"
 
 
 @pytest.mark.parametrize(

@@ -1,36 +1,51 @@
 """What a device's ceilings allow, and where a result stands against them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
+from ridgeline.metrics import Bound, Summary
 from ridgeline.records import CeilingRow
+from ridgeline_agents.protocol.enums import CeilingKind, Precision
+
+# Each working set was measured by several kernels, whose sizes differ by a rounding within these bounds.
+SAME_SIZE_ABOVE, SAME_SIZE_BELOW = 1.01, 0.9
+
+# The best value that was measured with each count of threads. A GPU's count is None.
+ByThreads = Mapping[int | None, float]
 
 
-def _for_threads(best: Mapping[int | None, float], threads: int | None) -> float | None:
+def _best_by_threads(values: Iterable[tuple[int | None, float]]) -> ByThreads:
+    best: dict[int | None, float] = {}
+    for threads, value in values:
+        best[threads] = max(value, best.get(threads, value))
+    return best
+
+
+def _for_threads(best: ByThreads, threads: int | None) -> float | None:
     """Between two measured counts, it grows in proportion from the lower until it meets the higher's."""
-    if not best or threads is None or threads in best:
-        return best.get(threads) if threads else max(best.values(), default=None)
-    counted = {count: value for count, value in best.items() if count}
-    if not counted:
+    if not best:
+        return None
+    if threads is None:
+        return max(best.values())
+    if threads in best:
+        return best[threads]
+    counts = [count for count in best if count]
+    if not counts:
         return best[None]
-    if threads > max(counted):
-        return counted[max(counted)]
-    above = min(count for count in counted if count > threads)
-    below = max((count for count in counted if count < threads), default=above)
-    return min(counted[above], counted[below] * threads / below)
-
-
-def _best(pairs: Iterable[tuple[int | None, float]]) -> dict[int | None, float]:
-    return dict(sorted(pairs, key=lambda pair: pair[1]))
+    if threads > max(counts):
+        return best[max(counts)]
+    above = min(count for count in counts if count > threads)
+    below = max((count for count in counts if count < threads), default=above)
+    return min(best[above], best[below] * threads / below)
 
 
 def bandwidth_at(ceiling: CeilingRow, working_bytes: float | None) -> float:
     """The best that was seen from the nearest smaller working set upward, so that it errs on the high side."""
     if working_bytes is None or not ceiling.curve:
         return ceiling.value
-    # Each size was measured by several kernels, whose working sets differ by a rounding.
-    floor = max((point["size"] for point in ceiling.curve if point["size"] <= working_bytes * 1.01), default=0)
-    return float(max(point["value"] for point in ceiling.curve if point["size"] >= floor * 0.9))
+    smaller = [point["size"] for point in ceiling.curve if point["size"] <= working_bytes * SAME_SIZE_ABOVE]
+    nearest = max(smaller, default=0)
+    return float(max(point["value"] for point in ceiling.curve if point["size"] >= nearest * SAME_SIZE_BELOW))
 
 
 class Roof:
@@ -43,42 +58,50 @@ class Roof:
         return [row for row in self.rows if row.kind == kind]
 
     def gflops(self, precision: str | None, threads: int | None = None) -> float | None:
-        rows = [row for row in self.of("compute") if row.precision == precision]
-        return _for_threads(_best((row.threads, row.value) for row in rows), threads)
+        rows = [row for row in self.of(CeilingKind.COMPUTE) if row.precision == precision]
+        return _for_threads(_best_by_threads((row.threads, row.value) for row in rows), threads)
 
     def gb_per_s(self, threads: int | None = None, working_bytes: float | None = None) -> float | None:
-        return _for_threads(
-            _best((row.threads, bandwidth_at(row, working_bytes)) for row in self.of("memory")), threads
-        )
+        rates = [(row.threads, bandwidth_at(row, working_bytes)) for row in self.of(CeilingKind.MEMORY)]
+        return _for_threads(_best_by_threads(rates), threads)
 
     def launch_us(self, variant: str) -> float | None:
-        return min((row.value for row in self.of("launch") if row.variant == variant), default=None)
+        return min((row.value for row in self.of(CeilingKind.LAUNCH) if row.variant == variant), default=None)
 
-    def ridge(self, precision: str = "fp32") -> float | None:
+    def ridge(self, precision: str = Precision.FP32) -> float | None:
         """The FLOPs for each byte above which compute binds."""
         compute, memory = self.gflops(precision), self.gb_per_s()
         return compute / memory if compute and memory else None
 
 
-def roofline_columns(result: Mapping[Any, Any], roof: Roof) -> dict[str, Any]:
-    """A result's roofline columns. Its bytes are the least possible: weights, inputs and outputs, each moved once."""
-    if result.get("macs") is None or not (rate := result.get("calls_per_s")):
-        return {}
-    if result.get("offered_rate"):
-        return {}
-    if result.get("idle_ms"):
-        rate = (result["streams"] or 1) * 1e3 / result["latency_ms"]
-    least_bytes = sum(result.get(name) or 0 for name in ("weight_bytes", "input_bytes", "output_bytes"))
-    compute = roof.gflops(result.get("executed_precision") or result["precision"], result["threads"])
-    memory = roof.gb_per_s(result["threads"], least_bytes)
-    columns = {
-        "gflops": (gflops := 2 * result["macs"] * rate / 1e9),
-        "intensity": 2 * result["macs"] / least_bytes if least_bytes else None,
-        "ceiling_gflops": compute,
-        "ceiling_gb_per_s": memory,
-    }
-    if compute and (memory or gflops):  # a model with no arithmetic can only be set against memory
-        shares = {"compute": gflops / compute} | ({"memory": least_bytes * rate / 1e9 / memory} if memory else {})
-        bound = max(shares, key=lambda name: shares[name])
-        columns |= {"bound": bound, "ceiling_share": shares[bound]}
-    return columns
+def _busy_calls_per_s(summary: Summary) -> float | None:
+    """The rate of calls while the device was working. None where pauses cannot be told from work."""
+    scenario = summary.scenario
+    if scenario.measures_capacity:
+        return summary.calls_per_s
+    if scenario.latency_includes_waiting or not summary.latency_ms:
+        return None
+    return (summary.streams or 1) * 1e3 / summary.latency_ms
+
+
+def against_ceilings(summary: Summary, roof: Roof) -> Summary:
+    """With its place on the roofline. Its bytes are the least possible: weights, inputs and outputs, each moved once."""
+    calls_per_s = _busy_calls_per_s(summary)
+    if summary.macs is None or not calls_per_s:
+        return summary
+    flops = 2 * summary.macs
+    least_bytes = (summary.weight_bytes or 0) + (summary.input_bytes or 0) + (summary.output_bytes or 0)
+    gflops = flops * calls_per_s / 1e9
+    compute = roof.gflops(summary.executed_precision or summary.precision, summary.threads)
+    memory = roof.gb_per_s(summary.threads, least_bytes)
+    intensity = flops / least_bytes if least_bytes else None
+    summary = replace(summary, gflops=gflops, intensity=intensity, ceiling_gflops=compute, ceiling_gb_per_s=memory)
+    if not compute:
+        return summary
+    if not memory and not gflops:  # a model with no arithmetic can only be set against memory
+        return summary
+    shares = {Bound.COMPUTE: gflops / compute}
+    if memory:
+        shares[Bound.MEMORY] = least_bytes * calls_per_s / 1e9 / memory
+    bound = max(shares, key=lambda ceiling: shares[ceiling])
+    return replace(summary, bound=bound, ceiling_share=shares[bound])

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from ridgeline.text import printable
+from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.measurements import Layer
 
-WIDTH_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+WIDTH_BYTES: dict[str, int] = {Precision.FP32: 4, Precision.TF32: 4, Precision.FP16: 2, Precision.BF16: 2, Precision.INT8: 1}
 # With less of the work traced to layers, shares are taken by time.
 TRACED_SHARE = 0.9
-# Less than this share of the work in the precision asked for is worth a warning.
-MOSTLY = 0.8
-# The fields of a layer that serve only to trace and count its work.
-NOT_STORED = ("origins", "holds_matrix_work")
+# A node's first aliases are its own name and its output's. Later ones are of nodes that it may have been fused into.
+OWN_ALIASES = 2
+# So that layers with no time still count, equally.
+LEAST_TIME_MS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -52,43 +53,78 @@ class Work:
         return self.weight_bytes + sum(node.data_bytes for node in self.nodes)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TracedLayer:
+    """A layer as it is stored. `macs` and `bytes` are those of the model's nodes that were traced to it, if any."""
+
+    position: int
+    name: str
+    op: str
+    kernel: str | None
+    precision: str | None
+    time_ms: float | None
+    on_host: bool
+    macs: int | None
+    bytes: int | None
+
+
+def _layer_positions(layers: Sequence[Layer], matrix: bool) -> dict[str, int]:
+    """By each name that a layer stands for: of the layers that do matrix work, or of the others."""
+    positions = {}
+    for position, layer in enumerate(layers):
+        if layer.is_matrix == matrix:
+            positions |= dict.fromkeys((layer.name, *layer.origins), position)
+    return positions
+
+
+def _assign(nodes: Sequence[NodeWork], positions: dict[str, int], aliases: int, traced: list[list[NodeWork]]) -> None:
+    """Every node's first alias is tried before any node's second, and so on up to `aliases`."""
+    for depth in range(aliases):
+        unplaced = []
+        for node in nodes:
+            position = positions.get(node.aliases[depth]) if depth < len(node.aliases) else None
+            if position is None or (depth >= OWN_ALIASES and traced[position]):
+                unplaced.append(node)
+            else:
+                traced[position].append(node)
+        nodes = unplaced
+
+
 def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeWork]]:
     """For each layer, the nodes that it stands for. A node's own name beats one that it may have been fused into."""
-    found: list[list[NodeWork]] = [[] for _ in layers]
-    for matrix in (True, False):
-        places = {
-            origin: index
-            for index, layer in enumerate(layers)
-            for origin in (layer.name, *layer.origins)
-            if layer.is_matrix == matrix
-        }
-        waiting = [node for node in nodes if bool(node.macs) == matrix]
-        for depth in range(max((len(node.aliases) for node in waiting), default=0) if matrix else 2):
-            unplaced = []
-            for node in waiting:
-                index = places.get(node.aliases[depth]) if depth < len(node.aliases) else None
-                if index is not None and not (depth > 1 and found[index]):
-                    found[index].append(node)
-                else:
-                    unplaced.append(node)
-            waiting = unplaced
-    return found
+    traced: list[list[NodeWork]] = [[] for _ in layers]
+    matrix_nodes = [node for node in nodes if node.macs]
+    most_aliases = max((len(node.aliases) for node in matrix_nodes), default=0)
+    _assign(matrix_nodes, _layer_positions(layers, matrix=True), most_aliases, traced)
+    other_nodes = [node for node in nodes if not node.macs]
+    _assign(other_nodes, _layer_positions(layers, matrix=False), OWN_ALIASES, traced)
+    return traced
 
 
-def narrowing(file_precision: str, executed: str | None) -> float:
-    """How the bytes of the file's tensors change at the precision that ran."""
-    return WIDTH_BYTES.get(executed or "", WIDTH_BYTES[file_precision]) / WIDTH_BYTES[file_precision]
+def narrowing(file_precision: Precision, executed: str | None) -> float:
+    """How the bytes of the file's tensors change at the precision that ran. An int8 file's are counted as they are."""
+    if file_precision == Precision.INT8 or executed not in WIDTH_BYTES:
+        return 1.0
+    return WIDTH_BYTES[executed] / WIDTH_BYTES[file_precision]
 
 
-def layer_rows(layers: Sequence[Layer], work: Work | None, file_precision: str) -> list[dict[str, Any]]:
-    rows = []
-    for position, (layer, nodes) in enumerate(zip(layers, trace(layers, work.nodes if work else []), strict=True)):
-        moved = sum(node.weight_bytes + node.data_bytes for node in nodes)
-        scale = 1 if file_precision == "int8" else narrowing(file_precision, layer.precision)
-        counted = {"macs": sum(node.macs for node in nodes), "bytes": int(moved * scale)}
-        described = {name: value for name, value in vars(layer).items() if name not in NOT_STORED}
-        rows.append({"position": position} | described | (counted if nodes else dict.fromkeys(counted)))
-    return rows
+def traced_layers(layers: Sequence[Layer], work: Work | None, file_precision: Precision) -> list[TracedLayer]:
+    traced = []
+    for layer, nodes in zip(layers, trace(layers, work.nodes if work else []), strict=True):
+        file_bytes = sum(node.weight_bytes + node.data_bytes for node in nodes)
+        stored = TracedLayer(
+            position=len(traced),
+            name=printable(layer.name),
+            op=printable(layer.op),
+            kernel=printable(layer.kernel) if layer.kernel else None,
+            precision=layer.precision,
+            time_ms=layer.time_ms,
+            on_host=layer.on_host,
+            macs=sum(node.macs for node in nodes) if nodes else None,
+            bytes=int(file_bytes * narrowing(file_precision, layer.precision)) if nodes else None,
+        )
+        traced.append(stored)
+    return traced
 
 
 def precision_shares(layers: Sequence[Layer], layer_macs: Sequence[int | None], macs: int | None) -> dict[str, float]:
@@ -96,16 +132,20 @@ def precision_shares(layers: Sequence[Layer], layer_macs: Sequence[int | None], 
 
     Empty when the precision of much of the work is unknown, as inside a part that a provider compiled.
     """
-    pairs = list(zip(layers, layer_macs, strict=True))
-    counted = [(layer, traced) for layer, traced in pairs if layer.is_matrix]
-    counted = counted or [(layer, traced) for layer, traced in pairs if layer.precision and not layer.on_host]
-    by_macs = bool(macs) and sum(traced or 0 for _, traced in counted) >= TRACED_SHARE * (macs or 0)
+    with_macs = [(layer, traced or 0) for layer, traced in zip(layers, layer_macs, strict=True)]
+    counted = [(layer, traced) for layer, traced in with_macs if layer.is_matrix]
+    if not counted:
+        counted = [(layer, traced) for layer, traced in with_macs if layer.precision and not layer.on_host]
+    traced_macs = sum(traced for _, traced in counted)
+    by_macs = bool(macs) and traced_macs >= TRACED_SHARE * (macs or 0)
     if not by_macs and any(layer.precision is None and layer.time_ms is None for layer, _ in counted):
         return {}
     totals: dict[str | None, float] = defaultdict(float)
     for layer, traced in counted:
-        totals[layer.precision] += (traced or 0) if by_macs else (layer.time_ms or 0) + 1e-9
-    known = {name: amount for name, amount in totals.items() if name is not None}
-    if sum(known.values()) < TRACED_SHARE * sum(totals.values()):
+        totals[layer.precision] += traced if by_macs else (layer.time_ms or 0) + LEAST_TIME_MS
+    known = {precision: amount for precision, amount in totals.items() if precision is not None}
+    known_total = sum(known.values())
+    if known_total < TRACED_SHARE * sum(totals.values()):
         return {}
-    return {name: known[name] / sum(known.values()) for name in sorted(known, key=lambda name: -known[name])}
+    largest_first = sorted(known, key=lambda precision: -known[precision])
+    return {precision: known[precision] / known_total for precision in largest_first}

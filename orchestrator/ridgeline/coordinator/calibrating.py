@@ -7,7 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from ridgeline.analysis.contention import is_busy
-from ridgeline.analysis.roofline import Roof, roofline_columns
+from ridgeline.analysis.roofline import Roof, against_ceilings
+from ridgeline.metrics import Summary
+from ridgeline.storage.summaries import summary_row
 from ridgeline.records import CeilingRow, Machine
 from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, conditions
 from ridgeline.sweeps.plan import Point
@@ -88,6 +90,6 @@ def record_probe(
     }
     calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
     ceilings = roof(connection, point["device_id"])
-    for summary in calibrations.unplaced(connection, point["device_id"]):
-        if columns := roofline_columns(summary, ceilings):
-            calibrations.set_roofline_columns(connection, summary["point_id"], columns)
+    for row in calibrations.unplaced(connection, point["device_id"]):
+        placed = against_ceilings(Summary.from_row(row), ceilings)
+        calibrations.set_roofline_columns(connection, row["point_id"], summary_row(placed))

@@ -3,13 +3,16 @@
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from ridgeline.analysis.roofline import roofline_columns
-from ridgeline.analysis.summary import span_s, summarize
+from ridgeline.analysis.roofline import against_ceilings
+from ridgeline.analysis.summary import span_s, with_trials
+from ridgeline.metrics import StopReason, Summary
+from ridgeline.storage.summaries import summary_row
+from ridgeline_agents.protocol.measurements import Executed
 from ridgeline.coordinator import calibrating, searching
 from ridgeline.coordinator.examining import Examined
 from ridgeline.records import Machine, Trial
@@ -83,32 +86,16 @@ def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Se
     return sweep_id
 
 
-def _asked(point: Row) -> dict[str, Any]:
-    """The summary of a point that has not run."""
-    names = (
-        "idle_ms",
-        "offered_rate",
-        "arrivals",
-        "runtime",
-        "precision",
-        "batch",
-        "threads",
-        "streams",
-        "io",
-        "shapes",
-        "dims",
-        "fills",
-        "provider",
-        "python",
-        "options",
-    )
-    return {name: point["settings"].get(name) for name in names} | {"warnings": point["notes"]}
+def _with_settings(summary: Summary, point: Row) -> Summary:
+    """With what the point asked for, and what was noted when it was planned."""
+    summary = summary.with_fields(Summary.fields_in(point["settings"]))
+    return replace(summary, settings=point["settings"], warnings=point["notes"] + summary.warnings)
 
 
-def close_point(connection: sa.Connection, point: Row, status: str, reason: str | None, **progress: Any) -> None:
+def close_point(connection: sa.Connection, point: Row, status: Status, reason: str | None, **progress: Any) -> None:
     """End a point with no numbers. Trials that it had stay stored."""
-    summary = _asked(point) | {"status": status, "reason": reason and printable(reason)}
-    queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary)
+    summary = _with_settings(Summary(status=status, reason=printable(reason) if reason else None), point)
+    queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary_row(summary))
 
 
 def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: str | None = None) -> None:
@@ -128,15 +115,47 @@ def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None
         close_point(connection, claim.point, Status.FAILED, reason)
 
 
-def _trial_row(outcome: Outcome) -> dict[str, Any]:
-    row = {name: getattr(outcome, name) for name in ("status", "other_load", "load_average")}
-    row["sensors"] = asdict(outcome.sensors) if outcome.sensors else None
-    row["reason"] = outcome.reason and printable(outcome.reason)
-    if timing := outcome.timing:
-        packed = {"times_ms": pack(timing.times_ms), "warmup_ms": pack(timing.warmup_ms)}
-        row |= vars(timing) | packed | {"median_ms": statistics.median(timing.times_ms)}
-        del row["figures"]
-    return row
+def _add_trial(connection: sa.Connection, claim: queue.Claim, outcome: Outcome) -> None:
+    environment = outcome.environment.as_stored()
+    if outcome.executed:
+        environment["runtime_version"] = outcome.executed.runtime_version
+    row: dict[str, Any] = {
+        "status": outcome.status,
+        "reason": printable(outcome.reason) if outcome.reason else None,
+        "other_load": outcome.other_load,
+        "load_average": outcome.load_average,
+        "sensors": asdict(outcome.sensors) if outcome.sensors else None,
+    }
+    timing = outcome.timing
+    if timing:
+        row |= vars(timing)
+        row["median_ms"] = statistics.median(timing.times_ms)
+        row["times_ms"], row["warmup_ms"] = pack(timing.times_ms), pack(timing.warmup_ms)
+        row["figures"] = timing.figures or None
+    queue.add_trial(connection, claim, environment, row)
+
+
+def _examination(connection: sa.Connection, point: Row, examined: Examined | None) -> Summary:
+    """What the point's first trial found out, which is stored then and read back for the others."""
+    if examined is None:
+        return Summary.from_row(point["examination"] or {"status": Status.OK})
+    layers = [asdict(layer) for layer in examined.layers]
+    queue.add_examination(connection, point["id"], examined.summary.known(), layers)
+    return examined.summary
+
+
+def _with_execution(summary: Summary, executed: Executed) -> Summary:
+    """What the runtime says it did takes the place of what was asked."""
+    return replace(
+        summary,
+        runtime_version=executed.runtime_version,
+        threads=executed.threads,
+        streams=executed.streams or summary.streams,
+        timer=executed.timer,
+        enqueue_ms=executed.phases_ms.get("enqueue"),
+        copy_ms=executed.phases_ms.get("copy"),
+        compute_ms=executed.phases_ms.get("compute"),
+    )
 
 
 def record(
@@ -148,32 +167,28 @@ def record(
         return
     if not queue.end_attempt(connection, claim, "done"):
         return
-    point, executed = claim.point, outcome.executed
-    environment = outcome.environment.as_stored() | ({"runtime_version": executed.runtime_version} if executed else {})
-    queue.add_trial(connection, claim, environment, _trial_row(outcome))
+    _add_trial(connection, claim, outcome)
+    point = claim.point
     spent_s = point["spent_s"] + outcome.elapsed_s
-    if examined and examined.columns["status"] == Status.UNSUPPORTED:
-        outcome, executed = Outcome(Status.UNSUPPORTED, examined.columns["reason"]), None
-    if executed is None:
+    if examined and examined.summary.status == Status.UNSUPPORTED:
+        close_point(connection, point, Status.UNSUPPORTED, examined.summary.reason, rounds=claim.round, spent_s=spent_s)
+        return
+    if outcome.executed is None:
         close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
         return
+
     trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
+    summary = _with_settings(_examination(connection, point, examined), point)
+    summary = _with_execution(summary, outcome.executed)
+    summary = with_trials(summary, trials)
+    summary = against_ceilings(summary, calibrating.roof(connection, point["device_id"]))
+
     rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
-    span = span_s(trials)
-    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span)
-    summary = _asked(point) | summarize(trials, point["settings"]["batch"], point["settings"]["streams"])
-    if examined:
-        queue.add_examination(connection, point["id"], examined.columns, examined.layers)
-    lasting = examined.columns if examined else point["examination"] or {"status": Status.OK, "warnings": []}
-    summary |= {f"{phase}_ms": value for phase, value in executed.phases_ms.items()}
-    summary |= {"runtime_version": executed.runtime_version, "threads": executed.threads, "timer": executed.timer}
-    summary |= lasting | {
-        "streams": executed.streams or summary["streams"],
-        "stopped": "search" if stopped and point["wanted"] else stopped or "unfinished",
-        "method_version": environment["method_version"],
-        "warnings": point["notes"] + lasting["warnings"] + summary["warnings"],
-    }
-    summary |= roofline_columns(summary, calibrating.roof(connection, point["device_id"]))
-    left_s = None if stopped else rule.left_s(claim.round, spent_s, span)
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span_s(trials))
+    if stopped and point["wanted"]:
+        stopped = StopReason.SEARCH
+    left_s = None if stopped else rule.left_s(claim.round, spent_s, span_s(trials))
+    method_version = trials[-1].environment["method_version"]
+    summary = replace(summary, stopped=stopped or StopReason.UNFINISHED, method_version=method_version)
     progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
-    queue.advance(connection, point["id"], progress, summary)
+    queue.advance(connection, point["id"], progress, summary_row(summary))

@@ -2,12 +2,13 @@
 
 import sqlalchemy as sa
 
-from ridgeline.analysis.choice import assess
+from ridgeline.analysis.choice import Assessment, assess
+from ridgeline.analysis.roofline import Roof
 from ridgeline.coordinator.calibrating import roof
+from ridgeline.point_key import PointKey
 from ridgeline.records import Result, Trial
 from ridgeline.sweeps import search
 from ridgeline.sweeps.spec import SweepSpec
-from ridgeline_agents.protocol.files import digest
 from ridgeline_db import queue, reads
 
 
@@ -16,28 +17,39 @@ def begin(connection: sa.Connection, sweep_id: str, machine_id: str, spec: Sweep
     advance(connection, sweep_id, machine_id, spec)
 
 
+def _assessment(connection: sa.Connection, result: Result, spec: SweepSpec) -> Assessment:
+    needs_each_call = spec.rate or spec.percentile > 50
+    rows = reads.result_trials(connection, [result.result_id], raw=True) if needs_each_call else []
+    return assess(result, [Trial(**row) for row in rows], spec.limits)
+
+
+def _candidate(point: sa.RowMapping, spec: SweepSpec, ceilings: Roof, assessment: Assessment | None) -> search.Candidate:
+    asked = point["settings"]
+    key = PointKey(
+        model_sha256=point["model_sha256"], workload=point["workload"], device_id=point["device_id"], settings=asked
+    )
+    return search.Candidate(
+        id=point["id"],
+        workload=point["workload"],
+        family=key.identity(apart_from=("batch", "shapes")),
+        batch=asked["batch"],
+        listed=asked["batch"] in (spec.batch or search.DEFAULT_BATCHES),
+        ceiling_gflops=ceilings.gflops(asked["precision"], asked["threads"]),
+        assessment=assessment,
+    )
+
+
 def advance(connection: sa.Connection, sweep_id: str, machine_id: str, spec: SweepSpec) -> None:
     """When the open points have all ended, choose the next."""
-    if not (points := queue.searched(connection, sweep_id, machine_id)):
+    points = queue.searched(connection, sweep_id, machine_id)
+    if not points:
         return
     results = {row["result_id"]: Result.from_row(row) for row in reads.sweep_results(connection, sweep_id)}
     roofs = {device: roof(connection, device) for device in {point["device_id"] for point in points}}
-    needs_times = spec.rate or spec.percentile > 50
     candidates = []
     for point in points:
-        asked, result = point["settings"], results.get(point["id"])
-        trials = reads.result_trials(connection, [point["id"]], raw=True) if result and needs_times else []
-        others = {name: value for name, value in asked.items() if name not in ("batch", "shapes")}
-        candidates.append(
-            search.Candidate(
-                point["id"],
-                point["workload"],
-                digest([point["device_id"], point["model_sha256"], others]),
-                asked["batch"],
-                asked["batch"] in (spec.batch or search.DEFAULT_BATCHES),
-                roofs[point["device_id"]].gflops(asked["precision"], asked["threads"]),
-                assess(result, [Trial(**row) for row in trials], spec.limits) if result else None,
-            )
-        )
+        result = results.get(point["id"])
+        assessment = _assessment(connection, result, spec) if result else None
+        candidates.append(_candidate(point, spec, roofs[point["device_id"]], assessment))
     proposal = search.propose(candidates, spec.max_latency_ms, spec.rounds)
     queue.apply_search_step(connection, proposal.wanted, proposal.skipped)

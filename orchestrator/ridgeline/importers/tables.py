@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from ridgeline.analysis.roofline import Roof, roofline_columns
+from ridgeline.analysis.roofline import Roof, against_ceilings
+from ridgeline.metrics import Summary
+from ridgeline.point_key import PointKey
 from ridgeline.importers.runs import Run
 from ridgeline.importers.summaries import Labels, join_parts, summary_columns
 from ridgeline.records import CeilingRow
@@ -125,7 +127,7 @@ class _TableBuilder:
             "model": model,
             "settings": settings,
             "position": len(self.tables["points"]),
-            "fingerprint": _short_digest([run.tool, model, settings]),
+            "fingerprint": PointKey(source=run.tool, model=model, settings=settings).fingerprint(),
             "notes": [],
             "synthetic": False,
             "rounds": 0,
@@ -137,8 +139,8 @@ class _TableBuilder:
 
     def _add_summary(self, point: _Point) -> None:
         roof = Roof(self._lab_ceilings, point.device_id)
-        roofline = roofline_columns({"precision": None, "threads": None, **point.summary}, roof)
-        self.tables["summaries"].append({"point_id": point.id, "measured_at": self._now, **point.summary, **roofline})
+        summary = against_ceilings(Summary.from_row(point.summary), roof)
+        self.tables["summaries"].append({"point_id": point.id, "measured_at": self._now, **summary.known()})
 
     def _add_layers(self, point: _Point) -> None:
         rows = self.tables["layers"]

@@ -129,7 +129,7 @@ class Reads:
         """A whole view, or the part of it that bears on some sweeps. For ceilings, that is those of their devices."""
         if name not in views.VIEWS:
             raise RidgelineError(f"There is no view {name}. {choices(name, views.VIEWS)}")
-        query = views.VIEWS[name]
+        query = self._database.views[name]
         with self._database.read() as connection:
             sweep_ids = [find_sweep(connection, sweep).id for sweep in sweep_names]
             if sweep_ids:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from ridgeline.errors import RidgelineError
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.storage.reads import Reads
+from ridgeline.storage.summaries import FIGURES_IN_JSON
 from ridgeline.storage.transfers import Transfers
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError
@@ -17,7 +18,7 @@ def _open_database(home: Path) -> Database:
     """The one that RIDGELINE_DB names, or else the SQLite file in `home`."""
     url = os.environ.get("RIDGELINE_DB") or sa.URL.create("sqlite", database=str(home / "ridgeline.db"))
     try:
-        return Database(url)
+        return Database(url, FIGURES_IN_JSON)
     except DatabaseError as error:
         raise RidgelineError(str(error)) from None
 

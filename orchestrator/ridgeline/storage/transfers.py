@@ -25,6 +25,8 @@ def _restore(connection: sa.Connection, tables: Tables, relabel: bool) -> Import
     point_ids = [row["id"] for row in tables.get("points", ())]
     specs = [row["spec"] for row in tables.get("sweeps", ())]
     TypeAdapter(list[dict[str, Any]]).validate_python(specs)
+    figures = [row.get("figures") for row in tables.get("summaries", ())]
+    TypeAdapter(list[dict[str, float] | None]).validate_python(figures, strict=True)
     if relabel:
         transfer.forget_imported(connection, point_ids)
     added = transfer.load(connection, tables)
@@ -36,7 +38,7 @@ def _restore(connection: sa.Connection, tables: Tables, relabel: bool) -> Import
     result_rows = read_back(views.results.order_by(points.c.position), points.c.id)
     ceiling_rows = read_back(views.all_ceilings, points.c.id)
     return Imported(
-        results=TypeAdapter(list[Result]).validate_python(result_rows),
+        results=TypeAdapter(list[Result]).validate_python([Result.fields_in(row) for row in result_rows]),
         ceilings=TypeAdapter(list[CeilingRow]).validate_python(ceiling_rows),
         added=len(added),
     )

@@ -4,44 +4,87 @@ A family is the points that differ only in batch. Each family is climbed with si
 and then the leaders race, so that no winner rests on one lucky trial.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ridgeline.analysis.choice import Assessment
 from ridgeline.analysis.compare import group
+from ridgeline_agents.protocol.enums import TextEnum
 
 DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 # Matrix kernels often work best on multiples of this, so a search may add some that were not listed.
 ALIGNED, MOST_ADDED = 8, 32
+# Near a limit, an aligned batch is preferred if it is at least this share of the largest that would fit.
+ALIGNED_WITHIN = 0.8
 # Each step of a climb multiplies the batch by about this, and the climb ends when a step gains less than KNEE_GAIN.
 STRIDE, KNEE_GAIN = 3, 1.03
+# Noise can make latency look flat. A further sample is taken to cost at least this share of an average one.
+LEAST_SLOPE = 1 / 8
 # A family is dropped when this many times its ceiling would still lose. Winograd's method passes a ceiling.
 CEILING_SLACK = 1.6
-# So many leaders get so many rounds. One that trails the best by more than the noise of a trial is left behind.
-RACE, WITHIN = ((8, 3), (4, 6), (2, 10)), 0.75
+# A point whose merit is under this share of the best's trails by more than the noise of a trial, and does not race.
+WITHIN = 0.75
+
+
+@dataclass(frozen=True)
+class Heat:
+    """A stage of the race: so many leaders each get so many rounds."""
+
+    leaders: int
+    rounds: int
+    # The climb strode over the leader's neighbours, so they get a trial before this heat.
+    tries_neighbours: bool = False
+
+
+RACE = (Heat(leaders=8, rounds=3), Heat(leaders=4, rounds=6, tries_neighbours=True), Heat(leaders=2, rounds=10))
+
+
+class Skip(TextEnum):
+    """Why a point was left out. The text is stored, and shown in a sweep's status."""
+
+    TOO_BIG = "a smaller batch already failed or broke a limit"
+    PAST_KNEE = "past the knee of the batch curve"
+    OVER_LIMIT = "predicted to break a limit"
+    BETWEEN = "between batches that were measured"
+    LOW_CEILING = "its ceiling is below what the best reached"
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A point of the grid. `listed` says that its batch was asked for. It has an `assessment` once it has run."""
+
     id: str
     workload: str
-    family: str
+    family: str | None
     batch: int
     listed: bool
     ceiling_gflops: float | None
-    found: Assessment | None
+    assessment: Assessment | None
 
     @property
     def rate(self) -> float:
-        return (self.found and self.found.result.samples_per_s) or 0.0
+        if self.assessment is None:
+            return 0.0
+        return self.assessment.result.samples_per_s or 0.0
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.assessment.latency_ms if self.assessment else None
 
     @property
     def merit(self) -> float:
-        return self.found.merit if self.found and self.found.fits else 0.0
+        return self.assessment.merit if self.assessment and self.assessment.fits else 0.0
 
     @property
     def rounds(self) -> int:
-        return (self.found and self.found.result.rounds) or 0
+        if self.assessment is None:
+            return 0
+        return self.assessment.result.rounds or 0
+
+    @property
+    def too_big(self) -> bool:
+        return self.assessment is not None and self.assessment.too_big
 
 
 @dataclass(frozen=True)
@@ -49,92 +92,133 @@ class Proposal:
     """The rounds that points should reach next. When there are none, `skipped` says why each other was left out."""
 
     wanted: dict[str, int] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, Skip] = field(default_factory=dict)
 
 
 def search_batches(listed: Sequence[int]) -> list[int]:
+    """Those listed, and aligned ones between them."""
     listed = listed or DEFAULT_BATCHES
     step = ALIGNED * (max(listed) // (ALIGNED * MOST_ADDED) + 1)
-    return sorted({*listed, *(size for size in range(step, max(listed), step) if size > min(listed))})
+    aligned = [size for size in range(step, max(listed), step) if size > min(listed)]
+    return sorted({*listed, *aligned})
 
 
 def _hopeless(family: Sequence[Candidate], everyone: Sequence[Candidate]) -> bool:
+    """Whether the family's ceiling is too low to beat the leader. Under a rate, throughput is not what wins."""
     leader = max(everyone, key=lambda candidate: candidate.merit)
-    result, ceiling = leader.found and leader.found.result, family[0].ceiling_gflops
-    if not (leader.merit and leader.found and result and result.gflops and ceiling) or leader.found.modelled:
+    if not leader.merit or leader.assessment is None or leader.assessment.modelled:
         return False
-    return ceiling * CEILING_SLACK < result.gflops
+    reached, ceiling = leader.assessment.result.gflops, family[0].ceiling_gflops
+    if not reached or not ceiling:
+        return False
+    return ceiling * CEILING_SLACK < reached
 
 
-def _climb(family: Sequence[Candidate], limit_ms: float | None) -> Candidate | str:
-    """The family's next point, or why it has none."""
-    tried = [candidate for candidate in family if candidate.found]
+def _batch_at_limit(usable: Sequence[Candidate], limit_ms: float | None) -> float:
+    """The batch at which latency would meet the limit, since it is about linear in the batch."""
+    last = usable[-1]
+    if not limit_ms or not last.latency_ms:
+        return math.inf
+    slope = last.latency_ms / last.batch
+    before = usable[-2] if len(usable) > 1 else None
+    if before and before.latency_ms:
+        measured_slope = (last.latency_ms - before.latency_ms) / (last.batch - before.batch)
+        slope = max(slope * LEAST_SLOPE, measured_slope)
+    return last.batch + (limit_ms - last.latency_ms) / slope
+
+
+def _largest_within(ahead: Sequence[Candidate], reach: float) -> Candidate | Skip:
+    fitting = [candidate for candidate in ahead if candidate.batch <= reach]
+    if not fitting:
+        return Skip.OVER_LIMIT
+    near = [candidate for candidate in fitting if candidate.batch > ALIGNED_WITHIN * reach]
+    aligned = [candidate for candidate in near if candidate.batch % ALIGNED == 0]
+    return (aligned or fitting)[-1]
+
+
+def _climb(family: Sequence[Candidate], limit_ms: float | None) -> Candidate | Skip:
+    """The family's next point, or why it has none. `family` is in order of batch."""
+    tried = [candidate for candidate in family if candidate.assessment]
     if not tried:
         return family[0]
-    too_big = min((c.batch for c in tried if c.found and c.found.too_big), default=family[-1].batch + 1)
-    if not (usable := [candidate for candidate in tried if candidate.batch < too_big]):
-        return "a smaller batch already failed or broke a limit"
+    largest = family[-1].batch
+    too_big = min((candidate.batch for candidate in tried if candidate.too_big), default=largest + 1)
+    usable = [candidate for candidate in tried if candidate.batch < too_big]
+    if not usable:
+        return Skip.TOO_BIG
     last = usable[-1]
-    assert last.found
     smaller = [candidate for candidate in usable if candidate.batch <= last.batch / 2]  # a nearer one differs by noise
     if smaller and last.rate < smaller[-1].rate * KNEE_GAIN:
-        return "past the knee of the batch curve"
+        return Skip.PAST_KNEE
     ahead = [candidate for candidate in family if last.batch < candidate.batch < too_big]
-    reach = too_big - 1.0
-    if limit_ms and last.found.latency_ms:  # latency is about linear in the batch
-        slope = last.found.latency_ms / last.batch
-        if len(usable) > 1 and (before := usable[-2].found) and before.latency_ms:
-            slope = max(slope / 8, (last.found.latency_ms - before.latency_ms) / (last.batch - usable[-2].batch))
-        reach = min(reach, last.batch + (limit_ms - last.found.latency_ms) / slope)
-    near_limit = reach < min(last.batch * STRIDE, family[-1].batch)
-    if near_limit:
-        fitting = [candidate for candidate in ahead if candidate.batch <= reach]
-        aligned = [c for c in fitting if c.batch % ALIGNED == 0 and c.batch > 0.8 * reach]
-        return (aligned or fitting)[-1] if fitting else "predicted to break a limit"
+    reach = min(too_big - 1, _batch_at_limit(usable, limit_ms))
+    if reach < min(last.batch * STRIDE, largest):
+        return _largest_within(ahead, reach)
     listed = [candidate for candidate in ahead if candidate.listed]
-    return (
-        min(listed, key=lambda c: abs(c.batch - last.batch * STRIDE))
-        if listed
-        else "between batches that were measured"
-    )
+    if not listed:
+        return Skip.BETWEEN
+    return min(listed, key=lambda candidate: abs(candidate.batch - last.batch * STRIDE))
 
 
-def _propose_one(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
-    families = [sorted(family, key=lambda c: c.batch) for family in group(candidates, lambda c: c.family).values()]
-    skipped: dict[str, str] = {}
-    for family in sorted(families, key=lambda family: -(family[0].ceiling_gflops or float("inf"))):
-        step = (
-            "its ceiling is below what the best reached" if _hopeless(family, candidates) else _climb(family, limit_ms)
-        )
-        if isinstance(step, Candidate):
-            return Proposal({step.id: 1})
-        top = max((candidate.batch for candidate in family if candidate.found), default=0)
-        between = "between batches that were measured"
-        skipped |= {c.id: between if c.batch < top else step for c in family if c.listed and not c.found}
+def _left_out(family: Sequence[Candidate], why_climb_ended: Skip) -> dict[str, Skip]:
+    top = max((candidate.batch for candidate in family if candidate.assessment), default=0)
+    untried = [candidate for candidate in family if candidate.listed and not candidate.assessment]
+    return {candidate.id: Skip.BETWEEN if candidate.batch < top else why_climb_ended for candidate in untried}
+
+
+def _untried_neighbours(leader: Candidate, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Of the listed batch below the leader's, and the two above."""
+    family = [candidate for candidate in candidates if candidate.family == leader.family and candidate.listed]
+    family.sort(key=lambda candidate: candidate.batch)
+    below = [candidate for candidate in family if candidate.batch < leader.batch]
+    above = [candidate for candidate in family if candidate.batch > leader.batch]
+    return [candidate for candidate in below[-1:] + above[:2] if not candidate.assessment]
+
+
+def _unlucky(candidates: Sequence[Candidate], best_rate: float) -> list[Candidate]:
+    """Fast points that one slow trial may have put over the latency limit, the nearest first."""
+    distances = {c.id: c.assessment.distance for c in candidates if c.assessment and c.assessment.nearly}
+    fast = [candidate for candidate in candidates if candidate.rate > WITHIN * best_rate]
+    return sorted((candidate for candidate in fast if candidate.id in distances), key=lambda c: distances[c.id])
+
+
+def _race(candidates: Sequence[Candidate], most_rounds: int | None) -> dict[str, int]:
+    """The rounds that the first unfinished heat still needs."""
     ranked = sorted((candidate for candidate in candidates if candidate.merit), key=lambda c: -c.merit)
     leaders = [candidate for candidate in ranked if candidate.merit >= WITHIN * ranked[0].merit]
-    # One slow trial may be all that put a point over the latency limit.
-    unlucky = [
-        c for c in candidates if c.found and c.found.nearly and c.rate > WITHIN * (ranked[0].rate if ranked else 0)
-    ]
-    unlucky.sort(key=lambda candidate: candidate.found.distance if candidate.found else 0)
-    for stage, (count, needed) in enumerate(RACE):
-        needed = min(needed, rounds or needed)
-        wanted = {c.id: needed for c in leaders[:count] + unlucky[: count // 2] if c.rounds < needed}
-        if stage == 1 and leaders:  # the climb strode over the leader's neighbours
-            line = sorted((c for c in candidates if c.family == leaders[0].family and c.listed), key=lambda c: c.batch)
-            near = [c for c in line if c.batch < leaders[0].batch][-1:] + [
-                c for c in line if c.batch > leaders[0].batch
-            ][:2]
-            wanted = {candidate.id: 1 for candidate in near if not candidate.found} or wanted
+    unlucky = _unlucky(candidates, ranked[0].rate if ranked else 0)
+    for heat in RACE:
+        neighbours = _untried_neighbours(leaders[0], candidates) if heat.tries_neighbours and leaders else []
+        if neighbours:
+            return {candidate.id: 1 for candidate in neighbours}
+        rounds = min(heat.rounds, most_rounds or heat.rounds)
+        runners = leaders[: heat.leaders] + unlucky[: heat.leaders // 2]
+        wanted = {candidate.id: rounds for candidate in runners if candidate.rounds < rounds}
         if wanted:
-            return Proposal(wanted)
-    return Proposal(skipped=skipped)
+            return wanted
+    return {}
+
+
+def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
+    in_batch_order = sorted(candidates, key=lambda candidate: candidate.batch)
+    by_family = group(in_batch_order, lambda candidate: candidate.family)
+    highest_ceiling_first = sorted(by_family.values(), key=lambda family: -(family[0].ceiling_gflops or math.inf))
+    skipped: dict[str, Skip] = {}
+    for family in highest_ceiling_first:
+        step = Skip.LOW_CEILING if _hopeless(family, candidates) else _climb(family, limit_ms)
+        if isinstance(step, Candidate):
+            return Proposal({step.id: 1})
+        skipped |= _left_out(family, step)
+    wanted = _race(candidates, rounds)
+    return Proposal(wanted) if wanted else Proposal(skipped=skipped)
 
 
 def propose(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None = None) -> Proposal:
     """Each workload is searched apart, since a smaller input would always win."""
-    parts = [_propose_one(part, limit_ms, rounds) for part in group(candidates, lambda c: c.workload).values()]
-    if wanted := {key: count for part in parts for key, count in part.wanted.items()}:
-        return Proposal(wanted)
-    return Proposal(skipped={key: reason for part in parts for key, reason in part.skipped.items()})
+    wanted: dict[str, int] = {}
+    skipped: dict[str, Skip] = {}
+    for members in group(candidates, lambda candidate: candidate.workload).values():
+        proposal = _propose_for_workload(members, limit_ms, rounds)
+        wanted |= proposal.wanted
+        skipped |= proposal.skipped
+    return Proposal(wanted) if wanted else Proposal(skipped=skipped)

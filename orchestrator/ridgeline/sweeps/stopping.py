@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ridgeline.analysis.statistics import SPEED_PERIOD_S, estimate
+from ridgeline.metrics import StopReason
 
 # Fewer trials give an interval too wide to use, and a spread too uncertain to stop on.
 MIN_ROUNDS = 5
@@ -40,17 +41,19 @@ class StoppingRule:
     def least_span_s(self) -> float:
         return min(SPAN_BUDGETS * self.budget_s, MAX_SPAN_S)
 
-    def verdict(self, medians_ms: Sequence[float], spent_s: float, span_s: float) -> str | None:
+    def verdict(self, medians_ms: Sequence[float], spent_s: float, span_s: float) -> StopReason | None:
         """Why to stop, or None to go on. `span_s` is from the first trial to the last."""
         if len(medians_ms) < self.least:
             return None
         if self.rounds:
-            return "rounds"
+            return StopReason.ROUNDS
         if span_s < self.least_span_s and len(medians_ms) < MAX_ROUNDS:
             return None
         if (estimate(medians_ms, span_s).half_width or 0) <= TIGHT:
-            return "tight"
-        return "budget" if spent_s >= self.budget_s or len(medians_ms) >= MAX_ROUNDS else None
+            return StopReason.TIGHT
+        if spent_s >= self.budget_s or len(medians_ms) >= MAX_ROUNDS:
+            return StopReason.BUDGET
+        return None
 
     def left_s(self, rounds: int, spent_s: float, span_s: float = math.inf) -> float:
         """This point's time still needed, if the interval never becomes tight."""
@@ -59,7 +62,9 @@ class StoppingRule:
         if self.rounds:
             return owed_s
         spreading_s = (self.least_span_s / span_s - 1) * (spent_s - trial_s) if span_s else 0
-        return max(owed_s, min(max(self.budget_s - spent_s, spreading_s), (MAX_ROUNDS - rounds) * trial_s))
+        wanted_s = max(self.budget_s - spent_s, spreading_s)
+        allowed_s = (MAX_ROUNDS - rounds) * trial_s
+        return max(owed_s, min(wanted_s, allowed_s))
 
 
 def time_left_s(spec: Mapping[str, Any], progress: Sequence[Mapping[Any, Any]]) -> float | None:
