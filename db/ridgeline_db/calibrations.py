@@ -78,7 +78,9 @@ def unplaced(connection: sa.Connection, device_id: str) -> Sequence[sa.RowMappin
     """The summaries of a device's latest results whose work is known, and that lack a ceiling to set it against."""
     lacking = summaries.c.ceiling_gflops.is_(None) | summaries.c.ceiling_gb_per_s.is_(None)
     query = (
-        sa.select(summaries, points.c.settings).join(points).where(points.c.device_id == device_id, summaries.c.macs.is_not(None), lacking)
+        sa.select(summaries, points.c.settings)
+        .join(points)
+        .where(points.c.device_id == device_id, summaries.c.macs.is_not(None), lacking)
     )
     return connection.execute(query.order_by(summaries.c.measured_at.desc()).limit(MOST_PLACED)).mappings().all()
 

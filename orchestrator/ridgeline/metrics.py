@@ -214,7 +214,7 @@ class Summary:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def with_fields(self, values: Mapping[str, Any]) -> Self:
-        """For fields that are named by a table, such as METRICS. Where code names them, `replace` checks their types."""
+        """For fields that a table names, such as METRICS. Where code names them, use `replace`, which is typed."""
         return replace(self, **values)
 
     def setting(self, name: str) -> Any:

@@ -1,9 +1,9 @@
 """What a lab answers with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
 from ridgeline.metrics import Summary
 from ridgeline.text import counted, duration, printable

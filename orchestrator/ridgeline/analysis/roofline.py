@@ -85,7 +85,7 @@ def _busy_calls_per_s(summary: Summary) -> float | None:
 
 
 def against_ceilings(summary: Summary, roof: Roof) -> Summary:
-    """With its place on the roofline. Its bytes are the least possible: weights, inputs and outputs, each moved once."""
+    """With its place on the roofline. Its bytes are the least possible: weights, inputs and outputs, moved once."""
     calls_per_s = _busy_calls_per_s(summary)
     if summary.macs is None or not calls_per_s:
         return summary

@@ -30,12 +30,14 @@ class Estimate:
         return None if self.low is None or self.high is None else self.low <= value <= self.high
 
 
-def _rank(count: int) -> int:
+def _droppable(count: int) -> int:
     """The most values that may be dropped from each end while the rest cover the median 95% of the time."""
-    dropped, missing = 0, 1 + count
-    while missing * 40 <= 2**count:
+    # Each value falls below the median with chance one half, so there are 2**count equally likely outcomes.
+    allowed_misses = 2**count // 40  # 2.5% on each side
+    dropped, misses_if_one_more = 0, 1 + count
+    while misses_if_one_more <= allowed_misses:
         dropped += 1
-        missing += math.comb(count, dropped + 1)
+        misses_if_one_more += math.comb(count, dropped + 1)
     return dropped
 
 
@@ -47,10 +49,12 @@ def estimate(values: Sequence[float], span_s: float = math.inf) -> Estimate:
         return Estimate(median)
     if count in T_975:
         logs = [math.log(value) for value in ordered]
-        centre, reach = statistics.fmean(logs), T_975[count] * statistics.stdev(logs) / math.sqrt(count)
-        return Estimate(median, min(math.exp(centre - reach), ordered[0]), max(math.exp(centre + reach), ordered[-1]))
+        centre = statistics.fmean(logs)
+        reach = T_975[count] * statistics.stdev(logs) / math.sqrt(count)
+        low, high = math.exp(centre - reach), math.exp(centre + reach)
+        return Estimate(median, min(low, ordered[0]), max(high, ordered[-1]))
     independent = int(min(count, 1 + span_s / SPEED_PERIOD_S))
-    dropped = _rank(independent) * count // independent
+    dropped = _droppable(independent) * count // independent
     return Estimate(median, ordered[dropped], ordered[-1 - dropped])
 
 
@@ -72,6 +76,10 @@ def unpaired_ratio(top: Estimate, bottom: Estimate) -> Estimate:
 def percentile(ordered: Sequence[float], rank: float) -> float | None:
     """By nearest rank. None unless two calls are all but sure to lie above it: 64 for p90, 662 for p99."""
     count, below = len(ordered), rank / 100
-    if count < 2 or below**count + count * (1 - below) * below ** (count - 1) > PERCENTILE_RISK:
+    if count < 2:
+        return None
+    none_above = below**count
+    one_above = count * (1 - below) * below ** (count - 1)
+    if none_above + one_above > PERCENTILE_RISK:
         return None
     return ordered[math.ceil(count * rank / 100) - 1]

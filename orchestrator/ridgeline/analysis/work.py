@@ -8,7 +8,13 @@ from ridgeline.text import printable
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.measurements import Layer
 
-WIDTH_BYTES: dict[str, int] = {Precision.FP32: 4, Precision.TF32: 4, Precision.FP16: 2, Precision.BF16: 2, Precision.INT8: 1}
+WIDTH_BYTES: dict[str, int] = {
+    Precision.FP32: 4,
+    Precision.TF32: 4,
+    Precision.FP16: 2,
+    Precision.BF16: 2,
+    Precision.INT8: 1,
+}
 # With less of the work traced to layers, shares are taken by time.
 TRACED_SHARE = 0.9
 # A node's first aliases are its own name and its output's. Later ones are of nodes that it may have been fused into.
@@ -70,7 +76,7 @@ class TracedLayer:
 
 def _layer_positions(layers: Sequence[Layer], matrix: bool) -> dict[str, int]:
     """By each name that a layer stands for: of the layers that do matrix work, or of the others."""
-    positions = {}
+    positions: dict[str, int] = {}
     for position, layer in enumerate(layers):
         if layer.is_matrix == matrix:
             positions |= dict.fromkeys((layer.name, *layer.origins), position)
@@ -109,7 +115,7 @@ def narrowing(file_precision: Precision, executed: str | None) -> float:
 
 
 def traced_layers(layers: Sequence[Layer], work: Work | None, file_precision: Precision) -> list[TracedLayer]:
-    traced = []
+    traced: list[TracedLayer] = []
     for layer, nodes in zip(layers, trace(layers, work.nodes if work else []), strict=True):
         file_bytes = sum(node.weight_bytes + node.data_bytes for node in nodes)
         stored = TracedLayer(

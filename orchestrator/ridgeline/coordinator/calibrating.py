@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.roofline import Roof, against_ceilings
 from ridgeline.metrics import Summary
-from ridgeline.storage.summaries import summary_row
 from ridgeline.records import CeilingRow, Machine
+from ridgeline.storage.summaries import summary_row
 from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, conditions
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable

@@ -10,12 +10,11 @@ import sqlalchemy as sa
 
 from ridgeline.analysis.roofline import against_ceilings
 from ridgeline.analysis.summary import span_s, with_trials
-from ridgeline.metrics import StopReason, Summary
-from ridgeline.storage.summaries import summary_row
-from ridgeline_agents.protocol.measurements import Executed
 from ridgeline.coordinator import calibrating, searching
 from ridgeline.coordinator.examining import Examined
+from ridgeline.metrics import StopReason, Summary
 from ridgeline.records import Machine, Trial
+from ridgeline.storage.summaries import summary_row
 from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
 from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
@@ -23,6 +22,7 @@ from ridgeline.sweeps.submission import Submission
 from ridgeline.text import printable
 from ridgeline_agents.protocol.devices import Host, device_id
 from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.measurements import Executed
 from ridgeline_agents.protocol.tasks import Outcome
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.packing import pack

@@ -23,7 +23,9 @@ def _assessment(connection: sa.Connection, result: Result, spec: SweepSpec) -> A
     return assess(result, [Trial(**row) for row in rows], spec.limits)
 
 
-def _candidate(point: sa.RowMapping, spec: SweepSpec, ceilings: Roof, assessment: Assessment | None) -> search.Candidate:
+def _candidate(
+    point: sa.RowMapping, spec: SweepSpec, ceilings: Roof, assessment: Assessment | None
+) -> search.Candidate:
     asked = point["settings"]
     key = PointKey(
         model_sha256=point["model_sha256"], workload=point["workload"], device_id=point["device_id"], settings=asked

@@ -15,6 +15,7 @@ from ridgeline.lab.interface import Lab, OnProgress
 from ridgeline.point_key import PointKey
 from ridgeline.records import Result
 from ridgeline.sweeps.spec import Goal, SweepSpec, parse_spec
+from ridgeline.sweeps.submission import Purpose
 from ridgeline_agents.protocol.enums import Status
 
 EXPERIMENT_ROUNDS = 7
@@ -87,7 +88,7 @@ class Replays:
         before = self._lab.submission(result.sweep_id)
         values = _asking_only_for(result, before.spec) | {"rounds": EXPERIMENT_ROUNDS, "calibrate": False}
         spec = parse_spec(values | changes)
-        queued = self._lab.enqueue(before.model_copy(update={"spec": spec, "purpose": "experiment"}))
+        queued = self._lab.enqueue(before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT}))
         return self._lab.results(self._lab.wait(queued.id, self._on_progress).id)
 
     def measure_pair(self, result: Result, name: str, value: Any) -> tuple[ResultDetails, ResultDetails]:
@@ -132,7 +133,7 @@ class Replays:
             if len(spec.models) > 1:
                 raise RidgelineError("The baseline has several models, so one file cannot stand in for them.")
             files[spec.models[0]] = lab.send_model(model)
-        queued = lab.enqueue(before.model_copy(update={"spec": spec, "files": files, "purpose": "check"}))
+        queued = lab.enqueue(before.model_copy(update={"spec": spec, "files": files, "purpose": Purpose.CHECK}))
         replay = lab.wait(queued.id, self._on_progress)
         replayed = group(lab.results(replay.id), _identity_in_check)
         judgements = []

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ridgeline.analysis.roofline import Roof, against_ceilings
-from ridgeline.metrics import Summary
-from ridgeline.point_key import PointKey
 from ridgeline.importers.runs import Run
 from ridgeline.importers.summaries import Labels, join_parts, summary_columns
+from ridgeline.metrics import Summary
+from ridgeline.point_key import PointKey
 from ridgeline.records import CeilingRow
 from ridgeline.storage.bundles import Tables
 from ridgeline_agents.protocol.devices import device_id

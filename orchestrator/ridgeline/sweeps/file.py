@@ -6,8 +6,10 @@ from typing import Any
 import yaml
 
 from ridgeline.errors import RidgelineError
+from ridgeline.values import as_texts
 
 MAX_FILE_BYTES = 256 * 1024
+YAML_NULLS = ("", "null", "~")
 
 
 class _Loader(yaml.BaseLoader):
@@ -27,10 +29,11 @@ def is_sweep_file(argument: str) -> bool:
     return argument.lower().endswith((".yaml", ".yml"))
 
 
-def _beside(folder: Path, model: Any) -> Any:
-    if not isinstance(model, str) or model.startswith(("hf:", "builtin:", "~")):
-        return model
-    return str(folder / model)
+def _beside(folder: Path, reference: Any) -> Any:
+    """A relative path starts from `folder`. Anything else stays as it is."""
+    if not isinstance(reference, str) or reference.startswith(("hf:", "builtin:", "~")):
+        return reference
+    return str(folder / reference)
 
 
 def read_yaml(path: Path) -> Any:
@@ -45,19 +48,26 @@ def read_yaml(path: Path) -> Any:
         raise RidgelineError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 
+def _inputs_beside(folder: Path, inputs: Any) -> Any:
+    """`inputs` is a mapping of names to files, or one `[NAME=]FILE`."""
+    if isinstance(inputs, dict):
+        return {name: _beside(folder, file) for name, file in inputs.items()}
+    if isinstance(inputs, str):
+        name, sign, file = inputs.rpartition("=")
+        return name + sign + _beside(folder, file)
+    return inputs
+
+
 def read_sweep_file(path: Path) -> dict[str, Any]:
     """Its settings, not yet validated. Paths in it are relative to the file."""
-    if not isinstance(document := read_yaml(path), dict):
+    document = read_yaml(path)
+    if not isinstance(document, dict):
         raise RidgelineError(f"{path} should hold settings, such as `models: [model.onnx]` and `batch: [1, 4]`.")
-    values = {key.replace("-", "_"): value for key, value in document.items() if value not in ("", "null", "~")}
+    values = {key.replace("-", "_"): value for key, value in document.items() if value not in YAML_NULLS}
     if "models" in values:
-        models = values["models"]
-        values["models"] = [_beside(path.parent, model) for model in (models if isinstance(models, list) else [models])]
+        values["models"] = [_beside(path.parent, model) for model in as_texts(values["models"])]
     if "parent" in values:
         values["parent"] = _beside(path.parent, values["parent"])
-    if isinstance(files := values.get("input"), dict):
-        values["input"] = {name: _beside(path.parent, file) for name, file in files.items()}
-    elif isinstance(files, str):
-        name, sign, file = files.rpartition("=")
-        values["input"] = name + sign + _beside(path.parent, file)
+    if "input" in values:
+        values["input"] = _inputs_beside(path.parent, values["input"])
     return values

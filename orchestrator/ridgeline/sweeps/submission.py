@@ -2,7 +2,7 @@
 
 import getpass
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -10,21 +10,27 @@ from ridgeline.models.names import stays_inside
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
 from ridgeline.values import Text
+from ridgeline_agents.protocol.enums import TextEnum
 from ridgeline_agents.protocol.files import ModelFiles
 
-# A sweep that serves another is never taken for the latest.
-Purpose = Literal["experiment", "check"]
 SHA256 = "^[0-9a-f]{64}$"
 
 
-def _checked(bundle: ModelFiles) -> ModelFiles:
-    names = [file.path for file in bundle.files]
+class Purpose(TextEnum):
+    """Of a sweep that serves another. Such a sweep is never taken for the latest."""
+
+    EXPERIMENT = "experiment"
+    CHECK = "check"
+
+
+def _checked(model_files: ModelFiles) -> ModelFiles:
+    names = [file.path for file in model_files.files]
     if not names or len(set(names)) < len(names):
-        raise ValueError("a bundle needs files with distinct names")
-    for file in bundle.files:
+        raise ValueError("a model needs files with distinct names")
+    for file in model_files.files:
         if not stays_inside(file.path) or not re.fullmatch(SHA256, file.sha256):
-            raise ValueError("a file needs a path inside its bundle, and a SHA-256 hash")
-    return bundle
+            raise ValueError("a file needs a path inside its model's folder, and a SHA-256 hash")
+    return model_files
 
 
 def _user() -> str:
@@ -35,7 +41,7 @@ def _user() -> str:
 
 
 class Submission(BaseModel):
-    """`files` has a bundle for each name in the spec. Machines are shared fairly between `owner`s."""
+    """`files` has the files behind each name in the spec. Machines are shared fairly between `owner`s."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -47,6 +53,7 @@ class Submission(BaseModel):
     @property
     def runtimes(self) -> frozenset[str]:
         """Those that the sweep may use."""
-        named = [runtime.partition("@")[0] for runtime in self.spec.runtime]
+        if self.spec.runtime:
+            return frozenset(runtime.partition("@")[0] for runtime in self.spec.runtime)
         formats = [self.files[name].format for name in self.spec.models if name in self.files] or ["onnx"]
-        return frozenset(named or [runtime for kind in formats for runtime in DEFAULT_RUNTIMES.get(kind, ())])
+        return frozenset(runtime for kind in formats for runtime in DEFAULT_RUNTIMES.get(kind, ()))

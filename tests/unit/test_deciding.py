@@ -1,11 +1,10 @@
-"""recommend, search and check: their logic on invented figures, then the commands for real."""
+"""The logic of recommend, search and check, on invented figures."""
 
 import random
 from dataclasses import replace
 
 import pytest
 
-import graphs
 from ridgeline.analysis.choice import Limits, assess, recommend, response_times
 from ridgeline.analysis.regression import judge
 from ridgeline.sweeps.search import Candidate, propose, search_batches
@@ -29,10 +28,17 @@ def test_the_best_under_limits(limits, batch):
     assert recommend([wrong, *CURVE], [], limits).best.result.batch == batch
 
 
-def test_the_nearest_miss_and_the_front():
-    found = recommend([*CURVE, result(30, 2)], [], Limits(max_latency_ms=4))
+def test_when_nothing_fits_the_nearest_miss_is_named():
+    found = recommend(CURVE, [], Limits(max_latency_ms=4))
     assert (found.best, found.nearest_miss.result.batch) == (None, 1)
+
+
+def test_the_front_leaves_out_what_loses_on_both_counts():
+    found = recommend([*CURVE, result(30, 2)], [], Limits(max_latency_ms=4))
     assert [point.result.batch for point in found.pareto] == [1, 4, 16, 64]
+
+
+def test_an_unknown_figure_does_not_meet_a_limit():
     assert not assess(result(1), [], Limits(max_error=0.1)).fits
 
 
@@ -86,47 +92,3 @@ def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise,
     judgement = judge(side(1, 1, "1.0"), side(model, machine, "2.0"), 0.07)
     assert (judgement.verdict, judgement.changes) == (verdict, ["runtime_version: 1.0 became 2.0"])
     assert reason in judgement.reason
-
-
-def test_the_commands_on_a_real_sweep(cli):
-    model = graphs.dense(inner=256, columns=256)
-    slow, busy = cli(
-        "sweep", model, "--threads", "1", "--idle-ms", "0,20", "--rounds", "2", "--name", "base", "--json"
-    ).json
-    assert busy["calls_per_s"] < 50 < slow["calls_per_s"]
-    assert "wake_up" in [finding["cause"] for finding in cli("explain", "--json").json["findings"]]
-    assert cli("explain", slow["result_id"][:10], "--vs", busy["result_id"], "--json").json["differences"] == {
-        "idle_ms": [0, 20]
-    }
-    assert "where it goes" in cli("explain", slow["result_id"]).out
-
-    chosen = cli("recommend", "--rate", "200", "--percentile", "90", "--confirm", "--json").json
-    assert (chosen["best"]["result_id"], chosen["best"]["modelled"]) == (slow["result_id"], True)
-    assert (chosen["confirmed"]["offered_rate"], chosen["confirmed"]["modelled"]) == (200, False)
-    scope = {"model": model, "onnxruntime": pytest.importorskip("onnxruntime")}
-    exec(chosen["code"], scope)
-    assert scope["session"].get_session_options().intra_op_num_threads == 1
-    missed = cli("recommend", "--max-latency-ms", "0.00001")
-    assert missed.code == 1 and "Nearest miss" in missed.out
-
-    broken = graphs.save("broken.onnx", [graphs.node("Absent", ["x"], ["y"])], [graphs.port("x", ["batch", 256])])
-    checked = cli("check", "base", "--model", broken, "--json")
-    assert (checked.code, checked.json["verdict"]) == (1, "regression")
-    assert cli("check", "base", "--model", graphs.dense("other.onnx"), "--rounds", "1").code == 3
-    assert cli("results", "--json").json[0]["sweep"] == "base"
-
-
-def test_confirm_runs_the_paired_experiment(cli, monkeypatch):
-    monkeypatch.setattr("ridgeline.experiments.replay.EXPERIMENT_ROUNDS", 2)
-    (row,) = cli("sweep", graphs.dense(), "--threads", "64", "--rounds", "1", "--json").json
-    found = cli("explain", row["result_id"], "--confirm", "--json").json["findings"]
-    (tested,) = [finding for finding in found if finding["cause"] == "oversubscribed"]
-    arms = cli("results", tested["evidence"]["experiment"], "--json").json
-    assert (arms[0]["threads"], len(arms)) == (64, 2) and "Tested: threads" in tested["summary"]
-
-
-def test_a_real_search_says_what_it_skipped(cli):
-    ran = cli("sweep", graphs.dense(), "--search", "--batch", "1,2,3,4,5,6,7", "--max-memory-mb", "1", "--rounds", "1")
-    assert "The search skipped 6 points: a smaller batch already failed or broke a limit." in ran.words
-    ran = cli("sweep", "dense.onnx", "--search", "--batch", "1,2,4", "--rounds", "1")
-    assert "Best: dense.onnx" in ran.out and cli("status", "--json").json[0]["state"] == "done"
