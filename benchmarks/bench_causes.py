@@ -11,6 +11,7 @@ from graphs import FLOAT, dense, node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline.analysis.explain import explain_sweep
 from ridgeline.experiments import Experiments
+from ridgeline.present.sentences import word
 
 REPEATS = 2
 
@@ -73,7 +74,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
         first = explain_sweep(results, Experiments(lab).details_of)[0]
         hits += first.cause == cause
         if first.cause != cause:
-            print(f"planted {cause}, but found {first.cause}: {first.summary}")
+            print(f"planted {cause}, but found {first.cause}: {word(first).summary}")
 count = len(planted) * REPEATS
 report("The planted cause comes first", f"{hits} of {count}", "9 in 10", hits >= 0.9 * count)
 finish()

@@ -8,6 +8,7 @@ from harness import finish, report, scratch_lab
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline.experiments import Experiments
+from ridgeline.present.checks import word_judgement
 
 BASELINES = 5
 
@@ -25,7 +26,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
         for other in (None, slower, None, None, slower, None):
             (judgement,) = Experiments(lab).check(baseline.sweep_id, other).judgements
             (slowed if other else unchanged)[judgement.verdict] += 1
-            print(other or "unchanged", judgement.verdict, judgement.reason)
+            print(other or "unchanged", judgement.verdict, word_judgement(judgement).reason)
 report("False alarms", f"{unchanged['regression']} in 20 {dict(unchanged)}", "at most 1", unchanged["regression"] <= 1)
 report("15% slowdowns caught", f"{slowed['regression']} in 10 {dict(slowed)}", "9", slowed["regression"] >= 9)
 finish()

@@ -8,18 +8,25 @@ from ridgeline.records import CeilingRow, LayerRow, Result, Trial
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
 NUMBERS = itertools.count(1)
+UNITS = {"compute": "GFLOP/s", "launch": "µs", "wake": "µs"}
+ROUNDS = 5
 
 
 def ceiling(kind, value, device_id="cpu", **fields):
-    unit = {"compute": "GFLOP/s", "launch": "µs", "wake": "µs"}.get(kind, "GB/s")
-    defaults = {"runtime": "onnxruntime", "precision": "fp32" if kind == "compute" else None}
-    return CeilingRow(
-        machine="m", device_id=device_id, kind=kind, value=value, unit=unit, measured_at=WHEN, **defaults | fields
-    )
+    """By default, what ONNX Runtime reached in fp32."""
+    defaults = {
+        "machine": "m",
+        "runtime": "onnxruntime",
+        "precision": "fp32" if kind == "compute" else None,
+        "unit": UNITS.get(kind, "GB/s"),
+    }
+    return CeilingRow(device_id=device_id, kind=kind, value=value, measured_at=WHEN, **defaults | fields)
 
 
 def result(latency_ms, batch=1, streams=1, spread=0.01, **fields):
-    rate = streams * 1e3 / latency_ms
+    """A successful result on a CPU, with intervals that reach `spread` of the value to either side."""
+    calls_per_s = streams * 1e3 / latency_ms
+    samples_per_s = calls_per_s * batch
     defaults = {
         "result_id": f"res_{next(NUMBERS):06}",
         "sweep": "s",
@@ -36,28 +43,35 @@ def result(latency_ms, batch=1, streams=1, spread=0.01, **fields):
         "workload": "w",
         "latency_low_ms": latency_ms * (1 - spread),
         "latency_high_ms": latency_ms * (1 + spread),
-        "calls_per_s": rate,
-        "samples_per_s": rate * batch,
-        "samples_low_per_s": rate * batch * (1 - spread),
-        "samples_high_per_s": rate * batch * (1 + spread),
+        "calls_per_s": calls_per_s,
+        "samples_per_s": samples_per_s,
+        "samples_low_per_s": samples_per_s * (1 - spread),
+        "samples_high_per_s": samples_per_s * (1 + spread),
     }
     return Result(measured_at=WHEN, latency_ms=latency_ms, batch=batch, streams=streams, **defaults | fields)
 
 
-def subject(found, ceilings=(), layers=(), medians=(), **trial):
-    """`layers` are (op, time_ms, fields). With `medians` or trial fields, it gets trials."""
-    made = [
-        LayerRow(
-            result_id=found.result_id,
-            position=at,
-            name=f"{op}_{at}",
-            op=op,
-            time_ms=ms,
-            **{"precision": "fp32"} | fields,
-        )
-        for at, (op, ms, fields) in enumerate(layers)
-    ]
-    shared = {"result_id": found.result_id, "measured_at": WHEN, "status": "ok", **trial}
-    medians = medians or [found.latency_ms] * (5 if trial else 0)
-    trials = [Trial(round=at, median_ms=ms, calls_per_s=1e3 / ms, **shared) for at, ms in enumerate(medians)]
-    return ResultDetails(found, trials, made, ceilings)
+def _layer(result_id, position, description):
+    op, time_ms, fields = description
+    defaults = {"name": f"{op}_{position}", "precision": "fp32"}
+    return LayerRow(result_id=result_id, position=position, op=op, time_ms=time_ms, **defaults | fields)
+
+
+def _trial(result_id, number, median_ms, fields):
+    defaults = {"measured_at": WHEN, "status": "ok", "calls_per_s": 1e3 / median_ms}
+    return Trial(result_id=result_id, round=number, median_ms=median_ms, **defaults | fields)
+
+
+def details(row, ceilings=(), layers=(), medians=(), **trial_fields):
+    """A result's details. Each of `layers` is (op, time_ms, fields).
+
+    It has a trial for each of `medians`. With only `trial_fields`, it has five trials at its own latency.
+    """
+    if trial_fields and not medians:
+        medians = [row.latency_ms] * ROUNDS
+    return ResultDetails(
+        result=row,
+        trials=[_trial(row.result_id, number, median_ms, trial_fields) for number, median_ms in enumerate(medians)],
+        layers=[_layer(row.result_id, position, layer) for position, layer in enumerate(layers)],
+        ceilings=ceilings,
+    )

@@ -7,8 +7,9 @@ import pytest
 
 from ridgeline.analysis.choice import Limits, assess, recommend, response_times
 from ridgeline.analysis.regression import judge
+from ridgeline.present.checks import word_judgement
 from ridgeline.sweeps.search import Candidate, propose, search_batches
-from rows import result, subject
+from rows import details, result
 
 CURVE = [result(4 + batch, batch, peak_memory_mb=100 + batch, output_error=0.0) for batch in (1, 4, 16, 64)]
 
@@ -44,15 +45,15 @@ def test_an_unknown_figure_does_not_meet_a_limit():
 
 def test_a_tie_is_judged_by_paired_rounds_as_in_compare():
     drift = [0.8, 0.9, 1, 1.1, 1.3]
-    sides = [subject(result(ms, spread=0.3), medians=[ms * factor for factor in drift]) for ms in (10, 11)]
+    sides = [details(result(ms, spread=0.3), medians=[ms * factor for factor in drift]) for ms in (10, 11)]
     results, trials = [side.result for side in sides], [trial for side in sides for trial in side.trials]
     assert recommend(results, [], Limits()).tied and not recommend(results, trials, Limits()).tied
 
 
 def test_the_queue_model_matches_theory():
-    waits = response_times([5], 1, 1, Limits(rate=100))
+    waits = response_times([5], Limits(rate=100), batch=1, streams=1)
     assert sum(waits) / len(waits) == pytest.approx(7.5, rel=0.05)  # M/D/1 at half load
-    assert max(response_times([5], 4, 1, Limits(rate=100, arrivals="paced"))) == pytest.approx(35)
+    assert max(response_times([5], Limits(rate=100, arrivals="paced"), batch=4, streams=1)) == pytest.approx(35)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -85,10 +86,10 @@ def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
 def test_check_tells_a_slower_model_from_a_slower_machine(model, machine, noise, verdict, reason):
     def side(scale, control_ms, version):
         medians = [10 * scale * (1 + noise * step / 3) for step in range(-3, 4)]
-        return subject(
+        return details(
             result(10 * scale), medians=medians, control_ms=control_ms, environment={"runtime_version": version}
         )
 
-    judgement = judge(side(1, 1, "1.0"), side(model, machine, "2.0"), 0.07)
+    judgement = word_judgement(judge(side(1, 1, "1.0"), side(model, machine, "2.0"), 0.07))
     assert (judgement.verdict, judgement.changes) == (verdict, ["runtime_version: 1.0 became 2.0"])
     assert reason in judgement.reason

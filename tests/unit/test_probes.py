@@ -6,7 +6,7 @@ import random
 import pytest
 
 import rows
-from ridgeline.analysis.causes import diagnose
+from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.roofline import Roof
 from ridgeline.records import Machine
 from ridgeline.sweeps.calibration import before_sweep
@@ -44,7 +44,7 @@ def test_a_hybrid_cpus_roof_bends_where_the_performance_cores_end():
 
 @pytest.mark.parametrize(("threads", "suspected"), [(14, True), (6, False)])
 def test_threads_on_efficiency_cores_are_a_suspect(threads, suspected):
-    subject = rows.subject(rows.result(10, threads=threads), environment={"usable_cores": 14, "fast_cores": 6})
+    subject = rows.details(rows.result(10, threads=threads), environment={"usable_cores": 14, "fast_cores": 6})
     experiments = [found.experiment.value for found in diagnose(subject) if found.cause == "efficiency_cores"]
     assert experiments == ([6] if suspected else [])
 
@@ -113,4 +113,4 @@ def test_noise_is_not_taken_for_a_link():
 
 def test_copies_that_were_never_seen_are_not_blamed():
     links = [rows.ceiling(kind, 1, variant=LOWER_BOUND) for kind in ("to_device", "from_device")]
-    assert rows.subject(rows.result(10, device_kind="igpu", output_bytes=9_000_000), links).copies_ms == 0
+    assert rows.details(rows.result(10, device_kind="igpu", output_bytes=9_000_000), links).copies_ms == 0

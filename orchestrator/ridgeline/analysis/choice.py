@@ -1,4 +1,4 @@
-"""Chooses the best result under limits."""
+"""Chooses the best result under limits. `present.choices` has the words."""
 
 import heapq
 import math
@@ -10,136 +10,247 @@ from ridgeline.analysis.compare import group, speed_ratio
 from ridgeline.analysis.statistics import percentile
 from ridgeline.metrics import THROUGHPUT
 from ridgeline.records import Result, Trial
-from ridgeline.text import number
+from ridgeline_agents.protocol.enums import Arrivals, Status, TextEnum
 from ridgeline_agents.scenarios.arrivals import arrival_times
 
+MEDIAN = 50
 # Past this share of its capacity a queue grows without useful bound.
 MOST_LOAD = 0.95
-SIMULATED_SAMPLES = 20_000
+# Enough for a steady p99 in a few milliseconds, and for a queue to form even of very large batches.
+SIMULATED_SAMPLES, FEWEST_SIMULATED_CALLS = 20_000, 20
 # A miss this small may be one trial's noise.
 NEARLY = 1.4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Limits:
+    """What a deployment needs. `max_latency_ms` applies at `percentile`, and `rate` is in samples a second."""
+
     max_latency_ms: float | None = None
-    percentile: float = 50
+    percentile: float = MEDIAN
     max_memory_mb: float | None = None
     max_error: float | None = None
     rate: float | None = None
-    arrivals: str = "poisson"
+    arrivals: str = Arrivals.POISSON
+
+
+class Requirement(TextEnum):
+    """What a result can fail to meet."""
+
+    STATUS = "status"
+    RATE = "rate"
+    LATENCY = "latency"
+    MEMORY = "memory"
+    ERROR = "error"
 
 
 @dataclass(frozen=True)
+class Miss:
+    """A requirement that is not met. `value` is the result's figure, or None if unknown, which meets no limit."""
+
+    requirement: Requirement
+    value: float | None = None
+    limit: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        """How many times better the figure would have to be."""
+        if not self.value or not self.limit:
+            return math.inf
+        if self.requirement == Requirement.RATE:
+            return self.limit / (self.value * MOST_LOAD)
+        return self.value / self.limit
+
+
+@dataclass(frozen=True)
+class TooFewCalls:
+    """The slowest call stands in for a percentile that so few calls cannot give."""
+
+    calls: int
+    percentile: float
+
+
+@dataclass(frozen=True)
+class CloseToLimit:
+    """The latency meets its limit, but the upper end of its interval does not."""
+
+
+Note = TooFewCalls | CloseToLimit
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """`latency_ms` is at the percentile asked for. `misses` has a sentence and a ratio for each limit broken."""
+    """One result against limits. `latency_ms` is at their percentile, and `modelled` says that it was simulated."""
 
     result: Result
-    latency_ms: float | None
-    modelled: bool
-    misses: dict[str, tuple[str, float]]
-    notes: list[str]
+    latency_ms: float | None = None
+    modelled: bool = False
+    misses: Sequence[Miss] = ()
+    notes: Sequence[Note] = ()
 
     @property
     def fits(self) -> bool:
         return not self.misses
 
     @property
+    def missed(self) -> set[Requirement]:
+        return {miss.requirement for miss in self.misses}
+
+    @property
     def distance(self) -> float:
-        return max((ratio for _, ratio in self.misses.values()), default=1.0)
+        """The ratio of its worst miss, or 1 if it fits."""
+        return max((miss.ratio for miss in self.misses), default=1.0)
 
     @property
     def too_big(self) -> bool:
         """A larger batch would miss too. Too little capacity is the one miss that it may cure."""
-        return bool(self.misses) and ("rate" not in self.misses or len(self.misses) > 1)
+        return bool(self.missed - {Requirement.RATE})
 
     @property
     def nearly(self) -> bool:
-        return self.misses.keys() == {"latency"} and self.distance < NEARLY
+        """It misses only its latency, and by so little that more trials may show it to fit."""
+        return self.missed == {Requirement.LATENCY} and self.distance < NEARLY
+
+    @property
+    def throughput(self) -> float:
+        return self.result.samples_per_s or 0.0
 
     @property
     def merit(self) -> float:
         """With a rate to keep up with, the lowest latency is best; otherwise the highest throughput."""
-        return 1 / (self.latency_ms or math.inf) if self.modelled else self.result.samples_per_s or 0.0
+        if self.modelled:
+            return 1 / (self.latency_ms or math.inf)
+        return self.throughput
 
 
-def response_times(service_ms: Sequence[float], batch: int, streams: int, limits: Limits) -> list[float]:
-    """Simulates samples that wait for their batch to fill, then for a free stream, and then are served."""
-    assert limits.rate
-    draw, free = random.Random(0), [0.0] * streams
-    due = arrival_times(limits.rate / 1e3, max(SIMULATED_SAMPLES // batch, 20) * batch, limits.arrivals, draw)
-    times: list[float] = []
-    for start in range(0, len(due), batch):
-        samples = due[start : start + batch]
-        heapq.heapreplace(free, ended := max(free[0], samples[-1]) + draw.choice(service_ms))
-        times += [ended - arrived for arrived in samples]
-    return sorted(times)
-
-
-def _latency(result: Result, trials: Sequence[Trial], limits: Limits, notes: list[str]) -> float | None:
-    times = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
-    if limits.rate and not result.offered_rate and result.latency_ms:
-        waits = response_times(times or [result.latency_ms], result.batch or 1, result.streams or 1, limits)
-        return waits[int(len(waits) * limits.percentile / 100)]
-    if limits.percentile == 50:
-        return result.latency_ms
-    if (found := percentile(times, limits.percentile)) is None and times:
-        notes.append(f"{len(times)} calls are too few for p{limits.percentile:g}, so the slowest stands in for it.")
-    return found or max(times, default=None) or {90.0: result.p90_ms, 99.0: result.p99_ms}.get(limits.percentile)
-
-
-def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessment:
-    """`trials` are the result's own, with raw times."""
-    notes: list[str] = []
-    misses: dict[str, tuple[str, float]] = {}
-    if result.status != "ok":
-        return Assessment(result, None, False, {"status": (f"it is {result.status}", math.inf)}, notes)
-    capacity = (result.samples_per_s or 0) * MOST_LOAD
-    if limits.rate and not result.offered_rate and capacity < limits.rate:
-        ratio = limits.rate / capacity if capacity else math.inf
-        misses["rate"] = f"it serves {number(result.samples_per_s)} samples/s, too few for {limits.rate:g}", ratio
-    latency_ms = None if misses else _latency(result, trials, limits, notes)
-    memory_mb = max(filter(None, (result.peak_memory_mb, result.device_memory_mb)), default=None)
-    checks = {
-        "latency": (result.latency_ms if misses else latency_ms, limits.max_latency_ms, " ms"),
-        "memory": (memory_mb, limits.max_memory_mb, " MB"),
-        "error": (result.output_error, limits.max_error, ""),
-    }
-    for name, (value, limit, unit) in checks.items():
-        if limit is not None and value is None:
-            misses[name] = f"its {name} is unknown", math.inf
-        elif limit is not None and value is not None and value > limit:
-            misses[name] = f"its {name} is {number(value)}{unit}, over {limit:g}", value / limit if limit else math.inf
-    reach_ms = (latency_ms or 0) * (result.latency_high_ms or 0) / (result.latency_ms or 1)
-    if not misses and reach_ms > (limits.max_latency_ms or math.inf):
-        notes.append("Its interval reaches past the latency limit. --confirm measures it afresh.")
-    return Assessment(result, latency_ms, bool(limits.rate and not result.offered_rate), misses, notes)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recommendation:
-    """`pareto` holds the results that no other beats on both latency and throughput, whatever the limits.
-
-    `tied` says that the runner-up's throughput cannot be told from the best's.
-    """
-
     best: Assessment | None
     runner_up: Assessment | None
+    # Given only when nothing fits.
     nearest_miss: Assessment | None
+    # The results that no other beats on both latency and throughput, whatever the limits.
     pareto: list[Assessment]
+    # The runner-up's throughput cannot be told from the best's.
     tied: bool = False
 
 
-def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits) -> Recommendation:
-    by_result = group(trials, lambda trial: trial.result_id)
-    usable = [result for result in results if result.status == "ok" and not result.paced and result.samples_per_s]
-    assessed = [assess(result, by_result.get(result.result_id, []), limits) for result in usable]
-    fitting = sorted((found for found in assessed if found.fits), key=lambda found: -found.merit)
+def response_times(service_ms: Sequence[float], limits: Limits, *, batch: int, streams: int) -> list[float]:
+    """Simulates samples that wait for their batch to fill, then for a free stream, and then are served.
+
+    Each call takes one of `service_ms`, at random. The samples' latencies come back sorted.
+    """
+    assert limits.rate
+    draw = random.Random(0)
+    calls = max(SIMULATED_SAMPLES // batch, FEWEST_SIMULATED_CALLS)
+    arrivals_ms = arrival_times(limits.rate / 1e3, calls * batch, limits.arrivals, draw)
+    free_at_ms = [0.0] * streams  # a heap, so the first is the next stream to be free
+    latencies_ms: list[float] = []
+    for start in range(0, len(arrivals_ms), batch):
+        samples = arrivals_ms[start : start + batch]
+        ended_ms = max(free_at_ms[0], samples[-1]) + draw.choice(service_ms)
+        heapq.heapreplace(free_at_ms, ended_ms)
+        latencies_ms += [ended_ms - arrived_ms for arrived_ms in samples]
+    return sorted(latencies_ms)
+
+
+def _needs_model(result: Result, limits: Limits) -> bool:
+    """The limits name a rate, and the result was not measured under one."""
+    return bool(limits.rate) and not result.offered_rate
+
+
+def _latency(result: Result, trials: Sequence[Trial], limits: Limits) -> tuple[float | None, list[Note]]:
+    """The latency at the limits' percentile, and any note on how it was reached."""
+    times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
+    if _needs_model(result, limits) and result.latency_ms:
+        service_ms = times_ms or [result.latency_ms]
+        simulated = response_times(service_ms, limits, batch=result.batch or 1, streams=result.streams or 1)
+        return simulated[int(len(simulated) * limits.percentile / 100)], []
+    if limits.percentile == MEDIAN:
+        return result.latency_ms, []
+    if not times_ms:  # an imported log may still state the percentile
+        return {90.0: result.p90_ms, 99.0: result.p99_ms}.get(limits.percentile), []
+    measured_ms = percentile(times_ms, limits.percentile)
+    if measured_ms is None:
+        return times_ms[-1], [TooFewCalls(len(times_ms), limits.percentile)]
+    return measured_ms, []
+
+
+def _keeps_up(result: Result, limits: Limits) -> bool:
+    if not _needs_model(result, limits):
+        return True
+    return (result.samples_per_s or 0) * MOST_LOAD >= (limits.rate or 0)
+
+
+def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Miss]:
+    memory_mb = max(filter(None, (result.peak_memory_mb, result.device_memory_mb)), default=None)
+    figures = (
+        (Requirement.LATENCY, latency_ms, limits.max_latency_ms),
+        (Requirement.MEMORY, memory_mb, limits.max_memory_mb),
+        (Requirement.ERROR, result.output_error, limits.max_error),
+    )
+    misses = []
+    for requirement, value, limit in figures:
+        if limit is None:
+            continue
+        if value is None or value > limit:
+            misses.append(Miss(requirement, value, limit))
+    return misses
+
+
+def _is_close_to_limit(result: Result, latency_ms: float | None, limits: Limits) -> bool:
+    """The percentile is taken to be as uncertain, in proportion, as the median."""
+    if not limits.max_latency_ms or not latency_ms:
+        return False
+    high_ms = latency_ms * (result.latency_high_ms or 0) / (result.latency_ms or 1)
+    return high_ms > limits.max_latency_ms
+
+
+def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessment:
+    """Which limits a result misses. `trials` are its own, with raw times."""
+    if result.status != Status.OK:
+        return Assessment(result=result, misses=[Miss(Requirement.STATUS)])
+    modelled = _needs_model(result, limits)
+    if not _keeps_up(result, limits):
+        # Its queue would grow without end, so only the time of a call alone can be set against the latency limit.
+        too_slow = Miss(Requirement.RATE, result.samples_per_s, limits.rate)
+        misses = [too_slow, *_over_limits(result, result.latency_ms, limits)]
+        return Assessment(result=result, modelled=modelled, misses=misses)
+    latency_ms, notes = _latency(result, trials, limits)
+    misses = _over_limits(result, latency_ms, limits)
+    if not misses and _is_close_to_limit(result, latency_ms, limits):
+        notes.append(CloseToLimit())
+    return Assessment(result=result, latency_ms=latency_ms, modelled=modelled, misses=misses, notes=notes)
+
+
+def _pareto_front(assessments: Sequence[Assessment]) -> list[Assessment]:
+    timed = [assessment for assessment in assessments if assessment.latency_ms]
     front: list[Assessment] = []
-    for found in sorted((found for found in assessed if found.latency_ms), key=lambda found: found.latency_ms or 0):
-        if not front or (found.result.samples_per_s or 0) > (front[-1].result.samples_per_s or 0):
-            front.append(found)
-    miss = None if fitting else min(assessed, key=lambda found: found.distance, default=None)
-    best, runner_up = [*fitting, None, None][:2]
-    ratio = best and runner_up and not limits.rate and speed_ratio(runner_up.result, best.result, trials, THROUGHPUT)
-    return Recommendation(best, runner_up, miss, front, bool(ratio and ratio.covers(1)))
+    for assessment in sorted(timed, key=lambda assessment: assessment.latency_ms or 0):
+        if not front or assessment.throughput > front[-1].throughput:
+            front.append(assessment)
+    return front
+
+
+def _shows_capacity(result: Result) -> bool:
+    return result.status == Status.OK and not result.paced and bool(result.samples_per_s)
+
+
+def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits) -> Recommendation:
+    """The best of the results that have right outputs and a known capacity. `trials` are those of all of them."""
+    trials_of = group(trials, lambda trial: trial.result_id)
+    candidates = filter(_shows_capacity, results)
+    assessments = [assess(result, trials_of.get(result.result_id, []), limits) for result in candidates]
+    pareto = _pareto_front(assessments)
+
+    fitting = [assessment for assessment in assessments if assessment.fits]
+    if not fitting:
+        nearest = min(assessments, key=lambda assessment: assessment.distance, default=None)
+        return Recommendation(best=None, runner_up=None, nearest_miss=nearest, pareto=pareto)
+
+    best, *others = sorted(fitting, key=lambda assessment: assessment.merit, reverse=True)
+    runner_up = others[0] if others else None
+    tied = False
+    if runner_up and not limits.rate:  # under a rate they compete on a modelled latency, which has no interval
+        tied = bool(speed_ratio(runner_up.result, best.result, trials, THROUGHPUT).covers(1))
+    return Recommendation(best=best, runner_up=runner_up, nearest_miss=None, pareto=pareto, tied=tied)

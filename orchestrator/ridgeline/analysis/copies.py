@@ -1,48 +1,77 @@
 """Whether a GPU loses to other devices because of its copies."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ridgeline.analysis.contrasts import Contrast
+from ridgeline.analysis.contrasts import contrast
+from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Finding
-from ridgeline.present import labels
+from ridgeline.analysis.findings import Fact, Finding
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
 
 # Copies are the reason for a loss when device IO closes at least this much of the gap.
 MOSTLY = 0.5
-RIVALS_NAMED = 3
 
 
-def _sample_ms(subject: ResultDetails) -> float:
-    return subject.call_ms / (subject.result.batch or 1)
+@dataclass(frozen=True, kw_only=True)
+class Winner:
+    """A device that beats the GPU when both have host IO."""
+
+    result: Result
+    gain: Estimate
+    on_another_machine: bool
 
 
-def _name(subject: ResultDetails, beside: ResultDetails) -> str:
-    """The machine is named only where it differs."""
-    result = subject.result
-    return (
-        labels.device_label(result) if result.machine != beside.result.machine else result.device or "an unnamed device"
+@dataclass(frozen=True, kw_only=True)
+class LosesToCopies(Fact):
+    """`winners` has the fastest first."""
+
+    WORDING = (
+        "With host IO, {{ device }} {{ 'loses to copies' if mostly else 'loses, partly to copies' }}: "
+        "{% for winner in winners[:3] %}"
+        "{{ winner.result | device(with_machine=winner.on_another_machine) }} is {{ winner.gain | times }} as fast"
+        "{{ '.' if loop.last else '; ' }}"
+        "{% endfor %}"
     )
 
+    device: str | None
+    winners: list[Winner]
+    mostly: bool
 
-def with_lost_race(found: Finding, pair: Contrast, rivals: Sequence[ResultDetails]) -> Finding:
-    """Start a finding about copies with the devices that win because of them.
+    def evidence(self) -> dict[str, object]:
+        return {"loses_to": [winner.result.result_id for winner in self.winners]}
 
-    `pair` has one GPU with host IO and with device IO. `rivals` has other devices' results with host IO.
-    """
-    with_copies, without_copies = pair.base, pair.changed
-    races = [Contrast(with_copies, rival, "device") for rival in sorted(rivals, key=_sample_ms)]
+
+@dataclass(frozen=True, kw_only=True)
+class GapClosed(Fact):
+    WORDING = (
+        "That closes {{ gap_closed | percent }} of the gap to "
+        "{{ winner.result | device(with_machine=winner.on_another_machine) }}."
+    )
+    EVIDENCE = ("gap_closed",)
+
+    winner: Winner
+    gap_closed: float
+
+
+def _winner(race: Contrast) -> Winner:
+    gpu, rival = race.base.result, race.changed.result
+    return Winner(result=rival, gain=race.gain, on_another_machine=rival.machine != gpu.machine)
+
+
+def explain_copies(host_io: ResultDetails, device_io: ResultDetails, rivals: Sequence[ResultDetails]) -> Finding | None:
+    """What device IO gains on one GPU, and which `rivals` (other devices, with host IO) win because of its copies."""
+    finding = contrast(host_io, device_io, "io")
+    fastest_first = sorted(rivals, key=lambda rival: rival.sample_ms)
+    races = [Contrast(host_io, rival, "device") for rival in fastest_first]
     lost = [race for race in races if race.gained]
-    if not lost or not pair.gained:
-        return found
-    winner = lost[0].changed
-    gap_ms = _sample_ms(with_copies) - _sample_ms(winner)
-    closed = min(1.0, (_sample_ms(with_copies) - _sample_ms(without_copies)) / gap_ms)
-    winners = "; ".join(f"{_name(race.changed, with_copies)} is {race.times} as fast" for race in lost[:RIVALS_NAMED])
-    reason = "loses to copies" if closed >= MOSTLY else "loses, partly to copies"
-    summary = (
-        f"With host IO, {with_copies.result.device} {reason}: {winners}. {found.summary} "
-        f"That closes {closed:.0%} of the gap to {_name(winner, with_copies)}."
-    )
-    evidence = {"loses_to": [race.changed.result.result_id for race in lost], "gap_closed": closed}
-    return replace(found, summary=summary, evidence=found.evidence | evidence)
+    copies_cost_time = Contrast(host_io, device_io, "io").gained
+    if not (finding and lost and copies_cost_time):
+        return finding
+
+    gap_ms = host_io.sample_ms - lost[0].changed.sample_ms
+    closed = min(1.0, (host_io.sample_ms - device_io.sample_ms) / gap_ms)
+    winners = [_winner(race) for race in lost]
+    loss = LosesToCopies(device=host_io.result.device, winners=winners, mostly=closed >= MOSTLY)
+    return replace(finding, facts=(loss, *finding.facts, GapClosed(winner=winners[0], gap_closed=closed)))

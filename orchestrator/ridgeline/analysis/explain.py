@@ -1,169 +1,231 @@
-"""Findings for one result, for two, and for a sweep."""
+"""Findings for a sweep, and for the gap between two results. `diagnosis` has those for one result."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from ridgeline.analysis.causes import diagnose
+from ridgeline.analysis.causes import Cause, unexplained
 from ridgeline.analysis.compare import group
-from ridgeline.analysis.contrasts import Contrast, contrast, rank_of
-from ridgeline.analysis.copies import with_lost_race
-from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import FAULT, Finding, ordered
+from ridgeline.analysis.contrasts import contrast, position
+from ridgeline.analysis.copies import explain_copies
+from ridgeline.analysis.details import DetailsOf, ResultDetails
+from ridgeline.analysis.diagnosis import diagnose
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity, ordered
 from ridgeline.analysis.gap import differences, gain, metric_for, traits
-from ridgeline.present import labels
+from ridgeline.analysis.knee import knee, speed_score
+from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
-from ridgeline.text import number
+from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Status
 
-# Fetches what else is known about a result. A large sweep is explained from a few of its results.
-DetailsOf = Callable[[Result], ResultDetails]
-# The knee is the smallest batch that reaches this share of the best throughput.
-KNEE = 0.9
-MOST_DIAGNOSED, MOST_IMPORTS = 12, 100
+# Each result that is diagnosed has its trials and layers fetched, so only this many of a kind are.
+MOST_DIAGNOSED = 12
+# Imported results are compared in every pair.
+MOST_IMPORTS = 100
+# Logs nearly always state these, so a difference in one counts even where a log omits something else.
+WELL_LOGGED = ("device", "io", "batch", "precision", "threads")
 
-
-def _speed(result: Result) -> float:
-    return (not result.paced and result.samples_per_s) or 1e-9 / (result.latency_ms or 1e9)
-
-
-def knee(curve: Sequence[Result]) -> Result:
-    """Of results that differ only in batch."""
-    best = max(map(_speed, curve))
-    return min((result for result in curve if _speed(result) >= KNEE * best), key=lambda result: result.batch or 0)
+INTERLEAVE_THEM = Advice("Measure both in one sweep, so that they are interleaved.")
 
 
-def explain_pair(subject: ResultDetails, other: ResultDetails) -> list[Finding]:
-    slow, fast = (subject, other) if gain(subject, other).value < 1 else (other, subject)
-    found = [finding for setting in differences(slow.result, fast.result) if (finding := contrast(slow, fast, setting))]
-    found = list({finding.cause: finding for finding in found}.values())  # the model comes first, and yields
-    known = {finding.cause for finding in found} | {finding.cause for finding in diagnose(fast)}
-    found += [
-        f for f in diagnose(slow) if f.weight > FAULT and (f.cause not in known or f.evidence.get("timing_fault"))
-    ]
-    found += [finding for finding in diagnose(fast) if finding.evidence.get("timing_fault")]
-    if not found:
-        ratio = gain(fast, slow)
-        verdict = "which is within their noise" if ratio.covers(1) else "and nothing that was recorded accounts for it"
-        summary = f"{fast.result.short_id} is {number(ratio.value)}x as fast as {slow.result.short_id}, {verdict}."
-        found = [
-            Finding(
-                "unexplained",
-                summary,
-                "Measure both in one sweep, so that they are interleaved.",
-                {"ratio": ratio.value},
-                0,
-            )
-        ]
-    return ordered(found)
+def is_imported(result: Result) -> bool:
+    return result.source != MEASURED
 
 
-def _series(results: Sequence[Result], anchor: Result) -> Iterator[tuple[str, list[Result]]]:
-    """For each setting, the results that differ from the anchor in that alone."""
-    single = [(names[0], result) for result in results if len(names := list(differences(anchor, result))) == 1]
-    for setting, members in group(single, lambda pair: pair[0]).items():
-        yield setting, [anchor, *(result for _, result in members)]
+def explainable(results: Iterable[Result]) -> list[Result]:
+    """Those with right outputs, and a latency or a rate."""
+    succeeded = [result for result in results if result.status == Status.OK]
+    return [result for result in succeeded if result.latency_ms or result.calls_per_s]
 
 
-def _along(setting: str, series: list[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
-    first, *rest = sorted(series, key=lambda result: rank_of(ResultDetails(result), setting))
-    if setting == "batch":
-        bend = knee(series)
-        found = contrast(details_of(first), details_of(rest[-1] if bend is first else bend), setting)
-        if found and bend is not first and not gain(details_of(bend), details_of(first)).covers(1):
-            beyond = f"the knee is at batch {bend.batch}" if bend is not rest[-1] else "it is still rising there"
-            lead, _, reason = found.summary.partition(". ")
-            found = replace(found, summary=f"{lead}, and {beyond}. {reason}".strip())
-        yield found and replace(found, evidence=found.evidence | {"knee": bend.batch})
-    elif setting == "precision":
-        yield from (contrast(details_of(first), details_of(other), setting) for other in rest)
-    else:
-        base = max(series, key=_speed) if setting == "threads" and max(series, key=_speed) is not rest[-1] else first
-        yield contrast(details_of(base), details_of(rest[-1]), setting)
+def _is_invalid(finding: Finding) -> bool:
+    return finding.impact.severity == Severity.INVALID
 
 
-def _copies(series: list[Result], results: Sequence[Result], details_of: DetailsOf) -> Finding | None:
-    """From one GPU's two results that differ in IO, and the other devices' results with host IO."""
-    host, on_device = (details_of(result) for result in sorted(series[:2], key=lambda result: result.io == "device"))
-    found = contrast(host, on_device, "io")
-    alike = [
-        result
-        for result in results
-        if result.device_id != host.result.device_id
-        and (result.io, result.batch, result.precision) == ("host", host.result.batch, host.result.precision)
-    ]
-    bests = [max(members, key=_speed) for members in group(alike, lambda result: result.device_id).values()]
-    rivals = [details_of(result) for result in sorted(bests, key=_speed, reverse=True)[:MOST_DIAGNOSED]]
-    return found and with_lost_race(found, Contrast(host, on_device, "io"), rivals)
+# Two results
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnexplainedGap(Fact):
+    WORDING = (
+        "{{ fast.short_id }} is {{ ratio | number }}x as fast as {{ slow.short_id }}, "
+        "{{ 'which is within their noise' if within_noise else 'and nothing that was recorded accounts for it' }}."
+    )
+    EVIDENCE = ("ratio",)
+
+    fast: Result
+    slow: Result
+    ratio: float
+    within_noise: bool
+
+
+def _unexplained_gap(slow: ResultDetails, fast: ResultDetails) -> Finding:
+    ratio = gain(fast, slow)
+    gap = UnexplainedGap(fast=fast.result, slow=slow.result, ratio=ratio.value, within_noise=bool(ratio.covers(1)))
+    return Finding(cause=unexplained.CAUSE, facts=(gap,), advice=INTERLEAVE_THEM, impact=Impact(severity=Severity.NOTE))
+
+
+def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDetails, ResultDetails]:
+    return (first, second) if gain(first, second).value < 1 else (second, first)
+
+
+def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
+    """Why one is slower: the settings in which they differ, and the faults that only the slower one has."""
+    slow, fast = slower_first(first, second)
+    by_cause: dict[Cause, Finding] = {}
+    # Of two settings with one cause, the later is kept. The model is listed first, and says the least.
+    for setting in differences(slow.result, fast.result):
+        finding = contrast(slow, fast, setting)
+        if finding:
+            by_cause[finding.cause] = finding
+    findings = list(by_cause.values())
+
+    of_fast = diagnose(fast)
+    covered = by_cause.keys() | {finding.cause for finding in of_fast}
+    for finding in diagnose(slow):
+        is_new_fault = finding.impact.is_costly_fault and finding.cause not in covered
+        if is_new_fault or _is_invalid(finding):
+            findings.append(finding)
+    findings += filter(_is_invalid, of_fast)
+    return ordered(findings) or [_unexplained_gap(slow, fast)]
+
+
+# A sweep that Ridgeline measured
+
+
+def _series_through(anchor: Result, results: Sequence[Result]) -> dict[str, list[Result]]:
+    """For each setting, the anchor and the results that differ from it in that alone."""
+    series: dict[str, list[Result]] = {}
+    for result in results:
+        differing = list(differences(anchor, result))
+        if len(differing) == 1:
+            series.setdefault(differing[0], [anchor]).append(result)
+    return series
+
+
+def _pairs_along(setting: str, series: Sequence[Result]) -> list[tuple[Result, Result]]:
+    """The pairs that show a setting's effect best. For most settings, that is the two ends of the series."""
+    first, last = series[0], series[-1]
+    match setting:
+        case "precision":
+            return [(first, lower) for lower in series[1:]]
+        case "batch" if knee(series) is not first:
+            return [(first, knee(series))]
+        case "threads" if max(series, key=speed_score) is not last:
+            return [(max(series, key=speed_score), last)]
+    return [(first, last)]
+
+
+def _along(setting: str, series: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
+    in_order = sorted(series, key=lambda result: position(result, setting))
+    for first, second in _pairs_along(setting, in_order):
+        yield contrast(details_of(first), details_of(second), setting, series=in_order)
+
+
+def _copies(series: Sequence[Result], results: Sequence[Result], details_of: DetailsOf) -> Finding | None:
+    """From one GPU's two results that differ in IO, and each other device's best at the same batch and precision."""
+    host_io, device_io = sorted(series[:2], key=lambda result: position(result, "io"))
+    elsewhere = [result for result in results if result.device_id != host_io.device_id]
+    wanted = (IoMode.HOST, host_io.batch, host_io.precision)
+    alike = [result for result in elsewhere if (result.io, result.batch, result.precision) == wanted]
+    rivals = [details_of(result) for result in _device_bests(alike)[:MOST_DIAGNOSED]]
+    return explain_copies(details_of(host_io), details_of(device_io), rivals)
+
+
+def _by_device(results: Iterable[Result]) -> Iterable[list[Result]]:
+    return group(results, lambda result: result.device_id).values()
+
+
+def _device_bests(results: Iterable[Result]) -> list[Result]:
+    """Each device's fastest result, the fastest first."""
+    bests = [max(on_device, key=speed_score) for on_device in _by_device(results)]
+    return sorted(bests, key=speed_score, reverse=True)
 
 
 def _measured(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
     """Of one workload. Each setting is followed from each device's best result, and the devices' bests are compared."""
-    bests = []
-    for members in group(results, lambda result: result.device_id).values():
-        bests.append(best := max(members, key=lambda result: (result.status == "ok", _speed(result))))
-        for setting, series in _series(members, best):
-            if setting == "io" and best.device_kind != "cpu":
+    for on_device in _by_device(results):
+        best = max(on_device, key=speed_score)
+        for setting, series in _series_through(best, on_device).items():
+            if setting == "io" and best.device_kind != DeviceKind.CPU:
                 yield _copies(series, results, details_of)
             else:
                 yield from _along(setting, series, details_of)
-        slowest = sorted(members, key=_speed)[:MOST_DIAGNOSED]
         yield from diagnose(details_of(best))
-        yield from (
-            finding for result in slowest for finding in diagnose(details_of(result)) if finding.weight >= FAULT
-        )
-    bests.sort(key=_speed, reverse=True)
-    yield from (contrast(details_of(other), details_of(bests[0]), "device") for other in bests[1:MOST_DIAGNOSED])
+        for slow in sorted(on_device, key=speed_score)[:MOST_DIAGNOSED]:
+            yield from (finding for finding in diagnose(details_of(slow)) if finding.impact.is_fault)
+    fastest, *others = _device_bests(results)[:MOST_DIAGNOSED]
+    for other in others:
+        yield contrast(details_of(other), details_of(fastest), "device")
+
+
+# Imported logs
+
+
+class _Distance(NamedTuple):
+    """How poorly a pair of logs isolates one setting. Less is better, and each field only breaks ties in the last."""
+
+    differences: int
+    # Settings that one log states and the other does not.
+    unknowns: int
+    slowness: float
+
+
+def _distance(first: Result, second: Result) -> _Distance:
+    theirs = traits(second)
+    return _Distance(
+        differences=len(differences(first, second)),
+        unknowns=sum((value is None) != (theirs.get(name) is None) for name, value in traits(first).items()),
+        slowness=-min(speed_score(first), speed_score(second)),
+    )
+
+
+def _settings_shown_by(first: Result, second: Result) -> list[str]:
+    """The settings whose effect this pair of logs could show."""
+    if first.source != second.source or not metric_for(first, second):
+        return []
+    differing = differences(first, second)
+    if "model" in differing:
+        return []
+    well_logged = [name for name in differing if name in WELL_LOGGED]
+    if well_logged or _distance(first, second).unknowns:
+        return well_logged
+    return list(differing)
 
 
 def _imported(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
     """Logs form no grid, so each setting is judged by the pair that differs least in anything else."""
-    closest: dict[str, tuple[tuple[int, int, float], Result, Result]] = {}
-    for first, second in itertools.combinations(results[:MOST_IMPORTS], 2):
-        if (
-            metric_for(first, second)
-            and first.source == second.source
-            and "model" not in (found := differences(first, second))
-        ):
-            unknown = sum(
-                (value is None) != (traits(second).get(name) is None) for name, value in traits(first).items()
-            )
-            score = (len(found), unknown, -min(_speed(first), _speed(second)))
-            for setting in found.keys() & {"device", "io", "batch", "precision", "threads"} or (
-                [] if unknown else found
-            ):
-                closest[setting] = min(
-                    closest.get(setting, (score, first, second)), (score, first, second), key=lambda item: item[0]
-                )
-    yield from (
-        contrast(details_of(first), details_of(second), setting) for setting, (_, first, second) in closest.items()
-    )
-    yield from (finding for result in results[:MOST_DIAGNOSED] for finding in diagnose(details_of(result)))
+    candidates: dict[str, list[tuple[Result, Result]]] = {}
+    for pair in itertools.combinations(results[:MOST_IMPORTS], 2):
+        for setting in _settings_shown_by(*pair):
+            candidates.setdefault(setting, []).append(pair)
+    for setting, pairs in candidates.items():
+        first, second = min(pairs, key=lambda pair: _distance(*pair))
+        yield contrast(details_of(first), details_of(second), setting)
+    for result in results[:MOST_DIAGNOSED]:
+        yield from diagnose(details_of(result))
+
+
+# Any sweep
+
+
+def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> Iterator[Finding]:
+    """Keeps every finding about a pair. Drops one about a result if its cause was already given for that device."""
+    device_of = {result.result_id: None if is_imported(result) else result.device_id for result in results}
+    pairs_first = sorted(ordered(findings), key=lambda finding: finding.comparison is None)
+    given = set()
+    for finding in pairs_first:
+        cause_on_device = (finding.cause, device_of[finding.result_ids[0]])
+        if finding.comparison or _is_invalid(finding) or cause_on_device not in given:
+            yield finding
+        given.add(cause_on_device)
 
 
 def explain_sweep(results: Sequence[Result], details_of: DetailsOf) -> list[Finding]:
-    timed = [result for result in results if result.status == "ok" and (result.latency_ms or result.calls_per_s)]
-    by_id, axes = {result.result_id: result for result in timed}, labels.varying(timed)
-    several_models, several_devices = (len({getattr(r, name) for r in timed}) > 1 for name in ("model", "device_id"))
-    kept: list[Finding] = []
-    for members in group(timed, lambda result: result.workload if result.source == "ridgeline" else None).values():
-        found = ordered(
-            filter(None, (_measured if members[0].source == "ridgeline" else _imported)(members, details_of))
-        )
-        seen = set()
-        # A cause that a pair shows need not be said again of each result.
-        for finding in sorted(found, key=lambda finding: -len(finding.result_ids)):
-            first, paired = by_id[finding.result_ids[0]], len(finding.result_ids) > 1
-            key = (finding.cause, first.device_id if first.source == "ridgeline" else None)
-            if paired or key not in seen or finding.evidence.get("timing_fault"):
-                where = [
-                    first.model if several_models else None,
-                    labels.device_label(first) if several_devices else None,
-                ]
-                varied = [name for name in axes if name not in finding.evidence or not paired]
-                if paired and first.source != "ridgeline":
-                    where, varied = [" against ".join(by_id[key].short_id for key in finding.result_ids)], []
-                kept.append(
-                    replace(finding, about=", ".join(filter(None, [*where, labels.describe(first, varied)])) or None)
-                )
-            seen.add(key)
-    return ordered(kept)
+    """The most important finding first. Each workload is explained apart, and all imported logs together."""
+    workloads = group(explainable(results), lambda result: None if is_imported(result) else result.workload)
+    findings: list[Finding] = []
+    for members in workloads.values():
+        explain = _imported if is_imported(members[0]) else _measured
+        findings += _without_repeats(filter(None, explain(members, details_of)), members)
+    return ordered(findings)

@@ -1,36 +1,133 @@
-"""A finding: a cause, its evidence, how sure it is, and what to do."""
+"""A finding: a cause, the facts behind it, how much it matters, how sure it is, and what to do.
+
+Findings hold no finished text. Facts and advice carry templates, which `present.sentences` fills.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar
 
-# Added to a finding's share of the time when something is wrong, which puts it before what only describes a limit.
-FAULT = 1.0
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.statistics import Estimate
+from ridgeline_agents.protocol.enums import TextEnum
+
+
+class Certainty(TextEnum):
+    """A finding is suspected until a paired experiment confirms it or rules it out."""
+
+    SUSPECTED = "suspected"
+    CONFIRMED = "confirmed"
+    RULED_OUT = "ruled_out"
+
+
+class Severity(IntEnum):
+    """From the mildest to the gravest."""
+
+    # It describes a limit, or a small cost.
+    NOTE = 1
+    # Something is wrong, or a setting makes a large difference.
+    FAULT = 2
+    # The measurement cannot be true.
+    INVALID = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Impact:
+    """How much a finding matters. Findings are shown by severity, and within one severity by share."""
+
+    severity: Severity
+    # The part of the time that the cause accounts for, from 0 to 1. None where that cannot be measured.
+    share: float | None = None
+    # Orders the finding as if this were its share, where the real one is unknown or would mislead.
+    priority: float | None = None
+
+    @property
+    def rank(self) -> tuple[Severity, float]:
+        """The higher comes first."""
+        if self.priority is not None:
+            return self.severity, self.priority
+        return self.severity, self.share or 0.0
+
+    @property
+    def is_fault(self) -> bool:
+        return self.severity >= Severity.FAULT
+
+    @property
+    def is_costly_fault(self) -> bool:
+        """A fault that is taken to slow the timed calls. A slow first call, for one, does not."""
+        return self.rank > (Severity.FAULT, 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fact:
+    """Something that was measured or worked out. Each kind is a subclass, whose fields hold the figures."""
+
+    # A Jinja template of the fields, whose filters are in `present.sentences`. A fact with none has no sentence.
+    WORDING: ClassVar[str] = ""
+    # The fields that are published, as a finding's `evidence`.
+    EVIDENCE: ClassVar[tuple[str, ...]] = ()
+
+    def evidence(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.EVIDENCE}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A setting, and the value that advice gives it. With no value, the advice names none: "try more threads"."""
+
+    setting: str
+    value: object = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to do next. `wording` is a Jinja template of `proposal`, and of the fields of `basis`."""
+
+    wording: str
+    proposal: Proposal | None = None
+    basis: Fact | None = None
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Measure the result beside a copy with one setting changed. `helps` is what the cause predicts of the change."""
+    """Measure the result beside a copy with one setting changed."""
 
     setting: str
-    value: Any
+    value: object
+    # What the cause predicts: that the change makes it faster, or that it does not.
     helps: bool = True
+    # Judge by latency, even where throughputs are known.
+    by_latency: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The setting in which two results differ, its value in each, and how many times as fast the second is."""
+
+    setting: str
+    values: tuple[object, object]
+    gain: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
-    """`status` is `suspected` until a paired experiment makes it `confirmed` or `ruled_out`."""
+    """`facts` are in the order in which they are told. A finding about a pair of results has a `comparison`."""
 
-    cause: str
-    summary: str
-    advice: str
-    evidence: dict[str, Any]
-    weight: float
+    cause: Cause
+    facts: tuple[Fact, ...]
+    advice: Advice
+    impact: Impact
+    certainty: Certainty = Certainty.SUSPECTED
     experiment: Experiment | None = None
-    status: str = "suspected"
-    result_ids: list[str] = field(default_factory=list)
-    about: str | None = None
+    comparison: Comparison | None = None
+    result_ids: tuple[str, ...] = ()
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (finding.status == "ruled_out", -finding.weight))
+    """What matters most comes first, and what was ruled out comes last. Equals keep their order."""
+
+    def standing(finding: Finding) -> tuple[bool, tuple[Severity, float]]:
+        return finding.certainty != Certainty.RULED_OUT, finding.impact.rank
+
+    return sorted(findings, key=standing, reverse=True)

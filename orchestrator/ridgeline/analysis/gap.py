@@ -48,7 +48,7 @@ def _fp32_floor_ms(device: ResultDetails, work: ResultDetails) -> float | None:
 def _terms(subject: ResultDetails) -> dict[str, float | None]:
     """What each cause multiplies this result's speed by."""
     batch, own_floor = subject.result.batch or 1, _fp32_floor_ms(subject, subject)
-    known = subject.floors[0] is not None and subject.floor_ms > 0
+    known = subject.compute_floor_ms is not None and subject.floor_ms > 0
     matrix_ms = sum(cost.time_ms for cost in subject.costs if cost.is_matrix)
     copies = subject.copies_ms
     return {

@@ -1,16 +1,19 @@
-"""Decides whether a replay is slower than its baseline, and whether that is the model or the machine."""
+"""Decides whether a replay is slower than its baseline, and whether that is the model or the machine.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+`present.checks` has the words.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.gap import layer_changes
+from ridgeline.analysis.gap import LayerChange, layer_changes
 from ridgeline.analysis.statistics import Estimate, estimate, unpaired_ratio
-from ridgeline.records import Trial
-from ridgeline.text import number
+from ridgeline.records import Result, Trial
+from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
 
-# From the mildest to the gravest.
-VERDICTS = ("pass", "not_comparable", "cannot_tell", "regression")
+# What a trial records of its environment that could change a time. Its variables are watched too.
 WATCHED = (
     "driver",
     "runtime_version",
@@ -23,88 +26,184 @@ WATCHED = (
     "governor",
     "niceness",
 )
-# Other work only ever adds time, so a trial's quicker calls show the model best.
+# Other work only ever adds time, so the call at this quantile of a trial shows the model best.
 QUICK = 0.1
+# A pass needs an interval that rules out this many times the threshold.
+RULED_OUT = 2
+# The machine's speed has changed when the control moves by this share of the threshold.
+MACHINE_MOVED = 0.5
+# Of the layers whose kernel changed, only those that add most time are listed.
+MOST_KERNEL_CHANGES = 3
+HASH_DIGITS = 8
+
+
+class Verdict(TextEnum):
+    """From the mildest to the gravest."""
+
+    PASS = "pass"
+    NOT_COMPARABLE = "not_comparable"
+    CANNOT_TELL = "cannot_tell"
+    REGRESSION = "regression"
+
+
+class Reason(Enum):
+    """Why a point got its verdict."""
+
+    AS_FAST = auto()
+    SLOWER = auto()
+    NOW_FAILS = auto()
+    POINT_GONE = auto()
+    OTHER_METHOD = auto()
+    CANCELLED = auto()
+    ONE_TRIAL = auto()
+    MACHINE_SLOWER = auto()
+    MACHINE_FASTER = auto()
+    TOO_NOISY = auto()
+
+
+VERDICT_FOR = {
+    Reason.AS_FAST: Verdict.PASS,
+    Reason.SLOWER: Verdict.REGRESSION,
+    Reason.NOW_FAILS: Verdict.REGRESSION,
+    Reason.POINT_GONE: Verdict.NOT_COMPARABLE,
+    Reason.OTHER_METHOD: Verdict.NOT_COMPARABLE,
+    Reason.CANCELLED: Verdict.CANNOT_TELL,
+    Reason.ONE_TRIAL: Verdict.CANNOT_TELL,
+    Reason.MACHINE_SLOWER: Verdict.CANNOT_TELL,
+    Reason.MACHINE_FASTER: Verdict.CANNOT_TELL,
+    Reason.TOO_NOISY: Verdict.CANNOT_TELL,
+}
 
 
 @dataclass(frozen=True)
-class Judgement:
-    """`slowdown` is of the call time, now over before; `machine` is the same for the control."""
+class SetupChange:
+    """A difference in the model's file, its precision or its environment. None is unset."""
 
-    verdict: str
-    reason: str
-    baseline_id: str
-    result_id: str | None = None
+    name: str
+    before: object
+    after: object
+
+
+Change = SetupChange | LayerChange
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """Of one point. `slowdown` is its call time now over that before, and `machine` is the same for the control."""
+
+    reason: Reason
+    baseline: Result
+    replay: Result | None = None
     slowdown: Estimate | None = None
     machine: Estimate | None = None
-    changes: list[str] = field(default_factory=list)
+    changes: Sequence[Change] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return VERDICT_FOR[self.reason]
 
 
-def changes(before: ResultDetails, after: ResultDetails) -> list[str]:
-    def facts(subject: ResultDetails) -> dict[str, object]:
-        named = {name: subject.environment.get(name) for name in WATCHED} | subject.environment.get("variables", {})
-        return {"model file": (subject.result.model_sha256 or "")[:8], "executed precision": subject.precision, **named}
+def gravest_verdict(judgements: Iterable[Judgement]) -> Verdict:
+    return max((judgement.verdict for judgement in judgements), key=list(Verdict).index)
 
-    old, new = facts(before), facts(after)
-    found = [
-        f"{name}: {old.get(name) or 'unset'} became {new.get(name) or 'unset'}"
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
-    swapped = [change for change in layer_changes(after, before) if change.kernels != change.base_kernels]
-    return found + [
-        f"kernel of {c.name}: {c.base_kernels or 'none'} became {c.kernels or 'none'} "
-        f"({c.time_ms - c.base_ms:+.3g} ms a sample)"
-        for c in swapped[:3]
-    ]
+
+def _setup(details: ResultDetails) -> dict[str, object]:
+    setup: dict[str, object] = {
+        "model file": (details.result.model_sha256 or "")[:HASH_DIGITS],
+        "executed precision": details.precision,
+    }
+    setup |= {name: details.environment.get(name) for name in WATCHED}
+    setup |= details.environment.get("variables", {})
+    return setup
+
+
+def _changes(before: ResultDetails, after: ResultDetails) -> list[Change]:
+    old, new = _setup(before), _setup(after)
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    in_setup = [SetupChange(name, old.get(name), new.get(name)) for name in changed]
+    in_kernels = [layer for layer in layer_changes(after, before) if layer.kernels != layer.base_kernels]
+    return [*in_setup, *in_kernels[:MOST_KERNEL_CHANGES]]
 
 
 def _quick_ms(trial: Trial) -> float:
-    return sorted(trial.times_ms)[int(len(trial.times_ms) * QUICK)] if trial.times_ms else trial.median_ms or 0.0
+    if not trial.times_ms:
+        return trial.median_ms or 0.0
+    return sorted(trial.times_ms)[int(len(trial.times_ms) * QUICK)]
 
 
-def _ratio(new: Sequence[float], old: Sequence[float]) -> Estimate:
-    return unpaired_ratio(estimate(new), estimate(old))
+def _control_ms(trial: Trial) -> float:
+    assert trial.control_ms
+    return trial.control_ms
 
 
-def _verdict(raw: Estimate, adjusted: Estimate, machine: Estimate | None, threshold: float) -> tuple[str, str]:
-    if raw.low is None or adjusted.low is None or raw.high is None or adjusted.high is None:
-        return "cannot_tell", "One trial gives no interval. Use more --rounds on both sides."
-    limit, told = 1 + threshold, f"Calls take {number(raw.value)}x as long ({number(raw.low)}-{number(raw.high)})"
-    told += f", and the control {number(machine.value)}x." if machine else "."
-    if min(raw.value, adjusted.value) > limit and adjusted.low > 1:
-        return "regression", told
-    if raw.value > limit and machine and machine.value > 1 + threshold / 2:
-        return "cannot_tell", f"{told} The machine is slower, which may be all of it."
-    if (max(raw.value, adjusted.value) <= limit and min(raw.high, adjusted.high) < 1 + 2 * threshold) or (
-        raw.high < limit and adjusted.low < 1
-    ):
-        return "pass", told
-    if adjusted.value > limit and machine and machine.value < 1 - threshold / 2:
-        return "cannot_tell", f"{told} The machine is faster, which may hide a slowdown."
-    return "cannot_tell", f"{told} That is too noisy to judge; use more --rounds."
+def _quick_over_control(trial: Trial) -> float:
+    return _quick_ms(trial) / _control_ms(trial)
+
+
+def _growth(figure: Callable[[Trial], float], before: ResultDetails, after: ResultDetails) -> Estimate:
+    """How many times as large a figure of the trials has become."""
+    old = estimate([figure(trial) for trial in before.trials])
+    new = estimate([figure(trial) for trial in after.trials])
+    return unpaired_ratio(new, old)
+
+
+def _control_applies(before: ResultDetails, after: ResultDetails) -> bool:
+    """The control runs on the CPU, through numpy, so it speaks only for that and only while numpy is the same."""
+    if after.result.device_kind != DeviceKind.CPU:
+        return False
+    if before.environment.get("numpy") != after.environment.get("numpy"):
+        return False
+    return all(trial.control_ms for trial in (*before.trials, *after.trials))
+
+
+def _reason(*, raw: Estimate, adjusted: Estimate, machine: Estimate | None, threshold: float) -> Reason:
+    """`raw` is the slowdown as measured, and `adjusted` is that with the machine's own taken out."""
+    if raw.high is None or adjusted.low is None or adjusted.high is None:
+        return Reason.ONE_TRIAL
+    limit = 1 + threshold
+    machine_slowdown = machine.value if machine else 1.0
+
+    both_over = min(raw.value, adjusted.value) > limit
+    if both_over and adjusted.low > 1:
+        return Reason.SLOWER
+    if raw.value > limit and machine_slowdown > 1 + MACHINE_MOVED * threshold:
+        return Reason.MACHINE_SLOWER
+
+    both_within = max(raw.value, adjusted.value) <= limit
+    far_over_is_ruled_out = min(raw.high, adjusted.high) < 1 + RULED_OUT * threshold
+    if both_within and far_over_is_ruled_out:
+        return Reason.AS_FAST
+    if raw.high < limit and adjusted.low < 1:  # surely within the limit, and the control does not say otherwise
+        return Reason.AS_FAST
+
+    if adjusted.value > limit and machine_slowdown < 1 - MACHINE_MOVED * threshold:
+        return Reason.MACHINE_FASTER
+    return Reason.TOO_NOISY
 
 
 def judge(before: ResultDetails, after: ResultDetails | None, threshold: float) -> Judgement:
-    old = before.result
+    """One point of a baseline against its replay, if it has one. `threshold` is the share of slowdown that counts."""
+    baseline = before.result
     if after is None:
-        return Judgement(
-            "not_comparable", "The replay has no such point: its device, runtime or shapes have changed.", old.result_id
-        )
-    new, ids = after.result, (old.result_id, after.result.result_id)
-    if new.status != "ok":
-        verdict = "cannot_tell" if new.status == "cancelled" else "regression"
-        return Judgement(verdict, f"It was ok, and is now {new.status}: {new.reason}", *ids)
-    changed = changes(before, after)
-    if old.method_version != new.method_version or not before.trials:
-        return Judgement(
-            "not_comparable", "The baseline was measured by another method. Take a new one.", *ids, changes=changed
-        )
-    raw = adjusted = _ratio(*([_quick_ms(trial) for trial in side.trials] for side in (after, before)))
-    machine = None
-    # The control runs on the CPU, through numpy, so it speaks only for that and only while numpy is the same.
-    controlled = new.device_kind == "cpu" and before.environment.get("numpy") == after.environment.get("numpy")
-    if controlled and all(trial.control_ms for trial in (*before.trials, *after.trials)):
-        machine = _ratio(*([trial.control_ms or 0 for trial in side.trials] for side in (after, before)))
-        adjusted = _ratio(*([_quick_ms(t) / (t.control_ms or 1) for t in side.trials] for side in (after, before)))
-    return Judgement(*_verdict(raw, adjusted, machine, threshold), *ids, raw, machine, changed)
+        return Judgement(reason=Reason.POINT_GONE, baseline=baseline)
+    replay = after.result
+    if replay.status != Status.OK:
+        reason = Reason.CANCELLED if replay.status == Status.CANCELLED else Reason.NOW_FAILS
+        return Judgement(reason=reason, baseline=baseline, replay=replay)
+    changes = _changes(before, after)
+    if baseline.method_version != replay.method_version or not before.trials:
+        return Judgement(reason=Reason.OTHER_METHOD, baseline=baseline, replay=replay, changes=changes)
+
+    raw = _growth(_quick_ms, before, after)
+    adjusted, machine = raw, None
+    if _control_applies(before, after):
+        adjusted = _growth(_quick_over_control, before, after)
+        machine = _growth(_control_ms, before, after)
+    return Judgement(
+        reason=_reason(raw=raw, adjusted=adjusted, machine=machine, threshold=threshold),
+        baseline=baseline,
+        replay=replay,
+        slowdown=raw,
+        machine=machine,
+        changes=changes,
+    )

@@ -12,6 +12,7 @@ from ridgeline.cli.results import show_results
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.experiments import Experiments
 from ridgeline.lab.interface import Lab
+from ridgeline.present.sentences import word_sweep
 from ridgeline.records import SweepStatus
 from ridgeline.text import counted
 
@@ -25,7 +26,7 @@ def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
     if as_json:
         return
     experiments, results = Experiments(lab), lab.results(ended.id)
-    print_findings(explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN])
+    print_findings(word_sweep(explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN], results))
     if any(result.stopped == "search" for result in results):
         goal = lab.submission(ended.id).spec
         say()

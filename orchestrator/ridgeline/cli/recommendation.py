@@ -3,6 +3,7 @@
 from ridgeline.analysis.choice import Assessment, Recommendation
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.present import labels
+from ridgeline.present.choices import word_misses, word_notes
 from ridgeline.present.figures import error
 from ridgeline.present.snippets import snippet
 from ridgeline.sweeps.spec import Goal
@@ -23,7 +24,7 @@ def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
     say(labels.describe(result), indent=2)
     checked = "" if result.output_error is None else f"; output error {error(result.output_error)}"
     say(f"{number(result.samples_per_s)} samples/s{latency}{checked}", indent=2)
-    for note in [*(f"It misses: {sentence}." for sentence, _ in found.misses.values()), *found.notes, *result.warnings]:
+    for note in [*(f"It misses: {sentence}." for sentence in word_misses(found)), *word_notes(found), *result.warnings]:
         say(note, "yellow", indent=2)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ridgeline.analysis import choice
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.regression import VERDICTS, Judgement, judge
+from ridgeline.analysis.regression import Judgement, Verdict, gravest_verdict, judge
 from ridgeline.axes import AXIS_NAMED, asking_for
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.interface import Lab, OnProgress
@@ -33,7 +33,7 @@ OPTION_OFF = "0"
 
 @dataclass(frozen=True)
 class Checked:
-    verdict: str
+    verdict: Verdict
     sweep: str
     judgements: list[Judgement]
 
@@ -140,5 +140,4 @@ class Replays:
         for old in old_results:
             new = _replay_of(old, replayed)
             judgements.append(judge(self._details_of(old), self._details_of(new) if new else None, threshold))
-        gravest = max((judgement.verdict for judgement in judgements), key=VERDICTS.index)
-        return Checked(gravest, replay.name, judgements)
+        return Checked(gravest_verdict(judgements), replay.name, judgements)

@@ -1,4 +1,4 @@
-"""Fills the templates."""
+"""Fills the templates of web pages and of the Markdown report."""
 
 import functools
 import re
@@ -10,35 +10,46 @@ from ridgeline.present import labels
 from ridgeline.text import duration, number, printable
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
+FILTERS = {
+    "number": number,
+    "duration": duration,
+    "device": labels.device_label,
+    "model": labels.model_title,
+    "settings": labels.describe,
+}
 
 
-def _markdown(value: object) -> object:
-    return MARKDOWN_MARKS.sub(r"\\\g<0>", printable(value)) if isinstance(value, str) else value
+def _escape_markdown(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return MARKDOWN_MARKS.sub(r"\\\g<0>", printable(value))
 
 
 def _environment(**options: Any) -> jinja2.Environment:
-    found = jinja2.Environment(
-        loader=jinja2.PackageLoader("ridgeline.present"), trim_blocks=True, lstrip_blocks=True, **options
-    )
-    found.filters |= {"number": number, "duration": duration, "place": labels.device_label, "settings": labels.describe}
-    found.filters["model"] = labels.model_title
-    return found
+    loader = jinja2.PackageLoader("ridgeline.present")
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, **options)
+    environment.filters.update(FILTERS)
+    return environment
 
 
-PAGES, MARKDOWN = _environment(autoescape=True), _environment(finalize=_markdown)
+HTML = _environment(autoescape=True)
+MARKDOWN = _environment(finalize=_escape_markdown)
 
 
 @functools.cache
 def plotly_script() -> str:
+    """The source of the charting library."""
+    # Plotly is slow to import, and the server's other pages have no need of it.
     from plotly.offline import get_plotlyjs
 
     return str(get_plotlyjs())
 
 
 def page(template: str, served: bool = False, **values: Any) -> str:
-    """A served page links to the charting library. One that travels carries it."""
-    return PAGES.get_template(template).render(served=served, plotly_script=plotly_script, **values)
+    """A web page. If `served`, it links to the charting library; otherwise it contains it, and so works offline."""
+    return HTML.get_template(template).render(served=served, plotly_script=plotly_script, **values)
 
 
 def markdown(**values: Any) -> str:
+    """The short report, for an issue or a pull request."""
     return MARKDOWN.get_template("report.md").render(**values)

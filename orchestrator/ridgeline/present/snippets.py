@@ -1,56 +1,75 @@
 """A result's settings as code that the user can paste."""
 
+from ridgeline.analysis.causes import denormals
 from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
 
-PROVIDERS = {None: "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-OPENVINO_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+OPENVINO_TYPES: dict[str | None, str] = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16"}
+OPENVINO_DEVICES: dict[str | None, str] = {DeviceKind.CPU: "CPU", DeviceKind.NPU: "NPU"}
 
 
-def _onnxruntime(result: Result) -> list[str]:
-    options, lines = result.options or {}, ["options = onnxruntime.SessionOptions()"]
-    if result.threads:
-        lines.append(f"options.intra_op_num_threads = {max(1, result.threads // (result.streams or 1))}")
-    if options.get("flush_denormals") == "1":
-        lines.append('options.add_session_config_entry("session.set_denormal_as_zero", "1")')
-    if result.provider not in PROVIDERS:
+def _option(result: Result, name: str) -> str | None:
+    return (result.options or {}).get(name)
+
+
+def _onnxruntime_session(result: Result) -> list[str]:
+    provider: object
+    if result.provider is None:
+        provider = "CPUExecutionProvider"
+    elif result.provider == "cuda":
+        options = {
+            "use_tf32": int(result.precision == Precision.TF32),
+            "enable_cuda_graph": int(_option(result, "cuda_graph") == "1"),
+        }
+        provider = ("CUDAExecutionProvider", options)
+    else:
         return [
-            *lines,
             f"# Add the {result.provider} provider to the options.",
             "session = onnxruntime.InferenceSession(model, options)",
         ]
-    provider: object = PROVIDERS[result.provider]
-    if result.provider == "cuda":
-        provider = (
-            provider,
-            {"use_tf32": int(result.precision == "tf32"), "enable_cuda_graph": int(options.get("cuda_graph") == "1")},
-        )
-    return [*lines, f"session = onnxruntime.InferenceSession(model, options, providers=[{provider!r}])"]
+    return [f"session = onnxruntime.InferenceSession(model, options, providers=[{provider!r}])"]
+
+
+def _onnxruntime(result: Result) -> list[str]:
+    lines = ["options = onnxruntime.SessionOptions()"]
+    if result.threads:
+        threads_a_stream = max(1, result.threads // (result.streams or 1))
+        lines.append(f"options.intra_op_num_threads = {threads_a_stream}")
+    if denormals.are_flushed(result):
+        lines.append('options.add_session_config_entry("session.set_denormal_as_zero", "1")')
+    return lines + _onnxruntime_session(result)
 
 
 def _openvino(result: Result) -> list[str]:
-    config: dict[str, object] = {"NUM_STREAMS": str(result.streams or 1)}
-    if hint := (result.options or {}).get("hint"):
-        config = {"PERFORMANCE_HINT": hint.upper()}
+    config: dict[str, object] = {}
+    hint = _option(result, "hint")
+    if hint:
+        config["PERFORMANCE_HINT"] = hint.upper()
+    else:
+        config["NUM_STREAMS"] = str(result.streams or 1)
     if result.threads:
         config["INFERENCE_NUM_THREADS"] = result.threads
-    if result.device_kind != "npu":
-        rest = "f32" if result.device_kind == "cpu" else "f16"
-        config["INFERENCE_PRECISION_HINT"] = OPENVINO_TYPES.get(result.precision or "", rest)
-    device = {"cpu": "CPU", "npu": "NPU"}.get(result.device_kind or "", "GPU")
+    if result.device_kind != DeviceKind.NPU:
+        # In a quantized model, this is the type of the layers that are not quantized.
+        native_type = "f32" if result.device_kind == DeviceKind.CPU else "f16"
+        config["INFERENCE_PRECISION_HINT"] = OPENVINO_TYPES.get(result.precision, native_type)
+    device = OPENVINO_DEVICES.get(result.device_kind, "GPU")
     return [f"config = {config!r}", f"compiled = openvino.Core().compile_model(model, {device!r}, config)"]
 
 
 def _mnn(result: Result) -> list[str]:
-    config: dict[str, object] = (
-        {"backend": "CPU", "numThread": result.threads} if result.threads else {"backend": "OPENCL"}
-    )
-    config["precision"] = "low" if result.precision == "fp16" else "high"
+    config: dict[str, object] = {"backend": "OPENCL"}
+    if result.threads:
+        config = {"backend": "CPU", "numThread": result.threads}
+    config["precision"] = "low" if result.precision == Precision.FP16 else "high"
     return [f"session = MNN.Interpreter(model).createSession({config!r})"]
 
 
 def _tensorrt(result: Result) -> list[str]:
-    shapes = ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in (result.shapes or {}).items())
-    flags = [f"--shapes={shapes}", *["--noTF32"] * (result.precision != "tf32")]
+    shapes = [f"{name}:{'x'.join(map(str, shape))}" for name, shape in (result.shapes or {}).items()]
+    flags = [f"--shapes={','.join(shapes)}"]
+    if result.precision != Precision.TF32:
+        flags.append("--noTF32")
     return [
         f'subprocess.run(["trtexec", f"--onnx={{model}}", "--saveEngine=model.engine", "--stronglyTyped", *{flags!r}])'
     ]
@@ -63,15 +82,24 @@ def _armnn(result: Result) -> list[str]:
 WRITERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "mnn": _mnn, "tensorrt": _tensorrt, "armnn": _armnn}
 
 
-def snippet(result: Result) -> list[str]:
-    lines = [
-        f"# Feed batches of {result.batch}."
-        + (f" Keep {result.streams} calls in flight." if (result.streams or 1) > 1 else "")
-    ]
+def _comments(result: Result) -> list[str]:
+    """What the user's own code must do, whatever the runtime."""
+    feeding = f"# Feed batches of {result.batch}."
+    if (result.streams or 1) > 1:
+        feeding += f" Keep {result.streams} calls in flight."
+    lines = [feeding]
     if result.recipe:
         lines.append(f"# `model` is a derived file: {result.recipe}.")
-    if result.io == "device":
+    if result.io == IoMode.DEVICE:
         lines.append("# Keep inputs and outputs on the device.")
     if result.options:
-        lines.append(f"# Options: {', '.join(f'{name}={value}' for name, value in result.options.items())}.")
-    return lines + (WRITERS[result.runtime](result) if result.runtime in WRITERS else [])
+        options = [f"{name}={value}" for name, value in result.options.items()]
+        lines.append(f"# Options: {', '.join(options)}.")
+    return lines
+
+
+def snippet(result: Result) -> list[str]:
+    """Lines of Python that load `model` as this result did. A runtime that we have no code for gets only comments."""
+    if result.runtime not in WRITERS:
+        return _comments(result)
+    return _comments(result) + WRITERS[result.runtime](result)

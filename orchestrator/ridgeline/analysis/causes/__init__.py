@@ -1,20 +1,21 @@
-"""The rules that look at one result. Each returns a Finding or None, from measurements alone."""
+"""The causes that a finding can name. Every module here is one, and no list of them is kept.
 
-from dataclasses import replace
+A module has:
 
-from ridgeline.analysis.causes import conditions, kernels, limits
-from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Finding, ordered
+- `CAUSE`, the member of `Cause` that bears its file's name;
+- its facts, each with the template of its sentence;
+- `find(details) -> Finding | None`, if one result can show the cause. `analysis.diagnosis` calls it.
+"""
 
-RULES = (*limits.RULES, *kernels.RULES, *conditions.RULES)
+import pkgutil
+from typing import TYPE_CHECKING
 
+from ridgeline_agents.protocol.enums import TextEnum
 
-def diagnose(subject: ResultDetails) -> list[Finding]:
-    if not subject.call_ms:
-        return []
-    # Nothing else can be concluded from a time that cannot be true.
-    fault = limits.timing_fault(subject)
-    found = [fault] if fault else [finding for rule in RULES if (finding := rule(subject))]
-    if not fault and (rest := limits.unexplained(subject, found)):
-        found.append(rest)
-    return ordered(replace(finding, result_ids=[subject.result.result_id]) for finding in found)
+if TYPE_CHECKING:
+
+    class Cause(TextEnum):
+        """A type checker cannot see the members, so code names one through its module: `compute_bound.CAUSE`."""
+
+else:
+    Cause = TextEnum("Cause", {module.name.upper(): module.name for module in pkgutil.iter_modules(__path__)})

@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
+from ridgeline.analysis.regression import Verdict
 from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.experiments import Experiments
 from ridgeline.lab.connect import connect
 from ridgeline.present import labels
+from ridgeline.present.checks import word_judgement
 
 PLACE = 140
-EXIT_CODES = {"pass": 0, "regression": 1, "cannot_tell": 3, "not_comparable": 3}
+EXIT_CODES = {Verdict.PASS: 0, Verdict.REGRESSION: 1, Verdict.CANNOT_TELL: 3, Verdict.NOT_COMPARABLE: 3}
 
 
 def run(
@@ -26,11 +28,12 @@ def run(
     with connect(notice) as lab, progress() as update:
         old = {result.result_id: result for result in lab.results(baseline)}
         checked = Experiments(lab, update).check(baseline, model, threshold / 100, rounds)
+    judgements = [word_judgement(judgement) for judgement in checked.judgements]
     if as_json:
-        print_json(checked)
+        print_json({"verdict": checked.verdict, "sweep": checked.sweep, "judgements": judgements})
     else:
         axes = labels.varying(list(old.values())) or ["batch"]
-        for judgement in checked.judgements:
+        for judgement in judgements:
             result = old[judgement.baseline_id]
             say(
                 f"{judgement.verdict.replace('_', ' ')}: {result.model}, {labels.device_label(result)}, "
@@ -38,7 +41,7 @@ def run(
                 "bold",
             )
             say(judgement.reason, indent=2)
-        changes = list(dict.fromkeys(change for judgement in checked.judgements for change in judgement.changes))
+        changes = list(dict.fromkeys(change for judgement in judgements for change in judgement.changes))
         say("Changed since the baseline:" if changes else "No driver, runtime, environment or kernel has changed.")
         for change in changes:
             say(change, indent=2)

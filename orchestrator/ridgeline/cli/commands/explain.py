@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.analysis.causes import diagnose
 from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.explain import explain_pair, explain_sweep
 from ridgeline.analysis.gap import gain, metric_for
 from ridgeline.cli import findings as shown
@@ -15,6 +15,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
+from ridgeline.present.sentences import word, word_sweep
 
 PLACE = 120
 
@@ -48,14 +49,16 @@ def run(
                 raise RidgelineError("One has only a latency and the other only a rate, so they cannot be compared.")
             found, faster = explain_pair(*sides), sides[gain(sides[0], sides[1]).value < 1]
         else:
-            found = diagnose(sides[0]) if sides else explain_sweep(lab.results(subject), experiments.details_of)
+            results = [] if sides else lab.results(subject)
+            found = diagnose(sides[0]) if sides else explain_sweep(results, experiments.details_of)
         found = experiments.confirm(found, faster) if confirm else found
+    worded = [word(finding) for finding in found] if sides else word_sweep(found, results)
     if as_json:
         details = shown.pair_details(*sides) if len(sides) == 2 else shown.result_details(*sides) if sides else {}
-        print_json({"findings": [shown.finding_fields(finding) for finding in found]} | details)
+        print_json({"findings": worded} | details)
         return
     if sides:
         shown.print_pair_details(*sides) if len(sides) == 2 else shown.print_result_details(*sides)
-    shown.print_findings(found)
+    shown.print_findings(worded)
     if not found:
         say("There is no successful result to explain.")

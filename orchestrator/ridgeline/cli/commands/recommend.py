@@ -10,6 +10,7 @@ from ridgeline.cli.recommendation import print_recommendation
 from ridgeline.cli.terminal import notice, print_json, progress
 from ridgeline.experiments import Experiments
 from ridgeline.lab.connect import connect
+from ridgeline.present.choices import word_misses, word_notes
 from ridgeline.present.snippets import snippet
 from ridgeline.sweeps.spec import Goal, parse
 
@@ -19,8 +20,8 @@ PLACE = 130
 def _fields(found: Assessment | None) -> dict[str, Any] | None:
     if found is None:
         return None
-    misses = [sentence for sentence, _ in found.misses.values()]
-    judged = {"judged_latency_ms": found.latency_ms, "modelled": found.modelled, "misses": misses, "notes": found.notes}
+    misses, notes = word_misses(found), word_notes(found)
+    judged = {"judged_latency_ms": found.latency_ms, "modelled": found.modelled, "misses": misses, "notes": notes}
     return vars(found.result) | judged
 
 

@@ -1,0 +1,43 @@
+"""Layers that only cast, quantize or reorder data take much of a call."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity
+from ridgeline.analysis.kernels import back_in_fp32
+
+CAUSE = Cause("conversion_overhead")
+
+# Every quantized model converts at its edges. Below this share of a call, that is the ordinary price.
+CONVERSIONS_MATTER = 0.2
+
+CONVERT_LESS = Advice("Keep longer runs of the graph in one precision and layout.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversions(Fact):
+    WORDING = (
+        "{{ share | percent }} of a call goes to {{ layers | counted('layer') }} that only convert data "
+        "({{ operators | join(', ') }})."
+    )
+    EVIDENCE = ("share", "layers")
+
+    share: float
+    layers: int
+    operators: list[str]
+
+
+def find(details: ResultDetails) -> Finding | None:
+    conversions = [cost for cost in details.costs if cost.is_conversion]
+    share = details.share(sum(cost.time_ms for cost in conversions))
+    if share < CONVERSIONS_MATTER:
+        return None
+    operators = list(dict.fromkeys(cost.layer.op for cost in conversions))
+    return Finding(
+        cause=CAUSE,
+        facts=(Conversions(share=share, layers=len(conversions), operators=operators),),
+        advice=CONVERT_LESS,
+        impact=Impact(severity=Severity.NOTE, share=share),
+        experiment=back_in_fp32(details),
+    )

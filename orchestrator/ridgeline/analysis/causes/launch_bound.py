@@ -1,0 +1,84 @@
+"""Starting the work costs more than doing it."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.limits import ACCOUNTS_FOR_TIME, larger_batch, limit_impact
+from ridgeline_agents.protocol.enums import DeviceKind
+
+CAUSE = Cause("launch_bound")
+
+# Enqueueing binds from this share of the computing time, which is trtexec's own threshold.
+ENQUEUE_BOUND = 0.8
+# The two overlap, so there is no share. A device that waits for its host outranks most other limits.
+WAITING_FOR_HOST = Impact(severity=Severity.NOTE, priority=0.9)
+
+ON_CPU = Advice("A larger --batch spreads that cost.", Proposal("batch"))
+ON_ACCELERATOR = Advice("A larger --batch spreads that cost, and CUDA graphs remove most of it.", Proposal("batch"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlowEnqueue(Fact):
+    WORDING = (
+        "The device waits for the host: enqueueing a call takes {{ enqueue_ms | number }} ms, "
+        "and computing it {{ compute_ms | number }}."
+    )
+    EVIDENCE = ("enqueue_ms", "compute_ms")
+
+    enqueue_ms: float
+    compute_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManyLaunches(Fact):
+    WORDING = (
+        "Overhead sets the pace: starting a call and its {{ operators | counted('operator') }} costs about "
+        "{{ launches_ms | number }} of the {{ call_ms | number }} ms, and the work itself {{ work_share | percent }}."
+    )
+    EVIDENCE = ("launches_ms", "operators", "share")
+
+    operators: int
+    launches_ms: float
+    call_ms: float
+    share: float
+    work_share: float
+
+
+def _finding(details: ResultDetails, fact: Fact, impact: Impact) -> Finding:
+    return Finding(
+        cause=CAUSE,
+        facts=(fact,),
+        advice=ON_CPU if details.result.device_kind == DeviceKind.CPU else ON_ACCELERATOR,
+        impact=impact,
+        experiment=larger_batch(details, helps=True),
+    )
+
+
+def _from_timers(details: ResultDetails) -> Finding | None:
+    enqueue_ms, compute_ms = details.result.enqueue_ms, details.result.compute_ms
+    if not enqueue_ms or not compute_ms:
+        return None
+    if enqueue_ms <= ENQUEUE_BOUND * compute_ms:
+        return None
+    return _finding(details, SlowEnqueue(enqueue_ms=enqueue_ms, compute_ms=compute_ms), WAITING_FOR_HOST)
+
+
+def _from_launch_probe(details: ResultDetails) -> Finding | None:
+    launches_ms = details.launches_ms or 0
+    share = details.share(launches_ms)
+    if share < ACCOUNTS_FOR_TIME or details.floor_ms > launches_ms:
+        return None
+    launches = ManyLaunches(
+        operators=len(details.layers),
+        launches_ms=launches_ms,
+        call_ms=details.call_ms,
+        share=share,
+        work_share=details.share(details.floor_ms),
+    )
+    return _finding(details, launches, limit_impact(share))
+
+
+def find(details: ResultDetails) -> Finding | None:
+    return _from_timers(details) or _from_launch_probe(details)

@@ -1,0 +1,64 @@
+"""Memory traffic sets the pace."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.breakdown import break_down
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal
+from ridgeline.analysis.limits import BINDS, larger_batch, limit_impact
+
+CAUSE = Cause("memory_bound")
+
+# The floor counts each byte once, and real kernels move some twice, so memory binds from a smaller share.
+MEMORY_BINDS = 0.8 * BINDS
+
+SHARE_THE_WEIGHTS = Advice(
+    "A larger --batch reads the weights once for more samples, and int8 makes them smaller.", Proposal("batch")
+)
+SHRINK_THE_TENSORS = Advice("Fuse or shrink the operators that pass over large tensors. A larger batch will not help.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryTraffic(Fact):
+    """`weights_mb` is None when inputs and outputs are the larger part of the traffic."""
+
+    WORDING = (
+        "Memory sets the pace: moving "
+        "{% if weights_mb %}{{ weights_mb | number }} MB of weights{% else %}its data{% endif %} "
+        "takes {{ moving_ms | number }} of the {{ call_ms | number }} ms a call, "
+        "and the arithmetic only {{ compute_floor_ms | number }}."
+    )
+    EVIDENCE = ("memory_floor_ms", "compute_floor_ms", "share")
+
+    weights_mb: float | None
+    moving_ms: float
+    call_ms: float
+    memory_floor_ms: float
+    compute_floor_ms: float
+    share: float
+
+
+def find(details: ResultDetails) -> Finding | None:
+    compute_ms = details.compute_floor_ms or 0
+    memory_ms = max(details.memory_floor_ms or 0, break_down(details).memory)
+    share = details.share(memory_ms)
+    if share < MEMORY_BINDS or memory_ms <= compute_ms:
+        return None
+    weight_bytes = details.result.weight_bytes or 0
+    mostly_weights = weight_bytes > details.io_bytes
+    traffic = MemoryTraffic(
+        weights_mb=weight_bytes / 1e6 if mostly_weights else None,
+        moving_ms=min(memory_ms, details.call_ms),
+        call_ms=details.call_ms,
+        memory_floor_ms=memory_ms,
+        compute_floor_ms=compute_ms,
+        share=share,
+    )
+    return Finding(
+        cause=CAUSE,
+        facts=(traffic,),
+        advice=SHARE_THE_WEIGHTS if mostly_weights else SHRINK_THE_TENSORS,
+        impact=limit_impact(share),
+        experiment=larger_batch(details, helps=mostly_weights),
+    )

@@ -1,0 +1,44 @@
+"""A latency includes time spent waiting for other calls."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline_agents.protocol.enums import DeviceKind
+
+CAUSE = Cause("queueing")
+
+# It says how to read the latency, and costs no throughput, so it comes late.
+IMPACT = Impact(severity=Severity.NOTE, priority=0.15)
+
+USE_ONE_STREAM = Advice("For the latency of a call alone, use --streams 1.", Proposal("streams", 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallsInFlight(Fact):
+    WORDING = (
+        "With {{ streams }} calls in flight, the {{ latency_ms | number }} ms latency includes waiting: "
+        "one ends every {{ interval_ms | number }} ms."
+    )
+    EVIDENCE = ("streams", "latency_ms", "interval_ms")
+
+    streams: int
+    latency_ms: float
+    interval_ms: float
+
+
+def find(details: ResultDetails) -> Finding | None:
+    result = details.result
+    streams = result.streams or 1
+    if streams == 1 or result.device_kind == DeviceKind.CPU:  # a CPU's streams each have cores of their own
+        return None
+    if result.paced or not result.latency_ms:
+        return None
+    return Finding(
+        cause=CAUSE,
+        facts=(CallsInFlight(streams=streams, latency_ms=result.latency_ms, interval_ms=details.call_ms),),
+        advice=USE_ONE_STREAM,
+        impact=IMPACT,
+        experiment=Experiment("streams", 1, by_latency=True),
+    )

@@ -1,0 +1,85 @@
+"""No other cause accounts for the time, or the evidence to say so is missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgeline.analysis.breakdown import break_down
+from ridgeline.analysis.causes import Cause, cold_start
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.limits import ACCOUNTS_FOR_TIME
+from ridgeline.records import ProbeFailure, Result
+
+CAUSE = Cause("unexplained")
+
+# That evidence is missing comes after anything that is known.
+EVIDENCE_MISSING = Impact(severity=Severity.NOTE, priority=0.05)
+# Time that nothing explains ranks below as much time that something does.
+DISCOUNT = 0.5
+
+SWEEP_THE_MODEL = Advice("Sweep the ONNX model on this device with Ridgeline.")
+CALIBRATE = Advice("Run `ridgeline calibrate` on it.")
+MEND_THE_PROBE = Advice("Mend what stopped that probe, or try another --runtime on this device.", Proposal("runtime"))
+SEE_THE_LAYERS = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnknownWork(Fact):
+    WORDING = "The model's work is unknown, so its time cannot be set against any ceiling."
+    EVIDENCE = ("missing",)
+
+    missing: str = "macs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoCeiling(Fact):
+    WORDING = (
+        "This device has no {{ precision or 'matching' }} ceiling, "
+        "so nothing says whether {{ gflops | number }} GFLOP/s is good."
+        "{% if failed_probes %} {{ failed_probes | first_failure }}{% endif %}"
+    )
+    EVIDENCE = ("missing",)
+
+    precision: str | None
+    gflops: float
+    failed_probes: Sequence[ProbeFailure]
+    missing: str = "ceilings"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AboveEveryFloor(Fact):
+    WORDING = (
+        "No one limit binds: {{ share | percent }} of the {{ call_ms | number }} ms a call is above every floor."
+        "{% if result.uncounted %} The work of {{ result.uncounted | join(', ') }} is not counted.{% endif %}"
+    )
+    EVIDENCE = ("share",)
+
+    result: Result
+    call_ms: float
+    share: float
+
+
+def _accounts_for_time(finding: Finding) -> bool:
+    if finding.cause == cold_start.CAUSE:  # it is about the first call, not the timed ones
+        return False
+    return finding.impact.rank >= (Severity.NOTE, ACCOUNTS_FOR_TIME)
+
+
+def remainder(details: ResultDetails, others: Sequence[Finding]) -> Finding | None:
+    """Says what evidence is missing, or else how much time is left over if none of `others` accounts for it."""
+    if details.result.macs is None:
+        return Finding(cause=CAUSE, facts=(UnknownWork(),), advice=SWEEP_THE_MODEL, impact=EVIDENCE_MISSING)
+    if details.compute_floor_ms is None:
+        no_ceiling = NoCeiling(precision=details.precision, gflops=details.gflops, failed_probes=details.failed_probes)
+        advice = MEND_THE_PROBE if details.failed_probes else CALIBRATE
+        return Finding(cause=CAUSE, facts=(no_ceiling,), advice=advice, impact=EVIDENCE_MISSING)
+    if any(_accounts_for_time(finding) for finding in others):
+        return None
+    share = details.share(break_down(details).unexplained)
+    left_over = AboveEveryFloor(result=details.result, call_ms=details.call_ms, share=share)
+    return Finding(
+        cause=CAUSE,
+        facts=(left_over,),
+        advice=Advice(SEE_THE_LAYERS, Proposal("runtime"), left_over),
+        impact=Impact(severity=Severity.NOTE, share=share, priority=DISCOUNT * share),
+    )

@@ -1,0 +1,98 @@
+"""What it means that two results differ in one setting. A setting without a rule of its own gets `other`'s."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ridgeline.analysis.contrasts import (
+    batch,
+    device,
+    flush_denormals,
+    idle,
+    io,
+    load,
+    other,
+    precision,
+    streams,
+    threads,
+)
+from ridgeline.analysis.contrasts.pair import Contrast
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Certainty, Fact, Finding
+from ridgeline.analysis.gap import differences, traits
+from ridgeline.point_key import MEASURED
+from ridgeline.records import Result
+
+
+def _speed(result: Result) -> float:
+    return result.samples_per_s or 1 / ResultDetails(result).call_ms
+
+
+@dataclass(frozen=True)
+class Rule:
+    explain: Callable[[Contrast], Finding | None]
+    # Orders results along the setting. Of two, the one with the higher position is a Contrast's `changed`.
+    position: Callable[[Result], float] = _speed
+
+
+RULES = {
+    "batch": Rule(batch.explain, lambda result: result.batch or 0),
+    "threads": Rule(threads.explain, lambda result: result.threads or 0),
+    "streams": Rule(streams.explain, lambda result: result.streams or 0),
+    "idle_ms": Rule(idle.explain, lambda result: result.idle_ms or 0),
+    "offered_rate": Rule(load.explain_rate, lambda result: result.offered_rate or 0),
+    "arrivals": Rule(load.explain_arrivals, lambda result: result.latency_ms or 0),
+    "precision": Rule(precision.explain, precision.position),
+    "io": Rule(io.explain, io.position),
+    "flush_denormals": Rule(flush_denormals.explain, flush_denormals.position),
+    "device": Rule(device.explain),
+    "python": Rule(other.explain_interpreter),
+}
+ANY_OTHER = Rule(other.explain)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NotNamed(Fact):
+    WORDING = "One log does not name its {{ names | join(' or ') }}."
+
+    names: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlsoDiffers(Fact):
+    WORDING = "The two also differ in {{ also_differs | differences }}, so no one difference is shown to be the cause."
+    EVIDENCE = ("also_differs",)
+
+    also_differs: Mapping[str, tuple[object, object]]
+
+
+def position(result: Result, setting: str) -> float:
+    """Where a result stands along a setting, for sorting."""
+    return RULES.get(setting, ANY_OTHER).position(result)
+
+
+def _named_by_one_only(first: Result, second: Result) -> list[str]:
+    if first.source == MEASURED:
+        return []
+    ours, theirs = traits(first), traits(second)
+    return [name for name in ("model", "device") if (ours[name] is None) != (theirs[name] is None)]
+
+
+def contrast(
+    first: ResultDetails, second: ResultDetails, setting: str, *, series: Sequence[Result] = ()
+) -> Finding | None:
+    """The finding for two results that differ in `setting`, given in either order. None if there is nothing to say.
+
+    If they differ in anything else, it lists that and claims no proof. For `series`, see `Contrast`.
+    """
+    base, changed = sorted((first, second), key=lambda side: position(side.result, setting))
+    finding = RULES.get(setting, ANY_OTHER).explain(Contrast(base, changed, setting, series=series))
+    if finding is None:
+        return None
+    unnamed = _named_by_one_only(first.result, second.result)
+    if unnamed:
+        finding = replace(finding, facts=(*finding.facts, NotNamed(names=unnamed)))
+    others = {name: values for name, values in differences(base.result, changed.result).items() if name != setting}
+    if others:
+        facts = (*finding.facts, AlsoDiffers(also_differs=others))
+        finding = replace(finding, facts=facts, certainty=Certainty.SUSPECTED)
+    return finding

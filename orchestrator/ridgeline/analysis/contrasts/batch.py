@@ -1,0 +1,99 @@
+"""What a larger batch gains, and which limit allows or prevents that."""
+
+from dataclasses import dataclass, replace
+
+from ridgeline.analysis.causes import (
+    compute_bound,
+    launch_bound,
+    memory_bound,
+    transfer_bound,
+    underfilled,
+    unexplained,
+)
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.diagnosis import first_finding
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.knee import knee
+from ridgeline.analysis.statistics import Estimate
+
+# Limits of the smaller batch that a larger one can ease, and those that can keep it from gaining.
+EASED_BY_BATCHING = (memory_bound.CAUSE, launch_bound.CAUSE, underfilled.CAUSE, compute_bound.CAUSE)
+GROWING_WITH_BATCH = (compute_bound.CAUSE, memory_bound.CAUSE, transfer_bound.CAUSE)
+# Which batch to use is a sweep's usual question, so an answer with a reason comes before any note.
+ANSWERED = Impact(severity=Severity.FAULT)
+
+USE_THE_LARGER = "Use batch {{ proposal.value }} if a latency of {{ large_latency_ms | number }} ms will do."
+STAY_WITH_THE_SMALLER = "Stay with batch {{ proposal.value }}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchGain(Fact):
+    """`knee` is known for a sweep's curve. The flags say whether the curve rose to it, and whether it ends there."""
+
+    WORDING = (
+        "Batch {{ large }} gives {{ gain | times }} the throughput of batch {{ small }}"
+        "{% if rose_to_knee and knee_is_last %}, and it is still rising there"
+        "{% elif rose_to_knee %}, and the knee is at batch {{ knee }}{% endif %}."
+    )
+
+    small: int
+    large: int
+    large_latency_ms: float | None
+    gain: Estimate
+    knee: int | None = None
+    rose_to_knee: bool = False
+    knee_is_last: bool = False
+
+    def evidence(self) -> dict[str, object]:
+        return {"knee": self.knee} if self.knee else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmallBatchUnderfills(Fact):
+    WORDING = "Batch {{ small }} leaves the device underfilled."
+
+    small: int
+
+
+def _batch_gain(pair: Contrast) -> BatchGain:
+    small, large = pair.values
+    gain = BatchGain(small=small, large=large, large_latency_ms=pair.changed.result.latency_ms, gain=pair.gain)
+    if not pair.series:
+        return gain
+    bend = knee(pair.series)
+    rose = bend is not pair.series[0] and not pair.gain.covers(1)
+    return replace(gain, knee=bend.batch, rose_to_knee=rose, knee_is_last=bend is pair.series[-1])
+
+
+def _allows_the_gain(limit: Finding, pair: Contrast) -> bool:
+    """Arithmetic and the traffic of activations grow with the batch, so a gain beyond them has some other cause."""
+    if limit.cause == compute_bound.CAUSE:
+        share_of_ceiling = pair.base.share(pair.base.compute_floor_ms)
+        return share_of_ceiling * pair.gain.value <= 1
+    return limit.experiment is None or limit.experiment.helps
+
+
+def _gained(pair: Contrast, gain: BatchGain) -> Finding:
+    advice = Advice(USE_THE_LARGER, Proposal("batch", gain.large), gain)
+    certainty = pair.confirmed_if(pair.surely_gained)
+    limit = first_finding(pair.base, EASED_BY_BATCHING)
+    if not limit or not _allows_the_gain(limit, pair):
+        underfills = SmallBatchUnderfills(small=gain.small)
+        return pair.finding(underfilled.CAUSE, gain, underfills, advice=advice, impact=ANSWERED, certainty=certainty)
+    if limit.cause == compute_bound.CAUSE:  # a gain fits under that limit, but is no evidence for it
+        certainty = Certainty.SUSPECTED
+    return replace(pair.explained_by(limit, gain, at_least=ANSWERED, certainty=certainty), advice=advice)
+
+
+def _did_not_gain(pair: Contrast, gain: BatchGain) -> Finding:
+    limit = first_finding(pair.base, GROWING_WITH_BATCH)
+    if not limit:
+        advice = Advice(STAY_WITH_THE_SMALLER, Proposal("batch", gain.small))
+        return pair.finding(unexplained.CAUSE, gain, advice=advice, impact=LITTLE_EFFECT)
+    certainty = pair.confirmed_if(pair.surely_did_not_gain and limit.cause == compute_bound.CAUSE)
+    return pair.explained_by(limit, gain, at_least=ANSWERED, certainty=certainty)
+
+
+def explain(pair: Contrast) -> Finding:
+    gain = _batch_gain(pair)
+    return _gained(pair, gain) if pair.gained else _did_not_gain(pair, gain)

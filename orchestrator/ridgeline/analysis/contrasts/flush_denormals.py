@@ -1,0 +1,35 @@
+"""What flushing denormal numbers to zero gains."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import denormals
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
+
+# Denormals distort every other figure of the slower result, so a gain comes before any other fault.
+PRIORITY = 1.0
+
+FLUSH_THEM = Advice("Flush them in your own code too.", Proposal(denormals.OPTION, denormals.ON))
+HARMLESS = Advice("They cost little on this CPU.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlushingGain(Fact):
+    WORDING = "Flushing denormals gives {{ gain | times }} the throughput."
+
+    gain: Estimate
+
+
+def position(result: Result) -> float:
+    return denormals.are_flushed(result)
+
+
+def explain(pair: Contrast) -> Finding:
+    if pair.gained:
+        advice, impact = FLUSH_THEM, Impact(severity=Severity.FAULT, share=pair.share_saved, priority=PRIORITY)
+    else:
+        advice, impact = HARMLESS, LITTLE_EFFECT
+    gain = FlushingGain(gain=pair.gain)
+    return pair.finding(denormals.CAUSE, gain, advice=advice, impact=impact, certainty=pair.settled_by_gain())

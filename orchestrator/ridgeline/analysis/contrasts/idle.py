@@ -1,0 +1,37 @@
+"""What a longer gap between calls costs."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import wake_up
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity
+from ridgeline.analysis.statistics import Estimate
+
+PAUSES_ARE_CHEAP = Advice("Pauses cost little here.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdleSlowdown(Fact):
+    WORDING = (
+        "After {{ idle_ms | plain }} ms idle a call takes {{ slowdown | times }} as long: "
+        "{{ call_ms | number }} ms, against {{ warm_call_ms | number }}."
+    )
+
+    idle_ms: float | None
+    slowdown: Estimate
+    call_ms: float
+    warm_call_ms: float
+
+
+def explain(pair: Contrast) -> Finding:
+    warm, cold = pair.base, pair.changed
+    staying_warm = pair.reversed()
+    slowdown = IdleSlowdown(
+        idle_ms=cold.result.idle_ms, slowdown=staying_warm.gain, call_ms=cold.call_ms, warm_call_ms=warm.call_ms
+    )
+    if staying_warm.gained:
+        advice, impact = wake_up.KEEP_IT_WARM, Impact(severity=Severity.FAULT, share=staying_warm.share_saved)
+    else:
+        advice, impact = PAUSES_ARE_CHEAP, LITTLE_EFFECT
+    certainty = staying_warm.settled_by_gain()
+    return staying_warm.finding(wake_up.CAUSE, slowdown, advice=advice, impact=impact, certainty=certainty)

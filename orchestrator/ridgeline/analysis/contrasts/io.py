@@ -1,0 +1,53 @@
+"""What keeping inputs and outputs on the device gains, which is what their copies cost."""
+
+from dataclasses import dataclass, replace
+
+from ridgeline.analysis.causes import transfer_bound
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import IoMode
+
+KEEP_ON_DEVICE = Advice(
+    "Keep tensors on the device, or drop outputs that you do not use.", Proposal("io", IoMode.DEVICE)
+)
+HOST_WILL_DO = Advice("Host IO will do.", Proposal("io", IoMode.HOST))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopiesCostTime(Fact):
+    """`sized` is whichever of the two results says how large its tensors are."""
+
+    WORDING = (
+        "Device memory gives {{ gain | times }} the throughput of host memory, "
+        "so copies take {{ share | percent }} of the time{% if sized %} ({{ sized | traffic }}){% endif %}."
+    )
+
+    gain: Estimate
+    share: float
+    sized: Result | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopiesCostNothing(Fact):
+    WORDING = "Device memory gives {{ gain | times }} the throughput of host memory, which shows no cost of copies."
+
+    gain: Estimate
+
+
+def position(result: Result) -> float:
+    return result.io == IoMode.DEVICE
+
+
+def explain(pair: Contrast) -> Finding:
+    fact: Fact
+    if pair.gained:
+        sized = next((side.result for side in (pair.base, pair.changed) if side.io_bytes), None)
+        fact = CopiesCostTime(gain=pair.gain, share=pair.share_saved, sized=sized)
+        advice, impact = KEEP_ON_DEVICE, Impact(severity=Severity.FAULT, share=pair.share_saved)
+    else:
+        fact = CopiesCostNothing(gain=pair.gain)
+        advice, impact = HOST_WILL_DO, LITTLE_EFFECT
+    finding = pair.finding(transfer_bound.CAUSE, fact, advice=advice, impact=impact, certainty=pair.settled_by_gain())
+    return replace(finding, experiment=transfer_bound.WITH_DEVICE_IO)

@@ -1,0 +1,81 @@
+"""What an offered load does to latency. Its rate is the user's own, so only latencies are compared."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import queueing
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import LATENCY
+from ridgeline.records import Result
+
+# Below this share of what a device can serve, a sample seldom finds it busy, and so seldom queues.
+LIGHT_LOAD = 0.2
+
+ADD_CAPACITY = Advice(
+    "Samples wait their turn at this load. Allow for that, or spread it over more streams or devices."
+)
+SHRINK_THE_BATCH = Advice(
+    "Samples wait for their batch to fill. At this load, try a smaller --batch.", Proposal("batch")
+)
+CHECK_FOR_WAKING = Advice(
+    "Few samples queue at this load, but the device may sleep between them: compare --idle-ms 0,1000."
+)
+NO_WAIT_SHOWN = Advice("These runs show no wait that is worth acting on.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatencyUnderLoad(Fact):
+    WORDING = (
+        "With {{ result | load }}, latency is {{ slowdown | times }} that with {{ other | load }}: "
+        "{{ result.latency_ms | number }} ms, against {{ other.latency_ms | number }}."
+    )
+
+    result: Result
+    other: Result
+    slowdown: Estimate
+
+
+def _is_light(loaded: Result, other: Result) -> bool:
+    """Whether the load on `loaded` is known to be too light for a queue to build."""
+    rate = loaded.offered_rate or 0
+    if other.offered_rate:
+        return rate < other.offered_rate  # the other had the heavier load, and was the quicker
+    if other.paced or not other.samples_per_s:
+        return False
+    return rate < LIGHT_LOAD * other.samples_per_s
+
+
+def _finding(loaded: ResultDetails, other: ResultDetails, setting: str) -> Finding | None:
+    if not loaded.result.latency_ms or not other.result.latency_ms:
+        return None
+    relief = Contrast(loaded, other, setting, by=LATENCY)
+    latency = LatencyUnderLoad(result=loaded.result, other=other.result, slowdown=relief.gain)
+    certainty = relief.settled_by_gain()
+    if not relief.gained:
+        return relief.finding(queueing.CAUSE, latency, advice=NO_WAIT_SHOWN, impact=LITTLE_EFFECT, certainty=certainty)
+
+    if not _is_light(loaded.result, other.result):
+        advice = ADD_CAPACITY
+    elif (loaded.result.batch or 1) > 1:
+        advice = SHRINK_THE_BATCH
+    else:
+        advice, certainty = CHECK_FOR_WAKING, Certainty.SUSPECTED
+    impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
+    return relief.finding(queueing.CAUSE, latency, advice=advice, impact=impact, certainty=certainty)
+
+
+def explain_rate(pair: Contrast) -> Finding | None:
+    lighter, heavier = pair.base, pair.changed
+    # A lighter load can be the slower, since it takes longer to fill a batch.
+    if lighter.result.offered_rate and lighter.call_ms > heavier.call_ms:
+        return _finding(lighter, heavier, pair.setting)
+    return _finding(heavier, lighter, pair.setting)
+
+
+def explain_arrivals(pair: Contrast) -> Finding | None:
+    quicker, slower = pair.base, pair.changed
+    if quicker.result.offered_rate != slower.result.offered_rate:  # the finding about the rate names both
+        return None
+    return _finding(slower, quicker, pair.setting)

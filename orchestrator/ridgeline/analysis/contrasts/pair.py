@@ -1,0 +1,110 @@
+"""Two results that differ in one setting, and how a rule makes a finding of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Certainty, Comparison, Fact, Finding, Impact, Severity
+from ridgeline.analysis.gap import gain, traits
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import Metric
+from ridgeline.records import Result
+
+# A smaller gain is not worth a change of settings.
+MATTERS = 1.15
+# That a setting changes little comes after nearly everything else.
+LITTLE_EFFECT = Impact(severity=Severity.NOTE, priority=0.1)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`changed` is further along the setting: the larger batch, the lower precision, or else the faster of the two."""
+
+    base: ResultDetails
+    changed: ResultDetails
+    setting: str
+    # By default, throughput where both have one that counts.
+    by: Metric | None = None
+    # All of a sweep's results along the setting, in its order, if the two were picked from those.
+    series: Sequence[Result] = ()
+
+    @cached_property
+    def gain(self) -> Estimate:
+        """How many times as fast `changed` is."""
+        return gain(self.changed, self.base, self.by)
+
+    @property
+    def share_saved(self) -> float:
+        """The share of `base`'s time that the change saves."""
+        return 1 - 1 / self.gain.value
+
+    @property
+    def values(self) -> tuple[Any, Any]:
+        """The setting's value in `base`, and in `changed`."""
+        return traits(self.base.result).get(self.setting), traits(self.changed.result).get(self.setting)
+
+    @property
+    def gained(self) -> bool:
+        """By enough to matter, and by more than the noise if that is known."""
+        return self.gain.value > MATTERS and not self.gain.covers(1)
+
+    @property
+    def surely_gained(self) -> bool:
+        return self.gained and self.gain.low is not None
+
+    @property
+    def surely_did_not_gain(self) -> bool:
+        return self.gain.high is not None and self.gain.high < MATTERS
+
+    @property
+    def helped(self) -> bool | None:
+        """None when the interval allows either answer."""
+        if self.surely_gained:
+            return True
+        return False if self.surely_did_not_gain else None
+
+    @property
+    def interleaved(self) -> bool:
+        """They were measured in turns, more than once, which makes them a paired experiment."""
+        first, second = self.base.result, self.changed.result
+        together = (first.sweep_id, first.machine) == (second.sweep_id, second.machine)
+        return together and self.gain.low is not None
+
+    def reversed(self) -> "Contrast":
+        return replace(self, base=self.changed, changed=self.base)
+
+    def confirmed_if(self, borne_out: bool) -> Certainty:
+        """For a cause that this pair can confirm, but not rule out."""
+        return Certainty.CONFIRMED if borne_out and self.interleaved else Certainty.SUSPECTED
+
+    def settled_by_gain(self) -> Certainty:
+        """For a cause that holds if the change helps, and not otherwise."""
+        if self.helped is None or not self.interleaved:
+            return Certainty.SUSPECTED
+        return Certainty.CONFIRMED if self.helped else Certainty.RULED_OUT
+
+    def finding(
+        self, cause: Cause, *facts: Fact, advice: Advice, impact: Impact, certainty: Certainty = Certainty.SUSPECTED
+    ) -> Finding:
+        return Finding(
+            cause=cause,
+            facts=facts,
+            advice=advice,
+            impact=impact,
+            certainty=certainty,
+            comparison=Comparison(setting=self.setting, values=self.values, gain=self.gain),
+            result_ids=(self.base.result.result_id, self.changed.result.result_id),
+        )
+
+    def explained_by(
+        self, reason: Finding, *facts: Fact, at_least: Impact, certainty: Certainty = Certainty.SUSPECTED
+    ) -> Finding:
+        """Facts about the pair, then a finding about one of the two, which gives the cause, advice and experiment."""
+        impact = max(at_least, reason.impact, key=lambda impact: impact.rank)
+        finding = self.finding(
+            reason.cause, *facts, *reason.facts, advice=reason.advice, impact=impact, certainty=certainty
+        )
+        return replace(finding, experiment=reason.experiment)

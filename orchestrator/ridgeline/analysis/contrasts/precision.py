@@ -1,0 +1,107 @@
+"""What a lower precision gains beside what its ceiling allows, or why it does not gain."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import (
+    compute_bound,
+    conversion_overhead,
+    cpu_fallback,
+    launch_bound,
+    memory_bound,
+    no_fast_path,
+    transfer_bound,
+    unexplained,
+)
+from ridgeline.analysis.contrasts.pair import Contrast
+from ridgeline.analysis.diagnosis import first_finding
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import Precision
+
+# Orders the precisions, from the widest. The numbers are roughly bytes.
+WIDTHS: dict[str | None, int] = {
+    Precision.FP32: 4,
+    Precision.TF32: 3,
+    Precision.BF16: 2,
+    Precision.FP16: 2,
+    Precision.INT8: 1,
+}
+EASED_BY_NARROW_NUMBERS = (compute_bound.CAUSE, memory_bound.CAUSE)
+SPOILING_THE_GAIN = (
+    no_fast_path.CAUSE,
+    conversion_overhead.CAUSE,
+    cpu_fallback.CAUSE,
+    launch_bound.CAUSE,
+    transfer_bound.CAUSE,
+)
+# A precision's effect comes just before a batch's. That it gains nothing is the more surprising, and comes first.
+GAINED = Impact(severity=Severity.FAULT, priority=0.1)
+DID_NOT_GAIN = Impact(severity=Severity.FAULT, priority=0.3)
+
+USE_THE_LOWER = (
+    "Use {{ proposal.value }} if "
+    "{% if output_error %}an output error of {{ '%.2g' | format(output_error) }} will do."
+    "{% else %}its outputs are good enough.{% endif %}"
+)
+STAY_WITH_THE_WIDER = "Stay with {{ proposal.value }}."
+PROFILE_IT = Advice("Only kernel names show whether the fast path ran: profile it (benchmark_app -pc shows jit:ir).")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrecisionGain(Fact):
+    WORDING = (
+        "{{ narrow }} gives {{ gain | times }} the throughput of {{ wide }}"
+        "{% if ceiling_gain %}, where its ceiling allows {{ ceiling_gain | number(2) }}x{% endif %}."
+    )
+
+    wide: str
+    narrow: str
+    gain: Estimate
+    ceiling_gain: float | None
+    output_error: float | None
+
+
+def position(result: Result) -> float:
+    return -WIDTHS.get(result.precision, 0)
+
+
+def _precision_gain(pair: Contrast) -> PrecisionGain:
+    wide, narrow = pair.values
+    wide_ceiling = pair.base.roof.gflops(wide, pair.base.result.threads)
+    narrow_ceiling = pair.changed.roof.gflops(narrow, pair.changed.result.threads)
+    return PrecisionGain(
+        wide=wide,
+        narrow=narrow,
+        gain=pair.gain,
+        ceiling_gain=narrow_ceiling / wide_ceiling if wide_ceiling and narrow_ceiling else None,
+        output_error=pair.changed.result.output_error,
+    )
+
+
+def _gained(pair: Contrast, gain: PrecisionGain) -> Finding:
+    # Narrower numbers save arithmetic and traffic alike, so the gain alone does not show which one bound.
+    limit = first_finding(pair.base, EASED_BY_NARROW_NUMBERS)
+    return pair.finding(
+        limit.cause if limit else compute_bound.CAUSE,
+        gain,
+        advice=Advice(USE_THE_LOWER, Proposal("precision", gain.narrow), gain),
+        impact=GAINED,
+        certainty=pair.confirmed_if(limit is not None and pair.surely_gained),
+    )
+
+
+def _did_not_gain(pair: Contrast, gain: PrecisionGain) -> Finding:
+    reason = first_finding(pair.changed, SPOILING_THE_GAIN)
+    if reason:
+        certainty = pair.confirmed_if(pair.surely_did_not_gain)
+        return pair.explained_by(reason, gain, at_least=DID_NOT_GAIN, certainty=certainty)
+    if not pair.changed.layers:
+        return pair.finding(no_fast_path.CAUSE, gain, advice=PROFILE_IT, impact=DID_NOT_GAIN)
+    advice = Advice(STAY_WITH_THE_WIDER, Proposal("precision", gain.wide))
+    return pair.finding(unexplained.CAUSE, gain, advice=advice, impact=DID_NOT_GAIN)
+
+
+def explain(pair: Contrast) -> Finding:
+    gain = _precision_gain(pair)
+    return _gained(pair, gain) if pair.gained else _did_not_gain(pair, gain)

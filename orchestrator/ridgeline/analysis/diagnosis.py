@@ -1,0 +1,49 @@
+"""Findings for one result, from the rule of every cause."""
+
+import functools
+import importlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from ridgeline.analysis import causes, timing_fault
+from ridgeline.analysis.causes import Cause, unexplained
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Finding, ordered
+
+Rule = Callable[[ResultDetails], Finding | None]
+
+# Findings of equal impact are shown by the name of their cause, but these come last, in this order. They are about how
+# a call was run, which tells a reader less than what its work is bound by.
+LAST_AMONG_EQUALS = ("launch_bound", "cold_start", "oversubscribed", "efficiency_cores", "throttled", "contention")
+
+
+@functools.cache
+def _rules() -> list[Rule]:
+    names = [cause for cause in Cause if cause not in LAST_AMONG_EQUALS]
+    modules = [importlib.import_module(f"{causes.__name__}.{name}") for name in (*names, *LAST_AMONG_EQUALS)]
+    return [module.find for module in modules if hasattr(module, "find")]
+
+
+def _findings(details: ResultDetails) -> list[Finding]:
+    fault = timing_fault.find(details)
+    if fault:
+        return [fault]  # nothing else can be concluded from a time that cannot be true
+    answers = [rule(details) for rule in _rules()]
+    findings = [finding for finding in answers if finding]
+    remainder = unexplained.remainder(details, findings)
+    if remainder:
+        findings.append(remainder)
+    return findings
+
+
+def diagnose(details: ResultDetails) -> list[Finding]:
+    """Why one result takes the time that it does, the most important reason first. Empty if it has no time."""
+    if not details.call_ms:
+        return []
+    result_ids = (details.result.result_id,)
+    return ordered(replace(finding, result_ids=result_ids) for finding in _findings(details))
+
+
+def first_finding(details: ResultDetails, among: Collection[Cause]) -> Finding | None:
+    """The most important of a result's findings that names one of these causes."""
+    return next((finding for finding in diagnose(details) if finding.cause in among), None)

@@ -1,0 +1,65 @@
+"""One layer's time, beside the least that the device's ceilings allow."""
+
+import re
+from dataclasses import dataclass
+
+from ridgeline.records import LayerRow
+from ridgeline_agents.protocol.measurements import MATRIX_LAYER
+
+# The operators that only change a tensor's precision or layout, as each runtime names them.
+CONVERSION = re.compile(
+    r"""
+    (de|dynamic)?quantizelinear$ | cast$            # ONNX Runtime
+    | (fake)?quantize$ | convert(tensor)?$ | reorder  # OpenVINO, Arm NN and MNN
+    | reformat                                        # TensorRT
+    | \w*int8tofloat | floattoint8                    # MNN
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+FAMILIES = {"conv": "Conv", "matmul": "MatMul", "gemm": "MatMul", "fullyconnected": "MatMul", "attention": "Attention"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerCost:
+    """`time_ms` is the layer's part of a real call, since profiles run slow. The two floors are None where unknown."""
+
+    layer: LayerRow
+    time_ms: float
+    compute_ms: float | None
+    memory_ms: float | None
+
+    @property
+    def kernel(self) -> str:
+        """The kernel's name, or the operator's where the runtime names none."""
+        return self.layer.kernel or self.layer.op
+
+    @property
+    def floor_ms(self) -> float:
+        return max(self.compute_ms or 0, self.memory_ms or 0)
+
+    @property
+    def is_compute_bound(self) -> bool:
+        return (self.compute_ms or 0) >= (self.memory_ms or 0)
+
+    @property
+    def is_matrix(self) -> bool:
+        return bool(MATRIX_LAYER.match(self.layer.op))
+
+    @property
+    def is_conversion(self) -> bool:
+        return bool(CONVERSION.match(self.layer.op))
+
+    @property
+    def is_device_work(self) -> bool:
+        """It does the model's own work, and on the device that was asked for."""
+        return not self.is_conversion and not self.layer.on_host
+
+    @property
+    def family(self) -> str:
+        """Its kind of work, by a name that holds across precisions and runtimes."""
+        if self.is_conversion:
+            return "conversions"
+        matrix = MATRIX_LAYER.match(self.layer.op)
+        if matrix:
+            return FAMILIES.get(matrix[1].lower(), self.layer.op)
+        return self.layer.op.removeprefix("QLinear")

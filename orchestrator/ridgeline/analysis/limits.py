@@ -1,0 +1,25 @@
+"""What the rules about a device's limits have in common."""
+
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Experiment, Impact, Severity
+
+# A limit binds when it accounts for this much of a call. Real models reach less of a ceiling than a lone product.
+BINDS = 0.45
+# Launches are only estimated, so they, and whatever else accounts for time, count from a smaller share.
+ACCOUNTS_FOR_TIME = 0.7 * BINDS
+# From this share of a ceiling on, a larger batch is expected to gain nothing.
+NEARLY_FULL = 0.7
+# Ceilings are measured, so a floor can be longer than the call. No limit is credited with more of it than this.
+LARGEST_SHARE = 0.99
+# A gain shows best from a large step in batch. To show that there is none, a smaller and quicker step will do.
+STEP_TO_SHOW_GAIN, STEP_TO_SHOW_NO_GAIN = 8, 4
+
+
+def limit_impact(share: float) -> Impact:
+    """The impact of a limit whose floor is `share` of a call."""
+    return Impact(severity=Severity.NOTE, share=min(share, LARGEST_SHARE))
+
+
+def larger_batch(details: ResultDetails, *, helps: bool) -> Experiment:
+    step = STEP_TO_SHOW_GAIN if helps else STEP_TO_SHOW_NO_GAIN
+    return Experiment("batch", (details.result.batch or 1) * step, helps=helps)
