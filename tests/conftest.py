@@ -19,13 +19,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    for name in ("RIDGELINE_DB", "RIDGELINE_LAB", "RIDGELINE_TOKEN", "RIDGELINE_AGENT_TOKEN", "COLUMNS"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("RIDGELINE_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("RIDGELINE_LOCK_DIR", str(tmp_path))
-    monkeypatch.setenv("TEST_MARK", str(tmp_path))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.chdir(tmp_path)
+    inprocess.isolate(monkeypatch, tmp_path)
     return tmp_path / "home"
 
 
@@ -86,17 +80,16 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres", "postgres as superuser"])
 def url(request, tmp_path, monkeypatch):
     """An empty database of each kind, which labs opened afterwards use."""
-    found = f"sqlite:///{tmp_path}/test.db"
+    address = f"sqlite:///{tmp_path}/test.db"
     if request.param != "sqlite":
-        found = request.getfixturevalue("postgres").new_database(powerful="superuser" in request.param)
-    monkeypatch.setenv("RIDGELINE_DB", found)
-    return found
+        address = request.getfixturevalue("postgres").new_database(powerful="superuser" in request.param)
+    monkeypatch.setenv("RIDGELINE_DB", address)
+    return address
 
 
 @pytest.fixture
 def served(monkeypatch):
     """A coordinator and its HTTP API in this process, with real agents but no Ray. Commands go to it."""
     with inprocess.served() as running:
-        monkeypatch.setenv("RIDGELINE_LAB", running.url)
-        monkeypatch.setenv("RIDGELINE_TOKEN", "user")
+        running.log_in(monkeypatch)
         yield running

@@ -20,10 +20,26 @@ from ridgeline_agents.machine import host
 UPLOAD_LIMIT = 10**6
 
 
+def isolate(monkeypatch, folder):
+    """Work in `folder`, with a home and locks of its own, and no lab but the local one."""
+    for name in ("RIDGELINE_DB", "RIDGELINE_LAB", "RIDGELINE_TOKEN", "RIDGELINE_AGENT_TOKEN", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RIDGELINE_HOME", str(folder / "home"))
+    monkeypatch.setenv("RIDGELINE_LOCK_DIR", str(folder))
+    monkeypatch.setenv("TEST_MARK", str(folder))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(folder)
+
+
 @dataclass
 class Served:
     lab: ServedLab
     url: str
+
+    def log_in(self, monkeypatch):
+        """Send commands and `connect()` to this lab."""
+        monkeypatch.setenv("RIDGELINE_LAB", self.url)
+        monkeypatch.setenv("RIDGELINE_TOKEN", "user")
 
     def join(self, name, kind=Agent, **config):
         """Add an agent of this class, which never falls silent. Returns it once it is online."""

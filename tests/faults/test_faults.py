@@ -51,9 +51,8 @@ def both_online(lab):
 def mid_trial(lab):
     """The body runs while agent `a` is in a trial. Afterwards the sweep must end whole."""
     both_online(lab)
-    sweep = laptop(lab, "sweep", "--no-calibrate", graphs.dense(), "--batch", "1,2", "--rounds", ROUNDS, "--detach")[
-        "id"
-    ]
+    flags = ("--no-calibrate", "--batch", "1,2", "--rounds", ROUNDS, "--detach")
+    sweep = laptop(lab, "sweep", graphs.dense(), *flags)["id"]
     until(lambda: running_job(below=psutil.Process(lab.processes["a"].pid)))
     yield
     rows = until(lambda: laptop(lab, "watch", sweep))
@@ -75,21 +74,21 @@ def mid_trial(lab):
         assert not any("ridgeline_agents.trial.main" in process.cmdline() for process in alive)
 
 
-def test_agent_killed_mid_trial(cluster):
+def test_a_sweep_survives_a_killed_agent(cluster):
     with mid_trial(cluster):
         cluster.kill("a")
         until(lambda: not cluster.processes_of("a"), 10)
         cluster.start("a")
 
 
-def test_coordinator_killed_and_restarted(cluster):
+def test_a_sweep_survives_a_killed_coordinator(cluster):
     with mid_trial(cluster):
         cluster.kill("head")
         until(lambda: not cluster.processes_of("head"), 10)
         cluster.start("head")
 
 
-def test_partition_heals(cluster):
+def test_a_sweep_survives_a_partition(cluster):
     with mid_trial(cluster):
         cluster.partition(True)
         time.sleep(90 if cluster.namespaces else 3)
@@ -97,37 +96,29 @@ def test_partition_heals(cluster):
         cluster.partition(False)
 
 
-def test_database_away(cluster, postgres):
+def test_a_sweep_survives_a_database_outage(cluster, postgres):
     with mid_trial(cluster):
         postgres.stop()
         time.sleep(30 if cluster.namespaces else 3)
         postgres.start()
 
 
-def test_upload_cut_off(cluster):
+def test_an_upload_that_is_cut_off_leaves_nothing(cluster):
     with mid_trial(cluster):
         assert cluster.popen("laptop", cluster.head_ip, cluster.port, program=("-c", CUT_UPLOAD)).wait() == 0
-    assert not [
-        path for path in (cluster.folder / "head").rglob("*") if path.suffix == ".partial" or "aaaaaaaa" in path.name
-    ]
+    paths = (cluster.folder / "head").rglob("*")
+    assert not [path for path in paths if path.suffix == ".partial" or "aaaaaaaa" in path.name]
 
 
-def test_full_disk_on_an_agent(cluster):
+def test_a_full_disk_on_an_agent_fails_only_the_model_that_does_not_fit(cluster):
     both_online(cluster)
     cache = cluster.folder / "a/cache"
     inside = ["nsenter", "-m", "-t", str(cluster.processes["a"].pid)]
     if subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=1m", "full", cache]).returncode:
         pytest.skip("needs the right to mount")
     try:
-        rows = laptop(
-            cluster,
-            "sweep",
-            "--no-calibrate",
-            graphs.dense("big.onnx", inner=900, columns=900),
-            graphs.dense(),
-            "--rounds",
-            "1",
-        )
+        too_big = graphs.dense("big.onnx", inner=900, columns=900)
+        rows = laptop(cluster, "sweep", "--no-calibrate", too_big, graphs.dense(), "--rounds", "1")
     finally:
         subprocess.run([*inside, "umount", "-l", cache], check=True)
     assert [row["status"] for row in rows] == ["failed", "ok", "ok", "ok"]

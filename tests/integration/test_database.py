@@ -1,3 +1,5 @@
+"""Migrations and users' SQL, on each kind of database."""
+
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from ridgeline.lab.local import LocalLab
 from ridgeline_db import readonly, schema
 from ridgeline_db.database import Database, migrate
 from ridgeline_db.schema import DatabaseError
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 
 def test_migrations_build_the_schema(url):
@@ -46,12 +50,14 @@ def test_a_query_cannot_write(url, sql, tmp_path):
     assert not list(tmp_path.glob("[oc]*.db"))
 
 
-def test_a_query_has_limits(url):
-    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+def test_a_query_has_a_time_limit(url):
     with pytest.raises(DatabaseError, match="ran past its limit"):
-        readonly.query(Database(url), endless.format("count(*)"), 0.2)
+        readonly.query(Database(url), f"{ENDLESS} SELECT count(*) FROM n", 0.2)
+
+
+def test_a_query_has_a_row_limit(url):
     with pytest.raises(DatabaseError, match="over 100,000 rows"):
-        readonly.query(Database(url), endless.format("i"))
+        readonly.query(Database(url), f"{ENDLESS} SELECT i FROM n")
 
 
 @pytest.mark.parametrize(
@@ -87,10 +93,6 @@ def test_the_first_schema_upgrades_with_its_rows(url):
             connection.exec_driver_sql(statement)
     with LocalLab() as lab:
         (result,) = lab.results("old")
-        assert (result.latency_ms, result.machine, result.shapes, lab.status().state) == (
-            2.5,
-            "m",
-            {"x": [1, 4]},
-            "done",
-        )
+        assert (result.latency_ms, result.machine, result.shapes) == (2.5, "m", {"x": [1, 4]})
+        assert lab.status().state == "done"
         assert [trial.median_ms for trial in lab.trials([result.result_id])] == [2.5]

@@ -6,36 +6,51 @@ import re
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import graphs
+import inprocess
 from processes import ours, running_job, started, until
+from ridgeline import connect
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def _listening(process):
     try:
-        return [found for found in process.net_connections() if found.status == psutil.CONN_LISTEN]
+        return [socket for socket in process.net_connections() if socket.status == psutil.CONN_LISTEN]
     except psutil.Error:
         return []
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_a_sweep_contacts_only_loopback_and_distorts_no_trial(lab):
+@pytest.fixture(scope="module")
+def traced(tmp_path_factory):
+    """The network calls of a whole sweep, and its one trial."""
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"]
-    with started("sweep", "--no-calibrate", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
-        out, err = process.communicate()
-    assert process.returncode == 0, err
-    calls = Path("trace").read_text()
-    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
+    with pytest.MonkeyPatch.context() as patch:
+        inprocess.isolate(patch, tmp_path_factory.mktemp("traced"))
+        with started("sweep", "--no-calibrate", graphs.dense(), "--rounds", "1", "--json", prefix=trace) as process:
+            out, err = process.communicate()
+        assert process.returncode == 0, err
+        with connect() as lab:
+            (trial,) = lab.trials([json.loads(out)[0]["result_id"]])
+        return SimpleNamespace(calls=Path("trace").read_text(), trial=trial)
+
+
+def test_a_sweep_contacts_only_loopback(traced):
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', traced.calls))
     assert addresses and addresses <= LOOPBACK
-    assert "htons(53)" not in calls
-    (trial,) = lab.trials([json.loads(out)[0]["result_id"]])
-    assert trial.environment["niceness"] == psutil.Process().nice()
-    assert "OMP_NUM_THREADS" not in trial.environment["variables"]
+    assert "htons(53)" not in traced.calls
+
+
+def test_ray_changes_neither_a_trials_priority_nor_its_threads(traced):
+    assert traced.trial.environment["niceness"] == psutil.Process().nice()
+    assert "OMP_NUM_THREADS" not in traced.trial.environment["variables"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

@@ -4,7 +4,6 @@ import hashlib
 import subprocess
 import sys
 import threading
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +12,8 @@ import pytest
 
 import graphs
 from processes import running_job, until
-from ridgeline import RidgelineError, SweepSpec
-from ridgeline.machine.joining import Invitation, check_invitation, versions
-from ridgeline.sweeps.fairness import FairShare
+from ridgeline import SweepSpec
 from ridgeline_agents.agent import Agent
-from ridgeline_agents.transports.ray import Access
 
 USER = {"Authorization": "Bearer user"}
 
@@ -34,9 +30,13 @@ def test_a_laptop_needs_no_ray_and_no_database(served, tmp_path, monkeypatch):
         return subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
 
     assert "Online: a, b" in laptop("login", served.url, "--token", "user")
-    assert (tmp_path / "laptop/login.json").stat().st_mode & 0o777 == 0o600
     laptop("sweep", graphs.dense("模型 1/model.onnx", external="w.bin"), "--label", "rack=2", "--rounds", "1")
     assert laptop("query", "SELECT machine, status FROM results", "--csv") == "machine,status\nb,ok\n"
+
+
+def test_only_its_owner_can_read_a_saved_login(served, cli, home):
+    cli("login", served.url, "--token", "user")
+    assert (home / "login.json").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -49,37 +49,39 @@ def test_a_selector_that_matches_nothing_says_so(served, cli, selector, message)
     assert ran.code == 2 and message in ran.err
 
 
-def test_cancel_stops_the_running_trial_and_resume_reopens(served, cli):
+@pytest.fixture
+def in_endless_trial(served, cli):
     served.join("a")
     cli("sweep", graphs.endless(), "--detach", "--timeout", "3")
     until(running_job)
+
+
+def test_cancel_stops_the_running_trial(in_endless_trial, cli):
     assert cli("cancel", "--json").json["state"] == "cancelled"
     until(lambda: not running_job(), 2)
     assert [row["status"] for row in cli("results", "--json").json] == ["cancelled"]
+
+
+def test_resume_runs_what_was_cancelled(in_endless_trial, cli):
+    cli("cancel")
     assert [row["status"] for row in cli("resume", "--json").json] == ["timeout"]
 
 
-def test_a_sweep_waits_for_a_paused_machine_and_gives_up_on_an_absent_one(served, cli):
+def test_a_sweep_waits_for_a_paused_machine(served, cli):
     served.join("a")
     cli("pause", "a")
     queued = cli("sweep", graphs.dense(), "--detach", "--rounds", "1", "--json").json
     assert (queued["state"], queued["waiting_for"]) == ("waiting", ["a is paused"])
     cli("unpause", "a")
     assert cli("watch", "--json").json[0]["status"] == "ok"
+
+
+def test_a_sweep_gives_up_on_an_absent_machine(served, cli):
+    served.join("a")
     served.lab.members.find("a").leave()
-    ran = cli("sweep", "dense.onnx", "--machine", "a", "--wait", "1", "--json")
+    ran = cli("sweep", graphs.dense(), "--machine", "a", "--wait", "1", "--json")
     assert "a is absent; giving up in" in ran.err
     assert (ran.code, ran.json[0]["status"]) == (1, "cancelled")
-
-
-def test_people_share_time_not_trials():
-    share, used = FairShare(), Counter()
-    owners, cost = {"slow": "one", "quick": "two", "other": "two"}, {"slow": 10, "quick": 1, "other": 1}
-    for _ in range(220):
-        sweep = share.next(owners)
-        share.charge(sweep, owners[sweep], cost[sweep])
-        used[sweep] += cost[sweep]
-    assert used == {"slow": 200, "quick": 100, "other": 100}
 
 
 def test_a_late_result_is_dropped(served):
@@ -120,6 +122,9 @@ def test_each_token_opens_only_its_own_routes(served):
 
     assert [status("/v1/machines", token) for token in ("user", "agent", "x")] == [200, 401, 401]
     assert [status("/v1/agent/invitation", token) for token in ("user", "agent")] == [401, 200]
+
+
+def test_the_api_page_loads_nothing_from_outside(served):
     page = httpx.get(served.url + "/docs").text
     assert "POST /v1/sweeps" in page and "http" not in page
 
@@ -136,14 +141,11 @@ def test_a_sweep_cannot_name_a_file_on_the_server(served):
     assert served.lab.sweeps() == []
 
 
-def test_uploads_are_checked_and_limited(served, cli):
-    served.join("a")
+def test_an_upload_with_the_wrong_hash_is_not_kept(served):
     assert httpx.put(f"{served.url}/v1/files/{'0' * 64}", content=b"other", headers=USER).status_code == 400
     assert not served.lab.storage.models.has("0" * 64)
+
+
+def test_a_file_over_the_limit_is_refused(served, cli):
+    served.join("a")
     assert "over the lab's limit" in cli("sweep", graphs.dense(inner=600, columns=600)).err
-
-
-def test_a_version_mismatch_names_both_sides():
-    invitation = Invitation("", "", False, versions() | {"Ray": "2.1.0"})
-    with pytest.raises(RidgelineError, match=rf"Ray 2\.1\.0 and this machine Ray {versions()['Ray']}.*pip install"):
-        check_invitation(invitation, Access(""))

@@ -1,35 +1,76 @@
+"""A real lab with TLS on its API and on Ray."""
+
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import graphs
+import inprocess
 from processes import started, until
 from ridgeline import RidgelineError, SweepSpec, connect
 from ridgeline.lab.login import Login, find_login
 from ridgeline.lab.remote import RemoteLab
 
+pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+MAKE_CERTIFICATE = (
+    "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -keyout key.pem -out cert.pem "
+    "-addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+)
+TLS = ("--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ca", "cert.pem")
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_a_lab_works_with_tls_on_the_api_and_ray(home):
-    names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
-    make = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -keyout key.pem -out cert.pem -addext {names}"
-    subprocess.run(make.split(), check=True, capture_output=True)
-    tls = ("--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ca", "cert.pem")
-    with started("serve", "--port", "0", *tls) as head:
-        printed = head.stdout.readline()
-        login = find_login()
-        assert login.url.startswith("https://127.0.0.1:") and login.url in printed
-        assert {path.stat().st_mode & 0o777 for path in Path(home).glob("*.token")} == {0o600}
-        with pytest.raises(RidgelineError, match="not trusted"):
-            RemoteLab(Login(login.url, login.token)).machines()
-        with started("agent", "--lab", login.url, "--tls-ca", "cert.pem") as plain:
-            assert "This lab's Ray uses TLS" in plain.communicate()[1]
-        with started("agent", "--lab", login.url, *tls), connect() as lab:
-            until(lambda: [machine for machine in lab.machines() if machine.state == "online"])
-            assert [
-                result.status for result in lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, calibrate=False))
-            ] == ["ok"]
-        head.terminate()
-        assert head.wait() == 0
+
+@dataclass
+class Head:
+    folder: Path
+    first_line: str
+    login: Login
+
+
+@pytest.fixture(scope="module")
+def running_head(tmp_path_factory):
+    """It must stop cleanly when the tests are done."""
+    folder = tmp_path_factory.mktemp("tls")
+    with pytest.MonkeyPatch.context() as patch:
+        inprocess.isolate(patch, folder)
+        subprocess.run(MAKE_CERTIFICATE.split(), check=True, capture_output=True)
+        with started("serve", "--port", "0", *TLS) as process:
+            first_line = process.stdout.readline()
+            yield Head(folder, first_line, find_login())
+            process.terminate()
+            assert process.wait() == 0
+
+
+@pytest.fixture
+def head(running_head, monkeypatch):
+    """The test runs in the head's folder and home."""
+    inprocess.isolate(monkeypatch, running_head.folder)
+    return running_head
+
+
+def test_the_lab_announces_an_https_address(head):
+    assert head.login.url.startswith("https://127.0.0.1:")
+    assert head.login.url in head.first_line
+
+
+def test_only_their_owner_can_read_the_tokens(head):
+    assert {path.stat().st_mode & 0o777 for path in head.folder.glob("home/*.token")} == {0o600}
+
+
+def test_a_laptop_without_the_authority_does_not_trust_the_lab(head):
+    with pytest.raises(RidgelineError, match="not trusted"):
+        RemoteLab(Login(head.login.url, head.login.token)).machines()
+
+
+def test_an_agent_without_a_certificate_is_told_to_add_one(head):
+    with started("agent", "--lab", head.login.url, "--tls-ca", "cert.pem") as agent:
+        assert "This lab's Ray uses TLS" in agent.communicate()[1]
+
+
+def test_an_agent_with_a_certificate_measures(head):
+    with started("agent", "--lab", head.login.url, *TLS), connect() as lab:
+        until(lambda: any(machine.state == "online" for machine in lab.machines()))
+        results = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, calibrate=False))
+    assert [result.status for result in results] == ["ok"]

@@ -112,6 +112,8 @@ class Statuses:
         probes = [part for part in progress if part.probes]
         models = [part for part in progress if not part.probes]
         counted = models or probes  # a calibration has only probes
+        point_count = sum(part.points for part in counted)
+        open_count = sum(part.open for part in counted)
         activity = self._activity(sweep, progress)
         troubles = troubles_in_sweep(connection, sweep.id) if probes else []
         return SweepStatus(
@@ -119,8 +121,8 @@ class Statuses:
             name=sweep.name,
             state=activity.state,
             created_at=sweep.created_at,
-            points=sum(part.points for part in counted),
-            finished=sum(part.points - part.open for part in counted),
+            points=point_count,
+            finished=point_count - open_count,
             ok=sum(part.ok for part in counted),
             trials=sum(part.trials for part in counted),
             spent_s=sum(part.spent_s for part in progress),
