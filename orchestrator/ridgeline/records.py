@@ -222,6 +222,10 @@ class Table:
     rows: list[list[Any]]
 
 
+# What an export holds: the rows of each table, by the table's name.
+Tables = dict[str, list[dict[str, Any]]]
+
+
 @dataclass(frozen=True)
 class Imported:
     """What an import held, whether or not it was new. `added` counts the results and probes that were."""

@@ -12,8 +12,7 @@ from ridgeline.importers.runs import Run
 from ridgeline.importers.summaries import Labels, join_parts, summary_columns
 from ridgeline.metrics import Summary
 from ridgeline.point_key import PointKey
-from ridgeline.records import CeilingRow
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import CeilingRow, Tables
 from ridgeline_agents.protocol.devices import device_id
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest

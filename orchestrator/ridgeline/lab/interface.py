@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ridgeline.lab.operations import Operations
-from ridgeline.records import Imported, Machine, Result, SweepStatus
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import Imported, Machine, Result, SweepStatus, Tables
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 
 if TYPE_CHECKING:

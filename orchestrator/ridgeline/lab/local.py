@@ -10,8 +10,7 @@ from ridgeline.coordinator.sweep_locks import SweepLocks
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
-from ridgeline.records import Imported, Machine, SweepStatus
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import Imported, Machine, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.machine.slot import machine_lock

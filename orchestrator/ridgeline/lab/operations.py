@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVa
 
 from pydantic import BaseModel, Field
 
-from ridgeline.records import CeilingRow, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Trial
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import CeilingRow, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Tables, Trial
 
 if TYPE_CHECKING:
     from ridgeline.coordinator.coordinator import Coordinator

@@ -18,8 +18,8 @@ from ridgeline.lab.client import Client, Unreachable
 from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
 from ridgeline.lab.login import Login
 from ridgeline.lab.operations import Operation
-from ridgeline.records import Imported, SweepStatus
-from ridgeline.storage.bundles import Tables, write_bundle
+from ridgeline.records import Imported, SweepStatus, Tables
+from ridgeline.storage.bundles import write_bundle
 from ridgeline_agents.cache.store import read_chunks
 from ridgeline_agents.protocol.files import HashedFile
 

@@ -7,8 +7,7 @@ from ridgeline.coordinator.coordinator import Coordinator
 from ridgeline.coordinator.members import Members
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab, OnProgress, ignore
-from ridgeline.records import Imported, SweepStatus
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import Imported, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage
 from ridgeline.sweeps.spec import SweepSpec

@@ -8,8 +8,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from ridgeline.errors import RidgelineError
 from ridgeline.present import charts
-from ridgeline.present import pages as render
-from ridgeline.present import report as content
+from ridgeline.present.pages import page, plotly_script
+from ridgeline.present.report import build_report, report_on
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.gate import COOKIE, matches, page_cookie
 
@@ -19,12 +19,12 @@ SWEEPS_SHOWN = 30
 
 @router.get("/")
 def overview(lab: GivenLab) -> str:
-    return render.page("lab.html", True, machines=lab.machines(), sweeps=lab.sweeps(SWEEPS_SHOWN))
+    return page("lab.html", served=True, machines=lab.machines(), sweeps=lab.sweeps(SWEEPS_SHOWN))
 
 
 @router.get("/report")
 def report(lab: GivenLab, sweep: str) -> str:
-    return render.page("report.html", True, report=content.build_report(lab, [sweep]))
+    return page("report.html", served=True, report=build_report(lab, [sweep]))
 
 
 @router.get("/model")
@@ -32,25 +32,23 @@ def model(lab: GivenLab, name: str) -> str:
     results = lab.model_results(name)
     if not results:
         raise RidgelineError(f"No model is called {name}.")
-    return render.page(
+    return page(
         "report.html",
-        True,
-        report=content.report_on(lab, name, results),
+        served=True,
+        report=report_on(lab, name, results),
         history=charts.history(lab.storage.reads.model_history(name)),
     )
 
 
 @router.get("/plotly.js")
 def plotly() -> Response:
-    return Response(
-        render.plotly_script(), media_type="text/javascript", headers={"Cache-Control": "private, max-age=86400"}
-    )
+    return Response(plotly_script(), media_type="text/javascript", headers={"Cache-Control": "private, max-age=86400"})
 
 
 @router.get("/docs")
 def docs(request: Request) -> str:
     """FastAPI's own page loads its scripts from an outside host."""
-    return render.page("openapi.html", True, api=request.app.openapi())
+    return page("openapi.html", served=True, api=request.app.openapi())
 
 
 @router.post("/login")
@@ -59,7 +57,7 @@ async def log_in(context: GivenContext, request: Request) -> Response:
     form = parse_qs(body.decode(errors="replace"))
     given = form.get("token", [""])[0].strip()
     if not matches(given, context.tokens.user):
-        return HTMLResponse(render.page("login.html", refused=True), HTTPStatus.UNAUTHORIZED)
+        return HTMLResponse(page("login.html", refused=True), HTTPStatus.UNAUTHORIZED)
     response = RedirectResponse("/", HTTPStatus.SEE_OTHER)
     response.set_cookie(COOKIE, page_cookie(given), httponly=True, samesite="lax", secure=request.url.scheme == "https")
     return response

@@ -4,9 +4,9 @@ import gzip
 import io
 import json
 import zlib
-from typing import Any
 
 from ridgeline.errors import RidgelineError
+from ridgeline.records import Tables
 
 FORMAT = "ridgeline-bundle"
 VERSION = 1
@@ -19,9 +19,6 @@ GZIP_LEVEL = 6
 HEAD_BYTES = 200
 # What unpacking and reading something that is no whole bundle can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, RecursionError, zlib.error)
-
-# The rows of each table, by the table's name.
-Tables = dict[str, list[dict[str, Any]]]
 
 
 def write_bundle(tables: Tables, compress: bool = True) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline.home import home
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import Tables
 
 # A user's home folder on Linux, macOS or Windows.
 HOME_FOLDERS = r"(?:/home|/Users)/[^/\s'\"]+|/root\b|[A-Za-z]:[\\/]+Users[\\/]+[^\\/]+"

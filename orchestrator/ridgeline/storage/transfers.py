@@ -7,8 +7,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import CeilingRow, Imported, Result, Trial
-from ridgeline.storage.bundles import Tables
+from ridgeline.records import CeilingRow, Imported, Result, Tables, Trial
 from ridgeline.storage.lookup import find_sweep
 from ridgeline.storage.privacy import anonymize, shareable
 from ridgeline_db import transfer, views
