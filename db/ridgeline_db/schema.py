@@ -18,7 +18,9 @@ class UtcTime(sa.TypeDecorator[datetime]):
     cache_ok = True
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def now() -> datetime:
@@ -42,8 +44,9 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, kind) for name in names]
 
 
-def _owner(name: str, table: str, **options: Any) -> sa.Column[str]:
-    return sa.Column(name, sa.Text, sa.ForeignKey(f"{table}.id"), **{"nullable": False, **options})
+def _reference(name: str, table: str, *, index: bool = False, primary_key: bool = False) -> sa.Column[str]:
+    """The id of a row in another table."""
+    return sa.Column(name, sa.Text, sa.ForeignKey(f"{table}.id"), nullable=False, index=index, primary_key=primary_key)
 
 
 JSON = sa.JSON(none_as_null=True)
@@ -67,7 +70,7 @@ devices = sa.Table(
     "devices",
     metadata,
     _id(),
-    _owner("machine_id", "machines", index=True),
+    _reference("machine_id", "machines", index=True),
     _required("key", sa.Text),
     *_optional(sa.Text, "name", "kind"),
     _required("present", sa.Boolean),
@@ -95,9 +98,9 @@ points = sa.Table(
     "points",
     metadata,
     _id(),
-    _owner("sweep_id", "sweeps", index=True),
-    _owner("machine_id", "machines"),
-    _owner("device_id", "devices"),
+    _reference("sweep_id", "sweeps", index=True),
+    _reference("machine_id", "machines"),
+    _reference("device_id", "devices"),
     _required("position", sa.Integer),
     sa.Column("model", sa.Text, index=True),
     sa.Column("model_sha256", sa.Text, index=True),
@@ -124,7 +127,7 @@ attempts = sa.Table(
     "attempts",
     metadata,
     _id(),
-    _owner("point_id", "points", index=True),
+    _reference("point_id", "points", index=True),
     _required("round", sa.Integer),
     sa.Column("state", sa.Text, nullable=False, index=True),
     _required("started_at", UtcTime),
@@ -137,8 +140,8 @@ trials = sa.Table(
     "trials",
     metadata,
     _id(),
-    _owner("point_id", "points"),
-    _owner("environment_id", "environments"),
+    _reference("point_id", "points"),
+    _reference("environment_id", "environments"),
     _required("round", sa.Integer),
     _required("measured_at", UtcTime),
     _required("status", sa.Text),
@@ -158,7 +161,7 @@ trials = sa.Table(
 summaries = sa.Table(
     "summaries",
     metadata,
-    _owner("point_id", "points", primary_key=True),
+    _reference("point_id", "points", primary_key=True),
     _required("measured_at", UtcTime),
     _required("status", sa.Text),
     _required("warnings", JSON),
@@ -186,7 +189,7 @@ summaries = sa.Table(
 layers = sa.Table(
     "layers",
     metadata,
-    _owner("point_id", "points", primary_key=True),
+    _reference("point_id", "points", primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     *_optional(sa.Text, "name", "op", "kernel", "precision"),
     sa.Column("on_host", sa.Boolean),
@@ -200,8 +203,8 @@ measured_ceilings = sa.Table(
     "measured_ceilings",
     metadata,
     _id(),
-    _owner("point_id", "points", index=True),
-    _owner("device_id", "devices", index=True),
+    _reference("point_id", "points", index=True),
+    _reference("device_id", "devices", index=True),
     _required("measured_at", UtcTime),
     *_optional(sa.Text, "route", "conditions", "probe", "runtime", "runtime_version", "provider", "python"),
     *_optional(sa.Text, "kind", "precision", "variant", "unit"),

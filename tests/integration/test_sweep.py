@@ -21,17 +21,30 @@ def test_rows_can_be_read_with_plain_sqlite(cli, home):
         latency_low_ms <= latency_ms AND latency_ms <= latency_high_ms FROM results ORDER BY 1, 2"""
     rows = sqlite3.connect(home / "ridgeline.db").execute(query).fetchall()
     assert rows == [(batch, streams, "ok", 2, batch, batch, 1) for batch in (1, 4) for streams in (1, 2)]
+
+
+def test_compare_lists_the_settings_from_the_best_down(cli):
+    cli("sweep", graphs.dense(), "--batch", "1,4,16", "--rounds", "1")
     compared = cli("compare", "--json").json
     assert [row["speed"] for row in compared] == sorted((row["speed"] for row in compared), reverse=True)
-    assert (len(compared), compared[0]["verdict"]) == (4, "best")
+    assert (len(compared), compared[0]["verdict"]) == (3, "best")
 
 
-def test_rounds_are_interleaved_and_raw_times_kept(lab):
+def test_rounds_are_interleaved(lab):
     results = lab.sweep(SweepSpec(models=[graphs.dense()], batch=[1, 2], rounds=3))
     trials = sorted(lab.trials([r.result_id for r in results], raw=True), key=lambda trial: trial.measured_at)
     assert [trial.round for trial in trials] == [1, 1, 2, 2, 3, 3]
-    assert sum(len(trial.times_ms) for trial in trials) == sum(result.calls for result in results)
-    assert trials[0].environment.keys() >= {"cpu", "usable_cores", "cpu_quota", "governor", "method_version"}
+
+
+def test_every_calls_time_is_kept(lab):
+    (result,) = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=2))
+    assert sum(len(trial.times_ms) for trial in lab.trials([result.result_id], raw=True)) == result.calls
+
+
+def test_a_trial_records_its_environment(lab):
+    (result,) = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1))
+    (trial,) = lab.trials([result.result_id])
+    assert trial.environment.keys() >= {"cpu", "usable_cores", "cpu_quota", "governor", "method_version"}
 
 
 def test_a_hang_is_a_row_and_the_sweep_goes_on(lab):

@@ -10,7 +10,8 @@ from planted import CPU, GPU, ON_GPU, PLANTED, WORK
 from ridgeline.analysis import confirmation
 from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.explain import explain_pair, explain_sweep
-from ridgeline.analysis.gap import factors, gain, layer_changes
+from ridgeline.analysis.factors import factors
+from ridgeline.analysis.gap import gain, layer_changes
 from ridgeline.present.sentences import word, word_sweep
 from rows import details, result
 
@@ -86,7 +87,7 @@ def test_hardware_is_blamed_only_for_its_share():
     fast = details(result(0.1, **ON_GPU, **WORK, io="host", copy_ms=0), GPU)
     slow = details(result(7, **WORK), CPU)
     assert of_pair(fast, slow)[0].cause == "slower_hardware"
-    assert factors(fast, slow)["hardware"] == pytest.approx(9000 / 112)
+    assert factors(fast, slow).hardware == pytest.approx(9000 / 112)
 
 
 def test_several_differences_are_all_listed_and_none_confirmed():
@@ -99,7 +100,7 @@ def test_several_differences_are_all_listed_and_none_confirmed():
 @given(any_planted, any_planted)
 def test_factors_multiply_to_the_measured_ratio(first, second):
     pair = PLANTED[first], PLANTED[second]
-    assert math.prod(filter(None, factors(*pair).values())) == pytest.approx(gain(*pair).value)
+    assert math.prod(filter(None, factors(*pair).by_name().values())) == pytest.approx(gain(*pair).value)
 
 
 @given(any_planted, any_planted)

@@ -37,12 +37,12 @@ def test_a_percentile_needs_enough_calls():
     assert percentile(range(1, 101), 99) is None
 
 
-def test_stopping_says_why():
-    rule = StoppingRule(None, 5)
-    assert rule.verdict([10] * 4, 99, 99) is None
-    assert rule.verdict([10] * 5, 1, 20) == "tight"
-    assert rule.verdict([8, 9, 10, 11, 12], 1, 20) is None
-    assert rule.verdict([8, 9, 10, 11, 12], 6, 20) == "budget"
+@pytest.mark.parametrize(
+    ("medians_ms", "spent_s", "reason"),
+    [([10] * 4, 99, None), ([10] * 5, 1, "tight"), ([8, 9, 10, 11, 12], 1, None), ([8, 9, 10, 11, 12], 6, "budget")],
+)
+def test_stopping_says_why(medians_ms, spent_s, reason):
+    assert StoppingRule(None, 5).verdict(medians_ms, spent_s, 20) == reason
 
 
 def test_trials_that_agree_for_a_moment_are_not_enough():
@@ -51,7 +51,7 @@ def test_trials_that_agree_for_a_moment_are_not_enough():
     assert rule.left_s(6, 3.6, 3) == pytest.approx(12)
 
 
-def test_intervals_cover_the_median_of_a_machine_with_fast_and_slow_spells():
+def test_intervals_cover_the_median_of_a_machine_with_fast_and_slow_periods():
     draw, rule, trial_s, covered = random.Random(0), StoppingRule(None, 3), 0.55, 0
     for _ in range(500):
         medians, level = [], draw.lognormvariate(0, 0.15)

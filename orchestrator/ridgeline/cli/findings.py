@@ -7,7 +7,8 @@ from typing import Any
 from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.explain import slower_first
-from ridgeline.analysis.gap import LayerChange, differences, factors, gain, layer_changes
+from ridgeline.analysis.factors import factors
+from ridgeline.analysis.gap import LayerChange, differences, gain, layer_changes
 from ridgeline.analysis.layer_costs import LayerCost
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.present import labels
@@ -109,7 +110,7 @@ def pair_details(first: ResultDetails, second: ResultDetails) -> dict[str, Any]:
         "ratio_low": ratio.low,
         "ratio_high": ratio.high,
         "differences": differences(first.result, second.result),
-        "factors": factors(first, second),
+        "factors": factors(first, second).by_name(),
         "layers": [asdict(change) for change in _layers_adding_time(first, second)],
     }
 
@@ -117,7 +118,7 @@ def pair_details(first: ResultDetails, second: ResultDetails) -> dict[str, Any]:
 def _print_factors(first: ResultDetails, second: ResultDetails) -> None:
     rows = [
         [FACTOR_NAMES.get(name, name), "unknown" if value is None else f"{number(value)}x"]
-        for name, value in factors(first, second).items()
+        for name, value in factors(first, second).by_name().items()
     ]
     say()
     print_grid(["factor", "ratio"], rows, ["factor"])

@@ -16,8 +16,8 @@ from ridgeline.analysis.causes import (
 )
 from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.diagnosis import first_finding
+from ridgeline.analysis.factors import factors
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
-from ridgeline.analysis.gap import factors
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.records import ProbeFailure, Result
 
@@ -81,7 +81,7 @@ def explain(pair: Contrast) -> Finding | None:
         slow=slow.result,
         same_name=fast.result.device == slow.result.device,
         gain=pair.gain,
-        hardware_gain=factors(fast, slow)["hardware"],
+        hardware_gain=factors(fast, slow).hardware,
     )
     if gain.is_mostly_hardware:
         return pair.finding(slower_hardware.CAUSE, gain, advice=Advice(NO_SETTING_HELPS, basis=gain), impact=HARDWARE)

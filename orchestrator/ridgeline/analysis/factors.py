@@ -1,0 +1,105 @@
+"""Splits the ratio of two results' speeds into factors that multiply to it."""
+
+import math
+from dataclasses import dataclass
+
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.gap import gain
+from ridgeline.analysis.work import WIDTH_BYTES
+from ridgeline_agents.protocol.enums import Precision
+
+# Predicted copies can fill a whole call. The rest of it is taken to be at least this share.
+LEAST_SHARE_NOT_COPYING = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factors:
+    """What each cause multiplies one result's speed by, against another's. One that is None is left in the rest."""
+
+    hardware: float | None
+    precision: float | None
+    fill: float | None
+    copies: float | None
+    kernels: float | None
+    work: float | None
+    # The measured ratio.
+    total: float
+
+    def by_name(self) -> dict[str, float | None]:
+        """With `rest` last. `work` is left out where the ceilings are unknown."""
+        named = {
+            "hardware": self.hardware,
+            "precision": self.precision,
+            "fill": self.fill,
+            "copies": self.copies,
+            "kernels": self.kernels,
+        }
+        if self.work is not None:
+            named["work"] = self.work
+        explained = math.prod(factor for factor in named.values() if factor)
+        return named | {"rest": self.total / explained}
+
+
+def _ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+def _fp32_floor_ms(work: ResultDetails, device: ResultDetails) -> float | None:
+    """The least time for one sample of `work`'s call, if it ran in fp32 on the device of `device`."""
+    compute_ms = device.compute_ms(work.result.macs, Precision.FP32)
+    if compute_ms is None:
+        return None
+    fp32_width = WIDTH_BYTES[Precision.FP32]
+    widening = fp32_width / WIDTH_BYTES.get(work.precision or "", fp32_width)
+    fp32_bytes = work.io_bytes + (work.result.weight_bytes or 0) * widening
+    floor_ms = max(compute_ms, device.memory_ms(fp32_bytes, fp32_bytes) or 0)
+    return _ratio(floor_ms, work.result.batch or 1)
+
+
+def _own_floor_ms(details: ResultDetails) -> float | None:
+    """None unless its arithmetic is accounted for."""
+    return details.floor_ms if details.compute_floor_ms is not None else None
+
+
+def _precision_gain(details: ResultDetails) -> float | None:
+    """How much lower its floor is than in fp32."""
+    sample_floor_ms = _ratio(_own_floor_ms(details), details.result.batch or 1)
+    return _ratio(_fp32_floor_ms(details, device=details), sample_floor_ms)
+
+
+def _share_not_copying(details: ResultDetails) -> float | None:
+    if details.copies_ms is None:
+        return None
+    return max(1 - details.share(details.copies_ms), LEAST_SHARE_NOT_COPYING)
+
+
+def _kernel_efficiency(details: ResultDetails) -> float | None:
+    """How near its matrix layers come to the floor, given how full they keep the device."""
+    matrix_ms = sum(cost.time_ms for cost in details.costs if cost.is_matrix)
+    return _ratio(_own_floor_ms(details), matrix_ms * (details.fill or 1))
+
+
+def _macs_per_sample(details: ResultDetails) -> float:
+    return (details.result.macs or 0) / (details.result.batch or 1)
+
+
+def factors(details: ResultDetails, base: ResultDetails) -> Factors:
+    """Of the speed of `details` over that of `base`."""
+    base_there_ms = _fp32_floor_ms(base, device=base)
+    base_here_ms = _fp32_floor_ms(base, device=details)
+    lower_floor = _ratio(base_here_ms, _fp32_floor_ms(details, device=details))
+    fill = _ratio(details.fill, base.fill)
+    work = None
+    if lower_floor:
+        # On one device, a floor is lower through less work, or through a larger batch that shares the weights.
+        work = _ratio(_macs_per_sample(base), _macs_per_sample(details)) or 1.0
+        fill = (fill or 1) * lower_floor / work
+    return Factors(
+        hardware=_ratio(base_there_ms, base_here_ms),
+        precision=_ratio(_precision_gain(details), _precision_gain(base)),
+        fill=fill,
+        copies=_ratio(_share_not_copying(details), _share_not_copying(base)),
+        kernels=_ratio(_kernel_efficiency(details), _kernel_efficiency(base)),
+        work=work,
+        total=gain(details, base).value,
+    )
