@@ -1,12 +1,16 @@
-"""Reports and the lab's pages."""
+"""Reports and the lab's pages, from one real sweep whose names are full of markup."""
 
+import contextlib
 import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
 import pytest
+from playwright.sync_api import sync_playwright
 
 import graphs
+import inprocess
 from ridgeline import SweepSpec
 from ridgeline.present.repeat_command import repeat_command
 from ridgeline_agents.agent import Agent
@@ -14,7 +18,12 @@ from ridgeline_agents.protocol.measurements import Ceiling
 from ridgeline_agents.protocol.tasks import PROBE, ProbeOutcome
 
 HOSTILE = "<img src=x onerror=alert(1)>|'*"
-needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+PHONE = {"width": 390, "height": 800}
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
+]
 
 
 class QuickProbes(Agent):
@@ -22,79 +31,138 @@ class QuickProbes(Agent):
         if task != PROBE:
             return super().run(task, request)
         job = request.job
-        found = {
+        ceilings = {
             "compute": [Ceiling("compute", 100, "GFLOP/s", job.settings.precision)],
             "memory": [Ceiling("memory", 20, "GB/s")],
         }
-        return ProbeOutcome("ok", ceilings=found.get(job.probe, []))
+        return ProbeOutcome("ok", ceilings=ceilings.get(job.probe, []))
+
+
+@dataclass
+class Visit:
+    """A browser's page, with what went wrong on it and what it asked for."""
+
+    page: object
+    trouble: list = field(default_factory=list)
+    requested: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.page.on("console", self._on_console)
+        self.page.on("pageerror", lambda error: self.trouble.append(error))
+        self.page.on("dialog", lambda dialog: self.trouble.append(dialog.dismiss()))
+        self.page.on("request", lambda request: self.requested.append(request.url))
+
+    def _on_console(self, message):
+        is_login_prompt = "401" in message.text
+        if message.type == "error" and not is_login_prompt:
+            self.trouble.append(message.text)
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RIDGELINE_DB", raising=False)
+        patch.setenv("RIDGELINE_HOME", str(folder / "home"))
+        patch.setenv("RIDGELINE_LOCK_DIR", str(folder))
+        with inprocess.served() as served:
+            served.join("private-host", QuickProbes)
+            yield served
 
 
 @pytest.fixture
-def swept(served, cli):
-    served.join("private-host", QuickProbes)
-    cli("calibrate")
-    models = [
-        graphs.dense(f"{HOSTILE}.onnx", inner=256, columns=256),
-        graphs.save("bad.onnx", [graphs.node("Absent", ["x"], ["y"])], [graphs.port("x", ["N", 2])]),
-    ]
-    cli("sweep", *models, "--batch", "1,8", "--rounds", "2", "--name", HOSTILE)
-    return served
+def swept(shared_lab, cli, monkeypatch):
+    """The served lab, to which commands go. The first test sweeps a good model and a broken one, and all only read."""
+    monkeypatch.setenv("RIDGELINE_LAB", shared_lab.url)
+    monkeypatch.setenv("RIDGELINE_TOKEN", "user")
+    if not shared_lab.lab.sweeps(1):
+        cli("calibrate")
+        good = graphs.dense(f"{HOSTILE}.onnx", inner=256, columns=256)
+        broken = graphs.save("bad.onnx", [graphs.node("Absent", ["x"], ["y"])], [graphs.port("x", ["N", 2])])
+        cli("sweep", good, broken, "--batch", "1,8", "--rounds", "2", "--name", HOSTILE)
+    return shared_lab
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-    ]
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(
-            viewport={"width": 390, "height": 800}
-        )
-        page.trouble, page.requested = [], []
-        page.on(
-            "console",
-            lambda message: message.type == "error" and "401" not in message.text and page.trouble.append(message.text),
-        )
-        page.on("pageerror", lambda error: page.trouble.append(error))
-        page.on("dialog", lambda dialog: page.trouble.append(dialog.dismiss()))
-        page.on("request", lambda request: page.requested.append(request.url))
-        yield page
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
 
 
-@needs_browser
-def test_the_report_and_the_labs_pages(swept, cli, browser):
-    cli("report", "--output", "report.html")
-    browser.goto(Path("report.html").absolute().as_uri())
-    assert browser.inner_text("h1") == HOSTILE and "Absent" in browser.inner_text("body")
-    titles = browser.locator("figure h3").all_inner_texts()
-    assert len(titles) == browser.locator(".js-plotly-plot").count() == 7, titles
-    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
-    table = browser.locator(".sortable").first
+@pytest.fixture(scope="module")
+def report_tab(browser):
+    return Visit(browser.new_page(viewport=PHONE))
+
+
+@pytest.fixture
+def report(report_tab, swept, cli):
+    """The HTML report, open in the browser. Drawing it is slow, so the first test does that for all."""
+    if not report_tab.requested:
+        cli("report", "--output", "report.html")
+        report_tab.page.goto(Path("report.html").absolute().as_uri())
+    yield report_tab
+    assert report_tab.trouble == []
+
+
+@pytest.fixture
+def logged_in(browser, swept):
+    """The lab's first page, open in the browser."""
+    with contextlib.closing(browser.new_page(viewport=PHONE)) as page:
+        visit = Visit(page)
+        page.goto(swept.url)
+        page.fill("input", "user")
+        page.click("button")
+        page.get_by_text("private-host").wait_for()
+        yield visit
+    assert visit.trouble == []
+
+
+def test_the_report_shows_names_and_failures_as_text(report):
+    assert report.page.inner_text("h1") == HOSTILE
+    assert "Absent" in report.page.inner_text("body")
+
+
+def test_the_report_draws_every_chart_with_no_network(report):
+    titles = report.page.locator("figure h3").all_inner_texts()
+    assert len(titles) == report.page.locator(".js-plotly-plot").count() == 7, titles
+    assert len(report.requested) == 1
+
+
+def test_the_report_fits_a_phone(report):
+    assert report.page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_a_column_sorts_both_ways_with_missing_figures_last(report):
+    table = report.page.locator(".sortable").first
     column = table.locator("th").all_text_contents().index("Samples/s") + 1
     for descending in (False, True):
         table.get_by_role("button", name="Samples/s").click()
-        *measured, third, fourth = table.locator(f"tbody td:nth-child({column})").all_inner_texts()
-        rates = [float(rate.replace(",", "")) for rate in measured]
-        assert (rates, third, fourth) == (sorted(rates, reverse=descending), "-", "-") and len(rates) == 2
-    assert len(browser.requested) == 1
+        cells = table.locator(f"tbody td:nth-child({column})").all_inner_texts()
+        rates = [float(cell.replace(",", "")) for cell in cells[:2]]
+        assert rates == sorted(rates, reverse=descending)
+        assert cells[2:] == ["-", "-"]
 
-    browser.goto(swept.url)
-    browser.fill("input", "user")
-    browser.click("button")
-    browser.get_by_text("private-host").wait_for()
-    browser.get_by_role("link", name=HOSTILE).click()
-    browser.get_by_role("link", name="over time").click()
-    browser.locator("figure:has-text('Over time') .js-plotly-plot").wait_for()
-    assert browser.trouble == []
-    assert all(url.startswith(swept.url) for url in browser.requested[1:])
-    cookies = {cookie["name"]: cookie["value"] for cookie in browser.context.cookies()}
-    assert [httpx.get(swept.url + path, cookies=cookies).status_code for path in ("/", "/v1/machines")] == [200, 401]
-    assert httpx.get(swept.url + "/report?sweep=x").status_code == 401
 
+def test_the_labs_pages_lead_to_a_models_history_and_load_nothing_from_elsewhere(logged_in, swept):
+    logged_in.page.get_by_role("link", name=HOSTILE).click()
+    logged_in.page.get_by_role("link", name="over time").click()
+    logged_in.page.locator("figure:has-text('Over time') .js-plotly-plot").wait_for()
+    assert all(url.startswith(swept.url) for url in logged_in.requested)
+
+
+def test_the_login_cookie_opens_pages_but_not_the_api(logged_in, swept):
+    cookies = {cookie["name"]: cookie["value"] for cookie in logged_in.page.context.cookies()}
+    assert httpx.get(f"{swept.url}/", cookies=cookies).status_code == 200
+    assert httpx.get(f"{swept.url}/v1/machines", cookies=cookies).status_code == 401
+
+
+def test_a_page_needs_a_login(swept):
+    assert httpx.get(f"{swept.url}/report?sweep=x").status_code == 401
+
+
+def test_the_markdown_report_escapes_names(swept, cli):
     cli("report", "--output", "report.md")
     assert r"\<img src=x onerror=alert(1)\>\|" in Path("report.md").read_text()
 

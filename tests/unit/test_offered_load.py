@@ -40,6 +40,12 @@ def test_a_load_that_adds_no_latency_rules_queueing_out():
     assert only_finding(result(5), loaded(5.1, rate=100)).status == "ruled_out"
 
 
+def test_a_slowdown_within_the_noise_asks_for_more_rounds():
+    finding = only_finding(result(5, spread=0.9), loaded(7, rate=100))
+    assert finding.status == "suspected"
+    assert "--rounds" in finding.advice
+
+
 def test_a_load_too_light_to_queue_confirms_nothing():
     finding = only_finding(result(5), loaded(10, rate=2))
     assert finding.status == "suspected"

@@ -33,18 +33,18 @@ class OperatorCost:
         return self.time_ms - self.floor_ms
 
 
-def _operator_costs(details: ResultDetails) -> list[OperatorCost]:
+def _operator_cost(layers: list[LayerCost], details: ResultDetails) -> OperatorCost:
     launch_ms = (details.own_roof.launch_us("operator") or 0) / 1e3 * LAUNCHES_ALLOWED
     fill = details.fill or 1
+    time_ms = sum(cost.time_ms for cost in layers)
+    floor_ms = sum(cost.floor_ms / fill + launch_ms for cost in layers)
+    return OperatorCost(layers=layers, time_ms=time_ms, floor_ms=floor_ms)
+
+
+def _operator_costs(details: ResultDetails) -> list[OperatorCost]:
     judged = [cost for cost in details.costs if cost.floor_ms and cost.is_device_work]
-    return [
-        OperatorCost(
-            layers=layers,
-            time_ms=sum(cost.time_ms for cost in layers),
-            floor_ms=sum(cost.floor_ms / fill + launch_ms for cost in layers),
-        )
-        for layers in group(judged, lambda cost: cost.layer.op).values()
-    ]
+    by_op = group(judged, lambda cost: cost.layer.op)
+    return [_operator_cost(layers, details) for layers in by_op.values()]
 
 
 def slowest_operator(details: ResultDetails) -> OperatorCost | None:

@@ -23,24 +23,28 @@ from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 
 
-def _speed(result: Result) -> float:
+def _by_speed(result: Result) -> float:
     return result.samples_per_s or 1 / ResultDetails(result).call_ms
+
+
+def _by_field(name: str) -> Callable[[Result], float]:
+    return lambda result: getattr(result, name) or 0
 
 
 @dataclass(frozen=True)
 class Rule:
     explain: Callable[[Contrast], Finding | None]
     # Orders results along the setting. Of two, the one with the higher position is a Contrast's `changed`.
-    position: Callable[[Result], float] = _speed
+    position: Callable[[Result], float] = _by_speed
 
 
 RULES = {
-    "batch": Rule(batch.explain, lambda result: result.batch or 0),
-    "threads": Rule(threads.explain, lambda result: result.threads or 0),
-    "streams": Rule(streams.explain, lambda result: result.streams or 0),
-    "idle_ms": Rule(idle.explain, lambda result: result.idle_ms or 0),
-    "offered_rate": Rule(load.explain_rate, lambda result: result.offered_rate or 0),
-    "arrivals": Rule(load.explain_arrivals, lambda result: result.latency_ms or 0),
+    "batch": Rule(batch.explain, _by_field("batch")),
+    "threads": Rule(threads.explain, _by_field("threads")),
+    "streams": Rule(streams.explain, _by_field("streams")),
+    "idle_ms": Rule(idle.explain, _by_field("idle_ms")),
+    "offered_rate": Rule(load.explain_rate, _by_field("offered_rate")),
+    "arrivals": Rule(load.explain_arrivals, _by_field("latency_ms")),
     "precision": Rule(precision.explain, precision.position),
     "io": Rule(io.explain, io.position),
     "flush_denormals": Rule(flush_denormals.explain, flush_denormals.position),

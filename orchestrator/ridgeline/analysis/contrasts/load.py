@@ -22,7 +22,8 @@ SHRINK_THE_BATCH = Advice(
 CHECK_FOR_WAKING = Advice(
     "Few samples queue at this load, but the device may sleep between them: compare --idle-ms 0,1000."
 )
-NO_WAIT_SHOWN = Advice("These runs show no wait that is worth acting on.")
+NO_WAIT = Advice("That load adds little to latency here.")
+MEASURE_MORE = Advice("These runs cannot tell whether samples wait. Measure both in one sweep, with more --rounds.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,8 @@ def _finding(loaded: ResultDetails, other: ResultDetails, setting: str) -> Findi
     latency = LatencyUnderLoad(result=loaded.result, other=other.result, slowdown=relief.gain)
     certainty = relief.settled_by_gain()
     if not relief.gained:
-        return relief.finding(queueing.CAUSE, latency, advice=NO_WAIT_SHOWN, impact=LITTLE_EFFECT, certainty=certainty)
+        advice = NO_WAIT if relief.surely_did_not_gain else MEASURE_MORE
+        return relief.finding(queueing.CAUSE, latency, advice=advice, impact=LITTLE_EFFECT, certainty=certainty)
 
     if not _is_light(loaded.result, other.result):
         advice = ADD_CAPACITY
