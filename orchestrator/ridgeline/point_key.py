@@ -123,7 +123,7 @@ class PointKey:
     @property
     def _device_name(self) -> str | None:
         if self.measured and self.machine:
-            return f"{self.device} on {self.machine}"
+            return f"{self.device or 'an unnamed device'} on {self.machine}"
         return self.device
 
     @property
@@ -133,12 +133,14 @@ class PointKey:
 
     def _known_traits(self, other: Self) -> dict[str, Any]:
         """Ridgeline knows when it did not set an axis, or an option of the other's. A log may only omit it."""
-        known = {name: value for name, value in self.traits().items() if value is not None}
-        unset = [*other._options] if other.measured else []
+        unset: dict[str, Any] = {}
         if self.measured:
-            unset += [axis.name for axis in AXES if axis.default is None]
-            known = {axis.name: axis.default for axis in AXES if axis.default is not None} | known
-        return known | {name: NOT_SET for name in unset if name not in known}
+            unset |= {axis.name: NOT_SET if axis.default is None else axis.default for axis in AXES}
+        if other.measured:
+            unset |= dict.fromkeys(other._options, NOT_SET)
+        traits = self.traits()
+        known = {name: unset.get(name) if traits.get(name) is None else traits[name] for name in traits | unset}
+        return {name: value for name, value in known.items() if value is not None}
 
     def _differences_in_work(self, other: Self) -> dict[str, Difference]:
         """Those that neither the models' names nor their named sizes show."""

@@ -62,3 +62,21 @@ def test_a_sweep_of_loads_compares_its_heaviest_with_its_lightest():
     sweep = [loaded(6, rate=50), loaded(9, rate=100), loaded(30, rate=180)]
     first = word(explain_sweep(sweep, details)[0])
     assert (first.cause, first.evidence["offered_rate"]) == ("queueing", (180, 50))
+
+
+def test_batches_under_one_load_are_judged_by_latency_and_the_time_to_fill():
+    finding = only_finding(loaded(5, rate=20), loaded(85, rate=20, batch=4))
+    assert (finding.cause, finding.advice) == ("queueing", "At this pace, use batch 1.")
+    assert finding.summary == (
+        "With batch 4, latency is 17.0x (17-17) that with 1: 85.0 ms, against 5.00. "
+        "At 20 samples/s, a batch of 4 takes about 150 ms to fill."
+    )
+
+
+@pytest.mark.parametrize("change", [{"threads": 2}, {"streams": 2}, {"precision": "int8"}, {"io": "device"}])
+@pytest.mark.parametrize("pace", [{"idle_ms": 20}, {"offered_rate": 20, "arrivals": "poisson"}])
+def test_no_setting_is_judged_by_throughput_at_a_set_pace(change, pace):
+    sweep = [result(10, threads=1, **pace), result(5, **{"threads": 1} | change | pace)]
+    worded = [word(finding) for finding in explain_sweep(sweep, details)]
+    assert "latency is 2.00x" in worded[0].summary
+    assert not any("throughput" in finding.summary for finding in worded)

@@ -30,6 +30,8 @@ def _findings(details: ResultDetails) -> list[Finding]:
         return [fault]  # nothing else can be concluded from a time that cannot be true
     answers = [rule(details) for rule in _rules()]
     findings = [finding for finding in answers if finding]
+    if details.result.scenario.latency_includes_waiting:
+        return findings  # what they leave unexplained is the waiting
     remainder = unexplained.remainder(details, findings)
     if remainder:
         findings.append(remainder)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from ridgeline.analysis.curves import curve_of
 from ridgeline.metrics import Bound, Summary
 from ridgeline.records import CeilingRow
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
@@ -41,11 +42,11 @@ def _for_threads(best: ByThreads, threads: int | None) -> float | None:
 
 def bandwidth_at(ceiling: CeilingRow, working_bytes: float | None) -> float:
     """The best that was seen from the nearest smaller working set upward, so that it errs on the high side."""
-    if working_bytes is None or not ceiling.curve:
+    curve = curve_of(ceiling)
+    if working_bytes is None or not curve:
         return ceiling.value
-    smaller = [point["size"] for point in ceiling.curve if point["size"] <= working_bytes * SAME_SIZE_ABOVE]
-    nearest = max(smaller, default=0)
-    return float(max(point["value"] for point in ceiling.curve if point["size"] >= nearest * SAME_SIZE_BELOW))
+    nearest = max((point.size for point in curve if point.size <= working_bytes * SAME_SIZE_ABOVE), default=0)
+    return max(point.value for point in curve if point.size >= nearest * SAME_SIZE_BELOW)
 
 
 class Roof:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind
 
 CAUSE = Cause("queueing")
@@ -13,6 +14,7 @@ CAUSE = Cause("queueing")
 IMPACT = Impact(severity=Severity.NOTE, priority=0.15)
 
 USE_ONE_STREAM = Advice("For the latency of a call alone, use --streams 1.", Proposal("streams", 1))
+MEASURE_WITHOUT_LOAD = Advice("To see where the time of a call itself goes, sweep without --rate.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +30,20 @@ class CallsInFlight(Fact):
     interval_ms: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class SamplesWait(Fact):
+    WORDING = (
+        "With {{ result | load }}, the {{ result.latency_ms | number }} ms latency counts from each sample's arrival, "
+        "so it includes any waiting."
+    )
+
+    result: Result
+
+
 def find(details: ResultDetails) -> Finding | None:
     result = details.result
+    if result.scenario.latency_includes_waiting:
+        return Finding(cause=CAUSE, facts=(SamplesWait(result=result),), advice=MEASURE_WITHOUT_LOAD, impact=IMPACT)
     streams = result.streams or 1
     if streams == 1 or result.device_kind == DeviceKind.CPU:  # a CPU's streams each have cores of their own
         return None

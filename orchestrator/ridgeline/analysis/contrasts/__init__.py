@@ -11,6 +11,7 @@ from ridgeline.analysis.contrasts import (
     io,
     load,
     other,
+    paced,
     precision,
     streams,
     threads,
@@ -52,6 +53,8 @@ RULES = {
     "python": Rule(other.explain_interpreter),
 }
 ANY_OTHER = Rule(other.explain)
+# The settings that set a pace. The rules of the others reason from throughput, which a paced result does not show.
+PACING = ("idle_ms", "offered_rate", "arrivals")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +92,10 @@ def contrast(
     If they differ in anything else, it lists that and claims no proof. For `series`, see `Contrast`.
     """
     base, changed = sorted((first, second), key=lambda side: position(side.result, setting))
-    finding = RULES.get(setting, ANY_OTHER).explain(Contrast(base, changed, setting, series=series))
+    explain = RULES.get(setting, ANY_OTHER).explain
+    if setting not in PACING and (first.result.paced or second.result.paced):
+        explain = paced.explain
+    finding = explain(Contrast(base, changed, setting, series=series))
     if finding is None:
         return None
     unnamed = _named_by_one_only(first.result, second.result)

@@ -1,0 +1,64 @@
+"""What a setting does to latency where gaps or a load set the pace. Such a pair says nothing of throughput."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import queueing, unexplained
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import LATENCY
+
+USE_THE_QUICKER = "At this pace, use {{ proposal.setting }} {{ proposal.value or 'at its default' }}."
+EITHER_WILL_DO = Advice("At this pace it makes little difference.")
+MEASURE_MORE = Advice("These runs cannot tell them apart. Measure both in one sweep, with more --rounds.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatencyAtPace(Fact):
+    WORDING = (
+        "With {{ setting }} {{ slow or 'at its default' }}, latency is {{ slowdown | times }} "
+        "that with {{ quick or 'the default' }}: {{ slow_ms | number }} ms, against {{ quick_ms | number }}."
+    )
+
+    setting: str
+    slow: object
+    quick: object
+    slow_ms: float
+    quick_ms: float
+    slowdown: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMustFill(Fact):
+    WORDING = "At {{ rate | plain }} samples/s, a batch of {{ batch }} takes about {{ fill_ms | number }} ms to fill."
+
+    rate: float
+    batch: int
+    fill_ms: float
+
+
+def explain(pair: Contrast) -> Finding | None:
+    if not pair.base.result.latency_ms or not pair.changed.result.latency_ms:
+        return None
+    slow, quick = sorted((pair.base, pair.changed), key=lambda side: -side.call_ms)
+    relief = Contrast(slow, quick, pair.setting, by=LATENCY)
+    slow_value, quick_value = relief.values
+    latency = LatencyAtPace(
+        setting=pair.setting,
+        slow=slow_value,
+        quick=quick_value,
+        slow_ms=slow.call_ms,
+        quick_ms=quick.call_ms,
+        slowdown=relief.gain,
+    )
+    if not relief.gained:
+        advice = EITHER_WILL_DO if relief.surely_did_not_gain else MEASURE_MORE
+        return relief.finding(unexplained.CAUSE, latency, advice=advice, impact=LITTLE_EFFECT)
+
+    advice = Advice(USE_THE_QUICKER, Proposal(pair.setting, quick_value))
+    impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
+    rate = slow.result.offered_rate
+    if pair.setting == "batch" and rate and slow_value > quick_value:
+        filling = BatchMustFill(rate=rate, batch=slow_value, fill_ms=1e3 * (slow_value - 1) / rate)
+        return relief.finding(queueing.CAUSE, latency, filling, advice=advice, impact=impact)
+    return relief.finding(unexplained.CAUSE, latency, advice=advice, impact=impact)
