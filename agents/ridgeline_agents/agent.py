@@ -46,11 +46,15 @@ class AgentConfig:
 
     name: str
     cache: str
+    # The coordinator's own folder of models, if that is on this machine.
     shared_store: str | None = None
     cache_gb: float = DEFAULT_CACHE_GB
     labels: dict[str, str] = field(default_factory=dict)
+    # The interpreter of each other environment, by name.
     pythons: dict[str, str] = field(default_factory=dict)
+    # ONNX Runtime's providers from the settings file, as adapters are given them.
     providers: dict[str, Any] = field(default_factory=dict)
+    # The environment of child processes.
     variables: dict[str, str] = field(default_factory=trial_variables)
 
 
@@ -71,7 +75,7 @@ class Agent:
         """This machine and its devices. With `only`, other runtimes are not looked for."""
         config = self._config
         with slot():
-            devices = discovery.survey(self._new_runner, config.pythons, config.providers, only)
+            devices = discovery.survey(self._new_runner, pythons=config.pythons, providers=config.providers, only=only)
         return Host(
             id=host.machine_id(config.name),
             name=config.name,

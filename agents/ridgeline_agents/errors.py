@@ -21,11 +21,12 @@ PREAMBLES = re.compile(
 )
 # These mean that our code and a library disagree about its interface. Nothing in a model or a setting mends that.
 MISMATCHES = (AttributeError, TypeError, LookupError, NameError, AssertionError, ArithmeticError, StopIteration)
+# Some runtimes put a whole graph in a message.
 MESSAGE_CHARS = 500
 
 
 class JobError(Exception):
-    """A job cannot finish. `status` becomes the result's status, and the message its reason."""
+    """A task cannot finish. `status` becomes the result's status, and the message its reason."""
 
     def __init__(self, reason: str, status: Status = Status.FAILED) -> None:
         super().__init__(reason)
@@ -52,20 +53,23 @@ def plain_message(error: BaseException) -> str:
 
 
 def _last_place_in_ridgeline(error: Exception) -> str:
+    """Such as `runtimes/opencl.py, line 40`. With no frame in this package, the place where it was raised."""
     package = os.path.dirname(os.path.abspath(__file__))
     frames = traceback.extract_tb(error.__traceback__)
     ours = [frame for frame in frames if frame.filename.startswith(package) and frame.filename != __file__]
-    frame = (ours or frames)[-1]
-    return f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+    if not ours:
+        return f"{os.path.basename(frames[-1].filename)}, line {frames[-1].lineno}"
+    return f"{os.path.relpath(ours[-1].filename, package)}, line {ours[-1].lineno}"
 
 
-def _worded(error: Exception, failure: str) -> JobError:
+def _as_job_error(error: Exception, failure: str) -> JobError:
     message = plain_message(error)[:MESSAGE_CHARS].rstrip(".")
     if isinstance(error, MemoryError) or OUT_OF_MEMORY_SIGNS.search(str(error)):
         said = f" ({message})" if message else ""
         return JobError(f"{failure}: it ran out of memory{said}. Try a smaller batch.", Status.OUT_OF_MEMORY)
     if isinstance(error, MISMATCHES) or not message:
-        details = ": ".join(filter(None, [_last_place_in_ridgeline(error), message]))
+        place = _last_place_in_ridgeline(error)
+        details = f"{place}: {message}" if message else place
         return JobError(
             f"{failure}, through a fault in Ridgeline or a runtime version that it does not know. "
             f"Try another version, and report this: {details}."
@@ -84,4 +88,4 @@ def failing_as(failure: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # no answer could be written either
             raise
         traceback.print_exc()
-        raise _worded(error, failure) from error
+        raise _as_job_error(error, failure) from error

@@ -1,73 +1,84 @@
 """An agent's files: those sent by the coordinator and those made from them, kept within a size budget."""
 
-import contextlib
-import json
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
+from ridgeline_agents.cache.product import Product
 from ridgeline_agents.cache.store import Arrival, Store
 from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ChunkHeader, MissingFile, ModelFiles
 
-ABOUT = "_about.json"
+# Holds a product's record, in its folder.
+PRODUCT_FILE = "_about.json"
 
 
 class Files:
     """`shared` is the coordinator's own store, when that is on this machine. Nothing in it is copied or evicted."""
 
     def __init__(self, cache: Path, budget_bytes: int, shared: Path | None) -> None:
-        self.cache, self.budget_bytes = Store(cache), budget_bytes
+        self._cache = Store(cache)
+        self._budget_bytes = budget_bytes
         self._shared = Store(shared) if shared else None
         self._arrival: Arrival | None = None
 
-    def _store(self, bundle: ModelFiles) -> Store:
-        return self._shared if self._shared and not self._shared.missing(bundle) else self.cache
+    def _store_of(self, files: ModelFiles) -> Store:
+        if self._shared and not self._shared.missing(files):
+            return self._shared
+        return self._cache
 
-    def path(self, bundle: ModelFiles) -> Path:
-        self.cache.touch(bundle.sha256)
-        return self._store(bundle).path(bundle)
+    def path(self, files: ModelFiles) -> Path:
+        """Where the main file is. Asking counts as a use."""
+        self._cache.touch(files.sha256)
+        return self._store_of(files).path(files)
 
-    def missing(self, bundles: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
-        return tuple(MissingFile(bundle, file) for bundle in bundles for file in self._store(bundle).missing(bundle))
+    def missing(self, needed: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
+        return tuple(MissingFile(files, file) for files in needed for file in self._store_of(files).missing(files))
 
-    def make_room(self, bundles: Sequence[ModelFiles]) -> None:
-        if (size := sum(bundle.size for bundle in bundles)) > self.budget_bytes:
-            raise JobError(f"This needs {size / 1e9:.3g} GB, over the agent's --cache-gb {self.budget_bytes / 1e9:g}.")
-        self.cache.drop_partials()
-        needed = sum(missing.file.size for missing in self.missing(bundles))
-        self.cache.make_room(needed, self.budget_bytes, [bundle.sha256 for bundle in bundles])
+    def make_room(self, needed: Sequence[ModelFiles]) -> None:
+        """Evict other entries until these fit. Raises JobError if they never could."""
+        size = sum(files.size for files in needed)
+        if size > self._budget_bytes:
+            raise JobError(f"This needs {size / 1e9:.3g} GB, over the agent's --cache-gb {self._budget_bytes / 1e9:g}.")
+        self._cache.drop_partials()
+        missing_bytes = sum(missing.file.size for missing in self.missing(needed))
+        self._cache.make_room(missing_bytes, self._budget_bytes, keep=[files.sha256 for files in needed])
 
     def write(self, header: ChunkHeader, chunk: bytes) -> None:
         """Take a file chunk by chunk. It appears once the last has come and its hash is right."""
         if header.is_first or self._arrival is None:
-            self._arrival = self.cache.receive(header.missing.part_of, header.missing.file)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._arrival.close)
+            self._arrival = self._cache.receive(header.missing.part_of, header.missing.file)
+        try:
             self._arrival.write(chunk)
             if self._arrival.whole:
                 self._arrival.finish()
-            else:
-                cleanup.pop_all()
+        except BaseException:
+            self._arrival.close()
+            raise
 
-    def product(
-        self, key: str, make: Callable[[Path], dict[str, Any]], keep: Sequence[str]
-    ) -> tuple[Path, dict[str, Any]]:
-        """The folder that `make` fills, and what it returned. It runs only if the cache has no entry `key`."""
-        folder = self.cache.root / key
-        if not (folder / ABOUT).exists():
-            partial = self.cache.root / f"{key}.partial"
-            for stale in (folder, partial):
-                shutil.rmtree(stale, ignore_errors=True)
-            partial.mkdir(parents=True)
-            try:
-                about = make(partial)
-                (partial / ABOUT).unlink(missing_ok=True)  # it may be a link to another product's
-                (partial / ABOUT).write_text(json.dumps(about))
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-            self.cache.make_room(0, self.budget_bytes, [key, *keep])
-        self.cache.touch(key)
-        return folder, json.loads((folder / ABOUT).read_bytes())
+    def product(self, key: str, make: Callable[[Path], Product], keep: Sequence[str]) -> tuple[Path, Product]:
+        """The folder that `make` fills, and what it returned. It runs only if the cache has no entry `key`.
+
+        The entries in `keep` are not evicted to make room for it.
+        """
+        folder = self._cache.root / key
+        if not (folder / PRODUCT_FILE).exists():
+            _make_whole_or_not_at_all(folder, make)
+            self._cache.make_room(0, self._budget_bytes, keep=[key, *keep])
+        self._cache.touch(key)
+        return folder, codec.decode(Product, (folder / PRODUCT_FILE).read_bytes())
+
+
+def _make_whole_or_not_at_all(folder: Path, make: Callable[[Path], Product]) -> None:
+    partial = folder.with_suffix(".partial")
+    for stale in (folder, partial):
+        shutil.rmtree(stale, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        product = make(partial)
+        (partial / PRODUCT_FILE).unlink(missing_ok=True)  # it may be a link to another product's
+        (partial / PRODUCT_FILE).write_text(codec.encode(product))
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

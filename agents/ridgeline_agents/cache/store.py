@@ -1,4 +1,4 @@
-"""A folder of bundles, each named by its content hash. A file appears only once it is whole and verified."""
+"""A folder with a subfolder for each model, named by its hash. A file appears only once it is whole and verified."""
 
 import contextlib
 import hashlib
@@ -11,6 +11,7 @@ from pathlib import Path
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 
+# Small beside the memory that Ray has for objects, and large enough to keep a link busy.
 CHUNK_BYTES = 8 * 2**20
 
 
@@ -18,8 +19,7 @@ def read_chunks(path: Path) -> Iterator[bytes]:
     """An empty file gives one empty chunk."""
     with path.open("rb") as file:
         yield file.read(CHUNK_BYTES)
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def describe_file(path: Path, name: str) -> HashedFile:
@@ -28,13 +28,15 @@ def describe_file(path: Path, name: str) -> HashedFile:
 
 
 class Arrival:
-    """A file on its way in."""
+    """A file on its way in. It has a temporary name until `finish` has checked it, and `close` discards that."""
 
     def __init__(self, target: Path, expected: HashedFile) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor, self._partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
         self._file = os.fdopen(descriptor, "wb")
-        self._target, self._expected, self._hash = target, expected, hashlib.sha256()
+        self._target = target
+        self._expected = expected
+        self._hash = hashlib.sha256()
 
     def write(self, chunk: bytes) -> None:
         if self._file.tell() + len(chunk) > self._expected.size:
@@ -59,22 +61,26 @@ class Arrival:
         Path(self._partial).unlink(missing_ok=True)
 
 
+def _folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def path(self, bundle: ModelFiles, file: HashedFile | None = None) -> Path:
-        """Where a file of the bundle lies; by default its main file."""
-        return self.root / bundle.sha256 / (file or bundle.files[0]).path
+    def path(self, files: ModelFiles, file: HashedFile | None = None) -> Path:
+        """Where a file of the model lies; by default its main file."""
+        return self.root / files.sha256 / (file or files.files[0]).path
 
-    def missing(self, bundle: ModelFiles) -> list[HashedFile]:
-        return [file for file in bundle.files if not self.path(bundle, file).is_file()]
+    def missing(self, files: ModelFiles) -> list[HashedFile]:
+        return [file for file in files.files if not self.path(files, file).is_file()]
 
-    def receive(self, bundle: ModelFiles, file: HashedFile) -> Arrival:
-        return Arrival(self.path(bundle, file), file)
+    def receive(self, files: ModelFiles, file: HashedFile) -> Arrival:
+        return Arrival(self.path(files, file), file)
 
-    def put(self, bundle: ModelFiles, file: HashedFile, chunks: Iterable[bytes]) -> None:
-        with contextlib.closing(self.receive(bundle, file)) as arrival:
+    def put(self, files: ModelFiles, file: HashedFile, chunks: Iterable[bytes]) -> None:
+        with contextlib.closing(self.receive(files, file)) as arrival:
             for chunk in chunks:
                 arrival.write(chunk)
             arrival.finish()
@@ -88,7 +94,7 @@ class Store:
         """Drop the least recently used entries until `needed` more bytes fit both the budget and the disk."""
         self.root.mkdir(parents=True, exist_ok=True)
         entries = sorted(self.root.iterdir(), key=lambda entry: entry.stat().st_mtime)
-        sizes = {entry: sum(path.stat().st_size for path in entry.rglob("*") if path.is_file()) for entry in entries}
+        sizes = {entry: _folder_bytes(entry) for entry in entries}
         for entry in entries:
             if sum(sizes.values()) + needed <= budget and needed <= shutil.disk_usage(self.root).free:
                 return
@@ -99,4 +105,7 @@ class Store:
     def drop_partials(self) -> None:
         """Remove what a killed process left half written."""
         for partial in list(self.root.rglob("*.partial")):
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            else:
+                partial.unlink(missing_ok=True)

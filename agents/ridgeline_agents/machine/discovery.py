@@ -1,17 +1,19 @@
 """Describes this machine: asks every driver, and every runtime in every environment, what it can reach."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
 from ridgeline_agents.errors import JobError
-from ridgeline_agents.machine import host, matching
+from ridgeline_agents.machine import ask_drivers, ask_runtime, host, matching
 from ridgeline_agents.processes.runner import Runner
-from ridgeline_agents.protocol.devices import DetectedDevice, Device, RuntimeBinding
+from ridgeline_agents.protocol.devices import DetectedDevice, Device, runtime_label
 from ridgeline_agents.protocol.enums import DeviceKind, Status
 
+# A driver that has not listed its devices by now is hung.
 TIMEOUT_S = 60
 
 
@@ -20,51 +22,75 @@ def adapters() -> dict[str, str]:
     return {entry.name: entry.module for entry in entry_points(group="ridgeline.runtimes")}
 
 
-def _detected(fields: dict[str, Any], python: str | None) -> DetectedDevice:
-    def tupled(described: dict[str, Any]) -> dict[str, Any]:
-        return {name: tuple(value) if isinstance(value, list) else value for name, value in described.items()}
+@dataclass(frozen=True)
+class _Answer:
+    """What one runtime said in one environment: its devices, or the failure that kept it from answering."""
 
-    binding = fields["route"] and RuntimeBinding(**tupled(fields["route"] | {"python": python}))
-    return DetectedDevice(**tupled(fields | {"route": binding}))
+    runtime: str
+    python: str | None
+    devices: list[DetectedDevice] = field(default_factory=list)
+    failure: JobError | OSError | None = None
+
+
+def _ask_drivers(runner: Runner) -> list[DetectedDevice]:
+    try:
+        return runner.run(ask_drivers.PROGRAM, ask_drivers.DriversRequest(), TIMEOUT_S)
+    except (JobError, OSError) as error:
+        return [DetectedDevice(DeviceKind.CPU, problem=f"drivers: {error}")]
+
+
+def _failure_is_worth_telling(answer: _Answer, working_runtimes: Collection[str]) -> bool:
+    if answer.python is None:
+        return answer.runtime not in working_runtimes
+    # No one expects every runtime in every other environment.
+    not_installed = isinstance(answer.failure, JobError) and answer.failure.status == Status.UNSUPPORTED
+    return not not_installed
+
+
+def _with_source(detected: DetectedDevice, answer: _Answer) -> DetectedDevice:
+    binding = replace(detected.route, python=answer.python) if detected.route else None
+    return replace(detected, route=binding, runtime=answer.runtime, python=answer.python)
+
+
+def _detected_in(answers: Sequence[_Answer]) -> list[DetectedDevice]:
+    """Every device that was listed. A runtime's failure counts as a problem of the CPU."""
+    working_runtimes = {device.route.runtime for answer in answers for device in answer.devices if device.route}
+    detected = []
+    for answer in answers:
+        detected += [_with_source(device, answer) for device in answer.devices]
+        if answer.failure and _failure_is_worth_telling(answer, working_runtimes):
+            problem = f"{runtime_label(answer.runtime, answer.python)}: {answer.failure}"
+            detected.append(_with_source(DetectedDevice(DeviceKind.CPU, problem=problem), answer))
+    return detected
 
 
 def survey(
     new_runner: Callable[[], Runner],
+    *,
     pythons: Mapping[str, str],
-    providers: Mapping[str, Any],
+    providers: dict[str, Any],
     only: Collection[str] | None,
 ) -> tuple[Device, ...]:
-    """`pythons` are the other environments. With `only`, the other runtimes are asked only if there is a GPU,
-    since any of them may know its name and kind."""
-    registered = adapters()
+    """This machine's devices, the CPU first. `pythons` has the interpreter of each other environment.
 
-    def ask(question: tuple[str | None, str | None]) -> list[DetectedDevice]:
-        runtime, python = question
-        module, request = (
-            ("ask_runtime", {"adapter": registered[runtime], "providers": providers})
-            if runtime
-            else ("ask_drivers", {})
-        )
+    With `only`, the other runtimes are asked only if there is a GPU, since any of them may know its name and kind.
+    """
+    modules = adapters()
+
+    def ask(runtime: str, python: str | None) -> _Answer:
+        request = ask_runtime.DevicesRequest(modules[runtime], providers)
+        interpreter = pythons[python] if python else None
         try:
-            answer = new_runner().run(
-                f"ridgeline_agents.machine.{module}", request, TIMEOUT_S, pythons.get(python or "")
-            )
+            devices = new_runner().run(ask_runtime.PROGRAM, request, TIMEOUT_S, interpreter)
         except (JobError, OSError) as error:
-            if (
-                python and isinstance(error, JobError) and error.status == Status.UNSUPPORTED
-            ):  # no one expects every runtime in every environment
-                return []
-            return [
-                DetectedDevice(
-                    DeviceKind.CPU, problem=f"{runtime or 'drivers'}{f'@{python}' if python else ''}: {error}"
-                )
-            ]
-        return [_detected(fields, python) for fields in answer]
+            return _Answer(runtime, python, failure=error)
+        return _Answer(runtime, python, devices)
 
-    found = ask((None, None))
-    asked = [name for name in registered if only is None or found or name in only]
+    by_drivers = _ask_drivers(new_runner())
+    runtimes = list(modules)
+    if only is not None and not by_drivers:
+        runtimes = [runtime for runtime in runtimes if runtime in only]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        answers = pool.map(ask, [(name, python) for python in (None, *pythons) for name in asked])
-        found += [detected for answer in answers for detected in answer]
-    working = {detected.route.runtime for detected in found if detected.route}
-    return matching.merge(host.cpu_device(), [s for s in found if (s.problem or "").partition(":")[0] not in working])
+        pending = [pool.submit(ask, runtime, python) for python in (None, *pythons) for runtime in runtimes]
+        answers = [future.result() for future in pending]
+    return matching.merge(host.cpu_device(), by_drivers + _detected_in(answers))

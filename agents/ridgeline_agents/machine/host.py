@@ -1,6 +1,5 @@
 """Facts about this machine: who it is, what its CPU offers, and how busy it is."""
 
-import contextlib
 import functools
 import os
 import platform
@@ -8,6 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Collection
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,6 +35,8 @@ CAPABILITIES = {
     "bf16": "BF16",
     "sve": "SVE",
 }
+# The kinds of time in which a core is not free for us.
+BUSY_TIMES = ("user", "nice", "system", "steal")
 CPUS = "sys/devices/system/cpu"
 # A core rated below this share of the best is an efficiency core. Favoured cores of one sort differ by a tenth.
 SLOW_CORE = 0.75
@@ -50,17 +52,26 @@ def read_text(path: Path | str) -> str | None:
 
 def machine_id(name: str) -> str:
     """Follows the installation and the name, never a software version. The name tells cloned images apart."""
-    installation = read_text("/etc/machine-id") or (str(uuid.getnode()) if platform.system() != "Linux" else "")
+    installation = read_text("/etc/machine-id") or ""
+    if not installation and platform.system() != "Linux":
+        installation = str(uuid.getnode())
     return "mac_" + digest([installation, name])[:20]
 
 
 def _cpuinfo(*fields: str) -> str | None:
-    found = re.search(rf"^(?:{'|'.join(fields)})\s*: (.+)$", read_text("/proc/cpuinfo") or "", re.MULTILINE)
-    return found[1].strip() if found else None
+    match = re.search(rf"^(?:{'|'.join(fields)})\s*: (.+)$", read_text("/proc/cpuinfo") or "", re.MULTILINE)
+    return match[1].strip() if match else None
 
 
 def allowed_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def _cgroup_limit(folder: Path) -> float | None:
+    """In cores, from cgroup v2's one file or v1's two. For no limit they say `max` and -1."""
+    from_v1 = f"{read_text(folder / 'cpu.cfs_quota_us')} {read_text(folder / 'cpu.cfs_period_us')}"
+    quota, period = (read_text(folder / "cpu.max") or from_v1).split()
+    return int(quota) / int(period) if quota.isdigit() else None
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
@@ -72,12 +83,8 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
             continue
         relative = Path(group.lstrip("/"))
         for level in (relative, *relative.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            old = f"{read_text(folder / 'cpu.cfs_quota_us')} {read_text(folder / 'cpu.cfs_period_us')}"
-            quota, period = (read_text(folder / "cpu.max") or old).split()
-            if quota.isdigit():
-                limits.append(int(quota) / int(period))
-    return min(limits, default=None)
+            limits.append(_cgroup_limit(root / "sys/fs/cgroup" / controllers / level))
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def _physical_cores(cpus: Collection[int], root: Path) -> int | None:
@@ -100,7 +107,8 @@ def _cpu_list(text: str) -> set[int]:
 
 def _slow_cpus(cpus: Collection[int], root: Path) -> set[int]:
     """Intel lists its efficiency cores. Arm rates each core's capacity, and AMD's compact cores have a lower clock."""
-    if listed := read_text(root / "sys/devices/cpu_atom/cpus"):
+    listed = read_text(root / "sys/devices/cpu_atom/cpus")
+    if listed:
         return _cpu_list(listed)
     for rating in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
         rated = {cpu: int(read_text(root / CPUS / f"cpu{cpu}" / rating) or 0) for cpu in cpus}
@@ -127,12 +135,14 @@ def _usable_fast_cores() -> int | None:
 
 @functools.cache
 def cpu_name() -> str:
-    return " ".join((_cpuinfo("model name") or archspec.cpu.brand_string() or archspec.cpu.host().name).split())
+    name = _cpuinfo("model name") or archspec.cpu.brand_string() or archspec.cpu.host().name
+    return " ".join(name.split())
 
 
 def cpu_device() -> Device:
     name = cpu_name()
-    flags = set((_cpuinfo("flags", "Features") or " ".join(archspec.cpu.host().features)).split())
+    listed = _cpuinfo("flags", "Features")
+    flags = set(listed.split() if listed else archspec.cpu.host().features)
     return Device(
         key=f"cpu:{name}",
         name=name,
@@ -166,23 +176,32 @@ def conditions() -> MachineConditions:
     )
 
 
+@dataclass(frozen=True)
+class _Counters:
+    """Seconds so far: by the clock, of all work on our cores, and of our own ended children."""
+
+    wall_s: float
+    busy_s: float
+    children_s: float
+
+
+def _read_counters() -> _Counters:
+    per_cpu = psutil.cpu_times(percpu=True)
+    ours = [per_cpu[cpu] for cpu in allowed_cpus() if cpu < len(per_cpu)]
+    busy_s = sum(getattr(times, kind, 0.0) for times in ours for kind in BUSY_TIMES)
+    own = os.times()
+    return _Counters(wall_s=time.monotonic(), busy_s=busy_s, children_s=own.children_user + own.children_system)
+
+
 class LoadMeter:
     """Counts the cores that others keep busy while our child runs. It reads counters twice and polls nothing."""
 
     def __init__(self) -> None:
-        self._start = self._read()
-
-    @staticmethod
-    def _read() -> tuple[float, float, float]:
-        busy, per_cpu = 0.0, psutil.cpu_times(percpu=True)
-        for cpu in allowed_cpus():
-            with contextlib.suppress(IndexError):
-                times = per_cpu[cpu]._asdict()
-                busy += sum(times.get(kind, 0.0) for kind in ("user", "nice", "system", "steal"))
-        own = os.times()
-        return time.monotonic(), busy, own.children_user + own.children_system
+        self._start = _read_counters()
 
     def other_cores(self, child_cpu_s: float) -> float:
         """`child_cpu_s` is the child's own account, which is all that Windows offers."""
-        wall_s, busy_s, children_s = (now - then for now, then in zip(self._read(), self._start, strict=True))
-        return max(0.0, busy_s - max(children_s, child_cpu_s)) / wall_s
+        start, end = self._start, _read_counters()
+        ours_s = max(end.children_s - start.children_s, child_cpu_s)
+        others_s = end.busy_s - start.busy_s - ours_s
+        return max(0.0, others_s) / (end.wall_s - start.wall_s)

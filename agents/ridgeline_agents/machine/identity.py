@@ -22,3 +22,8 @@ def vendor_named(text: str) -> str | None:
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:
     """As Linux writes it, such as `0000:c4:00.0`."""
     return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
+
+
+def nvidia_pci_address(bus_id: str) -> str:
+    """NVIDIA writes it in capitals, and NVML gives the domain eight digits."""
+    return bus_id.lower()[-len("0000:00:00.0") :]

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ridgeline_agents.protocol.devices import DetectedDevice, Device
-from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.devices import ANY_RUNTIME, DetectedDevice, Device, RuntimeBinding, runtime_label
+from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind
 
-GPUS = (DeviceKind.IGPU, DeviceKind.DGPU, DeviceKind.GPU)
 REMEDIES = {
     "nvidia": "Put onnxruntime-gpu or tensorrt in another environment, and add it with --python.",
     "intel": "Install its compute driver, then: pip install openvino",
 }
-ANY_VENDOR = "Install its Vulkan driver, then: pip install onnxruntime-ep-webgpu"
+ANY_VENDOR_REMEDY = "Install its Vulkan driver, then: pip install onnxruntime-ep-webgpu"
 # What a driver reports in place of a PCI address or UUID that it does not know.
 ALL_ZERO = re.compile(r"(GPU-)?[0:.-]*")
+# All that was detected of one physical device.
 Group = list[DetectedDevice]
 
 
@@ -30,7 +30,9 @@ def _with_true_identity(detected: DetectedDevice) -> DetectedDevice:
 
 
 def _first(group: Group, field: str) -> Any:
-    return next((value for detected in group if (value := getattr(detected, field))), None)
+    """The field's value from the first source that knows it."""
+    values = [getattr(detected, field) for detected in group]
+    return next(filter(None, values), None)
 
 
 def _kind(group: Group) -> DeviceKind:
@@ -43,17 +45,21 @@ def _shares_identity(detected: DetectedDevice, group: Group) -> bool:
     return same_uuid or same_address
 
 
+def _lister(binding: RuntimeBinding) -> tuple[str | None, ...]:
+    return binding.runtime, binding.provider, binding.python
+
+
 def _from_one_list(first: DetectedDevice, second: DetectedDevice) -> bool:
     """A runtime's list names each device once, so two entries in it are two devices."""
     if first.route is None or second.route is None:
         return False
-    ours = (first.route.runtime, first.route.provider, first.route.python, first.platform)
-    return ours == (second.route.runtime, second.route.provider, second.route.python, second.platform)
+    return _lister(first.route) == _lister(second.route) and first.platform == second.platform
 
 
-def _kinds_agree(first: str, second: str) -> bool:
-    kinds = {first, second}
-    return len(kinds) == 1 or (DeviceKind.GPU in kinds and kinds <= set(GPUS))
+def _kinds_agree(first: DeviceKind, second: DeviceKind) -> bool:
+    if DeviceKind.GPU in (first, second):  # which may be either sort
+        return first in GPU_KINDS and second in GPU_KINDS
+    return first == second
 
 
 def _could_be(detected: DetectedDevice, group: Group) -> bool:
@@ -67,67 +73,105 @@ def _could_be(detected: DetectedDevice, group: Group) -> bool:
 
 
 def _candidates(detected: DetectedDevice, groups: list[Group]) -> list[Group]:
-    """The devices that a sighting may be, by the strongest evidence that there is."""
+    """The devices that this one may be, by the strongest evidence that there is."""
     identical = [group for group in groups if _shares_identity(detected, group)]
     possible = [group for group in groups if _could_be(detected, group)]
     same_name = [group for group in possible if any(other.name == detected.name for other in group)]
-    same_kind = [group for group in possible if _kind(group) == detected.kind != DeviceKind.GPU]
+    knows_its_kind = detected.kind != DeviceKind.GPU
+    same_kind = [group for group in possible if knows_its_kind and _kind(group) == detected.kind]
     return identical or same_name or same_kind or possible
 
 
-def _place(detected: DetectedDevice, groups: list[Group]) -> None:
+def _note_not_offered(binding: RuntimeBinding, candidates: list[Group], why: str) -> None:
+    """A binding that may reach any of several devices would give results for the wrong one. Tell each of them so."""
+    problem = f"{binding.provider or binding.runtime} is not offered: {why}."
+    for group in candidates:
+        group.append(DetectedDevice(_kind(group), problem=problem, runtime=binding.runtime, python=binding.python))
+
+
+def _add_named(detected: DetectedDevice, groups: list[Group]) -> None:
     candidates = _candidates(detected, groups)
     if not candidates:
         groups.append([detected])
     elif len(candidates) == 1:
         candidates[0].append(detected)
     elif detected.route:
-        who = detected.route.provider or detected.route.runtime
-        problem = f"{who} is not offered: it does not say which of these GPUs it uses."
-        for group in candidates:
-            group.append(DetectedDevice(_kind(group), problem=problem))
+        _note_not_offered(detected.route, candidates, "it does not say which of these GPUs it uses")
 
 
-def _place_nameless(detected: DetectedDevice, groups: list[Group]) -> None:
+def _gpus_of_kind(kind: DeviceKind, gpus: list[Group]) -> list[Group]:
+    if kind == DeviceKind.GPU:
+        return gpus
+    # A runtime that prefers a card takes the only GPU that there is, whatever its sort.
+    only_one_of_unknown_sort = len(gpus) == 1 and _kind(gpus[0]) == DeviceKind.GPU
+    if kind == DeviceKind.DGPU and only_one_of_unknown_sort:
+        return gpus
+    return [group for group in gpus if _kind(group) == kind]
+
+
+def _add_nameless(detected: DetectedDevice, groups: list[Group]) -> None:
     """A runtime that picks its own GPU is believed only when there is one that it can mean."""
-    gpus = [group for group in groups if _kind(group) in GPUS]
-    candidates = gpus if detected.kind == DeviceKind.GPU else [group for group in gpus if _kind(group) == detected.kind]
-    if len(gpus) == 1 and _kind(gpus[0]) == DeviceKind.GPU and detected.kind == DeviceKind.DGPU:
-        candidates = gpus
-    if not gpus and detected.route and detected.kind != DeviceKind.IGPU:
-        groups.append([replace(detected, kind=DeviceKind.GPU, name="Unnamed GPU")])
+    gpus = [group for group in groups if _kind(group) in GPU_KINDS]
+    if not gpus:
+        # A runtime that offers both preferences would otherwise give two devices.
+        if detected.route and detected.kind != DeviceKind.IGPU:
+            groups.append([replace(detected, kind=DeviceKind.GPU, name="Unnamed GPU")])
+        return
+    candidates = _gpus_of_kind(detected.kind, gpus)
+    if detected.route and len(candidates) > 1:
+        _note_not_offered(detected.route, candidates, "it picks among these GPUs by itself")
+        return
     for group in candidates:
-        if len(candidates) == 1 or not detected.route:
-            group.append(replace(detected, kind=_kind(group)))
-        else:
-            who = detected.route.provider or detected.route.runtime
-            group.append(
-                DetectedDevice(_kind(group), problem=f"{who} is not offered: it picks among these GPUs by itself.")
-            )
+        group.append(replace(detected, kind=_kind(group)))
 
 
-def _device(group: Group, base: Device | None = None) -> Device:
-    kind, sensor = _kind(group), _first(group, "sensor")
-    # The driver's own files often give only a number for a name.
-    names = [detected.name for detected in group if detected.name]
-    name = next((name for name in names if " 0x" not in name), names[0] if names else "")
-    routes = tuple(replace(s.route, sensor=sensor, on_cpu=kind == DeviceKind.CPU) for s in group if s.route)
-    problems = tuple(dict.fromkeys(detected.problem for detected in group if detected.problem))
-    if base:
-        return replace(base, routes=routes, problems=problems)
-    if not any(binding.formats for binding in routes):
-        problems += (f"No installed runtime can use it. {REMEDIES.get(_first(group, 'vendor'), ANY_VENDOR)}",)
-    family = "npu" if kind == "npu" else "gpu"
-    return Device(
-        key=f"{family}:{_first(group, 'pci') or ''}:{_first(group, 'uuid') or group[0].name}",
-        name=name,
+def _best_name(group: Group) -> str:
+    real_names = [detected for detected in group if not detected.name_is_number]
+    return _first(real_names, "name") or _first(group, "name") or ""
+
+
+def _runtime_problems(group: Group) -> dict[str, str]:
+    problems: dict[str, str] = {}
+    for detected in group:
+        if detected.problem and detected.runtime:
+            problems.setdefault(detected.runtime, detected.problem)
+            problems.setdefault(runtime_label(detected.runtime, detected.python), detected.problem)
+    return problems
+
+
+def _with_runtimes(device: Device, group: Group) -> Device:
+    """The device with the bindings that reach it, and the problems of the runtimes that do not."""
+    sensor = _first(group, "sensor")
+    bindings = [detected.route for detected in group if detected.route]
+    problems = [detected.problem for detected in group if detected.problem]
+    return replace(
+        device,
+        routes=tuple(replace(binding, sensor=sensor, on_cpu=device.kind == DeviceKind.CPU) for binding in bindings),
+        problems=tuple(dict.fromkeys(problems)),
+        runtime_problems=_runtime_problems(group),
+    )
+
+
+def _accelerator(group: Group) -> Device:
+    kind = _kind(group)
+    family = "npu" if kind == DeviceKind.NPU else "gpu"
+    address = _first(group, "pci") or ""
+    identity = _first(group, "uuid") or group[0].name
+    hardware = Device(
+        key=f"{family}:{address}:{identity}",
+        name=_best_name(group),
         kind=kind,
         memory_mb=_first(group, "memory_mb"),
         capabilities=tuple(dict.fromkeys(item for detected in group for item in detected.capabilities)),
-        routes=routes,
         driver=_first(group, "driver"),
         link=_first(group, "link") if kind == DeviceKind.DGPU else None,
-        problems=problems,
+    )
+    device = _with_runtimes(hardware, group)
+    if any(binding.formats for binding in device.routes):
+        return device
+    problem = f"No installed runtime can use it. {REMEDIES.get(_first(group, 'vendor'), ANY_VENDOR_REMEDY)}"
+    return replace(
+        device, problems=(*device.problems, problem), runtime_problems=device.runtime_problems | {ANY_RUNTIME: problem}
     )
 
 
@@ -145,14 +189,15 @@ def _told_apart(devices: Sequence[Device]) -> tuple[Device, ...]:
     return tuple(numbered)
 
 
-def merge(cpu: Device, sightings: Sequence[DetectedDevice]) -> tuple[Device, ...]:
-    of_cpu = [detected for detected in sightings if detected.kind == DeviceKind.CPU]
-    others = [_with_true_identity(detected) for detected in sightings if detected.kind != DeviceKind.CPU]
+def merge(cpu: Device, all_detected: Sequence[DetectedDevice]) -> tuple[Device, ...]:
+    """The CPU, and then each other device once. Where sources disagree, the earlier is believed."""
+    of_cpu = [detected for detected in all_detected if detected.kind == DeviceKind.CPU]
+    others = [_with_true_identity(detected) for detected in all_detected if detected.kind != DeviceKind.CPU]
     groups: list[Group] = []
     for detected in others:
         if detected.name:
-            _place(detected, groups)
+            _add_named(detected, groups)
     for detected in others:
         if not detected.name:
-            _place_nameless(detected, groups)
-    return _told_apart([_device(of_cpu or [DetectedDevice(DeviceKind.CPU)], cpu), *map(_device, groups)])
+            _add_nameless(detected, groups)
+    return _told_apart([_with_runtimes(cpu, of_cpu), *map(_accelerator, groups)])

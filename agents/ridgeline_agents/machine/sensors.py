@@ -5,7 +5,7 @@ import itertools
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ from typing import Any
 from ridgeline_agents.machine.host import read_text
 from ridgeline_agents.protocol.measurements import SensorSummary
 
+# Several readings for each tick of an energy counter, so that a tick's time is known.
 INTERVAL_S = 0.02
+# With fewer ticks than this, the error in their times would be too much of the span between them.
+MIN_TICKS = 3
 # NVML's reasons for holding clocks down, without those that only mean idle.
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 # The clock in MHz, as the i915 and xe drivers give it. Neither makes a hwmon folder for an integrated GPU.
@@ -22,6 +25,8 @@ INTEL_CLOCKS = ("drm/card*/gt_act_freq_mhz", "tile0/gt0/freq0/act_freq")
 
 @dataclass(frozen=True)
 class Reading:
+    """`at` is by `time.monotonic`. `throttles` has the bits of `THROTTLES`."""
+
     at: float
     energy_j: float | None = None
     power_w: float | None = None
@@ -71,7 +76,9 @@ def _nvml(uuid: str) -> Sensor | None:
 
 
 def _number(path: Path | None, per_unit: float) -> float | None:
-    text = (read_text(path) if path else None) or ""
+    if path is None:
+        return None
+    text = read_text(path) or ""
     return int(text) / per_unit if text.isdigit() else None
 
 
@@ -115,16 +122,25 @@ def _sysfs(folder: Path) -> Sensor:
     return read
 
 
-def _open(sensor: str) -> Sensor | None:
-    source, _, where = sensor.partition(":")
+def nvml_address(uuid: str) -> str:
+    """A sensor's address is text, since bindings are stored with it."""
+    return f"nvml:{uuid}"
+
+
+def sysfs_address(folder: Path) -> str:
+    return f"sysfs:{folder}"
+
+
+def _open(address: str) -> Sensor | None:
+    source, _, where = address.partition(":")
     return _nvml(where) if source == "nvml" else _sysfs(Path(where))
 
 
 @contextlib.contextmanager
-def sampling(sensor: str | None) -> Iterator[list[Reading]]:
+def sampling(address: str | None) -> Iterator[list[Reading]]:
     """The list fills while the block runs, starting from before the trial. It stays empty if the sensor fails."""
     readings: list[Reading] = []
-    read = _open(sensor) if sensor else None
+    read = _open(address) if address else None
     if read is None:
         yield readings
         return
@@ -144,26 +160,43 @@ def sampling(sensor: str | None) -> Iterator[list[Reading]]:
         thread.join()
 
 
-def summarize(readings: Sequence[Reading], start: float, end: float) -> SensorSummary | None:
-    """What the device did between two times. Power is taken between ticks of the energy counter, if it has one."""
-    if not readings:
-        return None
-    inside = [reading for reading in readings if start <= reading.at <= end]
+def _median_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def _power_w(readings: Sequence[Reading]) -> float | None:
+    """Between the first and the last tick of the energy counter, or else from the device's own figure."""
     ticks = [
         (new.at, new.energy_j)
-        for old, new in itertools.pairwise(inside)
+        for old, new in itertools.pairwise(readings)
         if new.energy_j and new.energy_j != old.energy_j
     ]
+    if len(ticks) < MIN_TICKS:
+        return _median_of_known(reading.power_w for reading in readings)
+    first_at, first_j = ticks[0]
+    last_at, last_j = ticks[-1]
+    return (last_j - first_j) / (last_at - first_at)
 
-    def median(name: str) -> float | None:
-        values = [value for reading in inside if (value := getattr(reading, name)) is not None]
-        return statistics.median(values) if values else None
 
-    used, before = median("memory_mb"), readings[0].memory_mb
+def _memory_added_mb(before: Reading, readings: Sequence[Reading]) -> float | None:
+    used_mb = _median_of_known(reading.memory_mb for reading in readings)
+    if used_mb is None or before.memory_mb is None:
+        return None
+    return max(0.0, used_mb - before.memory_mb)
+
+
+def summarize(readings: Sequence[Reading], start: float, end: float) -> SensorSummary | None:
+    """What the device did between two times. The first reading is from before the trial."""
+    if not readings:
+        return None
+    before = readings[0]
+    inside = [reading for reading in readings if start <= reading.at <= end]
+    throttled = {why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}
     return SensorSummary(
-        power_w=(ticks[-1][1] - ticks[0][1]) / (ticks[-1][0] - ticks[0][0]) if len(ticks) > 2 else median("power_w"),
-        clock_mhz=median("clock_mhz"),
-        device_memory_mb=None if used is None or before is None else max(0.0, used - before),
-        throttled=sorted({why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}),
-        other_processes=readings[0].processes,
+        power_w=_power_w(inside),
+        clock_mhz=_median_of_known(reading.clock_mhz for reading in inside),
+        device_memory_mb=_memory_added_mb(before, inside),
+        throttled=sorted(throttled),
+        other_processes=before.processes,
     )

@@ -7,6 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+if sys.platform == "win32":
+    from filelock import FileLock
+else:
+    import fcntl
+
 
 def lock_folder() -> Path:
     shared = tempfile.gettempdir() if sys.platform == "win32" else "/tmp"  # TMPDIR differs between users
@@ -18,13 +23,9 @@ def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Itera
     """Hold the lock, calling `on_wait` first if another process has it. The system frees it if we die."""
     path = lock_folder() / f"ridgeline-{name}.lock"
     if sys.platform == "win32":
-        from filelock import FileLock
-
         with FileLock(path, poll_interval=0.5):
             yield
         return
-    import fcntl
-
     # Not filelock: it polls, which disturbs the holder's trial and lets the holder win every next turn.
     with contextlib.suppress(FileExistsError):
         path.touch(exist_ok=False)
@@ -45,6 +46,7 @@ def slot() -> contextlib.AbstractContextManager[None]:
 
 def slot_identity() -> str:
     """Equal for two processes that share the slot, and so must not wait for each other while holding it."""
-    boot = Path("/proc/sys/kernel/random/boot_id")
+    boot_file = Path("/proc/sys/kernel/random/boot_id")
+    boot_id = boot_file.read_text().strip() if boot_file.exists() else ""
     folder = lock_folder().stat()
-    return f"{boot.read_text().strip() if boot.exists() else ''}:{folder.st_dev}:{folder.st_ino}"
+    return f"{boot_id}:{folder.st_dev}:{folder.st_ino}"

@@ -20,7 +20,10 @@ from ridgeline_agents.protocol.enums import DeviceKind
 # Elsewhere, WebGPU uses the system's own graphics interface.
 IN_USE = sys.platform == "linux"
 # Numbers from vulkan_core.h.
-APPLICATION_INFO, INSTANCE_CREATE_INFO, PROPERTIES_2, PCI_BUS_INFO = 0, 1, 1000059001, 1000212000
+APPLICATION_INFO = 0
+INSTANCE_CREATE_INFO = 1
+PROPERTIES_2 = 1000059001
+PCI_BUS_INFO = 1000212000
 VERSION_1_1 = 1 << 22 | 1 << 12
 KINDS = {1: DeviceKind.IGPU, 2: DeviceKind.DGPU, 4: DeviceKind.SOFTWARE}
 # The line that the loader logs for each device that is opened.
@@ -123,6 +126,6 @@ def devices() -> tuple[DetectedDevice, ...]:
         loader.vkEnumeratePhysicalDevices(instance, byref(count), None)
         handles = (c_void_p * count.value)()
         loader.vkEnumeratePhysicalDevices(instance, byref(count), handles)
-        found = tuple(_describe(loader, handle) for handle in handles)
+        described = tuple(_describe(loader, handle) for handle in handles)
         loader.vkDestroyInstance(instance, None)
-    return found
+    return described

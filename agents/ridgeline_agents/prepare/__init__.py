@@ -1,5 +1,40 @@
-"""Jobs that make one model from another. Each reads request["model"] and writes MAIN_FILE into request["folder"]."""
+"""Child processes that make one model from another. Each reads the file `source`, and writes into `folder`.
+
+Their requests are here, so that the agent can ask for them without importing ONNX.
+"""
+
+from dataclasses import dataclass
+
+from ridgeline_agents.cache.product import Product
+from ridgeline_agents.processes.program import Program
+from ridgeline_agents.protocol.settings import Input
+from ridgeline_agents.trial.tensors import LocalInputs
 
 MAIN_FILE = "_main.onnx"
 # Part of every product's cache key. Raise it when a recipe changes.
 EDITION = 1
+REBATCH_FAILURE = "The file is fixed at batch 1, and rewriting it failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertRequest:
+    """`recipe` is the text of a `Recipe`. `calibration` has the inputs at batch 1, if the recipe needs data."""
+
+    source: str
+    recipe: str
+    calibration: LocalInputs
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RebatchRequest:
+    """`inputs` are at batch 1."""
+
+    source: str
+    inputs: tuple[Input, ...]
+    batch: int
+    folder: str
+
+
+CONVERT = Program(f"{__name__}.precision", ConvertRequest, Product, failure="The converter failed")
+REBATCH = Program(f"{__name__}.rebatch", RebatchRequest, Product, failure=REBATCH_FAILURE)

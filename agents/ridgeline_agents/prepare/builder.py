@@ -7,10 +7,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 # Old enough for every runtime that we drive.
-IR_VERSION, OPSET = 8, 17
+IR_VERSION = 8
+OPSET = 17
 
 
 class GraphBuilder:
+    """`constant` and `op` return the name of the value that they add, for use as a later input."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.stored: list[onnx.TensorProto] = []

@@ -46,9 +46,14 @@ def infer_shapes(model: ir.Model, inputs: Mapping[str, Sequence[int]]) -> None:
 
 def downstream(sources: Iterable[ir.Value]) -> set[ir.Value]:
     """The values that change when the sources' values do."""
-    reached, waiting = set[ir.Value](), list(sources)
+    reached: set[ir.Value] = set()
+    waiting = list(sources)
     while waiting:
-        if (value := waiting.pop()) not in reached:
-            reached.add(value)
-            waiting += [out for node in value.consumers() if node.op_type not in READS_SHAPE for out in node.outputs]
+        value = waiting.pop()
+        if value in reached:
+            continue
+        reached.add(value)
+        for node in value.consumers():
+            if node.op_type not in READS_SHAPE:
+                waiting += node.outputs
     return reached

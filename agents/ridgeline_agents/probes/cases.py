@@ -4,28 +4,56 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from ridgeline_agents.protocol.enums import TextEnum
 from ridgeline_agents.trial.tensors import Array, Feed
 
 # Random values repeat after this many, a prime, so that no two pages are alike and large arrays fill quickly.
 PERIOD = 1_000_003
+# The cases that move memory do so in rows of this many floats, which is one page.
 ROW = 1024
+ROW_BYTES = ROW * 4
+# The input of the cases whose operators should cost next to nothing.
+TINY_SHAPE = (1, 8)
+KERNEL_SIDE = 3
 # The steps of quantized operands, whose real values lie in -1..1.
 STEP = np.float32(1 / 64)
+UNSIGNED_ZERO = 128
+# So many columns of a `read` are checked. All of them would take as long as the probe.
+CHECKED_COLUMNS = 16
+
+
+class Form(TextEnum):
+    """What a case computes. Beside each is what its `sizes` are."""
+
+    MATMUL = "matmul"  # rows, inner, columns
+    CONV = "conv"  # batch, channels, side
+    CHAIN = "chain"  # the number of Softmax operators
+    ROTATIONS = "rotations"  # the number of Gather operators
+    READ = "read"  # rows
+    ADD = "add"  # rows
+    UPLOAD = "upload"  # rows
+    DOWNLOAD = "download"  # rows
+
+
+class Numbers(TextEnum):
+    """The operands' types. `u8s8` is unsigned inputs and signed weights."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    U8S8 = "u8s8"
+    S8S8 = "s8s8"
 
 
 @dataclass(frozen=True)
 class Case:
-    """`form` and its `sizes`: matmul (rows, inner, columns), conv (batch, channels, side), chain or rotations
-    (operators), and read, add, upload or download (rows of 4 KiB). `numbers` is fp32, fp16, u8s8 or s8s8, the last two
-    as `integer` operators or else as QDQ."""
+    """With `integer`, eight-bit numbers use integer operators. Otherwise they are quantized inside a float model."""
 
-    form: str
+    form: Form
     sizes: tuple[int, ...]
-    numbers: str = "fp32"
+    numbers: Numbers = Numbers.FP32
     integer: bool = False
 
     @property
@@ -38,79 +66,119 @@ class Case:
 
     @property
     def flops(self) -> int:
-        if self.form == "conv":
+        if self.form == Form.CONV:
             batch, channels, side = self.sizes
-            return 2 * batch * channels**2 * 9 * side**2
+            return 2 * batch * channels**2 * KERNEL_SIDE**2 * side**2
         return 2 * math.prod(self.sizes)
 
     @property
     def bytes(self) -> int:
         """Read plus written, each once."""
-        return self.sizes[0] * ROW * 4 * (3 if self.form == "add" else 1)
+        arrays = 3 if self.form == Form.ADD else 1
+        return self.sizes[0] * ROW_BYTES * arrays
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        first, *rest = self.sizes
-        by_form: dict[str, dict[str, tuple[int, ...]]] = {
-            "matmul": {"x": self.sizes[:2]},
-            "conv": {"x": (first, *rest, *rest[-1:])},
-            "read": {"v": (1, first), "x": (first, ROW)},
-            "add": {"x": (first, ROW), "z": (first, ROW)},
-            "upload": {"x": (first, ROW)},
-            "download": {"x": (1, ROW)},
-        }
-        return by_form.get(self.form, {"x": (1, 8)})
+        """Of its inputs, by name."""
+        rows = self.sizes[0]
+        match self.form:
+            case Form.MATMUL:
+                return {"x": self.sizes[:2]}
+            case Form.CONV:
+                batch, channels, side = self.sizes
+                return {"x": (batch, channels, side, side)}
+            case Form.READ:
+                return {"v": (1, rows), "x": (rows, ROW)}
+            case Form.ADD:
+                return {"x": (rows, ROW), "z": (rows, ROW)}
+            case Form.UPLOAD:
+                return {"x": (rows, ROW)}
+            case Form.DOWNLOAD:
+                return {"x": (1, ROW)}
+            case Form.CHAIN | Form.ROTATIONS:
+                return {"x": TINY_SHAPE}
 
     @property
     def input_type(self) -> str:
-        integers = {"u8s8": "uint8", "s8s8": "int8"} if self.integer else {}
-        return {"fp16": "float16", **integers}.get(self.numbers, "float32")
+        if self.integer:
+            return "uint8" if self.numbers == Numbers.U8S8 else "int8"
+        return "float16" if self.numbers == Numbers.FP16 else "float32"
 
 
 def _random(shape: tuple[int, ...], seed: int) -> Array:
-    """Never zeros or ones, on which a GPU draws less power and runs faster."""
+    """In -1..1. Never zeros or ones, on which a GPU draws less power and runs faster."""
     count = math.prod(shape)
-    return np.resize(np.random.default_rng(seed).random(min(count, PERIOD), np.float32) * 2 - 1, count).reshape(shape)
+    one_period = np.random.default_rng(seed).random(min(count, PERIOD), np.float32) * 2 - 1
+    return np.resize(one_period, count).reshape(shape)
+
+
+def _zero_point(dtype: str) -> int:
+    return UNSIGNED_ZERO if dtype == "uint8" else 0
 
 
 def quantize(values: Array, dtype: str) -> Array:
-    return (np.rint(values / STEP) + (128 if dtype == "uint8" else 0)).astype(dtype)
+    return (np.rint(values / STEP) + _zero_point(dtype)).astype(dtype)
 
 
-def weights(case: Case) -> Array:
-    return _random((case.sizes[1], case.sizes[1], 3, 3) if case.form == "conv" else case.sizes[1:], 0)
-
-
-def feed(case: Case) -> Feed:
-    values = {name: _random(shape, seed) for seed, (name, shape) in enumerate(case.shapes.items(), 1)}
-    kind = case.input_type
-    return {name: quantize(x, kind) if "int" in kind else x.astype(kind, copy=False) for name, x in values.items()}
-
-
-def error(case: Case, fed: Feed, output: Array) -> float:
-    """The relative error of a part of the output, small enough to work out with no matrix library."""
-    x, got = fed["x"], output[-1].astype(np.float32)
-    last: Any = (x[-1] - np.float32(128 if x.dtype == np.uint8 else 0)) * (STEP if case.integer else 1)
-    if case.form == "matmul":
-        expected, got = np.einsum("k,kn->n", last, weights(case)), got * (STEP**2 if case.integer else 1)
-    elif case.form == "conv":
-        expected, got = np.einsum("chw,ochw->o", last[:, :3, :3], weights(case)), got[:, 1, 1]
-        if case.integer:
-            got = (got - (128 if output.dtype == np.uint8 else 0)) * conv_output_step(case)
-    elif case.form == "read":
-        expected, got = np.einsum("k,kn->n", fed["v"][0], x[:, -16:]), got[-16:]
-    elif case.form == "chain":
-        expected = last
-        for _ in range(case.sizes[0]):
-            expected = np.exp(expected) / np.exp(expected).sum()
-    elif case.form == "rotations":
-        expected = np.roll(last, -case.sizes[0])
-    else:
-        expected = last + fed["z"][-1] if case.form == "add" else last
-    with np.errstate(all="ignore"):  # a broken kernel's output can be anything
-        return math.sqrt(np.square(got - expected).sum() / np.square(expected).sum())
+def _dequantize(values: Array, step: np.float32) -> Array:
+    return (values.astype(np.float32) - _zero_point(values.dtype.name)) * step
 
 
 def conv_output_step(case: Case) -> np.float32:
     """Five standard deviations of a convolution's output fit in eight bits."""
-    return np.float32(math.sqrt(case.sizes[1]) * 5 / 127)
+    channels = case.sizes[1]
+    return np.float32(math.sqrt(channels) * 5 / 127)
+
+
+def weights(case: Case) -> Array:
+    if case.form == Form.CONV:
+        channels = case.sizes[1]
+        return _random((channels, channels, KERNEL_SIDE, KERNEL_SIDE), seed=0)
+    return _random(case.sizes[1:], seed=0)
+
+
+def feed(case: Case) -> Feed:
+    values = {name: _random(shape, seed) for seed, (name, shape) in enumerate(case.shapes.items(), 1)}
+    if case.integer:
+        return {name: quantize(array, case.input_type) for name, array in values.items()}
+    return {name: array.astype(case.input_type, copy=False) for name, array in values.items()}
+
+
+def _expected_part(case: Case, fed: Feed) -> Array:
+    """The right values for a part of the output's last row, small enough to work out with no matrix library."""
+    last_row: Array = _dequantize(fed["x"][-1], STEP) if case.integer else fed["x"][-1].astype(np.float32)
+    expected = last_row
+    match case.form:
+        case Form.MATMUL:
+            expected = np.einsum("k,kn->n", last_row, weights(case))
+        case Form.CONV:
+            expected = np.einsum("chw,ochw->o", last_row[:, :KERNEL_SIDE, :KERNEL_SIDE], weights(case))
+        case Form.READ:
+            expected = np.einsum("k,kn->n", fed["v"][0], fed["x"][:, -CHECKED_COLUMNS:])
+        case Form.CHAIN:
+            for _ in range(case.sizes[0]):
+                expected = np.exp(expected) / np.exp(expected).sum()
+        case Form.ROTATIONS:
+            expected = np.roll(last_row, -case.sizes[0])
+        case Form.ADD:
+            expected = last_row + fed["z"][-1]
+    return expected
+
+
+def _output_part(case: Case, output: Array) -> Array:
+    """The same part of the output, as real values."""
+    part: Array = output[-1]
+    if case.form == Form.CONV:
+        part = part[:, 1, 1]  # the first place whose window has no padding
+    elif case.form == Form.READ:
+        part = part[-CHECKED_COLUMNS:]
+    if not case.integer:
+        return part.astype(np.float32)
+    return _dequantize(part, conv_output_step(case) if case.form == Form.CONV else STEP * STEP)
+
+
+def error(case: Case, fed: Feed, output: Array) -> float:
+    """The relative L2 error of a part of the output."""
+    expected = _expected_part(case, fed)
+    with np.errstate(all="ignore"):  # a broken kernel's output can be anything
+        return math.sqrt(np.square(_output_part(case, output) - expected).sum() / np.square(expected).sum())

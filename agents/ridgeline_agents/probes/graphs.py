@@ -5,44 +5,81 @@ import onnx
 from onnx import helper
 
 from ridgeline_agents.prepare.builder import GraphBuilder
-from ridgeline_agents.probes.cases import ROW, STEP, Case, conv_output_step, quantize, weights
+from ridgeline_agents.probes.cases import (
+    KERNEL_SIDE,
+    ROW,
+    STEP,
+    TINY_SHAPE,
+    UNSIGNED_ZERO,
+    Case,
+    Form,
+    Numbers,
+    conv_output_step,
+    quantize,
+    weights,
+)
+
+CONV_WINDOW = {"kernel_shape": [KERNEL_SIDE] * 2, "pads": [1] * 4}
+
+
+def _float_product(net: GraphBuilder, case: Case, x: str, w: str) -> None:
+    if case.form == Form.CONV:
+        net.op("Conv", x, w, **CONV_WINDOW)
+    else:
+        net.op("MatMul", x, w)
 
 
 def _product(net: GraphBuilder, case: Case) -> None:
-    op, window = ("Conv", {"kernel_shape": [3, 3], "pads": [1] * 4}) if case.form == "conv" else ("MatMul", {})
-    if case.numbers in ("fp32", "fp16"):
-        net.op(op, "x", net.constant(weights(case).astype(case.input_type)), **window)
+    if case.numbers in (Numbers.FP32, Numbers.FP16):
+        _float_product(net, case, "x", net.constant(weights(case).astype(case.input_type)))
         return
-    step, zero = net.constant(STEP), net.constant(np.uint8(128) if case.numbers == "u8s8" else np.int8(0))
-    w, w_zero = net.constant(quantize(weights(case), "int8")), net.constant(np.int8(0))
+    unsigned = case.numbers == Numbers.U8S8
+    step = net.constant(STEP)
+    zero = net.constant(np.uint8(UNSIGNED_ZERO) if unsigned else np.int8(0))
+    w = net.constant(quantize(weights(case), "int8"))
+    w_zero = net.constant(np.int8(0))
     if not case.integer:
         x = net.op("DequantizeLinear", net.op("QuantizeLinear", "x", step, zero), step, zero)
-        net.op(op, x, net.op("DequantizeLinear", w, step, w_zero), **window)
-    elif op == "Conv":
-        net.op("QLinearConv", "x", step, zero, w, step, w_zero, net.constant(conv_output_step(case)), zero, **window)
+        _float_product(net, case, x, net.op("DequantizeLinear", w, step, w_zero))
+    elif case.form == Form.CONV:
+        # Each of the input, the weights and the output has a step and a zero point.
+        operands = ["x", step, zero, w, step, w_zero, net.constant(conv_output_step(case)), zero]
+        net.op("QLinearConv", *operands, **CONV_WINDOW)
+    elif unsigned:
+        net.op("MatMulInteger", "x", w, zero)
     else:
-        net.op("MatMulInteger", "x", w, *([zero] if case.numbers == "u8s8" else []))
+        net.op("MatMulInteger", "x", w)
+
+
+def _add_nodes(net: GraphBuilder, case: Case) -> None:
+    count = case.sizes[0]
+    x = "x"
+    match case.form:
+        case Form.MATMUL | Form.CONV:
+            _product(net, case)
+        case Form.CHAIN:
+            for _ in range(count):
+                x = net.op("Softmax", x)  # which no runtime merges with the next
+        case Form.ROTATIONS:
+            rotated = net.constant(np.roll(np.arange(TINY_SHAPE[1]), -1))
+            for _ in range(count):
+                x = net.op("Gather", x, rotated, axis=1)
+        case Form.UPLOAD:  # only the last row comes back
+            start, end, axis = (net.constant([value]) for value in (count - 1, count, 0))
+            net.op("Slice", x, start, end, axis)
+        case Form.DOWNLOAD:  # only one row goes in
+            net.op("Expand", x, net.constant([count, ROW]))
+        case Form.READ:
+            net.op("MatMul", "v", x)
+        case Form.ADD:
+            net.op("Add", x, "z")
 
 
 def build(case: Case) -> onnx.ModelProto:
     net = GraphBuilder()
-    if case.form in ("matmul", "conv"):
-        _product(net, case)
-    elif case.form == "chain":
-        x = "x"
-        for _ in range(case.sizes[0]):
-            x = net.op("Softmax", x)  # which no runtime merges with the next
-    elif case.form == "rotations":
-        x, rotated = "x", net.constant(np.roll(np.arange(case.shapes["x"][1]), -1))
-        for _ in range(case.sizes[0]):
-            x = net.op("Gather", x, rotated, axis=1)
-    elif case.form == "upload":
-        net.op("Slice", "x", *(net.constant([value]) for value in (case.sizes[0] - 1, case.sizes[0], 0)))
-    elif case.form == "download":
-        net.op("Expand", "x", net.constant([case.sizes[0], ROW]))
-    else:
-        net.op(*{"read": ("MatMul", "v", "x"), "add": ("Add", "x", "z")}[case.form])
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(case.input_type))
-    inputs = [helper.make_tensor_value_info(name, kind, shape) for name, shape in case.shapes.items()]
-    result = onnx.TensorProto.INT32 if case.integer and case.form == "matmul" else kind
-    return net.finish("probe", inputs, [helper.make_tensor_value_info(net.nodes[-1].output[0], result, None)])
+    _add_nodes(net, case)
+    input_type = helper.np_dtype_to_tensor_dtype(np.dtype(case.input_type))
+    inputs = [helper.make_tensor_value_info(name, input_type, shape) for name, shape in case.shapes.items()]
+    output_type = onnx.TensorProto.INT32 if case.integer and case.form == Form.MATMUL else input_type
+    output = helper.make_tensor_value_info(net.nodes[-1].output[0], output_type, None)
+    return net.finish("probe", inputs, [output])

@@ -8,58 +8,93 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ridgeline_agents.errors import WrongOutput
-from ridgeline_agents.probes.cases import Case
-from ridgeline_agents.probes.runner import GLANCE_S, ProbeRunner
+from ridgeline_agents.probes.cases import Case, Form
+from ridgeline_agents.probes.runner import CURVE_POINT_S, ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 MIB = 2**20
-# This many times the largest cache, so that next to none of it is served from there.
+FORMS = (Form.READ, Form.ADD)
+# Working sets that fit one cache or another. The largest of a curve depends on the device.
+SMALLER_SIZES = (MIB // 8, MIB // 2, 4 * MIB, 16 * MIB, 64 * MIB)
+# Past a GPU's caches. A software renderer gets less, because it is slow.
+LARGEST_SIZES = {DeviceKind.DGPU: 1536 * MIB, DeviceKind.SOFTWARE: 96 * MIB}
+DEFAULT_LARGEST = 256 * MIB
+# A CPU's is this many times its last cache, so that next to none of it is served from there.
 PAST_CACHE = 8
+# A large CPU may have one such cache for each group of so many cores.
+CORES_A_CACHE = 8
+LARGEST_ON_CPU = 2048 * MIB
+# A working set takes no more than this share of the device's memory, since a runtime may hold several copies.
+MEMORY_SHARE = 1 / 8
+ASSUMED_MEMORY_MB = 2000
+# The largest size gives the ceiling, so it is timed for longer.
 LARGEST_S = 0.3
 # A form that reaches less than this share of the other's bandwidth is bound by its kernel, and skips the large sizes.
-HOPELESS, LARGE = 0.1, 32 * MIB
+HOPELESS_SHARE = 0.1
+LARGE_BYTES = 32 * MIB
+
+
+def _last_cache_bytes() -> int:
+    files = Path("/sys/devices/system/cpu").glob("cpu0/cache/index*/size")
+    return max((int(file.read_text().strip().rstrip("K")) * 1024 for file in files), default=0)
+
+
+def _past_the_caches(job: ProbeJob) -> int:
+    if job.device_kind != DeviceKind.CPU:
+        return LARGEST_SIZES.get(job.device_kind, DEFAULT_LARGEST)
+    caches = max(1, (job.settings.threads or 1) // CORES_A_CACHE)
+    wanted = max(DEFAULT_LARGEST, PAST_CACHE * _last_cache_bytes() * caches)
+    return min(wanted, LARGEST_ON_CPU)
 
 
 def largest_bytes(job: ProbeJob) -> int:
-    if job.device_kind == DeviceKind.CPU:
-        sizes = Path("/sys/devices/system/cpu").glob("cpu0/cache/index*/size")
-        cache = max((int(path.read_text().strip().rstrip("K")) * 1024 for path in sizes), default=0)
-        wanted = min(max(256 * MIB, PAST_CACHE * cache * max(1, (job.settings.threads or 1) // 8)), 2048 * MIB)
-    else:
-        wanted = (
-            1536 if job.device_kind == DeviceKind.DGPU else 96 if job.device_kind == DeviceKind.SOFTWARE else 256
-        ) * MIB
-    fits_mib = int((job.memory_mb or 2e3) * 1e6 / 8 / MIB)  # whole, since odd sizes get slower kernels
-    return min(wanted, fits_mib * MIB)
+    """The working set whose bandwidth is that of the device's memory."""
+    memory_bytes = (job.memory_mb or ASSUMED_MEMORY_MB) * 1e6
+    fits_mib = int(memory_bytes * MEMORY_SHARE / MIB)  # whole, since odd sizes get slower kernels
+    return min(_past_the_caches(job), fits_mib * MIB)
+
+
+def _case_of_size(form: Form, size: int) -> Case:
+    bytes_a_row = Case(form, (1,)).bytes
+    return Case(form, (size // bytes_a_row,))
 
 
 def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
+    """From the smallest up."""
     largest = largest_bytes(job)
-    sizes = [size for size in (MIB // 8, MIB // 2, 4 * MIB, 16 * MIB, 64 * MIB) if size < largest]
-    return [Case(form, (size // Case(form, (1,)).bytes,)) for size in (*sizes, largest) for form in ("read", "add")]
+    sizes = [size for size in SMALLER_SIZES if size < largest] + [largest]
+    return [_case_of_size(form, size) for size in sizes for form in FORMS]
+
+
+def _largest_cases(all_cases: Sequence[Case]) -> Sequence[Case]:
+    return all_cases[-len(FORMS) :]
 
 
 def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case], threads: int | None) -> dict[Case, float]:
-    """GB/s of each case that gives right numbers, from the smallest up."""
-    found: dict[Case, float] = {}
-    latest_by_form: dict[str, float] = {}
+    """GB/s of each case that gives right numbers."""
+    bandwidths: dict[Case, float] = {}
+    latest_by_form: dict[Form, float] = {}
     for case in all_cases:
-        lagging = latest_by_form.get(case.form, math.inf) < HOPELESS * max(latest_by_form.values(), default=0)
-        if lagging and case.bytes > LARGE:
+        best_latest = max(latest_by_form.values(), default=0)
+        is_hopeless = latest_by_form.get(case.form, math.inf) < HOPELESS_SHARE * best_latest
+        if is_hopeless and case.bytes > LARGE_BYTES:
             continue
+        seconds = LARGEST_S if case in _largest_cases(all_cases) else CURVE_POINT_S
         with contextlib.suppress(WrongOutput):
-            calls_per_s = runner.rate(case, threads, LARGEST_S if case in all_cases[-2:] else GLANCE_S)
-            found[case] = latest_by_form[case.form] = calls_per_s * case.bytes / 1e9
-    return found
+            bandwidths[case] = runner.rate(case, threads, seconds) * case.bytes / 1e9
+            latest_by_form[case.form] = bandwidths[case]
+    return bandwidths
 
 
 def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     for threads in runner.thread_counts:
-        found = _bandwidths(runner, all_cases, threads)
-        points = [CurvePoint(case.form, case.bytes, value) for case, value in found.items()]
-        if largest := [case for case in all_cases[-2:] if case in found]:
-            best = max(largest, key=lambda case: found[case])
-            yield Ceiling(CeilingKind.MEMORY, found[best], "GB/s", None, best.form, threads, curve=points)
+        bandwidths = _bandwidths(runner, all_cases, threads)
+        largest = [case for case in _largest_cases(all_cases) if case in bandwidths]
+        if not largest:
+            continue
+        best = max(largest, key=lambda case: bandwidths[case])
+        curve = [CurvePoint(case.form, case.bytes, gb_per_s) for case, gb_per_s in bandwidths.items()]
+        yield Ceiling(CeilingKind.MEMORY, bandwidths[best], "GB/s", variant=best.form, threads=threads, curve=curve)

@@ -1,17 +1,15 @@
-"""The probe process: runs cases through one runtime, and checks every one that it times."""
+"""Runs a probe's cases through one runtime, and checks every one that it times."""
 
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
+import math
 import os
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.probes import cases
@@ -24,48 +22,68 @@ from ridgeline_agents.runtimes import Load, Session
 from ridgeline_agents.trial import timing
 from ridgeline_agents.trial.timing import Call
 
-# A ceiling is this quantile of the rates of timed windows, each long enough that no one call is luck.
-QUANTILE, WINDOW_S = 0.9, 0.004
+# A ceiling is this quantile of the rates of timed windows.
+QUANTILE = 0.9
+# Long enough that no one lucky call makes a window.
+WINDOW_S = 0.004
+# The fewest windows that a quantile is taken from.
+MIN_WINDOWS = 3
+# A profile needs only to name the kernels.
+PROFILE_CALLS = 2
 # How long each point of a curve is timed.
-GLANCE_S = 0.03
+CURVE_POINT_S = 0.03
 # Loose enough for int8, and far tighter than any skipped or misplaced work would give.
 TOLERANCE = 0.1
 
 
 def high(rates: Sequence[float]) -> float:
+    """The rate that the device reaches when nothing disturbs it."""
     return sorted(rates)[int((len(rates) - 1) * QUANTILE)]
 
 
 def window_rates(call: Call, seconds: float) -> list[float]:
-    """Calls a second in each window, and at least three windows."""
-    rates, deadline = list[float](), timing.now() + seconds
-    while len(rates) < 3 or timing.now() < deadline:
-        rates.append(timing.run_for([call], WINDOW_S, 1, timing.MAX_CALLS, timing.now).calls_per_s)
+    """Calls a second in each of the short windows that fill `seconds`."""
+    rates: list[float] = []
+    deadline = timing.now() + seconds
+    while len(rates) < MIN_WINDOWS or timing.now() < deadline:
+        rates.append(timing.run_for([call], WINDOW_S, min_calls=1).calls_per_s)
     return rates
 
 
 def typical_s(call: Call, seconds: float) -> float:
-    return statistics.median(timing.run_for([call], seconds, 5, timing.MAX_CALLS, timing.now).times_s)
+    return statistics.median(timing.run_for([call], seconds, timing.MIN_CALLS).times_s)
+
+
+def _thread_counts(job: ProbeJob) -> list[int | None]:
+    """One thread, the performance cores, and all cores. A device that is no CPU has only None."""
+    cores = job.settings.threads
+    if not cores:
+        return [None]
+    return list(dict.fromkeys([1, job.fast_cores or cores, cores]))
 
 
 class ProbeRunner:
+    """`adapter` is the runtime's module, and `folder` has the cases' models. `wrong_cases` grows as cases fail."""
+
     def __init__(self, job: ProbeJob, binding: RuntimeBinding, adapter: str, folder: str) -> None:
-        self.job, self.binding, self._folder = job, binding, folder
+        self.job = job
+        self.binding = binding
+        self._folder = folder
         self._adapter = importlib.import_module(adapter)
-        cores = job.settings.threads
-        counts = [1, job.fast_cores or cores, cores] if cores else [None]
-        self.thread_counts: list[int | None] = list(dict.fromkeys(counts))
+        self.thread_counts = _thread_counts(job)
         self.wrong_cases: list[Case] = []
 
     def _load(self, case: Case, settings: Settings, profiling: bool) -> Session:
-        request = Load(os.path.join(self._folder, case.file), self.binding.target, settings, case.shapes, profiling)
+        path = os.path.join(self._folder, case.file)
+        request = Load(path, self.binding.target, settings, case.shapes, profiling=profiling)
         if self.binding.compiles:
             folder = tempfile.mkdtemp(dir=".")
             request = replace(request, path=os.path.join(folder, self._adapter.build(request, folder)))
         session: Session = self._adapter.load(request)
         return session
 
-    def _session(self, case: Case, threads: int | None, io: IoMode | None, profiling: bool = False) -> Session:
+    def _session(self, case: Case, threads: int | None, io: IoMode | None = None, profiling: bool = False) -> Session:
+        """With no `io`, inputs stay on the device, unless that is a CPU whose runtime does not offer it."""
         settings = replace(self.job.settings, threads=threads, io=io or IoMode.DEVICE)
         try:
             return self._load(case, settings, profiling)
@@ -77,9 +95,11 @@ class ProbeRunner:
     @contextlib.contextmanager
     def ready(self, case: Case, threads: int | None, io: IoMode | None = None) -> Iterator[Call]:
         """A warm call whose output is right. Its session ends with the block, lest its threads spin beside the next."""
-        session, feed = self._session(case, threads, io), cases.feed(case)
+        session = self._session(case, threads, io)
+        feed = cases.feed(case)
         (output,) = session.outputs(feed).values()
-        if not (error := cases.error(case, feed, output)) <= TOLERANCE:
+        error = cases.error(case, feed, output)
+        if math.isnan(error) or error > TOLERANCE:
             self.wrong_cases.append(case)
             raise WrongOutput(f"{case.name} in {case.numbers} gave wrong numbers (relative error {error:.2g}).")
         call = session.bind(0, feed)
@@ -87,27 +107,18 @@ class ProbeRunner:
         yield call
         session.executed()  # raises if the work was not done where it was meant to be
 
-    def rate(self, case: Case, threads: int | None, seconds: float = GLANCE_S) -> float:
+    def rate(self, case: Case, threads: int | None, seconds: float = CURVE_POINT_S) -> float:
         """Calls a second."""
         with self.ready(case, threads) as call:
             return high(window_rates(call, seconds))
 
     def executed_precision(self, case: Case) -> str | None:
-        layers = self._session(case, self.job.settings.threads, None, True).profile(cases.feed(case), 2)
+        """The precision of the case's slowest product, if the runtime says."""
+        session = self._session(case, self.job.settings.threads, profiling=True)
+        layers = session.profile(cases.feed(case), PROFILE_CALLS)
         products = [layer for layer in layers if layer.is_matrix] or layers
         if any(layer.on_host for layer in products):
             raise Unsupported("It falls back to the CPU.")
-        return max(products, key=lambda layer: layer.time_ms or 0).precision if products else None
-
-
-def run(request: dict[str, Any]) -> dict[str, Any]:
-    job = ProbeJob(**request["job"] | {"settings": Settings(**request["job"]["settings"])})
-    runner = ProbeRunner(job, RuntimeBinding(**request["route"]), request["adapter"], request["folder"])
-    probe = importlib.import_module(f"ridgeline_agents.probes.{job.probe}")
-    gc.disable()
-    found = [asdict(ceiling) for ceiling in probe.measure(runner, probe.cases(job, runner.binding))]
-    wrong = ", ".join(dict.fromkeys(case.name for case in runner.wrong_cases))
-    if wrong and not found:
-        raise WrongOutput(f"Every case gave wrong numbers ({wrong}). Suspect the driver.")
-    caveat = f"These cases gave wrong numbers, and were left out: {wrong}. Suspect the driver." if wrong else None
-    return {"ceilings": found, "caveat": caveat, "cpu_s": time.process_time()}
+        if not products:
+            return None
+        return max(products, key=lambda layer: layer.time_ms or 0).precision

@@ -11,15 +11,24 @@ from ridgeline_agents.probes.runner import ProbeRunner, window_rates
 from ridgeline_agents.protocol.enums import CeilingKind
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 
+# The time asked for is divided into this many points of the curve.
 STEPS = 30
+# The ceiling is the typical rate of the last few, by when the device is as hot as it will get.
+FINAL_STEPS = 6
 cases = compute.cases
 
 
 def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
-    threads, step_s = runner.thread_counts[-1], runner.job.seconds / STEPS
-    best = compute.leaders(compute.curve(runner, all_cases, threads))[0]
+    threads = runner.thread_counts[-1]
+    step_s = runner.job.seconds / STEPS
+    best = compute.fastest_products(compute.measure_curve(runner, all_cases, threads))[0]
     with runner.ready(best, threads) as call:
-        rates = [statistics.median(window_rates(call, step_s)) * best.flops / 1e9 for _ in range(STEPS)]
-    points = [CurvePoint(best.name, (step + 1) * step_s, rate) for step, rate in enumerate(rates)]
-    final = statistics.median(rates[-STEPS // 5 :])
-    yield Ceiling(CeilingKind.SUSTAINED, final, "GFLOP/s", runner.job.settings.precision, None, threads, curve=points)
+        gflops = [statistics.median(window_rates(call, step_s)) * best.flops / 1e9 for _ in range(STEPS)]
+    yield Ceiling(
+        kind=CeilingKind.SUSTAINED,
+        value=statistics.median(gflops[-FINAL_STEPS:]),
+        unit="GFLOP/s",
+        precision=runner.job.settings.precision,
+        threads=threads,
+        curve=[CurvePoint(best.name, step * step_s, rate) for step, rate in enumerate(gflops, 1)],
+    )

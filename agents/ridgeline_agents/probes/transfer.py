@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ridgeline_agents.probes.cases import Case
+from ridgeline_agents.probes.cases import ROW_BYTES, Case, Form
 from ridgeline_agents.probes.runner import ProbeRunner
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import CeilingKind, IoMode
@@ -14,8 +14,12 @@ from ridgeline_agents.protocol.measurements import LOWER_BOUND, Ceiling, CurvePo
 from ridgeline_agents.protocol.tasks import ProbeJob
 from ridgeline_agents.trial.timing import now, time_once
 
-KINDS = {"upload": CeilingKind.TO_DEVICE, "download": CeilingKind.FROM_DEVICE}
+KINDS = {Form.UPLOAD: CeilingKind.TO_DEVICE, Form.DOWNLOAD: CeilingKind.FROM_DEVICE}
+# In bytes, from one page up.
 SIZES = (4096, 2**18, 2**22, 2**24, 2**26)
+# From this size on, the fixed cost is too small to lower the bandwidth.
+LARGE_BYTES = 2**24
+# How long each size is timed.
 EACH_S = 0.2
 # Noise alone puts so many pairs on one side of zero less than once in a hundred.
 LEAST_PAIRS = 7
@@ -24,13 +28,13 @@ RESOLUTION = 0.05
 
 
 def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
-    return [Case(form, (size // 4096,)) for form in KINDS for size in SIZES]
+    return [Case(form, (size // ROW_BYTES,)) for form in KINDS for size in SIZES]
 
 
 def link_ceiling(kind: CeilingKind, variant: str, seconds: Mapping[int, float]) -> Ceiling | None:
     """From the time to copy each size: the smallest gives the fixed cost, and the large the bandwidth."""
     rates = {size: size / spent / 1e9 for size, spent in seconds.items() if spent > 0}
-    large = [rate for size, rate in rates.items() if size >= SIZES[-2]]
+    large = [rate for size, rate in rates.items() if size >= LARGE_BYTES]
     if not large:
         return None
     points = [CurvePoint(variant, size, rate) for size, rate in rates.items()]
@@ -50,7 +54,7 @@ class Added:
 def added_time(host_s: Sequence[float], device_s: Sequence[float]) -> Added:
     """From calls that took turns. A small share of the call's own time is within what two sessions differ by."""
     differences = sorted(host - device for host, device in zip(host_s, device_s, strict=True))
-    outliers = len(differences) // 10
+    outliers = len(differences) // 10  # at each end
     resolution_s = RESOLUTION * statistics.median(device_s)
     return Added(
         typical_s=statistics.median(differences),
@@ -60,7 +64,8 @@ def added_time(host_s: Sequence[float], device_s: Sequence[float]) -> Added:
 
 
 def _measure_added(runner: ProbeRunner, case: Case) -> Added:
-    host_s, device_s = list[float](), list[float]()
+    host_s: list[float] = []
+    device_s: list[float] = []
     with (
         runner.ready(case, None, IoMode.HOST) as with_copies,
         runner.ready(case, None, IoMode.DEVICE) as without_copies,
@@ -74,16 +79,16 @@ def _measure_added(runner: ProbeRunner, case: Case) -> Added:
 
 def runtime_ceiling(kind: CeilingKind, added: Mapping[int, Added]) -> Ceiling:
     """A GPU that shares the host's memory may copy nothing. Dividing by that noise would give any figure at all."""
-    measurable = {size: found.typical_s for size, found in added.items() if found.least_s > 0}
+    measurable = {size: extra.typical_s for size, extra in added.items() if extra.least_s > 0}
     fixed = {min(added): added[min(added)].typical_s}
-    if measured := link_ceiling(kind, "pageable", fixed | measurable):
+    measured = link_ceiling(kind, "pageable", fixed | measurable)
+    if measured:
         return measured
-    bound = max(size / found.most_s / 1e9 for size, found in added.items())
+    bound = max(size / extra.most_s / 1e9 for size, extra in added.items())
     return Ceiling(kind, bound, "GB/s", variant=LOWER_BOUND)
 
 
 def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
     for form, kind in KINDS.items():
-        yield runtime_ceiling(
-            kind, {case.bytes: _measure_added(runner, case) for case in all_cases if case.form == form}
-        )
+        added = {case.bytes: _measure_added(runner, case) for case in all_cases if case.form == form}
+        yield runtime_ceiling(kind, added)

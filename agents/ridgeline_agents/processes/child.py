@@ -1,26 +1,16 @@
-"""Entry point of every job process: `python child.py MODULE FOLDER`.
+"""Entry point of every child process: `python child.py MODULE FOLDER`.
 
-It runs by path, so that any interpreter with numpy can use it without Ridgeline installed. It hands FOLDER/request.json
-to MODULE's `run` and writes the answer to FOLDER/result.json, because native runtimes write to standard output.
+It reads the request in FOLDER, hands it to MODULE's `run`, and writes the result there. It runs by path, so that any
+interpreter with numpy can use it without Ridgeline installed. So it loads the package before importing from it.
 """
 
 import contextlib
 import importlib
 import importlib.util
-import json
 import os
 import signal
 import sys
-from typing import Any
-
-# How a reason begins, for each kind of job, when no step inside it has given a closer one.
-FAILURES = {
-    "ridgeline_agents.machine.ask_runtime": "Looking for devices failed",
-    "ridgeline_agents.machine.ask_drivers": "Looking for devices failed",
-    "ridgeline_agents.prepare.precision": "The converter failed",
-    "ridgeline_agents.prepare.rebatch": "The file is fixed at batch 1, and rewriting it failed",
-    "ridgeline_agents.probes.runner": "It could not be measured",
-}
+import typing
 
 
 def _load_package() -> None:
@@ -30,37 +20,46 @@ def _load_package() -> None:
     package_file = os.path.join(os.path.dirname(here), "__init__.py")
     spec = importlib.util.spec_from_file_location("ridgeline_agents", package_file)
     assert spec and spec.loader
-    sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+    package = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = package
     spec.loader.exec_module(package)
 
 
-def _answer(module: str, folder: str) -> dict[str, Any]:
-    from ridgeline_agents.errors import JobError, failing_as
-    from ridgeline_agents.protocol.versions import PROTOCOL_VERSION
+if __name__ == "__main__":
+    _load_package()
 
-    try:
-        with failing_as(FAILURES.get(module, "The model could not be run")):
-            with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
-                envelope = json.load(file)
-            if envelope["version"] != PROTOCOL_VERSION:
-                raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
-            return {"status": "ok", "value": importlib.import_module(module).run(envelope["request"])}
-    except JobError as error:
-        return {"status": error.status, "reason": str(error)}
+from ridgeline_agents.errors import JobError, failing_as
+from ridgeline_agents.processes import lifeline
+from ridgeline_agents.processes.program import REQUEST_FILE, RESULT_FILE, RequestFile, ResultFile
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.versions import PROTOCOL_VERSION
+
+
+def _run(module: str, folder: str) -> str:
+    """The text of the result file. Raises JobError."""
+    with open(os.path.join(folder, REQUEST_FILE), encoding="utf-8") as file:
+        asked = codec.decode(RequestFile, file.read())
+    if asked.version != PROTOCOL_VERSION:
+        raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
+    with failing_as(asked.failure):
+        run = importlib.import_module(module).run
+        request = codec.from_data(typing.get_type_hints(run)["request"], asked.request)
+        return codec.encode(ResultFile(Status.OK, reply=run(request)))
 
 
 def main(module: str, folder: str) -> None:
-    _load_package()
-    from ridgeline_agents.processes import lifeline
-
     lifeline.hold(folder)
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # when memory runs out, the kernel should pick this process and not the agent
-    answer = _answer(module, folder)
-    with open(os.path.join(folder, "result.json"), "w", encoding="utf-8") as file:
-        json.dump(answer, file)
+    try:
+        result = _run(module, folder)
+    except JobError as error:
+        result = codec.encode(ResultFile(error.status, str(error)))
+    with open(os.path.join(folder, RESULT_FILE), "w", encoding="utf-8") as file:
+        file.write(result)
     os._exit(0)  # tearing a runtime down takes time, and some crash doing it
 
 

@@ -7,11 +7,23 @@ import sys
 import threading
 import time
 
+# Lets killed processes finish their last writes, before their folder is removed.
+LAST_WRITES_S = 0.05
+
+
+def _wait_for_parent_to_go() -> None:
+    os.read(0, 1)  # the parent never writes, so this returns only when the pipe closes
+
+
+def _exit_with_parent() -> None:
+    _wait_for_parent_to_go()
+    os._exit(1)
+
 
 def hold(scratch: str) -> None:
     """Start watching, and remove the folder `scratch` at the end. Call first, in a process that leads its group."""
     if sys.platform == "win32":
-        threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
         return
     # A process, because a hung native call can keep a thread from running. It sits one level down, because Ray
     # kills a worker's direct children first.
@@ -19,9 +31,9 @@ def hold(scratch: str) -> None:
     if os.fork() == 0:
         try:
             os.setsid()
-            os.read(0, 1)
+            _wait_for_parent_to_go()
             os.killpg(group, signal.SIGKILL)
-            time.sleep(0.05)  # lets the dying finish their last writes
+            time.sleep(LAST_WRITES_S)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(0)

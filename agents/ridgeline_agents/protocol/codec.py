@@ -46,7 +46,7 @@ def encode(record: object) -> str:
 
 def decode(record_type: type[Record], text: str | bytes) -> Record:
     try:
-        data = json.loads(text, parse_float=_parse_finite, parse_constant=_parse_finite)
+        data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise CodecError(f"it is not JSON ({error})") from None
     return from_data(record_type, data)
@@ -73,13 +73,6 @@ def _fields_of(record: object) -> dict[str, object]:
     if not dataclasses.is_dataclass(record):
         raise TypeError(f"JSON cannot hold a {type(record).__name__}")
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-
-
-def _parse_finite(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number):
-        raise ValueError("a number is not finite")
-    return number
 
 
 def _mismatch(expected: str, data: object) -> CodecError:

@@ -5,48 +5,54 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 
-from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.enums import Compilation, DeviceKind, Precision
 from ridgeline_agents.protocol.settings import Settings
+
+# The key, in a device's `runtime_problems`, of a problem that every runtime shares.
+ANY_RUNTIME = "*"
+
+
+def runtime_label(runtime: str, python: str | None) -> str:
+    """A runtime in one environment, as `--runtime` names it."""
+    return f"{runtime}@{python}" if python else runtime
 
 
 @dataclass(frozen=True)
 class RuntimeBinding:
-    """One way to reach a device: a runtime, and that runtime's own name for the device.
-
-    `recipes` has each precision that it can reach from an fp32 file, with the conversion needed; "" is none.
-    `options` are the keys that a sweep may set. `compiles` says that models must first be built for the runtime:
-    `once`, or `per shape`. `reference` is the target that gives the fp32 reference for files that are not ONNX.
-    """
+    """One way to reach a device: a runtime, and `target`, which is that runtime's own name for the device."""
 
     runtime: str
     version: str | None
     target: str
+    # Each precision that it can reach from an fp32 file, with the `Recipe` for the conversion.
     recipes: dict[str, str] = field(default_factory=dict)
     provider: str | None = None
+    # The keys that a sweep may set with --option.
     options: tuple[str, ...] = ()
+    # The model files that it reads. One with none runs only its own probe.
     formats: tuple[str, ...] = ("onnx",)
-    compiles: str | None = None
+    # Set if models must first be built for the runtime.
+    compiles: Compilation | None = None
+    # The target that gives the fp32 reference for files that are not ONNX.
     reference: str | None = None
+    # The agent fills in the rest: the environment's name, the address of the device's sensor, and what it is.
     python: str | None = None
     sensor: str | None = None
     on_cpu: bool = True
 
     def serves(self, settings: Settings) -> bool:
-        return (self.runtime, self.python) == (settings.runtime, settings.python) and settings.provider in (
-            None,
-            self.provider,
-        )
+        if settings.runtime != self.runtime or settings.python != self.python:
+            return False
+        return settings.provider in (None, self.provider)
 
 
 @dataclass(frozen=True)
 class DetectedDevice:
-    """A device as one driver or runtime sees it. `kind` is `gpu` when it cannot tell which sort.
+    """A device as one driver or runtime sees it. Adapters may give the fields by position, so new ones go last."""
 
-    With no `name`, a runtime knows only that it will pick some GPU. `problem` says why it cannot use the device.
-    `platform` is for a runtime that has several drivers, each of which may list the same device.
-    """
-
+    # `gpu` when it cannot tell which sort.
     kind: DeviceKind
+    # None when a runtime knows only that it will pick some GPU.
     name: str | None = None
     vendor: str | None = None
     pci: str | None = None
@@ -56,9 +62,16 @@ class DetectedDevice:
     link: str | None = None
     capabilities: tuple[str, ...] = ()
     sensor: str | None = None
+    # How the runtime reaches the device, or else why it cannot.
     route: RuntimeBinding | None = None
     problem: str | None = None
+    # For a runtime that has several drivers, each of which may list the same device.
     platform: str | None = None
+    # Whether the name was made up from a product number, so that any other name is better.
+    name_is_number: bool = False
+    # The agent fills these in: the runtime that was asked, and in which environment.
+    runtime: str | None = None
+    python: str | None = None
 
 
 def device_id(machine_id: str, key: str) -> str:
@@ -67,10 +80,7 @@ def device_id(machine_id: str, key: str) -> str:
 
 @dataclass(frozen=True)
 class Device:
-    """A physical device. `key` is unique on its machine and tells two identical cards apart.
-
-    On a CPU that has efficiency cores, `fast_cores` counts the others among its `cores`.
-    """
+    """A physical device. `key` is unique on its machine and tells two identical cards apart."""
 
     key: str
     name: str
@@ -78,17 +88,25 @@ class Device:
     memory_mb: float | None = None
     cores: int | None = None
     capabilities: tuple[str, ...] = ()
+    # Its bindings, under the name that the first release stored.
     routes: tuple[RuntimeBinding, ...] = ()
     driver: str | None = None
     link: str | None = None
+    # Why runtimes cannot use it, in sentences for the user.
     problems: tuple[str, ...] = ()
+    # A container's limit on the CPU, in cores.
     quota: float | None = None
+    # On a CPU that has efficiency cores, how many of its `cores` are of the other sort.
     fast_cores: int | None = None
+    # The first of the `problems` that concerns each runtime, by its `runtime_label`, and under `ANY_RUNTIME`.
+    runtime_problems: dict[str, str] = field(default_factory=dict)
 
     def precisions(self, binding: RuntimeBinding) -> list[str]:
-        """What the route can run on this device. The first needs the least change to an fp32 file."""
-        lacks_fp32 = self.kind == DeviceKind.NPU and "fp16" in binding.recipes
-        return sorted(binding.recipes, key=lambda name: name != "fp16") if lacks_fp32 else ["fp32", *binding.recipes]
+        """What the binding can run on this device. The first needs the least change to an fp32 file."""
+        lacks_fp32 = self.kind == DeviceKind.NPU and Precision.FP16 in binding.recipes
+        if lacks_fp32:
+            return [Precision.FP16, *(name for name in binding.recipes if name != Precision.FP16)]
+        return [Precision.FP32, *binding.recipes]
 
 
 @dataclass(frozen=True)

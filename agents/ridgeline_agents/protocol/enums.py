@@ -33,6 +33,10 @@ class DeviceKind(TextEnum):
     SOFTWARE = "software"
 
 
+# The kinds that are real GPUs.
+GPU_KINDS = (DeviceKind.IGPU, DeviceKind.DGPU, DeviceKind.GPU)
+
+
 class Precision(TextEnum):
     """From the widest to the narrowest."""
 
@@ -94,3 +98,23 @@ class CeilingKind(TextEnum):
     LAUNCH = "launch"
     WAKE = "wake"
     SUSTAINED = "sustained"
+
+
+class Recipe(TextEnum):
+    """How a file in another precision is made from an fp32 one."""
+
+    # The runtime takes the fp32 file as it is.
+    NONE = ""
+    FP16 = "fp16"
+    # Static for a convolutional model, and dynamic for any other.
+    INT8 = "int8"
+    INT8_STATIC = "int8-static"
+    # Static, with signed activations and no zero point, as NVIDIA's runtimes need.
+    INT8_SYMMETRIC = "int8-symmetric"
+
+
+class Compilation(TextEnum):
+    """How often a runtime must build a model into its own format."""
+
+    ONCE = "once"
+    PER_SHAPE = "per shape"

@@ -28,7 +28,9 @@ class ModelFiles:
     @property
     def sha256(self) -> str:
         main, *rest = self.files
-        return digest([main.sha256, sorted([file.path, file.sha256] for file in rest)]) if rest else main.sha256
+        if not rest:
+            return main.sha256
+        return digest([main.sha256, sorted([file.path, file.sha256] for file in rest)])
 
     @property
     def format(self) -> str:

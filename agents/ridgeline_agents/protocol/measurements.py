@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
 
+# The operators that do matrix work, in any runtime's spelling.
 MATRIX_LAYER = re.compile(r"(?i)(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)")
 
 

@@ -1,35 +1,36 @@
-"""The steps of one probe on an agent: build its cases, then run it in a fresh process."""
+"""The task `probe`: build a probe's cases, then run it in a fresh process."""
 
-import importlib
-from dataclasses import asdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ridgeline_agents import probes
+from ridgeline_agents.cache.product import Product
 from ridgeline_agents.machine import host
+from ridgeline_agents.probes import main
+from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
-from ridgeline_agents.protocol.measurements import Ceiling
 from ridgeline_agents.protocol.tasks import ProbeOutcome, ProbeRequest
 from ridgeline_agents.tasks.workplace import Workplace
 
 
-def run(asked: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
-    job, binding, files, runner = asked.job, asked.binding, workplace.files, workplace.runner
-    adapter, python = workplace.adapter(binding), workplace.interpreter(binding)
-    cases = importlib.import_module(f"{probes.__name__}.{job.probe}").cases(job, binding)
+def _write_models(cases: Sequence[Case], folder: Path) -> Product:
+    # ONNX is heavy, and the agent needs it only when the cache lacks these files.
+    from ridgeline_agents.probes.graphs import build
 
-    def make(folder: Path) -> dict[str, Any]:
-        from ridgeline_agents.probes.graphs import build
+    for case in cases:
+        (folder / case.file).write_bytes(build(case).SerializeToString())
+    return Product()
 
-        for case in cases:
-            (folder / case.file).write_bytes(build(case).SerializeToString())
-        return {}
 
-    folder, _ = files.product(digest([[asdict(case) for case in cases], probes.EDITION]), make, [])
-    request = {"job": asdict(job), "route": asdict(binding), "adapter": adapter, "folder": str(folder)}
+def run(request: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
+    job, binding = request.job, request.binding
+    cases = main.module_of(job.probe).cases(job, binding)
+    key = digest([codec.to_data(cases), probes.EDITION])
+    folder, _ = workplace.files.product(key, partial(_write_models, cases), keep=[])
+    probe_run = main.ProbeRun(job=job, binding=binding, adapter=workplace.adapter(binding), folder=str(folder))
     meter = host.LoadMeter()
-    answer = runner.run("ridgeline_agents.probes.runner", request, job.timeout_s + job.seconds, python)
-    found = [codec.from_data(Ceiling, ceiling) for ceiling in answer["ceilings"]]
-    return ProbeOutcome(Status.OK, answer["caveat"], ceilings=found, other_load=meter.other_cores(answer["cpu_s"]))
+    reply = workplace.runner.run(main.PROGRAM, probe_run, job.timeout_s + job.seconds, workplace.interpreter(binding))
+    return ProbeOutcome(Status.OK, reply.caveat, ceilings=reply.ceilings, other_load=meter.other_cores(reply.cpu_s))

@@ -10,10 +10,14 @@ from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
 from ridgeline_agents.trial.tensors import Array, Feed
 
-# Small batches run until this many samples are covered; large ones are checked at MAX_SAMPLES places.
-MIN_SAMPLES, MAX_SAMPLES = 4, 8
+# Small batches run until this many samples are covered.
+MIN_SAMPLES = 4
+# Large batches are checked at this many places, since each costs a run of the reference.
+MAX_SAMPLES = 8
 # Threads may add in another order, so two runs of one sample agree only this far.
 REPEATABLE = 1e-4
+# Outputs of these types are quantized values, where other integers are labels or indices.
+QUANTIZED_TYPES = ("uint8", "int8")
 
 
 class Mismatch(Exception):
@@ -29,94 +33,132 @@ class Plan:
     samples: list[int]
 
 
+@dataclass(frozen=True)
+class _Pair:
+    """One output for one sample, from the point and from the reference."""
+
+    got: Array
+    expected: Array
+
+
 def plan(batch: int) -> Plan:
     calls = math.ceil(MIN_SAMPLES / batch)
-    spread = np.linspace(0, calls * batch - 1, min(calls * batch, MAX_SAMPLES))
-    return Plan(batch, [call * batch for call in range(calls)], [round(place) for place in spread])
+    sample_count = calls * batch
+    spread = np.linspace(0, sample_count - 1, min(sample_count, MAX_SAMPLES))
+    return Plan(batch, first_samples=list(range(0, sample_count, batch)), samples=[round(place) for place in spread])
+
+
+def _is_float(array: Array) -> bool:
+    return array.dtype.kind == "f"
 
 
 def _distance(got: Array, expected: Array) -> float:
-    """Relative L2 error for floats; for labels and indices, the share that differ."""
-    if expected.dtype.kind != "f" and expected.dtype.name not in ("uint8", "int8"):
+    """Relative L2 error for values; for labels and indices, the share that differ."""
+    if not _is_float(expected) and expected.dtype.name not in QUANTIZED_TYPES:
         return float(np.mean(got != expected)) if expected.size else 0.0
     finite = np.isfinite(expected)
-    got, expected = got[finite].astype(np.float64), expected[finite].astype(np.float64)
+    got = got[finite].astype(np.float64)
+    expected = expected[finite].astype(np.float64)
     with np.errstate(all="ignore"):
-        error = math.sqrt(np.square(got - expected).sum() / (np.square(expected).sum() or max(expected.size, 1)))
+        scale = np.square(expected).sum()
+        if scale == 0:  # nothing to be relative to, so take the root of the mean square
+            scale = max(expected.size, 1)
+        error = math.sqrt(np.square(got - expected).sum() / scale)
     return error if math.isfinite(error) else math.inf
 
 
-def _sample_of(name: str, got: Array, single: Array, index: int, batch: int) -> Array:
+def _sample_of(name: str, got: Array, single: Array, *, index: int, batch: int) -> Array:
     """One sample's part of an output, found by which axis grew with the batch."""
-    if got.shape == single.shape or (batch == 1 and got.squeeze().shape == single.squeeze().shape):
+    if got.shape == single.shape:
+        return got
+    if batch == 1 and got.squeeze().shape == single.squeeze().shape:
         return got.reshape(single.shape)
     if got.size == single.size * batch:
         if got.ndim != single.ndim:  # a Squeeze took the batch axis from the single run
             return got.reshape(batch, *single.shape)[index, ...]
         axis = next(axis for axis, size in enumerate(got.shape) if size != single.shape[axis])
-        if got.shape[axis] == single.shape[axis] * batch:
-            size = single.shape[axis]
-            parts = (range(index * size, (index + 1) * size), range(index, size * batch, batch))
-            return min((got.take(part, axis) for part in parts), key=lambda part: _distance(part, single))
+        size = single.shape[axis]
+        if got.shape[axis] == size * batch:
+            # The batch was merged into this axis. Samples lie either one after another or interleaved.
+            in_a_block = got.take(range(index * size, (index + 1) * size), axis)
+            interleaved = got.take(range(index, size * batch, batch), axis)
+            return min(in_a_block, interleaved, key=lambda part: _distance(part, single))
     raise Mismatch(f"Output {name} has the shape {list(got.shape)}, where one sample gives {list(single.shape)}.")
 
 
-def _pairs(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed]) -> dict[str, list[tuple[Array, Array]]]:
-    pairs: dict[str, list[tuple[Array, Array]]] = {}
+def _pairs_by_output(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed]) -> dict[str, list[_Pair]]:
+    pairs: dict[str, list[_Pair]] = {}
     for sample, single in zip(planned.samples, singles, strict=False):
         call, index = divmod(sample, planned.batch)
-        got = calls[call] if call < len(calls) else {}
-        if got.keys() != single.keys() and len(got) == len(single):  # some converters rename outputs
-            got = dict(zip(single, got.values(), strict=True))
+        outputs = calls[call] if call < len(calls) else {}
+        if outputs.keys() != single.keys() and len(outputs) == len(single):  # some converters rename outputs
+            outputs = dict(zip(single, outputs.values(), strict=True))
         for name, expected in single.items():
-            if name not in got:
+            if name not in outputs:
                 raise Mismatch(f"Output {name} is missing.")
-            pairs.setdefault(name, []).append((_sample_of(name, got[name], expected, index, planned.batch), expected))
+            got = _sample_of(name, outputs[name], expected, index=index, batch=planned.batch)
+            pairs.setdefault(name, []).append(_Pair(got, expected))
     return pairs
 
 
-def _pooled(pairs: Sequence[tuple[Array, Array]]) -> float:
-    return _distance(*(np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1)))
+def _deciding_outputs(pairs: dict[str, list[_Pair]]) -> dict[str, list[_Pair]]:
+    """A label can flip on a near tie, so scores decide where there are any."""
+    scores = {name: samples for name, samples in pairs.items() if _is_float(samples[0].expected)}
+    return scores or pairs
 
 
-def _top1(pairs: Sequence[tuple[Array, Array]]) -> float | None:
-    """Only for one row of scores a sample."""
-    expected = pairs[0][1]
-    if expected.dtype.kind != "f" or expected.squeeze().ndim != 1:
+def _distance_over_all(pairs: Sequence[_Pair]) -> float:
+    got = np.concatenate([pair.got.ravel() for pair in pairs])
+    expected = np.concatenate([pair.expected.ravel() for pair in pairs])
+    return _distance(got, expected)
+
+
+def _top1(pairs: Sequence[_Pair]) -> float | None:
+    """The share of samples with the same best class. None unless a sample's output is one row of scores."""
+    first = pairs[0].expected
+    if not _is_float(first) or first.squeeze().ndim != 1:
         return None
-    return float(np.mean([got.argmax() == expected.argmax() for got, expected in pairs]))
+    return float(np.mean([pair.got.argmax() == pair.expected.argmax() for pair in pairs]))
 
 
-def _same(first: Feed, second: Feed, within: float) -> bool:
+def _agree(first: Feed, second: Feed, within: float) -> bool:
     return all(
         array.shape == second[name].shape and _distance(second[name], array) <= within for name, array in first.items()
     )
 
 
+def _has_finite_numbers(singles: Sequence[Feed]) -> bool:
+    return any(np.isfinite(array).any() for single in singles for array in single.values())
+
+
 def compare(
     planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed], tolerance: float, erratic: str | None
 ) -> Check:
-    """`singles` has the reference's outputs for the planned samples, then for the first again."""
-    if not singles or not any(np.isfinite(array).any() for single in singles for array in single.values()):
+    """`singles` has the reference's outputs for the planned samples, then for the first again.
+
+    `erratic` says why outputs may differ without being wrong. With it, a difference leaves them unverified.
+    """
+    if not _has_finite_numbers(singles):
         return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
-    if not _same(singles[0], singles[-1], REPEATABLE):
+    if not _agree(singles[0], singles[-1], within=REPEATABLE):
         return Check(CheckVerdict.UNVERIFIED, "the model's outputs are random")
     try:
-        pairs = _pairs(planned, calls, singles)
+        deciding = _deciding_outputs(_pairs_by_output(planned, calls, singles))
     except Mismatch as mismatch:
-        return Check(CheckVerdict.UNVERIFIED, erratic) if erratic else Check(CheckVerdict.WRONG, str(mismatch))
-    # A label can flip on a near tie, so scores decide where there are any.
-    scores = {name: found for name, found in pairs.items() if found[0][1].dtype.kind == "f"} or pairs
-    error, worst = max((_pooled(found), name) for name, found in scores.items())
-    top1 = _top1(next(iter(scores.values())))
+        if erratic:
+            return Check(CheckVerdict.UNVERIFIED, erratic)
+        return Check(CheckVerdict.WRONG, str(mismatch))
+    error, worst_output = max((_distance_over_all(pairs), name) for name, pairs in deciding.items())
+    top1 = _top1(next(iter(deciding.values())))
     if math.isinf(error):
-        return Check(CheckVerdict.WRONG, f"Output {worst} holds NaN or infinity where the reference does not.")
+        return Check(CheckVerdict.WRONG, f"Output {worst_output} holds NaN or infinity where the reference does not.")
     if error > tolerance:
         if erratic:
             return Check(CheckVerdict.UNVERIFIED, erratic)
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
-        reason = f"Output {worst} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
-        return Check(CheckVerdict.WRONG, reason, error, top1)
-    if all(_same(singles[0], other, 0) for other in singles[1:]):
-        return Check(CheckVerdict.UNVERIFIED, "every sample gives the same outputs, so the check shows little", error)
-    return Check(CheckVerdict.RIGHT, None, error, top1)
+        reason = f"Output {worst_output} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
+        return Check(CheckVerdict.WRONG, reason, error=error, top1=top1)
+    if all(_agree(singles[0], other, within=0) for other in singles[1:]):
+        reason = "every sample gives the same outputs, so the check shows little"
+        return Check(CheckVerdict.UNVERIFIED, reason, error=error)
+    return Check(CheckVerdict.RIGHT, error=error, top1=top1)

@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ridgeline_agents.agent import PRIVATE_VARIABLES, Agent, AgentConfig
+from ridgeline_agents.agent import Agent, AgentConfig, public_variables
 from ridgeline_agents.machine.slot import lock_folder
 from ridgeline_agents.processes import lifeline
 from ridgeline_agents.processes.runner import kill_group, log_tail
@@ -30,6 +30,12 @@ AGENT_RESOURCE = "agent"
 OBJECT_STORE_BYTES = 100 * 2**20
 # A node that cannot reach its head, or lacks its TLS settings, would retry for minutes.
 START_TIMEOUT_S = 60
+# How often the log is read meanwhile. Every local sweep waits for this.
+START_POLL_S = 0.02
+# In a node's folder.
+TOKEN_FILE = "token"
+AGENT_FILE = "agent.json"
+LOG_FILE = "log"
 
 RAY_SETTINGS = {
     # No outside traffic. The third keeps Ray from finding its address by way of a public DNS server.
@@ -82,6 +88,7 @@ class Access:
 
 def pin_address(ip: str) -> None:
     """Tell the Ray in this process its address, so that it never asks the network."""
+    # Ray reads its settings when it is first imported, and some machines have no Ray.
     from ray._private import ray_constants, services
 
     ray_constants.ENABLE_RAY_CLUSTER = True
@@ -113,6 +120,33 @@ class NodeAgent:
         self._agent.abort()
 
 
+def _node_variables(folder: Path, access: Access) -> dict[str, str]:
+    """The environment of a node whose home is `folder`."""
+    locations = {
+        "RIDGELINE_LOCK_DIR": str(lock_folder()),
+        "HOME": str(folder),
+        "USERPROFILE": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_TOKEN_PATH": str(folder / TOKEN_FILE),
+        "RIDGELINE_AGENT_CONFIG": str(folder / AGENT_FILE),
+    }
+    return public_variables() | RAY_SETTINGS | access.tls_variables() | locations
+
+
+def _node_arguments(folder: Path, ip: str) -> list[str]:
+    return [
+        f"--node-ip-address={ip}",
+        f"--object-store-memory={OBJECT_STORE_BYTES}",
+        f"--temp-dir={folder / 'ray'}",
+        "--include-log-monitor=false",
+        "--num-cpus=0",
+        "--num-gpus=0",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
+
+
 class Node:
     """A running `ray start`. With `agent`, the node offers this machine for trials."""
 
@@ -122,44 +156,20 @@ class Node:
         self.folder = Path(tempfile.mkdtemp(prefix="rl-", dir=None if sys.platform == "win32" else "/tmp"))
         # With this file in its home, Ray skips its requests to the clouds' metadata addresses.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
-        (self.folder / "token").write_text(access.token)
-        variables = {name: value for name, value in os.environ.items() if not PRIVATE_VARIABLES.match(name)}
-        variables |= (
-            RAY_SETTINGS
-            | access.tls_variables()
-            | {
-                "RIDGELINE_LOCK_DIR": str(lock_folder()),
-                "HOME": str(self.folder),
-                "USERPROFILE": str(self.folder),
-                "PYTHONUSERBASE": site.getuserbase(),
-                "RAY_TMPDIR": str(self.folder),
-                "RAY_AUTH_TOKEN_PATH": str(self.folder / "token"),
-                "RIDGELINE_AGENT_CONFIG": str(self.folder / "agent.json"),
-            }
-        )
-        arguments = [
-            *arguments,
-            f"--node-ip-address={ip}",
-            f"--object-store-memory={OBJECT_STORE_BYTES}",
-            f"--temp-dir={self.folder / 'ray'}",
-            "--include-log-monitor=false",
-            "--num-cpus=0",
-            "--num-gpus=0",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-        ]
+        (self.folder / TOKEN_FILE).write_text(access.token)
+        arguments = [*arguments, *_node_arguments(self.folder, ip)]
         if agent:
-            (self.folder / "agent.json").write_text(codec.encode(agent))
+            (self.folder / AGENT_FILE).write_text(codec.encode(agent))
             arguments.append(f"--labels={NODE_LABEL}={self.label}")
             arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
-        with (self.folder / "log").open("wb") as log:
+        with (self.folder / LOG_FILE).open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(self.folder), ip, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=variables,
+                env=_node_variables(self.folder, access),
                 start_new_session=True,
             )
 
@@ -171,13 +181,13 @@ class Node:
         """False if Ray gave up, or took too long."""
         deadline = time.monotonic() + START_TIMEOUT_S
         while self.process.poll() is None and time.monotonic() < deadline:
-            if b"Ray runtime started" in (self.folder / "log").read_bytes():
+            if b"Ray runtime started" in (self.folder / LOG_FILE).read_bytes():
                 return True
-            time.sleep(0.02)
+            time.sleep(START_POLL_S)
         return False
 
     def last_words(self) -> str:
-        return log_tail(self.folder / "log")
+        return log_tail(self.folder / LOG_FILE)
 
     def stop(self) -> None:
         kill_group(self.process)
@@ -187,6 +197,7 @@ class Node:
 
 
 def _start(folder: str, ip: str, *arguments: str) -> None:
+    """Become the node. This is the process that `Node` starts."""
     lifeline.hold(folder)
     pin_address(ip)
     from ray._private import node

@@ -1,22 +1,36 @@
-"""The job that has a runtime build a model into its own format."""
+"""The child process in which a runtime builds a model into its own format."""
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from dataclasses import dataclass
 
+from ridgeline_agents.cache.product import Product
 from ridgeline_agents.errors import failing_as
-from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.processes.program import Program
 from ridgeline_agents.runtimes import Load
+from ridgeline_agents.trial.loading import LocalModel
 from ridgeline_agents.trial.tensors import Feeder
 from ridgeline_agents.trial.timing import now
 
 
-def run(request: dict[str, Any]) -> dict[str, Any]:
-    adapter = importlib.import_module(request["adapter"])
-    settings, short_inputs = Settings(**request["settings"]), Feeder(request["short_inputs"]).feed()
-    load = Load(request["model"], request["target"], settings, request["shapes"], short_inputs=short_inputs)
+@dataclass(frozen=True)
+class BuildRequest:
+    """`shapes` has every input's. The model lists only those inputs whose values may set other shapes."""
+
+    model: LocalModel
+    shapes: dict[str, tuple[int, ...]]
+    folder: str
+
+
+PROGRAM = Program(__name__, BuildRequest, Product)
+
+
+def run(request: BuildRequest) -> Product:
+    model = request.model
+    adapter = importlib.import_module(model.adapter)
+    load = Load(model.path, model.target, model.settings, request.shapes, short_inputs=Feeder(model.inputs).feed())
     start = now()
-    with failing_as(f"{settings.runtime} could not convert the model"):
-        main = adapter.build(load, request["folder"])
-    return {"main": main, "build_ms": (now() - start) * 1e3}
+    with failing_as(f"{model.settings.runtime} could not convert the model"):
+        main = adapter.build(load, request.folder)
+    return Product(main=main, build_ms=(now() - start) * 1e3)

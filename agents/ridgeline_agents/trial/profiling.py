@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
 
-from ridgeline_agents.trial.main import open_session
+from ridgeline_agents.processes.program import Program
+from ridgeline_agents.protocol.measurements import Layer
+from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.tensors import Feeder
 
 
-def run(request: dict[str, Any]) -> list[dict[str, Any]]:
-    feed = Feeder(request["inputs"]).feed()
-    session, _ = open_session(request, feed, profiling=True)
-    return [vars(layer) for layer in session.profile(feed, request["runs"])]
+@dataclass(frozen=True)
+class ProfileRequest:
+    model: LocalModel
+    calls: int
+
+
+PROGRAM = Program(__name__, ProfileRequest, list[Layer])
+
+
+def run(request: ProfileRequest) -> list[Layer]:
+    feed = Feeder(request.model.inputs).feed()
+    session, _ = open_session(request.model, feed, profiling=True)
+    return list(session.profile(feed, request.calls))

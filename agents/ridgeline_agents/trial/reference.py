@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from dataclasses import dataclass
 
-from ridgeline_agents.trial.main import open_session
+from ridgeline_agents.cache.product import Product
+from ridgeline_agents.processes.program import Program
+from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.tensors import Feeder, save_outputs
 
+OUTPUTS_FILE = "outputs.npz"
 
-def run(request: dict[str, Any]) -> dict[str, Any]:
-    """The first sample runs again at the end, which shows whether the outputs are random."""
-    feeder, samples = Feeder(request["inputs"]), request["samples"]
-    session, _ = open_session(request, feeder.feed())
-    calls = [session.outputs(feeder.feed(sample)) for sample in [*samples, samples[0]]]
-    save_outputs(os.path.join(request["folder"], "outputs.npz"), calls)
-    return {}
+
+@dataclass(frozen=True)
+class ReferenceRequest:
+    model: LocalModel
+    samples: list[int]
+    folder: str
+
+
+PROGRAM = Program(__name__, ReferenceRequest, Product)
+
+
+def run(request: ReferenceRequest) -> Product:
+    """Save each sample's outputs. The first runs again at the end, which shows whether the outputs are random."""
+    feeder = Feeder(request.model.inputs)
+    session, _ = open_session(request.model, feeder.feed())
+    calls = [session.outputs(feeder.feed(sample)) for sample in [*request.samples, request.samples[0]]]
+    save_outputs(os.path.join(request.folder, OUTPUTS_FILE), calls)
+    return Product(main=OUTPUTS_FILE)

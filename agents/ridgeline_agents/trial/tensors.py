@@ -5,28 +5,46 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgeline_agents.protocol.settings import Fill, Input
+from ridgeline_agents.protocol.settings import Input, Samples
 
 Array = NDArray[Any]
+# Arrays by the name of an input or an output.
 Feed = dict[str, Array]
-
 
 # Enough to keep one sample's quirks out of the times, without filling the memory.
 MAX_FEEDS = 32
 
 
-def read_array(path: str, member: str | None) -> Array:
+@dataclass(frozen=True)
+class LocalInputs:
+    """A model's inputs. For those that have real samples, `sample_paths` says where on this machine, by name."""
+
+    specs: tuple[Input, ...]
+    sample_paths: dict[str, str] = field(default_factory=dict)
+
+
+def batch_of(inputs: Sequence[Input]) -> int:
+    return max((spec.shape[spec.batch_axis] for spec in inputs if spec.batch_axis is not None), default=1)
+
+
+def _read_samples(path: str, samples: Samples) -> Array:
+    """An array whose first axis counts the samples."""
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    array: Array = loaded if member is None else loaded[member]
-    return array
+    array: Array = loaded if samples.member is None else loaded[samples.member]
+    if samples.axis is None:
+        return array[np.newaxis]
+    return np.moveaxis(array, samples.axis, 0)
 
 
-def _values(spec: Input, shape: tuple[int, ...], seed: int) -> Array:
+def _made_up(spec: Input, seed: int) -> Array:
+    """One sample, by the input's fill."""
+    shape = spec.single.shape
     fill = spec.fill
     random = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
     values: Any
@@ -44,37 +62,37 @@ def _values(spec: Input, shape: tuple[int, ...], seed: int) -> Array:
 
 
 class Feeder:
-    """Sample n has the same values in whichever batch it appears."""
+    """Makes the arrays for a call. Samples are numbered, and each has the same values in whichever batch it appears."""
 
-    def __init__(self, described: Sequence[dict[str, Any]]) -> None:
-        """Each item is an Input's fields, with its samples' `path` in place of their bundle."""
-        self._inputs = [
-            Input(item["name"], item["dtype"], tuple(item["shape"]), item["batch_axis"], Fill(**item["fill"]))
-            for item in described
-        ]
-        self._real: dict[str, Array] = {}
-        for item in described:
-            if found := item.get("samples"):
-                array = read_array(found["path"], found["member"])
-                self._real[item["name"]] = (
-                    array[None] if found["axis"] is None else np.moveaxis(array, found["axis"], 0)
-                )
-        self.batch = max(
-            (spec.shape[spec.batch_axis] for spec in self._inputs if spec.batch_axis is not None), default=1
-        )
+    def __init__(self, inputs: LocalInputs) -> None:
+        self._inputs = inputs.specs
+        self._real_samples = {
+            spec.name: _read_samples(inputs.sample_paths[spec.name], spec.samples)
+            for spec in inputs.specs
+            if spec.samples
+        }
 
     def _sample(self, spec: Input, number: int) -> Array:
-        if (real := self._real.get(spec.name)) is None:
-            return _values(spec, spec.single.shape, number)
+        real = self._real_samples.get(spec.name)
+        if real is None:
+            return _made_up(spec, seed=number)
         return np.array(real[number % len(real)], spec.dtype, order="C").reshape(spec.single.shape)
 
-    def _tensor(self, spec: Input, first: int) -> Array:
-        if (axis := spec.batch_axis) is None:
-            # Beside batched inputs it belongs to the whole call, so every sample must see the same.
-            return self._sample(spec, 0 if any(other.batch_axis is not None for other in self._inputs) else first)
+    def _tensor(self, spec: Input, first_sample: int) -> Array:
+        if spec.batch_axis is not None:
+            return self._batch(spec, spec.batch_axis, first_sample)
+        # Beside batched inputs it belongs to the whole call, so every sample must see the same.
+        if any(other.batch_axis is not None for other in self._inputs):
+            return self._sample(spec, 0)
+        return self._sample(spec, first_sample)
+
+    def _batch(self, spec: Input, axis: int, first_sample: int) -> Array:
         batch = np.empty(spec.shape, spec.dtype)  # allocated first, so that an absurd size fails at once
-        for index in range(spec.shape[axis] if batch.size else 0):
-            batch[(slice(None),) * axis + (slice(index, index + 1),)] = self._sample(spec, first + index)
+        if batch.size == 0:
+            return batch
+        whole_earlier_axes = (slice(None),) * axis
+        for index in range(spec.shape[axis]):
+            batch[(*whole_earlier_axes, slice(index, index + 1))] = self._sample(spec, first_sample + index)
         return batch
 
     def feed(self, first_sample: int = 0) -> Feed:
@@ -82,8 +100,10 @@ class Feeder:
 
     def rotation(self) -> list[Feed]:
         """The feeds that timed calls take in turn: one of made-up values, or enough to cover the real samples."""
-        count = math.ceil(max(map(len, self._real.values()), default=1) / self.batch)
-        return [self.feed(index * self.batch) for index in range(min(count, MAX_FEEDS))]
+        batch = batch_of(self._inputs)
+        sample_count = max(map(len, self._real_samples.values()), default=1)
+        feed_count = min(math.ceil(sample_count / batch), MAX_FEEDS)
+        return [self.feed(index * batch) for index in range(feed_count)]
 
 
 def save_outputs(path: str, calls: Sequence[Feed]) -> None:

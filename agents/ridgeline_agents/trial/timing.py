@@ -41,6 +41,8 @@ MAX_CALLS = 10_000
 
 @dataclass(frozen=True)
 class Window:
+    """What was timed. `duration_s` is from its start to its end by the clock, whatever `times_s` count."""
+
     times_s: list[float]
     calls_per_s: float
     stopped: WindowEnd
@@ -58,7 +60,9 @@ class WarmUp:
     settled: bool
 
 
-def run_for(calls: Sequence[Call], seconds: float, min_calls: int, max_calls: int, clock: Clock) -> Window:
+def run_for(
+    calls: Sequence[Call], seconds: float, min_calls: int, *, max_calls: int = MAX_CALLS, clock: Clock = now
+) -> Window:
     """Call in rotation until both `seconds` and `min_calls` are reached, or `max_calls` is."""
     times: list[float] = []
     record = times.append
@@ -97,16 +101,17 @@ def _call_each(calls: Sequence[Call]) -> None:
 
 
 def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
-    """One thread a stream. A finished stream keeps calling, untimed, so that every timed call had full company."""
+    """One thread a stream. A finished stream keeps calling, untimed, so that every timed call ran beside all the others."""
     if len(streams) == 1:
-        return run_for(streams[0], seconds, min_calls, MAX_CALLS, clock)
+        return run_for(streams[0], seconds, min_calls, clock=clock)
     start = threading.Barrier(len(streams))
-    finished: list[None] = []
+    finished: list[None] = []  # one entry for each finished stream; appending needs no lock
+    calls_each = math.ceil(MAX_CALLS / len(streams))
 
     def stream(calls: Sequence[Call]) -> Window:
         try:
             start.wait()
-            window = run_for(calls, seconds, min_calls, math.ceil(MAX_CALLS / len(streams)), clock)
+            window = run_for(calls, seconds, min_calls, max_calls=calls_each, clock=clock)
         finally:
             finished.append(None)
         while len(finished) < len(streams):

@@ -1,0 +1,18 @@
+"""What is known about files that the agent made, such as a quantized model or a runtime's engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    # The name of the file to open, in the product's folder.
+    main: str = ""
+    # How the model was changed, and a warning about that, both for the user.
+    recipe: str | None = None
+    note: str | None = None
+    # How long a runtime took to build it.
+    build_ms: float | None = None
+    # The hash of the changed model. None if the model is still the user's own.
+    sha256: str | None = None

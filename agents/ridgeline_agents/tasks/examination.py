@@ -1,0 +1,98 @@
+"""What is done once for a point, after its first trial: check its outputs, and take a profile."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from ridgeline_agents.cache.product import Product
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.machine import host
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.measurements import Check, Examination, Layer
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.tasks import verify
+from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.tasks.variants import Variant
+from ridgeline_agents.trial import profiling, reference
+from ridgeline_agents.trial.loading import LocalModel
+from ridgeline_agents.trial.tensors import load_outputs
+
+# A profile covers about this long, in at least one call.
+PROFILE_MS = 100
+# Enough for each layer's median, and it keeps the profile of a large graph small.
+MOST_PROFILE_CALLS = 15
+# What runs the reference for an ONNX file.
+REFERENCE_RUNTIME = "onnxruntime"
+REFERENCE_ADAPTER = "ridgeline_agents.runtimes.onnxruntime"
+REFERENCE_TARGET = "CPUExecutionProvider"
+NO_FP32_REFERENCE = "this file has no fp32 reference. Name its float model with --parent"
+
+
+def check_outputs(local: LocalJob, planned: verify.Plan, outputs_path: str) -> Check:
+    """Compare the outputs that a trial saved with the reference's."""
+    job = local.job
+    try:
+        singles = load_outputs(str(_reference_outputs(local, planned.samples)))
+    except JobError as error:
+        if error.status == Status.CANCELLED:
+            raise
+        return Check(CheckVerdict.UNVERIFIED, f"the reference did not run ({str(error).rstrip('.')})")
+    check = verify.compare(planned, load_outputs(outputs_path), singles, job.tolerance, job.erratic)
+    if job.parent or job.file_precision == Precision.FP32:
+        return check
+    # The file was its own reference. That can show a wrong answer, but not the distance from fp32.
+    if check.verdict == CheckVerdict.WRONG:
+        return Check(CheckVerdict.WRONG, check.reason)
+    return Check(CheckVerdict.UNVERIFIED, check.reason or NO_FP32_REFERENCE)
+
+
+def _reference_outputs(local: LocalJob, samples: list[int]) -> Path:
+    files = local.job.parent or local.job.model
+    model = LocalModel(
+        path=str(local.files.path(files)),
+        adapter=REFERENCE_ADAPTER,
+        target=REFERENCE_TARGET,
+        settings=Settings(runtime=REFERENCE_RUNTIME, threads=host.usable_cores()),
+        inputs=local.locate(local.single_inputs),
+    )
+    interpreter = runtime_version = None
+    if files.format != "onnx":  # only its own runtime can read it
+        binding = local.binding
+        if binding.reference is None:
+            raise JobError(f"{binding.runtime} names no device for a reference")
+        settings = replace(model.settings, runtime=binding.runtime)
+        model = replace(model, adapter=local.adapter, target=binding.reference, settings=settings)
+        interpreter, runtime_version = local.interpreter, binding.version
+
+    def make(folder: Path) -> Product:
+        request = reference.ReferenceRequest(model, samples, str(folder))
+        return local.runner.run(reference.PROGRAM, request, local.job.timeout_s, interpreter)
+
+    # Made-up inputs come from numpy's generator, which may change between its versions.
+    key = digest([codec.to_data(model), samples, runtime_version, version("numpy")])
+    path, _ = local.cached(key, make)
+    return path
+
+
+def examine(local: LocalJob, variant: Variant, check: Check, call_ms: float) -> Examination:
+    """Profile the variant, whose calls take `call_ms`, and gather all that is known of it."""
+    notes = list(variant.notes)
+    layers: list[Layer] = []
+    calls = max(1, min(int(PROFILE_MS / call_ms), MOST_PROFILE_CALLS))
+    request = profiling.ProfileRequest(local.model(variant.path), calls)
+    try:
+        layers = local.runner.run(profiling.PROGRAM, request, local.job.timeout_s, local.interpreter)
+    except JobError as error:
+        if error.status == Status.CANCELLED:
+            raise
+        notes.append(f"The profiling run failed, so what executed is unknown: {error}")
+    return Examination(
+        check=check,
+        layers=layers,
+        notes=notes,
+        recipe="; ".join(variant.recipes) or None,
+        variant_sha256=variant.sha256,
+        build_ms=variant.build_ms,
+    )

@@ -1,0 +1,150 @@
+"""Makes the file that a trial runs: in the precision asked for, at its batch, and in the runtime's own format."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ridgeline_agents import prepare
+from ridgeline_agents.cache.files import PRODUCT_FILE
+from ridgeline_agents.cache.product import Product
+from ridgeline_agents.cache.store import describe_file
+from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.processes.program import Program, ProgramRequest
+from ridgeline_agents.processes.runner import Died
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.enums import Compilation, Recipe
+from ridgeline_agents.protocol.files import ModelFiles, digest
+from ridgeline_agents.protocol.settings import Input, Settings
+from ridgeline_agents.protocol.tasks import Job
+from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.trial import building
+
+# Converting a model may take this many times as long as a trial is allowed.
+PREPARE_TIMEOUTS = 4
+# The most values in an input that sets shapes, by TensorRT's own limit.
+MOST_SHAPE_VALUES = 64
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The file to run, and its key in the cache. `sha256` is None while the model is still the user's own."""
+
+    path: Path
+    key: str
+    sha256: str | None = None
+    recipes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    build_ms: float | None = None
+
+    def followed_by(self, product: Product, path: Path, key: str) -> "Variant":
+        """The variant that was made from this one."""
+        return Variant(
+            path=path,
+            key=key,
+            sha256=product.sha256 or self.sha256,
+            recipes=(*self.recipes, product.recipe) if product.recipe else self.recipes,
+            notes=(*self.notes, product.note) if product.note else self.notes,
+            build_ms=product.build_ms,
+        )
+
+
+def needs_rebatching(job: Job) -> bool:
+    return job.rebatch and job.settings.batch > 1 and job.model.format == "onnx"
+
+
+def variant_for(local: LocalJob) -> Variant:
+    """Each step runs only if the job needs it, and only if the cache lacks its product."""
+    job = local.job
+    variant = Variant(local.files.path(job.model), job.model.sha256)
+    recipe = local.binding.recipes.get(job.settings.precision)
+    if recipe and job.settings.precision != job.file_precision:
+        variant = _converted(local, variant, recipe)
+    if needs_rebatching(job):
+        variant = _rebatched(local, variant)
+    if local.binding.compiles:
+        variant = _built(local, variant)
+    return variant
+
+
+def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
+    # Without data in its request, one fp16 file serves every shape and fill.
+    calibration = local.locate(() if recipe == Recipe.FP16 else local.single_inputs)
+
+    def request(folder: str) -> prepare.ConvertRequest:
+        return prepare.ConvertRequest(source=str(source.path), recipe=recipe, calibration=calibration, folder=folder)
+
+    try:
+        return _rewritten(local, source, prepare.CONVERT, request)
+    except JobError as error:
+        raise JobError(f"Converting to {local.job.settings.precision}: {error}", error.status) from None
+
+
+def _rebatched(local: LocalJob, source: Variant) -> Variant:
+    def request(folder: str) -> prepare.RebatchRequest:
+        return prepare.RebatchRequest(
+            source=str(source.path), inputs=local.single_inputs, batch=local.job.settings.batch, folder=folder
+        )
+
+    return _rewritten(local, source, prepare.REBATCH, request)
+
+
+def _rewritten(
+    local: LocalJob,
+    source: Variant,
+    program: Program[ProgramRequest, Product],
+    request: Callable[[str], ProgramRequest],
+) -> Variant:
+    """Have `program` make another ONNX model from `source`. `request` takes the folder to write into."""
+
+    def make(folder: Path) -> Product:
+        product = local.runner.run(program, request(str(folder)), local.job.timeout_s * PREPARE_TIMEOUTS)
+        return replace(product, sha256=_hash_of_model(folder, folder / product.main))
+
+    key = _key(source, program.module, request(""))
+    path, product = local.cached(key, make)
+    return source.followed_by(product, path, key)
+
+
+def _built(local: LocalJob, source: Variant) -> Variant:
+    binding = local.binding
+    request = _build_request(local, source)
+
+    def make(folder: Path) -> Product:
+        timeout_s = local.job.timeout_s * PREPARE_TIMEOUTS
+        return local.runner.run(building.PROGRAM, replace(request, folder=str(folder)), timeout_s, local.interpreter)
+
+    # An engine fits only the runtime's version and the very card that it was built on, which the sensor identifies.
+    key = _key(source, building.PROGRAM.module, request, binding.version, binding.sensor)
+    try:
+        path, product = local.cached(key, make)
+    except Died as error:
+        raise Unsupported(f"{binding.runtime} crashed while converting the model. {error}") from None
+    return source.followed_by(product, path, key)
+
+
+def _build_request(local: LocalJob, source: Variant) -> building.BuildRequest:
+    """It holds only what the build depends on, so that other points find the product in the cache."""
+    asked = local.job.settings
+    settings = Settings(runtime=local.binding.runtime)
+    inputs: tuple[Input, ...] = ()
+    if local.binding.compiles == Compilation.PER_SHAPE:
+        settings = replace(settings, precision=asked.precision, options=asked.options)
+        inputs = local.job.inputs
+    short_inputs = local.locate([spec for spec in inputs if _may_set_shapes(spec)])
+    model = replace(local.model(source.path), settings=settings, inputs=short_inputs)
+    return building.BuildRequest(model, shapes={spec.name: spec.shape for spec in inputs}, folder="")
+
+
+def _may_set_shapes(spec: Input) -> bool:
+    return len(spec.shape) <= 1 and math.prod(spec.shape) <= MOST_SHAPE_VALUES
+
+
+def _key(source: Variant, *made_by: object) -> str:
+    return digest([source.key, codec.to_data(made_by), prepare.EDITION])
+
+
+def _hash_of_model(folder: Path, main: Path) -> str:
+    others = [path for path in folder.rglob("*") if path.is_file() and path != main and path.name != PRODUCT_FILE]
+    files = [describe_file(path, str(path.relative_to(folder))) for path in [main, *others]]
+    return ModelFiles(tuple(files)).sha256

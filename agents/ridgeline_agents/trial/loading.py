@@ -1,0 +1,34 @@
+"""A model as a child process is told of it, and how it is loaded."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+
+from ridgeline_agents.errors import failing_as
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.runtimes import Load, Session
+from ridgeline_agents.trial.tensors import Feed, LocalInputs
+from ridgeline_agents.trial.timing import now
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalModel:
+    """A file on this machine, and how to run it. `adapter` is a runtime's module, and `target` names its device."""
+
+    path: str
+    adapter: str
+    target: str
+    settings: Settings
+    inputs: LocalInputs
+
+
+def open_session(model: LocalModel, feed: Feed, profiling: bool = False) -> tuple[Session, float]:
+    """A session for the shapes of `feed`, and the seconds that loading took."""
+    adapter = importlib.import_module(model.adapter)
+    shapes = {name: array.shape for name, array in feed.items()}
+    load = Load(model.path, model.target, model.settings, shapes, profiling=profiling)
+    start = now()
+    with failing_as(f"{model.settings.runtime} could not load the model"):
+        session: Session = adapter.load(load)
+    return session, now() - start
