@@ -1,10 +1,12 @@
-"""Synthetic models: real architectures with seeded weights, scaled so that activations neither vanish nor blow up."""
+"""Synthetic models: real architectures with seeded weights, scaled so that activations neither vanish nor blow up.
+
+The order in which a builder adds nodes and draws weights decides the file's bytes, and so its hash.
+"""
 
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,105 +14,191 @@ from onnx import TensorProto, helper
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
-from ridgeline_agents.machine.slot import slot
+from ridgeline.models.generated import write_once
 from ridgeline_agents.prepare.builder import GraphBuilder
 
 # Part of the file name. Raise it when a built-in changes, since its hash and its results change with it.
 EDITION = 1
+# Keys of a model's metadata: one marks it as synthetic, and one, followed by a size's name, gives that a default.
 SYNTHETIC_KEY = "ridgeline.synthetic"
 DEFAULT_DIM_KEY = "ridgeline.dim."
+# Small beside the signal, but not zero, which a runtime could optimize away.
+BIAS_DEVIATION = 0.01
+# The classifiers have ImageNet's sizes.
+IMAGE_SHAPE = (3, 224, 224)
+CLASSES = 1000
 
 
 class Builder(GraphBuilder):
+    """Layers with random weights. Each takes and returns a tensor's name. `gain` multiplies the signal's variance."""
+
     def __init__(self) -> None:
         super().__init__()
         self.random = np.random.default_rng(0)
 
-    def weights(self, deviation: float, *shape: int) -> str:
+    def weights(self, *shape: int, deviation: float) -> str:
         return self.constant(self.random.standard_normal(shape, dtype=np.float32) * np.float32(deviation))
 
+    def scalar(self, value: float) -> str:
+        return self.constant(np.float32(value))
+
     def conv(
-        self, x: str, sizes: tuple[int, int], kernel: int, stride: int = 1, group: int = 1, gain: float = 2
+        self, x: str, inputs: int, outputs: int, *, kernel: int, stride: int = 1, group: int = 1, gain: float = 2
     ) -> str:
         """A gain of 2 makes up for the half of the signal that a following Relu drops."""
-        inputs, outputs = sizes[0] // group, sizes[1]
-        weights = self.weights(math.sqrt(gain / (inputs * kernel**2)), outputs, inputs, kernel, kernel)
+        inputs_per_group = inputs // group
+        deviation = math.sqrt(gain / (inputs_per_group * kernel**2))
+        weights = self.weights(outputs, inputs_per_group, kernel, kernel, deviation=deviation)
+        bias = self.weights(outputs, deviation=BIAS_DEVIATION)
         window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
-        return self.op("Conv", x, weights, self.weights(0.01, outputs), group=group, **window)
+        return self.op("Conv", x, weights, bias, group=group, **window)
 
-    def dense(self, x: str, inputs: int, outputs: int, gain: float = 1) -> str:
-        product = self.op("MatMul", x, self.weights(math.sqrt(gain / inputs), inputs, outputs))
-        return self.op("Add", product, self.weights(0.01, outputs))
+    def dense(self, x: str, inputs: int, outputs: int, *, gain: float = 1) -> str:
+        product = self.op("MatMul", x, self.weights(inputs, outputs, deviation=math.sqrt(gain / inputs)))
+        return self.op("Add", product, self.weights(outputs, deviation=BIAS_DEVIATION))
 
-    def model(self, inputs: list[onnx.ValueInfoProto], output: str, shape: list[Any], **dims: int) -> onnx.ModelProto:
-        self.nodes[-1].output[0] = output
-        model = self.finish("builtin", inputs, [helper.make_tensor_value_info(output, TensorProto.FLOAT, shape)])
-        helper.set_model_props(model, {SYNTHETIC_KEY: "1"} | {DEFAULT_DIM_KEY + k: str(v) for k, v in dims.items()})
+    def model(
+        self, source: onnx.ValueInfoProto, output: onnx.ValueInfoProto, default_dims: Mapping[str, int]
+    ) -> onnx.ModelProto:
+        """Finish the model, with the last node's result as `output`."""
+        self.nodes[-1].output[0] = output.name
+        model = self.finish("builtin", [source], [output])
+        metadata = {SYNTHETIC_KEY: "1"}
+        for name, size in default_dims.items():
+            metadata[DEFAULT_DIM_KEY + name] = str(size)
+        helper.set_model_props(model, metadata)
         return model
 
     def classifier(self, x: str, channels: int) -> onnx.ModelProto:
-        self.dense(self.op("Flatten", self.op("GlobalAveragePool", x)), channels, 1000)
-        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 224, 224])
-        return self.model([image], "logits", ["batch", 1000])
+        """Finish a model whose input is `image` with a head that scores each class."""
+        pooled = self.op("Flatten", self.op("GlobalAveragePool", x))
+        self.dense(pooled, channels, CLASSES)
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", *IMAGE_SHAPE])
+        logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", CLASSES])
+        return self.model(image, logits, default_dims={})
+
+
+def _residual_block(net: Builder, x: str, inputs: int, outputs: int) -> str:
+    """A block that widens also halves the height and width."""
+    stride = 1 if outputs == inputs else 2
+    branch = net.op("Relu", net.conv(x, inputs, outputs, kernel=3, stride=stride))
+    branch = net.conv(branch, outputs, outputs, kernel=3, gain=0.5)
+    if stride > 1:
+        x = net.conv(x, inputs, outputs, kernel=1, stride=stride, gain=1)
+    return net.op("Relu", net.op("Add", branch, x))
 
 
 def resnet18() -> onnx.ModelProto:
     net = Builder()
-    x = net.op("Relu", net.conv("image", (3, 64), 7, 2))
-    x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     channels = 64
+    x = net.op("Relu", net.conv("image", 3, channels, kernel=7, stride=2))
+    x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for width in (64, 64, 128, 128, 256, 256, 512, 512):
-        stride = 1 if width == channels else 2
-        branch = net.op("Relu", net.conv(x, (channels, width), 3, stride))
-        branch = net.conv(branch, (width, width), 3, gain=0.5)
-        shortcut = x if stride == 1 else net.conv(x, (channels, width), 1, stride, gain=1)
-        x, channels = net.op("Relu", net.op("Add", branch, shortcut)), width
+        x = _residual_block(net, x, channels, width)
+        channels = width
     return net.classifier(x, channels)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A row of the table of layers in the MobileNetV2 paper. Only a stage's first block has the stride."""
+
+    expansion: int
+    width: int
+    blocks: int
+    stride: int
+
+
+MOBILENET_STAGES = (
+    Stage(expansion=1, width=16, blocks=1, stride=1),
+    Stage(expansion=6, width=24, blocks=2, stride=2),
+    Stage(expansion=6, width=32, blocks=3, stride=2),
+    Stage(expansion=6, width=64, blocks=4, stride=2),
+    Stage(expansion=6, width=96, blocks=3, stride=1),
+    Stage(expansion=6, width=160, blocks=3, stride=2),
+    Stage(expansion=6, width=320, blocks=1, stride=1),
+)
+
+
+class MobileNetBuilder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._relu6_limits = (self.scalar(0), self.scalar(6))
+
+    def relu6(self, x: str) -> str:
+        return self.op("Clip", x, *self._relu6_limits)
+
+    def bottleneck(self, x: str, inputs: int, stage: Stage, *, stride: int, gain: float) -> str:
+        wide = inputs * stage.expansion
+        if stage.expansion > 1:
+            x = self.relu6(self.conv(x, inputs, wide, kernel=1))
+        x = self.relu6(self.conv(x, wide, wide, kernel=3, stride=stride, group=wide))
+        return self.conv(x, wide, stage.width, kernel=1, gain=gain)
 
 
 def mobilenet() -> onnx.ModelProto:
     """MobileNetV2."""
-    net = Builder()
-    limits = net.constant(np.float32(0)), net.constant(np.float32(6))
-    x, channels = net.op("Clip", net.conv("image", (3, 32), 3, 2), *limits), 32
-    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
-    for expansion, width, repeats, first_stride in stages:
-        for index in range(repeats):
-            wide = channels * expansion
-            y = x if expansion == 1 else net.op("Clip", net.conv(x, (channels, wide), 1), *limits)
-            y = net.op("Clip", net.conv(y, (wide, wide), 3, 1 if index else first_stride, group=wide), *limits)
-            y = net.conv(y, (wide, width), 1, gain=0.25 if index else 1)
-            x, channels = net.op("Add", x, y) if index else y, width
-    return net.classifier(net.op("Clip", net.conv(x, (channels, 1280), 1), *limits), 1280)
+    net = MobileNetBuilder()
+    channels, features = 32, 1280
+    x = net.relu6(net.conv("image", 3, channels, kernel=3, stride=2))
+    for stage in MOBILENET_STAGES:
+        x = net.bottleneck(x, channels, stage, stride=stage.stride, gain=1)
+        channels = stage.width
+        for _ in range(stage.blocks - 1):
+            x = net.op("Add", x, net.bottleneck(x, channels, stage, stride=1, gain=0.25))
+    x = net.relu6(net.conv(x, channels, features, kernel=1))
+    return net.classifier(x, features)
+
+
+class EncoderBuilder(Builder):
+    LAYERS = 6
+    WIDTH = 384
+    HEADS = 12
+    HEAD_WIDTH = WIDTH // HEADS
+    VOCABULARY = 8192
+
+    def normalize(self, x: str) -> str:
+        scale = self.constant(np.ones(self.WIDTH, np.float32))
+        bias = self.weights(self.WIDTH, deviation=BIAS_DEVIATION)
+        return self.op("LayerNormalization", x, scale, bias)
+
+    def _project_to_heads(self, x: str, order: list[int]) -> str:
+        """`order` permutes the axes batch, token, head and channel."""
+        projected = self.dense(x, self.WIDTH, self.WIDTH)
+        split = self.op("Reshape", projected, self.constant([0, 0, self.HEADS, self.HEAD_WIDTH]))
+        return self.op("Transpose", split, perm=order)
+
+    def attention(self, x: str) -> str:
+        queries = self._project_to_heads(x, [0, 2, 1, 3])
+        keys = self._project_to_heads(x, [0, 2, 3, 1])
+        scores = self.op("Div", self.op("MatMul", queries, keys), self.scalar(math.sqrt(self.HEAD_WIDTH)))
+        shares = self.op("Softmax", scores, axis=-1)
+        values = self._project_to_heads(x, [0, 2, 1, 3])
+        mixed = self.op("Transpose", self.op("MatMul", shares, values), perm=[0, 2, 1, 3])
+        merged = self.op("Reshape", mixed, self.constant([0, 0, self.WIDTH]))
+        return self.dense(merged, self.WIDTH, self.WIDTH, gain=0.25)
+
+    def _gelu(self, x: str) -> str:
+        erf = self.op("Erf", self.op("Div", x, self.scalar(math.sqrt(2))))
+        doubled = self.op("Mul", x, self.op("Add", erf, self.scalar(1)))
+        return self.op("Mul", doubled, self.scalar(0.5))
+
+    def feed_forward(self, x: str) -> str:
+        hidden = self._gelu(self.dense(x, self.WIDTH, 4 * self.WIDTH))
+        return self.dense(hidden, 4 * self.WIDTH, self.WIDTH, gain=0.5)
 
 
 def transformer() -> onnx.ModelProto:
-    """A six-layer encoder, 384 wide with 12 heads."""
-    net = Builder()
-    width, heads, vocabulary = 384, 12, 8192
-
-    def normalize(x: str) -> str:
-        return net.op("LayerNormalization", x, net.constant(np.ones(width, np.float32)), net.weights(0.01, width))
-
-    def project(x: str, order: list[int]) -> str:
-        split = net.op("Reshape", net.dense(x, width, width), net.constant([0, 0, heads, width // heads]))
-        return net.op("Transpose", split, perm=order)
-
-    def gelu(x: str) -> str:
-        error = net.op("Erf", net.op("Div", x, net.constant(np.float32(math.sqrt(2)))))
-        scaled = net.op("Mul", x, net.op("Add", error, net.constant(np.float32(1))))
-        return net.op("Mul", scaled, net.constant(np.float32(0.5)))
-
-    x = normalize(net.op("Gather", net.weights(1, vocabulary, width), "tokens"))
-    for _ in range(6):
-        scores = net.op("MatMul", project(x, [0, 2, 1, 3]), project(x, [0, 2, 3, 1]))
-        scores = net.op("Softmax", net.op("Div", scores, net.constant(np.float32(math.sqrt(width // heads)))), axis=-1)
-        mixed = net.op("Transpose", net.op("MatMul", scores, project(x, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
-        attended = net.dense(net.op("Reshape", mixed, net.constant([0, 0, width])), width, width, gain=0.25)
-        x = normalize(net.op("Add", attended, x))
-        x = normalize(net.op("Add", net.dense(gelu(net.dense(x, width, 4 * width)), 4 * width, width, gain=0.5), x))
+    """A small text encoder."""
+    net = EncoderBuilder()
+    embeddings = net.weights(net.VOCABULARY, net.WIDTH, deviation=1)
+    x = net.normalize(net.op("Gather", embeddings, "tokens"))
+    for _ in range(net.LAYERS):
+        x = net.normalize(net.op("Add", net.attention(x), x))
+        x = net.normalize(net.op("Add", net.feed_forward(x), x))
     tokens = helper.make_tensor_value_info("tokens", TensorProto.INT64, ["batch", "sequence_length"])
-    return net.model([tokens], "hidden", ["batch", "sequence_length", width], sequence_length=128)
+    hidden = helper.make_tensor_value_info("hidden", TensorProto.FLOAT, ["batch", "sequence_length", net.WIDTH])
+    return net.model(tokens, hidden, default_dims={"sequence_length": 128})
 
 
 BUILTINS: dict[str, Callable[[], onnx.ModelProto]] = {
@@ -120,17 +208,10 @@ BUILTINS: dict[str, Callable[[], onnx.ModelProto]] = {
 }
 
 
-def made_once(path: Path, make: Callable[[], onnx.ModelProto]) -> Path:
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        with slot():  # not beside a trial
-            partial.write_bytes(make().SerializeToString())
-        partial.replace(path)
-    return path
-
-
 def builtin_path(name: str) -> Path:
+    """The file of `builtin:NAME`, which is made on first use."""
     if name not in BUILTINS:
         raise RidgelineError(f"There is no builtin:{name}. {choices(name, BUILTINS)}")
-    return made_once(home() / "builtin" / f"{name}-{EDITION}.onnx", BUILTINS[name])
+    path = home() / "builtin" / f"{name}-{EDITION}.onnx"
+    write_once(path, BUILTINS[name])
+    return path

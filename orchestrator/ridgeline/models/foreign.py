@@ -2,16 +2,20 @@
 
 import mmap
 import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 from onnx import helper
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models.graph import Graph, read_onnx
+from ridgeline_agents.protocol.enums import Precision
 
-IR_TYPES = {
+OPENVINO_DTYPES = {
     "f32": "float32",
     "f16": "float16",
     "f64": "float64",
@@ -21,53 +25,86 @@ IR_TYPES = {
     "i8": "int8",
     "boolean": "bool",
 }
-Inputs = list[tuple[str, str, list[int | None]]]
+# The readers assume that a file is whole. These are what they raise when it is not.
+SIGNS_OF_DAMAGE = (ElementTree.ParseError, LookupError, ValueError, TypeError, AttributeError, struct.error)
 
 
-def _openvino(path: Path) -> tuple[Inputs, bool]:
+@dataclass(frozen=True)
+class Outline:
+    """All that Ridgeline reads of a model that is not ONNX."""
+
+    inputs: list[onnx.ValueInfoProto]
+    quantized: bool
+
+
+def _input(name: str, dtype: str, sizes: Sequence[int | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes)
+
+
+def _openvino_size(text: str) -> int | None:
+    return int(text) if text.strip().isdecimal() else None
+
+
+def _openvino_input(layer: ElementTree.Element) -> onnx.ValueInfoProto:
+    data = layer.findall("data")[0].attrib
+    sizes = [_openvino_size(text) for text in data["shape"].split(",") if text]
+    return _input(layer.attrib["name"], OPENVINO_DTYPES[data["element_type"]], sizes)
+
+
+def _read_openvino(path: Path) -> Outline:
     layers = ElementTree.parse(path).findall("layers/layer")
-    inputs = []
-    for layer in layers:
-        if layer.get("type") == "Parameter":
-            data = layer.findall("data")[0].attrib
-            sizes = [int(size) if size.strip().isdecimal() else None for size in data["shape"].split(",") if size]
-            inputs.append((layer.attrib["name"], IR_TYPES[data["element_type"]], sizes))
-    return inputs, any(layer.get("type") == "FakeQuantize" for layer in layers)
+    inputs = [_openvino_input(layer) for layer in layers if layer.get("type") == "Parameter"]
+    return Outline(inputs, quantized=any(layer.get("type") == "FakeQuantize" for layer in layers))
 
 
-def _tflite(path: Path) -> tuple[Inputs, bool]:
-    import tflite
+def _read_tflite(path: Path) -> Outline:
+    import tflite  # some 200 generated modules, which no other format needs
 
-    types = {number: name.lower() for name, number in vars(tflite.TensorType).items() if name.isupper()}
+    dtypes = {number: name.lower() for name, number in vars(tflite.TensorType).items() if name.isupper()}
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if data[4:8] != b"TFL3":
-        raise ValueError
+        raise ValueError("no TFLite signature")
     graph = tflite.Model.GetRootAs(data, 0).Subgraphs(0)
-    fed = [graph.Tensors(graph.Inputs(index)) for index in range(graph.InputsLength())]
-    inputs = [(t.Name().decode(), types[t.Type()], [t.Shape(axis) for axis in range(t.ShapeLength())]) for t in fed]
-    return inputs, any(
-        types[graph.Tensors(index).Type()] in ("int8", "uint8") for index in range(graph.TensorsLength())
-    )
+    inputs = []
+    for index in range(graph.InputsLength()):
+        tensor = graph.Tensors(graph.Inputs(index))
+        sizes = [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
+        inputs.append(_input(tensor.Name().decode(), dtypes[tensor.Type()], sizes))
+    tensors = (graph.Tensors(index) for index in range(graph.TensorsLength()))
+    return Outline(inputs, quantized=any(dtypes[tensor.Type()] in ("int8", "uint8") for tensor in tensors))
 
 
-def format_of(path: Path) -> str:
-    return path.suffix.lower()[1:] if path.suffix.lower() in (".xml", ".tflite") else "onnx"
+@dataclass(frozen=True)
+class ForeignFormat:
+    name: str
+    title: str
+    read: Callable[[Path], Outline]
+
+
+FORMATS_BY_SUFFIX = {
+    ".xml": ForeignFormat("xml", "OpenVINO IR (version 10 or later)", _read_openvino),
+    ".tflite": ForeignFormat("tflite", "TFLite", _read_tflite),
+}
+
+
+def _read_foreign(path: Path, name: str, file_format: ForeignFormat) -> Graph:
+    damaged = RidgelineError(f"{name} is not a whole {file_format.title} model. Download or export it again.")
+    try:
+        outline = file_format.read(path)
+    except SIGNS_OF_DAMAGE:
+        raise damaged from None
+    if not outline.inputs:
+        raise damaged
+    proto = helper.make_model(helper.make_graph(nodes=[], name=name, inputs=outline.inputs, outputs=[]))
+    graph = Graph(proto, name, file_format.name)
+    graph.precision = Precision.INT8 if outline.quantized else Precision.FP32
+    return graph
 
 
 def read_graph(path: Path, name: str) -> Graph:
-    if (file_format := format_of(path)) == "onnx":
-        return read_onnx(path, name)
-    try:
-        inputs, quantized = (_openvino if file_format == "xml" else _tflite)(path)
-        ports = [
-            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(np.dtype(t)), s) for n, t, s in inputs
-        ]
-    except (ElementTree.ParseError, LookupError, ValueError, TypeError, AttributeError, struct.error):
-        ports = []
-    if not ports:
-        kind = "OpenVINO IR (version 10 or later)" if file_format == "xml" else "TFLite"
-        raise RidgelineError(f"{name} is not a whole {kind} model. Download or export it again.")
-    graph = Graph(helper.make_model(helper.make_graph([], name, ports, [])), name, file_format)
-    graph.precision = "int8" if quantized else "fp32"
-    return graph
+    """The graph in a file, which is taken for ONNX unless its suffix says otherwise. `name` is the model's."""
+    file_format = FORMATS_BY_SUFFIX.get(path.suffix.lower())
+    if file_format:
+        return _read_foreign(path, name, file_format)
+    return read_onnx(path, name)

@@ -2,7 +2,7 @@
 
 import math
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,33 @@ from google.protobuf.message import DecodeError
 from ridgeline.errors import RidgelineError
 from ridgeline.models.names import stays_inside
 from ridgeline.models.skim import CutShort, skim
+from ridgeline_agents.protocol.enums import Precision
 
 # A size is a number, a name, or None when the file says only that it varies.
 Size = int | str | None
+# Anything that holds nodes: the main graph, a branch, a loop's body or a local function.
+Body = onnx.GraphProto | onnx.FunctionProto
+
+# What exporters write for a size that has no name.
+UNNAMED_SIZES = ("", "?", "-1", "None")
+QUANTIZED_OP_PREFIXES = (
+    "QLinear",
+    "DequantizeLinear",
+    "QGemm",
+    "QAttention",
+    "DynamicQuantize",
+    "MatMulInteger",
+    "ConvInteger",
+)
+FLOAT_PRECISIONS: dict[int, Precision] = {
+    onnx.TensorProto.FLOAT: Precision.FP32,
+    onnx.TensorProto.FLOAT16: Precision.FP16,
+    onnx.TensorProto.BFLOAT16: Precision.BF16,
+}
+# Enough of a file's start to tell what it is, when it is no model.
+HEAD_BYTES = 256
+# An ONNX file begins with the tag of its IR version.
+ONNX_FIRST_BYTE = b"\x08"
 
 
 @dataclass(frozen=True)
@@ -26,36 +50,65 @@ class Port:
     dtype: str | None
     sizes: tuple[Size, ...] | None
 
+    def accepts(self, shape: Sequence[int], except_axis: int | None = None) -> bool:
+        """Whether a shape has the declared rank, and each size that the file fixes."""
+        if self.sizes is None:
+            return True
+        if len(shape) != len(self.sizes):
+            return False
+        fixed_axes = [axis for axis, size in enumerate(self.sizes) if isinstance(size, int)]
+        return all(shape[axis] == self.sizes[axis] for axis in fixed_axes if axis != except_axis)
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> Size:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if dim.dim_param in UNNAMED_SIZES else dim.dim_param
+
 
 def _port(value: onnx.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
     if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
-        return Port(value.name, None, None)
-
-    def size(dim: onnx.TensorShapeProto.Dimension) -> Size:
-        if dim.HasField("dim_value"):
-            return dim.dim_value if dim.dim_value >= 0 else None
-        return None if dim.dim_param in ("", "?", "-1", "None") else dim.dim_param
-
-    sizes = tuple(size(dim) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
-    return Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, sizes)
+        return Port(value.name, dtype=None, sizes=None)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    if not tensor.HasField("shape"):
+        return Port(value.name, dtype, sizes=None)
+    return Port(value.name, dtype, sizes=tuple(map(_size, tensor.shape.dim)))
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def _bodies(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+def _with_nested_bodies(body: Body) -> Iterator[Body]:
     yield body
     for node in body.node:
-        for inner in subgraphs(node):
-            yield from _bodies(inner)
+        for attribute in node.attribute:
+            subgraphs = [attribute.g] if attribute.HasField("g") else attribute.graphs
+            for subgraph in subgraphs:
+                yield from _with_nested_bodies(subgraph)
+
+
+def _parts(sparse_tensors: Sequence[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
+    for sparse in sparse_tensors:
+        yield sparse.values
+        yield sparse.indices
+
+
+def _attribute_tensors(attribute: onnx.AttributeProto) -> Iterator[onnx.TensorProto]:
+    yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+    yield from _parts([attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors)
+
+
+def _external_end(entries: dict[str, str]) -> int:
+    """Where an external tensor ends in its file. Its offset and its length are both optional."""
+    texts = [entries.get("offset", ""), entries.get("length", "")]
+    return sum(int(text) for text in texts if text.isdecimal())
 
 
 class Graph:
+    """A model without its weights' values. `name` is the model's, for messages."""
+
     def __init__(self, proto: onnx.ModelProto, name: str, file_format: str = "onnx") -> None:
-        self.proto, self.name, self.format = proto, name, file_format
+        self.proto = proto
+        self.name = name
+        self.format = file_format
         # Old exporters list the weights among the inputs.
         stored = {tensor.name for tensor in proto.graph.initializer}
         self.inputs = [_port(value) for value in proto.graph.input if value.name not in stored]
@@ -63,29 +116,26 @@ class Graph:
         self.metadata = {entry.key: entry.value for entry in proto.metadata_props}
 
     @cached_property
-    def bodies(self) -> list[onnx.GraphProto | onnx.FunctionProto]:
+    def bodies(self) -> list[Body]:
         """The main graph, the local functions, and every branch and loop body in them."""
-        return [body for root in (self.proto.graph, *self.proto.functions) for body in _bodies(root)]
+        roots = (self.proto.graph, *self.proto.functions)
+        return [body for root in roots for body in _with_nested_bodies(root)]
 
     @cached_property
     def nodes(self) -> list[onnx.NodeProto]:
         return [node for body in self.bodies for node in body.node]
 
     def tensors(self) -> Iterator[onnx.TensorProto]:
-        """Every stored tensor, wherever it hides."""
-        sparse: list[onnx.SparseTensorProto] = []
+        """Every stored tensor: initializers, and the values of nodes' attributes and of functions' defaults."""
         attributes = [attribute for node in self.nodes for attribute in node.attribute]
         for body in self.bodies:
             if isinstance(body, onnx.GraphProto):
                 yield from body.initializer
-                sparse += body.sparse_initializer
+                yield from _parts(body.sparse_initializer)
             else:
                 attributes += body.attribute_proto
         for attribute in attributes:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-        for tensor in sparse:
-            yield from (tensor.values, tensor.indices)
+            yield from _attribute_tensors(attribute)
 
     def external_files(self) -> dict[str, int]:
         """The weight files that it names, relative to its folder, and the bytes that each must hold."""
@@ -100,51 +150,47 @@ class Graph:
                     f"{self.name} takes weights from {location}, which is outside the model's folder. "
                     "Save the model with its weights beside it."
                 )
-            end = sum(int(entries[key]) for key in ("offset", "length") if entries.get(key, "").isdecimal())
             path = posixpath.normpath(location)
-            files[path] = max(end, files.get(path, 0))
+            files[path] = max(_external_end(entries), files.get(path, 0))
         return files
 
     @cached_property
-    def precision(self) -> str:
+    def precision(self) -> Precision:
         """The file's own precision: int8 if it holds quantized operators, else the type of most of its weights."""
-        quantized = ("QLinear", "DequantizeLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger")
-        if any(node.op_type.startswith((*quantized, "ConvInteger")) for node in self.nodes):
-            return "int8"
-        names: dict[int, str] = {
-            onnx.TensorProto.FLOAT: "fp32",
-            onnx.TensorProto.FLOAT16: "fp16",
-            onnx.TensorProto.BFLOAT16: "bf16",
-        }
-        counts = dict.fromkeys(names.values(), 0)
+        if any(node.op_type.startswith(QUANTIZED_OP_PREFIXES) for node in self.nodes):
+            return Precision.INT8
+        weights = dict.fromkeys(FLOAT_PRECISIONS.values(), 0)
         for tensor in self.tensors():
-            if tensor.data_type in names:
-                counts[names[tensor.data_type]] += math.prod(tensor.dims)
-        counts["fp16"] += any(port.dtype == "float16" for port in self.inputs)
-        return max(counts, key=lambda name: counts[name])
+            if tensor.data_type in FLOAT_PRECISIONS:
+                weights[FLOAT_PRECISIONS[tensor.data_type]] += math.prod(tensor.dims)
+        if any(port.dtype == "float16" for port in self.inputs):
+            weights[Precision.FP16] += 1  # which decides it for a model with no weights
+        return max(weights, key=lambda precision: weights[precision])
 
 
-def _not_a_model(head: bytes, cut_short: bool) -> str:
+def _not_a_model(name: str, head: bytes, *, ends_early: bool) -> RidgelineError:
+    """The error that says what the file is instead."""
     if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the model. Run `git lfs pull` in its repository."
-    if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html")):
-        return "is a web page, not a model. Download it again from the link to the raw file."
-    if cut_short and head.startswith(b"\x08"):
-        return "is cut short. Download or export it again."
-    return "is not an ONNX model. Export it to ONNX first."
+        return RidgelineError(f"{name} is a Git LFS pointer, not the model. Run `git lfs pull` in its repository.")
+    text = head.lstrip(b"\xef\xbb\xbf \t\r\n").lower()  # without a byte order mark or space
+    if text.startswith((b"<!doctype", b"<html")):
+        return RidgelineError(f"{name} is a web page, not a model. Download it again from the link to the raw file.")
+    if ends_early and head.startswith(ONNX_FIRST_BYTE):
+        return RidgelineError(f"{name} is cut short. Download or export it again.")
+    return RidgelineError(f"{name} is not an ONNX model. Export it to ONNX first.")
 
 
 def read_onnx(path: Path, name: str) -> Graph:
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(HEAD_BYTES)
     if not head:
         raise RidgelineError(f"{name} is empty. Download or export it again.")
     try:
         proto = skim(path)
     except DecodeError as error:
-        raise RidgelineError(f"{name} {_not_a_model(head, isinstance(error, CutShort))}") from None
+        raise _not_a_model(name, head, ends_early=isinstance(error, CutShort)) from None
     if not proto.graph.output or not proto.opset_import:
-        raise RidgelineError(f"{name} {_not_a_model(head, proto.HasField('graph'))}")
+        raise _not_a_model(name, head, ends_early=proto.HasField("graph"))
     if proto.ir_version > onnx.IR_VERSION:
         raise RidgelineError(
             f"{name} has ONNX IR version {proto.ir_version}; the newest supported is {onnx.IR_VERSION}. "

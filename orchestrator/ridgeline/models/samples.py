@@ -1,7 +1,7 @@
 """Real input data from `.npy` and `.npz` files. Only their headers are read here."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,10 +14,14 @@ from ridgeline.models.shapes import Shape, check_names
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Samples
 
+ZIP_SIGNATURE = b"PK"
+# Numpy's letters for booleans, signed and unsigned integers, and floats.
+NUMBER_KINDS = "biuf"
+
 
 @dataclass(frozen=True)
 class Array:
-    """An array that lies in a file."""
+    """An array that lies in a file. `label` is what the user called the file, and `member` its name in a `.npz`."""
 
     label: str
     file: ModelFiles
@@ -26,65 +30,121 @@ class Array:
     dtype: str
 
 
-def _header(file: IO[bytes], size: int) -> tuple[Shape, str]:
-    first = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
-    if dtype.kind not in "biuf" or not 0 < np.prod(shape, dtype=float) * dtype.itemsize <= size - file.tell():
-        raise ValueError
+@dataclass(frozen=True)
+class Layout:
+    """How an array divides into samples, and the input's shape at batch 1."""
+
+    samples: Samples
+    shape: Shape
+
+
+def _read_header(file: IO[bytes], file_bytes: int) -> tuple[Shape, str]:
+    """An array's shape and type. Raises ValueError unless it holds numbers, and the file is long enough for them."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    data_bytes = np.prod(shape, dtype=float) * dtype.itemsize
+    if dtype.kind not in NUMBER_KINDS or not 0 < data_bytes <= file_bytes - file.tell():
+        raise ValueError("not a whole array of numbers")
     return shape, dtype.name
 
 
-def read_arrays(label: str, path: Path, bundle: ModelFiles) -> list[Array]:
+def _read_npy(label: str, path: Path, files: ModelFiles) -> list[Array]:
+    with path.open("rb") as file:
+        shape, dtype = _read_header(file, path.stat().st_size)
+    return [Array(label=label, file=files, member=None, shape=shape, dtype=dtype)]
+
+
+def _read_npz(label: str, path: Path, files: ModelFiles) -> list[Array]:
+    arrays = []
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            shape, dtype = _read_header(archive.open(entry), entry.file_size)
+            member = entry.filename.removesuffix(".npy")
+            arrays.append(Array(label=label, file=files, member=member, shape=shape, dtype=dtype))
+    return arrays
+
+
+def read_arrays(label: str, path: Path, files: ModelFiles) -> list[Array]:
+    """The arrays in the file at `path`, which the lab knows as `files`."""
+    with path.open("rb") as file:
+        is_npz = file.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
+    read = _read_npz if is_npz else _read_npy
     try:
-        with path.open("rb") as file:
-            if file.read(2) != b"PK":
-                file.seek(0)
-                return [Array(label, bundle, None, *_header(file, path.stat().st_size))]
-        with zipfile.ZipFile(path) as archive:
-            return [
-                Array(
-                    label, bundle, entry.filename.removesuffix(".npy"), *_header(archive.open(entry), entry.file_size)
-                )
-                for entry in archive.infolist()
-            ]
+        return read(label, path, files)
     except (ValueError, zipfile.BadZipFile):
         raise RidgelineError(f"{label} is not a whole .npy or .npz file of numbers. Save it with numpy.save.") from None
 
 
+def _by_member(arrays: Sequence[Array]) -> dict[str, Array]:
+    return {array.member or "": array for array in arrays}
+
+
+def _array_for(name: str, arrays: Sequence[Array]) -> Array:
+    """Of a file that was given for one input: its only array, or the one with the input's name."""
+    if len(arrays) == 1:
+        return arrays[0]
+    members = _by_member(arrays)
+    if name not in members:
+        raise RidgelineError(f"The file for {name} holds no array of that name, but: {', '.join(members)}.")
+    return members[name]
+
+
+def _assign_unnamed(graph: Graph, arrays: Sequence[Array]) -> dict[str, Array]:
+    """A file given with no input's name feeds the model's only input, or the inputs that its members name."""
+    names = [port.name for port in graph.inputs]
+    if len(names) <= 1 and len(arrays) <= 1:
+        return {names[0]: _array_for(names[0], arrays)}
+    members = _by_member(arrays)
+    if "" in members:
+        raise RidgelineError(f"Write --input NAME=FILE. The inputs of {graph.name} are: {', '.join(names)}.")
+    check_names(arrays[0].label, list(members), names, what="input")
+    return members
+
+
 def assign(graph: Graph, given: Mapping[str, list[Array]]) -> dict[str, Array]:
-    """The array for each input. A file given with no name feeds the inputs that its members name, or the only one."""
-    names, assigned = [port.name for port in graph.inputs], dict[str, Array]()
+    """The array for each input that has one. `given` has each file's arrays, by the NAME of --input NAME=FILE."""
+    names = {port.name for port in graph.inputs}
+    assigned = {}
     for name, arrays in given.items():
-        members = {array.member or "": array for array in arrays}
-        if not name and (len(names) > 1 or len(arrays) > 1):
-            if "" in members:
-                raise RidgelineError(f"Write --input NAME=FILE. The inputs of {graph.name} are: {', '.join(names)}.")
-            check_names(arrays[0].label, list(members), names, "input")
-            assigned |= members
-        elif (wanted := name or names[0]) in names:
-            if len(arrays) != 1 and wanted not in members:
-                raise RidgelineError(f"The file for {wanted} holds no array of that name, but: {', '.join(members)}.")
-            assigned[wanted] = members.get(wanted) or arrays[0]
+        if not name:
+            assigned.update(_assign_unnamed(graph, arrays))
+        elif name in names:  # any other is for another model of the sweep
+            assigned[name] = _array_for(name, arrays)
     return assigned
 
 
-def layout(array: Array, port: Port, batch_axis: int | None) -> tuple[Samples, Shape]:
-    """How the array divides into samples, and the input's shape for one of them."""
-    if not np.can_cast(array.dtype, port.dtype or array.dtype, "same_kind") and "int" not in array.dtype:
-        raise RidgelineError(f"{array.label} holds {array.dtype}, but {port.name} takes {port.dtype}.")
+def _divide(array: Array, port: Port, batch_axis: int | None) -> Layout:
+    """By how many axes the array has, compared with the input."""
     shape = array.shape
-    extra = 0 if port.sizes is None else len(shape) - len(port.sizes)
-    axis = 0 if extra == 1 else batch_axis if extra == 0 else None
-    if extra == 1:  # a stack of whole calls
-        single = shape[1:]
-    elif batch_axis is not None and extra in (0, -1):
-        single = (*shape[:batch_axis], 1, *shape[batch_axis + 1 + extra :])
-    else:
-        single = shape
-    declared = single if port.sizes is None else port.sizes
-    fits = len(declared) == len(single) and (batch_axis is None or single[batch_axis] == 1)
-    if not fits or any(isinstance(size, int) and size != got for size, got in zip(declared, single, strict=True)):
+    extra_axes = 0 if port.sizes is None else len(shape) - len(port.sizes)
+    if extra_axes == 1:  # a stack of whole calls
+        return Layout(Samples(array.file, array.member, axis=0, count=shape[0]), shape[1:])
+    if extra_axes == 0 and batch_axis is not None:  # samples along the batch axis
+        samples = Samples(array.file, array.member, axis=batch_axis, count=shape[batch_axis])
+        return Layout(samples, (*shape[:batch_axis], 1, *shape[batch_axis + 1 :]))
+    one_sample = Samples(array.file, array.member, axis=None, count=1)
+    if extra_axes == -1 and batch_axis is not None:  # one sample, without its batch axis
+        return Layout(one_sample, (*shape[:batch_axis], 1, *shape[batch_axis:]))
+    return Layout(one_sample, shape)
+
+
+def _fits(shape: Shape, port: Port, batch_axis: int | None) -> bool:
+    if not port.accepts(shape):
+        return False
+    return batch_axis is None or shape[batch_axis] == 1
+
+
+def layout(array: Array, port: Port, batch_axis: int | None) -> Layout:
+    """How this array would feed this input. It is an error if its type or its shape does not fit."""
+    castable = np.can_cast(array.dtype, port.dtype or array.dtype, "same_kind")
+    if not castable and "int" not in array.dtype:
+        raise RidgelineError(f"{array.label} holds {array.dtype}, but {port.name} takes {port.dtype}.")
+    divided = _divide(array, port, batch_axis)
+    if not _fits(divided.shape, port, batch_axis):
+        declared = divided.shape if port.sizes is None else port.sizes
         raise RidgelineError(
-            f"{array.label} has the shape {list(shape)}, which does not fit {port.name} {list(declared)}."
+            f"{array.label} has the shape {list(array.shape)}, which does not fit {port.name} {list(declared)}."
         )
-    return Samples(array.file, array.member, axis, 1 if axis is None else shape[axis]), single
+    return divided

@@ -1,4 +1,7 @@
-"""Finds each input's batch axis and binds every other size. No size is ever assumed to be 1."""
+"""Gives every size of every input a number. No size is ever assumed to be 1.
+
+Throughout, `dims` are values for named sizes, as from --dim, and `shapes` are whole shapes by input, as from --shape.
+"""
 
 import math
 import re
@@ -6,101 +9,76 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ridgeline.errors import RidgelineError
+from ridgeline.models.batching import Batching
 from ridgeline.models.builtin import DEFAULT_DIM_KEY
-from ridgeline.models.graph import Graph, Port
+from ridgeline.models.graph import Graph, Port, Size
 
 Shape = tuple[int, ...]
 
-BATCH_WORD = re.compile(r"(?!.*[*+]).*batch", re.IGNORECASE)
-BATCH_LETTER = re.compile(r"(n|b|bs|bsz)$", re.IGNORECASE)
-# Leading sizes with these names measure one sample; they do not count samples.
-NOT_A_BATCH = re.compile(
-    r"seq|len|time|token|frame|step|node|edge|point|box|height|width|past|^[thwsl]$", re.IGNORECASE
-)
+# What exporters call a decoder's tokens: those in its cache, those of this call, and the two together.
 PAST_LENGTH = re.compile(r"past_(decoder_)?seq(uence)?_len(gth)?$")
-TOTAL_LENGTH = re.compile(r"total_seq(uence)?_len(gth)?$|past_(decoder_)?sequence_length \+ 1$")
 NEW_LENGTH = re.compile(r"(decoder_)?seq(uence)?_len(gth)?$")
-
-
-@dataclass(frozen=True)
-class Batching:
-    """Where the batch lies in each input. `fixed` is its size in the file, if the file fixes it."""
-
-    axes: dict[str, int]
-    fixed: int | None
-    guesses: list[str]
-
-
-def _named_axis(port: Port) -> int | None:
-    for axis, size in enumerate(port.sizes or ()):
-        time_major = axis == 1 and len(port.sizes or ()) > 2
-        if isinstance(size, str) and (
-            BATCH_WORD.match(size) or (BATCH_LETTER.match(size) and (not axis or time_major))
-        ):
-            return axis
-    return None
-
-
-def find_batch(ports: Sequence[Port], bound: Mapping[str, object]) -> Batching:
-    """`bound` holds the names given with --dim, which rules them out as guesses."""
-    sizes = {port.name: port.sizes for port in ports if port.sizes}
-    axes = {port.name: axis for port in ports if (axis := _named_axis(port)) is not None}
-    if axes:
-        return Batching(axes | {name: 0 for name, s in sizes.items() if name not in axes and s[0] is None}, None, [])
-    inner = {size for shape in sizes.values() for size in shape[1:]}
-    leading = {
-        name: shape[0]
-        for name, shape in sizes.items()
-        if shape[0] is None
-        or (isinstance(shape[0], str) and shape[0] not in {*bound, *inner} and not NOT_A_BATCH.search(shape[0]))
-    }
-    # A lone vector's length is more likely samples of audio than a batch.
-    if any(len(sizes[name]) > 1 for name in leading):
-        return Batching(dict.fromkeys(leading, 0), None, [f"Axis 0 of {', '.join(leading)} is taken as the batch."])
-    first = next((shape[0] for shape in sizes.values() if len(shape) > 1), None)
-    if not isinstance(first, int):
-        return Batching({}, None, [])
-    # A vector of one integer goes with each sample (a length); of one float or flag, with the whole call.
-    vectors = {port.name for port in ports if port.sizes == (first,) and not (port.dtype or "").startswith("int")}
-    axes = {name: 0 for name, shape in sizes.items() if shape[0] == first and name not in vectors}
-    if first == 1:
-        return Batching(axes, 1, [])
-    guess = f"The leading size is fixed at {first}. A call counts as one sample; if it is a batch, say --batch {first}."
-    return Batching(axes, first, [guess])
+TOTAL_LENGTH = re.compile(r"total_seq(uence)?_len(gth)?$|past_(decoder_)?sequence_length \+ 1$")
 
 
 def size_names(graph: Graph) -> list[str]:
     """Every name that --dim may bind, those inside sums such as `past + 1` included."""
-    symbols = [size for port in graph.inputs for size in port.sizes or () if isinstance(size, str)]
-    terms = [term for symbol in symbols for term in re.split(r"\s*[+*]\s*", symbol) if not term.isdecimal()]
-    return list(dict.fromkeys(terms + symbols))
+    expressions: list[str] = []
+    for port in graph.inputs:
+        expressions += [size for size in port.sizes or () if isinstance(size, str)]
+    terms = []
+    for expression in expressions:
+        terms += [term for term in re.split(r"\s*[+*]\s*", expression) if not term.isdecimal()]
+    return list(dict.fromkeys(terms + expressions))
 
 
-def length_of(pattern: re.Pattern[str], dims: Mapping[str, int]) -> int | None:
-    return next((size for name, size in dims.items() if pattern.match(name)), None)
+def _matching_dim(pattern: re.Pattern[str], dims: Mapping[str, int]) -> int | None:
+    for name, size in dims.items():
+        if pattern.match(name):
+            return size
+    return None
 
 
-def _evaluate(symbol: str, dims: Mapping[str, int]) -> int | None:
-    if symbol in dims:
-        return dims[symbol]
-    if TOTAL_LENGTH.match(symbol) and (past := length_of(PAST_LENGTH, dims)) is not None:
-        return past + (length_of(NEW_LENGTH, dims) or 1)
-    for sign, combine in (("+", sum), ("*", math.prod)):
-        if sign in symbol:
-            parts = [_evaluate(part.strip(), dims) for part in symbol.split(sign)]
-            return None if None in parts else combine(part or 0 for part in parts)
-    return int(symbol) if symbol.isdecimal() else None
+def past_length(dims: Mapping[str, int]) -> int | None:
+    """The tokens in a decoder's cache, if `dims` give them."""
+    return _matching_dim(PAST_LENGTH, dims)
+
+
+def _evaluate(expression: str, dims: Mapping[str, int]) -> int | None:
+    """The value of a name, a number, or a sum or product of them. None if `dims` lack a name in it."""
+    if expression in dims:
+        return dims[expression]
+    past = past_length(dims)
+    if past is not None and TOTAL_LENGTH.match(expression):
+        return past + (_matching_dim(NEW_LENGTH, dims) or 1)
+    if "+" in expression:
+        terms = _evaluate_all(expression.split("+"), dims)
+        return None if terms is None else sum(terms)
+    if "*" in expression:
+        factors = _evaluate_all(expression.split("*"), dims)
+        return None if factors is None else math.prod(factors)
+    return int(expression) if expression.isdecimal() else None
+
+
+def _evaluate_all(expressions: Sequence[str], dims: Mapping[str, int]) -> list[int] | None:
+    values = []
+    for expression in expressions:
+        value = _evaluate(expression.strip(), dims)
+        if value is None:
+            return None
+        values.append(value)
+    return values
+
+
+def _spell(sizes: Sequence[Size], unknown: str) -> str:
+    return ",".join(unknown if size is None else str(size) for size in sizes)
 
 
 def _check_shape(graph: Graph, port: Port, shape: Shape, batching: Batching) -> None:
-    if port.sizes is None:
-        return
-    rewritable = batching.axes.get(port.name) if batching.fixed == 1 else None
-    if len(shape) != len(port.sizes) or any(
-        isinstance(size, int) and size != given and axis != rewritable
-        for axis, (size, given) in enumerate(zip(port.sizes, shape, strict=True))
-    ):
-        declared = ",".join("?" if size is None else str(size) for size in port.sizes)
+    """A batch fixed at 1 is no obstacle, since the file can be rewritten."""
+    rewritable_axis = batching.axes.get(port.name) if batching.fixed == 1 else None
+    if not port.accepts(shape, except_axis=rewritable_axis):
+        declared = _spell(port.sizes or (), unknown="?")
         raise RidgelineError(f"{port.name} of {graph.name} has the shape [{declared}]; {list(shape)} does not fit it.")
 
 
@@ -109,57 +87,103 @@ def given_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
     names = [port.name for port in graph.inputs]
     if "" in shapes and len(names) != 1:
         raise RidgelineError(f"--shape needs the input's name, since {graph.name} has several: {', '.join(names)}.")
-    return {name or names[0]: shape for name, shape in shapes.items() if not name or name in names}
+    applying = {}
+    for name, shape in shapes.items():
+        if not name:
+            applying[names[0]] = shape
+        elif name in names:
+            applying[name] = shape
+    return applying
 
 
-def known_dims(
-    graph: Graph, dims: Mapping[str, int], shapes: Mapping[str, Shape], batching: Batching
-) -> dict[str, int]:
-    """Named sizes from the file's own defaults, then --shape, then --dim."""
-    known: dict[str, int] = {}
-    for port in graph.inputs:
-        if port.name in shapes:
-            _check_shape(graph, port, shapes[port.name], batching)
-            for axis, (size, given) in enumerate(zip(port.sizes or (), shapes[port.name], strict=False)):
-                if isinstance(size, str) and axis != batching.axes.get(port.name):
-                    other = dims.get(size, known.setdefault(size, given))
-                    if other != given:
-                        raise RidgelineError(f"{size} is given as both {other} and {given}. Give it once.")
-    defaults = {
+def _default_dims(graph: Graph) -> dict[str, int]:
+    return {
         key.removeprefix(DEFAULT_DIM_KEY): int(value)
         for key, value in graph.metadata.items()
         if key.startswith(DEFAULT_DIM_KEY) and value.isdecimal()
     }
-    return defaults | known | dict(dims)
 
 
-def bind(
-    graph: Graph, batching: Batching, batch: int, dims: Mapping[str, int], shapes: Mapping[str, Shape]
-) -> dict[str, Shape]:
-    """Every input's shape in one call."""
-    bound, hints = {}, {}
+def _named_sizes(port: Port, shape: Shape, batch_axis: int | None) -> list[tuple[str, int]]:
+    """The value that a shape gives to each of the input's named sizes, apart from the batch."""
+    sizes = enumerate(port.sizes or ())
+    return [(size, shape[axis]) for axis, size in sizes if isinstance(size, str) and axis != batch_axis]
+
+
+def known_dims(
+    graph: Graph, batching: Batching, *, dims: Mapping[str, int], shapes: Mapping[str, Shape]
+) -> dict[str, int]:
+    """Named sizes from --dim and --shape, which must agree, and otherwise from the file's own defaults."""
+    from_shapes: dict[str, int] = {}
     for port in graph.inputs:
-        axis = batching.axes.get(port.name) if batching.fixed in (None, 1) else None
-        declared = shapes.get(port.name, port.sizes)
-        own = {str(port.sizes[axis]): batch} if port.sizes and axis is not None else {}
-        sizes = [_evaluate(size, {**dims, **own}) if isinstance(size, str) else size for size in declared or ()]
-        if axis is not None:
-            sizes[axis] = batch
-        unbound = [size for size, value in zip(declared or (), sizes, strict=True) if value is None]
-        if declared is None or None in unbound:
-            example = ",".join("SIZE" if size is None else str(size) for size in sizes) or "SIZES"
-            hints[f"the shape of {port.name}"] = f"--shape '{port.name}[{example}]'"
-        else:
-            hints |= {str(size): f"--dim {size}=SIZE" for size in unbound}
-        bound[port.name] = tuple(size or 0 for size in sizes)
-    if hints:
-        if any(PAST_LENGTH.match(name) for name in hints):
-            hints = {name: hint for name, hint in hints.items() if not TOTAL_LENGTH.match(name) and "+" not in name}
-        raise RidgelineError(f"{graph.name} does not fix {' or '.join(hints)}. Add {' '.join(hints.values())}.")
+        if port.name not in shapes:
+            continue
+        _check_shape(graph, port, shapes[port.name], batching)
+        for name, size in _named_sizes(port, shapes[port.name], batching.axes.get(port.name)):
+            from_shapes.setdefault(name, size)
+            earlier = dims.get(name, from_shapes[name])
+            if earlier != size:
+                raise RidgelineError(f"{name} is given as both {earlier} and {size}. Give it once.")
+    return {**_default_dims(graph), **from_shapes, **dims}
+
+
+@dataclass(frozen=True)
+class _Missing:
+    """Something that the user must give, and the flag that would give it. `dim` is set when it is a named size."""
+
+    description: str
+    flag: str
+    dim: str = ""
+
+
+def _values(sizes: Sequence[Size], dims: Mapping[str, int], *, batch_axis: int | None, batch: int) -> list[int | None]:
+    """Each size as a number, or None where nothing gives one."""
+    values = [_evaluate(size, dims) if isinstance(size, str) else size for size in sizes]
+    if batch_axis is not None:
+        values[batch_axis] = batch
+    return values
+
+
+def _missing_sizes(name: str, sizes: Sequence[Size] | None, values: Sequence[int | None]) -> list[_Missing]:
+    """--dim can give a size that has a name. For one that has none, the input needs --shape."""
+    unknown = [size for size, value in zip(sizes or (), values, strict=True) if value is None]
+    if sizes is None or None in unknown:
+        example = _spell(values, unknown="SIZE") or "SIZES"
+        return [_Missing(f"the shape of {name}", f"--shape '{name}[{example}]'")]
+    return [_Missing(str(size), f"--dim {size}=SIZE", dim=str(size)) for size in unknown]
+
+
+def _missing_message(graph: Graph, missing: Sequence[_Missing]) -> str:
+    needed = list(dict.fromkeys(missing))
+    if any(PAST_LENGTH.match(item.dim) for item in needed):  # then the totals follow from it
+        needed = [item for item in needed if not TOTAL_LENGTH.match(item.dim) and "+" not in item.dim]
+    descriptions = " or ".join(item.description for item in needed)
+    flags = " ".join(item.flag for item in needed)
+    return f"{graph.name} does not fix {descriptions}. Add {flags}."
+
+
+def call_shapes(
+    graph: Graph, batching: Batching, *, batch: int, dims: Mapping[str, int], shapes: Mapping[str, Shape]
+) -> dict[str, Shape]:
+    """Every input's shape in one call. If any size is unknown, the error says which flags to add."""
+    bound = {}
+    missing: list[_Missing] = []
+    for port in graph.inputs:
+        batch_axis = batching.adjustable_axes.get(port.name)
+        port_dims = dict(dims)
+        if port.sizes and batch_axis is not None:  # the batch's name may recur on another axis
+            port_dims[str(port.sizes[batch_axis])] = batch
+        sizes = shapes.get(port.name, port.sizes)
+        values = _values(sizes or (), port_dims, batch_axis=batch_axis, batch=batch)
+        missing += _missing_sizes(port.name, sizes, values)
+        bound[port.name] = tuple(value or 0 for value in values)
+    if missing:
+        raise RidgelineError(_missing_message(graph, missing))
     return bound
 
 
 def check_names(flag: str, given: Sequence[str], known: Sequence[str], what: str) -> None:
+    """Refuse a name, given with `flag`, that the model does not have. `what` is the noun for it, such as "input"."""
     for name in given:
         if name and name not in known:
             listed = f"The {what}s are: {', '.join(dict.fromkeys(known))}." if known else f"It has no {what}s."

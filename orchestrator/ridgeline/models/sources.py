@@ -1,12 +1,12 @@
 """Turns a MODEL argument into files: a path, `hf:OWNER/REPO/FILE` or `builtin:NAME`."""
 
 import posixpath
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
+from ridgeline.models import darknet
 from ridgeline.models.builtin import builtin_path
 from ridgeline.models.foreign import read_graph
 from ridgeline.models.graph import Graph
@@ -14,10 +14,13 @@ from ridgeline.models.names import model_name
 from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.protocol.files import ModelFiles
 
+# Every graph's file has this name in the lab, so that renaming a file does not make a new model.
+MAIN_STEM = "_main"
+
 
 @dataclass(frozen=True)
-class Source:
-    """A model on this computer. `paths` maps each name in its bundle to the file, the graph first."""
+class OpenedModel:
+    """A model on this computer. `paths` gives each of its files by its name in the lab, the graph first."""
 
     name: str
     graph: Graph
@@ -25,11 +28,39 @@ class Source:
 
     @cached_property
     def files(self) -> ModelFiles:
+        """Hashes every file, and so reads all the weights."""
         return ModelFiles(tuple(describe_file(path, name) for name, path in self.paths.items()))
 
 
+@dataclass(frozen=True)
+class _LocalFile:
+    path: Path
+
+    def beside(self, name: str) -> Path:
+        """Weights lie beside a link in the hub's cache, and beside its target when someone links to a model."""
+        beside_link = self.path.parent / name
+        if beside_link.exists():
+            return beside_link
+        return self.path.resolve().parent / name
+
+
+@dataclass(frozen=True)
+class _HubFile:
+    """`folder` is the file's within its repository, and `path` is the downloaded copy."""
+
+    repository: str
+    folder: str
+    path: Path
+
+    def beside(self, name: str) -> Path:
+        return _download(self.repository, posixpath.join(self.folder, name))
+
+
+_MainFile = _LocalFile | _HubFile
+
+
 def _download(repository: str, file: str) -> Path:
-    import huggingface_hub
+    import huggingface_hub  # slow to load, and only hf: models need it
 
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
@@ -37,41 +68,54 @@ def _download(repository: str, file: str) -> Path:
         raise RidgelineError(f"Cannot download {file} from {repository}: {str(error).splitlines()[0]}") from None
 
 
-def _locate(reference: str) -> tuple[Path, Callable[[str], Path]]:
-    """The main file, and how to get one that lies beside it."""
+def _fetch_from_hub(reference: str) -> _HubFile:
+    parts = reference.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise RidgelineError(f"{reference} names no file. Write hf:OWNER/REPO/FILE.")
+    owner, name, file = parts
+    repository = f"{owner}/{name}"
+    return _HubFile(repository, folder=posixpath.dirname(file), path=_download(repository, file))
+
+
+def _locate(reference: str) -> _MainFile:
     if reference.startswith("hf:"):
-        parts = reference.removeprefix("hf:").split("/", 2)
-        if len(parts) < 3 or not all(parts):
-            raise RidgelineError(f"{reference} names no file. Write hf:OWNER/REPO/FILE.")
-        repository, file = "/".join(parts[:2]), parts[2]
-        folder = posixpath.dirname(file)
-        return _download(repository, file), lambda name: _download(repository, posixpath.join(folder, name))
+        return _fetch_from_hub(reference)
     if reference.startswith("builtin:"):
-        path = builtin_path(reference.removeprefix("builtin:"))
-    else:
-        path = Path(reference).expanduser()
+        return _LocalFile(builtin_path(reference.removeprefix("builtin:")))
+    path = Path(reference).expanduser()
     if not path.is_file():
-        found = "is a folder" if path.is_dir() else "does not exist"
-        raise RidgelineError(f"{reference} {found}. MODEL is a file, hf:OWNER/REPO/FILE or builtin:NAME.")
-    # Weights lie beside a link in the hub's cache, and beside its target when someone links to a model.
-    return path, lambda name: path.parent / name if (path.parent / name).exists() else path.resolve().parent / name
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise RidgelineError(f"{reference} {problem}. MODEL is a file, hf:OWNER/REPO/FILE or builtin:NAME.")
+    return _LocalFile(path)
 
 
-def open_model(reference: str) -> Source:
+def _weights_file(main: _MainFile, relative: str, *, model: str, least_bytes: int = 0) -> Path:
+    path = main.beside(relative)
+    if not path.is_file():
+        raise RidgelineError(f"{model} keeps its weights in {relative}, which is missing. Put it beside the model.")
+    if path.stat().st_size < least_bytes:
+        raise RidgelineError(f"{relative}, the weights of {model}, is cut short. Download or export it again.")
+    return path
+
+
+def _open_darknet(main: _MainFile, name: str) -> OpenedModel:
+    """Either of its two files names the model, which is always called after the .cfg."""
+    name = name.removesuffix(main.path.suffix) + ".cfg"
+    stem = main.path.stem
+    path = darknet.converted_path(main.beside(f"{stem}.cfg"), main.beside(f"{stem}.weights"))
+    return OpenedModel(name, read_graph(path, name), {f"{MAIN_STEM}.onnx": path})
+
+
+def open_model(reference: str) -> OpenedModel:
+    """Find, download or make the model's files, read its graph, and check that its weights are there."""
     name = model_name(reference)
-    main, beside = _locate(reference)
-    if main.suffix in (".cfg", ".weights"):
-        from ridgeline.models.darknet import converted
-
-        name = name.removesuffix(main.suffix) + ".cfg"
-        main = converted(beside(f"{main.stem}.cfg"), beside(f"{main.stem}.weights"))
-    graph = read_graph(main, name)
-    # One name for every graph, so that renaming a file does not make a new model.
-    paths = {f"_main.{graph.format}": main}
-    for relative, size in ({f"{main.stem}.bin": 0} if graph.format == "xml" else graph.external_files()).items():
-        paths["_main.bin" if graph.format == "xml" else relative] = path = beside(relative)
-        if not path.is_file():
-            raise RidgelineError(f"{name} keeps its weights in {relative}, which is missing. Put it beside the model.")
-        if path.stat().st_size < size:
-            raise RidgelineError(f"{relative}, the weights of {name}, is cut short. Download or export it again.")
-    return Source(name, graph, paths)
+    main = _locate(reference)
+    if main.path.suffix in darknet.SUFFIXES:
+        return _open_darknet(main, name)
+    graph = read_graph(main.path, name)
+    paths = {f"{MAIN_STEM}.{graph.format}": main.path}
+    if graph.format == "xml":
+        paths[f"{MAIN_STEM}.bin"] = _weights_file(main, f"{main.path.stem}.bin", model=name)
+    for relative, size in graph.external_files().items():
+        paths[relative] = _weights_file(main, relative, model=name, least_bytes=size)
+    return OpenedModel(name, graph, paths)

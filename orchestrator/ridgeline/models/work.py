@@ -1,186 +1,190 @@
 """Counts the work of one call, node by node, without loading the weights."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
-import onnx.inliner
 import onnx_ir as ir
 
 from ridgeline.analysis.work import NodeWork, Work
 from ridgeline.models.graph import Graph
-from ridgeline.models.macs import Unknown, macs
-from ridgeline_agents.prepare.flow import downstream, infer_shapes, name_nodes, sizes
+from ridgeline.models.ir_model import ConstantValues, Unknown, load_ir
+from ridgeline.models.macs import count_macs
+from ridgeline_agents.prepare.flow import downstream, infer_shapes, sizes
 from ridgeline_agents.protocol.settings import Input
 
 # They only relabel their input, or read its shape.
-FREE = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant", "Dropout"}
+MOVE_NO_DATA = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant", "Dropout"}
 # They read only as much of their first input as they write.
-PICKS = {"Gather", "GatherElements", "GatherND", "Slice"}
+READ_A_PART = {"Gather", "GatherElements", "GatherND", "Slice"}
 # The operators after which a runtime may name a fused layer, and how many in a row.
-FUSED = {"Add", "Sum", "Mul", "Div", "Relu", "Clip", "LeakyRelu", "Sigmoid", "BatchNormalization", "Cast", "Reshape"}
-FUSED |= {"QuantizeLinear", "DequantizeLinear", "HardSwish", "Tanh", "PRelu"}
+FUSABLE = {
+    *("Add", "Sum", "Mul", "Div", "BatchNormalization"),
+    *("Relu", "Clip", "LeakyRelu", "PRelu", "Sigmoid", "HardSwish", "Tanh"),
+    *("Cast", "Reshape", "QuantizeLinear", "DequantizeLinear"),
+}
 MAX_FUSED = 5
-# Conditions and trip counts come from short chains of small values.
-MAX_FOLD_DEPTH = 12
-# How many results these give, and so how long they take, depends on the values that they are fed.
-DATA_DEPENDENT = {"NonMaxSuppression", "NonZero", "Unique", "Compress", "Loop", "If"}
 
 
-def _load(graph: Graph) -> ir.Model:
-    proto = onnx.inliner.inline_local_functions(graph.proto) if graph.proto.functions else graph.proto
-    model = ir.from_proto(proto)
-    name_nodes(model)
-    for inner in model.graphs():
-        for value in inner.initializers.values():
-            if isinstance(value.const_value, ir.ExternalTensor):
-                value.const_value = None  # or shape inference would open a file that the model names
-    return model
+@dataclass(frozen=True)
+class _Traffic:
+    """The bytes that a node moves: stored weights that it reads, and data that it reads or writes."""
+
+    weight_bytes: float = 0
+    data_bytes: float = 0
 
 
 def _bytes(value: ir.Value | None) -> float:
+    """0 if its type or shape is not known."""
     shape = sizes(value)
-    return math.prod(shape) * value.dtype.itemsize if value and value.dtype and shape is not None else 0
+    if value is None or not value.dtype or shape is None:
+        return 0
+    return math.prod(shape) * value.dtype.itemsize
 
 
 def _aliases(node: ir.Node) -> tuple[str, ...]:
     """Its own names, then those of what may be fused behind it, the nearest first."""
     names = [node.name, node.outputs[0].name]
     for _ in range(MAX_FUSED):
-        users = node.outputs[0].consumers()
-        if len(users) != 1 or users[0].op_type not in FUSED:
+        consumers = node.outputs[0].consumers()
+        if len(consumers) != 1 or consumers[0].op_type not in FUSABLE:
             break
-        node = users[0]
+        node = consumers[0]
         names += [node.name, node.outputs[0].name]
     return tuple(name or "" for name in names)
 
 
+def _repeated(work: NodeWork, times: int) -> NodeWork:
+    """The weights are counted once, however often they are used."""
+    return replace(work, macs=work.macs * times, data_bytes=work.data_bytes * times)
+
+
+def _total_macs(nodes: Sequence[NodeWork]) -> int:
+    return sum(node.macs for node in nodes)
+
+
+def _scan_trips(node: ir.Node) -> int:
+    scanned_shape = sizes(node.inputs[-1])
+    if scanned_shape is None:
+        raise Unknown
+    scan_axes = node.attributes.get_ints("scan_input_axes") or [0]
+    return scanned_shape[scan_axes[-1]]
+
+
 class _Counter:
+    """Walks a model whose shapes are inferred. `uncounted` collects the operators whose work it could not tell."""
+
     def __init__(self, model: ir.Model, inputs: Sequence[Input]) -> None:
-        self._opsets = dict(model.opset_imports)
-        self._fed = {spec.name: spec for spec in inputs if spec.fill.rule == "constant" and not spec.samples}
+        self._constants = ConstantValues(model, inputs)
         self._varying = downstream(value for value in model.graph.inputs if not value.is_initializer())
-        self._values: dict[ir.Value, Any] = {}
-        self.uncounted: dict[str, None] = {}
+        self.uncounted: list[str] = []
 
-    def _fold(self, value: ir.Value, depth: int) -> Any:
-        from onnx.reference import ReferenceEvaluator
-
-        if (tensor := ir.convenience.get_const_tensor(value)) is not None:
-            return tensor.numpy()
-        if (node := value.producer()) is None:
-            spec = self._fed[value.name or ""]
-            return np.full(spec.shape, spec.fill.low, spec.dtype)
-        if node.op_type == "Shape" and (shape := sizes(node.inputs[0])) is not None:
-            return np.array(shape[node.attributes.get_int("start") : node.attributes.get_int("end")], np.int64)
-        if node.op_type in DATA_DEPENDENT or math.prod(sizes(value) or ()) > 64:
-            raise Unknown
-        operands = {str(item.name): self.value(item, depth + 1) for item in node.inputs if item}
-        outputs: Any = ReferenceEvaluator(ir.to_proto(node), opsets=self._opsets).run(None, operands)
-        return outputs[value.index() or 0]
-
-    def value(self, value: ir.Value | None, depth: int = 0) -> Any:
-        """What it holds, if that follows from constants, shapes and inputs with one fixed value."""
-        if value is not None and value not in self._values and depth <= MAX_FOLD_DEPTH:
-            self._values[value] = None
-            with contextlib.suppress(Exception):  # whatever the evaluator cannot do is simply not known
-                self._values[value] = self._fold(value, depth)
-        if value is None or self._values.get(value) is None:
-            raise Unknown
-        return self._values[value]
-
-    def _branch(self, node: ir.Node) -> list[NodeWork]:
-        then, otherwise = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
-        with contextlib.suppress(Unknown):
-            return list(self.count(then if self.value(node.inputs[0]).all() else otherwise))
-        both = sorted((list(self.count(body)) for body in (then, otherwise)), key=lambda ns: sum(n.macs for n in ns))
-        if len({sum(found.macs for found in nodes) for nodes in both}) > 1:
-            self.uncounted["If"] = None
-        return both[0]
-
-    def _trips(self, node: ir.Node, body: ir.Graph) -> int:
-        if node.op_type == "Scan":
-            scanned = sizes(node.inputs[-1])
-            if scanned is None:
-                raise Unknown
-            return scanned[(node.attributes.get_ints("scan_input_axes") or [0])[-1]]
-        if node.inputs[1] is not None:
-            self._values[body.inputs[1]] = going = self.value(node.inputs[1])
-            if not going.all():
-                return 0
-            if not self.value(body.outputs[0]).all():
-                return 1
-        return max(0, int(self.value(node.inputs[0]).item()))
-
-    def _repeated(self, node: ir.Node) -> list[NodeWork]:
-        body = node.attributes["body"].as_graph()
-        self._varying |= downstream(body.inputs)
-        once = list(self.count(body))
-        try:
-            trips = self._trips(node, body)
-        except Unknown:
-            self.uncounted[node.op_type] = None
-            return []
-        return [replace(found, macs=found.macs * trips, data_bytes=found.data_bytes * trips) for found in once]
-
-    def _plain(self, node: ir.Node) -> NodeWork:
-        try:
-            count = macs(node)
-        except Unknown:
-            count = 0
-            self.uncounted[node.op_type] = None
-        written, weights, data = sum(map(_bytes, node.outputs)), 0.0, 0.0
-        varies = any(value in self._varying for value in node.inputs)
-        if varies and node.op_type not in FREE:  # the rest is folded away when the model loads
-            for index, value in enumerate(node.inputs):
-                read = min(written, _bytes(value)) if node.op_type in PICKS and index == 0 else _bytes(value)
-                weights, data = (weights, data + read) if value in self._varying else (weights + read, data)
-            data += written
-        return NodeWork(node.name or "", node.op_type, count, int(weights), int(data), varies, _aliases(node))
-
-    def count(self, graph: ir.Graph) -> Iterator[NodeWork]:
+    def count(self, graph: ir.Graph) -> list[NodeWork]:
+        nodes = []
         for node in graph:
             if node.op_type == "If":
-                yield from self._branch(node)
+                nodes += self._count_branch(node)
             elif node.op_type in ("Loop", "Scan"):
-                yield from self._repeated(node)
+                nodes += self._count_loop(node)
             else:
-                yield self._plain(node)
+                nodes.append(self._count_node(node))
+        return nodes
+
+    def _note_uncounted(self, node: ir.Node) -> None:
+        if node.op_type not in self.uncounted:
+            self.uncounted.append(node.op_type)
+
+    def _count_branch(self, node: ir.Node) -> list[NodeWork]:
+        """The branch that is taken. If that is not known, the lighter one, which makes the total a lower bound."""
+        then_branch = node.attributes["then_branch"].as_graph()
+        else_branch = node.attributes["else_branch"].as_graph()
+        try:
+            condition = self._constants.of(node.inputs[0]).all()
+        except Unknown:
+            lighter, heavier = sorted([self.count(then_branch), self.count(else_branch)], key=_total_macs)
+            if _total_macs(lighter) != _total_macs(heavier):
+                self._note_uncounted(node)
+            return lighter
+        return self.count(then_branch if condition else else_branch)
+
+    def _loop_trips(self, node: ir.Node, body: ir.Graph) -> int:
+        """A Loop takes a most number of trips, and perhaps a condition, which its body then computes anew."""
+        most_trips, condition = node.inputs[:2]
+        if condition is not None:
+            starts = self._constants.of(condition)
+            self._constants.assume(body.inputs[1], starts)
+            if not starts.all():
+                return 0
+            goes_on = self._constants.of(body.outputs[0])
+            if not goes_on.all():
+                return 1
+        return max(0, int(self._constants.of(most_trips).item()))
+
+    def _count_loop(self, node: ir.Node) -> list[NodeWork]:
+        body = node.attributes["body"].as_graph()
+        self._varying |= downstream(body.inputs)
+        one_trip = self.count(body)
+        try:
+            trips = _scan_trips(node) if node.op_type == "Scan" else self._loop_trips(node, body)
+        except Unknown:
+            self._note_uncounted(node)
+            return []
+        return [_repeated(work, trips) for work in one_trip]
+
+    def _traffic(self, node: ir.Node) -> _Traffic:
+        written = sum(map(_bytes, node.outputs))
+        weight_bytes = 0.0
+        data_bytes = written
+        for index, value in enumerate(node.inputs):
+            read = _bytes(value)
+            if node.op_type in READ_A_PART and index == 0:
+                read = min(read, written)
+            if value in self._varying:
+                data_bytes += read
+            else:
+                weight_bytes += read
+        return _Traffic(weight_bytes, data_bytes)
+
+    def _count_node(self, node: ir.Node) -> NodeWork:
+        try:
+            macs = count_macs(node)
+        except Unknown:
+            macs = 0
+            self._note_uncounted(node)
+        # A node that does not depend on the inputs is folded away when the model loads.
+        varies = any(value in self._varying for value in node.inputs)
+        moves_data = varies and node.op_type not in MOVE_NO_DATA
+        traffic = self._traffic(node) if moves_data else _Traffic()
+        return NodeWork(
+            name=node.name or "",
+            op=node.op_type,
+            macs=macs,
+            weight_bytes=int(traffic.weight_bytes),
+            data_bytes=int(traffic.data_bytes),
+            varies=varies,
+            aliases=_aliases(node),
+        )
+
+
+def _count_call(graph: Graph, inputs: Sequence[Input]) -> Work:
+    model = load_ir(graph)
+    infer_shapes(model, {item.name: item.shape for item in inputs})
+    counter = _Counter(model, inputs)
+    nodes = counter.count(model.graph)
+    output_bytes = int(sum(map(_bytes, model.graph.outputs)))
+    return Work(nodes=nodes, uncounted=counter.uncounted, input_bytes=_input_bytes(inputs), output_bytes=output_bytes)
+
+
+def _input_bytes(inputs: Sequence[Input]) -> int:
+    return sum(math.prod(item.shape) * np.dtype(item.dtype).itemsize for item in inputs)
 
 
 def count_work(graph: Graph, inputs: Sequence[Input], rebatch: bool) -> Work:
-    """With `rebatch` the file only takes batch 1, so that is counted and scaled."""
-    batch = max((spec.shape[spec.batch_axis] for spec in inputs if spec.batch_axis is not None), default=1)
-    scale, counted = (batch, [spec.single for spec in inputs]) if rebatch else (1, inputs)
-    model = _load(graph)
-    infer_shapes(model, {spec.name: spec.shape for spec in counted})
-    counter = _Counter(model, counted)
-    nodes = [
-        replace(node, macs=node.macs * scale, data_bytes=node.data_bytes * scale) if node.varies else node
-        for node in counter.count(model.graph)
-    ]
-    input_bytes = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in inputs)
-    return Work(nodes, list(counter.uncounted), input_bytes, int(sum(map(_bytes, model.graph.outputs))) * scale)
-
-
-def habits(graph: Graph, varying: Sequence[str]) -> tuple[str | None, bool]:
-    """An operator whose work depends on the values of the `varying` inputs, if there is one; and whether a Reshape
-    of them spells out its whole shape, which fixes the batch whatever the inputs declare."""
-    if not any(node.op_type in (*DATA_DEPENDENT, "Reshape") for node in graph.nodes):
-        return None, False
-    model = _load(graph)
-    reached = downstream(value for value in model.graph.inputs if value.name in varying)
-    erratic, fixed = None, False
-    for node in model.graph.all_nodes():
-        deciding = node.inputs[:2] if node.op_type in ("Loop", "If") else node.inputs
-        if node.op_type in DATA_DEPENDENT and any(value in reached for value in deciding):
-            erratic = node.op_type
-        if node.op_type == "Reshape" and node.inputs[0] in reached and node.inputs[1:] and node.inputs[1]:
-            with contextlib.suppress(ValueError):  # a constant too large to be a shape has no values here
-                target = ir.convenience.get_const_tensor(node.inputs[1])
-                fixed |= target is not None and target.size > 0 and bool((target.numpy() > 0).all())
-    return erratic, fixed
+    """The work of one call on these inputs. With `rebatch` the file takes only batch 1, which is counted and scaled."""
+    if not rebatch:
+        return _count_call(graph, inputs)
+    batch = max((item.shape[item.batch_axis] for item in inputs if item.batch_axis is not None), default=1)
+    single = _count_call(graph, [item.single for item in inputs])
+    nodes = [_repeated(node, batch) if node.varies else node for node in single.nodes]
+    return replace(single, nodes=nodes, input_bytes=_input_bytes(inputs), output_bytes=single.output_bytes * batch)

@@ -5,16 +5,23 @@ from dataclasses import dataclass
 
 from ridgeline.errors import RidgelineError
 from ridgeline.models import samples, shapes
-from ridgeline.models.fills import choose_fills
+from ridgeline.models.batching import find_batch
+from ridgeline.models.fills import FillChoice, FillChooser
 from ridgeline.models.graph import Graph
 from ridgeline.models.shapes import Shape
-from ridgeline.models.work import habits
+from ridgeline.models.traits import Traits, find_traits
 from ridgeline_agents.protocol.settings import Fill, Input, Samples
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`refusal` says why the model cannot take this batch, if it cannot. `rebatch` and `erratic` are as in a Job."""
+    """One call of a model.
+
+    `guesses` are sentences for the user, about what the file does not make plain.
+    `refusal` says why the model cannot take this batch, if it cannot.
+    `rebatch` says that the file takes only batch 1, and must be rewritten for any other.
+    `erratic` says why the outputs cannot be compared value by value, if they cannot.
+    """
 
     batch: int
     dims: dict[str, int]
@@ -26,83 +33,144 @@ class Workload:
 
     def sample_shapes(self) -> list[list[int]]:
         """The shapes without the batch. Results are comparable only when these agree."""
-        return [[size for axis, size in enumerate(spec.shape) if axis != spec.batch_axis] for spec in self.inputs]
+        return [_without_batch(model_input) for model_input in self.inputs]
+
+
+def _without_batch(model_input: Input) -> list[int]:
+    return [size for axis, size in enumerate(model_input.shape) if axis != model_input.batch_axis]
 
 
 class Binder:
-    """Applies a sweep's --batch, --dim, --shape, --input and --fill to one model."""
+    """Applies a sweep's --dim, --shape, --input and --fill to one model, and gives its Workload at each batch.
+
+    `dims` holds the values of --dim that apply to this model, apart from any for its batch.
+    """
 
     def __init__(
         self,
         graph: Graph,
         dims: Mapping[str, Sequence[int]],
-        given: Mapping[str, Shape],
+        given_shapes: Mapping[str, Shape],
         arrays: Mapping[str, list[samples.Array]],
         fills: Mapping[str, Fill],
     ) -> None:
-        self._graph, self._fills = graph, fills
-        self._shapes = shapes.given_shapes(graph, given)
-        self.batching = shapes.find_batch(graph.inputs, dims)
-        axes = self.batching.axes
+        self._graph = graph
+        self._given_dims = dims
+        self._given_fills = fills
+        self._shapes = shapes.given_shapes(graph, given_shapes)
+        self._batching = find_batch(graph.inputs, dims)
         self._samples: dict[str, Samples] = {}
-        assigned = samples.assign(graph, arrays)
-        for port in graph.inputs:
-            if port.name in assigned:
-                axis = axes.get(port.name) if self.batching.fixed in (None, 1) else None
-                self._samples[port.name], self._shapes[port.name] = samples.layout(assigned[port.name], port, axis)
-        self._habits: tuple[str | None, bool] | None = None
-        batch_names = {port.sizes[axes[port.name]] for port in graph.inputs if port.sizes and port.name in axes}
-        names = shapes.size_names(graph)
-        self.dims = {name: sizes for name, sizes in dims.items() if name in names and name not in batch_names}
-        implied = [size for name, sizes in dims.items() if name in batch_names for size in sizes]
-        implied += [shape[axes[name]] for name, shape in self._shapes.items() if axes.get(name, 99) < len(shape)]
-        self._implied = list(dict.fromkeys(implied))
+        self._use_arrays(samples.assign(graph, arrays))
+        self._traits: Traits | None = None
+        own_names = set(shapes.size_names(graph)) - self._batch_names()
+        self.dims = {name: sizes for name, sizes in dims.items() if name in own_names}
+
+    def _use_arrays(self, arrays: Mapping[str, samples.Array]) -> None:
+        """An input's real samples also give its shape."""
+        for port in self._graph.inputs:
+            if port.name in arrays:
+                layout = samples.layout(arrays[port.name], port, self._batching.adjustable_axes.get(port.name))
+                self._samples[port.name] = layout.samples
+                self._shapes[port.name] = layout.shape
+
+    def _batch_names(self) -> set[str]:
+        """What the file calls its batch."""
+        axes = self._batching.axes
+        sizes = [port.sizes[axes[port.name]] for port in self._graph.inputs if port.sizes and port.name in axes]
+        return {size for size in sizes if isinstance(size, str)}
+
+    def _implied_batches(self) -> list[int]:
+        """The batches that --dim and --shape give."""
+        batch_names = self._batch_names()
+        batches: list[int] = []
+        for name, sizes in self._given_dims.items():
+            if name in batch_names:
+                batches += sizes
+        for name, shape in self._shapes.items():
+            axis = self._batching.axes.get(name)
+            if axis is not None and axis < len(shape):
+                batches.append(shape[axis])
+        return list(dict.fromkeys(batches))
 
     def batches(self, asked: Sequence[int]) -> Sequence[int]:
-        """A batch may also come from --shape or --dim, but two different ones are a mistake."""
-        if 0 in self._implied:
+        """The batches to run: those of --batch, or else of --shape or --dim. It is a mistake if the two disagree."""
+        implied = self._implied_batches()
+        if 0 in implied:
             raise RidgelineError("The batch cannot be 0.")
-        if asked and (other := set(self._implied) - {1, *asked}):
-            raise RidgelineError(f"--shape or --dim sets the batch to {min(other)}, and --batch differs. Give it once.")
-        return asked or self._implied or [1]
+        if not asked:
+            return implied or [1]
+        conflicting = set(implied) - {1, *asked}
+        if conflicting:
+            raise RidgelineError(
+                f"--shape or --dim sets the batch to {min(conflicting)}, and --batch differs. Give it once."
+            )
+        return asked
 
     def _refusal(self, batch: int) -> str | None:
-        fixed = self.batching.fixed
-        if batch == 1 or batch == fixed:
+        batching = self._batching
+        if batch in (1, batching.fixed):
             return None
-        if not self.batching.axes:
+        if not batching.axes:
             return "No input has a batch axis, so only batch 1 can run."
-        return None if fixed in (None, 1) else f"The file fixes the batch at {fixed}. Export it with a variable batch."
+        if not batching.is_adjustable:
+            return f"The file fixes the batch at {batching.fixed}. Export it with a variable batch."
+        return None
+
+    def _choose_fills(self, call_shapes: Mapping[str, Shape], dims: Mapping[str, int]) -> dict[str, FillChoice]:
+        chooser = FillChooser(self._graph, shapes=call_shapes, batch_axes=self._batching.adjustable_axes, dims=dims)
+        return {port.name: chooser.choose(port, self._given_fills.get(port.name)) for port in self._graph.inputs}
+
+    def _inputs(self, call_shapes: Mapping[str, Shape], fills: Mapping[str, FillChoice]) -> tuple[Input, ...]:
+        return tuple(
+            Input(
+                name=port.name,
+                dtype=str(port.dtype),
+                shape=call_shapes[port.name],
+                batch_axis=self._batching.adjustable_axes.get(port.name),
+                fill=fills[port.name].fill,
+                samples=self._samples.get(port.name),
+            )
+            for port in self._graph.inputs
+        )
+
+    def _find_traits(self, inputs: Sequence[Input]) -> Traits:
+        """Found once, since it takes a pass over the whole graph and does not depend on the sizes."""
+        if self._traits is None:
+            varying = [item.name for item in inputs if item.samples or item.fill.rule != "constant"]
+            self._traits = find_traits(self._graph, varying)
+        return self._traits
+
+    def _guesses(self, batch: int, fills: Mapping[str, FillChoice], traits: Traits) -> list[str]:
+        guesses = []
+        if batch != self._batching.fixed:
+            guesses += self._batching.guesses
+        for name, choice in fills.items():
+            if choice.reason and name not in self._samples:
+                guesses.append(f"{name} is filled with {choice.fill}, {choice.reason}.")
+        if traits.data_dependent_op:
+            advice = "" if self._samples else " Give real samples with --input."
+            guesses.append(f"Its time depends on the input's values, through {traits.data_dependent_op}.{advice}")
+        return guesses
+
+    def _needs_rewriting(self, traits: Traits) -> bool:
+        if not self._batching.adjustable_axes:
+            return False
+        return self._batching.fixed == 1 or traits.reshape_fixes_batch
 
     def bind(self, batch: int, dims: Mapping[str, int]) -> Workload:
-        graph, batching = self._graph, self.batching
-        known = shapes.known_dims(graph, dims, self._shapes, batching)
-        bound = shapes.bind(graph, batching, batch, known, self._shapes)
-        # Where the leading size is fixed above 1, the call stays whole: it cannot be split into samples.
-        axes = batching.axes if batching.fixed in (None, 1) else {}
-        fills, guessed = choose_fills(graph, bound, axes, known, self._fills)
-        inputs = tuple(
-            Input(
-                port.name,
-                str(port.dtype),
-                bound[port.name],
-                axes.get(port.name),
-                fills[port.name],
-                self._samples.get(port.name),
-            )
-            for port in graph.inputs
+        """The call at this batch, with one value for each of `self.dims`."""
+        known = shapes.known_dims(self._graph, self._batching, dims=dims, shapes=self._shapes)
+        call_shapes = shapes.call_shapes(self._graph, self._batching, batch=batch, dims=known, shapes=self._shapes)
+        fills = self._choose_fills(call_shapes, known)
+        inputs = self._inputs(call_shapes, fills)
+        traits = self._find_traits(inputs)
+        operator = traits.data_dependent_op
+        return Workload(
+            batch=batch,
+            dims=known,
+            inputs=inputs,
+            guesses=self._guesses(batch, fills, traits),
+            refusal=self._refusal(batch),
+            rebatch=self._needs_rewriting(traits),
+            erratic=f"they depend on the data, through {operator}" if operator else None,
         )
-        guesses = [
-            *([] if batch == batching.fixed else batching.guesses),
-            *(why for name, why in guessed.items() if name not in self._samples),
-        ]
-        self._habits = self._habits or habits(
-            graph, [spec.name for spec in inputs if spec.samples or spec.fill.rule != "constant"]
-        )
-        operator, spelt_out = self._habits
-        if operator:
-            advice = "" if self._samples else " Give real samples with --input."
-            guesses.append(f"Its time depends on the input's values, through {operator}.{advice}")
-        erratic = operator and f"they depend on the data, through {operator}"
-        rebatch = bool(axes) and (batching.fixed == 1 or spelt_out)
-        return Workload(batch, known, inputs, guesses, self._refusal(batch), rebatch, erratic)

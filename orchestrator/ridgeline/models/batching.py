@@ -1,0 +1,113 @@
+"""Finds the axis of each input along which samples are batched."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from ridgeline.models.graph import Port, Size
+
+# A name with "batch" in it, unless it is a sum or product such as `batch * beams`.
+BATCH_WORD = re.compile(r"(?!.*[*+]).*batch", re.IGNORECASE)
+BATCH_LETTER = re.compile(r"(n|b|bs|bsz)$", re.IGNORECASE)
+# Leading sizes with these names measure one sample; they do not count samples.
+NOT_A_BATCH = re.compile(
+    r"seq|len|time|token|frame|step|node|edge|point|box|height|width|past|^[thwsl]$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Batching:
+    """`axes` says where the batch lies in each input that has one. `fixed` is its size, if the file fixes it.
+
+    `guesses` are sentences for the user, about what the file does not make plain.
+    """
+
+    axes: dict[str, int]
+    fixed: int | None = None
+    guesses: list[str] = field(default_factory=list)
+
+    @property
+    def is_adjustable(self) -> bool:
+        """Whether any batch can run. A file fixed at 1 can be rewritten, but one fixed higher cannot."""
+        return self.fixed in (None, 1)
+
+    @property
+    def adjustable_axes(self) -> dict[str, int]:
+        """The axes that take the batch. Where there are none, a call stays whole and is not split into samples."""
+        return self.axes if self.is_adjustable else {}
+
+
+Declared = dict[str, tuple[Size, ...]]
+
+
+def _named_axis(sizes: Sequence[Size]) -> int | None:
+    """A word names the batch on any axis. A letter does so only on the first, or the second of [time, batch, ...]."""
+    usual_axes = (0, 1) if len(sizes) > 2 else (0,)
+    for axis, size in enumerate(sizes):
+        if not isinstance(size, str):
+            continue
+        if BATCH_WORD.match(size) or (BATCH_LETTER.match(size) and axis in usual_axes):
+            return axis
+    return None
+
+
+def _by_name(declared: Declared) -> Batching | None:
+    """Where some input names its batch, another's unnamed leading size is the batch too."""
+    axes = {}
+    for name, sizes in declared.items():
+        axis = _named_axis(sizes)
+        if axis is not None:
+            axes[name] = axis
+    if not axes:
+        return None
+    for name, sizes in declared.items():
+        if sizes[0] is None:
+            axes.setdefault(name, 0)
+    return Batching(axes)
+
+
+def _could_be_batch(size: Size, ruled_out: Collection[Size]) -> bool:
+    if isinstance(size, str):
+        return size not in ruled_out and not NOT_A_BATCH.search(size)
+    return size is None
+
+
+def _by_variable_leading_size(declared: Declared, given_dims: Collection[str]) -> Batching | None:
+    inner_sizes = {size for sizes in declared.values() for size in sizes[1:]}
+    ruled_out = {*given_dims, *inner_sizes}
+    names = [name for name, sizes in declared.items() if _could_be_batch(sizes[0], ruled_out)]
+    # A lone vector's length is more likely samples of audio than a batch.
+    if all(len(declared[name]) == 1 for name in names):
+        return None
+    return Batching(dict.fromkeys(names, 0), guesses=[f"Axis 0 of {', '.join(names)} is taken as the batch."])
+
+
+def _has_value_per_sample(port: Port, batch: int) -> bool:
+    """A vector of integers has one for each sample, such as a length. One of floats or flags is for the whole call."""
+    if not port.sizes or port.sizes[0] != batch:
+        return False
+    return len(port.sizes) > 1 or str(port.dtype).startswith("int")
+
+
+def _by_fixed_leading_size(ports: Sequence[Port], declared: Declared) -> Batching | None:
+    """The first input with two axes or more sets the size."""
+    leading_sizes = (sizes[0] for sizes in declared.values() if len(sizes) > 1)
+    fixed = next(leading_sizes, None)
+    if not isinstance(fixed, int):
+        return None
+    axes = {port.name: 0 for port in ports if _has_value_per_sample(port, fixed)}
+    if fixed == 1:
+        return Batching(axes, fixed)
+    guess = f"The leading size is fixed at {fixed}. A call counts as one sample; if it is a batch, say --batch {fixed}."
+    return Batching(axes, fixed, [guess])
+
+
+def find_batch(ports: Sequence[Port], given_dims: Collection[str]) -> Batching:
+    """By the surest sign that the inputs show. A size given with --dim is never guessed to be the batch."""
+    declared = {port.name: port.sizes for port in ports if port.sizes}
+    return (
+        _by_name(declared)
+        or _by_variable_leading_size(declared, given_dims)
+        or _by_fixed_leading_size(ports, declared)
+        or Batching(axes={})
+    )

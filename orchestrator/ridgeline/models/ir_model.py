@@ -1,0 +1,90 @@
+"""A graph in onnx_ir's form, which links each value to the nodes that make and use it; and its constant values."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ridgeline.models.graph import Graph
+from ridgeline_agents.prepare.flow import name_nodes, sizes
+from ridgeline_agents.protocol.settings import Input
+
+# How many results these give, and so how long they take, depends on the values that they are fed.
+DATA_DEPENDENT = {"NonMaxSuppression", "NonZero", "Unique", "Compress", "Loop", "If"}
+# Conditions and trip counts come from short chains of small values, so nothing larger is evaluated.
+MAX_FOLD_DEPTH = 12
+MAX_FOLD_ELEMENTS = 64
+
+
+class Unknown(Exception):
+    """A shape, a value or an amount of work cannot be told from the graph."""
+
+
+def load_ir(graph: Graph) -> ir.Model:
+    """With local functions inlined and every node named."""
+    proto = graph.proto
+    if proto.functions:
+        proto = onnx.inliner.inline_local_functions(proto)
+    model = ir.from_proto(proto)
+    name_nodes(model)
+    for inner in model.graphs():
+        for value in inner.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = None  # or shape inference would open a file that the model names
+    return model
+
+
+class ConstantValues:
+    """Evaluates what follows from constants, from shapes, and from inputs that are filled with one value."""
+
+    def __init__(self, model: ir.Model, inputs: Sequence[Input]) -> None:
+        self._opsets = dict(model.opset_imports)
+        self._constant_inputs = {
+            item.name: item for item in inputs if item.fill.rule == "constant" and not item.samples
+        }
+        # None marks a value that is not known, or is being evaluated.
+        self._values: dict[ir.Value, NDArray[Any] | None] = {}
+
+    def assume(self, value: ir.Value, array: NDArray[Any]) -> None:
+        self._values[value] = array
+
+    def of(self, value: ir.Value | None, depth: int = 0) -> NDArray[Any]:
+        """What the value holds. Raises Unknown if that cannot be told."""
+        if value is None:
+            raise Unknown
+        if value not in self._values and depth <= MAX_FOLD_DEPTH:
+            self._values[value] = None
+            with contextlib.suppress(Exception):  # whatever the evaluator cannot do is simply not known
+                self._values[value] = self._evaluate(value, depth)
+        array = self._values.get(value)
+        if array is None:
+            raise Unknown
+        return array
+
+    def _evaluate(self, value: ir.Value, depth: int) -> NDArray[Any]:
+        tensor = ir.convenience.get_const_tensor(value)
+        if tensor is not None:
+            return tensor.numpy()
+        node = value.producer()
+        if node is None:
+            model_input = self._constant_inputs[value.name or ""]
+            return np.full(model_input.shape, model_input.fill.low, model_input.dtype)
+        if node.op_type == "Shape":
+            shape = sizes(node.inputs[0])
+            if shape is not None:
+                return np.array(shape[node.attributes.get_int("start") : node.attributes.get_int("end")], np.int64)
+        if node.op_type in DATA_DEPENDENT or math.prod(sizes(value) or ()) > MAX_FOLD_ELEMENTS:
+            raise Unknown
+        return self._run(node, depth)[value.index() or 0]
+
+    def _run(self, node: ir.Node, depth: int) -> list[NDArray[Any]]:
+        from onnx.reference import ReferenceEvaluator  # slow to load, and only branches and loops need it
+
+        operands = {str(operand.name): self.of(operand, depth + 1) for operand in node.inputs if operand}
+        return list(ReferenceEvaluator(ir.to_proto(node), opsets=self._opsets).run(None, operands))
