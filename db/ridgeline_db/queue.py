@@ -4,7 +4,8 @@ import hashlib
 import json
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,13 +15,60 @@ from ridgeline_db.schema import attempts, environments, layers, new_id, now, poi
 Values = Mapping[str, Any]
 
 
+class AttemptState(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    # Its agent went away.
+    LOST = "lost"
+    # It was cancelled, or another attempt took its place.
+    ABANDONED = "abandoned"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueuedPoint:
+    """A point as the queue holds it. `job`, `settings` and `examination` are JSON that the coordinator wrote."""
+
+    id: str
+    sweep_id: str
+    machine_id: str
+    device_id: str
+    job: Values
+    settings: dict[str, Any]
+    notes: list[str]
+    rounds: int
+    spent_s: float
+    examination: Values | None
+    # The probe's name, if it is one.
+    probe: str | None
+    # The rounds that a search has asked for.
+    wanted: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """A point's place in the queue after a round. `left_s` estimates the time that it still needs."""
+
+    open: bool
+    rounds: int
+    spent_s: float
+    left_s: float | None = None
+
+
 @dataclass(frozen=True)
 class Claim:
     """The right to run one round of one point."""
 
     attempt_id: str
-    point: sa.RowMapping
+    point: QueuedPoint
     round: int
+
+    def progress(self, elapsed_s: float, *, left_s: float | None = None) -> Progress:
+        """Once this round has run. Without `left_s`, it was the last."""
+        spent_s = self.point.spent_s + elapsed_s
+        return Progress(open=left_s is not None, rounds=self.round, spent_s=spent_s, left_s=left_s)
+
+
+QUEUED_POINTS = sa.select(*(points.c[field.name] for field in fields(QueuedPoint)))
 
 
 def upsert(connection: sa.Connection, table: sa.Table, values: Values) -> None:
@@ -48,14 +96,15 @@ def waiting_sweeps(connection: sa.Connection, machine_id: str) -> list[sa.RowMap
     return list(connection.execute(query).mappings())
 
 
-def open_points(connection: sa.Connection, sweep_id: str, machine_id: str | None = None) -> list[sa.RowMapping]:
+def open_points(connection: sa.Connection, sweep_id: str, machine_id: str | None = None) -> list[QueuedPoint]:
     chosen = _open_on(machine_id) if machine_id else points.c.open == sa.true()
-    return list(connection.execute(points.select().where(chosen, points.c.sweep_id == sweep_id)).mappings())
+    query = QUEUED_POINTS.where(chosen, points.c.sweep_id == sweep_id)
+    return [QueuedPoint(**row) for row in connection.execute(query).mappings()]
 
 
 def abandon(connection: sa.Connection, point_id: str) -> None:
     """Give up whatever attempt is running. Its result will be dropped if it still comes."""
-    connection.execute(_running(point_id), {"state": "abandoned", "ended_at": now()})
+    connection.execute(_running(point_id), {"state": AttemptState.ABANDONED, "ended_at": now()})
 
 
 def cut_short(connection: sa.Connection, point_id: str) -> bool:
@@ -84,51 +133,45 @@ def reopen(connection: sa.Connection, sweep_id: str) -> None:
 
 def claim(connection: sa.Connection, machine_id: str, sweep_id: str) -> Claim | None:
     """The next point of the current round: no point starts a round before the others have finished the last."""
-    waiting = points.select().where(_open_on(machine_id), points.c.sweep_id == sweep_id)
-    point = connection.execute(waiting.order_by(points.c.rounds, points.c.turn).limit(1)).mappings().first()
-    if point is None:
-        return None
-    claimed = Claim(new_id("try"), point, point["rounds"] + 1)
-    abandon(connection, point["id"])
-    connection.execute(
-        attempts.insert(),
-        {
-            "id": claimed.attempt_id,
-            "point_id": point["id"],
-            "round": claimed.round,
-            "state": "running",
-            "started_at": now(),
-        },
-    )
+    waiting = QUEUED_POINTS.where(_open_on(machine_id), points.c.sweep_id == sweep_id)
+    row = connection.execute(waiting.order_by(points.c.rounds, points.c.turn).limit(1)).mappings().first()
+    return _start_attempt(connection, QueuedPoint(**row)) if row else None
+
+
+def _start_attempt(connection: sa.Connection, point: QueuedPoint) -> Claim:
+    claimed = Claim(new_id("try"), point, point.rounds + 1)
+    abandon(connection, point.id)
+    attempt = {"id": claimed.attempt_id, "point_id": point.id, "round": claimed.round}
+    connection.execute(attempts.insert(), {**attempt, "state": AttemptState.RUNNING, "started_at": now()})
     return claimed
 
 
 def _running(point_id: str) -> sa.Update:
-    return attempts.update().where(attempts.c.point_id == point_id, attempts.c.state == "running")
+    return attempts.update().where(attempts.c.point_id == point_id, attempts.c.state == AttemptState.RUNNING)
 
 
-def end_attempt(connection: sa.Connection, claimed: Claim, state: str) -> bool:
+def end_attempt(connection: sa.Connection, claimed: Claim, state: AttemptState) -> bool:
     """False if the attempt had already been given up, in which case its result must be dropped."""
-    mine = _running(claimed.point["id"]).where(attempts.c.id == claimed.attempt_id)
+    mine = _running(claimed.point.id).where(attempts.c.id == claimed.attempt_id)
     return bool(connection.execute(mine, {"state": state, "ended_at": now()}).rowcount)
 
 
 def losses(connection: sa.Connection, claimed: Claim) -> int:
     """How often this round's agent has gone away under it."""
-    same_round = (attempts.c.point_id == claimed.point["id"]) & (attempts.c.round == claimed.round)
-    return connection.scalar(sa.select(sa.func.count()).where(same_round, attempts.c.state == "lost")) or 0
+    same_round = (attempts.c.point_id == claimed.point.id) & (attempts.c.round == claimed.round)
+    return connection.scalar(sa.select(sa.func.count()).where(same_round, attempts.c.state == AttemptState.LOST)) or 0
 
 
 def add_trial(connection: sa.Connection, claimed: Claim, environment: Values, trial: Values) -> None:
     environment_id = "env_" + hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()[:20]
     upsert(connection, environments, {"id": environment_id, "details": environment})
-    identity = {"id": claimed.attempt_id, "point_id": claimed.point["id"], "round": claimed.round}
+    identity = {"id": claimed.attempt_id, "point_id": claimed.point.id, "round": claimed.round}
     connection.execute(trials.insert(), {**identity, "environment_id": environment_id, "measured_at": now(), **trial})
 
 
-def advance(connection: sa.Connection, point_id: str, progress: Values, summary: Values) -> None:
+def advance(connection: sa.Connection, point_id: str, progress: Progress, summary: Values) -> None:
     """Store a point's new summary, and its place in the queue."""
-    connection.execute(points.update().where(points.c.id == point_id), {"turn": random.random(), **progress})
+    connection.execute(points.update().where(points.c.id == point_id), {"turn": random.random(), **asdict(progress)})
     blank = dict.fromkeys(summaries.c.keys())
     upsert(connection, summaries, {**blank, "point_id": point_id, "measured_at": now(), **summary})
 

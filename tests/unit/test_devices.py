@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ridgeline_agents.machine import cuda, host
+from ridgeline_agents.drivers import cuda
+from ridgeline_agents.machine import host
 from ridgeline_agents.machine.ask_drivers import from_nvml, from_sysfs
 from ridgeline_agents.machine.matching import merge
 from ridgeline_agents.protocol.devices import DetectedDevice, Device, RuntimeBinding

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.machine import cuda, sensors
+from ridgeline_agents.drivers import cuda
+from ridgeline_agents.drivers.identity import PCI_VENDORS, nvidia_pci_address
+from ridgeline_agents.machine import sensors
 from ridgeline_agents.machine.host import read_text
-from ridgeline_agents.machine.identity import PCI_VENDORS, nvidia_pci_address
 from ridgeline_agents.processes.program import Program
 from ridgeline_agents.protocol.devices import DetectedDevice
 from ridgeline_agents.protocol.enums import DeviceKind

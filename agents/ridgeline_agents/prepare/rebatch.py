@@ -102,10 +102,7 @@ def _scale_constants(node: ir.Node, axis: int, batch: int) -> None:
 
 def _squeezed_axes(node: ir.Node) -> list[int]:
     """They are an input from opset 13, and an attribute before."""
-    if len(node.inputs) > 1:
-        axes = _constant(node.inputs[1])
-    else:
-        axes = node.attributes.get_ints("axes")
+    axes = _constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
     return [] if axes is None else [int(axis) for axis in axes]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.enums import Compilation, DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, one_stream, require
 from ridgeline_agents.trial.tensors import Feed
@@ -25,11 +25,14 @@ FILE = "_main.mnn"
 
 
 def sightings(providers: object) -> list[DetectedDevice]:
-    found = [DetectedDevice(DeviceKind.CPU, route=RuntimeBinding("mnn", MNN.version(), "CPU", compiles="once"))]
+    found = [
+        DetectedDevice(DeviceKind.CPU, route=RuntimeBinding("mnn", MNN.version(), "CPU", compiles=Compilation.ONCE))
+    ]
     if MNN.Interpreter.createRuntime(({"backend": "OPENCL"},))[1][0]:
         found.append(
             DetectedDevice(
-                DeviceKind.GPU, route=RuntimeBinding("mnn", MNN.version(), "OPENCL", {"fp16": ""}, compiles="once")
+                DeviceKind.GPU,
+                route=RuntimeBinding("mnn", MNN.version(), "OPENCL", {"fp16": ""}, compiles=Compilation.ONCE),
             )
         )
     return found

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ridgeline_agents.drivers.identity import pci_address, vendor_named
 from ridgeline_agents.errors import Unsupported, plain_message
-from ridgeline_agents.machine.identity import pci_address, vendor_named
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ridgeline_agents.drivers import cuda, vulkan
+from ridgeline_agents.drivers.identity import PCI_VENDORS
 from ridgeline_agents.errors import Unsupported, plain_message
-from ridgeline_agents.machine import cuda, vulkan
-from ridgeline_agents.machine.identity import PCI_VENDORS
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes.ort_session import (

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ridgeline_agents.drivers import vulkan
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.machine import vulkan
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes import require
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ridgeline_agents.drivers import cuda
 from ridgeline_agents.errors import JobError, Unsupported
-from ridgeline_agents.machine import cuda
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, cuda_runtime
@@ -32,7 +32,9 @@ def _detected(device: DetectedDevice, target: str) -> DetectedDevice:
     if problem := startup_problem(target):
         return replace(device, problem=problem)
     options = ("optimization_level",)
-    binding = RuntimeBinding("tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles="per shape")
+    binding = RuntimeBinding(
+        "tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles=Compilation.PER_SHAPE
+    )
     return replace(device, route=binding)
 
 

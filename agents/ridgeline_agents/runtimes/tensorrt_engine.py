@@ -8,8 +8,8 @@ import os
 import re
 from typing import Any
 
+from ridgeline_agents.drivers import cuda
 from ridgeline_agents.errors import JobError, Unsupported
-from ridgeline_agents.machine import cuda
 from ridgeline_agents.runtimes import Load, cuda_runtime, require
 
 # TensorRT-RTX has the same interface.

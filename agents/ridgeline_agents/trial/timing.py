@@ -101,7 +101,7 @@ def _call_each(calls: Sequence[Call]) -> None:
 
 
 def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
-    """One thread a stream. A finished stream keeps calling, untimed, so that every timed call ran beside all the others."""
+    """One thread a stream. A finished stream keeps calling, untimed, so that no timed call runs with less company."""
     if len(streams) == 1:
         return run_for(streams[0], seconds, min_calls, clock=clock)
     start = threading.Barrier(len(streams))

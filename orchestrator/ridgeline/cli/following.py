@@ -12,6 +12,7 @@ from ridgeline.cli.results import show_results
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.experiments import Experiments
 from ridgeline.lab.interface import Lab
+from ridgeline.metrics import StopReason
 from ridgeline.present.sentences import word_sweep
 from ridgeline.records import SweepStatus
 from ridgeline.text import counted
@@ -21,13 +22,16 @@ FINDINGS_SHOWN = 3
 
 def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
     """What follows a sweep's table: its search's outcome, and its most useful findings."""
+    tell = notice if as_json else say  # with --json, stdout holds the one document
     for reason, count in ended.skipped.items():
-        (notice if as_json else say)(f"The search skipped {counted(count, 'point')}: {reason}.")
+        tell(f"The search skipped {counted(count, 'point')}: {reason}.")
     if as_json:
         return
-    experiments, results = Experiments(lab), lab.results(ended.id)
-    print_findings(word_sweep(explain_sweep(results, experiments.details_of)[:FINDINGS_SHOWN], results))
-    if any(result.stopped == "search" for result in results):
+    experiments = Experiments(lab)
+    results = lab.results(ended.id)
+    findings = explain_sweep(results, experiments.details_of)
+    print_findings(word_sweep(findings[:FINDINGS_SHOWN], results))
+    if any(result.stopped == StopReason.SEARCH for result in results):
         goal = lab.submission(ended.id).spec
         say()
         print_recommendation(experiments.recommend(results, goal), goal)
@@ -55,4 +59,7 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
 
 
 def print_status(status: SweepStatus, sentence: str, as_json: bool) -> None:
-    return print_json(status) if as_json else say(sentence)
+    if as_json:
+        print_json(status)
+    else:
+        say(sentence)

@@ -12,6 +12,7 @@ from ridgeline.coordinator.link import AgentClient
 from ridgeline.records import Machine
 from ridgeline.storage.graphs import work_of
 from ridgeline.storage.model_store import ModelStore
+from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
@@ -44,7 +45,7 @@ class Assignment:
     model_store: ModelStore
 
     def job(self, job_type: type[codec.Record]) -> codec.Record:
-        fields = {name: value for name, value in self.claim.point["job"].items() if name != "kind"}
+        fields = {name: value for name, value in self.claim.point.job.items() if name != "kind"}
         try:
             return codec.from_data(job_type, fields)
         except codec.CodecError as error:
@@ -80,7 +81,7 @@ def _measure(assignment: Assignment) -> Change:
     job = replace(assignment.job(Job), examine=claim.round == 1)
     outcome = _run_trial(assignment, job)
     examined = examine(job, outcome, work_of(assignment.model_store, job)) if outcome.examination else None
-    return lambda connection: recording.record(connection, claim, outcome, examined, assignment.spec)
+    return lambda connection: recording.record(connection, claim, outcome, examined, StoppingRule.of(assignment.spec))
 
 
 def _probe(assignment: Assignment) -> Change:
@@ -99,14 +100,14 @@ KINDS: dict[str, Callable[[Assignment], Change]] = {
 }
 
 
-def _kind_of(point: Mapping[Any, Any]) -> str:
+def _kind_of(point: queue.QueuedPoint) -> str:
     """A stored job names its `kind`, unless it is a trial or a probe, which the point's own columns tell apart."""
-    implied = PROBE.kind if point["probe"] else MEASURE.kind
-    return str(point["job"].get("kind", implied))
+    implied = PROBE.kind if point.probe else MEASURE.kind
+    return str(point.job.get("kind", implied))
 
 
 def _close_unasked(connection: sa.Connection, claim: queue.Claim, error: JobError) -> None:
-    if queue.end_attempt(connection, claim, "done"):
+    if queue.end_attempt(connection, claim, queue.AttemptState.DONE):
         recording.close_point(connection, claim.point, error.status, str(error))
 
 

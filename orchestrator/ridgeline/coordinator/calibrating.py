@@ -15,8 +15,10 @@ from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, 
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
+from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.tasks import ProbeOutcome
 from ridgeline_db import calibrations, queue
+from ridgeline_db.queue import AttemptState
 from ridgeline_db.schema import new_id
 
 UNDER_LOAD = "Other work was running, so it may read low. Run `ridgeline calibrate` when the machine is quiet."
@@ -30,15 +32,17 @@ def retire_stale(connection: sa.Connection, machine: Machine) -> None:
 
 def lacking(connection: sa.Connection, points: Sequence[Point]) -> list[ProbePoint]:
     """The probes that these points' devices have no current ceilings from."""
-    done, wanted = calibrations.done(connection), {}
-    asked = {
-        (p.machine.id, p.device.key, binding_key(p.binding), p.job.settings.precision): p
-        for p in points
-        if not p.refusal
+    runnable = [point for point in points if not point.refusal]
+    # Points that differ in nothing else need the same probes.
+    distinct = {
+        (point.machine.id, point.device.key, binding_key(point.binding), point.job.settings.precision): point
+        for point in runnable
     }
-    for (machine_id, device_key, binding, precision), point in asked.items():
+    wanted = {}
+    for (machine_id, device_key, binding, precision), point in distinct.items():
         for probe in before_sweep(point.machine, point.device, point.binding, [precision]):
             wanted[device_id(machine_id, device_key), binding, probe.name] = probe
+    done = calibrations.done(connection)
     return [probe for key, probe in wanted.items() if key not in done]
 
 
@@ -64,21 +68,22 @@ def roof(connection: sa.Connection, device: str) -> Roof:
 def record_probe(
     connection: sa.Connection, claim: queue.Claim, outcome: ProbeOutcome, *, device: Device, binding: RuntimeBinding
 ) -> None:
-    if not queue.end_attempt(connection, claim, "abandoned" if outcome.status == "cancelled" else "done"):
+    if outcome.status == Status.CANCELLED:
+        queue.end_attempt(connection, claim, AttemptState.ABANDONED)
         return
-    if outcome.status == "cancelled":
+    if not queue.end_attempt(connection, claim, AttemptState.DONE):
         return
     point = claim.point
     machine = outcome.environment.machine
     under_load = is_busy(outcome.other_load, machine.logical_cpus if machine else None)
     troubles = [outcome.reason, UNDER_LOAD if under_load else None]
     reason = printable(" ".join(filter(None, troubles))) or None
-    progress = {"open": False, "rounds": 1, "spent_s": outcome.elapsed_s}
-    queue.advance(connection, point["id"], progress, {"status": outcome.status, "reason": reason, "warnings": []})
+    summary = Summary(status=outcome.status, reason=reason)
+    queue.advance(connection, point.id, claim.progress(outcome.elapsed_s), summary_row(summary))
     shared = {
-        "point_id": point["id"],
-        "device_id": point["device_id"],
-        "probe": point["probe"],
+        "point_id": point.id,
+        "device_id": point.device_id,
+        "probe": point.probe,
         "route": binding_key(binding),
         "conditions": conditions(device, binding),
         "runtime": binding.runtime,
@@ -89,7 +94,7 @@ def record_probe(
         "under_load": under_load,
     }
     calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
-    ceilings = roof(connection, point["device_id"])
-    for row in calibrations.unplaced(connection, point["device_id"]):
+    ceilings = roof(connection, point.device_id)
+    for row in calibrations.unplaced(connection, point.device_id):
         placed = against_ceilings(Summary.from_row(row), ceilings)
         calibrations.set_roofline_columns(connection, row["point_id"], summary_row(placed))

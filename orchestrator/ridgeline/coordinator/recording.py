@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -26,12 +26,13 @@ from ridgeline_agents.protocol.measurements import Executed
 from ridgeline_agents.protocol.tasks import Outcome
 from ridgeline_db import inventory, queue, reads
 from ridgeline_db.packing import pack
+from ridgeline_db.queue import AttemptState, Claim, Progress, QueuedPoint
 from ridgeline_db.schema import new_id
-
-Row = Mapping[Any, Any]
 
 # An agent that goes away this often under one trial is probably being brought down by it.
 MAX_LOSSES = 3
+# The most of a model's name that goes into its sweep's.
+NAME_CHARS = 30
 
 
 def register(connection: sa.Connection, host: Host) -> Machine:
@@ -61,20 +62,36 @@ def _point_row(point: Point) -> dict[str, Any]:
     }
 
 
+def _default_name(model: str, sweep_id: str) -> str:
+    """The last telling word of the model's name, and enough of the id to tell sweeps of one model apart."""
+    without_suffix = re.sub(r"\.\w+$", "", model)
+    telling = [word for word in re.findall(r"[\w-]+", without_suffix) if word not in ("model", "onnx")]
+    word = telling[-1] if telling else "sweep"
+    return f"{word[:NAME_CHARS]}-{sweep_id[4:8]}"
+
+
 def add_sweep(connection: sa.Connection, submission: Submission, points: Sequence[Point]) -> str:
-    sweep_id, spec = new_id("swp"), submission.spec
-    words = re.findall(r"[\w-]+", re.sub(r"\.\w+$", "", spec.models[0]))
-    stem = next((word for word in reversed(words) if word not in ("model", "onnx")), "sweep")
+    spec = submission.spec
+    sweep_id = new_id("swp")
+    sweep = {"id": sweep_id, "name": spec.name or _default_name(spec.models[0], sweep_id)}
     rows = [_point_row(point) for point in points]
-    sweep = {"id": sweep_id, "name": spec.name or f"{stem[:30]}-{sweep_id[4:8]}"}
-    probes = [calibrating.probe_row(probe) for probe in calibrating.lacking(connection, points) if spec.calibrate]
-    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows + probes)
-    for row, point in zip(rows, points, strict=True):
-        if point.refusal:
-            close_point(connection, row, Status.UNSUPPORTED, point.refusal)
-    for machine_id in dict.fromkeys(point.machine.id for point in points) if spec.search else ():
-        searching.begin(connection, sweep_id, machine_id, spec)
+    probes = calibrating.lacking(connection, points) if spec.calibrate else []
+    probe_rows = [calibrating.probe_row(probe) for probe in probes]
+    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows + probe_rows)
+
+    refusals = {row["id"]: point.refusal for row, point in zip(rows, points, strict=True) if point.refusal}
+    if refusals:
+        _close_refused(connection, sweep_id, refusals)
+    if spec.search:
+        for machine_id in dict.fromkeys(point.machine.id for point in points):
+            searching.begin(connection, sweep_id, machine_id, spec)
     return sweep_id
+
+
+def _close_refused(connection: sa.Connection, sweep_id: str, reasons: dict[str, str]) -> None:
+    for point in queue.open_points(connection, sweep_id):
+        if point.id in reasons:
+            close_point(connection, point, Status.UNSUPPORTED, reasons[point.id])
 
 
 def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Sequence[ProbePoint]) -> str:
@@ -86,36 +103,39 @@ def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Se
     return sweep_id
 
 
-def _with_settings(summary: Summary, point: Row) -> Summary:
+def _with_settings(summary: Summary, point: QueuedPoint) -> Summary:
     """With what the point asked for, and what was noted when it was planned."""
-    summary = summary.with_fields(Summary.fields_in(point["settings"]))
-    return replace(summary, settings=point["settings"], warnings=point["notes"] + summary.warnings)
+    summary = summary.with_fields(Summary.fields_in(point.settings))
+    return replace(summary, settings=point.settings, warnings=point.notes + summary.warnings)
 
 
-def close_point(connection: sa.Connection, point: Row, status: Status, reason: str | None, **progress: Any) -> None:
+def close_point(
+    connection: sa.Connection, point: QueuedPoint, status: Status, reason: str | None, progress: Progress | None = None
+) -> None:
     """End a point with no numbers. Trials that it had stay stored."""
     summary = _with_settings(Summary(status=status, reason=printable(reason) if reason else None), point)
-    queue.advance(connection, point["id"], {"open": False, "left_s": None, **progress}, summary_row(summary))
+    unchanged = Progress(open=False, rounds=point.rounds, spent_s=point.spent_s)
+    queue.advance(connection, point.id, progress or unchanged, summary_row(summary))
 
 
 def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: str | None = None) -> None:
     """Close a sweep's open points, or those on one machine. `resume` opens them again."""
     points = queue.open_points(connection, sweep_id, machine_id)
     for point in points:
-        queue.abandon(connection, point["id"])
-        if not queue.cut_short(connection, point["id"]):
+        queue.abandon(connection, point.id)
+        if not queue.cut_short(connection, point.id):
             close_point(connection, point, Status.CANCELLED, reason)
     if points and machine_id is None:
         queue.mark_cancelled(connection, sweep_id)
 
 
-def record_loss(connection: sa.Connection, claim: queue.Claim, why: str) -> None:
-    if queue.end_attempt(connection, claim, "lost") and queue.losses(connection, claim) >= MAX_LOSSES:
+def record_loss(connection: sa.Connection, claim: Claim, why: str) -> None:
+    if queue.end_attempt(connection, claim, AttemptState.LOST) and queue.losses(connection, claim) >= MAX_LOSSES:
         reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
         close_point(connection, claim.point, Status.FAILED, reason)
 
 
-def _add_trial(connection: sa.Connection, claim: queue.Claim, outcome: Outcome) -> None:
+def _add_trial(connection: sa.Connection, claim: Claim, outcome: Outcome) -> None:
     environment = outcome.environment.as_stored()
     if outcome.executed:
         environment["runtime_version"] = outcome.executed.runtime_version
@@ -135,12 +155,12 @@ def _add_trial(connection: sa.Connection, claim: queue.Claim, outcome: Outcome) 
     queue.add_trial(connection, claim, environment, row)
 
 
-def _examination(connection: sa.Connection, point: Row, examined: Examined | None) -> Summary:
+def _examination(connection: sa.Connection, point: QueuedPoint, examined: Examined | None) -> Summary:
     """What the point's first trial found out, which is stored then and read back for the others."""
     if examined is None:
-        return Summary.from_row(point["examination"] or {"status": Status.OK})
+        return Summary.from_row(point.examination or {"status": Status.OK})
     layers = [asdict(layer) for layer in examined.layers]
-    queue.add_examination(connection, point["id"], examined.summary.known(), layers)
+    queue.add_examination(connection, point.id, examined.summary.known(), layers)
     return examined.summary
 
 
@@ -159,36 +179,36 @@ def _with_execution(summary: Summary, executed: Executed) -> Summary:
 
 
 def record(
-    connection: sa.Connection, claim: queue.Claim, outcome: Outcome, examined: Examined | None, spec: Row
+    connection: sa.Connection, claim: Claim, outcome: Outcome, examined: Examined | None, rule: StoppingRule
 ) -> None:
     """Store a trial and its point's new summary, unless the attempt was given up meanwhile."""
     if outcome.status == Status.CANCELLED:
-        queue.end_attempt(connection, claim, "abandoned")
+        queue.end_attempt(connection, claim, AttemptState.ABANDONED)
         return
-    if not queue.end_attempt(connection, claim, "done"):
+    if not queue.end_attempt(connection, claim, AttemptState.DONE):
         return
     _add_trial(connection, claim, outcome)
     point = claim.point
-    spent_s = point["spent_s"] + outcome.elapsed_s
+    progress = claim.progress(outcome.elapsed_s)
     if examined and examined.summary.status == Status.UNSUPPORTED:
-        close_point(connection, point, Status.UNSUPPORTED, examined.summary.reason, rounds=claim.round, spent_s=spent_s)
+        close_point(connection, point, Status.UNSUPPORTED, examined.summary.reason, progress)
         return
     if outcome.executed is None:
-        close_point(connection, point, outcome.status, outcome.reason, rounds=claim.round, spent_s=spent_s)
+        close_point(connection, point, outcome.status, outcome.reason, progress)
         return
 
-    trials = [Trial(**row) for row in reads.result_trials(connection, [point["id"]], raw=True)]
+    trials = [Trial(**row) for row in reads.result_trials(connection, [point.id], raw=True)]
     summary = _with_settings(_examination(connection, point, examined), point)
     summary = _with_execution(summary, outcome.executed)
     summary = with_trials(summary, trials)
-    summary = against_ceilings(summary, calibrating.roof(connection, point["device_id"]))
+    summary = against_ceilings(summary, calibrating.roof(connection, point.device_id))
 
-    rule = StoppingRule(point["wanted"] or spec["rounds"], spec["budget"])
-    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], spent_s, span_s(trials))
-    if stopped and point["wanted"]:
+    rule = replace(rule, rounds=point.wanted or rule.rounds)
+    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], progress.spent_s, span_s(trials))
+    if stopped and point.wanted:
         stopped = StopReason.SEARCH
-    left_s = None if stopped else rule.left_s(claim.round, spent_s, span_s(trials))
+    if not stopped:
+        progress = claim.progress(outcome.elapsed_s, left_s=rule.left_s(claim.round, progress.spent_s, span_s(trials)))
     method_version = trials[-1].environment["method_version"]
     summary = replace(summary, stopped=stopped or StopReason.UNFINISHED, method_version=method_version)
-    progress = {"open": not stopped, "rounds": claim.round, "spent_s": spent_s, "left_s": left_s}
-    queue.advance(connection, point["id"], progress, summary_row(summary))
+    queue.advance(connection, point.id, progress, summary_row(summary))

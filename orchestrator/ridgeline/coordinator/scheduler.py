@@ -82,7 +82,7 @@ class Scheduler:
         def change_and_advance(connection: sa.Connection) -> None:
             change(connection)
             if assignment.spec.get("search"):
-                sweep_id = assignment.claim.point["sweep_id"]
+                sweep_id = assignment.claim.point.sweep_id
                 searching.advance(connection, sweep_id, self._machine.id, SweepSpec(**assignment.spec))
 
         persist(self._database, change_and_advance)

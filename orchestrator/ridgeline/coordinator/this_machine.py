@@ -55,7 +55,7 @@ class ThisMachine:
         """Run all of the sweep's trials on this machine. Progress is drawn between them, so that it disturbs none."""
         with self._storage.database.read() as connection:
             points = queue.open_points(connection, sweep_id)
-        machine = self._describe(frozenset(point["settings"]["runtime"] for point in points))
+        machine = self._describe(frozenset(point.settings["runtime"] for point in points))
         with ray_link.private_agent(self._config) as link:
             scheduler = Scheduler(self._storage.database, self._storage.models, machine, link)
             while scheduler.step(sweep_id):

@@ -87,4 +87,5 @@ class ConstantValues:
         from onnx.reference import ReferenceEvaluator  # slow to load, and only branches and loops need it
 
         operands = {str(operand.name): self.of(operand, depth + 1) for operand in node.inputs if operand}
-        return list(ReferenceEvaluator(ir.to_proto(node), opsets=self._opsets).run(None, operands))
+        outputs: Any = ReferenceEvaluator(ir.to_proto(node), opsets=self._opsets).run(None, operands)
+        return list(outputs)

@@ -137,7 +137,7 @@ class Tracer:
         node, index = operand.node, operand.index
         function = self._called_function(node)
         if function:
-            return function.input[index : index + 1]
+            return list(function.input[index : index + 1])
         if node.op_type in PASS_ON_ANY_INPUT or (node.op_type in PASS_ON_FIRST_INPUT and index == 0):
             return list(node.output)
         return []

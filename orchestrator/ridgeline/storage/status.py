@@ -1,7 +1,8 @@
 """Works out how far sweeps have come."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,10 +10,13 @@ import sqlalchemy as sa
 from ridgeline.records import SweepState, SweepStatus, describe_probe_failures
 from ridgeline.storage.lookup import StoredSweep, find_sweep, newest_sweeps
 from ridgeline.storage.probe_outcomes import troubles_in_sweep
-from ridgeline.sweeps.stopping import time_left_s
+from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_db.database import Database
 from ridgeline_db.schema import machines, points, summaries
+
+# What the estimate of time left assumes of a probe.
+PROBE_S = 4.0
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,30 @@ def _skipped(connection: sa.Connection, sweep: StoredSweep) -> dict[str, int]:
     return {row.skipped: row.points for row in connection.execute(query)}
 
 
+def _untried_point_s(sweep: StoredSweep, models: Sequence[Progress]) -> float | None:
+    """How long a point that has not run yet will take, judged by the trials so far."""
+    trials = sum(part.trials for part in models)
+    if not trials:
+        return None
+    trial_s = sum(part.spent_s for part in models) / trials
+    return trial_s + StoppingRule.of(sweep.spec).left_s(1, trial_s)
+
+
 def _time_left_s(sweep: StoredSweep, progress: Sequence[Progress]) -> float | None:
+    """For the slowest machine. None while there are points to measure and no trial to judge by."""
     if not any(part.open for part in progress):
         return 0.0
-    return time_left_s(sweep.spec, [asdict(part) for part in progress])
+    models = [part for part in progress if not part.probes]
+    point_s = _untried_point_s(sweep, models) if models else 0.0
+    if point_s is None:
+        return None
+    left_s: dict[str, float] = defaultdict(float)
+    for part in progress:
+        if not part.probes:
+            left_s[part.id] += part.left_s + part.untried * point_s
+        elif part.open:
+            left_s[part.id] += part.open * PROBE_S + sweep.spec.get("sustained", 0)
+    return max(left_s.values())
 
 
 class Statuses:

@@ -1,7 +1,6 @@
 """Decides when a point has had enough rounds."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,8 +17,6 @@ TIGHT = 0.02
 SPAN_BUDGETS = 5
 # The most that is waited for on that account: six independent trials are the fewest whose range is a 95% interval.
 MAX_SPAN_S = 5 * SPEED_PERIOD_S
-# What the estimate of time left assumes of a probe.
-PROBE_S = 4.0
 
 
 @dataclass(frozen=True)
@@ -65,19 +62,3 @@ class StoppingRule:
         wanted_s = max(self.budget_s - spent_s, spreading_s)
         allowed_s = (MAX_ROUNDS - rounds) * trial_s
         return max(owed_s, min(wanted_s, allowed_s))
-
-
-def time_left_s(spec: Mapping[str, Any], progress: Sequence[Mapping[Any, Any]]) -> float | None:
-    """For the slowest machine. None while there are points to measure and no trial to judge by."""
-    measuring = [row for row in progress if not row["probes"]]
-    point_s = 0.0
-    if measuring:
-        if not (trials := sum(row["trials"] for row in measuring)):
-            return None
-        trial_s = sum(row["spent_s"] for row in measuring) / trials
-        point_s = trial_s + StoppingRule.of(spec).left_s(1, trial_s)
-    left: dict[str, float] = defaultdict(float)
-    for row in progress:
-        probes_s = row["open"] * PROBE_S + bool(row["open"]) * spec.get("sustained", 0)
-        left[row["id"]] += probes_s if row["probes"] else row["left_s"] + row["untried"] * point_s
-    return max(left.values())

@@ -9,7 +9,7 @@ import typer
 from ridgeline.cli.service import run_as_service
 from ridgeline.cli.tls import Authority, Cert, Key, path_text
 from ridgeline.errors import RidgelineError
-from ridgeline.lab import login as credentials
+from ridgeline.lab import login
 from ridgeline.lab.client import Client
 from ridgeline.machine import joining
 from ridgeline.storage.machine_settings import agent_config
@@ -36,11 +36,11 @@ def run(
     name = name or socket.gethostname()
     if "," in name or not name.isprintable():
         raise RidgelineError("--name cannot hold a comma or a control character.")
-    if not (token := credentials.given_token(credentials.AGENT_TOKEN)):
+    if not (token := login.given_token(login.AGENT_TOKEN)):
         raise RidgelineError("Set RIDGELINE_AGENT_TOKEN to the token that `ridgeline serve` printed.")
     labels = {key: value for key, _, value in pairs}
     config = agent_config(name, cache_gb=cache_gb, labels=labels, python_flags=python or [])
-    client = Client(credentials.Login(credentials.lab_url(lab), token, path_text(tls_ca)))
+    client = Client(login.Login(login.lab_url(lab), token, path_text(tls_ca)))
     run_as_service()
     with contextlib.suppress(KeyboardInterrupt):
         joining.keep_joined(client, config, Access("", path_text(tls_cert), path_text(tls_key), path_text(tls_ca)))

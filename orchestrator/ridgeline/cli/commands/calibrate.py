@@ -31,8 +31,7 @@ def run(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    spec = parse(
-        CalibrationSpec, {name: value for name, value in context.params.items() if value and name != "as_json"}
-    )
+    given = {name: value for name, value in context.params.items() if value and name != "as_json"}
+    spec = parse(CalibrationSpec, given)
     with connect(notice) as lab:
         follow(lab, lab.calibrate(spec), as_json)

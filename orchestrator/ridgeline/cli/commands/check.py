@@ -10,10 +10,28 @@ from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.experiments import Experiments
 from ridgeline.lab.connect import connect
 from ridgeline.present import labels
-from ridgeline.present.checks import word_judgement
+from ridgeline.present.checks import WordedJudgement, word_judgement
+from ridgeline.records import Result
 
 PLACE = 140
 EXIT_CODES = {Verdict.PASS: 0, Verdict.REGRESSION: 1, Verdict.CANNOT_TELL: 3, Verdict.NOT_COMPARABLE: 3}
+
+
+def _print_judgements(judgements: list[WordedJudgement], baseline: list[Result]) -> None:
+    by_id = {result.result_id: result for result in baseline}
+    axes = labels.varying(baseline) or ["batch"]
+    for judgement in judgements:
+        result = by_id[judgement.baseline_id]
+        point = f"{result.model}, {labels.device_label(result)}, {labels.describe(result, axes)}"
+        say(f"{judgement.verdict.replace('_', ' ')}: {point}", "bold")
+        say(judgement.reason, indent=2)
+
+
+def _print_changes(judgements: list[WordedJudgement]) -> None:
+    changes = dict.fromkeys(change for judgement in judgements for change in judgement.changes)
+    say("Changed since the baseline:" if changes else "No driver, runtime, environment or kernel has changed.")
+    for change in changes:
+        say(change, indent=2)
 
 
 def run(
@@ -26,24 +44,13 @@ def run(
     as_json: Json = False,
 ) -> None:
     with connect(notice) as lab, progress() as update:
-        old = {result.result_id: result for result in lab.results(baseline)}
+        baseline_results = lab.results(baseline)
         checked = Experiments(lab, update).check(baseline, model, threshold / 100, rounds)
     judgements = [word_judgement(judgement) for judgement in checked.judgements]
     if as_json:
         print_json({"verdict": checked.verdict, "sweep": checked.sweep, "judgements": judgements})
     else:
-        axes = labels.varying(list(old.values())) or ["batch"]
-        for judgement in judgements:
-            result = old[judgement.baseline_id]
-            say(
-                f"{judgement.verdict.replace('_', ' ')}: {result.model}, {labels.device_label(result)}, "
-                f"{labels.describe(result, axes)}",
-                "bold",
-            )
-            say(judgement.reason, indent=2)
-        changes = list(dict.fromkeys(change for judgement in judgements for change in judgement.changes))
-        say("Changed since the baseline:" if changes else "No driver, runtime, environment or kernel has changed.")
-        for change in changes:
-            say(change, indent=2)
+        _print_judgements(judgements, baseline_results)
+        _print_changes(judgements)
         say(f"Verdict: {checked.verdict.replace('_', ' ')}. The replay is the sweep {checked.sweep}.", "bold")
     raise typer.Exit(EXIT_CODES[checked.verdict])

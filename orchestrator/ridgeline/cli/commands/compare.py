@@ -1,11 +1,12 @@
 """Compare one model across devices, each at its best; on one device, across settings."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import typer
 
 from ridgeline.analysis.caveats import caveats
-from ridgeline.analysis.compare import best_per_device, fastest_first, group, hardware_ratio, rank
+from ridgeline.analysis.compare import Standing, best_per_device, fastest_first, group, hardware_ratio, rank
 from ridgeline.cli.ceilings import print_side_by_side
 from ridgeline.cli.options import Json
 from ridgeline.cli.tables import print_standings
@@ -13,12 +14,20 @@ from ridgeline.cli.terminal import print_json, say
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
-from ridgeline.metrics import LATENCY, THROUGHPUT
+from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.records import Result, describe_probe_failures
 
 PLACE = 100
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One model's results, best first, and the reasons why they may not be comparable."""
+
+    standings: list[Standing]
+    caveats: list[str]
 
 
 def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
@@ -32,6 +41,48 @@ def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
         return list(group(lab.results(name), lambda result: result.model).values())
     except RidgelineError:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
+
+
+def _compare(lab: Lab, results: list[Result], metric: Metric, every_setting: bool) -> Comparison | None:
+    rows = fastest_first(results, metric)
+    if not rows:
+        return None
+    several_devices = len({row.device_id for row in rows}) > 1
+    if several_devices and not every_setting:
+        rows = best_per_device(rows, metric)
+    trials = lab.trials([row.result_id for row in rows])
+    return Comparison(rank(rows, trials, metric), [describe_caveat(caveat) for caveat in caveats(rows, trials)])
+
+
+def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
+    return vars(standing.result) | {
+        "speed": standing.speed.value,
+        "speed_low": standing.speed.low,
+        "speed_high": standing.speed.high,
+        "hardware_ratio": hardware_ratio(standing.result, comparison.standings[0].result),
+        "verdict": standing.verdict,
+        "caveats": comparison.caveats,
+    }
+
+
+def _print_comparisons(comparisons: list[Comparison], metric: Metric) -> None:
+    if not comparisons:
+        say("There is no successful result to compare.")
+    for comparison in comparisons:
+        print_standings(comparison.standings, metric)
+        for caveat in comparison.caveats:
+            say(f"Not comparable: {caveat}", "yellow")
+
+
+def _compare_ceilings(lab: Lab, as_json: bool) -> None:
+    ceilings = lab.ceilings()
+    if not ceilings:
+        why = " ".join(describe_probe_failures(lab.probe_failures())) or "Run: ridgeline calibrate"
+        raise RidgelineError(f"No device is calibrated yet. {why}")
+    if as_json:
+        print_json(ceilings)
+    else:
+        print_side_by_side(ceilings)
 
 
 def run(
@@ -50,40 +101,14 @@ def run(
     as_json: Json = False,
 ) -> None:
     metric = LATENCY if by == "latency" else THROUGHPUT
-    comparisons = []
     with connect() as lab:
         if ceilings:
-            if not (known := lab.ceilings()):
-                why = " ".join(describe_probe_failures(lab.probe_failures())) or "Run: ridgeline calibrate"
-                raise RidgelineError(f"No device is calibrated yet. {why}")
-            (print_json if as_json else print_side_by_side)(known)
+            _compare_ceilings(lab, as_json)
             return
-        for found in _subjects(lab, subject):
-            rows = fastest_first(found, metric)
-            if not settings and len({row.device_id for row in rows}) > 1:
-                rows = best_per_device(rows, metric)
-            if rows:
-                trials = lab.trials([row.result_id for row in rows])
-                comparisons.append((rank(rows, trials, metric), [describe_caveat(c) for c in caveats(rows, trials)]))
+        found = [_compare(lab, results, metric, every_setting=settings) for results in _subjects(lab, subject)]
+    comparisons = [comparison for comparison in found if comparison]
     if as_json:
-        print_json(
-            [
-                vars(row.result)
-                | {"speed": row.speed.value, "speed_low": row.speed.low, "speed_high": row.speed.high}
-                | {
-                    "hardware_ratio": hardware_ratio(row.result, standings[0].result),
-                    "verdict": row.verdict,
-                    "caveats": warnings,
-                }
-                for standings, warnings in comparisons
-                for row in standings
-            ]
-        )
-    elif not comparisons:
-        say("There is no successful result to compare.")
+        print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
     else:
-        for standings, warnings in comparisons:
-            print_standings(standings, metric)
-            for warning in warnings:
-                say(f"Not comparable: {warning}", "yellow")
+        _print_comparisons(comparisons, metric)
     raise typer.Exit(0 if comparisons else 1)

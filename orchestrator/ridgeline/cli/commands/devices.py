@@ -1,5 +1,7 @@
 """List machines, their devices, and the runtimes that reach them."""
 
+from typing import Any
+
 from ridgeline.analysis.roofline import Roof
 from ridgeline.cli.ceilings import headline
 from ridgeline.cli.options import Json
@@ -7,7 +9,7 @@ from ridgeline.cli.terminal import print_json, say
 from ridgeline.lab.connect import connect
 from ridgeline.records import CeilingRow, Machine, ProbeFailure, describe_probe_failures
 from ridgeline.text import counted, number
-from ridgeline_agents.protocol.devices import Device, device_id
+from ridgeline_agents.protocol.devices import Device, device_id, runtime_label
 
 PLACE = 20
 
@@ -16,8 +18,19 @@ def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
     return Roof(ceilings, device_id(machine.id, device.key))
 
 
-def _headline(roof: Roof) -> dict[str, float | None]:
-    return {"fp32_gflops": roof.gflops("fp32"), "memory_gb_per_s": roof.gb_per_s(), "ridge": roof.ridge()}
+def _json_row(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> dict[str, Any]:
+    roof = _roof(machine, device, ceilings)
+    return {
+        "machine": machine.name,
+        "state": machine.state,
+        "labels": machine.labels,
+        "device": device.name,
+        "device_kind": device.kind,
+        **vars(device),
+        "fp32_gflops": roof.gflops("fp32"),
+        "memory_gb_per_s": roof.gb_per_s(),
+        "ridge": roof.ridge(),
+    }
 
 
 def _cores(device: Device) -> str | None:
@@ -28,15 +41,14 @@ def _cores(device: Device) -> str | None:
     return f"{device.fast_cores} performance and {counted(device.cores - device.fast_cores, 'efficiency core')}"
 
 
+def _facts(device: Device) -> list[str]:
+    memory = f"{number(device.memory_mb / 1000)} GB" if device.memory_mb else None
+    driver = f"driver {device.driver}" if device.driver else None
+    return [fact for fact in (_cores(device), memory, device.link, driver, *device.capabilities) if fact]
+
+
 def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> None:
-    facts = [
-        _cores(device),
-        device.memory_mb and f"{number(device.memory_mb / 1000)} GB",
-        device.link,
-        device.driver and f"driver {device.driver}",
-        *device.capabilities,
-    ]
-    say(", ".join([f"{device.name} ({device.kind})", *(fact for fact in facts if isinstance(fact, str))]), indent=2)
+    say(", ".join([f"{device.name} ({device.kind})", *_facts(device)]), indent=2)
     if ceilings := headline(roof):
         say(ceilings, indent=4)
     for sentence in describe_probe_failures(failures):
@@ -44,7 +56,7 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
     if not ceilings and not failures:
         say("Not calibrated yet.", indent=4)
     for binding in device.routes:
-        name = binding.runtime + (f"@{binding.python}" if binding.python else "")
+        name = runtime_label(binding.runtime, binding.python)
         provider = f", provider {binding.provider}" if binding.provider not in (None, "cpu") else ""
         precisions = " ".join(device.precisions(binding)) if binding.formats else "probes only"
         say(f"{name} {binding.version}{provider}: {precisions}", indent=4)
@@ -62,17 +74,13 @@ def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[
 
 def run(as_json: Json = False) -> None:
     with connect() as lab:
-        machines, ceilings, failures = lab.machines(), lab.ceilings(), lab.probe_failures()
-    found = [(machine, device) for machine in machines for device in machine.devices]
+        machines = lab.machines()
+        ceilings = lab.ceilings()
+        failures = lab.probe_failures()
     if as_json:
-        return print_json(
-            [
-                {"machine": m.name, "state": m.state, "labels": m.labels, "device": d.name, "device_kind": d.kind}
-                | vars(d)
-                | _headline(_roof(m, d, ceilings))
-                for m, d in found
-            ]
-        )
+        print_json([_json_row(machine, device, ceilings) for machine in machines for device in machine.devices])
+        return
+    if not machines:
+        say("No machine has joined this lab yet.")
     for machine in machines:
         _print_machine(machine, ceilings, failures)
-    return None if machines else say("No machine has joined this lab yet.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ridgeline.analysis.choice import Assessment
+from ridgeline.analysis.choice import Assessment, Recommendation
 from ridgeline.cli.options import Arrivals, Json, MaxError, MaxLatency, MaxMemory, Percentile, Rate, Sweep
 from ridgeline.cli.recommendation import print_recommendation
 from ridgeline.cli.terminal import notice, print_json, progress
@@ -20,9 +20,24 @@ PLACE = 130
 def _fields(found: Assessment | None) -> dict[str, Any] | None:
     if found is None:
         return None
-    misses, notes = word_misses(found), word_notes(found)
-    judged = {"judged_latency_ms": found.latency_ms, "modelled": found.modelled, "misses": misses, "notes": notes}
-    return vars(found.result) | judged
+    return vars(found.result) | {
+        "judged_latency_ms": found.latency_ms,
+        "modelled": found.modelled,
+        "misses": word_misses(found),
+        "notes": word_notes(found),
+    }
+
+
+def _document(chosen: Recommendation, fresh: Assessment | None) -> dict[str, Any]:
+    return {
+        "best": _fields(chosen.best),
+        "runner_up": _fields(chosen.runner_up),
+        "nearest_miss": _fields(chosen.nearest_miss),
+        "confirmed": _fields(fresh),
+        "pareto": [_fields(found) for found in chosen.pareto],
+        "tied": chosen.tied,
+        "code": "\n".join(snippet(chosen.best.result)) if chosen.best else None,
+    }
 
 
 def run(
@@ -41,23 +56,14 @@ def run(
 ) -> None:
     goal = parse(Goal, {name: context.params[name] for name in Goal.model_fields if context.params[name] is not None})
     with connect(notice) as lab, progress(quiet=not confirm) as update:
-        experiments, results = Experiments(lab, update), lab.results(sweep)
+        experiments = Experiments(lab, update)
+        results = lab.results(sweep)
         chosen = experiments.recommend(results, goal)
         fresh = experiments.measure_afresh(chosen.best.result, goal) if confirm and chosen.best else None
     if len({result.workload for result in results}) > 1:
         notice("This sweep has several models or input sizes, and they compete here: the smallest will tend to win.")
     if as_json:
-        named = {
-            "best": chosen.best,
-            "runner_up": chosen.runner_up,
-            "nearest_miss": chosen.nearest_miss,
-            "confirmed": fresh,
-        }
-        code = "\n".join(snippet(chosen.best.result)) if chosen.best else None
-        print_json(
-            {name: _fields(found) for name, found in named.items()}
-            | {"pareto": [*map(_fields, chosen.pareto)], "tied": chosen.tied, "code": code}
-        )
+        print_json(_document(chosen, fresh))
     else:
         print_recommendation(chosen, goal, fresh)
     raise typer.Exit(0 if chosen.best and (fresh is None or fresh.fits) else 1)

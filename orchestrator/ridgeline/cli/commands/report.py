@@ -8,8 +8,8 @@ import typer
 from ridgeline.cli.output import write_output
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.connect import connect
-from ridgeline.present import pages as render
-from ridgeline.present import report as content
+from ridgeline.present import pages
+from ridgeline.present.report import build_report
 
 PLACE = 150
 
@@ -20,9 +20,10 @@ def run(
         Path, typer.Option("--output", "-o", metavar="FILE", help="FILE.html, or a short FILE.md.")
     ] = Path("report.html"),
 ) -> None:
-    if output.suffix.lower() not in (".html", ".htm", ".md"):
+    suffix = output.suffix.lower()
+    if suffix not in (".html", ".htm", ".md"):
         raise RidgelineError("--output must end in .html or .md.")
     with connect() as lab:
-        built = content.build_report(lab, sweeps or [])
-    text = render.markdown(report=built) if output.suffix.lower() == ".md" else render.page("report.html", report=built)
+        report = build_report(lab, sweeps or [])
+    text = pages.markdown(report=report) if suffix == ".md" else pages.page("report.html", report=report)
     write_output(output, text.encode())
