@@ -14,6 +14,7 @@ import numpy as np
 from ridgeline_agents.drivers import cuda
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
+from ridgeline_agents.protocol.enums import Compilation
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, cuda_runtime
 from ridgeline_agents.runtimes.cuda_runtime import Mirror
