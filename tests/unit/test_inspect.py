@@ -1,6 +1,7 @@
 """What is read from a graph: inputs, batch axes, fills and work."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ MS = {"domain": "com.microsoft"}
 
 
 def inspect(model, **settings):
-    return inspect_model(SweepSpec(models=[model], **settings))
+    return asdict(inspect_model(SweepSpec(models=[model], **settings)))
 
 
 @pytest.mark.parametrize(

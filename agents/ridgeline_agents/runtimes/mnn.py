@@ -121,17 +121,20 @@ class MnnSession:
             times.append(defaultdict(float))
             self._copy_in(tensors)
             self._check(self._net.runSessionWithCallBackInfo(self._session, before, after))
-        return [
-            Layer(
-                name,
-                op,
-                op,
-                "int8" if "Int8" in op else "fp32" if self._on_cpu else None,
-                statistics.median(run[name, op] for run in times[1:]) if self._on_cpu else None,
-                origins=(name.removesuffix("__matmul_converted"),),
-            )
-            for name, op in times[-1]
-        ]
+        counted = times[1:]  # the first run is cold
+        return [self._layer(name, op, [run[name, op] for run in counted]) for name, op in times[-1]]
+
+    def _layer(self, name: str, op: str, times_ms: list[float]) -> Layer:
+        """On a GPU, the callbacks time only the enqueueing, and nothing says what precision ran."""
+        float_precision = "fp32" if self._on_cpu else None
+        return Layer(
+            name=name,
+            op=op,
+            kernel=op,
+            precision="int8" if "Int8" in op else float_precision,
+            time_ms=statistics.median(times_ms) if self._on_cpu else None,
+            origins=(name.removesuffix("__matmul_converted"),),
+        )
 
     def executed(self) -> Executed:
         threads = self._settings.threads if self._on_cpu else None

@@ -39,7 +39,7 @@ def _binding(core: Any, target: str) -> RuntimeBinding:
     options = tuple(OPTIONS) if target == "CPU" else ("hint",)
     recipes = floats | {"int8": "int8-static"}
     return RuntimeBinding(
-        "openvino", VERSION, target, recipes, None, options, ("onnx", "xml", "tflite"), reference="CPU"
+        "openvino", VERSION, target, recipes, options=options, formats=("onnx", "xml", "tflite"), reference="CPU"
     )
 
 
@@ -57,9 +57,8 @@ def _detected(core: Any, target: str) -> DetectedDevice:
         pci=pci_address(pci.domain, pci.bus, pci.device, pci.function) if pci else None,
         memory_mb=round(memory / 1e6) if memory else None,
         capabilities=("matrix engines",) if "GPU_HW_MATMUL" in _capabilities(core, target) else (),
-        route=_binding(core, target)
-        if vendor == "intel"
-        else None,  # it lists any OpenCL GPU, but runs only on Intel's
+        # It lists any OpenCL GPU, but runs only on Intel's.
+        route=_binding(core, target) if vendor == "intel" else None,
     )
 
 

@@ -37,7 +37,7 @@ def _layer(name: str, event: dict[str, Any], time_ms: float, host: str | None) -
     signed = {"uint8": " u8", "int8": " s8"}.get(operand, "")
     precision = "int8" if INTEGER_INSIDE.match(op) else TYPES.get(operand)
     origins = (name, SUFFIXES.sub("", PREFIXES.sub("", name)))
-    return Layer(name, op, op + signed, precision, time_ms, event["provider"] == host, origins)
+    return Layer(name, op, op + signed, precision, time_ms, on_host=event["provider"] == host, origins=origins)
 
 
 def _subgraph_layer(name: str, event: dict[str, Any], time_ms: float, nodes: Sequence[Node]) -> Layer:

@@ -1,53 +1,112 @@
 """What can be said of a model from its graph alone."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
 
+from ridgeline.analysis.work import Work
 from ridgeline.models.sources import open_model
 from ridgeline.models.work import count_work
+from ridgeline.models.workload import Workload
 from ridgeline.sweeps.binding import Model, SweepFiles, bind
 from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.protocol.settings import Input
 
 HEAVIEST = 5
 
 
-def inspect_model(spec: SweepSpec) -> dict[str, Any]:
-    """For the spec's first model, at its first batch and sizes."""
-    # Nothing is hashed unless real inputs are given, since that would read all the weights.
-    sweep_files = (
-        gather(spec).bound.files
-        if spec.input
-        else SweepFiles([Model(open_model(spec.models[0]).graph, ModelFiles(()))])
+@dataclass(frozen=True, kw_only=True)
+class InspectedInput:
+    name: str
+    dtype: str
+    shape: list[int]
+    batch_axis: int | None
+    fill: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeavyNode:
+    name: str
+    op: str
+    macs: int
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """One call's work. The counts are None unless the model is an ONNX graph."""
+
+    model: str
+    precision: str
+    batch: int
+    inputs: list[InspectedInput]
+    parameters: int | None = None
+    nodes: int | None = None
+    macs: int | None = None
+    bytes: int | None = None
+    weight_bytes: int | None = None
+    heaviest: list[HeavyNode]
+    uncounted: list[str]
+    warnings: list[str]
+
+
+def _open(spec: SweepSpec) -> SweepFiles:
+    """Nothing is hashed unless real inputs are given, since that would read all the weights."""
+    if spec.input:
+        return gather(spec).bound.files
+    return SweepFiles([Model(open_model(spec.models[0]).graph, ModelFiles(()))])
+
+
+def _inspected(spec: Input) -> InspectedInput:
+    fill = f"file:{spec.samples.count}" if spec.samples else str(spec.fill)
+    return InspectedInput(
+        name=spec.name, dtype=spec.dtype, shape=list(spec.shape), batch_axis=spec.batch_axis, fill=fill
     )
-    graph, load = sweep_files.models[0].graph, bind(spec, sweep_files).workloads[0][0]
-    known = graph.format == "onnx"
-    work = count_work(graph, load.inputs, load.rebatch)
-    warnings = [*load.guesses, *filter(None, [load.refusal])]
-    if load.rebatch and known:
+
+
+def _heaviest(work: Work) -> list[HeavyNode]:
+    nodes = [
+        HeavyNode(name=node.name, op=node.op, macs=node.macs, bytes=node.weight_bytes + node.data_bytes)
+        for node in work.nodes
+    ]
+    return sorted(nodes, key=lambda node: (-node.macs, -node.bytes))[:HEAVIEST]
+
+
+def _warnings(workload: Workload, work: Work, is_onnx: bool) -> list[str]:
+    warnings = list(workload.guesses)
+    if workload.refusal:
+        warnings.append(workload.refusal)
+    if workload.rebatch and is_onnx:
         warnings.append("The file is fixed at batch 1. For other batches it is rewritten, and the outputs are checked.")
     if work.uncounted:
         warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so the total is a lower bound.")
-    heaviest = sorted(work.nodes, key=lambda node: (-node.macs, -node.weight_bytes - node.data_bytes))[:HEAVIEST]
-    found = {
-        "model": graph.name,
-        "precision": graph.precision,
-        "batch": load.batch,
-        "inputs": [
-            {"name": i.name, "dtype": i.dtype, "shape": list(i.shape), "batch_axis": i.batch_axis}
-            | {"fill": f"file:{i.samples.count}" if i.samples else str(i.fill)}
-            for i in load.inputs
-        ],
-        "parameters": sum(math.prod(tensor.dims) for tensor in graph.tensors()),
-        "nodes": len(graph.nodes),
-        "macs": work.macs,
-        "bytes": work.moved_bytes,
-        "weight_bytes": work.weight_bytes,
-        "heaviest": [
-            {"name": n.name, "op": n.op, "macs": n.macs, "bytes": n.weight_bytes + n.data_bytes} for n in heaviest
-        ],
-        "uncounted": work.uncounted,
-        "warnings": warnings,
-    }
-    return found if known else found | dict.fromkeys(["parameters", "nodes", "macs", "bytes", "weight_bytes"])
+    return warnings
+
+
+def inspect_model(spec: SweepSpec) -> Inspection:
+    """For the spec's first model, at its first batch and sizes."""
+    sweep_files = _open(spec)
+    graph = sweep_files.models[0].graph
+    workload = bind(spec, sweep_files).workloads[0][0]
+    work = count_work(graph, workload.inputs, workload.rebatch)
+    is_onnx = graph.format == "onnx"
+    inspection = Inspection(
+        model=graph.name,
+        precision=graph.precision,
+        batch=workload.batch,
+        inputs=[_inspected(model_input) for model_input in workload.inputs],
+        heaviest=_heaviest(work),
+        uncounted=work.uncounted,
+        warnings=_warnings(workload, work, is_onnx),
+    )
+    if not is_onnx:
+        return inspection
+    return replace(
+        inspection,
+        parameters=sum(math.prod(tensor.dims) for tensor in graph.tensors()),
+        nodes=len(graph.nodes),
+        macs=work.macs,
+        bytes=work.moved_bytes,
+        weight_bytes=work.weight_bytes,
+    )

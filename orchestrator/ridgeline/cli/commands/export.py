@@ -11,9 +11,24 @@ from ridgeline.cli.output import write_output
 from ridgeline.errors import RidgelineError
 from ridgeline.formats import as_objects, to_json, write_csv
 from ridgeline.lab.connect import connect
+from ridgeline.records import Table
 from ridgeline.storage.bundles import write_bundle
 
 PLACE = 160
+
+
+def _implied_format(suffix: str, as_json: bool) -> str:
+    if as_json:
+        return "json"
+    return suffix if suffix in ("csv", "json") else "bundle"
+
+
+def _table_as_text(table: Table, kind: str) -> str:
+    if kind == "json":
+        return to_json(as_objects(table)) + "\n"
+    text = io.StringIO()
+    write_csv(table, text)
+    return text.getvalue()
 
 
 def run(
@@ -29,17 +44,15 @@ def run(
     anonymize: Annotated[bool, typer.Option("--anonymize", help="Drop machine and owner names from a bundle.")] = False,
     as_json: Json = False,
 ) -> None:
-    suffix = output.suffix.lower()[1:] if output else "csv"
-    chosen = kind or ("json" if as_json else suffix if suffix in ("csv", "json") else "bundle")
-    if view if chosen == "bundle" else anonymize:
+    suffix = output.suffix.lower().removeprefix(".") if output else "csv"
+    chosen = kind or _implied_format(suffix, as_json)
+    misplaced_flag = view if chosen == "bundle" else anonymize
+    if misplaced_flag:
         raise RidgelineError("--view is for CSV and JSON, and --anonymize for bundles, such as --output lab.ridgeline.")
     with connect() as lab:
         if chosen == "bundle":
-            return write_output(
-                output, write_bundle(lab.export(sweeps or [], anonymize), bool(output) and suffix != "json")
-            )
-        table = lab.view(view or "results", sweeps or [])
-    if chosen == "json":
-        return write_output(output, (to_json(as_objects(table)) + "\n").encode())
-    write_csv(table, text := io.StringIO())
-    return write_output(output, text.getvalue().encode())
+            compressed = output is not None and suffix != "json"
+            content = write_bundle(lab.export(sweeps or [], anonymize), compressed)
+        else:
+            content = _table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()
+    write_output(output, content)

@@ -6,11 +6,34 @@ import typer
 
 from ridgeline.cli.options import Dim, Fill, Input, Json, Shape
 from ridgeline.cli.terminal import print_grid, print_json, say
-from ridgeline.sweeps.inspection import inspect_model
+from ridgeline.sweeps.inspection import Inspection, inspect_model
 from ridgeline.sweeps.spec import parse_spec
 from ridgeline.text import number
 
 PLACE = 10
+
+
+def _print_inputs(found: Inspection) -> None:
+    rows = []
+    for spec in found.inputs:
+        batch_axis = "-" if spec.batch_axis is None else str(spec.batch_axis)
+        rows.append([spec.name, spec.dtype, str(spec.shape), batch_axis, spec.fill])
+    print_grid(["input", "type", "shape", "batch axis", "fill"], rows, left=["input", "type", "shape", "fill"])
+
+
+def _print_work(found: Inspection) -> None:
+    if found.macs is None or found.bytes is None or found.weight_bytes is None:
+        say("Work is counted only for ONNX graphs.")
+        return
+    macs = f"{'at least ' if found.uncounted else ''}{found.macs:,} MACs"
+    moved = f"{number(found.bytes / 1e6)} MB moved before fusion, {number(found.weight_bytes / 1e6)} MB of it weights"
+    say(f"One call at batch {found.batch}: {macs}, {moved}.")
+    say()
+    rows = [
+        [node.name, node.op, f"{node.macs:,}", f"{node.macs / (found.macs or 1):.1%}", number(node.bytes / 1e6)]
+        for node in found.heaviest
+    ]
+    print_grid(["heaviest", "operator", "MACs", "share", "MB"], rows, left=["heaviest", "operator"])
 
 
 def run(
@@ -23,29 +46,16 @@ def run(
     as_json: Json = False,
 ) -> None:
     flags = {"batch": batch, "dim": dim, "shape": shape, "input": input, "fill": fill}
-    found = inspect_model(parse_spec({"models": [model]} | {k: v for k, v in flags.items() if v not in (None, [])}))
+    given = {name: value for name, value in flags.items() if value not in (None, [])}
+    found = inspect_model(parse_spec({"models": [model]} | given))
     if as_json:
         print_json(found)
         return
-    size = "" if found["macs"] is None else f", {found['parameters']:,} parameters, {found['nodes']:,} nodes"
-    say(f"{found['model']}: {found['precision']}{size}", "bold")
+    size = "" if found.macs is None else f", {found.parameters:,} parameters, {found.nodes:,} nodes"
+    say(f"{found.model}: {found.precision}{size}", "bold")
     say()
-    inputs = [[str("-" if value is None else value) for value in item.values()] for item in found["inputs"]]
-    print_grid(["input", "type", "shape", "batch axis", "fill"], inputs, left=["input", "type", "shape", "fill"])
+    _print_inputs(found)
     say()
-    for warning in found["warnings"]:
+    for warning in found.warnings:
         say(warning, "yellow")
-    if found["macs"] is None:
-        say("Work is counted only for ONNX graphs.")
-        return
-    macs = f"{'at least ' if found['uncounted'] else ''}{found['macs']:,} MACs"
-    moved = (
-        f"{number(found['bytes'] / 1e6)} MB moved before fusion, {number(found['weight_bytes'] / 1e6)} MB of it weights"
-    )
-    say(f"One call at batch {found['batch']}: {macs}, {moved}.")
-    say()
-    heaviest = [
-        [n["name"], n["op"], f"{n['macs']:,}", f"{n['macs'] / (found['macs'] or 1):.1%}", number(n["bytes"] / 1e6)]
-        for n in found["heaviest"]
-    ]
-    print_grid(["heaviest", "operator", "MACs", "share", "MB"], heaviest, left=["heaviest", "operator"])
+    _print_work(found)

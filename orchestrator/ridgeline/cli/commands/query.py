@@ -7,8 +7,19 @@ import typer
 from ridgeline.cli.options import Csv, Json
 from ridgeline.cli.terminal import print_data, print_grid
 from ridgeline.lab.connect import connect
+from ridgeline.records import Table
 
 PLACE = 110
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _text_columns(table: Table) -> list[str]:
+    return [name for index, name in enumerate(table.columns) if any(isinstance(row[index], str) for row in table.rows)]
 
 
 def run(
@@ -19,8 +30,5 @@ def run(
     with connect() as lab:
         table = lab.query(sql)
     if not print_data(table, as_json, as_csv):
-        cells = [
-            ["NULL" if v is None else f"{v:.6g}" if isinstance(v, float) else str(v) for v in row] for row in table.rows
-        ]
-        words = [name for at, name in enumerate(table.columns) if any(isinstance(row[at], str) for row in table.rows)]
-        print_grid(table.columns, cells, left=words)
+        rows = [[_cell(value) for value in row] for row in table.rows]
+        print_grid(table.columns, rows, left=_text_columns(table))
