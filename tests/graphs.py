@@ -6,6 +6,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.protocol.settings import Fill, Input, Samples
+from ridgeline_agents.trial.tensors import LocalInputs
+
 node = helper.make_node
 FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 
@@ -47,3 +51,9 @@ def endless(path="endless.onnx"):
     )
     loop = node("Loop", ["trips", "yes", "x"], ["y"], body=step)
     return save(path, [loop], [port("x", [1, 4])], stored={"trips": 2**60, "yes": True})
+
+
+def sampled(path, shape, count):
+    """The input `x`, fed from the `count` samples of a .npy file."""
+    spec = Input("x", "float32", shape, 0, Fill("normal"), Samples(ModelFiles(()), None, 0, count))
+    return LocalInputs((spec,), {"x": path})

@@ -84,8 +84,7 @@ def test_real_samples_bind_sizes_and_are_what_runs(cli):
 
 def test_calls_rotate_through_the_samples():
     np.save("x.npy", np.arange(5).reshape(5, 1))
-    item = {"name": "x", "dtype": "float32", "shape": [2, 1], "batch_axis": 0, "fill": {"rule": "normal"}}
-    feeds = Feeder([item | {"samples": {"path": "x.npy", "member": None, "axis": 0}}]).rotation()
+    feeds = Feeder(graphs.sampled("x.npy", (2, 1), 5)).rotation()
     assert [feed["x"].ravel().tolist() for feed in feeds] == [[0, 1], [2, 3], [4, 0]]
 
 

@@ -33,7 +33,7 @@ def test_an_experiment_keeps_the_load(lab):
 def test_a_check_keeps_paced_arrivals(lab):
     under_load(lab)
     (judgement,) = Experiments(lab).check("loaded", rounds=1).judgements
-    assert lab.result(judgement.result_id).arrivals == "paced"
+    assert judgement.replay.arrivals == "paced"
 
 
 def test_explain_sees_an_offered_load(cli, lab):

@@ -1,0 +1,58 @@
+"""What crosses between the coordinator and an agent is typed, versioned JSON."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ridgeline_agents.agent import Agent, AgentConfig
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.measurements import Layer
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import TASKS, Outcome, Reply
+from ridgeline_agents.tasks.handlers import HANDLERS
+
+numbers = st.floats(allow_nan=False, allow_infinity=False)
+layers = st.builds(Layer, time_ms=st.none() | numbers, origins=st.lists(st.text()).map(tuple))
+settings = st.builds(
+    Settings, batch=st.integers(1, 2**20), idle_ms=numbers, options=st.dictionaries(st.text(), st.text())
+)
+documents = st.recursive(
+    st.none() | st.booleans() | st.integers() | numbers | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["status", "timing", "missing", "x"]), inner),
+)
+
+
+@given(layers | settings)
+def test_a_record_survives_its_json(record):
+    assert codec.decode(type(record), codec.encode(record)) == record
+
+
+@given(documents)
+def test_any_json_gives_a_reply_or_a_codec_error(document):
+    try:
+        decoded = codec.decode(Outcome, json.dumps(document))
+    except codec.CodecError as error:
+        assert str(error)
+    else:
+        assert isinstance(decoded, Outcome)
+
+
+def test_every_task_has_a_handler():
+    assert set(HANDLERS) == set(TASKS)
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "reason"),
+    [
+        ('{"kind": "measure", "version": 99, "request": {}}', "unsupported", "Install the lab's version"),
+        ('{"kind": "dance", "version": 1, "request": {}}', "unsupported", "does not know"),
+        ('{"kind": "measure", "version": 1, "request": {}}', "failed", "could not read the task"),
+        ("{", "failed", "could not read the task"),
+    ],
+)
+def test_an_agent_says_why_it_cannot_take_a_task(message, status, reason):
+    reply = codec.decode(Reply, Agent(AgentConfig("bench", "cache")).answer(message))
+    assert reply.status == status
+    assert reason in reply.reason
