@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import importlib.util
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -24,7 +25,7 @@ from ridgeline_agents.scenarios.scenario import WarmSession
 X = noise(2, 32, seed=5)
 EXPECTED = X @ noise(32, 8)
 ADAPTER_MODULES = ("tensorrt", "tensorrt_engine", "cuda_runtime")
-STANDIN_MODULES = ("standin_gpu", "tensorrt", "cuda", "cuda.bindings", "cuda.bindings.runtime")
+STANDIN_MODULES = ("standin_gpu", "tensorrt", "tensorrt_rtx", "cuda", "cuda.bindings", "cuda.bindings.runtime")
 
 
 def forget_modules():
@@ -42,6 +43,13 @@ def gpus(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", standin.with_driver(ctypes.CDLL))
     yield standin.machine
     forget_modules()
+
+
+@pytest.fixture
+def only_rtx(monkeypatch):
+    """Ask for it before `adapter`, which picks its package on import."""
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tensorrt" else find_spec(name))
 
 
 @pytest.fixture
@@ -85,6 +93,12 @@ def test_cuda_13_packages_on_an_older_driver_name_the_packages_that_fit(adapter,
 def test_outputs_are_right(open_session, io):
     outputs = open_session(graphs.dense(), {"x": X}, io=io).outputs({"x": X})
     np.testing.assert_allclose(outputs["y"], EXPECTED, atol=1e-5)
+
+
+def test_tensorrt_rtx_builds_for_the_card_at_hand(only_rtx, open_session):
+    session = open_session(graphs.dense(), {"x": X})
+    np.testing.assert_allclose(session.outputs({"x": X})["y"], EXPECTED, atol=1e-5)
+    assert session.executed().runtime_version.endswith("+rtx")
 
 
 def test_each_bound_call_reads_its_own_feed(open_session):

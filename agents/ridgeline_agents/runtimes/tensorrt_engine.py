@@ -99,6 +99,9 @@ def _profile(builder: Any, network: Any, request: Load) -> Any:
 def _config(builder: Any, request: Load) -> Any:
     config = builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if RTX:  # by default it builds for a list of cards, which may lack this one
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     if request.settings.precision == "tf32":
         config.set_flag(trt.BuilderFlag.TF32)
     else:  # its default is on
