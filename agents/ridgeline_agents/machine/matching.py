@@ -11,7 +11,7 @@ from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind
 
 REMEDIES = {
     "nvidia": "Put onnxruntime-gpu or tensorrt in another environment, and add it with --python.",
-    "intel": "Install its compute driver, then: pip install openvino",
+    "intel": "It needs its compute driver, the system's OpenCL loader, and: pip install openvino",
 }
 ANY_VENDOR_REMEDY = "Install its Vulkan driver, then: pip install onnxruntime-ep-webgpu"
 # What a driver reports in place of a PCI address or UUID that it does not know.

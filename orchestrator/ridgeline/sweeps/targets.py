@@ -64,7 +64,10 @@ def check_bindings(spec: Selection, targets: Sequence[tuple[Machine, Device]], f
     def why(runtimes: Sequence[str]) -> str:
         told = [problem for problem in problems if problem.startswith((*runtimes, "No "))]
         able = dict.fromkeys(f"{binding.runtime} ({', '.join(binding.formats)})" for binding in offered)
-        return told[0] if told else f"They offer: {', '.join(able) or 'no such runtime'}. See `ridgeline devices`."
+        if told:
+            return told[0]
+        offer = f"They offer: {', '.join(able)}." if able else "No runtime of that name reaches them."
+        return f"{offer} See `ridgeline devices`."
 
     for provider in spec.provider:
         if provider.lower() not in [(binding.provider or "").lower() for binding in used]:
