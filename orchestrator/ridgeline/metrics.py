@@ -190,6 +190,7 @@ class Summary:
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: str = ""
     workload: str | None = None
+    service_ms: Annotated[Figure, Metric("a call under load", "ms", LOWER, Median())] = None
 
     def __post_init__(self) -> None:
         """A database gives an enum's text."""
@@ -229,6 +230,14 @@ class Summary:
     def paced(self) -> bool:
         """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
         return not self.scenario.measures_capacity
+
+    @property
+    def overloaded(self) -> bool:
+        """Samples arrived faster than its calls could serve them, so its queue grew for as long as a trial ran."""
+        if not self.offered_rate or not self.service_ms:
+            return False
+        most_per_s = (self.streams or 1) * (self.batch or 1) * 1e3 / self.service_ms
+        return most_per_s < self.offered_rate
 
 
 def _declared() -> dict[str, Metric]:

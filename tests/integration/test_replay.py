@@ -36,6 +36,13 @@ def test_a_check_keeps_paced_arrivals(lab):
     assert judgement.replay.arrivals == "paced"
 
 
+def test_a_sweep_under_load_is_compared_by_latency_and_shows_no_capacity(cli, lab):
+    loaded = under_load(lab)
+    assert 0 < loaded.service_ms < loaded.latency_ms
+    assert "by latency" in cli("compare", "loaded").words
+    assert "does not measure capacity" in " ".join(cli("recommend", "loaded").err.split())
+
+
 def test_explain_sees_an_offered_load(cli, lab):
     loaded = under_load(lab)
     (free,) = lab.sweep(SweepSpec(models=[graphs.dense()], threads=[1], rounds=1))

@@ -15,6 +15,7 @@ class Unfairness(Enum):
     PRECISIONS = auto()
     VERSIONS = auto()
     COPIES = auto()
+    PACES = auto()
     METHODS = auto()
     OTHER_WORK = auto()
     SEPARATE_SWEEPS = auto()
@@ -51,6 +52,8 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_d
             raised.append(Caveat(Unfairness.VERSIONS, versions, runtime))
     if _differ(result.io for result in results):
         raised.append(Caveat(Unfairness.COPIES))
+    if len({(result.idle_ms or 0, result.offered_rate) for result in results}) > 1:
+        raised.append(Caveat(Unfairness.PACES))
     if _differ(result.method_version for result in results) or _differ(result.source for result in results):
         raised.append(Caveat(Unfairness.METHODS))
     busy = [result.short_id for result in results if was_busy(result, trials)]

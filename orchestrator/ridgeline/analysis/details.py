@@ -38,6 +38,8 @@ class ResultDetails:
     def call_ms(self) -> float:
         """The device's time for one call, or 0 if unknown. With several in flight, the interval between their ends."""
         result = self.result
+        if result.scenario.latency_includes_waiting:
+            return result.service_ms or 0.0
         if result.paced or not result.calls_per_s:
             return result.latency_ms or 0.0
         if result.latency_ms and (result.streams or 1) == 1:

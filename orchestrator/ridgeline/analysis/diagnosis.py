@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from ridgeline.analysis import causes, timing_fault
-from ridgeline.analysis.causes import Cause, unexplained
+from ridgeline.analysis.causes import Cause, contention, queueing, throttled, unexplained
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding, ordered
 
@@ -15,6 +15,8 @@ Rule = Callable[[ResultDetails], Finding | None]
 # Findings of equal impact are shown by the name of their cause, but these come last, in this order. They are about how
 # a call was run, which tells a reader less than what its work is bound by.
 LAST_AMONG_EQUALS = ("launch_bound", "cold_start", "oversubscribed", "efficiency_cores", "throttled", "contention")
+# Under an offered load, only these are looked for. The others advise on throughput, which the load sets.
+UNDER_LOAD = (queueing, throttled, contention)
 
 
 @functools.cache
@@ -25,13 +27,15 @@ def _rules() -> list[Rule]:
 
 
 def _findings(details: ResultDetails) -> list[Finding]:
+    if details.result.scenario.latency_includes_waiting:
+        return [finding for cause in UNDER_LOAD if (finding := cause.find(details))]
+    if not details.call_ms:
+        return []
     fault = timing_fault.find(details)
     if fault:
         return [fault]  # nothing else can be concluded from a time that cannot be true
     answers = [rule(details) for rule in _rules()]
     findings = [finding for finding in answers if finding]
-    if details.result.scenario.latency_includes_waiting:
-        return findings  # what they leave unexplained is the waiting
     remainder = unexplained.remainder(details, findings)
     if remainder:
         findings.append(remainder)
@@ -40,8 +44,6 @@ def _findings(details: ResultDetails) -> list[Finding]:
 
 def diagnose(details: ResultDetails) -> list[Finding]:
     """Why one result takes the time that it does, the most important reason first. Empty if it has no time."""
-    if not details.call_ms:
-        return []
     result_ids = (details.result.result_id,)
     return ordered(replace(finding, result_ids=result_ids) for finding in _findings(details))
 

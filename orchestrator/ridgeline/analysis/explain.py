@@ -147,7 +147,7 @@ def _measured(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
     for on_device in _by_device(results):
         best = max(on_device, key=speed_score)
         for setting, series in _series_through(best, on_device).items():
-            if setting == "io" and best.device_kind != DeviceKind.CPU:
+            if setting == "io" and best.device_kind != DeviceKind.CPU and not best.paced:
                 yield _copies(series, results, details_of)
             else:
                 yield from _along(setting, series, details_of)

@@ -6,6 +6,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import LayerChange, layer_changes
@@ -125,19 +126,21 @@ def _changes(before: ResultDetails, after: ResultDetails) -> list[Change]:
     return [*in_setup, *in_kernels[:MOST_KERNEL_CHANGES]]
 
 
-def _quick_ms(trial: Trial) -> float:
+def _call_ms(trial: Trial, result: Result, by_service_time: bool) -> float:
+    """A call's time in one trial, as free of other work and of waiting as can be had."""
+    if by_service_time:
+        return trial.figure("service_ms") or 0.0
     if not trial.times_ms:
         return trial.median_ms or 0.0
-    return sorted(trial.times_ms)[int(len(trial.times_ms) * QUICK)]
+    quantile = QUICK
+    if result.scenario.latency_includes_waiting:
+        quantile /= result.batch or 1  # only the last sample of a batch does not wait for it to fill
+    return sorted(trial.times_ms)[int(len(trial.times_ms) * quantile)]
 
 
 def _control_ms(trial: Trial) -> float:
     assert trial.control_ms
     return trial.control_ms
-
-
-def _quick_over_control(trial: Trial) -> float:
-    return _quick_ms(trial) / _control_ms(trial)
 
 
 def _growth(figure: Callable[[Trial], float], before: ResultDetails, after: ResultDetails) -> Estimate:
@@ -194,10 +197,12 @@ def judge(before: ResultDetails, after: ResultDetails | None, threshold: float) 
     if baseline.method_version != replay.method_version or not before.trials:
         return Judgement(reason=Reason.OTHER_METHOD, baseline=baseline, replay=replay, changes=changes)
 
-    raw = _growth(_quick_ms, before, after)
+    by_service_time = all(trial.figure("service_ms") for trial in (*before.trials, *after.trials))
+    call_ms = partial(_call_ms, result=baseline, by_service_time=by_service_time)
+    raw = _growth(call_ms, before, after)
     adjusted, machine = raw, None
     if _control_applies(before, after):
-        adjusted = _growth(_quick_over_control, before, after)
+        adjusted = _growth(lambda trial: call_ms(trial) / _control_ms(trial), before, after)
         machine = _growth(_control_ms, before, after)
     return Judgement(
         reason=_reason(raw=raw, adjusted=adjusted, machine=machine, threshold=threshold),

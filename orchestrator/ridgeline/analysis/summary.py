@@ -96,4 +96,6 @@ def with_trials(summary: Summary, trials: Sequence[Trial]) -> Summary:
     warnings = summary.warnings + _warnings_about_the_machine(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
+    if summary.overloaded:
+        warnings.append("It did not keep up with the load, so its latency only grows with the length of a trial.")
     return replace(summary, rounds=len(trials), calls=len(times_ms), warnings=warnings)

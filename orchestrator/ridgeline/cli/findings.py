@@ -58,7 +58,7 @@ def _layer_fields(cost: LayerCost) -> dict[str, Any]:
 def result_details(details: ResultDetails) -> dict[str, Any]:
     """Where a call's time goes, for JSON."""
     return {
-        "call_ms": details.call_ms,
+        "call_ms": details.call_ms or None,
         "first_ms": details.result.first_ms,
         "breakdown_ms": asdict(break_down(details)),
         "layers": [_layer_fields(cost) for cost in _slowest_layers(details)],
@@ -84,10 +84,13 @@ def _print_slowest_layers(details: ResultDetails) -> None:
 
 def print_result_details(details: ResultDetails) -> None:
     result = details.result
+    _print_title(details)
+    if not details.call_ms:
+        say("Its latency includes waiting, and the time of a call alone was not recorded.")
+        return
     times = f"A call takes {number(details.call_ms)} ms of the device's time."
     if result.first_ms:
         times += f" The first call takes {number(result.first_ms)} ms, after {number(result.load_ms)} ms of loading."
-    _print_title(details)
     say(times)
     _print_breakdown(details)
     _print_slowest_layers(details)
@@ -130,7 +133,7 @@ def _print_layers_adding_time(first: ResultDetails, second: ResultDetails) -> No
         for change in _layers_adding_time(first, second)
     ]
     if rows:
-        columns = ["time added by", "faster ms", "slower ms", "slower's kernel"]
+        columns = ["time added by", "faster ms/sample", "slower ms/sample", "slower's kernel"]
         say()
         print_grid(columns, rows, ["time added by", "slower's kernel"])
 

@@ -57,7 +57,7 @@ def _print_pareto_front(front: Sequence[Assessment]) -> None:
 
 def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment | None = None) -> None:
     if not chosen.best:
-        say("Nothing fits." if chosen.nearest_miss else "There is no result with right outputs and a known throughput.")
+        say("Nothing fits." if chosen.nearest_miss else "There is no result with right outputs and a known capacity.")
     shown = {
         "Best": chosen.best,
         "Measured afresh": fresh,

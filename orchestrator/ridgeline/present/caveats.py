@@ -8,6 +8,7 @@ SENTENCES = {
     Unfairness.PRECISIONS: "The precisions differ ({values}).",
     Unfairness.VERSIONS: "The versions of {runtime} differ ({values}).",
     Unfairness.COPIES: "Some times include the copies to and from the device, and some do not.",
+    Unfairness.PACES: "The offered loads or idle gaps differ. They set the throughput, and can add to the latency.",
     Unfairness.METHODS: "They were measured by different methods.",
     Unfairness.OTHER_WORK: "Other work was running during {values}.",
     Unfairness.SEPARATE_SWEEPS: (

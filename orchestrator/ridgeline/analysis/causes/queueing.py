@@ -12,9 +12,12 @@ CAUSE = Cause("queueing")
 
 # It says how to read the latency, and costs no throughput, so it comes late.
 IMPACT = Impact(severity=Severity.NOTE, priority=0.15)
+# An overloaded result's latency is all but wholly waiting.
+OVERLOAD = Impact(severity=Severity.FAULT, share=1.0)
 
 USE_ONE_STREAM = Advice("For the latency of a call alone, use --streams 1.", Proposal("streams", 1))
-MEASURE_WITHOUT_LOAD = Advice("To see where the time of a call itself goes, sweep without --rate.")
+MEASURE_WITHOUT_LOAD = Advice("To see what limits a call itself, sweep without --rate.")
+LIGHTEN_THE_LOAD = Advice("Offer a lower --rate, or sweep without it to find settings that serve more.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +43,21 @@ class SamplesWait(Fact):
     result: Result
 
 
+@dataclass(frozen=True, kw_only=True)
+class Overloaded(Fact):
+    WORDING = (
+        "{{ result.short_id }} served {{ result.samples_per_s | number }} of the {{ result.offered_rate | plain }} "
+        "samples/s offered. Its queue never stopped growing, so its latency depends on how long a trial ran."
+    )
+
+    result: Result
+
+
 def find(details: ResultDetails) -> Finding | None:
     result = details.result
-    if result.scenario.latency_includes_waiting:
+    if result.overloaded:
+        return Finding(cause=CAUSE, facts=(Overloaded(result=result),), advice=LIGHTEN_THE_LOAD, impact=OVERLOAD)
+    if result.scenario.latency_includes_waiting and result.latency_ms:
         return Finding(cause=CAUSE, facts=(SamplesWait(result=result),), advice=MEASURE_WITHOUT_LOAD, impact=IMPACT)
     streams = result.streams or 1
     if streams == 1 or result.device_kind == DeviceKind.CPU:  # a CPU's streams each have cores of their own

@@ -20,12 +20,13 @@ from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Certainty, Fact, Finding
 from ridgeline.analysis.gap import differences, traits
+from ridgeline.analysis.knee import speed_score
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 
 
 def _by_speed(result: Result) -> float:
-    return result.samples_per_s or 1 / ResultDetails(result).call_ms
+    return result.samples_per_s or speed_score(result)
 
 
 def _by_field(name: str) -> Callable[[Result], float]:

@@ -23,8 +23,10 @@ class IdleSlowdown(Fact):
     warm_call_ms: float
 
 
-def explain(pair: Contrast) -> Finding:
+def explain(pair: Contrast) -> Finding | None:
     warm, cold = pair.base, pair.changed
+    if warm.result.offered_rate:  # its latency includes waiting, which the finding about its load explains
+        return None
     staying_warm = pair.reversed()
     slowdown = IdleSlowdown(
         idle_ms=cold.result.idle_ms, slowdown=staying_warm.gain, call_ms=cold.call_ms, warm_call_ms=warm.call_ms

@@ -12,6 +12,7 @@ from ridgeline_agents.protocol.enums import IoMode
 KEEP_ON_DEVICE = Advice(
     "Keep tensors on the device, or drop outputs that you do not use.", Proposal("io", IoMode.DEVICE)
 )
+MEASURE_MORE = Advice("Sweep both with more --rounds.")
 HOST_WILL_DO = Advice("Host IO will do.", Proposal("io", IoMode.HOST))
 
 
@@ -30,10 +31,14 @@ class CopiesCostTime(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CopiesCostNothing(Fact):
-    WORDING = "Device memory gives {{ gain | times }} the throughput of host memory, which shows no cost of copies."
+class CopiesCostLittle(Fact):
+    WORDING = (
+        "Device memory gives {{ gain | times }} the throughput of host memory, "
+        "{{ 'so copies cost little' if sure else 'which leaves open whether copies matter' }}."
+    )
 
     gain: Estimate
+    sure: bool
 
 
 def position(result: Result) -> float:
@@ -47,7 +52,8 @@ def explain(pair: Contrast) -> Finding:
         fact = CopiesCostTime(gain=pair.gain, share=pair.share_saved, sized=sized)
         advice, impact = KEEP_ON_DEVICE, Impact(severity=Severity.FAULT, share=pair.share_saved)
     else:
-        fact = CopiesCostNothing(gain=pair.gain)
-        advice, impact = HOST_WILL_DO, LITTLE_EFFECT
+        fact = CopiesCostLittle(gain=pair.gain, sure=pair.surely_did_not_gain)
+        advice = HOST_WILL_DO if pair.surely_did_not_gain else MEASURE_MORE
+        impact = LITTLE_EFFECT
     finding = pair.finding(transfer_bound.CAUSE, fact, advice=advice, impact=impact, certainty=pair.settled_by_gain())
     return replace(finding, experiment=transfer_bound.WITH_DEVICE_IO)

@@ -23,7 +23,7 @@ CHECK_FOR_WAKING = Advice(
     "Few samples queue at this load, but the device may sleep between them: compare --idle-ms 0,1000."
 )
 NO_WAIT = Advice("That load adds little to latency here.")
-MEASURE_MORE = Advice("These runs cannot tell whether samples wait. Measure both in one sweep, with more --rounds.")
+MEASURE_MORE = Advice("These runs cannot tell whether samples wait. Sweep both with more --rounds.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,22 +48,38 @@ def _is_light(loaded: Result, other: Result) -> bool:
     return rate < LIGHT_LOAD * other.samples_per_s
 
 
+def _advice(loaded: Result, other: Result) -> Advice:
+    """For whichever adds most to the latency of `loaded`: slower calls, filling a batch, or a queue."""
+    batch = loaded.batch or 1
+    if not (loaded.service_ms and loaded.offered_rate and loaded.latency_ms and other.latency_ms):
+        if not _is_light(loaded, other):
+            return ADD_CAPACITY
+        return SHRINK_THE_BATCH if batch > 1 else CHECK_FOR_WAKING
+    slower_calls_ms = loaded.service_ms - (other.service_ms or other.latency_ms)
+    filling_ms = 1e3 * (batch - 1) / 2 / loaded.offered_rate  # the middle sample waits for half of the others
+    queueing_ms = loaded.latency_ms - loaded.service_ms - filling_ms
+    if slower_calls_ms > max(filling_ms, queueing_ms):
+        return CHECK_FOR_WAKING
+    return SHRINK_THE_BATCH if filling_ms > queueing_ms else ADD_CAPACITY
+
+
 def _finding(loaded: ResultDetails, other: ResultDetails, setting: str) -> Finding | None:
     if not loaded.result.latency_ms or not other.result.latency_ms:
         return None
     relief = Contrast(loaded, other, setting, by=LATENCY)
     latency = LatencyUnderLoad(result=loaded.result, other=other.result, slowdown=relief.gain)
     certainty = relief.settled_by_gain()
+    if loaded.result.overloaded:
+        facts = (queueing.Overloaded(result=loaded.result), latency)
+        advice = queueing.LIGHTEN_THE_LOAD
+        return relief.finding(queueing.CAUSE, *facts, advice=advice, impact=queueing.OVERLOAD, certainty=certainty)
     if not relief.gained:
         advice = NO_WAIT if relief.surely_did_not_gain else MEASURE_MORE
         return relief.finding(queueing.CAUSE, latency, advice=advice, impact=LITTLE_EFFECT, certainty=certainty)
 
-    if not _is_light(loaded.result, other.result):
-        advice = ADD_CAPACITY
-    elif (loaded.result.batch or 1) > 1:
-        advice = SHRINK_THE_BATCH
-    else:
-        advice, certainty = CHECK_FOR_WAKING, Certainty.SUSPECTED
+    advice = _advice(loaded.result, other.result)
+    if advice is CHECK_FOR_WAKING:
+        certainty = Certainty.SUSPECTED
     impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
     return relief.finding(queueing.CAUSE, latency, advice=advice, impact=impact, certainty=certainty)
 
@@ -71,7 +87,7 @@ def _finding(loaded: ResultDetails, other: ResultDetails, setting: str) -> Findi
 def explain_rate(pair: Contrast) -> Finding | None:
     lighter, heavier = pair.base, pair.changed
     # A lighter load can be the slower, since it takes longer to fill a batch.
-    if lighter.result.offered_rate and lighter.call_ms > heavier.call_ms:
+    if lighter.result.offered_rate and (lighter.result.latency_ms or 0) > (heavier.result.latency_ms or 0):
         return _finding(lighter, heavier, pair.setting)
     return _finding(heavier, lighter, pair.setting)
 

@@ -10,7 +10,7 @@ from ridgeline.metrics import LATENCY
 
 USE_THE_QUICKER = "At this pace, use {{ proposal.setting }} {{ proposal.value or 'at its default' }}."
 EITHER_WILL_DO = Advice("At this pace it makes little difference.")
-MEASURE_MORE = Advice("These runs cannot tell them apart. Measure both in one sweep, with more --rounds.")
+MEASURE_MORE = Advice("These runs cannot tell whether the difference matters. Sweep both with more --rounds.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,25 +38,30 @@ class BatchMustFill(Fact):
 
 
 def explain(pair: Contrast) -> Finding | None:
-    if not pair.base.result.latency_ms or not pair.changed.result.latency_ms:
+    slow, quick = sorted((pair.base, pair.changed), key=lambda side: side.result.latency_ms or 0, reverse=True)
+    if not slow.result.latency_ms or not quick.result.latency_ms:
         return None
-    slow, quick = sorted((pair.base, pair.changed), key=lambda side: -side.call_ms)
     relief = Contrast(slow, quick, pair.setting, by=LATENCY)
     slow_value, quick_value = relief.values
     latency = LatencyAtPace(
         setting=pair.setting,
         slow=slow_value,
         quick=quick_value,
-        slow_ms=slow.call_ms,
-        quick_ms=quick.call_ms,
+        slow_ms=slow.result.latency_ms,
+        quick_ms=quick.result.latency_ms,
         slowdown=relief.gain,
     )
+    overloads = [queueing.Overloaded(result=side.result) for side in (slow, quick) if side.result.overloaded]
+    if quick.result.overloaded:
+        return relief.finding(queueing.CAUSE, *overloads, advice=queueing.LIGHTEN_THE_LOAD, impact=queueing.OVERLOAD)
     if not relief.gained:
         advice = EITHER_WILL_DO if relief.surely_did_not_gain else MEASURE_MORE
         return relief.finding(unexplained.CAUSE, latency, advice=advice, impact=LITTLE_EFFECT)
 
     advice = Advice(USE_THE_QUICKER, Proposal(pair.setting, quick_value))
     impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
+    if overloads:
+        return relief.finding(queueing.CAUSE, latency, *overloads, advice=advice, impact=impact)
     rate = slow.result.offered_rate
     if pair.setting == "batch" and rate and slow_value > quick_value:
         filling = BatchMustFill(rate=rate, batch=slow_value, fill_ms=1e3 * (slow_value - 1) / rate)

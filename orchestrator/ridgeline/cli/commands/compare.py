@@ -28,6 +28,7 @@ class Comparison:
 
     standings: list[Standing]
     caveats: list[str]
+    metric: Metric
 
 
 def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
@@ -43,7 +44,13 @@ def _subjects(lab: Lab, name: str | None) -> list[list[Result]]:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
 
 
-def _compare(lab: Lab, results: list[Result], metric: Metric, every_setting: bool) -> Comparison | None:
+def _metric(results: list[Result], by: str) -> Metric:
+    rates_were_set = all(result.paced for result in results)
+    return LATENCY if by == "latency" or rates_were_set else THROUGHPUT
+
+
+def _compare(lab: Lab, results: list[Result], by: str, every_setting: bool) -> Comparison | None:
+    metric = _metric(results, by)
     rows = fastest_first(results, metric)
     if not rows:
         return None
@@ -51,7 +58,8 @@ def _compare(lab: Lab, results: list[Result], metric: Metric, every_setting: boo
     if several_devices and not every_setting:
         rows = best_per_device(rows, metric)
     trials = lab.trials([row.result_id for row in rows])
-    return Comparison(rank(rows, trials, metric), [describe_caveat(caveat) for caveat in caveats(rows, trials)])
+    doubts = [describe_caveat(caveat) for caveat in caveats(rows, trials)]
+    return Comparison(rank(rows, trials, metric), doubts, metric)
 
 
 def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
@@ -65,11 +73,11 @@ def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _print_comparisons(comparisons: list[Comparison], metric: Metric) -> None:
+def _print_comparisons(comparisons: list[Comparison]) -> None:
     if not comparisons:
         say("There is no successful result to compare.")
     for comparison in comparisons:
-        print_standings(comparison.standings, metric)
+        print_standings(comparison.standings, comparison.metric)
         for caveat in comparison.caveats:
             say(f"Not comparable: {caveat}", "yellow")
 
@@ -93,22 +101,24 @@ def run(
             help="A model, over all sweeps; or a sweep, alone. Default: the latest sweep's models.",
         ),
     ] = None,
-    by: Annotated[Literal["throughput", "latency"], typer.Option(help="What counts as best.")] = "throughput",
+    by: Annotated[
+        Literal["throughput", "latency"],
+        typer.Option(help="What counts as best. Where a load or idle gaps set every rate, it is latency."),
+    ] = "throughput",
     settings: Annotated[bool, typer.Option("--settings", help="List every setting, not each device's best.")] = False,
     ceilings: Annotated[
         bool, typer.Option("--ceilings", help="Set the devices' ceilings side by side instead.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    metric = LATENCY if by == "latency" else THROUGHPUT
     with connect() as lab:
         if ceilings:
             _compare_ceilings(lab, as_json)
             return
-        found = [_compare(lab, results, metric, every_setting=settings) for results in _subjects(lab, subject)]
+        found = [_compare(lab, results, by, every_setting=settings) for results in _subjects(lab, subject)]
     comparisons = [comparison for comparison in found if comparison]
     if as_json:
         print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
     else:
-        _print_comparisons(comparisons, metric)
+        _print_comparisons(comparisons)
     raise typer.Exit(0 if comparisons else 1)

@@ -28,7 +28,7 @@ PLACE = 120
 
 def _timed(lab: Lab, experiments: Experiments, result_id: str) -> ResultDetails:
     subject = experiments.details_of(lab.result(result_id))
-    if not subject.call_ms:
+    if not subject.call_ms and not subject.result.latency_ms:
         raise RidgelineError(
             f"{result_id} has no times to explain. It is {subject.result.status}: {subject.result.reason}"
         )

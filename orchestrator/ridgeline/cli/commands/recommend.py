@@ -62,6 +62,8 @@ def run(
         fresh = experiments.measure_afresh(chosen.best.result, goal) if confirm and chosen.best else None
     if len({result.workload for result in results}) > 1:
         notice("This sweep has several models or input sizes, and they compete here: the smallest will tend to win.")
+    if results and all(result.paced for result in results):
+        notice("A sweep with --rate or --idle-ms does not measure capacity. Sweep without it, then recommend --rate.")
     if as_json:
         print_json(_document(chosen, fresh))
     else:
