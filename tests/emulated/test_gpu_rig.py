@@ -60,6 +60,13 @@ def test_the_sweep_gives_each_gpu_its_ceilings(swept, gpu):
     assert {row["kind"] for row in swept.ask("compare", "--ceilings") if row["device"] == gpu} == KINDS
 
 
+def test_listing_the_devices_keeps_their_ceilings(swept):
+    """`devices` asks every runtime, and the sweep named one."""
+    before = swept.ask("compare", "--ceilings")
+    swept.ask("devices")
+    assert swept.ask("compare", "--ceilings") == before
+
+
 def test_explain_confirms_that_the_discrete_gpu_loses_to_copies(swept):
     first, *_ = swept.ask("explain")["findings"]
     assert (first["cause"], first["status"], first["evidence"]["io"]) == (

@@ -47,6 +47,10 @@ def _failure_is_worth_telling(answer: _Answer, working_runtimes: Collection[str]
     return not not_installed
 
 
+def _names_an_accelerator(answer: _Answer) -> bool:
+    return any(device.name and device.kind not in (DeviceKind.CPU, DeviceKind.SOFTWARE) for device in answer.devices)
+
+
 def _with_source(detected: DetectedDevice, answer: _Answer) -> DetectedDevice:
     binding = replace(detected.route, python=answer.python) if detected.route else None
     return replace(detected, route=binding, runtime=answer.runtime, python=answer.python)
@@ -73,7 +77,7 @@ def survey(
 ) -> tuple[Device, ...]:
     """This machine's devices, the CPU first. `pythons` has the interpreter of each other environment.
 
-    With `only`, the other runtimes are asked only if there is a GPU, since any of them may know its name and kind.
+    With `only`, the other runtimes are asked only if there is a GPU, since any of them may know its name or driver.
     """
     modules = adapters()
 
@@ -86,11 +90,17 @@ def survey(
             return _Answer(runtime, python, failure=error)
         return _Answer(runtime, python, devices)
 
+    def ask_each(runtimes: Sequence[str]) -> list[_Answer]:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            pending = [pool.submit(ask, runtime, python) for python in (None, *pythons) for runtime in runtimes]
+            return [future.result() for future in pending]
+
     by_drivers = _ask_drivers(new_runner())
-    runtimes = list(modules)
-    if only is not None and not by_drivers:
-        runtimes = [runtime for runtime in runtimes if runtime in only]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        pending = [pool.submit(ask, runtime, python) for python in (None, *pythons) for runtime in runtimes]
-        answers = [future.result() for future in pending]
+    wanted = [runtime for runtime in modules if only is None or runtime in only]
+    answers = ask_each(wanted)
+    if by_drivers or any(map(_names_an_accelerator, answers)):
+        answers += ask_each([runtime for runtime in modules if runtime not in wanted])
+    # The earlier source is believed, so the order must not depend on which were wanted.
+    asked_in_order = [(python, runtime) for python in (None, *pythons) for runtime in modules]
+    answers.sort(key=lambda answer: asked_in_order.index((answer.python, answer.runtime)))
     return matching.merge(host.cpu_device(), by_drivers + _detected_in(answers))
