@@ -1,6 +1,8 @@
 import itertools
 
-from ridgeline.cli.tables import print_results
+from ridgeline.analysis.compare import rank
+from ridgeline.cli.tables import print_results, print_standings
+from ridgeline.metrics import THROUGHPUT
 from rows import result
 
 AXES = {
@@ -33,3 +35,9 @@ def test_a_rate_that_a_load_set_wins_no_mark(capsys):
     print_results([result(latency_ms, offered_rate=rate) for latency_ms, rate in ((1, 50), (2, 100))], [])
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("res_")]
     assert [row.count("*") for row in rows] == [1, 0]
+
+
+def test_a_comparison_of_devices_says_when_it_leaves_out_the_copies(capsys):
+    rows = [result(1, io="device", threads=2), result(2, io="device", device="Card", device_id="gpu")]
+    print_standings(rank(rows, [], THROUGHPUT), THROUGHPUT)
+    assert "Card on m: io device" in capsys.readouterr().out

@@ -26,6 +26,7 @@ MOST_IMPORTS = 100
 WELL_LOGGED = ("device", "io", "batch", "precision", "threads")
 
 INTERLEAVE_THEM = Advice("Measure both in one sweep, so that they are interleaved.")
+MEASURE_MORE = Advice("If a difference of this size matters, sweep both with more --rounds.")
 
 
 def is_imported(result: Result) -> bool:
@@ -62,7 +63,9 @@ class UnexplainedGap(Fact):
 def _unexplained_gap(slow: ResultDetails, fast: ResultDetails) -> Finding:
     ratio = gain(fast, slow)
     gap = UnexplainedGap(fast=fast.result, slow=slow.result, ratio=ratio.value, within_noise=bool(ratio.covers(1)))
-    return Finding(cause=unexplained.CAUSE, facts=(gap,), advice=INTERLEAVE_THEM, impact=Impact(severity=Severity.NOTE))
+    in_one_sweep = slow.result.sweep_id == fast.result.sweep_id and not is_imported(slow.result)
+    advice = MEASURE_MORE if in_one_sweep else INTERLEAVE_THEM
+    return Finding(cause=unexplained.CAUSE, facts=(gap,), advice=advice, impact=Impact(severity=Severity.NOTE))
 
 
 def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDetails, ResultDetails]:
@@ -147,7 +150,9 @@ def _measured(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
     for on_device in _by_device(results):
         best = max(on_device, key=speed_score)
         for setting, series in _series_through(best, on_device).items():
-            if setting == "io" and best.device_kind != DeviceKind.CPU and not best.paced:
+            if setting == "io" and best.device_kind == DeviceKind.CPU:  # it has no bus, so only a real cost is news
+                yield from (found for found in _along(setting, series, details_of) if found and found.impact.is_fault)
+            elif setting == "io" and not best.paced:
                 yield _copies(series, results, details_of)
             else:
                 yield from _along(setting, series, details_of)

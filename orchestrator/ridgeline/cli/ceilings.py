@@ -62,7 +62,8 @@ def _print_device(ceilings: Sequence[CeilingRow], roof: Roof) -> None:
     for ceiling in ceilings:
         if ceiling.kind == CeilingKind.SUSTAINED and ceiling.curve:
             say(f"The rate ended at {ceiling.value / starting_rate(curve_of(ceiling)):.0%} of its start.")
-    say(f"Device's best: {headline(roof) or 'none yet'}.")
+    if best := headline(roof):
+        say(f"Device's best: {best}.")
 
 
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:

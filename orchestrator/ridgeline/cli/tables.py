@@ -11,7 +11,7 @@ from ridgeline.present.figures import interval, written
 from ridgeline.records import Result, Trial
 from ridgeline.sweeps.stopping import TIGHT
 from ridgeline.text import counted, number
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import IoMode, Status
 
 STOPS = {
     StopReason.TIGHT: f"reached ±{TIGHT:.0%}",
@@ -150,17 +150,23 @@ def _print_share_of_hardware(best: Result, other: Result) -> None:
     hardware = hardware_ratio(best, other)
     if hardware and best.samples_per_s and other.samples_per_s:
         gap = best.samples_per_s / other.samples_per_s
-        say(
-            f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: their ceilings account for "
-            f"{number(hardware)}x, and how well each is used for {number(gap / hardware)}x."
-        )
+        if hardware > gap:
+            split = f"their ceilings alone would give {number(hardware)}x, but it uses less of its own"
+        else:
+            by_use = gap / hardware
+            split = f"their ceilings account for {number(hardware)}x, and how well each is used for {number(by_use)}x"
+        say(f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: {split}.")
 
 
 def print_standings(standings: Sequence[Standing], by: Metric) -> None:
     results = [standing.result for standing in standings]
     best = results[0]
     axes = labels.varying(results) or ["batch", "threads"]
-    several_devices = len({result.device_id for result in results}) > 1
+    if "io" not in axes and best.io == IoMode.DEVICE:  # times that leave out the copies must say so
+        axes.append("io")
+    devices = len({result.device_id for result in results})
+    several_devices = devices > 1
+    each_at_its_best = several_devices and devices == len(results)
     title = f"{labels.model_title(best)}, by {by.title}"
     say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
     rows = []
@@ -168,13 +174,13 @@ def print_standings(standings: Sequence[Standing], by: Metric) -> None:
         result, speed = standing.result, standing.speed
         label = labels.describe(result, axes)
         if several_devices:
-            label = f"{labels.device_label(result)}: {label}"
+            label = ": ".join(filter(None, [labels.device_label(result), label]))
         figures = [written(metric, metric.of(result)) for metric in (LATENCY, THROUGHPUT)]
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
         rows.append([result.short_id, label, *figures, *ratio, standing.verdict])
-    what = "device at its best" if several_devices else "settings"
+    what = "device at its best" if each_at_its_best else "settings"
     columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "verdict"]
     print_grid(columns, rows, left=["result", what, "verdict"])
-    if several_devices:
+    if each_at_its_best and by == THROUGHPUT:
         for other in results[1:]:
             _print_share_of_hardware(best, other)

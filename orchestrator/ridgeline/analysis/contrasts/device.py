@@ -47,7 +47,9 @@ class DeviceGain(Fact):
     WORDING = (
         "{{ fast | device(with_machine=same_name) }} gives {{ gain | times }} "
         "the throughput of {{ slow | device(with_machine=same_name) }}."
-        "{% if hardware_gain %} Their ceilings account for {{ hardware_gain | number }}x of that, "
+        "{% if hardware_gain and hardware_gain > gain.value %} Their ceilings alone would give "
+        "{{ hardware_gain | number }}x, but the faster one uses less of its own."
+        "{% elif hardware_gain %} Their ceilings account for {{ hardware_gain | number }}x of that, "
         "which leaves {{ (gain.value / hardware_gain) | number }}x.{% endif %}"
     )
 
@@ -83,10 +85,10 @@ def explain(pair: Contrast) -> Finding | None:
         gain=pair.gain,
         hardware_gain=factors(fast, slow).hardware,
     )
-    if gain.is_mostly_hardware:
-        return pair.finding(slower_hardware.CAUSE, gain, advice=Advice(NO_SETTING_HELPS, basis=gain), impact=HARDWARE)
-
     reason = first_finding(slow, HOLDING_IT_BACK)
+    closes_most_of_the_gap = reason is not None and (reason.impact.share or 0) > pair.share_saved / 2
+    if gain.is_mostly_hardware and not closes_most_of_the_gap:
+        return pair.finding(slower_hardware.CAUSE, gain, advice=Advice(NO_SETTING_HELPS, basis=gain), impact=HARDWARE)
     if reason:
         return pair.explained_by(reason, gain, at_least=MENDABLE)
     if gain.hardware_gain:
