@@ -15,7 +15,9 @@ from ridgeline_agents.protocol.enums import CeilingKind, Precision
 
 def headline(roof: Roof) -> str | None:
     parts = []
-    if rates := [f"{precision} {number(rate)}" for precision in Precision if (rate := roof.gflops(precision))]:
+    gflops = {precision: roof.gflops(precision) for precision in Precision}
+    rates = [f"{precision} {number(rate)}" for precision, rate in gflops.items() if rate]
+    if rates:
         parts.append(f"{', '.join(rates)} GFLOP/s")
     if memory := roof.gb_per_s():
         parts.append(f"memory {number(memory)} GB/s")
