@@ -126,6 +126,13 @@ def fast_cores(cpus: Collection[int], root: Path = Path("/")) -> int | None:
     return _physical_cores(fast, root) or len(fast)
 
 
+def fast_cpus() -> list[int]:
+    """The logical CPUs that we may run on, without the efficiency cores unless there are no others."""
+    cpus = allowed_cpus()
+    slow = _slow_cpus(cpus, Path("/"))
+    return [cpu for cpu in cpus if cpu not in slow] or cpus
+
+
 @functools.cache
 def _usable_fast_cores() -> int | None:
     """None too where a quota leaves no more cores than there are fast ones."""
@@ -198,10 +205,15 @@ class LoadMeter:
 
     def __init__(self) -> None:
         self._start = _read_counters()
+        self._end: _Counters | None = None
+
+    def stop(self) -> None:
+        """End the stretch now, though the children's account of it comes later."""
+        self._end = _read_counters()
 
     def other_cores(self, child_cpu_s: float) -> float:
         """`child_cpu_s` is the child's own account, which is all that Windows offers."""
-        start, end = self._start, _read_counters()
+        start, end = self._start, self._end or _read_counters()
         ours_s = max(end.children_s - start.children_s, child_cpu_s)
         others_s = end.busy_s - start.busy_s - ours_s
         return max(0.0, others_s) / (end.wall_s - start.wall_s)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgeline_agents.protocol.enums import TextEnum
+from ridgeline_agents.protocol.measurements import ON_EACH_CORE, CurvePoint
 from ridgeline_agents.trial.tensors import Array, Feed
 
 # Random values repeat after this many, a prime, so that no two pages are alike and large arrays fill quickly.
@@ -76,6 +77,12 @@ class Case:
         """Read plus written, each once."""
         arrays = 3 if self.form == Form.ADD else 1
         return self.sizes[0] * ROW_BYTES * arrays
+
+    def is_on_curve_at(self, point: CurvePoint) -> bool:
+        """A compute curve has each case's name, and a memory curve its form and bytes."""
+        if point.case == self.form:
+            return point.size == self.bytes
+        return point.case.removesuffix(ON_EACH_CORE) == self.name
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

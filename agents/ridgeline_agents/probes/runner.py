@@ -82,30 +82,40 @@ class ProbeRunner:
         session: Session = self._adapter.load(request)
         return session
 
-    def _session(self, case: Case, threads: int | None, io: IoMode | None = None, profiling: bool = False) -> Session:
+    def _session(self, case: Case, settings: Settings, io: IoMode | None = None, profiling: bool = False) -> Session:
         """With no `io`, inputs stay on the device, unless that is a CPU whose runtime does not offer it."""
-        settings = replace(self.job.settings, threads=threads, io=io or IoMode.DEVICE)
         try:
-            return self._load(case, settings, profiling)
+            return self._load(case, replace(settings, io=io or IoMode.DEVICE), profiling)
         except Unsupported:
             if io or not self.binding.on_cpu:  # copies would hide in the figure
                 raise
             return self._load(case, replace(settings, io=IoMode.HOST), profiling)
 
     @contextlib.contextmanager
-    def ready(self, case: Case, threads: int | None, io: IoMode | None = None) -> Iterator[Call]:
-        """A warm call whose output is right. Its session ends with the block, lest its threads spin beside the next."""
-        session = self._session(case, threads, io)
+    def ready_streams(
+        self, case: Case, threads: int | None, stream_count: int, io: IoMode | None = None
+    ) -> Iterator[list[list[Call]]]:
+        """A warm call for each stream, whose output is right.
+
+        Its session ends with the block, lest its threads spin beside the next.
+        """
+        session = self._session(case, replace(self.job.settings, threads=threads, streams=stream_count), io)
         feed = cases.feed(case)
         (output,) = session.outputs(feed).values()
         error = cases.error(case, feed, output)
         if math.isnan(error) or error > TOLERANCE:
             self.wrong_cases.append(case)
             raise WrongOutput(f"{case.name} in {case.numbers} gave wrong numbers (relative error {error:.2g}).")
-        call = session.bind(0, feed)
-        call()
-        yield call
+        streams = [[session.bind(stream, feed)] for stream in range(stream_count)]
+        timing.on_each_stream(lambda calls: calls[0](), streams)
+        yield streams
         session.executed()  # raises if the work was not done where it was meant to be
+
+    @contextlib.contextmanager
+    def ready(self, case: Case, threads: int | None, io: IoMode | None = None) -> Iterator[Call]:
+        """As `ready_streams`, with one."""
+        with self.ready_streams(case, threads, 1, io) as streams:
+            yield streams[0][0]
 
     def rate(self, case: Case, threads: int | None, seconds: float = CURVE_POINT_S) -> float:
         """Calls a second."""
@@ -114,7 +124,7 @@ class ProbeRunner:
 
     def executed_precision(self, case: Case) -> str | None:
         """The precision of the case's slowest product, if the runtime says."""
-        session = self._session(case, self.job.settings.threads, profiling=True)
+        session = self._session(case, self.job.settings, profiling=True)
         layers = session.profile(cases.feed(case), PROFILE_CALLS)
         products = [layer for layer in layers if layer.is_matrix] or layers
         if any(layer.on_host for layer in products):

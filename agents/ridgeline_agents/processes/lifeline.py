@@ -9,6 +9,8 @@ import time
 
 # Lets killed processes finish their last writes, before their folder is removed.
 LAST_WRITES_S = 0.05
+# After standard input, output and error.
+FIRST_OTHER_DESCRIPTOR = 3
 
 
 def _wait_for_parent_to_go() -> None:
@@ -31,6 +33,7 @@ def hold(scratch: str) -> None:
     if os.fork() == 0:
         try:
             os.setsid()
+            os.closerange(FIRST_OTHER_DESCRIPTOR, os.sysconf("SC_OPEN_MAX"))  # or its sockets would outlive it
             _wait_for_parent_to_go()
             os.killpg(group, signal.SIGKILL)
             time.sleep(LAST_WRITES_S)

@@ -62,10 +62,13 @@ class Arrivals(TextEnum):
 
 
 class WindowEnd(TextEnum):
-    """What ended a trial's timed window: its time was up, or it had made the most calls that are stored."""
+    """What ended a trial's timed window: its time was up, it had made the most calls that are stored, or its
+    group's turns were over.
+    """
 
     WINDOW = "window"
     CALL_LIMIT = "call_limit"
+    SLICES = "slices"
 
 
 class CheckVerdict(TextEnum):

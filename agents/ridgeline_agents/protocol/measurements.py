@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
@@ -13,6 +14,30 @@ MATRIX_LAYER = re.compile(r"(?i)(?!.*convert).*(conv|matmul|gemm|fullyconnected|
 
 # The variant of a transfer ceiling whose copies, if there are any, were too quick to time.
 LOWER_BOUND = "at least: no copy was seen"
+# Ends the name of a curve's case that every core ran by itself.
+ON_EACH_CORE = " on each core"
+# With a smaller share of undisturbed slices than this, the others count too, and the result has a warning.
+LEAST_CLEAN_SHARE = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    """One turn of a trial. `disturbed` says that other work took a core from it, and is None if that cannot be told."""
+
+    median_ms: float
+    calls_per_s: float
+    disturbed: bool | None
+
+
+def clean_turns(slices: Sequence[Slice]) -> list[int]:
+    """The turns whose slices kept their cores. Empty if too few did to stand for the trial."""
+    clean = [turn for turn, timed in enumerate(slices) if not timed.disturbed]
+    return clean if len(clean) >= LEAST_CLEAN_SHARE * len(slices) else []
+
+
+def counted_turns(slices: Sequence[Slice]) -> list[int]:
+    """The turns that a trial's figures rest on."""
+    return clean_turns(slices) or list(range(len(slices)))
 
 
 @dataclass(frozen=True)
@@ -33,6 +58,10 @@ class Timing:
     denormals: bool | None = None
     # What the scenario measured besides, by the name of the metric.
     figures: dict[str, float] = field(default_factory=dict)
+    # Empty if it was timed in one unbroken window.
+    slices: list[Slice] = field(default_factory=list)
+    # The logical CPU that it was kept on, if it was pinned.
+    cpu: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +115,10 @@ class CurvePoint:
     case: str
     size: float
     value: float
+
+    @property
+    def on_each_core(self) -> bool:
+        return self.case.endswith(ON_EACH_CORE)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,15 @@ from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe, Status
 from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.files import MissingFile, ModelFiles
-from ridgeline_agents.protocol.measurements import Ceiling, Examination, Executed, SensorSummary, Timing
+from ridgeline_agents.protocol.measurements import (
+    Ceiling,
+    CurvePoint,
+    Examination,
+    Executed,
+    SensorSummary,
+    Slice,
+    Timing,
+)
 from ridgeline_agents.protocol.settings import Input, Settings
 
 
@@ -107,6 +115,10 @@ class Outcome(Reply):
     executed: Executed | None = None
     examination: Examination | None = None
     sensors: SensorSummary | None = None
+    # Shared by the trials that took turns with each other, whose slices can therefore be paired.
+    group_id: str | None = None
+    # Those of its yardstick, turn for turn. Empty if it had none, or that failed.
+    yardstick_slices: list[Slice] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -120,6 +132,42 @@ class ProbeOutcome(Reply):
     """What one probe measured. A `reason` beside the status `ok` is a caveat."""
 
     ceilings: list[Ceiling] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Yardstick:
+    """The case of a probe that gave a ceiling, to be timed again beside a trial. `variant` is that ceiling's."""
+
+    probe: ProbeRequest
+    point: CurvePoint
+    variant: str | None
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class GroupMember:
+    job: Job
+    binding: RuntimeBinding
+    yardstick: Yardstick | None = None
+
+
+@dataclass(frozen=True)
+class GroupRequest(Request):
+    """Trials to measure side by side. `round` varies the CPU that one-thread trials share."""
+
+    members: tuple[GroupMember, ...]
+    round: int
+
+    @property
+    def files(self) -> tuple[ModelFiles, ...]:
+        return tuple(dict.fromkeys(files for member in self.members for files in member.job.files))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupOutcome(Reply):
+    """If its own status is `ok`, it has an outcome for each member, in their order."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
 
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)
@@ -137,8 +185,9 @@ class Task(Generic[AnyRequest, AnyReply]):
 
 
 MEASURE = Task("measure", 1, MeasureRequest, Outcome)
+SIDE_BY_SIDE = Task("side_by_side", 1, GroupRequest, GroupOutcome)
 PROBE = Task("probe", 1, ProbeRequest, ProbeOutcome)
-TASKS: list[Task[Any, Any]] = [MEASURE, PROBE]
+TASKS: list[Task[Any, Any]] = [MEASURE, SIDE_BY_SIDE, PROBE]
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,18 @@ from ridgeline_agents.trial.tensors import LocalInputs
 
 
 class LocalJob:
-    def __init__(self, job: Job, binding: RuntimeBinding, workplace: Workplace) -> None:
+    """Jobs that run together share `keys_in_use`, so that preparing one evicts nothing of another's."""
+
+    def __init__(
+        self, job: Job, binding: RuntimeBinding, workplace: Workplace, keys_in_use: list[str] | None = None
+    ) -> None:
         self.job = job
         self.binding = binding
         self.files = workplace.files
         self.runner = workplace.runner
         self.adapter = workplace.adapter(binding)
         self.interpreter = workplace.interpreter(binding)
-        self._keys_in_use = [files.sha256 for files in job.files]
+        self._keys_in_use = keys_in_use or [files.sha256 for files in job.files]
 
     @property
     def single_inputs(self) -> tuple[Input, ...]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from ridgeline_agents import prepare
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.machine import host, sensors
-from ridgeline_agents.processes.runner import Died
+from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.environment import Environment
-from ridgeline_agents.protocol.tasks import MeasureRequest, Outcome
+from ridgeline_agents.protocol.tasks import Job, MeasureRequest, Outcome
 from ridgeline_agents.tasks import examination, verify
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_for
@@ -36,6 +36,14 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
     return replace(outcome, examination=examination.examine(local, variant, check, call_ms))
 
 
+def explained(error: JobError, job: Job) -> JobError:
+    """A trial's failure, put down to our rewriting of the model where that is its likely cause."""
+    runtime_refused = error.status == Status.FAILED and not isinstance(error, Died)
+    if runtime_refused and needs_rebatching(job):
+        return Unsupported(f"{prepare.REBATCH_FAILURE}. {error}")
+    return error
+
+
 def _run_trial(local: LocalJob, variant: Variant, outputs: trial.OutputsToSave | None = None) -> Outcome:
     """Run the trial process, and watch the machine and the device meanwhile."""
     window_s = WINDOW_S if local.binding.on_cpu else DEVICE_WINDOW_S
@@ -46,10 +54,7 @@ def _run_trial(local: LocalJob, variant: Variant, outputs: trial.OutputsToSave |
         with sensors.sampling(local.binding.sensor) as readings:
             reply = local.runner.run(trial.PROGRAM, request, local.job.timeout_s, local.interpreter)
     except JobError as error:
-        runtime_refused = error.status == Status.FAILED and not isinstance(error, Died)
-        if runtime_refused and needs_rebatching(local.job):
-            raise Unsupported(f"{prepare.REBATCH_FAILURE}. {error}") from None
-        raise
+        raise explained(error, local.job) from None
     return Outcome(
         Status.OK,
         timing=reply.timing,

@@ -25,12 +25,20 @@ def _write_models(cases: Sequence[Case], folder: Path) -> Product:
     return Product()
 
 
-def run(request: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
+def prepare(request: ProbeRequest, workplace: Workplace, keys_in_use: list[str]) -> tuple[main.ProbeRun, list[Case]]:
+    """What a probe's process is told, and its cases. Building them evicts none of `keys_in_use`, and adds to those."""
     job, binding = request.job, request.binding
     cases = main.module_of(job.probe).cases(job, binding)
     key = digest([codec.to_data(cases), probes.EDITION])
-    folder, _ = workplace.files.product(key, partial(_write_models, cases), keep=[])
-    probe_run = main.ProbeRun(job=job, binding=binding, adapter=workplace.adapter(binding), folder=str(folder))
+    keys_in_use.append(key)
+    folder, _ = workplace.files.product(key, partial(_write_models, cases), keep=keys_in_use)
+    return main.ProbeRun(job=job, binding=binding, adapter=workplace.adapter(binding), folder=str(folder)), cases
+
+
+def run(request: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
+    job = request.job
+    probe_run, _ = prepare(request, workplace, keys_in_use=[])
+    interpreter = workplace.interpreter(request.binding)
     meter = host.LoadMeter()
-    reply = workplace.runner.run(main.PROGRAM, probe_run, job.timeout_s + job.seconds, workplace.interpreter(binding))
+    reply = workplace.runner.run(main.PROGRAM, probe_run, job.timeout_s + job.seconds, interpreter)
     return ProbeOutcome(Status.OK, reply.caveat, ceilings=reply.ceilings, other_load=meter.other_cores(reply.cpu_s))

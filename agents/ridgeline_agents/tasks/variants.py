@@ -11,7 +11,7 @@ from ridgeline_agents.cache.product import Product
 from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.processes.program import Program, ProgramRequest
-from ridgeline_agents.processes.runner import Died
+from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Compilation, Recipe
 from ridgeline_agents.protocol.files import ModelFiles, digest

@@ -17,7 +17,7 @@ from pathlib import Path
 from ridgeline_agents.agent import Agent, AgentConfig, public_variables
 from ridgeline_agents.machine.slot import lock_folder
 from ridgeline_agents.processes import lifeline
-from ridgeline_agents.processes.runner import kill_group, log_tail
+from ridgeline_agents.processes.running import kill_group, log_tail
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ChunkHeader
 

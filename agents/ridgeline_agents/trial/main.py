@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import time
 from dataclasses import dataclass
 
 from ridgeline_agents.errors import failing_as
 from ridgeline_agents.processes.program import Program
-from ridgeline_agents.protocol.enums import IoMode
+from ridgeline_agents.processes.turns import TurnChannel
+from ridgeline_agents.protocol.enums import IoMode, WindowEnd
 from ridgeline_agents.protocol.environment import ProcessConditions
 from ridgeline_agents.protocol.measurements import Executed, Timing
 from ridgeline_agents.runtimes import Session
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.scenarios.scenario import WarmSession
-from ridgeline_agents.trial import control, process, timing
+from ridgeline_agents.trial import control, process, slices, timing
 from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.tensors import Feed, Feeder, save_outputs
+from ridgeline_agents.trial.timing import Window
 
 # The warm-up is kept to show how times settle; its start is the interesting part.
 WARMUP_CALLS_KEPT = 200
@@ -32,9 +35,12 @@ class OutputsToSave:
 
 @dataclass(frozen=True)
 class TrialRequest:
+    """`window_s` is of the unbroken window. With `turns`, that serves only the device's sensors, and may be 0."""
+
     model: LocalModel
     window_s: float
     outputs: OutputsToSave | None = None
+    turns: slices.Turns | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +48,10 @@ class TrialReply:
     timing: Timing
     executed: Executed
     conditions: ProcessConditions
-    # When the timed window began and ended, by `time.monotonic`, which the agent's sensors read too.
+    # When the unbroken window began and ended, by `time.monotonic`, which the agent's sensors read too.
     window_began_at: float
     window_ended_at: float
-    # The processor time that this process used.
+    # The processor time that this process used: in all, or if it took turns, during its slices.
     cpu_s: float
 
 
@@ -55,21 +61,15 @@ PROGRAM = Program(__name__, TrialRequest, TrialReply)
 def run(request: TrialRequest) -> TrialReply:
     feeder = Feeder(request.model.inputs)
     feeds = feeder.rotation()
+    importlib.import_module(request.model.adapter)  # before its turn, while the others of a group do the same
+    channel = request.turns.wait_for_first() if request.turns else None
     session, load_s = open_session(request.model, feeds[0])
     with failing_as(f"{request.model.settings.runtime} could not run the model"):
-        streams = _bind(session, feeds, request.model.settings.streams)
-        measured, began_at, ended_at = _time(streams, request, load_s)
+        reply = _time(session, feeds, request, load_s, channel)
         if request.outputs:  # from the very session that was timed
             calls = [session.outputs(feeder.feed(first)) for first in request.outputs.first_samples]
             save_outputs(request.outputs.path, calls)
-        return TrialReply(
-            timing=measured,
-            executed=session.executed(),
-            conditions=process.conditions(),
-            window_began_at=began_at,
-            window_ended_at=ended_at,
-            cpu_s=time.process_time(),
-        )
+        return reply
 
 
 def _bind(session: Session, feeds: list[Feed], streams_asked: int) -> list[list[timing.Call]]:
@@ -78,28 +78,51 @@ def _bind(session: Session, feeds: list[Feed], streams_asked: int) -> list[list[
     return [[session.bind(stream, feed) for feed in feeds] for stream in range(count)]
 
 
-def _time(streams: list[list[timing.Call]], request: TrialRequest, load_s: float) -> tuple[Timing, float, float]:
-    """Warm up, and let the scenario drive the calls. Returns the timing, and when its window began and ended."""
+def _unbroken_window(session: WarmSession) -> Window:
+    if not session.window_s:
+        return Window([], 0.0, WindowEnd.WINDOW, 0.0)
+    return scenario_of(vars(session.settings)).drive(session)
+
+
+def _time(
+    session: Session, feeds: list[Feed], request: TrialRequest, load_s: float, channel: TurnChannel | None
+) -> TrialReply:
+    """Warm up, then time the calls: in slices if there is a channel, and otherwise as the scenario drives them."""
     settings = request.model.settings
+    streams = _bind(session, feeds, settings.streams)
     gc.disable()
     control.denormals_seen(clear=True)
     # With device IO each call has its own buffers, and on first use it allocates them or captures its CUDA graph.
     warm = timing.warm_up(streams, prime=settings.io == IoMode.DEVICE)
-    warm_session = WarmSession(streams, settings, window_s=request.window_s, call_s=warm.times_s[-1])
-    window = scenario_of(vars(settings)).drive(warm_session)
+    call_s = warm.times_s[-1]
+
+    unbroken = _unbroken_window(WarmSession(streams, settings, request.window_s, call_s))
     ended_at = time.monotonic()
+    sliced = slices.take_turns(channel, streams, call_s) if channel else None
+    window = sliced.window if sliced else unbroken
+
     denormals = control.denormals_seen() if len(streams) == 1 else None  # each thread has its own flag
+    pinned_to = request.turns.cpu if request.turns else None
     measured = Timing(
         load_ms=load_s * 1e3,
         first_ms=warm.first_s * 1e3,
-        warmup_ms=[call_s * 1e3 for call_s in warm.times_s[:WARMUP_CALLS_KEPT]],
+        warmup_ms=[time_s * 1e3 for time_s in warm.times_s[:WARMUP_CALLS_KEPT]],
         settled=warm.settled,
-        times_ms=[call_s * 1e3 for call_s in window.times_s],
+        times_ms=[time_s * 1e3 for time_s in window.times_s],
         calls_per_s=window.calls_per_s,
         stopped=window.stopped,
         peak_memory_mb=process.peak_memory_mb(),
         control_ms=control.control_ms(),
         denormals=denormals,
         figures=window.figures,
+        slices=sliced.slices if sliced else [],
+        cpu=pinned_to,
     )
-    return measured, ended_at - window.duration_s, ended_at
+    return TrialReply(
+        timing=measured,
+        executed=session.executed(),
+        conditions=process.conditions(),
+        window_began_at=ended_at - unbroken.duration_s,
+        window_ended_at=ended_at,
+        cpu_s=sliced.cpu_s if sliced else time.process_time(),
+    )

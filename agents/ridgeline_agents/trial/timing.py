@@ -100,13 +100,15 @@ def _call_each(calls: Sequence[Call]) -> None:
         call()
 
 
-def run_together(streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock) -> Window:
+def run_together(
+    streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock, *, max_calls: int = MAX_CALLS
+) -> Window:
     """One thread a stream. A finished stream keeps calling, untimed, so that no timed call runs with less company."""
     if len(streams) == 1:
-        return run_for(streams[0], seconds, min_calls, clock=clock)
+        return run_for(streams[0], seconds, min_calls, max_calls=max_calls, clock=clock)
     start = threading.Barrier(len(streams))
     finished: list[None] = []  # one entry for each finished stream; appending needs no lock
-    calls_each = math.ceil(MAX_CALLS / len(streams))
+    calls_each = math.ceil(max_calls / len(streams))
 
     def stream(calls: Sequence[Call]) -> Window:
         try:

@@ -1,0 +1,53 @@
+"""A child that works only in the turns that it is given, and is held still between them."""
+
+import contextlib
+import signal
+import socket
+import sys
+from typing import Generic
+
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.processes.running import Reply, Running
+from ridgeline_agents.processes.turns import Message
+
+# Holding needs signals, and a socket that the child inherits.
+CAN_HOLD = sys.platform != "win32"
+# A timeout of zero would make the socket refuse to wait at all.
+LEAST_WAIT_S = 1e-3
+
+
+class Held(Generic[Reply]):
+    """Waiting for a turn is not enough to keep a child still, since its runtime's thread pools spin. So it is stopped."""
+
+    def __init__(self, child: Running[Reply], channel: socket.socket) -> None:
+        self.child = child
+        self._channel = channel
+
+    def wait_until_done(self) -> None:
+        """Sleep until its present step has ended, then stop it. Raises JobError if it ends instead."""
+        answer = b""
+        with self.child.waiting() as left_s:
+            self._channel.settimeout(max(left_s, LEAST_WAIT_S))
+            try:
+                answer = self._channel.recv(1)
+            except TimeoutError:
+                self.child.expire()
+            except ConnectionError:
+                pass
+        if answer != Message.DONE.value:
+            self.child.reply()
+            raise JobError("The process ended before its last turn.")
+        self.child.signal(signal.SIGSTOP)
+
+    def _wake(self, message: Message) -> None:
+        with contextlib.suppress(ConnectionError):  # it has died, and waiting for it will say how
+            self._channel.sendall(message.value)
+        self.child.signal(signal.SIGCONT)
+
+    def give_turn(self) -> None:
+        self._wake(Message.GO)
+        self.wait_until_done()
+
+    def finish(self) -> Reply:
+        self._wake(Message.FINISH)
+        return self.child.reply()

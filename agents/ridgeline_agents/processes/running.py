@@ -1,0 +1,134 @@
+"""A child process that has been started: waiting for it, holding it still, and saying how it ended."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.processes.program import RESULT_FILE, ResultFile
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.enums import Status
+
+Reply = TypeVar("Reply", covariant=True)
+
+LOG_FILE = "log"
+# Enough of a log for its last error, and little enough for a reason in a table.
+LOG_TAIL_BYTES = 400
+# The exit code of a process that was sent SIGKILL.
+KILLED = -9
+
+
+def kill_group(process: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def log_tail(log: Path) -> str:
+    """The end of a log, on one line."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+        return " ".join(file.read().decode(errors="replace").split())
+
+
+def _oom_kills() -> int | None:
+    """How many processes Linux has killed for want of memory since it started."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/vmstat").read_text().splitlines():
+            name, _, count = line.partition(" ")
+            if name == "oom_kill":
+                return int(count)
+    return None
+
+
+class Died(JobError):
+    """The process ended without an answer."""
+
+
+class Running(Generic[Reply]):
+    """`timeout_s` is the time that it may be waited for in all, so time spent held still does not count."""
+
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", folder: Path, reply_type: type[Reply], timeout_s: float
+    ) -> None:
+        self._process = process
+        self._folder = folder
+        self._reply_type = reply_type
+        self._timeout_s = timeout_s
+        self._oom_kills_before = _oom_kills()
+        self._cancelled = False
+        self._late = False
+        self.waited_s = 0.0
+
+    def kill(self) -> None:
+        kill_group(self._process)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self.kill()
+
+    def expire(self) -> None:
+        self._late = True
+        self.kill()
+
+    def signal(self, number: signal.Signals) -> None:
+        """To it and all that it started. If it has ended, `reply` says how."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[float]:
+        """Counts the block against the timeout, and gives the seconds that are left of it."""
+        start = time.monotonic()
+        try:
+            yield max(self._timeout_s - self.waited_s, 0.0)
+        finally:
+            self.waited_s += time.monotonic() - start
+
+    def reply(self) -> Reply:
+        """Sleep until the process has ended. Raises JobError unless it succeeded."""
+        with self.waiting() as left_s:
+            deadline = threading.Timer(left_s, self.expire)  # wait(timeout) would poll beside the measurement
+            deadline.daemon = True
+            deadline.start()
+            try:
+                self._process.wait()
+            finally:
+                deadline.cancel()
+                self.kill()
+        if self._cancelled:
+            raise JobError("Cancelled.", Status.CANCELLED)
+        if self._late:
+            reason = f"No answer in {self._timeout_s:g} s. If the model is this slow, raise --timeout."
+            raise JobError(reason, Status.TIMEOUT)
+        if self._process.returncode != 0 or not (self._folder / RESULT_FILE).exists():
+            raise self._death()
+        return self._read_reply()
+
+    def _death(self) -> JobError:
+        code = self._process.returncode
+        if code == KILLED and _oom_kills() != self._oom_kills_before:
+            reason = "The system ran out of memory and killed the process. Try a smaller batch."
+            return JobError(reason, Status.OUT_OF_MEMORY)
+        how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        log = log_tail(self._folder / LOG_FILE)
+        last_output = f" Its last output: {log}" if log else ""
+        return Died(f"The process {how}.{last_output}")
+
+    def _read_reply(self) -> Reply:
+        try:
+            result = codec.decode(ResultFile, (self._folder / RESULT_FILE).read_bytes())
+            if result.status != Status.OK:
+                raise JobError(result.reason, result.status)
+            return codec.from_data(self._reply_type, result.reply)
+        except codec.CodecError as error:
+            raise JobError(f"The runtime's adapter gave an answer of the wrong form: {error}.") from None

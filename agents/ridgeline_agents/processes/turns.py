@@ -1,0 +1,28 @@
+"""The channel over which the agent gives a child its turns. Each message is one byte."""
+
+from __future__ import annotations
+
+import os
+from enum import Enum
+
+
+class Message(Enum):
+    # From the agent: do the next step.
+    GO = b"g"
+    # From the agent: there are no more turns.
+    FINISH = b"f"
+    # From the child: the step is done.
+    DONE = b"d"
+
+
+class TurnChannel:
+    """The child's end. `descriptor` is of a socket that it inherited."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        os.set_inheritable(descriptor, False)
+
+    def wait_for_turn(self) -> bool:
+        """Say that the last step is done, and sleep until the next. False if there is none."""
+        os.write(self._descriptor, Message.DONE.value)
+        return os.read(self._descriptor, 1) == Message.GO.value

@@ -1,0 +1,148 @@
+"""The members of a group: trials, and the yardsticks that they are set against."""
+
+import contextlib
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.machine import sensors
+from ridgeline_agents.probes import yardstick
+from ridgeline_agents.processes.held import Held
+from ridgeline_agents.processes.program import Program, ProgramReply, ProgramRequest
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.environment import Environment
+from ridgeline_agents.protocol.measurements import Slice
+from ridgeline_agents.protocol.tasks import Outcome, Yardstick
+from ridgeline_agents.tasks import examination, probe, verify
+from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.tasks.variants import Variant
+from ridgeline_agents.tasks.workplace import Workplace
+from ridgeline_agents.trial import main as trial
+from ridgeline_agents.trial.slices import Turns
+from ridgeline_agents.trial.tensors import batch_of
+from ridgeline_agents.trial.timing import DEVICE_WINDOW_S
+
+
+class Starter:
+    """Starts the processes of one group, which last as long as `stack`. Those with one thread all run on `cpu`."""
+
+    def __init__(self, workplace: Workplace, cpu: int | None, stack: contextlib.ExitStack) -> None:
+        self.workplace = workplace
+        self._cpu = cpu
+        self._stack = stack
+
+    def scratch_folder(self) -> Path:
+        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=self.workplace.runner.scratch())))
+
+    def start(
+        self,
+        program: Program[ProgramRequest, ProgramReply],
+        request: Callable[[Turns], ProgramRequest],
+        *,
+        binding: RuntimeBinding,
+        threads: int | None,
+        timeout_s: float,
+    ) -> Held[ProgramReply]:
+        # Where several threads go is the runtime's choice, and part of what is measured.
+        pinned = binding.on_cpu and threads == 1
+        ours, theirs = socket.socketpair()
+        self._stack.enter_context(ours)
+        with theirs:
+            turns = Turns(theirs.fileno(), self._cpu if pinned else None)
+            interpreter = self.workplace.interpreter(binding)
+            starting = self.workplace.runner.start(program, request(turns), timeout_s, interpreter, theirs)
+            return Held(self._stack.enter_context(starting), ours)
+
+
+class TrialMember:
+    """One point's trial. Each step raises JobError if it fails."""
+
+    def __init__(self, local: LocalJob, variant: Variant, starter: Starter) -> None:
+        self.local = local
+        self.outcome = Outcome(Status.CANCELLED)
+        self.turns_cpu_s = 0.0
+        self._variant = variant
+        self._readings: list[sensors.Reading] = []
+        self._planned = verify.plan(batch_of(local.job.inputs))
+        self._outputs = None
+        if local.job.examine:
+            path = starter.scratch_folder() / "outputs.npz"
+            self._outputs = trial.OutputsToSave(str(path), self._planned.first_samples)
+        self.process = starter.start(
+            trial.PROGRAM,
+            self._request,
+            binding=local.binding,
+            threads=local.job.settings.threads,
+            timeout_s=local.job.timeout_s,
+        )
+
+    def _request(self, turns: Turns) -> trial.TrialRequest:
+        window_s = DEVICE_WINDOW_S if self.local.binding.sensor else 0
+        return trial.TrialRequest(self.local.model(self._variant.path), window_s, self._outputs, turns)
+
+    def load(self) -> None:
+        """Load and warm up. A device with sensors then runs unbroken for a while, since power is read over time."""
+        with sensors.sampling(self.local.binding.sensor) as self._readings:
+            self.process.give_turn()
+
+    def finish(self) -> None:
+        reply = self.process.finish()
+        self.turns_cpu_s = reply.cpu_s
+        self.outcome = Outcome(
+            Status.OK,
+            timing=reply.timing,
+            executed=reply.executed,
+            environment=Environment(process=reply.conditions),
+            elapsed_s=self.process.child.waited_s,
+            sensors=sensors.summarize(self._readings, reply.window_began_at, reply.window_ended_at),
+        )
+
+    def examine(self) -> None:
+        """If its job asks for that. The whole group must have finished, since this starts other processes."""
+        if self._outputs is None:
+            return
+        assert self.outcome.timing
+        check = examination.check_outputs(self.local, self._planned, self._outputs.path)
+        examined = examination.examine(self.local, self._variant, check, min(self.outcome.timing.times_ms))
+        self.outcome = replace(self.outcome, examination=examined)
+
+
+class YardstickMember:
+    """A probe's case that takes turns with the trials. Each step raises JobError if it fails."""
+
+    def __init__(self, asked: Yardstick, starter: Starter, keys_in_use: list[str]) -> None:
+        self.slices: list[Slice] = []
+        self.turns_cpu_s = 0.0
+        probe_run, cases = probe.prepare(asked.probe, starter.workplace, keys_in_use)
+        named = [case for case in cases if case.is_on_curve_at(asked.point)]
+        if not named:
+            raise JobError("The probe no longer has this case.")
+        case = max(named, key=lambda case: case.numbers in (asked.variant or ""))
+
+        def request(turns: Turns) -> yardstick.YardstickRun:
+            return yardstick.YardstickRun(
+                probe=probe_run, case=case, threads=asked.threads, on_each_core=asked.point.on_each_core, turns=turns
+            )
+
+        self.process = starter.start(
+            yardstick.PROGRAM,
+            request,
+            binding=asked.probe.binding,
+            threads=asked.threads,
+            timeout_s=asked.probe.job.timeout_s,
+        )
+
+    def load(self) -> None:
+        self.process.give_turn()
+
+    def finish(self) -> None:
+        reply = self.process.finish()
+        self.slices = reply.slices
+        self.turns_cpu_s = reply.cpu_s
+
+
+Member = TrialMember | YardstickMember

@@ -1,0 +1,87 @@
+"""Times calls in slices: short turns, between which the process is held still while others take theirs."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgeline_agents.processes.turns import TurnChannel
+from ridgeline_agents.protocol.enums import WindowEnd
+from ridgeline_agents.protocol.measurements import Slice, counted_turns
+from ridgeline_agents.trial import preemption
+from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_together
+
+# Short enough that neighbouring slices see one machine, and long enough for the median of a few calls.
+SLICE_S = 0.012
+# A neighbour's turn empties the caches and lets clocks fall. So a slice begins with untimed calls, for this long.
+SETTLE_S = 0.003
+# A call longer than this needs none before it, since refilling a cache is a small part of it.
+LONG_CALL_S = 0.1
+# More would add little, since most of the noise that is left lies between processes.
+MOST_TURNS = 16
+
+Streams = Sequence[Sequence[Call]]
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How a child takes turns: through the socket with the descriptor `channel`, and on one `cpu` if that is set."""
+
+    channel: int
+    cpu: int | None = None
+
+    def wait_for_first(self) -> TurnChannel:
+        """The members of a group all start at once. Loading is timed, so each does that in a turn of its own."""
+        channel = TurnChannel(self.channel)
+        channel.wait_for_turn()
+        if self.cpu is not None:  # before loading, so that the weights lie in the memory nearest to it
+            os.sched_setaffinity(0, [self.cpu])
+        return channel
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """All of a process's slices. `window` joins those that count, and `cpu_s` is the processor time of the turns."""
+
+    slices: list[Slice]
+    window: Window
+    cpu_s: float
+
+
+def _rotated(streams: Streams, places: int) -> Streams:
+    return [[*calls[places % len(calls) :], *calls[: places % len(calls)]] for calls in streams]
+
+
+def _take_turn(streams: Streams, call_s: float) -> tuple[Slice, Window]:
+    if call_s < LONG_CALL_S:
+        run_together(_rotated(streams, -1), SETTLE_S, 1, now)
+    before = preemption.Counters.now()
+    window = run_together(streams, SLICE_S, 1, now, max_calls=MAX_CALLS // MOST_TURNS)
+    disturbed = preemption.lost_a_core(before, preemption.Counters.now())
+    median_ms = statistics.median(window.times_s) * 1e3
+    return Slice(median_ms=median_ms, calls_per_s=window.calls_per_s, disturbed=disturbed), window
+
+
+def _joined(windows: Sequence[Window]) -> Window:
+    duration_s = sum(window.duration_s for window in windows)
+    calls = sum(window.calls_per_s * window.duration_s for window in windows)
+    times_s = [call_s for window in windows for call_s in window.times_s]
+    return Window(times_s, calls / duration_s, WindowEnd.SLICES, duration_s)
+
+
+def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
+    """Time a slice in each turn that the agent gives. `call_s` is about how long a call takes."""
+    slices, windows = [], []
+    calls_made = 0
+    cpu_before_s = time.process_time()
+    while channel.wait_for_turn():
+        # A slice may be a single call, so each goes on with the sample at which the last one ended.
+        timed, window = _take_turn(_rotated(streams, calls_made), call_s)
+        calls_made += len(window.times_s) // len(streams)
+        slices.append(timed)
+        windows.append(window)
+    cpu_s = time.process_time() - cpu_before_s
+    return Sliced(slices, _joined([windows[turn] for turn in counted_turns(slices)]), cpu_s)
