@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 if sys.platform == "win32":
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 else:
     import fcntl
 
@@ -23,7 +23,13 @@ def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Itera
     """Hold the lock, calling `on_wait` first if another process has it. The system frees it if we die."""
     path = lock_folder() / f"ridgeline-{name}.lock"
     if sys.platform == "win32":
-        with FileLock(path, poll_interval=0.5):
+        lock = FileLock(path, poll_interval=0.5)
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            on_wait()
+            held = lock.acquire()
+        with held:
             yield
         return
     # Not filelock: it polls, which disturbs the holder's trial and lets the holder win every next turn.
@@ -37,6 +43,23 @@ def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Itera
             on_wait()
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+class _Taken(Exception):
+    """Another process has the lock."""
+
+
+def take_if_free(name: str, stack: contextlib.ExitStack) -> bool:
+    """Hold the lock for as long as `stack`, unless that would mean waiting."""
+
+    def give_up() -> None:
+        raise _Taken
+
+    try:
+        stack.enter_context(machine_lock(name, give_up))
+    except _Taken:
+        return False
+    return True
 
 
 def slot() -> contextlib.AbstractContextManager[None]:

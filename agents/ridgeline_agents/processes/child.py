@@ -5,12 +5,15 @@ interpreter with numpy can use it without Ridgeline installed. So it loads the p
 """
 
 import contextlib
+import gc
 import importlib
 import importlib.util
 import os
 import signal
 import sys
 import typing
+
+BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
 
 
 def _load_package() -> None:
@@ -25,7 +28,18 @@ def _load_package() -> None:
     spec.loader.exec_module(package)
 
 
+def _load_numpy() -> None:
+    """OpenBLAS starts a thread for each core, and left alone they spin for longer than the whole import takes."""
+    if BLAS_SPIN in os.environ:
+        return
+    os.environ[BLAS_SPIN] = "16"  # as a power of two, in cycles
+    with contextlib.suppress(ImportError):  # the program that needs it will say so
+        importlib.import_module("numpy")
+    del os.environ[BLAS_SPIN]
+
+
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # collecting during imports finds nothing
     _load_package()
 
 from ridgeline_agents.errors import JobError, failing_as
@@ -50,6 +64,7 @@ def _run(module: str, folder: str) -> str:
 
 def main(module: str, folder: str) -> None:
     lifeline.hold(folder)
+    _load_numpy()
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from ridgeline_agents.agent import Agent, AgentConfig, public_variables
 from ridgeline_agents.machine.slot import lock_folder
-from ridgeline_agents.processes import lifeline
 from ridgeline_agents.processes.running import kill_group, log_tail
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ChunkHeader
+from ridgeline_agents.transports import ray_start
 
 LOOPBACK = "127.0.0.1"
 # Its value is new with every start, so that a node which Ray has not yet found dead gets no more work.
@@ -64,6 +64,8 @@ RAY_SETTINGS = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
+# On a node with an agent, the agent's worker starts with the node, and not only when the first task comes.
+EARLY_WORKER = {"RAY_enable_worker_prestart": "1", "RAY_preload_python_modules": __name__}
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,6 @@ class Access:
             "RAY_TLS_CA_CERT": self.tls_ca,
         }
         return {name: os.path.abspath(path) for name, path in files.items()} | {"RAY_USE_TLS": "1"}
-
-
-def pin_address(ip: str) -> None:
-    """Tell the Ray in this process its address, so that it never asks the network."""
-    # Ray reads its settings when it is first imported, and some machines have no Ray.
-    from ray._private import ray_constants, services
-
-    ray_constants.ENABLE_RAY_CLUSTER = True
-    services.node_ip_address_from_perspective = lambda address=None: ip
 
 
 def free_port() -> int:
@@ -164,12 +157,12 @@ class Node:
             arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
         with (self.folder / LOG_FILE).open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(self.folder), ip, *arguments],
+                [sys.executable, "-m", ray_start.__name__, str(self.folder), ip, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=_node_variables(self.folder, access),
+                env=_node_variables(self.folder, access) | (EARLY_WORKER if agent else {}),
                 start_new_session=True,
             )
 
@@ -194,19 +187,3 @@ class Node:
         with contextlib.suppress(OSError):
             self.process.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)
-
-
-def _start(folder: str, ip: str, *arguments: str) -> None:
-    """Become the node. This is the process that `Node` starts."""
-    lifeline.hold(folder)
-    pin_address(ip)
-    from ray._private import node
-    from ray.scripts.scripts import start
-
-    # Even with the dashboard off, Ray starts its process, for the sole purpose of reporting usage.
-    node.Node.start_api_server = lambda self, **_: None
-    start.main(["--block", *arguments])
-
-
-if __name__ == "__main__":
-    _start(*sys.argv[1:])

@@ -1,12 +1,16 @@
 """The points that a sweep would measure."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ridgeline.axes import AXES
 from ridgeline.cli.terminal import print_grid, print_json, say
-from ridgeline.sweeps.plan import Point
 from ridgeline.text import counted
+
+if TYPE_CHECKING:  # it loads onnx, which takes long enough for Ray to start meanwhile
+    from ridgeline.sweeps.plan import Point
 
 
 def _place(point: Point) -> dict[str, Any]:

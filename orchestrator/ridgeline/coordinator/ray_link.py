@@ -1,6 +1,7 @@
 """The coordinator's use of Ray: a head node, and an agent actor on each machine."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import secrets
@@ -18,6 +19,7 @@ from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.protocol.tasks import Reply
 from ridgeline_agents.transports import ray as node
+from ridgeline_agents.transports.ray_start import pin_address
 
 # Ray reads its token once a process, so every cluster of this process shares one.
 RAY_TOKEN = secrets.token_hex(32)
@@ -32,13 +34,14 @@ def ray_version() -> str:
 
 
 class RayLink:
-    """An agent actor on one node. It is made on first use, and anew after it dies."""
+    """An agent actor on one node. It is made on first use, and anew after it dies. `connect` precedes each call."""
 
-    def __init__(self, label: str, alive: Callable[[], bool]) -> None:
-        self._label, self._alive = label, alive
+    def __init__(self, label: str, alive: Callable[[], bool], connect: Callable[[], None] = lambda: None) -> None:
+        self._label, self._alive, self._connect = label, alive, connect
         self._actor: Any = None
 
     def _call(self, method: str, *arguments: str | bytes) -> str:
+        self._connect()  # first, since Ray reads its settings when it is imported
         import ray
 
         if self._actor is None:
@@ -72,10 +75,10 @@ class RayLink:
             actor.abort.remote()
 
     def close(self) -> None:
-        import ray
-
         actor, self._actor = self._actor, None
         if actor:
+            import ray
+
             ray.kill(actor)
 
 
@@ -94,42 +97,64 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def head(ip: str, port: int, access: node.Access, agent: AgentConfig | None) -> Iterator[node.Node]:
-    """Start a Ray head, and connect this process to it."""
-    with contextlib.ExitStack() as stack:
-        ray_version()
-        started = node.Node.head(ip, port, access, agent)
-        stack.callback(started.stop)
-        stack.enter_context(_variables(node.RAY_SETTINGS | access.tls_variables() | {"RAY_AUTH_TOKEN": access.token}))
+def _starting_head(ip: str, port: int, access: node.Access, agent: AgentConfig | None) -> Iterator[node.Node]:
+    """A Ray head, which may not be up yet."""
+    ray_version()
+    started = node.Node.head(ip, port, access, agent)
+    try:
+        yield started
+    finally:
+        started.stop()
+
+
+@contextlib.contextmanager
+def _connected(started: node.Node, ip: str, port: int, access: node.Access) -> Iterator[None]:
+    """Wait for a head, and connect this process to it."""
+    with _variables(node.RAY_SETTINGS | access.tls_variables() | {"RAY_AUTH_TOKEN": access.token}):
         import ray
 
         if ray.is_initialized():
             raise RidgelineError("This process already uses Ray. Call ray.shutdown() first, or use a served lab.")
-        node.pin_address(ip)
+        pin_address(ip)
         if not started.wait_until_up():
             raise RidgelineError(f"Ray did not start: {started.last_words()}")
         on_terminate = signal.getsignal(signal.SIGTERM)
-        stack.callback(ray.shutdown)
-        ray.init(
-            address=f"{ip}:{port}",
-            log_to_driver=False,
-            logging_level="ERROR",
-            _node_ip_address=ip,
-            _temp_dir=str(started.folder / "ray"),
-        )
-        if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler
-            signal.signal(signal.SIGTERM, on_terminate)
+        try:
+            ray.init(
+                address=f"{ip}:{port}",
+                log_to_driver=False,
+                logging_level="ERROR",
+                _node_ip_address=ip,
+                _temp_dir=str(started.folder / "ray"),
+            )
+            if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler
+                signal.signal(signal.SIGTERM, on_terminate)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def head(ip: str, port: int, access: node.Access, agent: AgentConfig | None) -> Iterator[node.Node]:
+    """Start a Ray head, and connect this process to it."""
+    with _starting_head(ip, port, access, agent) as started, _connected(started, ip, port, access):
         yield started
 
 
 @contextlib.contextmanager
 def private_agent(config: AgentConfig) -> Iterator[RayLink]:
-    """A one-node cluster on loopback, with this machine's agent."""
-    with head(node.LOOPBACK, node.free_port(), node.Access(RAY_TOKEN), config) as started:
+    """A one-node cluster on loopback, with this machine's agent. It starts meanwhile, and the first call waits."""
+    port, access = node.free_port(), node.Access(RAY_TOKEN)
+    with contextlib.ExitStack() as stack:
+        started = stack.enter_context(_starting_head(node.LOOPBACK, port, access, config))
+
+        @functools.cache
+        def connect() -> None:
+            stack.enter_context(_connected(started, node.LOOPBACK, port, access))
 
         def alive() -> bool:
             if started.process.poll() is not None:
                 raise RidgelineError("Ray stopped under the sweep. What finished is kept. To go on: ridgeline resume")
             return True
 
-        yield RayLink(started.label, alive)
+        yield RayLink(started.label, alive, connect)

@@ -1,28 +1,23 @@
 """The one machine of a local lab. It measures only while `measure` is being called."""
 
-import socket
 from collections.abc import Callable
-from functools import cached_property
 
-from ridgeline.coordinator import ray_link, recording
+from ridgeline.coordinator import recording
+from ridgeline.coordinator.link import Link
 from ridgeline.coordinator.scheduler import Scheduler
 from ridgeline.errors import RidgelineError
 from ridgeline.records import Machine
-from ridgeline.storage.machine_settings import agent_config
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_db import queue
 
 
 class ThisMachine:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, config: AgentConfig) -> None:
         self._storage = storage
+        self._config = config
         # By the runtimes that were looked for. None stands for all of them.
         self._described: dict[frozenset[str] | None, Machine] = {}
-
-    @cached_property
-    def _config(self) -> AgentConfig:
-        return agent_config(socket.gethostname())
 
     def _describe(self, runtimes: frozenset[str] | None) -> Machine:
         """Looking for a runtime takes a moment, so a sweep looks only for its own, and only once."""
@@ -51,12 +46,11 @@ class ThisMachine:
     def abort_sweep(self, sweep_id: str) -> None:
         """The trial belongs to another process, which drops its result when it ends."""
 
-    def measure(self, sweep_id: str, between_trials: Callable[[], None]) -> None:
+    def measure(self, sweep_id: str, link: Link, between_trials: Callable[[], None]) -> None:
         """Run all of the sweep's trials on this machine. Progress is drawn between them, so that it disturbs none."""
         with self._storage.database.read() as connection:
             points = queue.open_points(connection, sweep_id)
         machine = self._describe(frozenset(point.settings["runtime"] for point in points))
-        with ray_link.private_agent(self._config) as link:
-            scheduler = Scheduler(self._storage.database, self._storage.models, machine, link)
-            while scheduler.step(sweep_id):
-                between_trials()
+        scheduler = Scheduler(self._storage.database, self._storage.models, machine, link)
+        while scheduler.step(sweep_id):
+            between_trials()

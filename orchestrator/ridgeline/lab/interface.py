@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -43,9 +44,14 @@ class Lab(Operations, ABC):
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
-        sweep_id = self.submit(spec).id
-        self.wait(sweep_id, on_progress)
+        with self.about_to_measure():
+            sweep_id = self.submit(spec).id
+            self.wait(sweep_id, on_progress)
         return self.results(sweep_id)
+
+    def about_to_measure(self) -> contextlib.AbstractContextManager[None]:
+        """For a block that submits a sweep and waits for it. A local lab starts its agent meanwhile."""
+        return contextlib.nullcontext()
 
     def send_model(self, reference: str) -> ModelFiles:
         """Give the lab a model from this computer, for a Submission to name."""

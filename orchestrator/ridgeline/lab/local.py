@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +15,12 @@ from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
 from ridgeline.records import Imported, Machine, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage
-from ridgeline_agents.machine.slot import machine_lock
 from ridgeline_agents.protocol.files import HashedFile
 
 if TYPE_CHECKING:
     from ridgeline.coordinator.coordinator import Coordinator
     from ridgeline.coordinator.this_machine import ThisMachine
+    from ridgeline.coordinator.turn import Turn
     from ridgeline.sweeps.spec import SweepSpec
 
 
@@ -30,13 +32,19 @@ class LocalLab(Lab):
         self._locks = SweepLocks(self.storage.home / "locks")
         self._statuses = Statuses(self.storage.database, self._locks.activity)
 
-    # These two parts load onnx and the agent, which reading results does not need, so they are made on first use.
+    # These parts load onnx and the agent, which reading results does not need, so they are made on first use.
+
+    @cached_property
+    def _turn(self) -> Turn:
+        from ridgeline.coordinator.turn import Turn
+
+        return Turn()
 
     @cached_property
     def _machine(self) -> ThisMachine:
         from ridgeline.coordinator.this_machine import ThisMachine
 
-        return ThisMachine(self.storage)
+        return ThisMachine(self.storage, self._turn.config)
 
     @cached_property
     def _coordinator(self) -> Coordinator:  # type: ignore[override]
@@ -46,6 +54,14 @@ class LocalLab(Lab):
 
     def close(self) -> None:
         self.storage.close()
+
+    @contextlib.contextmanager
+    def about_to_measure(self) -> Iterator[None]:
+        try:
+            self._turn.start_early()
+            yield
+        finally:
+            self._turn.end()
 
     def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
         return self._machine.machines_for(runtimes)
@@ -76,7 +92,6 @@ class LocalLab(Lab):
         def explain_wait() -> None:
             self._on_notice("Waiting for another sweep to finish.")
 
-        # Whole sweeps take turns, since starting Ray beside another's trial would disturb it.
-        with self._locks.measuring(sweep), machine_lock("turn", explain_wait):
+        with self._locks.measuring(sweep), self._turn.taken(explain_wait) as link:
             report()
-            self._machine.measure(sweep.id, between_trials=report)
+            self._machine.measure(sweep.id, link, between_trials=report)

@@ -33,5 +33,5 @@ def run(
 ) -> None:
     given = {name: value for name, value in context.params.items() if value and name != "as_json"}
     spec = parse(CalibrationSpec, given)
-    with connect(notice) as lab:
+    with connect(notice) as lab, lab.about_to_measure():
         follow(lab, lab.calibrate(spec), as_json)

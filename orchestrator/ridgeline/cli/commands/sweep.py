@@ -85,7 +85,8 @@ def run(
         if dry_run:
             print_points(lab.plan(spec), as_json)
         elif not detach:
-            follow(lab, lab.submit(spec), as_json)
+            with lab.about_to_measure():
+                follow(lab, lab.submit(spec), as_json)
         elif lab.served:
             queued = lab.submit(spec)
             print_status(queued, f"Queued {queued.name}. To follow it: ridgeline watch {queued.id[:12]}", as_json)
