@@ -1,7 +1,6 @@
 """Stores ceilings, and keeps track of which are current."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -57,8 +56,9 @@ def retire_stale(connection: sa.Connection, device_id: str, conditions: Mapping[
 
 
 def done(connection: sa.Connection) -> set[tuple[str, str, str]]:
-    """The device, binding and probe of every current ceiling."""
-    query = sa.select(ceiling.device_id, ceiling.route, ceiling.probe).where(ceiling.current).distinct()
+    """The device, binding and probe of every current ceiling that was not taken under load."""
+    query = sa.select(ceiling.device_id, ceiling.route, ceiling.probe).distinct()
+    query = query.where(ceiling.current, ceiling.under_load.is_not(True))
     return {(row.device_id, row.route, row.probe) for row in connection.execute(query)}
 
 
@@ -83,7 +83,3 @@ def unplaced(connection: sa.Connection, device_id: str) -> Sequence[sa.RowMappin
         .where(points.c.device_id == device_id, summaries.c.macs.is_not(None), lacking)
     )
     return connection.execute(query.order_by(summaries.c.measured_at.desc()).limit(MOST_PLACED)).mappings().all()
-
-
-def set_roofline_columns(connection: sa.Connection, point_id: str, columns: Mapping[str, Any]) -> None:
-    connection.execute(summaries.update().where(summaries.c.point_id == point_id), columns)

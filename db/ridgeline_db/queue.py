@@ -131,14 +131,33 @@ def reopen(connection: sa.Connection, sweep_id: str) -> None:
     connection.execute(sweeps.update().where(sweeps.c.id == sweep_id), {"cancelled": False, "resumed_at": now()})
 
 
-def claim(connection: sa.Connection, machine_id: str, sweep_id: str) -> Claim | None:
-    """The next point of the current round: no point starts a round before the others have finished the last."""
+def next_points(connection: sa.Connection, machine_id: str, sweep_id: str, most: int) -> list[QueuedPoint]:
+    """In the order in which they should run, which begins with those that have had the fewest rounds."""
     waiting = QUEUED_POINTS.where(_open_on(machine_id), points.c.sweep_id == sweep_id)
-    row = connection.execute(waiting.order_by(points.c.rounds, points.c.turn).limit(1)).mappings().first()
-    return _start_attempt(connection, QueuedPoint(**row)) if row else None
+    query = waiting.order_by(points.c.rounds, points.c.turn).limit(most)
+    return [QueuedPoint(**row) for row in connection.execute(query).mappings()]
 
 
-def _start_attempt(connection: sa.Connection, point: QueuedPoint) -> Claim:
+def lost_in_this_round(connection: sa.Connection, waiting: Sequence[QueuedPoint]) -> set[str]:
+    """The ids of those whose agent has gone away under the round that they are to run."""
+    theirs = attempts.c.point_id.in_([point.id for point in waiting])
+    query = sa.select(attempts.c.point_id).join(points).where(theirs, attempts.c.round > points.c.rounds)
+    return set(connection.scalars(query.where(attempts.c.state == AttemptState.LOST)))
+
+
+def rounds_of_open_points(connection: sa.Connection, sweep_id: str, machine_id: str) -> tuple[int | None, int | None]:
+    """The fewest and the most. Both are None if no point is open."""
+    query = sa.select(sa.func.min(points.c.rounds), sa.func.max(points.c.rounds))
+    fewest, most = connection.execute(query.where(_open_on(machine_id), points.c.sweep_id == sweep_id)).one()
+    return fewest, most
+
+
+def has_other_machines(connection: sa.Connection, sweep_id: str, machine_id: str) -> bool:
+    elsewhere = sa.exists().where(points.c.sweep_id == sweep_id, points.c.machine_id != machine_id)
+    return bool(connection.scalar(sa.select(elsewhere)))
+
+
+def start_attempt(connection: sa.Connection, point: QueuedPoint) -> Claim:
     claimed = Claim(new_id("try"), point, point.rounds + 1)
     abandon(connection, point.id)
     attempt = {"id": claimed.attempt_id, "point_id": point.id, "round": claimed.round}
@@ -174,6 +193,22 @@ def advance(connection: sa.Connection, point_id: str, progress: Progress, summar
     connection.execute(points.update().where(points.c.id == point_id), {"turn": random.random(), **asdict(progress)})
     blank = dict.fromkeys(summaries.c.keys())
     upsert(connection, summaries, {**blank, "point_id": point_id, "measured_at": now(), **summary})
+
+
+def revise_summary(connection: sa.Connection, point_id: str, columns: Values) -> None:
+    connection.execute(summaries.update().where(summaries.c.point_id == point_id), columns)
+
+
+def stop(connection: sa.Connection, point_id: str, reason: str) -> None:
+    """Close a point that has had enough rounds."""
+    connection.execute(points.update().where(points.c.id == point_id), {"open": False, "left_s": None})
+    revise_summary(connection, point_id, {"stopped": reason})
+
+
+def reorder(connection: sa.Connection, turns: Mapping[str, float]) -> None:
+    """Give points their places in the next round, by their ids. The lowest goes first."""
+    for point_id, turn in turns.items():
+        connection.execute(points.update().where(points.c.id == point_id), {"turn": turn})
 
 
 def add_examination(connection: sa.Connection, point_id: str, columns: Values, profile: Sequence[Values]) -> None:

@@ -24,8 +24,10 @@ def where_in(
         yield from connection.execute(query.where(column.in_(some_ids))).mappings()
 
 
-def sweep_results(connection: sa.Connection, sweep_id: str) -> Sequence[sa.RowMapping]:
+def sweep_results(connection: sa.Connection, sweep_id: str, machine_id: str | None = None) -> Sequence[sa.RowMapping]:
     query = views.results.where(points.c.sweep_id == sweep_id).order_by(points.c.position)
+    if machine_id:
+        query = query.where(points.c.machine_id == machine_id)
     return connection.execute(query).mappings().all()
 
 

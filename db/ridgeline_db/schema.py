@@ -92,7 +92,7 @@ sweeps = sa.Table(
     sa.Column("resumed_at", UtcTime),
 )
 
-# The queue. A point is open while it wants another trial; `turn` is redrawn after each, which shuffles the rounds.
+# The queue. A point is open while it wants another trial; `turn` is its place in the next round.
 # A search holds points back with the reason in `skipped`, and opens them for `wanted` rounds.
 points = sa.Table(
     "points",
@@ -154,6 +154,9 @@ trials = sa.Table(
     sa.Column("denormals", sa.Boolean),
     *_optional(sa.LargeBinary, "times_ms", "warmup_ms"),
     sa.Column("figures", JSON),
+    sa.Column("group_id", sa.Text),
+    sa.Column("cpu", sa.Integer),
+    sa.Column("slices", JSON),
     sa.UniqueConstraint("point_id", "round", name="one_trial_a_round"),
 )
 

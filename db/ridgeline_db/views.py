@@ -51,15 +51,14 @@ results = (
     .where(points.c.probe.is_(None))
 )
 
+# Columns that came after `environment` follow it, since a program may read the view by position.
+_LATER = (trials.c.figures, trials.c.group_id, trials.c.cpu, trials.c.slices)
+_NOT_FIRST = {"id", "point_id", "environment_id", "times_ms", "warmup_ms", *(column.name for column in _LATER)}
 result_trials = sa.select(
     trials.c.point_id.label("result_id"),
-    *(
-        column
-        for column in trials.c
-        if column.name not in {"id", "point_id", "environment_id", "times_ms", "warmup_ms", "figures"}
-    ),
+    *(column for column in trials.c if column.name not in _NOT_FIRST),
     environments.c.details.label("environment"),
-    trials.c.figures,
+    *_LATER,
 ).select_from(trials.join(environments))
 
 result_layers = sa.select(layers.c.point_id.label("result_id"), *(c for c in layers.c if c.name != "point_id"))

@@ -7,7 +7,7 @@ charts and limits treat it all follow from that. New fields go at the end, since
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
 from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.scenarios import scenario_of
@@ -227,6 +227,11 @@ class Summary:
         return scenario_of(vars(self) | self.settings)
 
     @property
+    def least_bytes(self) -> int:
+        """What a call must move: its weights, inputs and outputs, once each."""
+        return (self.weight_bytes or 0) + (self.input_bytes or 0) + (self.output_bytes or 0)
+
+    @property
     def paced(self) -> bool:
         """Its rate was set by the gaps between calls, and says nothing of what the device can do."""
         return not self.scenario.measures_capacity
@@ -238,6 +243,9 @@ class Summary:
             return False
         most_per_s = (self.streams or 1) * (self.batch or 1) * 1e3 / self.service_ms
         return most_per_s < self.offered_rate
+
+
+AnySummary = TypeVar("AnySummary", bound=Summary)
 
 
 def _declared() -> dict[str, Metric]:

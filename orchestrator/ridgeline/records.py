@@ -9,6 +9,7 @@ from ridgeline.metrics import Summary
 from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol.devices import Device
 from ridgeline_agents.protocol.enums import Status, TextEnum
+from ridgeline_agents.protocol.measurements import Slice
 
 
 class MachineState(TextEnum):
@@ -85,9 +86,17 @@ class Trial:
     warmup_ms: tuple[float, ...] = ()
     # What its scenario measured besides, by the name of the metric.
     figures: dict[str, float] | None = None
+    # For a trial that took turns: its group, the logical CPU that it was pinned to if any, and a slice for each turn.
+    group_id: str | None = None
+    cpu: int | None = None
+    slices: list[Slice] | None = None
 
     def __post_init__(self) -> None:
+        """A database gives an enum's text, and a record's fields."""
         object.__setattr__(self, "status", Status(self.status))
+        if self.slices:
+            slices = [Slice(**timed) if isinstance(timed, dict) else timed for timed in self.slices]
+            object.__setattr__(self, "slices", slices)
 
     def figure(self, name: str) -> float | None:
         """From whichever measured it: the trial itself, its scenario or the device's sensors."""

@@ -40,6 +40,8 @@ BUSY_TIMES = ("user", "nice", "system", "steal")
 CPUS = "sys/devices/system/cpu"
 # A core rated below this share of the best is an efficiency core. Favoured cores of one sort differ by a tenth.
 SLOW_CORE = 0.75
+# Ten ticks of the kernel's counters.
+LOOK_S = 0.1
 
 
 def read_text(path: Path | str) -> str | None:
@@ -198,6 +200,13 @@ def _read_counters() -> _Counters:
     busy_s = sum(getattr(times, kind, 0.0) for times in ours for kind in BUSY_TIMES)
     own = os.times()
     return _Counters(wall_s=time.monotonic(), busy_s=busy_s, children_s=own.children_user + own.children_system)
+
+
+def other_load_now() -> float:
+    """The cores that are busy over the next moment, in which we do nothing."""
+    meter = LoadMeter()
+    time.sleep(LOOK_S)
+    return meter.other_cores(0.0)
 
 
 class LoadMeter:

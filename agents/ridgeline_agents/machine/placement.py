@@ -22,7 +22,7 @@ def _busy_s(cpus: list[int]) -> dict[int, float]:
 
 
 def cpu_for_round(round_number: int) -> int | None:
-    """A fast CPU that is quiet now, and another each round, since each has its own speed. None where none can be set."""
+    """A fast CPU that is quiet now, and another each round, since each has its own speed. None if it cannot pin."""
     if not hasattr(os, "sched_setaffinity"):
         return None
     cpus = host.fast_cpus()

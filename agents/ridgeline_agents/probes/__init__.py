@@ -5,4 +5,4 @@
 """
 
 # Part of the cases' cache key and of every ceiling's conditions. Raise it when a probe changes what it measures.
-EDITION = 1
+EDITION = 2

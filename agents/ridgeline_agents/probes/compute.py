@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.probes.cases import Case, Form, Numbers
-from ridgeline_agents.probes.runner import ProbeRunner, high, window_rates
+from ridgeline_agents.probes.runner import ProbeRunner, high, window_rates_together
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, Precision, Recipe
-from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
+from ridgeline_agents.protocol.measurements import ON_EACH_CORE, Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 MATRIX_SIDES = (64, 128, 256, 512, 1024, 2048, 4096, 8192)
@@ -37,7 +38,7 @@ LONGEST_CALL_S = 0.15
 # are timed in short visits, each with a fresh session, and thread counts take turns.
 FASTEST_PRODUCTS = 2
 VISITS = 3
-VISIT_S = 0.1
+VISIT_S = 0.06
 # All cores that give less than this times one were most likely disturbed throughout, and are measured again.
 LEAST_SCALING = 1.5
 RETRIES = 2
@@ -47,11 +48,28 @@ Curve = dict[Case, float]
 
 
 @dataclass(frozen=True)
+class _Visit:
+    """One way to keep some threads busy: all on one product, or each on a product of its own."""
+
+    case: Case
+    threads: int | None
+    on_each_core: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.case.name + (ON_EACH_CORE if self.on_each_core else "")
+
+
+@dataclass(frozen=True)
 class _Peak:
     """The best rate at one thread count, and the curve that led to it."""
 
     gflops: float
-    curve: Curve
+    curve: list[CurvePoint]
+
+
+def _points(curve: Curve) -> list[CurvePoint]:
+    return [CurvePoint(case.name, case.flops, gflops) for case, gflops in curve.items()]
 
 
 def _largest_side(job: ProbeJob) -> int:
@@ -94,7 +112,8 @@ def measure_curve(runner: ProbeRunner, family: Sequence[Case], threads: int | No
     """GFLOP/s of each case that the device gets right, and finishes in good time."""
     curve: Curve = {}
     for case in sorted(family, key=lambda case: case.flops):
-        if _would_take_too_long(case, curve):
+        can_set_ceiling = case.form == Form.MATMUL and len(set(case.sizes)) == 1
+        if _would_take_too_long(case, curve) or (runner.is_late and not can_set_ceiling):
             continue
         try:
             curve[case] = runner.rate(case, threads) * case.flops / 1e9
@@ -114,31 +133,51 @@ def fastest_products(curve: Curve) -> list[Case]:
     return sorted(products, key=lambda case: -curve[case])[:FASTEST_PRODUCTS]
 
 
-def _revisit(runner: ProbeRunner, curves: dict[int | None, Curve]) -> dict[int | None, _Peak]:
-    """Time each curve's fastest products again, with more care. Both dicts are by thread count."""
-    rates: dict[tuple[int | None, Case], list[float]] = defaultdict(list)
+def _visits(curves: dict[int | None, Curve], threads: int | None) -> list[_Visit]:
+    """Threads that share a product wait for each other, so the best of one thread is also tried on each core."""
+    visits = [_Visit(case, threads) for case in fastest_products(curves[threads])]
+    if threads in (None, 1):
+        return visits
+    return [visits[0], _Visit(fastest_products(curves[1])[0], threads, on_each_core=True)]
+
+
+def _time_visits(runner: ProbeRunner, visits: Sequence[_Visit]) -> dict[_Visit, float]:
+    """GFLOP/s of each that the runtime can do."""
+    rates: dict[_Visit, list[float]] = defaultdict(list)
     for _ in range(VISITS):
-        for threads, curve in curves.items():
-            for case in fastest_products(curve):
-                with runner.ready(case, threads) as call:
-                    rates[threads, case] += window_rates(call, VISIT_S)
-    peaks = {}
-    for threads, curve in curves.items():
-        gflops = max(high(rates[threads, case]) * case.flops / 1e9 for case in fastest_products(curve))
-        peaks[threads] = _Peak(gflops, curve)
-    return peaks
+        for visit in visits:
+            stream_count = (visit.threads or 1) if visit.on_each_core else 1
+            refusal = (Unsupported,) if visit.on_each_core else ()  # not every runtime has streams
+            with contextlib.suppress(*refusal), runner.ready_streams(visit.case, visit.threads, stream_count) as calls:
+                rates[visit] += window_rates_together(calls, VISIT_S)
+        if runner.is_late:
+            break
+    return {visit: high(seen) * visit.case.flops / 1e9 for visit, seen in rates.items()}
+
+
+def _peak(curve: Curve, visited: dict[_Visit, float], threads: int | None) -> _Peak:
+    """The careful figures take the place of the quick ones, so that the curve's best product is the ceiling's."""
+    careful = [
+        CurvePoint(visit.name, visit.case.flops, gflops)
+        for visit, gflops in visited.items()
+        if visit.threads == threads
+    ]
+    by_name = {point.case: point for point in [*_points(curve), *careful]}
+    return _Peak(max(point.value for point in careful), list(by_name.values()))
 
 
 def _careful_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | None, _Peak]:
     curves = {threads: measure_curve(runner, family, threads) for threads in runner.thread_counts}
-    peaks = _revisit(runner, curves)
+    visited = _time_visits(runner, [visit for threads in curves for visit in _visits(curves, threads)])
+    peaks = {threads: _peak(curve, visited, threads) for threads, curve in curves.items()}
     most = runner.thread_counts[-1]
     if most in (None, 1):
         return peaks
     for _ in range(RETRIES):
-        if peaks[most].gflops >= LEAST_SCALING * peaks[1].gflops:
+        if peaks[most].gflops >= LEAST_SCALING * peaks[1].gflops or runner.is_late:
             break
-        again = _revisit(runner, {most: measure_curve(runner, family, most)})[most]
+        curves[most] = measure_curve(runner, family, most)
+        again = _peak(curves[most], _time_visits(runner, _visits(curves, most)), most)
         if again.gflops > peaks[most].gflops:
             peaks[most] = again
     return peaks
@@ -147,7 +186,7 @@ def _careful_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | No
 def _rough_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | None, _Peak]:
     few = [case for case in family if case.sizes[0] in ROUGH_SIDES]
     curves = {threads: measure_curve(runner, few, threads) for threads in runner.thread_counts}
-    return {threads: _Peak(curve[fastest_products(curve)[0]], curve) for threads, curve in curves.items()}
+    return {threads: _Peak(curve[fastest_products(curve)[0]], _points(curve)) for threads, curve in curves.items()}
 
 
 def _variant(numbers: Numbers, asked: str, reported: str | None) -> str | None:
@@ -177,5 +216,5 @@ def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]
                 precision=executed,
                 variant=_variant(numbers, asked, reported),
                 threads=threads,
-                curve=[CurvePoint(case.name, case.flops, gflops) for case, gflops in peak.curve.items()],
+                curve=peak.curve,
             )

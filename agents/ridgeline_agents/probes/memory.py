@@ -22,8 +22,8 @@ SMALLER_SIZES = (MIB // 8, MIB // 2, 4 * MIB, 16 * MIB, 64 * MIB)
 # Past a GPU's caches. A software renderer gets less, because it is slow.
 LARGEST_SIZES = {DeviceKind.DGPU: 1536 * MIB, DeviceKind.SOFTWARE: 96 * MIB}
 DEFAULT_LARGEST = 256 * MIB
-# A CPU's is this many times its last cache, so that next to none of it is served from there.
-PAST_CACHE = 8
+# A CPU's is this many times its last cache, so that little of it is served from there.
+PAST_CACHE = 4
 # A large CPU may have one such cache for each group of so many cores.
 CORES_A_CACHE = 8
 LARGEST_ON_CPU = 2048 * MIB
@@ -31,7 +31,7 @@ LARGEST_ON_CPU = 2048 * MIB
 MEMORY_SHARE = 1 / 8
 ASSUMED_MEMORY_MB = 2000
 # The largest size gives the ceiling, so it is timed for longer.
-LARGEST_S = 0.3
+LARGEST_S = 0.2
 # A form that reaches less than this share of the other's bandwidth is bound by its kernel, and skips the large sizes.
 HOPELESS_SHARE = 0.1
 LARGE_BYTES = 32 * MIB
@@ -73,25 +73,25 @@ def _largest_cases(all_cases: Sequence[Case]) -> Sequence[Case]:
     return all_cases[-len(FORMS) :]
 
 
-def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case], threads: int | None) -> dict[Case, float]:
-    """GB/s of each case that gives right numbers."""
-    bandwidths: dict[Case, float] = {}
+def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case]) -> dict[int | None, dict[Case, float]]:
+    """For each count of threads, the GB/s of each case that gives right numbers."""
+    by_threads: dict[int | None, dict[Case, float]] = {threads: {} for threads in runner.thread_counts}
     latest_by_form: dict[Form, float] = {}
     for case in all_cases:
+        seconds = LARGEST_S if case in _largest_cases(all_cases) else CURVE_POINT_S
         best_latest = max(latest_by_form.values(), default=0)
         is_hopeless = latest_by_form.get(case.form, math.inf) < HOPELESS_SHARE * best_latest
         if is_hopeless and case.bytes > LARGE_BYTES:
             continue
-        seconds = LARGEST_S if case in _largest_cases(all_cases) else CURVE_POINT_S
-        with contextlib.suppress(WrongOutput):
-            bandwidths[case] = runner.rate(case, threads, seconds) * case.bytes / 1e9
-            latest_by_form[case.form] = bandwidths[case]
-    return bandwidths
+        for threads, bandwidths in by_threads.items():  # innermost, since filling a case's arrays takes time
+            with contextlib.suppress(WrongOutput):
+                bandwidths[case] = runner.rate(case, threads, seconds) * case.bytes / 1e9
+                latest_by_form[case.form] = bandwidths[case]
+    return by_threads
 
 
 def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]:
-    for threads in runner.thread_counts:
-        bandwidths = _bandwidths(runner, all_cases, threads)
+    for threads, bandwidths in _bandwidths(runner, all_cases).items():
         largest = [case for case in _largest_cases(all_cases) if case in bandwidths]
         if not largest:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import math
 import os
@@ -32,6 +33,8 @@ MIN_WINDOWS = 3
 PROFILE_CALLS = 2
 # How long each point of a curve is timed.
 CURVE_POINT_S = 0.03
+# After this long a probe measures only what its ceiling needs. A GPU's cases are larger, and may have to be compiled.
+CPU_CARE_S, DEVICE_CARE_S = 6.0, 60.0
 # Loose enough for int8, and far tighter than any skipped or misplaced work would give.
 TOLERANCE = 0.1
 
@@ -48,6 +51,15 @@ def window_rates(call: Call, seconds: float) -> list[float]:
     while len(rates) < MIN_WINDOWS or timing.now() < deadline:
         rates.append(timing.run_for([call], WINDOW_S, min_calls=1).calls_per_s)
     return rates
+
+
+def window_rates_together(streams: Sequence[Sequence[Call]], seconds: float) -> list[float]:
+    """As `window_rates`, of all the streams at once."""
+    if len(streams) == 1:
+        return window_rates(streams[0][0], seconds)
+    # Starting and ending together takes a call, so a window must hold several.
+    windows = [timing.run_together(streams, seconds / MIN_WINDOWS, 1, timing.now) for _ in range(MIN_WINDOWS)]
+    return [window.calls_per_s for window in windows]
 
 
 def typical_s(call: Call, seconds: float) -> float:
@@ -72,6 +84,13 @@ class ProbeRunner:
         self._adapter = importlib.import_module(adapter)
         self.thread_counts = _thread_counts(job)
         self.wrong_cases: list[Case] = []
+        self._feed = functools.lru_cache(maxsize=1)(cases.feed)
+        self._late_at = timing.now() + (CPU_CARE_S if binding.on_cpu else DEVICE_CARE_S)
+
+    @property
+    def is_late(self) -> bool:
+        """Whether to leave out what would only repeat a measurement or fill in a curve."""
+        return timing.now() > self._late_at
 
     def _load(self, case: Case, settings: Settings, profiling: bool) -> Session:
         path = os.path.join(self._folder, case.file)
@@ -100,7 +119,7 @@ class ProbeRunner:
         Its session ends with the block, lest its threads spin beside the next.
         """
         session = self._session(case, replace(self.job.settings, threads=threads, streams=stream_count), io)
-        feed = cases.feed(case)
+        feed = self._feed(case)
         (output,) = session.outputs(feed).values()
         error = cases.error(case, feed, output)
         if math.isnan(error) or error > TOLERANCE:

@@ -17,7 +17,7 @@ LEAST_WAIT_S = 1e-3
 
 
 class Held(Generic[Reply]):
-    """Waiting for a turn is not enough to keep a child still, since its runtime's thread pools spin. So it is stopped."""
+    """A child that only waited for its turn would not be still, since thread pools spin. So it is stopped."""
 
     def __init__(self, child: Running[Reply], channel: socket.socket) -> None:
         self.child = child
@@ -48,6 +48,6 @@ class Held(Generic[Reply]):
         self._wake(Message.GO)
         self.wait_until_done()
 
-    def finish(self) -> Reply:
+    def release(self) -> None:
+        """Let it run to its end, after which `child` has its reply."""
         self._wake(Message.FINISH)
-        return self.child.reply()

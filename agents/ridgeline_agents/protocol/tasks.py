@@ -1,7 +1,7 @@
 """What an agent can be asked to do: each kind of task, its request and its reply, and their JSON.
 
 A new kind is a request, a reply and a row of `TASKS` here, a handler in `ridgeline_agents.tasks.handlers`, and a row in
-`ridgeline.coordinator.assignments`. The agent, the links and the scheduler stay as they are.
+`ridgeline.coordinator.kinds`. The agent, the links and the scheduler stay as they are.
 """
 
 from __future__ import annotations
@@ -70,6 +70,8 @@ class ProbeJob:
     timeout_s: float
     seconds: float = 0
     fast_cores: int | None = None
+    # The probe gives up while other work keeps more cores than this busy.
+    most_other_load: float | None = None
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def _wall_ms(node: Pairs) -> list[float]:
 def _workloads(node: Pairs) -> Iterator[Layer]:
     for name, child in _children(node):
         if (found := WORKLOAD.match(name)) and (times := _wall_ms(child)):
-            yield Layer(name, found[1], name.removesuffix("_Execute"), None, statistics.median(times))
+            yield Layer(name, found[1], name.removesuffix("_Execute"), None, statistics.median_low(times))
         else:
             yield from _workloads(child)
 

@@ -132,7 +132,7 @@ class MnnSession:
             op=op,
             kernel=op,
             precision="int8" if "Int8" in op else float_precision,
-            time_ms=statistics.median(times_ms) if self._on_cpu else None,
+            time_ms=statistics.median_low(times_ms) if self._on_cpu else None,
             origins=(name.removesuffix("__matmul_converted"),),
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ridgeline_agents.trial.timing import Call
 PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
 # The ends of a GPU's graph. They run no kernel, and carry the time of a wait or of the layer before.
 ENDS = ("Input", "Result")
+COUNTER_STEP_MS = 0.001
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,24 @@ def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
         node = in_each_call[0]
         times_ms = [seen.latest_ms for seen in in_each_call if seen.latest_ms is not None]
         if times_ms and node.op not in ENDS:
-            time_ms = statistics.median(times_ms)
+            time_ms = statistics.median_low(times_ms)
             layers.append(Layer(node.name, node.op, node.kernel, node.precision, time_ms, origins=node.origins))
     return layers
 
 
-def _warm_mean(running_means_ms: list[float]) -> float:
-    """The CPU's counters are running means, which the cold first call is part of. Undo that."""
-    total_ms = running_means_ms[-1] * len(running_means_ms)
-    return max(0.0, (total_ms - running_means_ms[0]) / max(len(running_means_ms) - 1, 1))
+def each_call_ms(running_means_ms: list[float]) -> list[float]:
+    """The CPU's counters are means over all calls so far. Undo that."""
+    totals_ms = [count * mean_ms for count, mean_ms in enumerate(running_means_ms, 1)]
+    return [max(0.0, after - before) for before, after in itertools.pairwise([0.0, *totals_ms])]
+
+
+def typical_cpu_ms(running_means_ms: list[float]) -> float:
+    """Of a layer on the CPU, without its cold first call."""
+    warm_ms = each_call_ms(running_means_ms)[1:] or running_means_ms
+    median_ms, mean_ms = statistics.median_low(warm_ms), statistics.fmean(warm_ms)
+    # The means are in whole microseconds, so for a short layer their differences are mostly rounding.
+    rounding_ms = len(running_means_ms) * COUNTER_STEP_MS
+    return mean_ms if abs(mean_ms - median_ms) <= rounding_ms else median_ms
 
 
 def counted_layers(compiled: Any, request: Any, call: Call, runs: int, on_cpu: bool) -> list[Layer]:
@@ -86,7 +97,8 @@ def counted_layers(compiled: Any, request: Any, call: Call, runs: int, on_cpu: b
     layers = []
     for counter in counters:
         node = nodes.get(counter.node_name, _GraphNode(counter.node_name))
-        time_ms = _warm_mean(reported_ms[node.name]) if on_cpu else statistics.median(reported_ms[node.name])
+        reported = reported_ms[node.name]
+        time_ms = typical_cpu_ms(reported) if on_cpu else statistics.median_low(reported)
         op = node.op or counter.node_type
         layers.append(Layer(node.name, op, counter.exec_type, node.precision, time_ms, origins=node.origins))
     return layers

@@ -80,7 +80,7 @@ def read_layers(
     contents = dict(zip(compiled, subgraphs, strict=True)) if len(compiled) == len(subgraphs) else {}
     layers = []
     for name, event in described.items():
-        time_ms = statistics.median(total[name] for total in totals) / 1e3
+        time_ms = statistics.median_low(total[name] for total in totals) / 1e3
         if name in compiled:
             layers.append(_subgraph_layer(name, event, time_ms, contents.get(name, ())))
         else:

@@ -163,7 +163,7 @@ class TensorRtSession:
         listed = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))["Layers"]
         described = {layer["Name"]: layer for layer in listed if isinstance(layer, dict)}
         return [
-            read_layer(name, described.get(name, {}), statistics.median(times_ms))
+            read_layer(name, described.get(name, {}), statistics.median_low(times_ms))
             for name, times_ms in profiler.times_ms.items()
         ]
 

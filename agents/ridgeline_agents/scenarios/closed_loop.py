@@ -14,4 +14,6 @@ def drive(session: WarmSession) -> Window:
     return run_together(session.streams, session.window_s, min_calls, now)
 
 
-SCENARIO = Scenario(title="a closed loop", axis=None, main_metric="samples_per_s", drive=drive, measures_capacity=True)
+SCENARIO = Scenario(
+    title="a closed loop", axis=None, main_metric="samples_per_s", drive=drive, measures_capacity=True, takes_turns=True
+)

@@ -32,5 +32,7 @@ class Scenario:
     drive: Callable[[WarmSession], Window]
     # Whether calls follow each other at once, so that its rate is what the device can do.
     measures_capacity: bool = False
+    # Whether it can be cut into slices. Any other needs an unbroken window, and so runs alone.
+    takes_turns: bool = False
     # Whether a latency is a sample's, from its arrival. Otherwise it is a call's.
     latency_includes_waiting: bool = False

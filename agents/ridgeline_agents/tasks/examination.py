@@ -19,8 +19,10 @@ from ridgeline_agents.trial import profiling, reference
 from ridgeline_agents.trial.loading import LocalModel
 from ridgeline_agents.trial.tensors import load_outputs
 
-# A profile covers about this long, in at least one call.
+# A profile covers about this long.
 PROFILE_MS = 100
+# A layer's time is the lower median over calls, so that of two, one may be pre-empted.
+LEAST_PROFILE_CALLS = 2
 # Enough for each layer's median, and it keeps the profile of a large graph small.
 MOST_PROFILE_CALLS = 15
 # What runs the reference for an ONNX file.
@@ -80,7 +82,7 @@ def examine(local: LocalJob, variant: Variant, check: Check, call_ms: float) -> 
     """Profile the variant, whose calls take `call_ms`, and gather all that is known of it."""
     notes = list(variant.notes)
     layers: list[Layer] = []
-    calls = max(1, min(int(PROFILE_MS / call_ms), MOST_PROFILE_CALLS))
+    calls = max(LEAST_PROFILE_CALLS, min(int(PROFILE_MS / call_ms), MOST_PROFILE_CALLS))
     request = profiling.ProfileRequest(local.model(variant.path), calls)
     try:
         layers = local.runner.run(profiling.PROGRAM, request, local.job.timeout_s, local.interpreter)

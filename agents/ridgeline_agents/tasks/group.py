@@ -21,8 +21,6 @@ from ridgeline_agents.trial.slices import MOST_TURNS
 # The turns go on until they have taken this long for each member. Most of the noise that is left then lies between
 # processes, so more rounds buy more than more turns.
 MEMBER_S = 0.2
-# The fewest whose median survives an outlier, in the order A B B A.
-LEAST_TURNS = 4
 # Another member is loaded only while the free memory would hold this many like the largest so far, or its own files.
 MEMORY_MARGIN = 3
 
@@ -72,11 +70,12 @@ class Group:
         return [member for member in self._members if isinstance(member, TrialMember)]
 
     def measure(self) -> GroupEnd:
-        self._each(lambda member: member.process.wait_until_done())
+        self._wait_until_started()
         self._load_those_that_fit()
         meter = host.LoadMeter()
         self._take_turns()
         meter.stop()
+        self._each(lambda member: member.process.release())  # nothing more is timed, so they may all end at once
         self._each(lambda member: member.finish())
         other_load = meter.other_cores(sum(member.turns_cpu_s for member in self._members))
         for trial in self._trials:
@@ -108,6 +107,13 @@ class Group:
         elapsed_s = trial.process.child.waited_s
         self._end.outcomes[entrant.position] = Outcome(failure.status, str(failure), elapsed_s=elapsed_s)
 
+    def _wait_until_started(self) -> None:
+        """They start at once, so each is charged a share of the wait."""
+        began = time.monotonic()
+        self._each(lambda member: member.process.wait_until_done())
+        for member in self._members:
+            member.process.child.waited_s = (time.monotonic() - began) / len(self._members)
+
     def _load_those_that_fit(self) -> None:
         waiting = deque(self._members)
         largest_bytes = 0
@@ -133,12 +139,12 @@ class Group:
     def _take_turns(self) -> None:
         """There and back again, so that a steady drift favours nobody."""
         deadline = time.monotonic() + MEMBER_S * len(self._members)
-        for turns_taken in range(0, MOST_TURNS, 2):
-            if turns_taken >= LEAST_TURNS and time.monotonic() > deadline:
-                return
+        for _ in range(MOST_TURNS // 2):
             for member in [*self._members, *reversed(self._members)]:
                 if member in self._members:
                     self._step(member, member.process.give_turn)
+            if time.monotonic() > deadline:
+                return
 
     def _gather_outcomes(self, other_load: float) -> None:
         group_id = "grp_" + secrets.token_hex(10)

@@ -90,7 +90,7 @@ class TrialMember:
             self.process.give_turn()
 
     def finish(self) -> None:
-        reply = self.process.finish()
+        reply = self.process.child.reply()
         self.turns_cpu_s = reply.cpu_s
         self.outcome = Outcome(
             Status.OK,
@@ -140,7 +140,7 @@ class YardstickMember:
         self.process.give_turn()
 
     def finish(self) -> None:
-        reply = self.process.finish()
+        reply = self.process.child.reply()
         self.slices = reply.slices
         self.turns_cpu_s = reply.cpu_s
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ridgeline_agents import probes
 from ridgeline_agents.cache.product import Product
+from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.machine import host
 from ridgeline_agents.probes import main
 from ridgeline_agents.probes.cases import Case
@@ -14,6 +15,10 @@ from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.tasks import ProbeOutcome, ProbeRequest
 from ridgeline_agents.tasks.workplace import Workplace
+
+# A moment's work, such as the end of Ray's start, does not make a machine busy.
+LOOKS = 5
+TOO_BUSY = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
 
 
 def _write_models(cases: Sequence[Case], folder: Path) -> Product:
@@ -35,8 +40,17 @@ def prepare(request: ProbeRequest, workplace: Workplace, keys_in_use: list[str])
     return main.ProbeRun(job=job, binding=binding, adapter=workplace.adapter(binding), folder=str(folder)), cases
 
 
+def _refuse_if_busy(most_cores: float) -> None:
+    for _ in range(LOOKS):
+        if host.other_load_now() <= most_cores:
+            return
+    raise Unsupported(TOO_BUSY)
+
+
 def run(request: ProbeRequest, workplace: Workplace) -> ProbeOutcome:
     job = request.job
+    if job.most_other_load is not None:
+        _refuse_if_busy(job.most_other_load)
     probe_run, _ = prepare(request, workplace, keys_in_use=[])
     interpreter = workplace.interpreter(request.binding)
     meter = host.LoadMeter()

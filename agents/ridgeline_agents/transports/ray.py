@@ -151,7 +151,9 @@ class Node:
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         (self.folder / TOKEN_FILE).write_text(access.token)
         arguments = [*arguments, *_node_arguments(self.folder, ip)]
+        variables = _node_variables(self.folder, access)
         if agent:
+            variables |= EARLY_WORKER
             (self.folder / AGENT_FILE).write_text(codec.encode(agent))
             arguments.append(f"--labels={NODE_LABEL}={self.label}")
             arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
@@ -162,7 +164,7 @@ class Node:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=_node_variables(self.folder, access) | (EARLY_WORKER if agent else {}),
+                env=variables,
                 start_new_session=True,
             )
 

@@ -1,4 +1,4 @@
-"""Two small measurements that a trial takes after its window, to help explain it."""
+"""Two small measurements that a trial takes once it is warm, to help explain it."""
 
 from __future__ import annotations
 

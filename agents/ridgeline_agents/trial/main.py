@@ -98,10 +98,11 @@ def _time(
 
     unbroken = _unbroken_window(WarmSession(streams, settings, request.window_s, call_s))
     ended_at = time.monotonic()
+    denormals = control.denormals_seen() if len(streams) == 1 else None  # each thread has its own flag
+    control_ms = control.control_ms()
     sliced = slices.take_turns(channel, streams, call_s) if channel else None
     window = sliced.window if sliced else unbroken
 
-    denormals = control.denormals_seen() if len(streams) == 1 else None  # each thread has its own flag
     pinned_to = request.turns.cpu if request.turns else None
     measured = Timing(
         load_ms=load_s * 1e3,
@@ -112,7 +113,7 @@ def _time(
         calls_per_s=window.calls_per_s,
         stopped=window.stopped,
         peak_memory_mb=process.peak_memory_mb(),
-        control_ms=control.control_ms(),
+        control_ms=control_ms,
         denormals=denormals,
         figures=window.figures,
         slices=sliced.slices if sliced else [],

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ridgeline_agents.processes.turns import TurnChannel
@@ -16,10 +17,14 @@ from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_toge
 
 # Short enough that neighbouring slices see one machine, and long enough for the median of a few calls.
 SLICE_S = 0.012
-# A neighbour's turn empties the caches and lets clocks fall. So a slice begins with untimed calls, for this long.
-SETTLE_S = 0.003
-# A call longer than this needs none before it, since refilling a cache is a small part of it.
-LONG_CALL_S = 0.1
+# A neighbour's turn empties the caches and lets clocks fall. So a slice begins with untimed calls, in blocks this long.
+SETTLE_BLOCK_S = 0.003
+# It has settled when a block is within this share of the best so far, or gains less than this on the block before.
+SETTLED_WITHIN = 0.015
+# A cache that the weights only just fit takes about eight calls to fill.
+MOST_SETTLE_BLOCKS = 10
+# A call longer than this is its own slice, since refilling a cache is then about 1% of it.
+LONG_CALL_S = 0.03
 # More would add little, since most of the noise that is left lies between processes.
 MOST_TURNS = 16
 
@@ -55,9 +60,22 @@ def _rotated(streams: Streams, places: int) -> Streams:
     return [[*calls[places % len(calls) :], *calls[: places % len(calls)]] for calls in streams]
 
 
-def _take_turn(streams: Streams, call_s: float) -> tuple[Slice, Window]:
-    if call_s < LONG_CALL_S:
-        run_together(_rotated(streams, -1), SETTLE_S, 1, now)
+def settle(block_s: Callable[[], float], best_s: float) -> None:
+    """Run blocks, each of which returns the time of its typical call, until that is as short as it will get."""
+    previous_s = math.inf
+    for _ in range(MOST_SETTLE_BLOCKS):
+        call_s = block_s()
+        if call_s <= best_s * (1 + SETTLED_WITHIN) or call_s >= previous_s * (1 - SETTLED_WITHIN):
+            return
+        previous_s = call_s
+
+
+def _take_turn(streams: Streams, best_s: float) -> tuple[Slice, Window]:
+    def block_s() -> float:
+        return statistics.median(run_together(_rotated(streams, -1), SETTLE_BLOCK_S, 1, now).times_s)
+
+    if best_s < LONG_CALL_S:
+        settle(block_s, best_s)
     before = preemption.Counters.now()
     window = run_together(streams, SLICE_S, 1, now, max_calls=MAX_CALLS // MOST_TURNS)
     disturbed = preemption.lost_a_core(before, preemption.Counters.now())
@@ -75,11 +93,12 @@ def _joined(windows: Sequence[Window]) -> Window:
 def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
     """Time a slice in each turn that the agent gives. `call_s` is about how long a call takes."""
     slices, windows = [], []
-    calls_made = 0
+    calls_made, best_s = 0, call_s
     cpu_before_s = time.process_time()
     while channel.wait_for_turn():
         # A slice may be a single call, so each goes on with the sample at which the last one ended.
-        timed, window = _take_turn(_rotated(streams, calls_made), call_s)
+        timed, window = _take_turn(_rotated(streams, calls_made), best_s)
+        best_s = min(best_s, timed.median_ms / 1e3)
         calls_made += len(window.times_s) // len(streams)
         slices.append(timed)
         windows.append(window)

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from ridgeline.analysis.pairing import process_pairs, sliced_ratio
 from ridgeline.analysis.statistics import Estimate, paired_ratio, unpaired_ratio
-from ridgeline.analysis.summary import figure_in
-from ridgeline.metrics import Better, Metric
+from ridgeline.analysis.summary import figure_in, slice_figure, span_s
+from ridgeline.metrics import Better, Median, Metric, StopReason
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Status, TextEnum
 
@@ -16,6 +17,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 # With fewer shared rounds, pairing loses more than it gains.
 MIN_PAIRS = 3
+# The fewest shared groups that give an interval.
+MIN_SLICED_PAIRS = 2
 
 
 class Rank(TextEnum):
@@ -48,12 +51,8 @@ def speed(result: Result, by: Metric) -> Estimate | None:
     value = by.of(result)
     if not value:
         return None
-    low, high = by.interval_of(result)
-    if by.better == Better.HIGHER:
-        return Estimate(value, low, high)
-    if low and high:
-        return Estimate(1 / value, 1 / high, 1 / low)
-    return Estimate(1 / value)
+    figure = Estimate(value, *by.interval_of(result))
+    return figure if by.better == Better.HIGHER else figure.inverse
 
 
 def _speeds_by_round(result: Result, trials: Sequence[Trial], by: Metric) -> dict[int, float]:
@@ -65,19 +64,40 @@ def _speeds_by_round(result: Result, trials: Sequence[Trial], by: Metric) -> dic
     return speeds
 
 
-def speed_ratio(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate:
-    """How many times as fast as `base`. Paired by round where the two were interleaved on one machine."""
-    top, bottom = speed(result, by), speed(base, by)
-    assert top and bottom
+def _by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate | None:
+    figure = slice_figure(by)
+    tops = [trial for trial in trials if trial.result_id == result.result_id]
+    bottoms = [trial for trial in trials if trial.result_id == base.result_id]
+    pairs = process_pairs(tops, bottoms, figure) if figure else []
+    if len(pairs) < MIN_SLICED_PAIRS:
+        return None
+    same_cores = (result.device_id, result.threads) == (base.device_id, base.threads)
+    ratio = sliced_ratio(pairs, same_cores=same_cores, span_s=min(span_s(tops), span_s(bottoms)))
+    if isinstance(by.reducer, Median) and by.reducer.per_sample:
+        ratio = ratio.times((result.batch or 1) / (base.batch or 1))
+    return ratio if by.better == Better.HIGHER else ratio.inverse
+
+
+def _by_rounds(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate | None:
     tops, bottoms = _speeds_by_round(result, trials, by), _speeds_by_round(base, trials, by)
     shared_rounds = tops.keys() & bottoms.keys()
     interleaved = result.sweep_id == base.sweep_id and result.machine == base.machine
-    if not interleaved or len(shared_rounds) < MIN_PAIRS:
+    in_search = StopReason.SEARCH in (result.stopped, base.stopped)  # whose points have their rounds at any time
+    if not interleaved or in_search or len(shared_rounds) < MIN_PAIRS:
+        return None
+    return paired_ratio([tops[n] for n in shared_rounds], [bottoms[n] for n in shared_rounds])
+
+
+def speed_ratio(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate:
+    """How many times as fast as `base`. Paired by slices where the two took turns, or else by rounds if they can be."""
+    top, bottom = speed(result, by), speed(base, by)
+    assert top and bottom
+    paired = _by_slices(result, base, trials, by) or _by_rounds(result, base, trials, by)
+    if paired is None:
         return unpaired_ratio(top, bottom)
-    paired = paired_ratio([tops[n] for n in shared_rounds], [bottoms[n] for n in shared_rounds])
-    # The ratio shown is that of the two figures shown; pairing supplies the interval.
+    # The ratio shown is that of the two figures shown, which levelling has brought into line with the slices.
     ratio = top.value / bottom.value
-    return Estimate(ratio, min(paired.low or ratio, ratio), max(paired.high or ratio, ratio))
+    return replace(paired.holding(ratio), value=ratio)
 
 
 def fastest_first(results: Iterable[Result], by: Metric) -> list[Result]:

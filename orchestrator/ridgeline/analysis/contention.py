@@ -10,10 +10,13 @@ BUSY_CORES = 0.3
 BUSY_SHARE = 0.05
 
 
+def busy_above(cores: int | None) -> float:
+    """How many of a machine's `cores` other work may keep occupied without disturbing a measurement."""
+    return max(BUSY_CORES, BUSY_SHARE * (cores or 0))
+
+
 def is_busy(other_load: float | None, cores: int | None) -> bool:
-    """Whether other work, which kept `other_load` of the machine's `cores` occupied, could disturb a measurement."""
-    threshold = max(BUSY_CORES, BUSY_SHARE * (cores or 0))
-    return (other_load or 0) > threshold
+    return (other_load or 0) > busy_above(cores)
 
 
 def machine_cores(result: Result, trials: Iterable[Trial]) -> int | None:

@@ -18,6 +18,10 @@ class CurvePoint:
     value: float
 
     @property
+    def is_product(self) -> bool:
+        return (self.case or "").startswith("matmul ")
+
+    @property
     def is_square_product(self) -> bool:
         side = round((self.size / 2) ** (1 / 3))
         return self.case == f"matmul {side}x{side}x{side}"

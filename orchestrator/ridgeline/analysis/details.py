@@ -9,8 +9,9 @@ from typing import Any
 from ridgeline.analysis.curves import CurvePoint, curve_of, share_of_peak
 from ridgeline.analysis.layer_costs import LayerCost
 from ridgeline.analysis.roofline import Roof
+from ridgeline.analysis.yardsticks import ceiling_beside, rescaled
 from ridgeline.records import CeilingRow, LayerRow, ProbeFailure, Result, Trial
-from ridgeline_agents.protocol.enums import DeviceKind, IoMode
+from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode
 from ridgeline_agents.protocol.measurements import LOWER_BOUND
 
 
@@ -68,14 +69,38 @@ class ResultDetails:
     # Ceilings, and the floors that follow from them
 
     @cached_property
+    def _ceilings_meanwhile(self) -> list[CeilingRow]:
+        """Its device's, at the speed that a yardstick showed the device to have during this result.
+
+        One that was calibrated under load counts only if the yardstick measured it again.
+        """
+        result = self.result
+        roof = Roof(self.ceilings, result.device_id)
+        calibrated = {
+            CeilingKind.COMPUTE: roof.gflops(self.precision, result.threads),
+            CeilingKind.MEMORY: roof.gb_per_s(result.threads, result.least_bytes),
+        }
+        factors: dict[str, float] = {}
+        for kind, then in calibrated.items():
+            now = ceiling_beside(result, self.trials, kind)
+            if then and now:
+                factors[kind] = now / then
+        rows = []
+        for row in roof.rows:
+            measured_again = row.kind in factors and row.precision in (None, self.precision)
+            if measured_again or not row.under_load:
+                rows.append(rescaled(row, factors.get(row.kind, 1.0)))
+        return rows
+
+    @cached_property
     def roof(self) -> Roof:
         """The best that any runtime reached on its device."""
-        return Roof(self.ceilings, self.result.device_id)
+        return Roof(self._ceilings_meanwhile, self.result.device_id)
 
     @cached_property
     def own_roof(self) -> Roof:
         """What its own runtime reached."""
-        rows = [row for row in self.ceilings if row.provider == self.result.provider]
+        rows = [row for row in self._ceilings_meanwhile if row.provider == self.result.provider]
         return Roof(rows, self.result.device_id, self.result.runtime)
 
     @property
@@ -106,8 +131,7 @@ class ResultDetails:
     @cached_property
     def memory_floor_ms(self) -> float | None:
         """For moving the weights, inputs and outputs once each."""
-        least_bytes = self.io_bytes + (self.result.weight_bytes or 0)
-        return self.memory_ms(least_bytes, least_bytes)
+        return self.memory_ms(self.result.least_bytes, self.result.least_bytes)
 
     @property
     def floor_ms(self) -> float:

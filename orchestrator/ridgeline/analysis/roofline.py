@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ridgeline.analysis.curves import curve_of
-from ridgeline.metrics import Bound, Summary
+from ridgeline.analysis.curves import CurvePoint, curve_of
+from ridgeline.metrics import AnySummary, Bound, Summary
 from ridgeline.records import CeilingRow
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
 
@@ -40,13 +40,17 @@ def _for_threads(best: ByThreads, threads: int | None) -> float | None:
     return min(best[above], best[below] * threads / below)
 
 
-def bandwidth_at(ceiling: CeilingRow, working_bytes: float | None) -> float:
-    """The best that was seen from the nearest smaller working set upward, so that it errs on the high side."""
+def reached_at(ceiling: CeilingRow, working_bytes: float) -> list[CurvePoint]:
+    """A memory curve from the nearest smaller working set upward, so that its best errs on the high side."""
     curve = curve_of(ceiling)
-    if working_bytes is None or not curve:
-        return ceiling.value
     nearest = max((point.size for point in curve if point.size <= working_bytes * SAME_SIZE_ABOVE), default=0)
-    return max(point.value for point in curve if point.size >= nearest * SAME_SIZE_BELOW)
+    return [point for point in curve if point.size >= nearest * SAME_SIZE_BELOW]
+
+
+def bandwidth_at(ceiling: CeilingRow, working_bytes: float | None) -> float:
+    if working_bytes is None or not ceiling.curve:
+        return ceiling.value
+    return max(point.value for point in reached_at(ceiling, working_bytes))
 
 
 class Roof:
@@ -85,16 +89,16 @@ def _busy_calls_per_s(summary: Summary) -> float | None:
     return (summary.streams or 1) * 1e3 / summary.latency_ms
 
 
-def against_ceilings(summary: Summary, roof: Roof) -> Summary:
-    """With its place on the roofline. Its bytes are the least possible: weights, inputs and outputs, moved once."""
+def against_ceilings(summary: AnySummary, roof: Roof) -> AnySummary:
+    """With its place on the roofline. `roof` gives only the ceilings that it does not have yet."""
     calls_per_s = _busy_calls_per_s(summary)
     if summary.macs is None or not calls_per_s:
         return summary
     flops = 2 * summary.macs
-    least_bytes = (summary.weight_bytes or 0) + (summary.input_bytes or 0) + (summary.output_bytes or 0)
+    least_bytes = summary.least_bytes
     gflops = flops * calls_per_s / 1e9
-    compute = roof.gflops(summary.executed_precision or summary.precision, summary.threads)
-    memory = roof.gb_per_s(summary.threads, least_bytes)
+    compute = summary.ceiling_gflops or roof.gflops(summary.executed_precision or summary.precision, summary.threads)
+    memory = summary.ceiling_gb_per_s or roof.gb_per_s(summary.threads, least_bytes)
     intensity = flops / least_bytes if least_bytes else None
     summary = replace(summary, gflops=gflops, intensity=intensity, ceiling_gflops=compute, ceiling_gb_per_s=memory)
     if not compute:

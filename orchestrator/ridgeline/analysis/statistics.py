@@ -5,12 +5,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-# Student's t at 97.5%, by sample size. From six on, order statistics need no distribution.
+# Student's t at 97.5%, by sample size. From six on, a median's interval needs no distribution.
 T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 # The chance that we accept of a percentile having too few calls above it, as in MLPerf's LoadGen.
 PERCENTILE_RISK = 0.01
 # A shared machine is fast or slow for periods of about this long, so trials closer together count as one.
 SPEED_PERIOD_S = 3.0
+# Six independent trials are the fewest whose range is a 95% interval. Any within less may all have met one spell.
+LONGEST_SPELL_S = 5 * SPEED_PERIOD_S
+# The share of slices, at each end, that are taken for accidents and not for another speed of the machine.
+STRAY_SLICES = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,38 @@ class Estimate:
 
     def covers(self, value: float) -> bool | None:
         return None if self.low is None or self.high is None else self.low <= value <= self.high
+
+    def holding(self, *values: float) -> "Estimate":
+        """With its interval, if it has one, widened to hold these."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, min(self.low, *values), max(self.high, *values))
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.low and self.low * factor, self.high and self.high * factor)
+
+    @property
+    def inverse(self) -> "Estimate":
+        if self.low and self.high:
+            return Estimate(1 / self.value, 1 / self.high, 1 / self.low)
+        return Estimate(1 / self.value)
+
+
+def student_t(count: int) -> float:
+    """At 97.5%, for a sample of this size. Past the table, the series is right to one part in a thousand."""
+    freedom = count - 1
+    return T_975.get(count, 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3)
+
+
+def is_one_spell(span_s: float) -> bool:
+    return span_s < LONGEST_SPELL_S
+
+
+def slices_range(values: Sequence[float]) -> tuple[float, float]:
+    """The speeds that the machine showed for a moment, any of which it may keep in its next spell."""
+    ordered = sorted(values)
+    strays = int(STRAY_SLICES * len(ordered))
+    return ordered[strays], ordered[-1 - strays]
 
 
 def _droppable(count: int) -> int:

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ridgeline.analysis.contention import is_busy
-from ridgeline.analysis.statistics import estimate, percentile
+from ridgeline.analysis.statistics import estimate, is_one_spell, percentile, slices_range
 from ridgeline.metrics import METRICS, Median, Metric, Percentile, Quotient, Summary
 from ridgeline.records import Trial
 from ridgeline.text import counted
+from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_turns
 
 # Below this, Python's lock is a visible part of a call when several streams compete for it.
 SHORT_CALL_MS = 0.2
+# An idle machine's housekeeping disturbs fewer slices than this.
+NOTABLY_DISTURBED = 0.25
 
 
 def span_s(trials: Sequence[Trial]) -> float:
@@ -30,6 +33,24 @@ def figure_in(trial: Trial, metric: Metric, batch: int) -> float | None:
     return value
 
 
+def slice_figure(metric: Metric) -> str | None:
+    """The field of a Slice that the metric follows from, if there is one."""
+    if not isinstance(metric.reducer, Median):
+        return None
+    name = metric.reducer.of or metric.name
+    return name if name in Slice.__dataclass_fields__ else None
+
+
+def _in_slices(metric: Metric, trials: Sequence[Trial], batch: int) -> list[float]:
+    """The metric in each slice that counts."""
+    name = slice_figure(metric)
+    if name is None:
+        return []
+    scale = batch if isinstance(metric.reducer, Median) and metric.reducer.per_sample else 1
+    each_trial = [trial.slices for trial in trials if trial.slices]
+    return [getattr(slices[turn], name) * scale for slices in each_trial for turn in counted_turns(slices)]
+
+
 def _median(metric: Metric, trials: Sequence[Trial], batch: int) -> dict[str, float | None]:
     """The metric and the ends of its interval, by their names."""
     figures = [figure_in(trial, metric, batch) for trial in trials]
@@ -39,6 +60,9 @@ def _median(metric: Metric, trials: Sequence[Trial], batch: int) -> dict[str, fl
     if metric.interval is None:
         return {metric.name: statistics.median(values)}
     median = estimate(values, span_s(trials))
+    in_slices = _in_slices(metric, trials, batch)
+    if in_slices and is_one_spell(span_s(trials)):
+        median = median.holding(*slices_range(in_slices))
     low, high = metric.interval
     return {metric.name: median.value, low: median.low, high: median.high}
 
@@ -77,6 +101,18 @@ def _warnings_about_the_machine(trials: Sequence[Trial]) -> list[str]:
     return warnings
 
 
+def _warnings_about_slices(trials: Sequence[Trial]) -> list[str]:
+    each_trial = [trial.slices for trial in trials if trial.slices]
+    spoilt = [slices for slices in each_trial if not clean_turns(slices)]
+    if spoilt:
+        return [f"Other work took a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."]
+    slices = [timed for of_trial in each_trial for timed in of_trial]
+    disturbed = [timed for timed in slices if timed.disturbed]
+    if len(disturbed) > NOTABLY_DISTURBED * len(slices):
+        return [f"Other work took a core in {len(disturbed)} of {len(slices)} slices, which are left out."]
+    return []
+
+
 def _warnings_about_the_gpu(trials: Sequence[Trial]) -> list[str]:
     warnings = []
     readings = [trial.sensors for trial in trials if trial.sensors]
@@ -93,7 +129,8 @@ def with_trials(summary: Summary, trials: Sequence[Trial]) -> Summary:
     """`trials` all succeeded, and hold their raw times."""
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
-    warnings = summary.warnings + _warnings_about_the_machine(trials) + _warnings_about_the_gpu(trials)
+    warnings = summary.warnings + _warnings_about_the_machine(trials)
+    warnings += _warnings_about_slices(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
     if summary.overloaded:

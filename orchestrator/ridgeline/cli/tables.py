@@ -8,14 +8,14 @@ from ridgeline.cli.terminal import print_grid, say
 from ridgeline.metrics import LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
 from ridgeline.present.figures import interval, written
+from ridgeline.present.sureness import how_sure
 from ridgeline.records import Result, Trial
-from ridgeline.sweeps.stopping import TIGHT
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import IoMode, Status
 
 STOPS = {
-    StopReason.TIGHT: f"reached ±{TIGHT:.0%}",
-    StopReason.BUDGET: f"used up --budget before reaching ±{TIGHT:.0%}",
+    StopReason.TIGHT: "settled",
+    StopReason.BUDGET: "used up --budget first",
     StopReason.ROUNDS: "ran the rounds asked for",
     StopReason.UNFINISHED: "unfinished",
     StopReason.CANCELLED: "cut short",
@@ -106,7 +106,7 @@ def _print_legend(results: Sequence[Result], marks: Marks) -> None:
     if shares:
         legend = "roof: the share reached of the ceiling that binds, compute or memory."
         if max(shares) > 1:
-            legend += " Over 100% means Winograd's method, or a machine that was slower when calibrated."
+            legend += " Over 100% means Winograd's method, or a probe that ran slowly."
         say(legend, "dim")
 
 
@@ -143,6 +143,8 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
         _print_block(block, marks)
     _print_legend(results, marks)
     _print_stop_reasons(results)
+    for sentence in how_sure(results, trials):
+        say(sentence, "dim")
     print_notes(results)
 
 

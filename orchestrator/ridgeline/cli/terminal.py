@@ -80,16 +80,16 @@ def progress(quiet: bool = False) -> Iterator[OnProgress]:
         *columns, console=console, auto_refresh=False, transient=True, disable=quiet or not console.is_terminal
     ) as bar:
         task = bar.add_task("Starting", total=1)
-        logged = (0, 0, False)
+        fifths_done = 0
+        logged = (0, 0, 0)
 
         def update(status: SweepStatus) -> None:
-            nonlocal logged
-            done = status.share_done
-            bar.update(task, completed=done, description=status.progress, refresh=True)
-            if (
-                not console.is_terminal
-                and (news := (max(int(done * 5), logged[0]), len(status.waiting_for), status.probes_left > 0)) != logged
-            ):
+            nonlocal logged, fifths_done
+            bar.update(task, completed=status.share_done, description=status.progress, refresh=True)
+            if not status.probes_left:
+                fifths_done = max(int(status.share_done * 5), fifths_done)
+            news = (fifths_done, len(status.waiting_for), status.probes_left)
+            if not console.is_terminal and news != logged:
                 logged = news
                 notice(status.progress)
 

@@ -15,7 +15,7 @@ from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, 
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import Probe, Status
 from ridgeline_agents.protocol.tasks import ProbeOutcome
 from ridgeline_db import calibrations, queue
 from ridgeline_db.queue import AttemptState
@@ -31,19 +31,28 @@ def retire_stale(connection: sa.Connection, machine: Machine) -> None:
 
 
 def lacking(connection: sa.Connection, points: Sequence[Point]) -> list[ProbePoint]:
-    """The probes that these points' devices have no current ceilings from."""
+    """The probes that these points' devices have no quiet, current ceilings from."""
     runnable = [point for point in points if not point.refusal]
     # Points that differ in nothing else need the same probes.
     distinct = {
         (point.machine.id, point.device.key, binding_key(point.binding), point.job.settings.precision): point
         for point in runnable
     }
-    wanted = {}
-    for (machine_id, device_key, binding, precision), point in distinct.items():
-        for probe in before_sweep(point.machine, point.device, point.binding, [precision]):
-            wanted[device_id(machine_id, device_key), binding, probe.name] = probe
     done = calibrations.done(connection)
-    return [probe for key, probe in wanted.items() if key not in done]
+    wanted: dict[tuple[str, str, str], ProbePoint] = {}
+    for (machine_id, device_key, binding, precision), point in distinct.items():
+        device = device_id(machine_id, device_key)
+        for probe in before_sweep(point.machine, point.device, point.binding, [precision]):
+            key = (device, binding, probe.name)
+            if key not in done and not _is_known_from_another_runtime(key, [*done, *wanted]):
+                wanted[key] = probe
+    return list(wanted.values())
+
+
+def _is_known_from_another_runtime(key: tuple[str, str, str], others: Sequence[tuple[str, str, str]]) -> bool:
+    """Bandwidth belongs to the device, so one runtime's figure will do. Keys are of device, binding and probe."""
+    device, _, probe = key
+    return probe == Probe.MEMORY and any((other[0], other[2]) == (device, probe) for other in others)
 
 
 def probe_row(probe: ProbePoint) -> dict[str, Any]:
@@ -97,4 +106,4 @@ def record_probe(
     ceilings = roof(connection, point.device_id)
     for row in calibrations.unplaced(connection, point.device_id):
         placed = against_ceilings(Summary.from_row(row), ceilings)
-        calibrations.set_roofline_columns(connection, row["point_id"], summary_row(placed))
+        queue.revise_summary(connection, row["point_id"], summary_row(placed))

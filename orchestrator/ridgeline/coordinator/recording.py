@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ridgeline.analysis.roofline import against_ceilings
 from ridgeline.analysis.summary import span_s, with_trials
+from ridgeline.analysis.yardsticks import with_yardsticks
 from ridgeline.coordinator import calibrating, searching
 from ridgeline.coordinator.examining import Examined
 from ridgeline.metrics import StopReason, Summary
@@ -129,10 +130,11 @@ def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: st
         queue.mark_cancelled(connection, sweep_id)
 
 
-def record_loss(connection: sa.Connection, claim: Claim, why: str) -> None:
-    if queue.end_attempt(connection, claim, AttemptState.LOST) and queue.losses(connection, claim) >= MAX_LOSSES:
-        reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
-        close_point(connection, claim.point, Status.FAILED, reason)
+def record_loss(connection: sa.Connection, claims: Sequence[Claim], why: str) -> None:
+    for claim in claims:
+        if queue.end_attempt(connection, claim, AttemptState.LOST) and queue.losses(connection, claim) >= MAX_LOSSES:
+            reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
+            close_point(connection, claim.point, Status.FAILED, reason)
 
 
 def _add_trial(connection: sa.Connection, claim: Claim, outcome: Outcome) -> None:
@@ -142,6 +144,7 @@ def _add_trial(connection: sa.Connection, claim: Claim, outcome: Outcome) -> Non
     row: dict[str, Any] = {
         "status": outcome.status,
         "reason": printable(outcome.reason) if outcome.reason else None,
+        "group_id": outcome.group_id,
         "other_load": outcome.other_load,
         "load_average": outcome.load_average,
         "sensors": asdict(outcome.sensors) if outcome.sensors else None,
@@ -152,6 +155,7 @@ def _add_trial(connection: sa.Connection, claim: Claim, outcome: Outcome) -> Non
         row["median_ms"] = statistics.median(timing.times_ms)
         row["times_ms"], row["warmup_ms"] = pack(timing.times_ms), pack(timing.warmup_ms)
         row["figures"] = timing.figures or None
+        row["slices"] = [asdict(timed) for timed in timing.slices] or None
     queue.add_trial(connection, claim, environment, row)
 
 
@@ -200,15 +204,18 @@ def record(
     trials = [Trial(**row) for row in reads.result_trials(connection, [point.id], raw=True)]
     summary = _with_settings(_examination(connection, point, examined), point)
     summary = _with_execution(summary, outcome.executed)
-    summary = with_trials(summary, trials)
+    summary = with_yardsticks(with_trials(summary, trials), trials)
     summary = against_ceilings(summary, calibrating.roof(connection, point.device_id))
 
     rule = replace(rule, rounds=point.wanted or rule.rounds)
-    stopped = rule.verdict([trial.median_ms for trial in trials if trial.median_ms], progress.spent_s, span_s(trials))
+    stopped = None
+    if rule.rounds or not trials[-1].slices:  # otherwise its rivals decide, at the end of the round
+        medians_ms = [trial.median_ms for trial in trials if trial.median_ms]
+        stopped = rule.verdict(medians_ms, progress.spent_s, span_s(trials))
     if stopped and point.wanted:
         stopped = StopReason.SEARCH
     if not stopped:
-        progress = claim.progress(outcome.elapsed_s, left_s=rule.left_s(claim.round, progress.spent_s, span_s(trials)))
+        progress = claim.progress(outcome.elapsed_s, left_s=rule.left_s(claim.round, progress.spent_s))
     method_version = trials[-1].environment["method_version"]
     summary = replace(summary, stopped=stopped or StopReason.UNFINISHED, method_version=method_version)
     queue.advance(connection, point.id, progress, summary_row(summary))

@@ -1,4 +1,4 @@
-"""The coordinator's side of one machine: claim a point, have the agent run it, store what came back."""
+"""The coordinator's side of one machine: claim points, have the agent run them, store what came back."""
 
 import logging
 import time
@@ -7,13 +7,15 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from ridgeline.coordinator import recording, searching
-from ridgeline.coordinator.assignments import Assignment, Change, carry_out
+from ridgeline.coordinator import calibrating, grouping, recording, rounds, searching
+from ridgeline.coordinator.assignment import Assignment, Change
+from ridgeline.coordinator.kinds import carry_out
 from ridgeline.coordinator.link import AgentClient, AgentLost, Link
 from ridgeline.records import Machine
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.spec import SweepSpec
+from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline_db import inventory, queue
 from ridgeline_db.database import OUTAGES, Database, first_line
 
@@ -50,13 +52,10 @@ class Scheduler:
 
     def step(self, only: str | None = None) -> bool:
         """Run this machine's next task, of the sweep `only` or else of whichever has its turn. False if none waits."""
-        claim = persist(self._database, lambda connection: self._claim(connection, only))
+        assignment = persist(self._database, lambda connection: self._claim(connection, only))
         sweep = self.sweep
-        if claim is None or sweep is None:
+        if assignment is None or sweep is None:
             return False
-        assignment = Assignment(
-            claim=claim, spec=sweep["spec"], machine=self._machine, agent=self._agent, model_store=self._model_store
-        )
         start = time.monotonic()
         try:
             self._store(assignment, _carry_out_or_note_loss(assignment))
@@ -65,7 +64,7 @@ class Scheduler:
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
 
-    def _claim(self, connection: sa.Connection, only: str | None) -> queue.Claim | None:
+    def _claim(self, connection: sa.Connection, only: str | None) -> Assignment | None:
         sweeps = queue.waiting_sweeps(connection, self._machine.id)
         waiting = {sweep["id"]: sweep for sweep in sweeps if only in (None, sweep["id"])}
         if not waiting:
@@ -74,16 +73,28 @@ class Scheduler:
             return None
         owners = {sweep_id: sweep["owner"] or "" for sweep_id, sweep in waiting.items()}
         self.sweep = waiting[self._share.next(owners)]
-        return queue.claim(connection, self._machine.id, self.sweep["id"])
+        claims = grouping.claim_next(connection, self._machine.id, self.sweep["id"])
+        devices = {claim.point.device_id for claim in claims}
+        return Assignment(
+            claims=claims,
+            ceilings=[row for device in devices for row in calibrating.roof(connection, device).rows],
+            spec=self.sweep["spec"],
+            machine=self._machine,
+            agent=self._agent,
+            model_store=self._model_store,
+        )
 
     def _store(self, assignment: Assignment, change: Change) -> None:
-        """A search moves on in the same transaction, or it could be taken for finished."""
+        """A round ends and a search moves on in the same transaction, or the sweep could be taken for finished."""
+        spec, point = assignment.spec, assignment.claims[0].point
 
         def change_and_advance(connection: sa.Connection) -> None:
             change(connection)
-            if assignment.spec.get("search"):
-                sweep_id = assignment.claim.point.sweep_id
-                searching.advance(connection, sweep_id, self._machine.id, SweepSpec(**assignment.spec))
+            if not point.probe:
+                rule = None if spec.get("search") or spec["rounds"] else StoppingRule.of(spec)
+                rounds.finish_round(connection, point.sweep_id, point.machine_id, rule)
+            if spec.get("search"):
+                searching.advance(connection, point.sweep_id, point.machine_id, SweepSpec(**spec))
 
         persist(self._database, change_and_advance)
 
@@ -93,4 +104,4 @@ def _carry_out_or_note_loss(assignment: Assignment) -> Change:
         return carry_out(assignment)
     except AgentLost as lost:
         why = str(lost)
-    return lambda connection: recording.record_loss(connection, assignment.claim, why)
+    return lambda connection: recording.record_loss(connection, assignment.claims, why)

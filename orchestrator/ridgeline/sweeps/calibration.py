@@ -1,11 +1,12 @@
 """Which probes a device needs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
 
+from ridgeline.analysis.contention import busy_above
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
@@ -13,13 +14,15 @@ from ridgeline.sweeps.targets import bindings_for, check_bindings, select
 from ridgeline.values import Listed, Word
 from ridgeline_agents import probes
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision, Probe
+from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 # Building TensorRT's engines for a whole curve takes minutes.
 TIMEOUT_S = 900
+# Ten times what a probe takes on a slow CPU.
+CPU_TIMEOUT_S = 120
 
 
 class CalibrationSpec(Selection):
@@ -92,7 +95,7 @@ def probe_points(
                 probe=Probe(probe),
                 device_kind=device.kind,
                 memory_mb=device.memory_mb,
-                timeout_s=TIMEOUT_S,
+                timeout_s=CPU_TIMEOUT_S if device.kind == DeviceKind.CPU else TIMEOUT_S,
                 seconds=seconds if probe == "sustained" else 0,
                 fast_cores=device.fast_cores,
             )
@@ -102,8 +105,10 @@ def probe_points(
 def before_sweep(
     machine: Machine, device: Device, binding: RuntimeBinding, precisions: Sequence[str]
 ) -> Iterator[ProbePoint]:
-    """What placing and explaining results needs. int8 is there so that advice can say what it would gain."""
-    return probe_points(machine, device, binding, ("compute", "memory", "transfer", "launch"), ["int8", *precisions])
+    """What placing and explaining results in these precisions needs. None of it runs on a busy machine."""
+    most_other_load = busy_above(machine.devices[0].cores)
+    for probe in probe_points(machine, device, binding, ("compute", "memory", "transfer", "launch"), precisions):
+        yield replace(probe, job=replace(probe.job, most_other_load=most_other_load))
 
 
 def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> list[ProbePoint]:

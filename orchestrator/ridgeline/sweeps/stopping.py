@@ -5,23 +5,67 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ridgeline.analysis.statistics import SPEED_PERIOD_S, estimate
-from ridgeline.metrics import StopReason
+from ridgeline.analysis.compare import speed
+from ridgeline.analysis.contests import Contest
+from ridgeline.analysis.statistics import LONGEST_SPELL_S, estimate
+from ridgeline.metrics import LATENCY, StopReason
+from ridgeline.records import Result
 
-# Fewer trials give an interval too wide to use, and a spread too uncertain to stop on.
+# The fewest processes whose paired ratios give an interval that can be used.
+MIN_PAIRED_ROUNDS = 3
+# Fewer give an absolute time too wide an interval, and a close ratio a spread too uncertain to stop on.
 MIN_ROUNDS = 5
 MAX_ROUNDS = 30
-# The half-width at which more rounds stop being worth their time.
+# The half-width of an absolute time at which more rounds stop being worth their time.
 TIGHT = 0.02
-# Trials must stretch over this many budgets. Five in one fast period agree closely, and are all wrong.
+# A comparison is settled once the half-width of its ratio is this small,
+SETTLED = 0.01
+# or no more than this share of the gap.
+SETTLED_SHARE_OF_GAP = 0.5
+# Two results are close if their gap is under this.
+CLOSE = 0.15
+# Trials that do not take turns must stretch over this many budgets. Five in one fast spell agree, and are all wrong.
 SPAN_BUDGETS = 5
-# The most that is waited for on that account: six independent trials are the fewest whose range is a 95% interval.
-MAX_SPAN_S = 5 * SPEED_PERIOD_S
+
+
+@dataclass(frozen=True)
+class Runner:
+    """An open point that takes turns. It `must_stand_alone` if it has no rival, or rivals on other machines."""
+
+    result: Result
+    spent_s: float
+    must_stand_alone: bool
+
+    @property
+    def rounds(self) -> int:
+        return self.result.rounds or 0
+
+    @property
+    def time_is_tight(self) -> bool:
+        found = speed(self.result, LATENCY)
+        return self.rounds >= MIN_ROUNDS and found is not None and (found.half_width or 0) <= TIGHT
+
+
+def is_settled(contest: Contest) -> bool:
+    rounds = min(contest.rival.rounds or 0, contest.leader.rounds or 0)
+    half_width = contest.speed.half_width
+    if half_width is None or (contest.gap < CLOSE and rounds < MIN_ROUNDS):
+        return False
+    return half_width <= max(SETTLED, SETTLED_SHARE_OF_GAP * contest.gap)
+
+
+def closeness(contests: Sequence[Contest]) -> dict[str, float]:
+    """Each result's smallest gap to a leader, by its id. Groups that are filled in this order hold close rivals."""
+    gaps = {contest.leader.result_id: 0.0 for contest in contests}
+    for contest in contests:
+        rival_id = contest.rival.result_id
+        gaps[rival_id] = min(contest.gap, gaps.get(rival_id, math.inf))
+    return gaps
 
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """Exactly `rounds` if given. Otherwise until the interval is tight, or the point has used `budget_s`."""
+    """Exactly `rounds` if given. Otherwise until there is no more to learn, or the point has used `budget_s`."""
 
     rounds: int | None
     budget_s: float
@@ -31,16 +75,15 @@ class StoppingRule:
         return cls(spec["rounds"], spec["budget"])
 
     @property
-    def least(self) -> int:
-        return self.rounds or MIN_ROUNDS
-
-    @property
     def least_span_s(self) -> float:
-        return min(SPAN_BUDGETS * self.budget_s, MAX_SPAN_S)
+        return min(SPAN_BUDGETS * self.budget_s, LONGEST_SPELL_S)
+
+    def _is_spent(self, rounds: int, spent_s: float) -> bool:
+        return spent_s >= self.budget_s or rounds >= MAX_ROUNDS
 
     def verdict(self, medians_ms: Sequence[float], spent_s: float, span_s: float) -> StopReason | None:
-        """Why to stop, or None to go on. `span_s` is from the first trial to the last."""
-        if len(medians_ms) < self.least:
+        """Why a point that takes no turns should stop, or None to go on. `span_s` is that of its trials."""
+        if len(medians_ms) < (self.rounds or MIN_ROUNDS):
             return None
         if self.rounds:
             return StopReason.ROUNDS
@@ -48,17 +91,31 @@ class StoppingRule:
             return None
         if (estimate(medians_ms, span_s).half_width or 0) <= TIGHT:
             return StopReason.TIGHT
-        if spent_s >= self.budget_s or len(medians_ms) >= MAX_ROUNDS:
-            return StopReason.BUDGET
-        return None
+        return StopReason.BUDGET if self._is_spent(len(medians_ms), spent_s) else None
 
-    def left_s(self, rounds: int, spent_s: float, span_s: float = math.inf) -> float:
-        """This point's time still needed, if the interval never becomes tight."""
-        trial_s = spent_s / rounds
-        owed_s = max(self.least - rounds, 1) * trial_s
-        if self.rounds:
-            return owed_s
-        spreading_s = (self.least_span_s / span_s - 1) * (spent_s - trial_s) if span_s else 0
-        wanted_s = max(self.budget_s - spent_s, spreading_s)
-        allowed_s = (MAX_ROUNDS - rounds) * trial_s
-        return max(owed_s, min(wanted_s, allowed_s))
+    def verdicts(self, runners: Sequence[Runner], contests: Sequence[Contest]) -> dict[str, StopReason]:
+        """Which of the points that take turns should stop after this round, and why, by their ids."""
+        by_id = {runner.result.result_id: runner for runner in runners}
+        unsure, going_on = set[str](), set[str]()
+        for contest in contests:
+            if not is_settled(contest):
+                rival = by_id[contest.rival.result_id]
+                both = {contest.rival.result_id, contest.leader.result_id}
+                unsure |= both
+                if not self._is_spent(rival.rounds, rival.spent_s):  # a leader stays for as long as any rival
+                    going_on |= both
+
+        leaders = {contest.leader.result_id for contest in contests} or set(by_id)
+        for result_id, runner in by_id.items():
+            if runner.rounds < MIN_PAIRED_ROUNDS:
+                going_on.add(result_id)
+            if runner.must_stand_alone and result_id in leaders and not runner.time_is_tight:
+                unsure.add(result_id)
+                if runner.rounds < MIN_ROUNDS or not self._is_spent(runner.rounds, runner.spent_s):
+                    going_on.add(result_id)
+        stopping = by_id.keys() - going_on
+        return {result_id: StopReason.BUDGET if result_id in unsure else StopReason.TIGHT for result_id in stopping}
+
+    def left_s(self, rounds: int, spent_s: float) -> float:
+        """About the time that an open point still needs."""
+        return max((self.rounds or MIN_ROUNDS) - rounds, 1) * spent_s / rounds

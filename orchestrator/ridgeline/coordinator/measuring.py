@@ -1,0 +1,113 @@
+"""Has an agent run the trials of some claimed points, and says how to record them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from ridgeline.analysis.roofline import Roof
+from ridgeline.coordinator import recording
+from ridgeline.coordinator.assignment import Assignment, Change, close_unasked
+from ridgeline.coordinator.examining import examine
+from ridgeline.coordinator.grouping import takes_turns
+from ridgeline.storage.graphs import work_of
+from ridgeline.sweeps.stopping import StoppingRule
+from ridgeline.sweeps.yardsticks import PlannedYardstick, plan_yardstick
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.tasks import (
+    MEASURE,
+    SIDE_BY_SIDE,
+    GroupMember,
+    GroupRequest,
+    Job,
+    MeasureRequest,
+    Outcome,
+)
+from ridgeline_db.queue import Claim
+
+# The round in which a point's ceiling is measured beside it. A search spends that only on the points that go on.
+YARDSTICK_ROUND, YARDSTICK_ROUND_IN_SEARCH = 1, 2
+
+
+@dataclass(frozen=True)
+class _Planned:
+    """One trial, ready to be asked for."""
+
+    claim: Claim
+    job: Job
+    device: Device
+    binding: RuntimeBinding
+    yardstick: PlannedYardstick | None
+
+    @property
+    def as_member(self) -> GroupMember:
+        return GroupMember(self.job, self.binding, self.yardstick.request if self.yardstick else None)
+
+
+def _yardstick(assignment: Assignment, claim: Claim, job: Job, device: Device) -> PlannedYardstick | None:
+    due_in = YARDSTICK_ROUND_IN_SEARCH if claim.point.wanted else YARDSTICK_ROUND
+    roof = Roof(assignment.ceilings, claim.point.device_id)
+    if claim.round != due_in or not roof.rows or not takes_turns(claim.point):
+        return None
+    work = work_of(assignment.model_store, job)
+    return plan_yardstick(job, work, assignment.machine, device, roof) if work else None
+
+
+def _plan(assignment: Assignment, claim: Claim) -> _Planned:
+    job = replace(assignment.job(claim, Job), examine=claim.round == 1)
+    device, binding = assignment.locate(job)
+    return _Planned(claim, job, device, binding, _yardstick(assignment, claim, job, device))
+
+
+def _ask_side_by_side(assignment: Assignment, trials: Sequence[_Planned]) -> list[Outcome]:
+    request = GroupRequest(tuple(trial.as_member for trial in trials), trials[0].claim.round)
+    reply = assignment.ask(SIDE_BY_SIDE, request)
+    if reply.status == Status.OK and len(reply.outcomes) != len(trials):
+        reply = replace(reply, status=Status.FAILED, reason="The agent did not answer for every trial.")
+    if reply.status == Status.OK:
+        machine = reply.environment.machine
+        return [
+            replace(outcome, environment=replace(outcome.environment, machine=machine), load_average=reply.load_average)
+            for outcome in reply.outcomes
+        ]
+    if reply.status == Status.CANCELLED or len(trials) == 1:
+        return [Outcome(reply.status, reply.reason, reply.environment)] * len(trials)
+    # One model's files may be at fault, or all of them together may be too large for the agent's cache.
+    return [outcome for trial in trials for outcome in _ask_side_by_side(assignment, [trial])]
+
+
+def _ask(assignment: Assignment, trials: Sequence[_Planned]) -> list[Outcome]:
+    if trials and takes_turns(trials[0].claim.point):
+        return _ask_side_by_side(assignment, trials)
+    return [assignment.ask(MEASURE, MeasureRequest(trial.job, trial.binding)) for trial in trials]
+
+
+def _recording(assignment: Assignment, trial: _Planned, outcome: Outcome) -> Change:
+    outcome = replace(outcome, environment=replace(outcome.environment, driver=trial.device.driver))
+    if trial.yardstick and outcome.timing:
+        figures = outcome.timing.figures | trial.yardstick.figures(outcome.yardstick_slices, outcome.timing.slices)
+        outcome = replace(outcome, timing=replace(outcome.timing, figures=figures))
+    examined = None
+    if outcome.examination:
+        examined = examine(trial.job, outcome, work_of(assignment.model_store, trial.job))
+    rule = StoppingRule.of(assignment.spec)
+    return lambda connection: recording.record(connection, trial.claim, outcome, examined, rule)
+
+
+def measure(assignment: Assignment) -> Change:
+    changes, trials = [], []
+    for claim in assignment.claims:
+        try:
+            trials.append(_plan(assignment, claim))
+        except JobError as error:
+            changes.append(close_unasked(claim, error))
+    for trial, outcome in zip(trials, _ask(assignment, trials), strict=True):
+        changes.append(_recording(assignment, trial, outcome))
+
+    def record_all(connection: sa.Connection) -> None:
+        for change in changes:
+            change(connection)
+
+    return record_all
