@@ -13,6 +13,8 @@ from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_t
 SIGMA_PER_MAD, MEDIAN_ERROR = 1.48, 1.25
 # Two fresh processes of one model differ by at least about this, through the layout of their memory.
 LEAST_PROCESS_NOISE = 0.002
+# A slice whose ratio lies further out than this factor met an accident, and not a spell that could last.
+MOST_DRIFT = 1.15
 NORMAL_975 = 1.96
 
 
@@ -83,4 +85,5 @@ def sliced_ratio(pairs: Sequence[ProcessPair], *, same_cores: bool, span_s: floa
     spells_cancel = same_cores and all(pair.clean for pair in pairs)
     if spells_cancel or not is_one_spell(span_s):
         return found
-    return found.holding(*slices_range([math.exp(log) for pair in pairs for log in pair.logs]))
+    low, high = slices_range([math.exp(log) for pair in pairs for log in pair.logs])
+    return found.holding(max(low, ratio / MOST_DRIFT), min(high, ratio * MOST_DRIFT))

@@ -4,13 +4,15 @@
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
+from ridgeline.analysis.compare import speed_ratio
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import LayerChange, layer_changes
-from ridgeline.analysis.statistics import Estimate, estimate, unpaired_ratio
+from ridgeline.analysis.statistics import Estimate, estimate, paired_ratio, unpaired_ratio
+from ridgeline.metrics import LATENCY
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
 
@@ -36,6 +38,10 @@ MACHINE_MOVED = 0.5
 # Of the layers whose kernel changed, only those that add most time are listed.
 MOST_KERNEL_CHANGES = 3
 HASH_DIGITS = 8
+# Trials that ran alone and trials that took turns give the same absolute times.
+COMPARABLE_METHODS = {1, 2}
+# What follows from running a twin in another environment, and is no part of the runtime.
+OF_AN_ENVIRONMENT = ("python", "numpy")
 
 
 class Verdict(TextEnum):
@@ -90,11 +96,15 @@ Change = SetupChange | LayerChange
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """Of one point. `slowdown` is its call time now over that before, and `machine` is the same for the control."""
+    """Of one point. `slowdown` is its call time over the baseline's, and `machine` the same for the control.
+
+    If the baseline ran again as a `twin`, `slowdown` is against that, and `machine` is the twin over the stored times.
+    """
 
     reason: Reason
     baseline: Result
     replay: Result | None = None
+    twin: Result | None = None
     slowdown: Estimate | None = None
     machine: Estimate | None = None
     changes: Sequence[Change] = ()
@@ -184,8 +194,71 @@ def _reason(*, raw: Estimate, adjusted: Estimate, machine: Estimate | None, thre
     return Reason.TOO_NOISY
 
 
-def judge(before: ResultDetails, after: ResultDetails | None, threshold: float) -> Judgement:
-    """One point of a baseline against its replay, if it has one. `threshold` is the share of slowdown that counts."""
+def _call_ms_of(*compared: ResultDetails) -> Callable[[Trial], float]:
+    """The best figure that the trials of all these have."""
+    by_service_time = all(trial.figure("service_ms") for details in compared for trial in details.trials)
+    return partial(_call_ms, result=compared[0].result, by_service_time=by_service_time)
+
+
+def _against_the_control(before: ResultDetails, after: ResultDetails, threshold: float) -> Judgement:
+    methods = {before.result.method_version, after.result.method_version}
+    if not before.trials or (len(methods) > 1 and methods != COMPARABLE_METHODS):
+        return Judgement(reason=Reason.OTHER_METHOD, baseline=before.result, replay=after.result)
+    call_ms = _call_ms_of(before, after)
+    raw = _growth(call_ms, before, after)
+    adjusted, machine = raw, None
+    if _control_applies(before, after):
+        adjusted = _growth(lambda trial: call_ms(trial) / _control_ms(trial), before, after)
+        machine = _growth(_control_ms, before, after)
+    reason = _reason(raw=raw, adjusted=adjusted, machine=machine, threshold=threshold)
+    return Judgement(reason=reason, baseline=before.result, replay=after.result, slowdown=raw, machine=machine)
+
+
+def _slowdown_beside(after: ResultDetails, twin: ResultDetails) -> Estimate:
+    if all(trial.slices for trial in after.trials):
+        return speed_ratio(twin.result, after.result, [*after.trials, *twin.trials], LATENCY)
+    call_ms = _call_ms_of(after, twin)
+    rounds = list(zip(after.trials, twin.trials, strict=False))
+    return paired_ratio([call_ms(new) for new, _ in rounds], [call_ms(old) for _, old in rounds])
+
+
+def _against_the_twin(before: ResultDetails, after: ResultDetails, twin: ResultDetails, threshold: float) -> Judgement:
+    slowdown = _slowdown_beside(after, twin)
+    return Judgement(
+        reason=_reason(raw=slowdown, adjusted=slowdown, machine=None, threshold=threshold),
+        baseline=before.result,
+        replay=after.result,
+        twin=twin.result,
+        slowdown=slowdown,
+        machine=_growth(_call_ms_of(before, twin), before, twin) if before.trials else None,
+    )
+
+
+def _runs_as_it_did(before: ResultDetails, twin: ResultDetails) -> bool:
+    may_differ = OF_AN_ENVIRONMENT if twin.result.python != before.result.python else ()
+    changes = [change for change in _changes(before, twin) if isinstance(change, SetupChange)]
+    return all(change.name in may_differ for change in changes)
+
+
+def _judge_speed(
+    before: ResultDetails, after: ResultDetails, twin: ResultDetails | None, threshold: float
+) -> Judgement:
+    if twin and twin.result.status == Status.OK:
+        beside = _against_the_twin(before, after, twin, threshold)
+        # A twin under a new driver says nothing of the driver, but can still show that a new file is slower.
+        file_is_slower = beside.reason == Reason.SLOWER and after.result.model_sha256 != twin.result.model_sha256
+        if file_is_slower or _runs_as_it_did(before, twin):
+            return beside
+    return _against_the_control(before, after, threshold)
+
+
+def judge(
+    before: ResultDetails, after: ResultDetails | None, threshold: float, twin: ResultDetails | None = None
+) -> Judgement:
+    """One point of a baseline against its replay, if it has one. `threshold` is the share of slowdown that counts.
+
+    `twin` is the baseline, measured again beside the replay.
+    """
     baseline = before.result
     if after is None:
         return Judgement(reason=Reason.POINT_GONE, baseline=baseline)
@@ -193,22 +266,4 @@ def judge(before: ResultDetails, after: ResultDetails | None, threshold: float) 
     if replay.status != Status.OK:
         reason = Reason.CANCELLED if replay.status == Status.CANCELLED else Reason.NOW_FAILS
         return Judgement(reason=reason, baseline=baseline, replay=replay)
-    changes = _changes(before, after)
-    if baseline.method_version != replay.method_version or not before.trials:
-        return Judgement(reason=Reason.OTHER_METHOD, baseline=baseline, replay=replay, changes=changes)
-
-    by_service_time = all(trial.figure("service_ms") for trial in (*before.trials, *after.trials))
-    call_ms = partial(_call_ms, result=baseline, by_service_time=by_service_time)
-    raw = _growth(call_ms, before, after)
-    adjusted, machine = raw, None
-    if _control_applies(before, after):
-        adjusted = _growth(lambda trial: call_ms(trial) / _control_ms(trial), before, after)
-        machine = _growth(_control_ms, before, after)
-    return Judgement(
-        reason=_reason(raw=raw, adjusted=adjusted, machine=machine, threshold=threshold),
-        baseline=baseline,
-        replay=replay,
-        slowdown=raw,
-        machine=machine,
-        changes=changes,
-    )
+    return replace(_judge_speed(before, after, twin, threshold), changes=_changes(before, after))

@@ -13,8 +13,8 @@ from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_t
 
 # Below this, Python's lock is a visible part of a call when several streams compete for it.
 SHORT_CALL_MS = 0.2
-# An idle machine's housekeeping disturbs fewer slices than this.
-NOTABLY_DISTURBED = 0.25
+# On an idle machine fewer slices than this wait, mostly for the system to spread their threads out again.
+NOTABLY_DISTURBED = 0.4
 
 
 def span_s(trials: Sequence[Trial]) -> float:
@@ -105,11 +105,11 @@ def _warnings_about_slices(trials: Sequence[Trial]) -> list[str]:
     each_trial = [trial.slices for trial in trials if trial.slices]
     spoilt = [slices for slices in each_trial if not clean_turns(slices)]
     if spoilt:
-        return [f"Other work took a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."]
+        return [f"It waited for a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."]
     slices = [timed for of_trial in each_trial for timed in of_trial]
     disturbed = [timed for timed in slices if timed.disturbed]
     if len(disturbed) > NOTABLY_DISTURBED * len(slices):
-        return [f"Other work took a core in {len(disturbed)} of {len(slices)} slices, which are left out."]
+        return [f"It waited for a core in {len(disturbed)} of {len(slices)} slices, which are left out."]
     return []
 
 

@@ -6,7 +6,8 @@ from ridgeline.analysis import choice, confirmation
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Certainty, Finding, ordered
 from ridgeline.errors import RidgelineError
-from ridgeline.experiments.replay import Checked, Replays
+from ridgeline.experiments.checking import Checked, Checker
+from ridgeline.experiments.replay import Replays
 from ridgeline.lab.interface import Lab, OnProgress, ignore
 from ridgeline.records import Result
 from ridgeline.sweeps.spec import Goal
@@ -22,6 +23,7 @@ class Experiments:
     def __init__(self, lab: Lab, on_progress: OnProgress = ignore) -> None:
         self._lab = lab
         self._replays = Replays(lab, on_progress, self.details_of)
+        self._checker = Checker(lab, on_progress, self.details_of)
         self.ceilings = lab.ceilings()
         self._probe_failures = lab.probe_failures()
         self._details: dict[str, ResultDetails] = {}
@@ -66,4 +68,4 @@ class Experiments:
     def check(
         self, baseline: str | None, model: str | None = None, threshold: float = 0.07, rounds: int | None = None
     ) -> Checked:
-        return self._replays.check(baseline, model, threshold, rounds)
+        return self._checker.check(baseline, model, threshold, rounds)

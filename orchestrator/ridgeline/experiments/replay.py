@@ -1,14 +1,11 @@
 """Measures again what a lab has measured before."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from ridgeline.analysis import choice
-from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.regression import Judgement, Verdict, gravest_verdict, judge
 from ridgeline.axes import AXIS_NAMED, asking_for
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.interface import Lab, OnProgress
@@ -18,24 +15,13 @@ from ridgeline.sweeps.spec import Goal, SweepSpec, parse_spec
 from ridgeline.sweeps.submission import Purpose
 from ridgeline_agents.protocol.enums import Status
 
-EXPERIMENT_ROUNDS = 7
+EXPERIMENT_ROUNDS = 5
 # Each trial under an offered load lasts seconds, and times every sample.
 LOADED_ROUNDS = 3
 # A percentile is trusted with this many calls above it. Getting them may take at most so many rounds.
 CALLS_IN_TAIL, MOST_ROUNDS = 7, 60
-# Between two sweeps there is no pairing to cancel drift, so a replay takes more rounds than a sweep needs.
-CHECK_ROUNDS = 12
-# A check may be given another file for the model, and a reinstalled machine has new ids under its old names.
-MAY_CHANGE_IN_CHECK = ("model_sha256", "parent_sha256", "workload", "fills", "runtime_version", "device_id")
 # What an option of a runtime is taken to be when a sweep did not set it.
 OPTION_OFF = "0"
-
-
-@dataclass(frozen=True)
-class Checked:
-    verdict: Verdict
-    sweep: str
-    judgements: list[Judgement]
 
 
 def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
@@ -58,25 +44,6 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
     }
 
 
-def _as_replay(spec: SweepSpec, baseline: Sequence[Result], rounds: int) -> SweepSpec:
-    """A search is replayed as a plain sweep of the batches that it measured."""
-    changes: dict[str, Any] = {"name": None, "rounds": rounds, "calibrate": False}
-    if spec.search:
-        changes |= Goal(arrivals=spec.arrivals).model_dump()
-        changes |= {"search": False, "batch": sorted({result.batch or 1 for result in baseline})}
-    return spec.model_copy(update=changes)
-
-
-def _identity_in_check(result: Result) -> str | None:
-    return PointKey.asked(result).identity(apart_from=MAY_CHANGE_IN_CHECK)
-
-
-def _replay_of(old: Result, replayed: Mapping[str | None, list[Result]]) -> Result | None:
-    """`replayed` is by identity. Two cards of one name in one machine share theirs, and differ only in their ids."""
-    matches = replayed.get(_identity_in_check(old), [])
-    return max(matches, key=lambda new: new.device_id == old.device_id, default=None)
-
-
 class Replays:
     def __init__(self, lab: Lab, on_progress: OnProgress, details_of: Callable[[Result], ResultDetails]) -> None:
         self._lab = lab
@@ -88,8 +55,9 @@ class Replays:
         before = self._lab.submission(result.sweep_id)
         values = _asking_only_for(result, before.spec) | {"rounds": EXPERIMENT_ROUNDS, "calibrate": False}
         spec = parse_spec(values | changes)
-        queued = self._lab.enqueue(before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT}))
-        return self._lab.results(self._lab.wait(queued.id, self._on_progress).id)
+        with self._lab.about_to_measure():
+            queued = self._lab.enqueue(before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT}))
+            return self._lab.results(self._lab.wait(queued.id, self._on_progress).id)
 
     def measure_pair(self, result: Result, name: str, value: Any) -> tuple[ResultDetails, ResultDetails]:
         """The result as it was, and with one axis or option changed, in one interleaved sweep."""
@@ -117,27 +85,3 @@ class Replays:
             changes = {"rounds": max(EXPERIMENT_ROUNDS, min(rounds_needed, MOST_ROUNDS))}
         (fresh,) = self._again(result, **changes)
         return choice.assess(fresh, self._details_of(fresh).trials, goal.limits)
-
-    def check(
-        self, baseline: str | None, model: str | None = None, threshold: float = 0.07, rounds: int | None = None
-    ) -> Checked:
-        """Replay a sweep. `model` stands in for its one model, such as a new export of it."""
-        lab = self._lab
-        old_results = [result for result in lab.results(baseline) if result.status == Status.OK]
-        if not old_results:
-            raise RidgelineError("The baseline has no successful result to check against.")
-        before = lab.submission(old_results[0].sweep_id)
-        spec = _as_replay(before.spec, old_results, rounds or CHECK_ROUNDS)
-        files = dict(before.files)
-        if model:
-            if len(spec.models) > 1:
-                raise RidgelineError("The baseline has several models, so one file cannot stand in for them.")
-            files[spec.models[0]] = lab.send_model(model)
-        queued = lab.enqueue(before.model_copy(update={"spec": spec, "files": files, "purpose": Purpose.CHECK}))
-        replay = lab.wait(queued.id, self._on_progress)
-        replayed = group(lab.results(replay.id), _identity_in_check)
-        judgements = []
-        for old in old_results:
-            new = _replay_of(old, replayed)
-            judgements.append(judge(self._details_of(old), self._details_of(new) if new else None, threshold))
-        return Checked(gravest_verdict(judgements), replay.name, judgements)

@@ -54,6 +54,12 @@ def is_settled(contest: Contest) -> bool:
     return half_width <= max(SETTLED, SETTLED_SHARE_OF_GAP * contest.gap)
 
 
+def _is_false_tie(contest: Contest) -> bool:
+    """It would be shown as a tie only for want of rounds, so it gets a few more than the budget allows."""
+    far_apart = contest.gap >= CLOSE
+    return far_apart and contest.speed.covers(1) is not False and (contest.rival.rounds or 0) < 2 * MIN_ROUNDS
+
+
 def closeness(contests: Sequence[Contest]) -> dict[str, float]:
     """Each result's smallest gap to a leader, by its id. Groups that are filled in this order hold close rivals."""
     gaps = {contest.leader.result_id: 0.0 for contest in contests}
@@ -102,7 +108,8 @@ class StoppingRule:
                 rival = by_id[contest.rival.result_id]
                 both = {contest.rival.result_id, contest.leader.result_id}
                 unsure |= both
-                if not self._is_spent(rival.rounds, rival.spent_s):  # a leader stays for as long as any rival
+                # A leader stays for as long as any rival.
+                if not self._is_spent(rival.rounds, rival.spent_s) or _is_false_tie(contest):
                     going_on |= both
 
         leaders = {contest.leader.result_id for contest in contests} or set(by_id)

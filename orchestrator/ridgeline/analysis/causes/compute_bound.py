@@ -17,6 +17,7 @@ WORTH_TRYING = 1.3
 LOWER_PRECISIONS = (Precision.TF32, Precision.INT8, Precision.FP16, Precision.BF16)
 
 NO_SETTING_HELPS = Advice("Only less work or a faster device will help.")
+INT8_UNKNOWN = Advice("A lower precision may have a higher ceiling. `ridgeline calibrate` measures those.")
 LOWER_THE_PRECISION = (
     "{{ proposal.value }} raises that ceiling {{ gain | tenths }}x: try --precision {{ proposal.value }}."
 )
@@ -61,6 +62,8 @@ def _advice(details: ResultDetails, ceiling: float) -> Advice:
     all_cores_gain = (roof.gflops(details.precision) or 0) / ceiling
     if all_cores_gain > WORTH_TRYING:
         return Advice(USE_ALL_CORES, Proposal("threads"), HigherCeiling(gain=all_cores_gain))
+    if details.precision != Precision.INT8 and not gains[Precision.INT8]:
+        return INT8_UNKNOWN
     return NO_SETTING_HELPS
 
 
