@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles no editable source, and where Python may not write bytecode, every trial would compile it again.
+COMPILE = $(BIN)/python -m compileall -q agents db orchestrator
 
 # The emulated devices that infra/install_emulators.sh installs: a software GPU for WebGPU, and two GPUs for OpenVINO.
 SOFTWARE_GPU = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
@@ -49,8 +51,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -c infra/constraints.txt -e .
+	$(COMPILE)
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -c infra/constraints.txt -e '.[dev]'
+	$(COMPILE)
 	touch $@ .venv/installed

@@ -1,37 +1,54 @@
-"""A search against the whole of a 100-point grid. The two winners then meet in a fresh sweep each, in turns."""
+"""Searches against the whole of a 100-point grid. All the winners then meet side by side in a fresh sweep."""
 
 import contextlib
+import statistics
+import time
 
-from harness import finish, ratio, report, scratch_lab
+from harness import finish, report, scratch_lab
 
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
-from ridgeline.analysis.statistics import Estimate, paired_ratio
 from ridgeline.experiments import Experiments
 from ridgeline.sweeps.spec import Goal
 
-LIMIT = {"max_latency_ms": 1.0}
-GRID = {"batch": range(4, 101, 4), "threads": [1, 2], "precision": ["fp32", "int8"], "device": ["cpu"], "budget": 0.1}
-REMATCHES = 15
+LIMIT = {"max_latency_ms": 1.5}
+GRID = {"batch": range(4, 101, 4), "threads": [1, 2], "precision": ["fp32", "int8"]}
+SEARCHES = 10
+REMATCH_ROUNDS = 10
 
-with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
+
+def point_of(result):
+    return tuple(getattr(result, name) for name in GRID)
+
+
+def winner_and_seconds(lab, model, **settings):
+    start = time.perf_counter()
+    results = lab.sweep(SweepSpec(models=[model], device=["cpu"], **GRID, **settings))
+    seconds = time.perf_counter() - start
+    winner = point_of(Experiments(lab).recommend(results, Goal(**LIMIT)).best.result)
+    print(f"{winner} in {seconds:.1f} s and {lab.status().trials} trials", flush=True)
+    return winner, seconds
+
+
+with scratch_lab() as lab, contextlib.chdir(lab.storage.home):
     nodes = [node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(6)]
     stored = {f"w{i}": noise(1024, 1024, seed=i) / 6 for i in range(6)}
     model = save("mlp.onnx", nodes, [port("t0", ["N", 1024])], [port("t6", ["N", 1024])], stored)
-    winners, trials = [], []
-    for extra in ({"search": True, **LIMIT}, {}):
-        results = lab.sweep(SweepSpec(models=[model], **GRID, **extra))
-        winners.append(Experiments(lab).recommend(results, Goal(**LIMIT)).best.result)
-        trials.append(lab.status().trials)
-    asked = [{name: [getattr(result, name)] for name in ("batch", "threads", "precision")} for result in winners]
-    print(f"The search chose {asked[0]}, and the grid {asked[1]}.")
-    found = Estimate(1, 1, 1)
-    if asked[0] != asked[1]:
-        rates = [
-            [lab.sweep(SweepSpec(models=[model], device=["cpu"], rounds=1, **one))[0].samples_per_s for one in asked]
-            for _ in range(REMATCHES)
-        ]
-        found = paired_ratio(*zip(*rates, strict=True))
-report("The search's winner over the grid's", ratio(found), "within 3%", found.value >= 0.97)
-report("Trials in the search", f"{trials[0]} of the grid's {trials[1]}", "a fifth", trials[0] <= trials[1] / 5)
+    lab.sweep(SweepSpec(models=[model], device=["cpu"], precision=GRID["precision"], rounds=1))  # calibrates
+    searches = [winner_and_seconds(lab, model, search=True, **LIMIT) for _ in range(SEARCHES // 2)]
+    grid_winner, grid_s = winner_and_seconds(lab, model)
+    searches += [winner_and_seconds(lab, model, search=True, **LIMIT) for _ in range(SEARCHES // 2)]
+
+    winners = {grid_winner, *(winner for winner, _ in searches)}
+    crossed = {name: sorted(set(values)) for name, values in zip(GRID, zip(*winners, strict=True), strict=True)}
+    rematch = lab.sweep(SweepSpec(models=[model], device=["cpu"], rounds=REMATCH_ROUNDS, **crossed))
+    rates = {point_of(result): result.samples_per_s for result in rematch}
+
+ratios = sorted(rates[winner] / rates[grid_winner] for winner, _ in searches)
+good = sum(ratio >= 0.98 for ratio in ratios)
+figure = f"{good} of {SEARCHES} ({ratios[0]:.3f}x to {ratios[-1]:.3f}x)"
+report("Searches whose winner has 0.98x the throughput of the grid's", figure, "9 of 10", good >= 9)
+search_s = statistics.median(seconds for _, seconds in searches)
+figure = f"{search_s / grid_s:.3f}x ({search_s:.0f} s, {grid_s:.0f} s)"
+report("A search over the grid, in time", figure, "a tenth", search_s <= grid_s / 10)
 finish()

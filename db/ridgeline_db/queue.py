@@ -218,14 +218,15 @@ def add_examination(connection: sa.Connection, point_id: str, columns: Values, p
 
 
 def searched(connection: sa.Connection, sweep_id: str, machine_id: str) -> list[sa.RowMapping]:
-    """A search's points on one machine, or none while it is cancelled or any is still open."""
-    mine = (points.c.sweep_id == sweep_id) & (points.c.machine_id == machine_id) & points.c.probe.is_(None)
+    """A search's points on one machine, or none while it is cancelled or any point or probe is still open."""
+    with_probes = (points.c.sweep_id == sweep_id) & (points.c.machine_id == machine_id)
+    mine = with_probes & points.c.probe.is_(None)
     cut = (
         sa.select(summaries)
         .join(points)
         .where(mine, (summaries.c.status == "cancelled") | (summaries.c.stopped == "cancelled"))
     )
-    if connection.scalar(sa.select(sa.exists().where(mine, points.c.open == sa.true()) | cut.exists())):
+    if connection.scalar(sa.select(sa.exists().where(with_probes, points.c.open == sa.true()) | cut.exists())):
         return []
     columns = [points.c[name] for name in ("id", "device_id", "model_sha256", "workload", "settings", "skipped")]
     return list(connection.execute(sa.select(*columns).where(mine).order_by(points.c.position)).mappings())

@@ -28,7 +28,7 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
         return _run_trial(local, variant)
     planned = verify.plan(batch_of(request.job.inputs))
     with tempfile.TemporaryDirectory(dir=workplace.runner.scratch()) as folder:
-        outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.first_samples)
+        outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls)
         outcome = _run_trial(local, variant, outputs)
         check = examination.check_outputs(local, planned, outputs.path)
     assert outcome.timing

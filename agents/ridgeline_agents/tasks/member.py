@@ -71,7 +71,7 @@ class TrialMember:
         self._outputs = None
         if local.job.examine:
             path = starter.scratch_folder() / "outputs.npz"
-            self._outputs = trial.OutputsToSave(str(path), self._planned.first_samples)
+            self._outputs = trial.OutputsToSave(str(path), self._planned.calls)
         self.process = starter.start(
             trial.PROGRAM,
             self._request,

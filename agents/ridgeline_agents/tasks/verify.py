@@ -1,5 +1,6 @@
 """Compares a point's outputs, sample by sample, with single runs of the reference."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,11 +27,18 @@ class Mismatch(Exception):
 
 @dataclass(frozen=True)
 class Plan:
-    """The first sample of each call to make, and the samples to compare."""
+    """The samples of each call to make, by their numbers, and the `places` among all those that are compared.
+
+    The first samples are put in those places, so that every batch size can use the same runs of the reference.
+    """
 
     batch: int
-    first_samples: list[int]
-    samples: list[int]
+    calls: list[list[int]]
+    places: list[int]
+
+    @property
+    def samples(self) -> list[int]:
+        return list(range(len(self.places)))
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,10 @@ def plan(batch: int) -> Plan:
     calls = math.ceil(MIN_SAMPLES / batch)
     sample_count = calls * batch
     spread = np.linspace(0, sample_count - 1, min(sample_count, MAX_SAMPLES))
-    return Plan(batch, first_samples=list(range(0, sample_count, batch)), samples=[round(place) for place in spread])
+    places = [round(place) for place in spread]
+    others = itertools.count(len(places))
+    numbers = [places.index(place) if place in places else next(others) for place in range(sample_count)]
+    return Plan(batch, [numbers[first : first + batch] for first in range(0, sample_count, batch)], places)
 
 
 def _is_float(array: Array) -> bool:
@@ -88,8 +99,8 @@ def _sample_of(name: str, got: Array, single: Array, *, index: int, batch: int) 
 
 def _pairs_by_output(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed]) -> dict[str, list[_Pair]]:
     pairs: dict[str, list[_Pair]] = {}
-    for sample, single in zip(planned.samples, singles, strict=False):
-        call, index = divmod(sample, planned.batch)
+    for place, single in zip(planned.places, singles, strict=False):
+        call, index = divmod(place, planned.batch)
         outputs = calls[call] if call < len(calls) else {}
         if outputs.keys() != single.keys() and len(outputs) == len(single):  # some converters rename outputs
             outputs = dict(zip(single, outputs.values(), strict=True))

@@ -27,10 +27,10 @@ WARMUP_CALLS_KEPT = 200
 
 @dataclass(frozen=True)
 class OutputsToSave:
-    """After the timing, make one call that starts at each of `first_samples`, and save the outputs to `path`."""
+    """After the timing, make a call on each list of samples, and save the outputs to `path`."""
 
     path: str
-    first_samples: list[int]
+    calls: list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def run(request: TrialRequest) -> TrialReply:
     with failing_as(f"{request.model.settings.runtime} could not run the model"):
         reply = _time(session, feeds, request, load_s, channel)
         if request.outputs:  # from the very session that was timed
-            calls = [session.outputs(feeder.feed(first)) for first in request.outputs.first_samples]
+            calls = [session.outputs(feeder.feed_of(samples)) for samples in request.outputs.calls]
             save_outputs(request.outputs.path, calls)
         return reply
 

@@ -78,25 +78,29 @@ class Feeder:
             return _made_up(spec, seed=number)
         return np.array(real[number % len(real)], spec.dtype, order="C").reshape(spec.single.shape)
 
-    def _tensor(self, spec: Input, first_sample: int) -> Array:
+    def _tensor(self, spec: Input, numbers: Sequence[int]) -> Array:
         if spec.batch_axis is not None:
-            return self._batch(spec, spec.batch_axis, first_sample)
+            return self._batch(spec, spec.batch_axis, numbers)
         # Beside batched inputs it belongs to the whole call, so every sample must see the same.
         if any(other.batch_axis is not None for other in self._inputs):
             return self._sample(spec, 0)
-        return self._sample(spec, first_sample)
+        return self._sample(spec, numbers[0])
 
-    def _batch(self, spec: Input, axis: int, first_sample: int) -> Array:
+    def _batch(self, spec: Input, axis: int, numbers: Sequence[int]) -> Array:
         batch = np.empty(spec.shape, spec.dtype)  # allocated first, so that an absurd size fails at once
         if batch.size == 0:
             return batch
         whole_earlier_axes = (slice(None),) * axis
         for index in range(spec.shape[axis]):
-            batch[(*whole_earlier_axes, slice(index, index + 1))] = self._sample(spec, first_sample + index)
+            batch[(*whole_earlier_axes, slice(index, index + 1))] = self._sample(spec, numbers[index])
         return batch
 
+    def feed_of(self, numbers: Sequence[int]) -> Feed:
+        """`numbers` has a sample for each place in the batch."""
+        return {spec.name: self._tensor(spec, numbers) for spec in self._inputs}
+
     def feed(self, first_sample: int = 0) -> Feed:
-        return {spec.name: self._tensor(spec, first_sample) for spec in self._inputs}
+        return self.feed_of(range(first_sample, first_sample + max(batch_of(self._inputs), 1)))
 
     def rotation(self) -> list[Feed]:
         """The feeds that timed calls take in turn: one of made-up values, or enough to cover the real samples."""

@@ -1,7 +1,7 @@
 """Finds the best point without measuring the whole grid. It hears results and proposes trials; it runs nothing.
 
 A family is the points that differ only in batch. Each family is climbed with single trials, the most promising first,
-and then the leaders race, so that no winner rests on one lucky trial.
+and then the leaders race side by side, so that no winner rests on one lucky trial.
 """
 
 import math
@@ -25,19 +25,10 @@ LEAST_SLOPE = 1 / 8
 CEILING_SLACK = 1.6
 # A point whose merit is under this share of the best's trails by more than the noise of a trial, and does not race.
 WITHIN = 0.75
-
-
-@dataclass(frozen=True)
-class Heat:
-    """A stage of the race: so many leaders each get so many rounds."""
-
-    leaders: int
-    rounds: int
-    # The climb strode over the leader's neighbours, so they get a trial before this heat.
-    tries_neighbours: bool = False
-
-
-RACE = (Heat(leaders=8, rounds=3), Heat(leaders=4, rounds=6, tries_neighbours=True), Heat(leaders=2, rounds=10))
+# Once it has raced, and so been measured beside the best, it must have this share to go on.
+WITHIN_PAIRED = 0.97
+# So many of the best points race, until each has had so many rounds.
+RACERS, RACE_ROUNDS = 4, 3
 
 
 class Skip(TextEnum):
@@ -167,36 +158,38 @@ def _left_out(family: Sequence[Candidate], why_climb_ended: Skip) -> dict[str, S
 
 
 def _untried_neighbours(leader: Candidate, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Of the listed batch below the leader's, and the two above."""
+    """Of the listed batch on each side of the leader's."""
     family = [candidate for candidate in candidates if candidate.family == leader.family and candidate.listed]
     family.sort(key=lambda candidate: candidate.batch)
     below = [candidate for candidate in family if candidate.batch < leader.batch]
     above = [candidate for candidate in family if candidate.batch > leader.batch]
-    return [candidate for candidate in below[-1:] + above[:2] if not candidate.assessment]
+    return [candidate for candidate in below[-1:] + above[:1] if not candidate.assessment]
 
 
-def _unlucky(candidates: Sequence[Candidate], best_rate: float) -> list[Candidate]:
-    """Fast points that one slow trial may have put over the latency limit, the nearest first."""
-    distances = {c.id: c.assessment.distance for c in candidates if c.assessment and c.assessment.nearly}
-    fast = [candidate for candidate in candidates if candidate.rate > WITHIN * best_rate]
-    return sorted((candidate for candidate in fast if candidate.id in distances), key=lambda c: distances[c.id])
+def _may_still_win(candidate: Candidate, share_of_best: float) -> bool:
+    return share_of_best >= (WITHIN_PAIRED if candidate.rounds > 1 else WITHIN)
+
+
+def _unlucky(candidates: Sequence[Candidate], best_rate: float) -> Candidate | None:
+    """A faster point that only one slow trial may have put over the latency limit. Of several, the nearest."""
+    faster = [candidate for candidate in candidates if candidate.rate > best_rate and candidate.rounds == 1]
+    distances = {c.id: c.assessment.distance for c in faster if c.assessment and c.assessment.nearly}
+    return min((c for c in faster if c.id in distances), key=lambda c: distances[c.id], default=None)
 
 
 def _race(candidates: Sequence[Candidate], most_rounds: int | None) -> dict[str, int]:
-    """The rounds that the first unfinished heat still needs."""
+    """One more round for each runner, so that they take turns in one group. Empty once all have had enough."""
     ranked = sorted((candidate for candidate in candidates if candidate.merit), key=lambda c: -c.merit)
-    leaders = [candidate for candidate in ranked if candidate.merit >= WITHIN * ranked[0].merit]
-    unlucky = _unlucky(candidates, ranked[0].rate if ranked else 0)
-    for heat in RACE:
-        neighbours = _untried_neighbours(leaders[0], candidates) if heat.tries_neighbours and leaders else []
-        if neighbours:
-            return {candidate.id: 1 for candidate in neighbours}
-        rounds = min(heat.rounds, most_rounds or heat.rounds)
-        runners = leaders[: heat.leaders] + unlucky[: heat.leaders // 2]
-        wanted = {candidate.id: rounds for candidate in runners if candidate.rounds < rounds}
-        if wanted:
-            return wanted
-    return {}
+    runners = [candidate for candidate in ranked if _may_still_win(candidate, candidate.merit / ranked[0].merit)]
+    runners = runners[:RACERS]
+    if ranked:
+        runners += _untried_neighbours(ranked[0], candidates)  # the climb strode over them
+    if unlucky := _unlucky(candidates, ranked[0].rate if ranked else 0):
+        runners.append(unlucky)
+    allowed = [runner for runner in runners if runner.rounds < (most_rounds or math.inf)]
+    if all(runner.rounds >= RACE_ROUNDS for runner in allowed):
+        return {}
+    return {runner.id: runner.rounds + 1 for runner in allowed}
 
 
 def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
