@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import inprocess
 import testlab
+from ridgeline.analysis import contention
 from ridgeline.cli.main import main
 from ridgeline.coordinator import calibrating, ray_link
 from ridgeline.lab.local import LocalLab
@@ -25,8 +26,10 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def uncalibrated(request, monkeypatch):
-    """Sweeps in this process skip their probes, unless the test is marked."""
-    if not request.node.get_closest_marker("calibrates"):
+    """Sweeps in this process skip their probes, unless the test is marked. Then other tests do not count as load."""
+    if request.node.get_closest_marker("calibrates"):
+        monkeypatch.setattr(contention, "BUSY_CORES", 1000)
+    else:
         monkeypatch.setattr(calibrating, "lacking", lambda connection, points: [])
 
 

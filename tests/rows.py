@@ -1,10 +1,11 @@
 """Invented records, for testing analysis."""
 
 import itertools
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.records import CeilingRow, LayerRow, Result, Trial
+from ridgeline_agents.protocol.measurements import Slice
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
 NUMBERS = itertools.count(1)
@@ -74,4 +75,23 @@ def details(row, ceilings=(), layers=(), medians=(), **trial_fields):
         trials=[_trial(row.result_id, number, median_ms, trial_fields) for number, median_ms in enumerate(medians)],
         layers=[_layer(row.result_id, position, layer) for position, layer in enumerate(layers)],
         ceilings=ceilings,
+    )
+
+
+def sliced(result_id, number, times_ms, disturbed=()):
+    """A trial of round `number`, in that round's group, with a slice for each time. `disturbed` are turns."""
+    slices = [
+        Slice(median_ms=ms, calls_per_s=1e3 / ms, disturbed=turn in disturbed) for turn, ms in enumerate(times_ms)
+    ]
+    median_ms = sorted(times_ms)[len(times_ms) // 2]
+    return Trial(
+        result_id=result_id,
+        round=number,
+        measured_at=WHEN + timedelta(seconds=number),
+        status="ok",
+        median_ms=median_ms,
+        calls_per_s=1e3 / median_ms,
+        times_ms=tuple(times_ms),
+        group_id=f"grp_{number}",
+        slices=slices,
     )

@@ -62,12 +62,13 @@ def mid_trial(lab):
     done = laptop(
         lab,
         "query",
-        "SELECT machine_id, started_at, ended_at FROM trials JOIN attempts USING (id) JOIN points p "
-        f"ON p.id = trials.point_id WHERE sweep_id = '{sweep}' ORDER BY 1, 2",
+        "SELECT machine_id, group_id, started_at, ended_at FROM trials JOIN attempts USING (id) JOIN points p "
+        f"ON p.id = trials.point_id WHERE sweep_id = '{sweep}' ORDER BY 1, 3",
     )
     assert len(done) == 4 * ROUNDS
     for earlier, later in itertools.pairwise(done):
-        assert earlier["machine_id"] != later["machine_id"] or earlier["ended_at"] <= later["started_at"]
+        if earlier["machine_id"] == later["machine_id"] and earlier["group_id"] != later["group_id"]:
+            assert earlier["ended_at"] <= later["started_at"]
     for host in "ab":
         alive = lab.processes_of(host)
         assert sum("raylet" in process.name() for process in alive) == 1

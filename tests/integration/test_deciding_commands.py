@@ -67,7 +67,7 @@ def broken_model():
 
 
 def test_a_model_that_no_longer_loads_is_a_regression(base, cli):
-    checked = cli("check", "base", "--model", broken_model(), "--json")
+    checked = cli("check", "base", "--model", broken_model(), "--rounds", "1", "--json")
     assert (checked.code, checked.json["verdict"]) == (1, "regression")
 
 
@@ -76,7 +76,7 @@ def test_a_model_with_other_inputs_cannot_be_judged(base, cli):
 
 
 def test_a_replay_is_not_taken_for_the_latest_sweep(base, cli):
-    cli("check", "base", "--model", broken_model())
+    cli("check", "base", "--model", broken_model(), "--rounds", "1")
     assert cli("results", "--json").json[0]["sweep"] == "base"
 
 

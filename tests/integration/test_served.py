@@ -89,12 +89,13 @@ def test_a_late_result_is_dropped(served):
 
     class Late(Agent):
         def run(self, task, request):
-            outcome = super().run(task, request)
-            if outcome.timing and not started.is_set():
+            reply = super().run(task, request)
+            if reply.outcomes and not started.is_set():
                 started.set()
                 released.wait()
-                return replace(outcome, timing=replace(outcome.timing, load_ms=-1))
-            return outcome
+                (outcome,) = reply.outcomes
+                return replace(reply, outcomes=[replace(outcome, timing=replace(outcome.timing, load_ms=-1))])
+            return reply
 
     served.join("a", Late)
     served.lab.submit(SweepSpec(models=[graphs.dense()], rounds=2))

@@ -29,7 +29,7 @@ def test_an_npu_is_probed_in_fp16():
         (point.job.probe, point.job.settings.precision) for point in probes_before_a_sweep(Device("n", "n", "npu"))
     ]
     others = [(probe, "fp16") for probe in ("memory", "transfer", "launch")]
-    assert asked == [("compute", "fp16"), ("compute", "int8"), *others]
+    assert asked == [("compute", "fp16"), *others]
 
 
 def test_a_hybrid_cpu_is_probed_on_its_performance_cores_too():
@@ -54,16 +54,15 @@ def measured(probe, is_wrong, monkeypatch):
 
     class Faulty(runner.ProbeRunner):
         @contextlib.contextmanager
-        def ready(self, case, threads, io=None):
+        def ready_streams(self, case, threads, stream_count, io=None):
             if is_wrong(case):
                 raise WrongOutput(case.name)
-            yield None
+            yield [[None]]
 
         def executed_precision(self, case):
             return "fp32"
 
-    for module in (compute, runner):
-        monkeypatch.setattr(module, "window_rates", lambda call, seconds: [1000.0] * 3)
+    monkeypatch.setattr(runner, "window_rates", lambda call, seconds: [1000.0] * 3)
     job = ProbeJob("gpu", Settings(), "", "igpu", None, 60)
     return list(probe.measure(Faulty(job, ROUTE, "math", ""), probe.cases(job, ROUTE)))
 
@@ -114,3 +113,14 @@ def test_noise_is_not_taken_for_a_link():
 def test_copies_that_were_never_seen_are_not_blamed():
     links = [rows.ceiling(kind, 1, variant=LOWER_BOUND) for kind in ("to_device", "from_device")]
     assert rows.details(rows.result(10, device_kind="igpu", output_bytes=9_000_000), links).copies_ms == 0
+
+
+def test_a_ceiling_that_was_calibrated_under_load_feeds_no_finding():
+    loaded = [rows.ceiling("compute", 10, under_load=True)]
+    assert rows.details(rows.result(10, macs=10**9), loaded).compute_floor_ms is None
+
+
+def test_a_late_probe_times_only_what_can_set_its_ceiling(monkeypatch):
+    monkeypatch.setattr(runner, "DEVICE_CARE_S", -1)
+    (ceiling,) = measured(compute, lambda case: False, monkeypatch)
+    assert [point.case for point in ceiling.curve] == [f"matmul {n}x{n}x{n}" for n in compute.MATRIX_SIDES[:-1]]

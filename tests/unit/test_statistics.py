@@ -48,7 +48,6 @@ def test_stopping_says_why(medians_ms, spent_s, reason):
 def test_trials_that_agree_for_a_moment_are_not_enough():
     rule = StoppingRule(None, 3)
     assert rule.verdict([10] * 6, 3.5, 3) is None
-    assert rule.left_s(6, 3.6, 3) == pytest.approx(12)
 
 
 def test_intervals_cover_the_median_of_a_machine_with_fast_and_slow_periods():

@@ -28,7 +28,7 @@ def test_each_sweep_is_credited_with_its_own_stop_reasons(capsys):
     rows = [result(1, stopped="tight"), result(2, stopped="rounds", sweep="later", sweep_id="swp_2")]
     print_results(rows, [])
     printed = capsys.readouterr().out
-    assert "Sweep s: 1 point reached ±2%." in printed and "Sweep later: 1 point ran the rounds asked for." in printed
+    assert "Sweep s: 1 point settled." in printed and "Sweep later: 1 point ran the rounds asked for." in printed
 
 
 def test_a_rate_that_a_load_set_wins_no_mark(capsys):

@@ -61,8 +61,10 @@ PROGRAM = Program(__name__, TrialRequest, TrialReply)
 def run(request: TrialRequest) -> TrialReply:
     feeder = Feeder(request.model.inputs)
     feeds = feeder.rotation()
-    importlib.import_module(request.model.adapter)  # before its turn, while the others of a group do the same
-    channel = request.turns.wait_for_first() if request.turns else None
+    channel = None
+    if request.turns:
+        importlib.import_module(request.model.adapter)  # before its turn, while the others of its group do the same
+        channel = request.turns.wait_for_first()
     session, load_s = open_session(request.model, feeds[0])
     with failing_as(f"{request.model.settings.runtime} could not run the model"):
         reply = _time(session, feeds, request, load_s, channel)

@@ -26,16 +26,15 @@ class Factors:
     total: float
 
     def by_name(self) -> dict[str, float | None]:
-        """With `rest` last. `work` is left out where the ceilings are unknown."""
+        """With `rest` last."""
         named = {
             "hardware": self.hardware,
             "precision": self.precision,
             "fill": self.fill,
             "copies": self.copies,
             "kernels": self.kernels,
+            "work": self.work,
         }
-        if self.work is not None:
-            named["work"] = self.work
         explained = math.prod(factor for factor in named.values() if factor)
         return named | {"rest": self.total / explained}
 
@@ -86,8 +85,11 @@ def _macs_per_sample(details: ResultDetails) -> float:
 def factors(details: ResultDetails, base: ResultDetails) -> Factors:
     """Of the speed of `details` over that of `base`."""
     base_there_ms = _fp32_floor_ms(base, device=base)
-    base_here_ms = _fp32_floor_ms(base, device=details)
-    lower_floor = _ratio(base_here_ms, _fp32_floor_ms(details, device=details))
+    # Each result has the ceilings of its own moments, and what those differ by on the same cores is not hardware.
+    same_cores = (details.result.device_id, details.result.threads) == (base.result.device_id, base.result.threads)
+    here = base if same_cores else details
+    base_here_ms = _fp32_floor_ms(base, device=here)
+    lower_floor = _ratio(base_here_ms, _fp32_floor_ms(details, device=here))
     fill = _ratio(details.fill, base.fill)
     work = None
     if lower_floor:

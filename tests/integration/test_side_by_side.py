@@ -1,0 +1,125 @@
+"""Real trials that take turns."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+
+import psutil
+import pytest
+
+import graphs
+from processes import until
+from ridgeline import SweepSpec
+from ridgeline.analysis import contention
+from ridgeline.analysis.diagnosis import diagnose
+from ridgeline.coordinator import grouping
+from ridgeline.experiments import Experiments
+from ridgeline.sweeps.calibration import CalibrationSpec
+from ridgeline_agents.machine import host, placement
+from ridgeline_agents.tasks import side_by_side
+
+
+def trials_of(lab, **settings):
+    results = lab.sweep(SweepSpec(**{"models": [graphs.dense()], "device": ["cpu"], "rounds": 1} | settings))
+    assert {result.status for result in results} == {"ok"}
+    return lab.trials([result.result_id for result in results])
+
+
+def group_sizes(trials):
+    return sorted(Counter(trial.group_id for trial in trials).values())
+
+
+def test_a_round_is_one_group_in_which_one_thread_trials_share_a_cpu(lab):
+    first, second, two_threads, _ = sorted(trials_of(lab, batch=[1, 2], threads=[1, 2]), key=lambda t: t.cpu is None)
+    assert first.group_id == second.group_id == two_threads.group_id
+    assert len(first.slices) == len(second.slices) >= 2
+    assert first.cpu == second.cpu and first.cpu in os.sched_getaffinity(0)
+    assert two_threads.cpu is None
+
+
+def test_a_trial_is_held_still_while_another_has_its_turn(lab):
+    def is_stopped():
+        return any(child.status() == psutil.STATUS_STOPPED for child in psutil.Process().children())
+
+    seen = []
+    watcher = threading.Thread(target=lambda: seen.append(until(is_stopped, 30)))
+    watcher.start()
+    trials_of(lab, batch=[1, 2])
+    watcher.join()
+    assert seen == [True]
+
+
+def test_a_default_sweep_stops_by_itself_and_says_how_sure_it_is(cli):
+    ran = cli("sweep", graphs.dense(inner=256, columns=256), "--batch", "1,256", "--threads", "1", "--budget", "1")
+    assert "Ratios to the best were measured side by side" in ran.words and "Absolute times are sure to" in ran.words
+    assert all(row["rounds"] >= 3 and row["stopped"] in ("tight", "budget") for row in cli("results", "--json").json)
+
+
+def test_a_large_round_is_divided_into_groups_of_like_size(lab, monkeypatch):
+    monkeypatch.setattr(grouping, "MOST_MEMBERS", 3)
+    assert group_sizes(trials_of(lab, batch=[1, 2, 3, 4])) == [2, 2]
+
+
+def test_trials_that_do_not_fit_in_memory_together_run_apart(lab, monkeypatch):
+    monkeypatch.setattr(placement, "free_memory_bytes", lambda: 0)
+    assert group_sizes(trials_of(lab, batch=[1, 2])) == [1, 1]
+
+
+def test_idle_gaps_get_an_unbroken_window(lab):
+    sliced = [bool(trial.slices) for trial in trials_of(lab, idle_ms=[0, 5])]
+    assert sorted(sliced) == [False, True]
+
+
+def test_where_a_process_cannot_be_held_trials_run_one_by_one(lab, monkeypatch):
+    monkeypatch.setattr(side_by_side, "CAN_HOLD", False)
+    assert [(trial.group_id, trial.slices) for trial in trials_of(lab, batch=[1, 2])] == [(None, None)] * 2
+
+
+def test_slices_that_share_their_cpu_with_another_process_are_marked(lab, monkeypatch):
+    cpu = min(os.sched_getaffinity(0))
+    monkeypatch.setattr(placement, "cpu_for_round", lambda round_number: cpu)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            os.sched_setaffinity(spinner.pid, [cpu])
+            (trial,) = trials_of(lab, models=[graphs.dense(inner=512, columns=512)], batch=[64], threads=[1])
+        finally:
+            spinner.kill()
+    assert sum(timed.disturbed for timed in trial.slices) > len(trial.slices) / 2
+
+
+def test_a_ceiling_from_a_slow_minute_puts_nothing_above_the_roof(lab, monkeypatch):
+    monkeypatch.setattr(contention, "BUSY_CORES", 1000)
+    lab.wait(lab.calibrate(CalibrationSpec(device=["cpu"], probe=["compute"])).id)
+    with lab.storage.database.write() as connection:
+        connection.exec_driver_sql("UPDATE measured_ceilings SET value = value / 100")
+    spec = SweepSpec(models=[graphs.dense(inner=512, columns=512)], batch=[256], threads=[1], rounds=1, device=["cpu"])
+    # Another test's work can spoil a yardstick, which then gives no figure.
+    result = until(lambda: next((row for row in lab.sweep(spec) if lab.trials([row.result_id])[0].figures), None))
+    details = Experiments(lab).details_of(result)
+    assert 0.2 < result.ceiling_share < 3
+    assert details.share(details.compute_floor_ms) == pytest.approx(result.ceiling_share, rel=0.5)
+    assert "unexplained" not in [finding.cause for finding in diagnose(details)]
+
+
+@pytest.mark.calibrates
+def test_a_sweep_runs_no_probe_on_a_busy_machine_and_says_so_in_a_pipe(cli, monkeypatch):
+    monkeypatch.setattr(host, "other_load_now", lambda: 2000)
+    ran = cli("sweep", graphs.dense(), "--device", "cpu", "--rounds", "1")
+    assert (ran.code, cli("query", "SELECT * FROM ceilings", "--json").json) == (0, [])
+    assert ran.err.count("too busy for a true ceiling") == 1
+    assert [line for line in ran.err.splitlines() if "Calibrating" in line] == [
+        f"Calibrating: {left} left" for left in ("3 probes", "2 probes", "1 probe")
+    ]
+
+
+def test_check_replays_the_baseline_beside_a_new_file(cli):
+    cli(
+        "sweep", graphs.dense(inner=256, columns=256), "--batch", "64", "--threads", "1", "--rounds", "1", "--name", "b"
+    )
+    slower = graphs.dense("slower.onnx", inner=256, columns=4096)
+    checked = cli("check", "b", "--model", slower, "--rounds", "4", "--json")
+    (judgement,) = checked.json["judgements"]
+    assert (checked.code, judgement["verdict"]) == (1, "regression")
+    assert judgement["twin_id"] not in (None, judgement["result_id"], judgement["baseline_id"])

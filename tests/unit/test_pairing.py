@@ -1,0 +1,153 @@
+"""Ratios, levels and stopping, on invented slices."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+import rows
+from ridgeline.analysis.compare import rank, speed_ratio
+from ridgeline.analysis.contests import contests
+from ridgeline.analysis.levelling import at_level, levels
+from ridgeline.analysis.statistics import student_t
+from ridgeline.analysis.summary import with_trials
+from ridgeline.metrics import LATENCY, THROUGHPUT
+from ridgeline.present.sureness import how_sure
+from ridgeline.sweeps.stopping import Runner, StoppingRule
+
+TURNS = 12
+
+
+class Machine:
+    """Its speed jumps by about 25% in spells of a few turns. Each process and each slice has a little noise too."""
+
+    def __init__(self, seed):
+        self.draw, self.slowness, self.trials, self.rounds = random.Random(seed), 1.0, [], 0
+
+    def run_round(self, true_ms):
+        self.rounds += 1
+        spells = []
+        for _ in range(TURNS):
+            if self.draw.random() < 0.1:
+                self.slowness = self.draw.lognormvariate(0, 0.25)
+            spells.append(self.slowness)
+        for result_id, ms in true_ms.items():
+            process_ms = ms * self.draw.lognormvariate(0, 0.004)
+            times_ms = [process_ms * spell * self.draw.lognormvariate(0, 0.01) for spell in spells]
+            self.trials.append(rows.sliced(result_id, self.rounds, times_ms))
+
+    def sweep(self, true_ms):
+        """As a coordinator does it. Returns the results and why each stopped, by their ids."""
+        stopped = {}
+        while going := {key: ms for key, ms in true_ms.items() if key not in stopped}:
+            self.run_round(going)
+            found = results_of(self.trials)
+            runners = [Runner(found[key], 0.4 * self.rounds, must_stand_alone=len(true_ms) == 1) for key in going]
+            undecided = contests([runner.result for runner in runners], self.trials)
+            stopped |= StoppingRule(None, 3).verdicts(runners, undecided)
+        return found, stopped
+
+
+def results_of(trials, **fields):
+    found, levelled = {}, levels(trials)
+    for key in dict.fromkeys(one.result_id for one in trials):
+        own = with_trials(rows.result(1, result_id=key, **fields), [one for one in trials if one.result_id == key])
+        found[key] = at_level(own, levelled[key]) if key in levelled else own
+    return found
+
+
+def test_intervals_of_a_close_ratio_stay_honest_in_spells_and_under_the_stopping_rule():
+    ratios = []
+    for seed in range(200):
+        machine = Machine(seed)
+        found, _ = machine.sweep({"a": 10, "b": 10.5})
+        ratios.append(speed_ratio(found["a"], found["b"], machine.trials, LATENCY))
+    assert sum(ratio.covers(1.05) for ratio in ratios) >= 0.93 * len(ratios)
+    assert not any(ratio.covers(1) for ratio in ratios)
+
+
+def test_a_sweep_spends_its_rounds_on_the_close_comparison():
+    found, stopped = Machine(0).sweep({"best": 10, "close": 10.3, "far": 25})
+    assert found["far"].rounds == 3
+    assert found["best"].rounds == found["close"].rounds >= 5
+    assert set(stopped.values()) == {"tight"}
+
+
+def test_a_point_with_no_rival_goes_on_for_its_absolute_time():
+    found, stopped = Machine(0).sweep({"alone": 10})
+    assert (found["alone"].rounds, stopped) == (8, {"alone": "budget"})
+
+
+def test_rows_divide_to_the_paired_ratio_though_one_stopped_before_the_machine_slowed():
+    trials = [rows.sliced("far", number, [20] * 4) for number in range(3)]
+    trials += [rows.sliced("best", number, [10 if number < 3 else 15] * 4) for number in range(8)]
+    found = results_of(trials)
+    assert found["far"].latency_ms / found["best"].latency_ms == pytest.approx(2)
+    assert all(row.latency_low_ms <= row.latency_ms <= row.latency_high_ms for row in found.values())
+
+
+def test_results_that_never_met_are_levelled_through_one_that_met_both():
+    trials = [
+        rows.sliced("a", 1, [10] * 4),
+        rows.sliced("b", 1, [20] * 4),
+        rows.sliced("b", 2, [30] * 4),
+        rows.sliced("c", 2, [60] * 4),
+    ]
+    found = results_of(trials)
+    assert found["c"].latency_ms / found["a"].latency_ms == pytest.approx(4)
+
+
+def test_slices_that_lost_their_core_are_left_out_of_a_ratio():
+    hit = [30] * 5 + [10.5] * 3
+    trials = [
+        one for n in range(3) for one in (rows.sliced("a", n, [10] * 8), rows.sliced("b", n, hit, disturbed=range(5)))
+    ]
+    found = results_of(trials)
+    assert speed_ratio(found["a"], found["b"], trials, LATENCY).value == pytest.approx(1.05)
+    assert found["b"].warnings == ["It waited for a core in 15 of 24 slices, which are left out."]
+
+
+def test_trials_that_never_had_their_core_say_so():
+    (found,) = results_of([rows.sliced("a", 1, [30] * 4, disturbed=range(4))]).values()
+    assert found.warnings == ["It waited for a core throughout 1 of 1 trials, whose times are too long."]
+
+
+def test_a_throughput_ratio_counts_the_batch():
+    trials = [one for n in range(3) for one in (rows.sliced("a", n, [10] * 4), rows.sliced("b", n, [20] * 4))]
+    one, four = results_of(trials)["a"], results_of(trials, batch=4)["b"]
+    ratio = speed_ratio(four, one, trials, THROUGHPUT)
+    assert (ratio.low, ratio.value, ratio.high) == pytest.approx((2, 2, 2), rel=0.01)
+
+
+def test_a_ratio_between_other_cores_holds_the_spells_that_its_slices_showed():
+    two_threads = [5] * 9 + [5.5] * 3
+    trials = [one for n in range(3) for one in (rows.sliced("a", n, [10] * TURNS), rows.sliced("b", n, two_threads))]
+    found = results_of(trials)
+    assert not speed_ratio(found["b"], found["a"], trials, LATENCY).covers(10 / 5.5)
+    assert speed_ratio(replace(found["b"], threads=2), found["a"], trials, LATENCY).covers(10 / 5.5)
+
+
+def test_twice_the_time_is_no_tie_however_the_machine_drifts():
+    trials = [
+        rows.sliced(key, n, [ms * drift] * 4)
+        for n, drift in enumerate((1, 2.2, 0.9))
+        for key, ms in {"a": 13, "b": 26}.items()
+    ]
+    assert [standing.verdict for standing in rank(results_of(trials).values(), trials, LATENCY)] == ["best", "slower"]
+
+
+def test_ratios_and_absolute_times_are_each_given_their_own_margin():
+    trials = [
+        rows.sliced(key, n, [ms * drift] * 4)
+        for n, drift in enumerate((1, 1.1, 0.9))
+        for key, ms in {"a": 1, "b": 2}.items()
+    ]
+    assert how_sure(list(results_of(trials).values()), trials) == [
+        "Ratios to the best were measured side by side, and are sure to ±0.23%.",
+        "Absolute times are sure to ±25%, while the machine stays as it was.",
+    ]
+
+
+@pytest.mark.parametrize(("count", "tabled"), [(6, 2.571), (10, 2.262), (30, 2.045)])
+def test_students_t_matches_its_table(count, tabled):
+    assert student_t(count) == pytest.approx(tabled, rel=2e-3)
