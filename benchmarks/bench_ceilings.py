@@ -15,7 +15,7 @@ from harness import finish, report, scratch_lab
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.probes.runner import high
 
-ROUNDS = 5
+ROUNDS = 10
 WIDTH = "avx512" if "avx512f" in subprocess.getoutput("cat /proc/cpuinfo") else "avx"
 # The matching kernel first. The others move the same bytes, with narrower vectors and with non-temporal stores.
 STREAMS = (f"stream_sp_{WIDTH}", "stream_sp_sse", f"stream_sp_mem_{WIDTH}")

@@ -20,8 +20,8 @@ from ridgeline_agents.machine.host import conditions
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.environment import Environment
-from ridgeline_agents.protocol.measurements import Executed, Timing
-from ridgeline_agents.protocol.tasks import Outcome
+from ridgeline_agents.protocol.measurements import Executed, Slice, Timing
+from ridgeline_agents.protocol.tasks import GroupOutcome, Outcome, decode_request
 
 AGENTS, POINTS, ROUNDS = 100, 40, 5
 # Each takes about 0.4 GB, and starting them shares the same cores.
@@ -37,10 +37,16 @@ class Simulated:
         self.close = self.abort = lambda: None
 
     def answer(self, message):
-        times = [random.uniform(9, 11) for _ in range(25)]
-        timing = Timing(50, 12, times[:5], True, times, 100, "window")
-        executed = Executed("1", 1, "simulated")
-        return codec.encode(Outcome("ok", None, ENVIRONMENT, 0, 0, 0.5, timing=timing, executed=executed))
+        members = decode_request(message)[1].members
+        group_id = f"grp_{random.getrandbits(64)}"
+        return codec.encode(GroupOutcome("ok", None, ENVIRONMENT, outcomes=[invented(group_id) for _ in members]))
+
+
+def invented(group_id):
+    times = [random.uniform(9, 11) for _ in range(12)]
+    slices = [Slice(median_ms=ms, calls_per_s=1e3 / ms, disturbed=False) for ms in times]
+    timing = Timing(50, 12, times[:5], True, times, 100, "slices", slices=slices)
+    return Outcome("ok", elapsed_s=0.5, timing=timing, executed=Executed("1", 1, "simulated"), group_id=group_id)
 
 
 def counts(lab):

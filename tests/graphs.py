@@ -57,3 +57,9 @@ def sampled(path, shape, count):
     """The input `x`, fed from the `count` samples of a .npy file."""
     spec = Input("x", "float32", shape, 0, Fill("normal"), Samples(ModelFiles(()), None, 0, count))
     return LocalInputs((spec,), {"x": path})
+
+
+def convolutions(path, count):
+    """A chain of equal layers, each of about 0.1 ms on one core."""
+    nodes = [node("Conv", [f"t{index}", "w"], [f"t{index + 1}"], pads=[1] * 4) for index in range(count)]
+    return save(path, nodes, [port("t0", ["N", 32, 24, 24])], [port(f"t{count}", None)], {"w": noise(32, 32, 3, 3)})

@@ -9,6 +9,7 @@ import pytest
 import released_pins as pins
 
 import ridgeline
+from ridgeline.experiments import Experiments
 
 VIEWS = pins.pinned("views")
 RESULTS = list(pins.rows_by_key(**VIEWS["results"]).values())
@@ -96,7 +97,8 @@ def test_an_export_carries_everything_to_another_lab(stored, cli, monkeypatch, t
         assert pins.raw_times(lab) == pins.pinned("times")
 
 
-def test_a_sweep_that_the_release_queued_can_be_finished(lab, home, monkeypatch):
+@pytest.fixture
+def upgraded_in_place(lab, home, monkeypatch):
     pins.copy_inputs()
     # The dump is made to name this machine, as a database that was upgraded in place would.
     spec = ridgeline.SweepSpec(models=["dense.onnx"], device=["cpu"], calibrate=False)
@@ -108,6 +110,17 @@ def test_a_sweep_that_the_release_queued_can_be_finished(lab, home, monkeypatch)
         dump = dump.replace(old, new)
     pins.load_database(home / "old.db", dump)
     monkeypatch.setenv("RIDGELINE_DB", f"sqlite:///{home / 'old.db'}")
+
+
+def test_a_sweep_that_the_release_queued_can_be_finished(upgraded_in_place):
     with ridgeline.connect() as upgraded:
         upgraded.wait("queued")
         assert [(result.status, result.batch) for result in upgraded.results("queued")] == [("ok", 2)]
+
+
+def test_a_baseline_that_the_release_measured_gets_a_verdict(upgraded_in_place):
+    with ridgeline.connect() as upgraded:
+        upgraded.machines()  # which gives its rows this machine's names
+        judgements = Experiments(upgraded).check("dense", rounds=2).judgements
+    assert {(one.baseline.method_version, one.replay.method_version) for one in judgements} == {(1, 2)}
+    assert all(one.slowdown and one.verdict != "not_comparable" for one in judgements)

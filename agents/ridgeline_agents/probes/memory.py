@@ -37,7 +37,7 @@ HOPELESS_SHARE = 0.1
 LARGE_BYTES = 32 * MIB
 
 
-def _last_cache_bytes() -> int:
+def last_cache_bytes() -> int:
     files = Path("/sys/devices/system/cpu").glob("cpu0/cache/index*/size")
     return max((int(file.read_text().strip().rstrip("K")) * 1024 for file in files), default=0)
 
@@ -46,7 +46,7 @@ def _past_the_caches(job: ProbeJob) -> int:
     if job.device_kind != DeviceKind.CPU:
         return LARGEST_SIZES.get(job.device_kind, DEFAULT_LARGEST)
     caches = max(1, (job.settings.threads or 1) // CORES_A_CACHE)
-    wanted = max(DEFAULT_LARGEST, PAST_CACHE * _last_cache_bytes() * caches)
+    wanted = max(DEFAULT_LARGEST, PAST_CACHE * last_cache_bytes() * caches)
     return min(wanted, LARGEST_ON_CPU)
 
 

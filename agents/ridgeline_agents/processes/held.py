@@ -23,11 +23,14 @@ class Held(Generic[Reply]):
         self.child = child
         self._channel = channel
 
-    def wait_until_done(self) -> None:
-        """Sleep until its present step has ended, then stop it. Raises JobError if it ends instead."""
+    def wait_until_done(self, at_once: int = 1) -> None:
+        """Sleep until its present step has ended, then stop it. Raises JobError if it ends instead.
+
+        With several processes working `at_once`, it is allowed that many times as long.
+        """
         answer = b""
         with self.child.waiting() as left_s:
-            self._channel.settimeout(max(left_s, LEAST_WAIT_S))
+            self._channel.settimeout(max(left_s * at_once, LEAST_WAIT_S))
             try:
                 answer = self._channel.recv(1)
             except TimeoutError:

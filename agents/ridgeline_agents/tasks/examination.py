@@ -1,5 +1,6 @@
 """What is done once for a point, after its first trial: check its outputs, and take a profile."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,7 @@ from ridgeline_agents.machine import host
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
 from ridgeline_agents.protocol.files import digest
-from ridgeline_agents.protocol.measurements import Check, Examination, Layer
+from ridgeline_agents.protocol.measurements import Check, Examination, Layer, Timing
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.tasks import verify
 from ridgeline_agents.tasks.local_job import LocalJob
@@ -78,14 +79,18 @@ def _reference_outputs(local: LocalJob, samples: list[int]) -> Path:
     return path
 
 
-def examine(local: LocalJob, variant: Variant, check: Check, call_ms: float) -> Examination:
-    """Profile the variant, whose calls take `call_ms`, and gather all that is known of it."""
+def profile_request(local: LocalJob, variant: Variant, timing: Timing) -> profiling.ProfileRequest:
+    """`timing` is that of the variant's trial."""
+    calls = int(PROFILE_MS / min(timing.times_ms))
+    return profiling.ProfileRequest(local.model(variant.path), max(LEAST_PROFILE_CALLS, min(calls, MOST_PROFILE_CALLS)))
+
+
+def examine(variant: Variant, check: Check, profile: Callable[[], list[Layer]]) -> Examination:
+    """Take the variant's profile, and gather all that is known of it."""
     notes = list(variant.notes)
     layers: list[Layer] = []
-    calls = max(LEAST_PROFILE_CALLS, min(int(PROFILE_MS / call_ms), MOST_PROFILE_CALLS))
-    request = profiling.ProfileRequest(local.model(variant.path), calls)
     try:
-        layers = local.runner.run(profiling.PROGRAM, request, local.job.timeout_s, local.interpreter)
+        layers = profile()
     except JobError as error:
         if error.status == Status.CANCELLED:
             raise

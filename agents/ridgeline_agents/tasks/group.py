@@ -78,8 +78,7 @@ class Group:
         self._each(lambda member: member.process.release())  # nothing more is timed, so they may all end at once
         self._each(lambda member: member.finish())
         other_load = meter.other_cores(sum(member.turns_cpu_s for member in self._members))
-        for trial in self._trials:
-            self._step(trial, trial.examine)
+        self._examine()
         self._gather_outcomes(other_load)
         return self._end
 
@@ -110,7 +109,7 @@ class Group:
     def _wait_until_started(self) -> None:
         """They start at once, so each is charged a share of the wait."""
         began = time.monotonic()
-        self._each(lambda member: member.process.wait_until_done())
+        self._each(lambda member: member.process.wait_until_done(at_once=len(self._members)))
         for member in self._members:
             member.process.child.waited_s = (time.monotonic() - began) / len(self._members)
 
@@ -138,13 +137,23 @@ class Group:
 
     def _take_turns(self) -> None:
         """There and back again, so that a steady drift favours nobody."""
-        deadline = time.monotonic() + MEMBER_S * len(self._members)
-        for _ in range(MOST_TURNS // 2):
+        began, allowed_s = time.monotonic(), MEMBER_S * len(self._members)
+        for passes in range(1, MOST_TURNS // 2 + 1):
             for member in [*self._members, *reversed(self._members)]:
                 if member in self._members:
                     self._step(member, member.process.give_turn)
-            if time.monotonic() > deadline:
+            spent_s = time.monotonic() - began
+            if spent_s + spent_s / passes / 2 > allowed_s:  # another pass would end further from the time allowed
                 return
+
+    def _examine(self) -> None:
+        """The profiles' processes all load at once, and then run one by one."""
+        profiles = [profile for trial in self._trials if (profile := trial.start_profile())]
+        for profile in profiles:
+            with contextlib.suppress(JobError):  # it is raised again when its reply is read
+                profile.wait_until_done(at_once=len(profiles))
+        for trial in self._trials:
+            self._step(trial, trial.examine)
 
     def _gather_outcomes(self, other_load: float) -> None:
         group_id = "grp_" + secrets.token_hex(10)

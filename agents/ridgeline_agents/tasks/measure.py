@@ -3,6 +3,7 @@
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ridgeline_agents import prepare
@@ -17,6 +18,7 @@ from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_for
 from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import main as trial
+from ridgeline_agents.trial import profiling
 from ridgeline_agents.trial.tensors import batch_of
 from ridgeline_agents.trial.timing import DEVICE_WINDOW_S, WINDOW_S
 
@@ -32,8 +34,9 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
         outcome = _run_trial(local, variant, outputs)
         check = examination.check_outputs(local, planned, outputs.path)
     assert outcome.timing
-    call_ms = min(outcome.timing.times_ms)
-    return replace(outcome, examination=examination.examine(local, variant, check, call_ms))
+    asked = examination.profile_request(local, variant, outcome.timing)
+    profile = partial(local.runner.run, profiling.PROGRAM, asked, local.job.timeout_s, local.interpreter)
+    return replace(outcome, examination=examination.examine(variant, check, profile))
 
 
 def explained(error: JobError, job: Job) -> JobError:

@@ -15,13 +15,14 @@ from ridgeline_agents.processes.program import Program, ProgramReply, ProgramReq
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.environment import Environment
-from ridgeline_agents.protocol.measurements import Slice
+from ridgeline_agents.protocol.measurements import Layer, Slice
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
 from ridgeline_agents.tasks import examination, probe, verify
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.variants import Variant
 from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import main as trial
+from ridgeline_agents.trial import profiling
 from ridgeline_agents.trial.slices import Turns
 from ridgeline_agents.trial.tensors import batch_of
 from ridgeline_agents.trial.timing import DEVICE_WINDOW_S
@@ -72,12 +73,16 @@ class TrialMember:
         if local.job.examine:
             path = starter.scratch_folder() / "outputs.npz"
             self._outputs = trial.OutputsToSave(str(path), self._planned.calls)
-        self.process = starter.start(
-            trial.PROGRAM,
-            self._request,
-            binding=local.binding,
-            threads=local.job.settings.threads,
-            timeout_s=local.job.timeout_s,
+        self._starter = starter
+        self._profile: Held[list[Layer]] | None = None
+        self.process = self._start(trial.PROGRAM, self._request)
+
+    def _start(
+        self, program: Program[ProgramRequest, ProgramReply], request: Callable[[Turns], ProgramRequest]
+    ) -> Held[ProgramReply]:
+        job = self.local.job
+        return self._starter.start(
+            program, request, binding=self.local.binding, threads=job.settings.threads, timeout_s=job.timeout_s
         )
 
     def _request(self, turns: Turns) -> trial.TrialRequest:
@@ -101,14 +106,23 @@ class TrialMember:
             sensors=sensors.summarize(self._readings, reply.window_began_at, reply.window_ended_at),
         )
 
-    def examine(self) -> None:
-        """If its job asks for that. The whole group must have finished, since this starts other processes."""
+    def start_profile(self) -> Held[list[Layer]] | None:
+        """If its job asks for one. The whole group must have finished, which leaves room for as many again."""
         if self._outputs is None:
-            return
+            return None
         assert self.outcome.timing
+        request = examination.profile_request(self.local, self._variant, self.outcome.timing)
+        self._profile = self._start(profiling.PROGRAM, lambda turns: replace(request, turns=turns))
+        return self._profile
+
+    def examine(self) -> None:
+        """Check its outputs, and let its profile run."""
+        profile = self._profile
+        if self._outputs is None or profile is None:
+            return
         check = examination.check_outputs(self.local, self._planned, self._outputs.path)
-        examined = examination.examine(self.local, self._variant, check, min(self.outcome.timing.times_ms))
-        self.outcome = replace(self.outcome, examination=examined)
+        profile.release()
+        self.outcome = replace(self.outcome, examination=examination.examine(self._variant, check, profile.child.reply))
 
 
 class YardstickMember:

@@ -39,7 +39,7 @@ class Turns:
     cpu: int | None = None
 
     def wait_for_first(self) -> TurnChannel:
-        """The members of a group all start at once. Loading is timed, so each does that in a turn of its own."""
+        """The members of a group all start at once. What is timed, loading included, must come after this."""
         channel = TurnChannel(self.channel)
         channel.wait_for_turn()
         if self.cpu is not None:  # before loading, so that the weights lie in the memory nearest to it

@@ -19,13 +19,13 @@ MAX_ROUNDS = 30
 # The half-width of an absolute time at which more rounds stop being worth their time.
 TIGHT = 0.02
 # A comparison is settled once the half-width of its ratio is this small,
-SETTLED = 0.01
+SETTLED = 0.02
 # or no more than this share of the gap.
 SETTLED_SHARE_OF_GAP = 0.5
 # Two results are close if their gap is under this.
 CLOSE = 0.15
 # Trials that do not take turns must stretch over this many budgets. Five in one fast spell agree, and are all wrong.
-SPAN_BUDGETS = 5
+SPAN_BUDGETS = 8
 
 
 @dataclass(frozen=True)
