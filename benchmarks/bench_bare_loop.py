@@ -15,7 +15,7 @@ from ridgeline.analysis.statistics import paired_ratio
 from ridgeline.models.sources import open_model
 from ridgeline_agents.probes.memory import last_cache_bytes
 
-ROUNDS = 30
+ROUNDS = 50
 SIDE = 1024
 LAYER_BYTES = 4 * SIDE**2
 BARE = """

@@ -75,7 +75,7 @@ def test_a_sweep_spends_its_rounds_on_the_close_comparison():
 
 def test_a_point_with_no_rival_goes_on_for_its_absolute_time():
     found, stopped = Machine(0).sweep({"alone": 10})
-    assert (found["alone"].rounds, stopped) == (8, {"alone": "budget"})
+    assert (found["alone"].rounds, stopped) == (7, {"alone": "budget"})
 
 
 def test_rows_divide_to_the_paired_ratio_though_one_stopped_before_the_machine_slowed():

@@ -21,11 +21,18 @@ def _busy_s(cpus: list[int]) -> dict[int, float]:
     return {cpu: sum(getattr(times[cpu], kind, 0.0) for kind in host.BUSY_TIMES) for cpu in known}
 
 
+def _nothing_else_is_running() -> bool:
+    """The kernel gives its count of threads that are running, this one included, over its count of all threads."""
+    return " 1/" in (host.read_text("/proc/loadavg") or "")
+
+
 def cpu_for_round(round_number: int) -> int | None:
     """A fast CPU that is quiet now, and another each round, since each has its own speed. None if it cannot pin."""
     if not hasattr(os, "sched_setaffinity"):
         return None
     cpus = host.fast_cpus()
+    if _nothing_else_is_running():
+        return cpus[round_number % len(cpus)]
     before = _busy_s(cpus)
     time.sleep(LOOK_S)
     busy = {cpu: busy_s - before[cpu] for cpu, busy_s in _busy_s(cpus).items()}

@@ -80,7 +80,7 @@ class SweepSpec(AxisValues, Selection, Goal):
     parent: Annotated[Text, BeforeValidator(as_text)] | None = None
     tolerance: Annotated[dict[ToleranceName, NotNegative], BeforeValidator(as_optionally_named)] = {}
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
-    budget: Annotated[float, Field(gt=0, le=DAY_S)] = 2
+    budget: Annotated[float, Field(gt=0, le=DAY_S)] = 3
     timeout: Annotated[float, Field(gt=0, le=DAY_S)] = 300
     calibrate: bool = True
     search: bool = False

@@ -25,7 +25,7 @@ SETTLED_SHARE_OF_GAP = 0.5
 # Two results are close if their gap is under this.
 CLOSE = 0.15
 # Trials that do not take turns must stretch over this many budgets. Five in one fast spell agree, and are all wrong.
-SPAN_BUDGETS = 8
+SPAN_BUDGETS = 5
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def closeness(contests: Sequence[Contest]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """Exactly `rounds` if given. Otherwise until there is no more to learn, or the point has used `budget_s`."""
+    """Exactly `rounds` if given. Otherwise until there is no more to learn, or no room left in `budget_s`."""
 
     rounds: int | None
     budget_s: float
@@ -85,7 +85,8 @@ class StoppingRule:
         return min(SPAN_BUDGETS * self.budget_s, LONGEST_SPELL_S)
 
     def _is_spent(self, rounds: int, spent_s: float) -> bool:
-        return spent_s >= self.budget_s or rounds >= MAX_ROUNDS
+        """Whether another round would pass the budget."""
+        return spent_s + spent_s / rounds > self.budget_s or rounds >= MAX_ROUNDS
 
     def verdict(self, medians_ms: Sequence[float], spent_s: float, span_s: float) -> StopReason | None:
         """Why a point that takes no turns should stop, or None to go on. `span_s` is that of its trials."""

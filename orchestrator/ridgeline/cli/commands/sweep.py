@@ -64,7 +64,7 @@ def run(
     tolerance: Annotated[list[str] | None, axis("The relative L2 error past which outputs are wrong.", "[P=]E")] = None,
     name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
     rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
-    budget: Annotated[float | None, axis("Seconds a point may use to settle its comparisons. Default: 2.", "S")] = None,
+    budget: Annotated[float | None, axis("Seconds a point may use to settle its comparisons. Default: 3.", "S")] = None,
     timeout: Annotated[float | None, axis("Seconds before a trial counts as hung. Default: 300.", "S")] = None,
     wait: Annotated[float | None, axis("Seconds to wait for an absent machine. Default: 600.", "S")] = None,
     calibrate: Annotated[
