@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 import rows
+from ridgeline.analysis.caveats import caveats
 from ridgeline.analysis.compare import rank, speed_ratio
 from ridgeline.analysis.contests import contests
 from ridgeline.analysis.levelling import at_level, levels
 from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.summary import with_trials
 from ridgeline.metrics import LATENCY, THROUGHPUT
+from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.sureness import how_sure
 from ridgeline.sweeps.stopping import Runner, StoppingRule
 
@@ -151,3 +153,15 @@ def test_ratios_and_absolute_times_are_each_given_their_own_margin():
 @pytest.mark.parametrize(("count", "tabled"), [(6, 2.571), (10, 2.262), (30, 2.045)])
 def test_students_t_matches_its_table(count, tabled):
     assert student_t(count) == pytest.approx(tabled, rel=2e-3)
+
+
+def test_a_group_still_counts_when_its_two_trials_lost_different_turns():
+    trials = [rows.sliced("a", n, [1 + n / 50] * 4, disturbed=[0, 1]) for n in range(3)]
+    trials += [rows.sliced("b", n, [28] * 4, disturbed=[2, 3]) for n in range(3)]
+    found = results_of(trials)
+    assert speed_ratio(found["a"], found["b"], trials, LATENCY).low > 25
+
+
+def test_mixed_methods_are_named():
+    (caveat,) = caveats([rows.result(1, method_version=1), rows.result(1, method_version=2)], [])
+    assert "different methods (versions 1, 2)" in describe_caveat(caveat)

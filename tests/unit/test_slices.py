@@ -4,9 +4,12 @@ import itertools
 
 import pytest
 
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.measurements import Slice, Timing
 from ridgeline_agents.runtimes.openvino_profile import typical_cpu_ms
 from ridgeline_agents.runtimes.ort_profile import read_layers
 from ridgeline_agents.tasks import verify
+from ridgeline_agents.tasks.lost_slices import without_lost_slices
 from ridgeline_agents.trial import preemption, slices
 
 
@@ -61,3 +64,24 @@ def test_large_batches_share_their_reference_and_repeat_no_sample(batch):
     assert sorted(call) == list(range(batch))
     assert [call[place] for place in planned.places] == planned.samples == list(range(8))
     assert (planned.places[0], planned.places[-1]) == (0, batch - 1)
+
+
+def timing_with_a_slow_slice_in_two():
+    slices = [Slice(median_ms=ms, calls_per_s=1e3 / ms, disturbed=ms > 1) for ms in (1, 3, 1, 3)]
+    return Timing(0, 0, [], True, [1, 1, 3, 1, 1, 3], 600, "slices", slices=slices)
+
+
+def test_the_calls_of_slices_that_other_work_disturbed_are_left_out():
+    kept = without_lost_slices(timing_with_a_slow_slice_in_two(), [2, 1, 2, 1], other_load=0.5)
+    assert (kept.times_ms, kept.calls_per_s) == ([1, 1, 1, 1], pytest.approx(1000))
+
+
+def test_waiting_for_its_own_threads_is_part_of_a_trials_time():
+    kept = without_lost_slices(timing_with_a_slow_slice_in_two(), [2, 1, 2, 1], other_load=0.02)
+    assert (len(kept.times_ms), kept.calls_per_s) == (6, pytest.approx(600))
+    assert not any(timed.disturbed for timed in kept.slices)
+
+
+def test_a_slice_of_no_time_is_refused():
+    with pytest.raises(codec.CodecError, match="above zero"):
+        codec.from_data(Slice, {"median_ms": 0, "calls_per_s": 1, "disturbed": None})

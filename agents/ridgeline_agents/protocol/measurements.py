@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ridgeline_agents.protocol.codec import CodecError
 from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
 
 # The operators that do matrix work, in any runtime's spelling.
@@ -27,6 +28,10 @@ class Slice:
     median_ms: float
     calls_per_s: float
     disturbed: bool | None
+
+    def __post_init__(self) -> None:
+        if not (self.median_ms > 0 and self.calls_per_s > 0):
+            raise CodecError("a slice's figures must be above zero")
 
 
 def clean_turns(slices: Sequence[Slice]) -> list[int]:

@@ -14,6 +14,7 @@ from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
 from ridgeline_agents.tasks import measure
 from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.tasks.lost_slices import believed
 from ridgeline_agents.tasks.member import Member, Starter, TrialMember, YardstickMember
 from ridgeline_agents.tasks.variants import Variant
 from ridgeline_agents.trial.slices import MOST_TURNS
@@ -78,6 +79,8 @@ class Group:
         self._each(lambda member: member.process.release())  # nothing more is timed, so they may all end at once
         self._each(lambda member: member.finish())
         other_load = meter.other_cores(sum(member.turns_cpu_s for member in self._members))
+        for trial in self._trials:
+            trial.note_load(other_load)
         self._examine()
         self._gather_outcomes(other_load)
         return self._end
@@ -161,9 +164,9 @@ class Group:
         programs_by_sensor: dict[str | None, int | None] = {}
         for trial in self._trials:
             entrant = self._entrants[trial]
-            outcome = replace(trial.outcome, other_load=other_load, group_id=group_id)
+            outcome = replace(trial.outcome, group_id=group_id)
             if yardstick := self._yardstick_of(entrant):
-                outcome = replace(outcome, yardstick_slices=yardstick.slices)
+                outcome = replace(outcome, yardstick_slices=believed(yardstick.slices, other_load))
             if outcome.sensors:
                 programs = programs_by_sensor.setdefault(trial.local.binding.sensor, outcome.sensors.other_processes)
                 outcome = replace(outcome, sensors=replace(outcome.sensors, other_processes=programs))

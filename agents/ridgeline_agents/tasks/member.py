@@ -19,6 +19,7 @@ from ridgeline_agents.protocol.measurements import Layer, Slice
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
 from ridgeline_agents.tasks import examination, probe, verify
 from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.tasks.lost_slices import without_lost_slices
 from ridgeline_agents.tasks.variants import Variant
 from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import main as trial
@@ -66,6 +67,7 @@ class TrialMember:
         self.local = local
         self.outcome = Outcome(Status.CANCELLED)
         self.turns_cpu_s = 0.0
+        self._calls_by_turn: list[int] = []
         self._variant = variant
         self._readings: list[sensors.Reading] = []
         self._planned = verify.plan(batch_of(local.job.inputs))
@@ -97,6 +99,7 @@ class TrialMember:
     def finish(self) -> None:
         reply = self.process.child.reply()
         self.turns_cpu_s = reply.cpu_s
+        self._calls_by_turn = reply.calls_by_turn
         self.outcome = Outcome(
             Status.OK,
             timing=reply.timing,
@@ -105,6 +108,12 @@ class TrialMember:
             elapsed_s=self.process.child.waited_s,
             sensors=sensors.summarize(self._readings, reply.window_began_at, reply.window_ended_at),
         )
+
+    def note_load(self, other_load: float) -> None:
+        """Once the whole group has finished. `other_load` is the cores that other work kept busy during its turns."""
+        assert self.outcome.timing
+        timing = without_lost_slices(self.outcome.timing, self._calls_by_turn, other_load)
+        self.outcome = replace(self.outcome, timing=timing, other_load=other_load)
 
     def start_profile(self) -> Held[list[Layer]] | None:
         """If its job asks for one. The whole group must have finished, which leaves room for as many again."""

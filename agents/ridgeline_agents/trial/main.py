@@ -53,6 +53,8 @@ class TrialReply:
     window_ended_at: float
     # The processor time that this process used: in all, or if it took turns, during its slices.
     cpu_s: float
+    # How many of the timed calls each slice had.
+    calls_by_turn: list[int]
 
 
 PROGRAM = Program(__name__, TrialRequest, TrialReply)
@@ -128,4 +130,5 @@ def _time(
         window_began_at=ended_at - unbroken.duration_s,
         window_ended_at=ended_at,
         cpu_s=sliced.cpu_s if sliced else time.process_time(),
+        calls_by_turn=sliced.calls_by_turn if sliced else [],
     )

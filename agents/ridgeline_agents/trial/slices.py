@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ridgeline_agents.processes.turns import TurnChannel
 from ridgeline_agents.protocol.enums import WindowEnd
-from ridgeline_agents.protocol.measurements import Slice, counted_turns
+from ridgeline_agents.protocol.measurements import Slice
 from ridgeline_agents.trial import preemption
 from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_together
 
@@ -49,10 +49,11 @@ class Turns:
 
 @dataclass(frozen=True)
 class Sliced:
-    """All of a process's slices. `window` joins those that count, and `cpu_s` is the processor time of the turns."""
+    """All of a process's slices. `window` joins them, and `cpu_s` is the processor time of the turns."""
 
     slices: list[Slice]
     window: Window
+    calls_by_turn: list[int]
     cpu_s: float
 
 
@@ -103,4 +104,4 @@ def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
         slices.append(timed)
         windows.append(window)
     cpu_s = time.process_time() - cpu_before_s
-    return Sliced(slices, _joined([windows[turn] for turn in counted_turns(slices)]), cpu_s)
+    return Sliced(slices, _joined(windows), [len(window.times_s) for window in windows], cpu_s)

@@ -17,13 +17,14 @@ class Unfairness(Enum):
     COPIES = auto()
     PACES = auto()
     METHODS = auto()
+    METHOD_VERSIONS = auto()
     OTHER_WORK = auto()
     SEPARATE_SWEEPS = auto()
 
 
 @dataclass(frozen=True)
 class Caveat:
-    """`values` are the precisions or the `runtime`'s versions that differ, or the results that met other work."""
+    """`values` are the precisions or the versions that differ, or the results that met other work."""
 
     kind: Unfairness
     values: Sequence[str] = ()
@@ -54,8 +55,11 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_d
         raised.append(Caveat(Unfairness.COPIES))
     if len({(result.idle_ms or 0, result.offered_rate) for result in results}) > 1:
         raised.append(Caveat(Unfairness.PACES))
-    if _differ(result.method_version for result in results) or _differ(result.source for result in results):
+    if _differ(result.source for result in results):
         raised.append(Caveat(Unfairness.METHODS))
+    versions = _known(result.method_version for result in results)
+    if len(versions) > 1:
+        raised.append(Caveat(Unfairness.METHOD_VERSIONS, versions))
     busy = [result.short_id for result in results if was_busy(result, trials)]
     if busy:
         raised.append(Caveat(Unfairness.OTHER_WORK, busy))

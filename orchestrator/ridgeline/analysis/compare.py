@@ -69,7 +69,8 @@ def _by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric
     tops = [trial for trial in trials if trial.result_id == result.result_id]
     bottoms = [trial for trial in trials if trial.result_id == base.result_id]
     pairs = process_pairs(tops, bottoms, figure) if figure else []
-    if len(pairs) < MIN_SLICED_PAIRS:
+    # Two pairs give a wide interval, which is still the best there is if either result has no more trials.
+    if len(pairs) < max(MIN_SLICED_PAIRS, min(MIN_PAIRS, len(tops), len(bottoms))):
         return None
     same_cores = (result.device_id, result.threads) == (base.device_id, base.threads)
     ratio = sliced_ratio(pairs, same_cores=same_cores, span_s=min(span_s(tops), span_s(bottoms)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.statistics import Estimate, is_one_spell, slices_range, student_t
 from ridgeline.records import Trial
-from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_turns
+from ridgeline_agents.protocol.measurements import Slice, clean_turns
 
 # For normal noise, the standard deviation over the median absolute deviation, and a median's error over a mean's.
 SIGMA_PER_MAD, MEDIAN_ERROR = 1.48, 1.25
@@ -38,12 +38,11 @@ class ProcessPair:
 
 
 def pair_slices(tops: Sequence[Slice], bottoms: Sequence[Slice], figure: str) -> ProcessPair | None:
-    """`figure` names a field of Slice. None if there is no turn that counts for both."""
-    turns = sorted(set(counted_turns(tops)) & set(counted_turns(bottoms)))
-    if not turns:
-        return None
+    """`figure` names a field of Slice. If no turn was clean for both, all count. None if either took no turns."""
+    clean = sorted(set(clean_turns(tops)) & set(clean_turns(bottoms)))
+    turns = clean or range(min(len(tops), len(bottoms)))
     logs = [math.log(getattr(tops[turn], figure) / getattr(bottoms[turn], figure)) for turn in turns]
-    return ProcessPair(logs, clean=bool(clean_turns(tops) and clean_turns(bottoms)))
+    return ProcessPair(logs, clean=bool(clean)) if logs else None
 
 
 def process_pairs(tops: Sequence[Trial], bottoms: Sequence[Trial], figure: str) -> list[ProcessPair]:

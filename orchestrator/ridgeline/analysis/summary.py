@@ -13,8 +13,8 @@ from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_t
 
 # Below this, Python's lock is a visible part of a call when several streams compete for it.
 SHORT_CALL_MS = 0.2
-# On an idle machine fewer slices than this wait, mostly for the system to spread their threads out again.
-NOTABLY_DISTURBED = 0.4
+# Accidents disturb fewer slices than this.
+NOTABLY_DISTURBED = 0.25
 
 
 def span_s(trials: Sequence[Trial]) -> float:

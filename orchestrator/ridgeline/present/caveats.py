@@ -10,6 +10,9 @@ SENTENCES = {
     Unfairness.COPIES: "Some times include the copies to and from the device, and some do not.",
     Unfairness.PACES: "The offered loads or idle gaps differ. They set the throughput, and can add to the latency.",
     Unfairness.METHODS: "They were measured by different methods.",
+    Unfairness.METHOD_VERSIONS: (
+        "They were measured by different methods (versions {values}): in 1, trials did not take turns."
+    ),
     Unfairness.OTHER_WORK: "Other work was running during {values}.",
     Unfairness.SEPARATE_SWEEPS: (
         "Some come from separate sweeps on one machine; its drift between them is not in the intervals."
