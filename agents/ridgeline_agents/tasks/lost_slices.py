@@ -13,7 +13,7 @@ MOST_ACCIDENTS = 0.25
 
 
 def believed(slices: Sequence[Slice], other_load: float) -> list[Slice]:
-    """If a process waits again and again on a quiet machine, its own threads are the cause, and that time is its own."""
+    """A process that waits again and again on a quiet machine waits for its own threads. That time is its own."""
     disturbed = [timed for timed in slices if timed.disturbed]
     if other_load < QUIET_CORES and len(disturbed) > MOST_ACCIDENTS * len(slices):
         return [replace(timed, disturbed=False) for timed in slices]
