@@ -31,6 +31,10 @@ def sweep_results(connection: sa.Connection, sweep_id: str, machine_id: str | No
     return connection.execute(query).mappings().all()
 
 
+def results_by_id(connection: sa.Connection, result_ids: Sequence[str]) -> list[sa.RowMapping]:
+    return list(where_in(connection, views.results, points.c.id, result_ids))
+
+
 def result_trials(connection: sa.Connection, result_ids: Sequence[str], raw: bool) -> list[dict[str, Any]]:
     """With `raw`, each has its call times too."""
     packed_columns = (trials.c.times_ms, trials.c.warmup_ms) if raw else ()

@@ -94,9 +94,14 @@ def test_a_ceiling_from_a_slow_minute_puts_nothing_above_the_roof(lab, monkeypat
     lab.wait(lab.calibrate(CalibrationSpec(device=["cpu"], probe=["compute"])).id)
     with lab.storage.database.write() as connection:
         connection.exec_driver_sql("UPDATE measured_ceilings SET value = value / 100")
-    spec = SweepSpec(models=[graphs.dense(inner=512, columns=512)], batch=[256], threads=[1], rounds=1, device=["cpu"])
+    spec = SweepSpec(models=[graphs.dense(inner=512, columns=512)], batch=[256], threads=[1], rounds=4, device=["cpu"])
+
+    def readings(result):
+        return sum(bool(trial.figures) for trial in lab.trials([result.result_id]))
+
     # Another test's work can spoil a yardstick, which then gives no figure.
-    result = until(lambda: next((row for row in lab.sweep(spec) if lab.trials([row.result_id])[0].figures), None))
+    result = until(lambda: next((row for row in lab.sweep(spec) if readings(row) > 1), None))
+    assert readings(result) <= 3
     details = Experiments(lab).details_of(result)
     assert 0.2 < result.ceiling_share < 3
     assert details.share(details.compute_floor_ms) == pytest.approx(result.ceiling_share, rel=0.5)

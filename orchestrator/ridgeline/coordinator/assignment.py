@@ -1,6 +1,6 @@
 """Points that a machine has claimed, and what is needed to have its agent run them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ class Assignment:
     claims: Sequence[queue.Claim]
     # The current ones of their devices.
     ceilings: Sequence[CeilingRow]
+    # The ids of the points whose ceiling is to be measured beside them.
+    yardsticks_due: Collection[str]
     spec: Mapping[str, Any]
     machine: Machine
     agent: AgentClient

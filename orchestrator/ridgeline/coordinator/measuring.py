@@ -27,9 +27,6 @@ from ridgeline_agents.protocol.tasks import (
 )
 from ridgeline_db.queue import Claim
 
-# The round in which a point's ceiling is measured beside it. A search spends that only on the points that go on.
-YARDSTICK_ROUND, YARDSTICK_ROUND_IN_SEARCH = 1, 2
-
 
 @dataclass(frozen=True)
 class _Planned:
@@ -47,9 +44,8 @@ class _Planned:
 
 
 def _yardstick(assignment: Assignment, claim: Claim, job: Job, device: Device) -> PlannedYardstick | None:
-    due_in = YARDSTICK_ROUND_IN_SEARCH if claim.point.wanted else YARDSTICK_ROUND
     roof = Roof(assignment.ceilings, claim.point.device_id)
-    if claim.round != due_in or not roof.rows or not takes_turns(claim.point):
+    if claim.point.id not in assignment.yardsticks_due or not roof.rows or not takes_turns(claim.point):
         return None
     work = work_of(assignment.model_store, job)
     return plan_yardstick(job, work, assignment.machine, device, roof) if work else None

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from ridgeline.coordinator import calibrating, grouping, recording, rounds, searching
+from ridgeline.coordinator import calibrating, grouping, recording, rounds, searching, yardstick_rounds
 from ridgeline.coordinator.assignment import Assignment, Change
 from ridgeline.coordinator.kinds import carry_out
 from ridgeline.coordinator.link import AgentClient, AgentLost, Link
@@ -75,9 +75,11 @@ class Scheduler:
         self.sweep = waiting[self._share.next(owners)]
         claims = grouping.claim_next(connection, self._machine.id, self.sweep["id"])
         devices = {claim.point.device_id for claim in claims}
+        ceilings = [row for device in devices for row in calibrating.roof(connection, device).rows]
         return Assignment(
             claims=claims,
-            ceilings=[row for device in devices for row in calibrating.roof(connection, device).rows],
+            ceilings=ceilings,
+            yardsticks_due=yardstick_rounds.points_due(connection, claims, ceilings),
             spec=self.sweep["spec"],
             machine=self._machine,
             agent=self._agent,

@@ -1,0 +1,40 @@
+"""Ceilings from the yardsticks beside invented trials."""
+
+from dataclasses import replace
+
+import pytest
+
+import rows
+from ridgeline.analysis.roofline import Roof
+from ridgeline.analysis.yardsticks import needs_another_reading, with_yardsticks
+
+RESULT = rows.result(latency_ms=10, threads=1)
+ROOF = Roof([rows.ceiling("compute", 40, threads=1)], "cpu")
+
+
+def trials_beside(*gflops):
+    """A trial for each rate that a yardstick reached."""
+    return [
+        replace(rows.sliced(RESULT.result_id, number, [10]), figures={"ceiling_gflop_per_call": rate / 100})
+        for number, rate in enumerate(gflops)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gflops", "again"),
+    [
+        ((), False),
+        ((37,), False),
+        ((31,), True),
+        ((50,), True),
+        ((31, 39), True),
+        ((31, 39, 38), False),
+        ((20, 20, 20), False),
+    ],
+)
+def test_a_reading_far_from_the_stored_ceiling_is_taken_three_times(gflops, again):
+    assert needs_another_reading(RESULT, trials_beside(*gflops), ROOF) == again
+
+
+def test_one_disturbed_yardstick_is_outvoted():
+    assert with_yardsticks(RESULT, trials_beside(31, 39, 38)).ceiling_gflops == pytest.approx(38)
