@@ -11,8 +11,9 @@ from ridgeline import SweepSpec
 from ridgeline.experiments import Experiments
 from ridgeline.sweeps.spec import Goal
 
-LIMIT = {"max_latency_ms": 1.5}
 GRID = {"batch": range(4, 101, 4), "threads": [1, 2], "precision": ["fp32", "int8"]}
+# The limit is the best latency at this batch, so that on any machine it cuts through the middle of the grid.
+MIDDLE_BATCH = 50
 SEARCHES = 10
 REMATCH_ROUNDS = 10
 
@@ -21,11 +22,18 @@ def point_of(result):
     return tuple(getattr(result, name) for name in GRID)
 
 
-def winner_and_seconds(lab, model, **settings):
+def middle_latency_ms(lab, model):
+    """This calibrates too."""
+    spec = SweepSpec(models=[model], device=["cpu"], **GRID | {"batch": [MIDDLE_BATCH]})
+    return min(result.latency_ms for result in lab.sweep(spec))
+
+
+def winner_and_seconds(lab, model, limit_ms, search):
+    settings = {"search": True, "max_latency_ms": limit_ms} if search else {}
     start = time.perf_counter()
     results = lab.sweep(SweepSpec(models=[model], device=["cpu"], **GRID, **settings))
     seconds = time.perf_counter() - start
-    winner = point_of(Experiments(lab).recommend(results, Goal(**LIMIT)).best.result)
+    winner = point_of(Experiments(lab).recommend(results, Goal(max_latency_ms=limit_ms)).best.result)
     print(f"{winner} in {seconds:.1f} s and {lab.status().trials} trials", flush=True)
     return winner, seconds
 
@@ -34,10 +42,10 @@ with scratch_lab() as lab, contextlib.chdir(lab.storage.home):
     nodes = [node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(6)]
     stored = {f"w{i}": noise(1024, 1024, seed=i) / 6 for i in range(6)}
     model = save("mlp.onnx", nodes, [port("t0", ["N", 1024])], [port("t6", ["N", 1024])], stored)
-    lab.sweep(SweepSpec(models=[model], device=["cpu"], precision=GRID["precision"], rounds=1))  # calibrates
-    searches = [winner_and_seconds(lab, model, search=True, **LIMIT) for _ in range(SEARCHES // 2)]
-    grid_winner, grid_s = winner_and_seconds(lab, model)
-    searches += [winner_and_seconds(lab, model, search=True, **LIMIT) for _ in range(SEARCHES // 2)]
+    limit_ms = middle_latency_ms(lab, model)
+    searches = [winner_and_seconds(lab, model, limit_ms, search=True) for _ in range(SEARCHES // 2)]
+    grid_winner, grid_s = winner_and_seconds(lab, model, limit_ms, search=False)
+    searches += [winner_and_seconds(lab, model, limit_ms, search=True) for _ in range(SEARCHES // 2)]
 
     winners = {grid_winner, *(winner for winner, _ in searches)}
     crossed = {name: sorted(set(values)) for name, values in zip(GRID, zip(*winners, strict=True), strict=True)}
