@@ -37,6 +37,11 @@ class Median:
 
 
 @dataclass(frozen=True)
+class Least:
+    """Over trials, of their figure of the metric's name. It suits a time that accidents can only lengthen."""
+
+
+@dataclass(frozen=True)
 class Percentile:
     """Of the calls of all trials together."""
 
@@ -57,7 +62,7 @@ class Metric:
     unit: str
     better: Better | None
     # How it follows from a point's trials. With none, it is set once, from the examination or from the ceilings.
-    reducer: Median | Percentile | Quotient | None = None
+    reducer: Median | Least | Percentile | Quotient | None = None
     # The fields that hold the ends of its 95% interval.
     interval: tuple[str, str] | None = None
     format: Format = Format.NUMBER
@@ -143,7 +148,8 @@ class Summary:
     ] = None
     samples_low_per_s: Figure = None
     samples_high_per_s: Figure = None
-    load_ms: Annotated[Figure, Metric("loading", "ms", LOWER, Median())] = None
+    # Many virtual machines give free memory back to their host, and whichever trial uses it next loads 4x slower.
+    load_ms: Annotated[Figure, Metric("loading", "ms", LOWER, Least())] = None
     first_ms: Annotated[Figure, Metric("first call", "ms", LOWER, Median(), column="first ms")] = None
     peak_memory_mb: Annotated[Figure, Metric("memory", "MB", LOWER, Median(), format=Format.ROUGH, column="MB")] = None
     other_load: Annotated[Figure, Metric("other load", "cores", None, Median())] = None

@@ -20,6 +20,13 @@ from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.machine import host, placement
 from ridgeline_agents.tasks import side_by_side
 
+SLOW_MINUTE = """
+UPDATE measured_ceilings SET value = value / 100, curve = (
+    SELECT json_group_array(json_set(point.value, '$.value', json_extract(point.value, '$.value') / 100))
+    FROM json_each(curve) AS point
+)
+"""
+
 
 def trials_of(lab, **settings):
     results = lab.sweep(SweepSpec(**{"models": [graphs.dense()], "device": ["cpu"], "rounds": 1} | settings))
@@ -62,6 +69,18 @@ def test_a_large_round_is_divided_into_groups_of_like_size(lab, monkeypatch):
     assert group_sizes(trials_of(lab, batch=[1, 2, 3, 4])) == [2, 2]
 
 
+def test_every_other_round_loads_its_trials_backwards(lab, monkeypatch):
+    orders, run = [], side_by_side.Group
+
+    def noting_order(entrants, *rest):
+        orders.append([entrant.local.job.settings.threads for entrant in entrants])
+        return run(entrants, *rest)
+
+    monkeypatch.setattr(side_by_side, "Group", noting_order)
+    trials_of(lab, threads=[1, 2], rounds=2)
+    assert orders == [[1, 2], [2, 1]]
+
+
 def test_trials_that_do_not_fit_in_memory_together_run_apart(lab, monkeypatch):
     monkeypatch.setattr(placement, "free_memory_bytes", lambda: 0)
     assert group_sizes(trials_of(lab, batch=[1, 2])) == [1, 1]
@@ -93,7 +112,7 @@ def test_a_ceiling_from_a_slow_minute_puts_nothing_above_the_roof(lab, monkeypat
     monkeypatch.setattr(contention, "BUSY_CORES", 1000)
     lab.wait(lab.calibrate(CalibrationSpec(device=["cpu"], probe=["compute"])).id)
     with lab.storage.database.write() as connection:
-        connection.exec_driver_sql("UPDATE measured_ceilings SET value = value / 100")
+        connection.exec_driver_sql(SLOW_MINUTE)
     spec = SweepSpec(models=[graphs.dense(inner=512, columns=512)], batch=[256], threads=[1], rounds=4, device=["cpu"])
 
     def readings(result):

@@ -165,3 +165,9 @@ def test_a_group_still_counts_when_its_two_trials_lost_different_turns():
 def test_mixed_methods_are_named():
     (caveat,) = caveats([rows.result(1, method_version=1), rows.result(1, method_version=2)], [])
     assert "different methods (versions 1, 2)" in describe_caveat(caveat)
+
+
+def test_loads_that_the_machine_slowed_do_not_set_the_load_time():
+    loads_ms = [640, 170, 790]
+    trials = [replace(rows.sliced("a", number, [10]), load_ms=load_ms) for number, load_ms in enumerate(loads_ms)]
+    assert with_trials(rows.result(10), trials).load_ms == 170

@@ -7,6 +7,7 @@ import pytest
 import rows
 from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.yardsticks import needs_another_reading, with_yardsticks
+from ridgeline.sweeps.yardsticks import steadiest_product
 
 RESULT = rows.result(latency_ms=10, threads=1)
 ROOF = Roof([rows.ceiling("compute", 40, threads=1)], "cpu")
@@ -38,3 +39,17 @@ def test_a_reading_far_from_the_stored_ceiling_is_taken_three_times(gflops, agai
 
 def test_one_disturbed_yardstick_is_outvoted():
     assert with_yardsticks(RESULT, trials_beside(31, 39, 38)).ceiling_gflops == pytest.approx(38)
+
+
+@pytest.mark.parametrize(
+    ("rates", "chosen"),
+    [
+        ({"matmul lucky": 360, "matmul careful": 330}, "matmul careful"),
+        ({"matmul careful": 330, "matmul small on each core": 320}, "matmul small on each core"),
+        ({"matmul careful": 330, "matmul small on each core": 250}, "matmul careful"),
+        ({"conv by Winograd": 330, "matmul careful": 329}, "matmul careful"),
+    ],
+)
+def test_the_yardstick_is_a_product_that_reached_the_ceiling_and_not_a_lucky_one(rates, chosen):
+    curve = [{"case": case, "size": 1, "value": gflops} for case, gflops in rates.items()]
+    assert steadiest_product(rows.ceiling("compute", 330, curve=curve)).case == chosen

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.records import CeilingRow
+from ridgeline_agents.protocol.measurements import ON_EACH_CORE
 
 # A sustained probe's starting rate is the best of this many readings, since the very first may be cold.
 STARTING_READINGS = 3
@@ -20,6 +21,10 @@ class CurvePoint:
     @property
     def is_product(self) -> bool:
         return (self.case or "").startswith("matmul ")
+
+    @property
+    def is_on_each_core(self) -> bool:
+        return (self.case or "").endswith(ON_EACH_CORE)
 
     @property
     def is_square_product(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.statistics import estimate, is_one_spell, percentile, slices_range
-from ridgeline.metrics import METRICS, Median, Metric, Percentile, Quotient, Summary
+from ridgeline.metrics import METRICS, Least, Median, Metric, Percentile, Quotient, Summary
 from ridgeline.records import Trial
 from ridgeline.text import counted
 from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_turns
@@ -74,6 +74,9 @@ def _figures(trials: Sequence[Trial], times_ms: Sequence[float], batch: int) -> 
         match metric.reducer:
             case Median():
                 figures |= _median(metric, trials, batch)
+            case Least():
+                values = [trial.figure(metric.name) for trial in trials]
+                figures[metric.name] = min((value for value in values if value is not None), default=None)
             case Percentile(rank):
                 figures[metric.name] = percentile(times_ms, rank)
             case Quotient(top, bottom):

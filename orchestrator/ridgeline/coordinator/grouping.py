@@ -31,9 +31,13 @@ def _with_company(first: QueuedPoint, others: Sequence[QueuedPoint]) -> list[Que
 
 
 def _in_order_of_turns(members: Sequence[QueuedPoint]) -> list[QueuedPoint]:
-    """Those on the same cores follow each other, since their ratios can be the surest. The rest is left to chance."""
+    """Those on the same cores follow each other, since their ratios can be the surest. The rest is left to chance.
+
+    Every other round goes backwards, so that no point is always the last to load, with the least memory to reuse.
+    """
     shuffled = random.sample(members, len(members))
-    return sorted(shuffled, key=lambda point: (point.device_id, point.settings.get("threads") or 0))
+    backwards = members[0].rounds % 2 == 1
+    return sorted(shuffled, key=lambda point: (point.device_id, point.settings.get("threads") or 0), reverse=backwards)
 
 
 def claim_next(connection: sa.Connection, machine_id: str, sweep_id: str) -> list[Claim]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.curves import curve_of
+from ridgeline.analysis import curves
 from ridgeline.analysis.pairing import pair_slices
 from ridgeline.analysis.roofline import Roof, reached_at
 from ridgeline.analysis.work import Work, narrowing
@@ -16,6 +16,9 @@ from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import CeilingKind
 from ridgeline_agents.protocol.measurements import CurvePoint, Slice
 from ridgeline_agents.protocol.tasks import Job, ProbeRequest, Yardstick
+
+# Two cases whose rates are this close reach the same ceiling, within the noise of a calibration.
+NEAR_CEILING = 0.95
 
 
 @dataclass(frozen=True)
@@ -71,12 +74,22 @@ def _binding_of(row: CeilingRow, device: Device) -> RuntimeBinding | None:
     return None
 
 
+def steadiest_product(row: CeilingRow) -> curves.CurvePoint | None:
+    """The product that set a compute ceiling, or the one on each core if that came near it.
+
+    Threads that share a product all wait for the slowest core, which a model's threads may not. The highest point of
+    the curve will not do either: it may be a quick figure from a lucky moment.
+    """
+    products = [point for point in curves.curve_of(row) if point.is_product]
+    on_each_core = [point for point in products if point.is_on_each_core and point.value >= NEAR_CEILING * row.value]
+    return min(on_each_core or products, key=lambda point: abs(point.value - row.value), default=None)
+
+
 def _best_point(row: CeilingRow, need: _Need) -> CurvePoint | None:
     if row.kind == CeilingKind.MEMORY:
-        points = reached_at(row, need.least_bytes)
+        best = max(reached_at(row, need.least_bytes), key=lambda point: point.value, default=None)
     else:
-        points = [point for point in curve_of(row) if point.is_product]
-    best = max(points, key=lambda point: point.value, default=None)
+        best = steadiest_product(row)
     return CurvePoint(best.case, best.size, best.value) if best and best.case else None
 
 
