@@ -74,7 +74,9 @@ QUEUED_POINTS = sa.select(*(points.c[field.name] for field in fields(QueuedPoint
 def upsert(connection: sa.Connection, table: sa.Table, values: Values) -> None:
     """Safe without the dialects' own forms, because writers go one at a time."""
     (key,) = table.primary_key.columns
-    if not connection.execute(table.update().where(key == values[key.name]), values).rowcount:
+    # Setting a key, even to itself, makes SQLite search every table that refers to it.
+    changes = {name: value for name, value in values.items() if name != key.name}
+    if not connection.execute(table.update().where(key == values[key.name]), changes).rowcount:
         connection.execute(table.insert(), values)
 
 

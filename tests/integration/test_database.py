@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 
 import graphs
 from ridgeline.lab.local import LocalLab
-from ridgeline_db import readonly, schema
+from ridgeline_db import queue, readonly, schema
 from ridgeline_db.database import Database, migrate
 from ridgeline_db.schema import DatabaseError
 
@@ -96,3 +96,15 @@ def test_the_first_schema_upgrades_with_its_rows(url):
         assert (result.latency_ms, result.machine, result.shapes) == (2.5, "m", {"x": [1, 4]})
         assert lab.status().state == "done"
         assert [trial.median_ms for trial in lab.trials([result.result_id])] == [2.5]
+
+
+def test_storing_a_row_again_changes_it_without_setting_its_key(url):
+    """Setting it would search all trials, each time that one is stored."""
+    statements = []
+    with Database(url).write() as connection:
+        sa.event.listen(connection, "before_cursor_execute", lambda _, __, sql, *rest: statements.append(sql))
+        for cores in (1, 2):
+            queue.upsert(connection, schema.environments, {"id": "env_1", "details": {"cores": cores}})
+        assert connection.execute(schema.environments.select()).all() == [("env_1", {"cores": 2})]
+    assignments = [sql.partition("WHERE")[0] for sql in statements if sql.startswith("UPDATE")]
+    assert len(assignments) == 2 and not any("id=" in sql for sql in assignments)
