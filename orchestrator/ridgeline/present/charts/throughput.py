@@ -42,9 +42,10 @@ def side_by_side(results: Sequence[Result], names: Names) -> Chart | None:
         **names.tooltips(shown),
     }
     has_intervals = any(rate.low for rate in rates)
+    legend = "Whiskers are 95% intervals. Ratios can be surer, so bars may differ though their whiskers overlap."
     return chart(
         title,
-        note="Whiskers are 95% intervals." if has_intervals else "These runs have no intervals.",
+        note=legend if has_intervals else "These runs have no intervals.",
         traces=[bars],
         x=linear_axis("Throughput (samples/s)"),
         y=names.bar_axis(shown),
