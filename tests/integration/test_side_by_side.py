@@ -1,6 +1,7 @@
 """Real trials that take turns."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -60,8 +61,17 @@ def test_a_trial_is_held_still_while_another_has_its_turn(lab):
 
 def test_a_default_sweep_stops_by_itself_and_says_how_sure_it_is(cli):
     ran = cli("sweep", graphs.dense(inner=256, columns=256), "--batch", "1,256", "--threads", "1", "--budget", "1")
-    assert "Ratios to the best were measured side by side" in ran.words and "Absolute times are sure to" in ran.words
+    assert (
+        "Ratios to the best that were measured side by side" in ran.words and "Absolute times are sure to" in ran.words
+    )
     assert all(row["rounds"] >= 3 and row["stopped"] in ("tight", "budget") for row in cli("results", "--json").json)
+
+
+def test_a_sweep_of_two_models_and_compare_both_give_their_ratio(cli):
+    models = [graphs.convolutions("short.onnx", 2), graphs.convolutions("long.onnx", 8)]
+    swept = cli("sweep", *models, "--device", "cpu", "--threads", "1", "--rounds", "3")
+    ratio = re.compile(r"Each at its best, long\.onnx \(\w+\) has (0\.\d+)x \S+ the throughput of short\.onnx")
+    assert ratio.findall(swept.words) == ratio.findall(cli("compare").words) != []
 
 
 def test_a_large_round_is_divided_into_groups_of_like_size(lab, monkeypatch):

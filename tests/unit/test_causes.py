@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,9 @@ from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.findings import Fact, Proposal, Severity
 from ridgeline.present.sentences import template, word
-from rows import details, result
+from ridgeline.records import ProbeFailure
+from ridgeline_agents.protocol.tasks import TOO_BUSY
+from rows import ceiling, details, result
 
 NEW_CAUSE = """
 from dataclasses import dataclass
@@ -126,3 +128,19 @@ def test_a_new_cause_takes_one_file(tmp_path):
     shutil.copy(Path(__file__).parents[1] / "rows.py", tmp_path)
     printed = subprocess.check_output([sys.executable, "-c", EXPLAIN_A_SLOW_LOAD], cwd=tmp_path, text=True)
     assert printed == "slow_load Loading takes 9,000 ms. Load it once. {'load_ms': 9000}\n"
+
+
+@pytest.mark.parametrize(
+    ("ceilings", "probe", "reason", "advice"),
+    [
+        ([ceiling("compute", 112, under_load=True)], "memory", TOO_BUSY, "when the machine is quiet"),
+        ([], "compute fp32", TOO_BUSY, "when the machine is quiet"),
+        ([], "compute fp32", "It crashed.", "Mend what stopped that probe"),
+        ([], "memory", "It crashed.", "Run `ridgeline calibrate` on it"),
+    ],
+)
+def test_a_missing_compute_ceiling_is_put_down_to_its_own_cause(ceilings, probe, reason, advice):
+    failure = ProbeFailure("cpu", "Some CPU", "onnxruntime", probe, reason)
+    (finding,) = diagnose(replace(details(result(10, **WORK), ceilings), probe_failures=[failure]))
+    assert advice in word(finding).advice
+    assert "memory" not in word(finding).summary

@@ -70,6 +70,7 @@ def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
     best = max(batch / ms * 1e3 for (_, batch), ms in times.items() if ms <= 20 and batch in listed)
     assert max(point.merit for point in points.values()) >= 0.97 * best
     assert sum(point.rounds for point in points.values()) <= 100
+    assert not any(point.rounds == 2 for point in points.values())
     assert proposal.skipped.keys() == {key for key, point in points.items() if point.listed and not point.assessment}
 
 

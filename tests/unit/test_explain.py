@@ -52,7 +52,7 @@ def test_a_gain_is_called_rising_only_beyond_the_noise(spread, rising):
 
 def test_a_small_rise_with_no_reason_is_one_sentence():
     summaries = [finding.summary for finding in of_sweep([result(10, 1), result(35.4, 4)])]
-    assert "Batch 4 gives 1.13x (1.1-1.1) the throughput of batch 1, and it is still rising there." in summaries
+    assert "Batch 4 gives 1.13x (1.11-1.15) the throughput of batch 1, and it is still rising there." in summaries
 
 
 def test_a_finding_is_labelled_by_the_settings_that_it_does_not_compare():
@@ -118,7 +118,7 @@ def test_layers_are_matched_across_precisions():
 def test_a_difference_in_interpreter_names_both():
     first = of_pair(details(result(10)), details(result(20, python="old")))[0]
     assert first.summary == (
-        "In the agent's own Python environment, it runs 2.00x (2.0-2.0) as fast as in the Python environment old."
+        "In the agent's own Python environment, it runs 2.00x (1.97-2.03) as fast as in the Python environment old."
     )
     assert first.advice == "Run it in the agent's own Python environment, or compare the packages in the two."
 
@@ -135,5 +135,5 @@ def test_an_experiment_says_how_much_of_the_gap_to_the_floor_it_closed():
     crowded = PLANTED["oversubscribed"]
     changed = details(result(10, **WORK), CPU)
     finding = word(confirmation.tested(diagnose(crowded)[0], same=crowded, changed=changed, target=None))
-    assert finding.summary.endswith("Tested: threads 2 is 2.00x (2.0-2.0) as fast, which closes 74% of the gap.")
+    assert finding.summary.endswith("Tested: threads 2 is 2.00x (1.97-2.03) as fast, which closes 74% of the gap.")
     assert finding.evidence["gap_closed"] == pytest.approx((20 - 10) / (20 - 6.5))

@@ -25,7 +25,7 @@ def test_a_heavy_load_is_set_against_no_load_as_queueing():
     finding = only_finding(result(5), loaded(15, rate=180))
     assert (finding.cause, finding.status) == ("queueing", "confirmed")
     assert finding.summary == (
-        "With 180 samples/s arriving at random, latency is 3.00x (3.0-3.0) that with no offered load: "
+        "With 180 samples/s arriving at random, latency is 3.00x (2.96-3.04) that with no offered load: "
         "15.0 ms, against 5.00."
     )
 
@@ -73,7 +73,7 @@ def test_batches_under_one_load_are_judged_by_latency_and_the_time_to_fill():
     finding = only_finding(loaded(5, rate=20), loaded(85, rate=20, batch=4))
     assert (finding.cause, finding.advice) == ("queueing", "At this pace, use batch 1.")
     assert finding.summary == (
-        "With batch 4, latency is 17.0x (17-17) that with 1: 85.0 ms, against 5.00. "
+        "With batch 4, latency is 17.0x (16.8-17.2) that with 1: 85.0 ms, against 5.00. "
         "At 20 samples/s, a batch of 4 takes about 150 ms to fill."
     )
 

@@ -10,11 +10,12 @@ from ridgeline.analysis.caveats import caveats
 from ridgeline.analysis.compare import rank, speed_ratio
 from ridgeline.analysis.contests import contests
 from ridgeline.analysis.levelling import at_level, levels
-from ridgeline.analysis.statistics import student_t
+from ridgeline.analysis.statistics import Estimate, student_t
 from ridgeline.analysis.summary import with_trials
 from ridgeline.metrics import LATENCY, THROUGHPUT
 from ridgeline.present.caveats import describe_caveat
-from ridgeline.present.sureness import how_sure
+from ridgeline.present.figures import times
+from ridgeline.present.sureness import between_models, how_sure
 from ridgeline.sweeps.stopping import Runner, StoppingRule
 
 TURNS = 12
@@ -145,7 +146,7 @@ def test_ratios_and_absolute_times_are_each_given_their_own_margin():
         for key, ms in {"a": 1, "b": 2}.items()
     ]
     assert how_sure(list(results_of(trials).values()), trials) == [
-        "Ratios to the best were measured side by side, and are sure to ±0.23%.",
+        "Ratios to the best that were measured side by side are sure to ±0.23%.",
         "Absolute times are sure to ±25%, while the machine stays as it was.",
     ]
 
@@ -171,3 +172,31 @@ def test_loads_that_the_machine_slowed_do_not_set_the_load_time():
     loads_ms = [640, 170, 790]
     trials = [replace(rows.sliced("a", number, [10]), load_ms=load_ms) for number, load_ms in enumerate(loads_ms)]
     assert with_trials(rows.result(10), trials).load_ms == 170
+
+
+def test_results_that_never_met_claim_no_ratio_and_a_wide_interval_is_a_factor():
+    trials = [rows.sliced(key, number, [ms] * 4) for key, number, ms in [("a", 1, 4), ("a", 2, 5), ("b", 3, 9)]]
+    (sentence,) = how_sure(list(results_of(trials).values()), trials)
+    assert sentence.startswith("Absolute times are sure to a factor of 4.")
+
+
+def test_a_model_with_inputs_of_several_sizes_is_not_set_against_another():
+    trials = [rows.sliced(key, n, [ms] * 4) for n in range(3) for key, ms in {"a": 1, "b": 2, "c": 4}.items()]
+    a, b, c = results_of(trials).values()
+    other_model = replace(b, model="b.onnx", workload="b")
+    assert "b.onnx (b) has 0.500x" in between_models([a, other_model], trials)[0]
+    assert between_models([a, other_model, replace(c, workload="larger")], trials) == []
+
+
+@pytest.mark.parametrize(
+    ("ratio", "text"),
+    [
+        (Estimate(1.4, 1.31, 1.52), "1.40x (1.3-1.5)"),
+        (Estimate(1.01, 0.993, 1.03), "1.01x (0.993-1.03)"),
+        (Estimate(1.1, 1.03, 1.2), "1.10x (1.03-1.20)"),
+        (Estimate(1.01, 1.002, 1.02), "1.010x (1.002-1.020)"),
+        (Estimate(2.0), "2.00x"),
+    ],
+)
+def test_a_written_interval_shows_which_side_of_one_it_is_on(ratio, text):
+    assert times(ratio) == text

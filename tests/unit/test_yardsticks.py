@@ -7,6 +7,7 @@ import pytest
 import rows
 from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.yardsticks import needs_another_reading, with_yardsticks
+from ridgeline.cli.ceilings import headline
 from ridgeline.sweeps.yardsticks import steadiest_product
 
 RESULT = rows.result(latency_ms=10, threads=1)
@@ -53,3 +54,8 @@ def test_one_disturbed_yardstick_is_outvoted():
 def test_the_yardstick_is_a_product_that_reached_the_ceiling_and_not_a_lucky_one(rates, chosen):
     curve = [{"case": case, "size": 1, "value": gflops} for case, gflops in rates.items()]
     assert steadiest_product(rows.ceiling("compute", 330, curve=curve)).case == chosen
+
+
+def test_a_devices_headline_names_the_ceilings_that_were_taken_under_load():
+    ceilings = [rows.ceiling("compute", 372), rows.ceiling("compute", 689, precision="int8", under_load=True)]
+    assert headline(Roof(ceilings, "cpu")) == "fp32 372, int8 689 GFLOP/s; measured under load, so perhaps low: int8"

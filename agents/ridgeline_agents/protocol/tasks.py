@@ -26,6 +26,9 @@ from ridgeline_agents.protocol.measurements import (
 )
 from ridgeline_agents.protocol.settings import Input, Settings
 
+# A probe's reason when it did not start.
+TOO_BUSY = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
+
 
 @dataclass(frozen=True)
 class Job:

@@ -13,12 +13,11 @@ from ridgeline_agents.probes.cases import Case
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
-from ridgeline_agents.protocol.tasks import ProbeOutcome, ProbeRequest
+from ridgeline_agents.protocol.tasks import TOO_BUSY, ProbeOutcome, ProbeRequest
 from ridgeline_agents.tasks.workplace import Workplace
 
 # A moment's work, such as the end of Ray's start, does not make a machine busy.
 LOOKS = 5
-TOO_BUSY = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
 
 
 def _write_models(cases: Sequence[Case], folder: Path) -> Product:

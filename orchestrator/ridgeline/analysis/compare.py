@@ -79,6 +79,11 @@ def _by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric
     return ratio if by.better == Better.HIGHER else ratio.inverse
 
 
+def is_paired_by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> bool:
+    """Whether the two took turns often enough for their ratio to rest on that."""
+    return _by_slices(result, base, trials, by) is not None
+
+
 def _by_rounds(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate | None:
     tops, bottoms = _speeds_by_round(result, trials, by), _speeds_by_round(base, trials, by)
     shared_rounds = tops.keys() & bottoms.keys()

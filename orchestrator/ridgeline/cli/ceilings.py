@@ -23,6 +23,9 @@ def headline(roof: Roof) -> str | None:
         parts.append(f"memory {number(memory)} GB/s")
     if ridge := roof.ridge():
         parts.append(f"ridge {number(ridge)} FLOP/byte")
+    doubtful = dict.fromkeys(row.precision or row.kind for row in roof.rows if row.under_load)
+    if parts and doubtful:
+        parts.append(f"measured under load, so perhaps low: {', '.join(doubtful)}")
     return "; ".join(parts) or None
 
 

@@ -8,7 +8,7 @@ from ridgeline.cli.terminal import print_grid, say
 from ridgeline.metrics import LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
 from ridgeline.present.figures import interval, written
-from ridgeline.present.sureness import how_sure
+from ridgeline.present.sureness import between_models, how_sure
 from ridgeline.records import Result, Trial
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import IoMode, Status
@@ -141,6 +141,8 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
     blocks = group(results, lambda result: (result.model, result.model_sha256, result.device_id, result.source))
     for block in blocks.values():
         _print_block(block, marks)
+    for sentence in between_models(results, trials):
+        say(sentence)
     _print_legend(results, marks)
     _print_stop_reasons(results)
     for sentence in how_sure(results, trials):

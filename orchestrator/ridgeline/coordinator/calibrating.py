@@ -21,7 +21,7 @@ from ridgeline_db import calibrations, queue
 from ridgeline_db.queue import AttemptState
 from ridgeline_db.schema import new_id
 
-UNDER_LOAD = "Other work was running, so it may read low. Run `ridgeline calibrate` when the machine is quiet."
+UNDER_LOAD = "Other work was running, so the figures may be low. Run `ridgeline calibrate` when the machine is quiet."
 
 
 def retire_stale(connection: sa.Connection, machine: Machine) -> None:

@@ -1,5 +1,6 @@
 """A metric's values as text."""
 
+from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import Format, Metric
 from ridgeline.text import number
 
@@ -12,6 +13,23 @@ def interval(low: float | None, high: float | None, digits: int = 3) -> str:
     if low is None:
         return MISSING
     return f"{number(low, digits)}-{number(high, digits)}"
+
+
+def _digits_needed(ratio: Estimate) -> int:
+    """So that the rounded ends lie to either side of the value, and neither becomes 1."""
+    rough_low, rough_high = (float(f"{end:.2g}") for end in (ratio.low, ratio.high))
+    if rough_low < ratio.value < rough_high and 1 not in (rough_low, rough_high):
+        return 2
+    finer_ends = [float(f"{end:.3g}") for end in (ratio.low, ratio.high)]
+    return 4 if 1 in finer_ends else 3
+
+
+def times(ratio: Estimate) -> str:
+    """Such as `1.40x (1.3-1.5)`, or `1.01x (0.993-1.03)`."""
+    if not (ratio.low and ratio.high):
+        return f"{number(ratio.value)}x"
+    digits = _digits_needed(ratio)
+    return f"{number(ratio.value, max(digits, 3))}x ({interval(ratio.low, ratio.high, digits)})"
 
 
 def error(value: float | None) -> str:

@@ -9,8 +9,8 @@ import jinja2
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.explain import explainable, is_imported
 from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding
-from ridgeline.analysis.statistics import Estimate
 from ridgeline.present import labels
+from ridgeline.present.figures import times
 from ridgeline.records import ProbeFailure, Result, describe_probe_failures
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import Arrivals
@@ -28,13 +28,6 @@ class WordedFinding:
     # Which of a sweep's results it concerns.
     about: str | None
     result_ids: list[str]
-
-
-def _times(ratio: Estimate) -> str:
-    """Such as `1.40x (1.3-1.5)`."""
-    if ratio.low and ratio.high:
-        return f"{number(ratio.value)}x ({number(ratio.low, 2)}-{number(ratio.high, 2)})"
-    return f"{number(ratio.value)}x"
 
 
 def list_differences(differing: Mapping[str, tuple[object, object]]) -> str:
@@ -79,7 +72,7 @@ FILTERS = {
     "percent": "{:.0%}".format,
     "tenths": "{:.1f}".format,
     "plain": "{:g}".format,
-    "times": _times,
+    "times": times,
     "differences": list_differences,
     "device": _device,
     "traffic": _traffic,

@@ -1,34 +1,71 @@
-"""Says how sure a table's ratios are, and how sure its absolute times."""
+"""Says how sure a table's ratios are, how sure its absolute times, and how its models compare."""
 
 from collections.abc import Iterable, Sequence
 
-from ridgeline.analysis.compare import group, speed
-from ridgeline.analysis.contests import contests
+from ridgeline.analysis.across_models import model_standings
+from ridgeline.analysis.compare import Rank, group, is_paired_by_slices, speed
+from ridgeline.analysis.contests import Contest, contests
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
+from ridgeline.present.figures import times
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
 
+# A wider interval is so lopsided that a share to either side would misstate it.
+WIDEST_AS_SHARE = 0.5
+
+
+def _margin(estimate: Estimate) -> str:
+    assert estimate.half_width is not None and estimate.low and estimate.high
+    if estimate.half_width <= WIDEST_AS_SHARE:
+        return f"±{number(100 * estimate.half_width, 2)}%"
+    factor = max(estimate.high / estimate.value, estimate.value / estimate.low)
+    return f"a factor of {number(factor, 2)}"
+
 
 def _margins(estimates: Iterable[Estimate | None]) -> str | None:
-    """From the narrowest interval to the widest, such as `±0.4% to ±12%`."""
-    widths = [estimate.half_width for estimate in estimates if estimate and estimate.half_width is not None]
-    if not widths:
+    """Such as `±0.4% at best and ±12% at worst`."""
+    bounded = [estimate for estimate in estimates if estimate and estimate.low and estimate.high]
+    if not bounded:
         return None
-    ends = dict.fromkeys(f"±{number(100 * width, 2)}%" for width in (min(widths), max(widths)))
-    return " to ".join(ends)
+    bounded.sort(key=lambda estimate: estimate.half_width or 0)
+    best, worst = _margin(bounded[0]), _margin(bounded[-1])
+    return best if best == worst else f"{best} at best and {worst} at worst"
+
+
+def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Contest]:
+    """The comparisons with the best whose ratios rest on slices."""
+    trials_of = group(trials, lambda trial: trial.result_id)
+    found = []
+    for members in group(results, lambda result: (result.sweep_id, result.machine)).values():
+        for contest in contests(members, trials):
+            both = trials_of[contest.rival.result_id] + trials_of[contest.leader.result_id]
+            if is_paired_by_slices(contest.rival, contest.leader, both, LATENCY):
+                found.append(contest)
+    return found
 
 
 def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     """Nothing for results that took no turns."""
     took_turns = {trial.result_id for trial in trials if trial.slices}
     sliced = [result for result in results if result.result_id in took_turns]
-    side_by_side = group(sliced, lambda result: (result.sweep_id, result.machine)).values()
-    ratios = _margins(contest.speed for members in side_by_side for contest in contests(members, trials))
-    times = _margins(speed(result, LATENCY) for result in sliced)
+    ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials))
+    absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []
     if ratios:
-        sentences.append(f"Ratios to the best were measured side by side, and are sure to {ratios}.")
-    if times:
-        sentences.append(f"Absolute times are sure to {times}, while the machine stays as it was.")
+        sentences.append(f"Ratios to the best that were measured side by side are sure to {ratios}.")
+    if absolute:
+        sentences.append(f"Absolute times are sure to {absolute}, while the machine stays as it was.")
+    return sentences
+
+
+def between_models(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
+    """A sentence for each model that took turns with a faster one."""
+    sentences = []
+    for best, *others in model_standings(results, trials):
+        leader = f"{best.result.model} ({best.result.short_id})"
+        for other in others:
+            rival = f"{other.result.model} ({other.result.short_id})"
+            ending = ", which is a tie." if other.verdict == Rank.TIE else "."
+            sentences.append(f"Each at its best, {rival} has {times(other.speed)} the throughput of {leader}{ending}")
     return sentences

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ridgeline.analysis.choice import Assessment
 from ridgeline.analysis.compare import group
-from ridgeline_agents.protocol.enums import TextEnum
+from ridgeline_agents.protocol.enums import Status, TextEnum
 
 DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 # Matrix kernels often work best on multiples of this, so a search may add some that were not listed.
@@ -27,8 +27,10 @@ CEILING_SLACK = 1.6
 WITHIN = 0.75
 # Once it has raced, and so been measured beside the best, it must have this share to go on.
 WITHIN_PAIRED = 0.97
-# So many of the best points race, until each has had so many rounds.
-RACERS, RACE_ROUNDS = 4, 3
+# So many of the best points race, until each has had so many rounds: one alone, and three side by side.
+RACERS, RACE_ROUNDS = 4, 4
+# Two trials give an interval too wide to say anything, so no racer is left with that many.
+TOO_FEW_ROUNDS = 2
 
 
 class Skip(TextEnum):
@@ -72,6 +74,10 @@ class Candidate:
         if self.assessment is None:
             return 0
         return self.assessment.result.rounds or 0
+
+    @property
+    def is_ok(self) -> bool:
+        return self.assessment is not None and self.assessment.result.status == Status.OK
 
     @property
     def too_big(self) -> bool:
@@ -186,6 +192,7 @@ def _race(candidates: Sequence[Candidate], most_rounds: int | None) -> dict[str,
         runners += _untried_neighbours(ranked[0], candidates)  # the climb strode over them
     if unlucky := _unlucky(candidates, ranked[0].rate if ranked else 0):
         runners.append(unlucky)
+    runners += [candidate for candidate in candidates if candidate.rounds == TOO_FEW_ROUNDS and candidate.is_ok]
     allowed = [runner for runner in runners if runner.rounds < (most_rounds or math.inf)]
     if all(runner.rounds >= RACE_ROUNDS for runner in allowed):
         return {}

@@ -8,7 +8,10 @@ from ridgeline.analysis.causes import Cause, cold_start
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
 from ridgeline.analysis.limits import ACCOUNTS_FOR_TIME
+from ridgeline.analysis.roofline import Roof
 from ridgeline.records import ProbeFailure, Result
+from ridgeline_agents.protocol.enums import Probe
+from ridgeline_agents.protocol.tasks import TOO_BUSY
 
 CAUSE = Cause("unexplained")
 
@@ -19,6 +22,7 @@ DISCOUNT = 0.5
 
 SWEEP_THE_MODEL = Advice("Sweep the ONNX model on this device with Ridgeline.")
 CALIBRATE = Advice("Run `ridgeline calibrate` on it.")
+CALIBRATE_WHEN_QUIET = Advice("Run `ridgeline calibrate` when the machine is quiet.")
 MEND_THE_PROBE = Advice("Mend what stopped that probe, or try another --runtime on this device.", Proposal("runtime"))
 SEE_THE_LAYERS = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
 
@@ -47,6 +51,19 @@ class NoCeiling(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class NoQuietCeiling(Fact):
+    WORDING = (
+        "Other work kept the machine too busy for a true {{ precision }} ceiling, "
+        "so nothing says whether {{ gflops | number }} GFLOP/s is good."
+    )
+    EVIDENCE = ("missing",)
+
+    precision: str | None
+    gflops: float
+    missing: str = "ceilings"
+
+
+@dataclass(frozen=True, kw_only=True)
 class AboveEveryFloor(Fact):
     WORDING = (
         "No one limit binds: {{ share | percent }} of the {{ call_ms | number }} ms a call is above every floor."
@@ -65,14 +82,24 @@ def _accounts_for_time(finding: Finding) -> bool:
     return finding.impact.rank >= (Severity.NOTE, ACCOUNTS_FOR_TIME)
 
 
+def _without_ceiling(details: ResultDetails) -> Finding:
+    failures = [failure for failure in details.failed_probes if failure.probe != Probe.MEMORY]
+    # A ceiling that is stored, yet gives no floor, was taken under load.
+    stored = Roof(details.ceilings, details.result.device_id).gflops(details.precision)
+    if stored or any(failure.reason == TOO_BUSY for failure in failures):
+        too_busy = NoQuietCeiling(precision=details.precision, gflops=details.gflops)
+        return Finding(cause=CAUSE, facts=(too_busy,), advice=CALIBRATE_WHEN_QUIET, impact=EVIDENCE_MISSING)
+    no_ceiling = NoCeiling(precision=details.precision, gflops=details.gflops, failed_probes=failures)
+    advice = MEND_THE_PROBE if failures else CALIBRATE
+    return Finding(cause=CAUSE, facts=(no_ceiling,), advice=advice, impact=EVIDENCE_MISSING)
+
+
 def remainder(details: ResultDetails, others: Sequence[Finding]) -> Finding | None:
     """Says what evidence is missing, or else how much time is left over if none of `others` accounts for it."""
     if details.result.macs is None:
         return Finding(cause=CAUSE, facts=(UnknownWork(),), advice=SWEEP_THE_MODEL, impact=EVIDENCE_MISSING)
     if details.compute_floor_ms is None:
-        no_ceiling = NoCeiling(precision=details.precision, gflops=details.gflops, failed_probes=details.failed_probes)
-        advice = MEND_THE_PROBE if details.failed_probes else CALIBRATE
-        return Finding(cause=CAUSE, facts=(no_ceiling,), advice=advice, impact=EVIDENCE_MISSING)
+        return _without_ceiling(details)
     if any(_accounts_for_time(finding) for finding in others):
         return None
     share = details.share(break_down(details).unexplained)

@@ -17,6 +17,7 @@ from ridgeline.lab.interface import Lab
 from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
+from ridgeline.present.sureness import between_models
 from ridgeline.records import Result, describe_probe_failures
 
 PLACE = 100
@@ -73,13 +74,22 @@ def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _print_comparisons(comparisons: list[Comparison]) -> None:
+def _compare_models(lab: Lab, comparisons: list[Comparison]) -> list[str]:
+    if len(comparisons) < 2:
+        return []
+    results = [standing.result for comparison in comparisons for standing in comparison.standings]
+    return between_models(results, lab.trials([result.result_id for result in results]))
+
+
+def _print_comparisons(comparisons: list[Comparison], across_models: list[str]) -> None:
     if not comparisons:
         say("There is no successful result to compare.")
     for comparison in comparisons:
         print_standings(comparison.standings, comparison.metric)
         for caveat in comparison.caveats:
             say(f"Not comparable: {caveat}", "yellow")
+    for sentence in across_models:
+        say(sentence)
 
 
 def _compare_ceilings(lab: Lab, as_json: bool) -> None:
@@ -116,9 +126,10 @@ def run(
             _compare_ceilings(lab, as_json)
             return
         found = [_compare(lab, results, by, every_setting=settings) for results in _subjects(lab, subject)]
-    comparisons = [comparison for comparison in found if comparison]
+        comparisons = [comparison for comparison in found if comparison]
+        across_models = _compare_models(lab, comparisons)
     if as_json:
         print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
     else:
-        _print_comparisons(comparisons)
+        _print_comparisons(comparisons, across_models)
     raise typer.Exit(0 if comparisons else 1)
