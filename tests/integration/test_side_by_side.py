@@ -29,8 +29,8 @@ UPDATE measured_ceilings SET value = value / 100, curve = (
 """
 
 
-def trials_of(lab, **settings):
-    results = lab.sweep(SweepSpec(**{"models": [graphs.dense()], "device": ["cpu"], "rounds": 1} | settings))
+def trials_of(lab, models=None, rounds=1, **settings):
+    results = lab.sweep(SweepSpec(models=models or [graphs.dense()], device=["cpu"], rounds=rounds, **settings))
     assert {result.status for result in results} == {"ok"}
     return lab.trials([result.result_id for result in results])
 
