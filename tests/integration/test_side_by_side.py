@@ -70,7 +70,7 @@ def test_a_default_sweep_stops_by_itself_and_says_how_sure_it_is(cli):
 def test_a_sweep_of_two_models_and_compare_both_give_their_ratio(cli):
     models = [graphs.convolutions("short.onnx", 2), graphs.convolutions("long.onnx", 8)]
     swept = cli("sweep", *models, "--device", "cpu", "--threads", "1", "--rounds", "3")
-    ratio = re.compile(r"Each at its best, long\.onnx \(\w+\) has (0\.\d+)x \S+ the throughput of short\.onnx")
+    ratio = re.compile(r"long\.onnx \(\w+\) has (0\.\d+)x \S+ the throughput of short\.onnx")
     assert ratio.findall(swept.words) == ratio.findall(cli("compare").words) != []
 
 

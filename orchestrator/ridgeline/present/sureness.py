@@ -67,5 +67,6 @@ def between_models(results: Sequence[Result], trials: Sequence[Trial]) -> list[s
         for other in others:
             rival = f"{other.result.model} ({other.result.short_id})"
             ending = ", which is a tie." if other.verdict == Rank.TIE else "."
-            sentences.append(f"Each at its best, {rival} has {times(other.speed)} the throughput of {leader}{ending}")
+            ratio = f"{rival} has {times(other.speed)} the throughput of {leader}"
+            sentences.append(f"At their best in {best.result.sweep}, {ratio}{ending}")
     return sentences

@@ -75,9 +75,12 @@ def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
 
 
 def _compare_models(lab: Lab, comparisons: list[Comparison]) -> list[str]:
+    """As they stood in the latest sweep, since only there did they all take turns."""
     if len(comparisons) < 2:
         return []
-    results = [standing.result for comparison in comparisons for standing in comparison.standings]
+    shown = [standing.result for comparison in comparisons for standing in comparison.standings]
+    latest = max(shown, key=lambda result: result.measured_at)
+    results = lab.results(latest.sweep_id)
     return between_models(results, lab.trials([result.result_id for result in results]))
 
 
