@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from ridgeline.analysis.compare import Standing, fastest_first, group, rank
+from ridgeline.analysis.compare import Standing, fastest_first, group, rank, that_took_turns
 from ridgeline.metrics import THROUGHPUT
 from ridgeline.records import Result, Trial
 
 
 def model_standings(results: Sequence[Result], trials: Sequence[Trial]) -> list[list[Standing]]:
     """Each model at its best, fastest first. There is a list for each device and size on which several took turns."""
-    took_turns = {trial.result_id for trial in trials if trial.slices}
-    sliced = [result for result in fastest_first(results, THROUGHPUT) if result.result_id in took_turns]
+    sliced = that_took_turns(fastest_first(results, THROUGHPUT), trials)
     meetings = group(sliced, lambda result: (result.sweep_id, result.device_id, str(result.dims)))
     found = []
     for members in meetings.values():

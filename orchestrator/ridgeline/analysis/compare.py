@@ -79,6 +79,11 @@ def _by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric
     return ratio if by.better == Better.HIGHER else ratio.inverse
 
 
+def that_took_turns(results: Iterable[Result], trials: Sequence[Trial]) -> list[Result]:
+    sliced_ids = {trial.result_id for trial in trials if trial.slices}
+    return [result for result in results if result.result_id in sliced_ids]
+
+
 def is_paired_by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> bool:
     """Whether the two took turns often enough for their ratio to rest on that."""
     return _by_slices(result, base, trials, by) is not None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ridgeline.analysis.across_models import model_standings
-from ridgeline.analysis.compare import Rank, group, is_paired_by_slices, speed
+from ridgeline.analysis.compare import Rank, group, is_paired_by_slices, speed, that_took_turns
 from ridgeline.analysis.contests import Contest, contests
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
@@ -47,8 +47,7 @@ def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Co
 
 def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     """Nothing for results that took no turns."""
-    took_turns = {trial.result_id for trial in trials if trial.slices}
-    sliced = [result for result in results if result.result_id in took_turns]
+    sliced = that_took_turns(results, trials)
     ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials))
     absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []

@@ -130,7 +130,7 @@ def run(
             return
         found = [_compare(lab, results, by, every_setting=settings) for results in _subjects(lab, subject)]
         comparisons = [comparison for comparison in found if comparison]
-        across_models = _compare_models(lab, comparisons)
+        across_models = [] if as_json else _compare_models(lab, comparisons)
     if as_json:
         print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
     else:
