@@ -39,6 +39,7 @@ lint: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python infra/write_cli_reference.py
+	$(BIN)/python infra/write_python_reference.py
 
 bench: emulators
 	for script in benchmarks/bench_*.py; do $(SOFTWARE_GPU) $(BIN)/python $$script || failed=1; done; exit $${failed:-0}

@@ -7,7 +7,6 @@ from harness import finish, report, scratch_lab
 
 from graphs import convolutions
 from ridgeline import SweepSpec
-from ridgeline.experiments import Experiments
 from ridgeline.present.checks import word_judgement
 
 BASELINES, CHECKS_EACH = 4, 5
@@ -19,7 +18,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
     for _ in range(BASELINES):
         (baseline,) = lab.sweep(SweepSpec(models=[model], device=["cpu"], threads=[1], calibrate=False))
         for other in (None, slower) * CHECKS_EACH:
-            (judgement,) = Experiments(lab).check(baseline.sweep_id, other, THRESHOLD).judgements
+            (judgement,) = lab.check(baseline.sweep_id, other, new_outputs=True, threshold=100 * THRESHOLD).judgements
             (slowed if other else unchanged)[judgement.verdict] += 1
             print(other or "unchanged", judgement.verdict, word_judgement(judgement).reason)
 met = unchanged["pass"] >= 18 and not unchanged["regression"]

@@ -8,8 +8,6 @@ from harness import finish, report, scratch_lab
 
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
-from ridgeline.experiments import Experiments
-from ridgeline.sweeps.spec import Goal
 
 GRID = {"batch": range(4, 101, 4), "threads": [1, 2], "precision": ["fp32", "int8"]}
 # The limit is the best latency at this batch, so that on any machine it cuts through the middle of the grid.
@@ -33,7 +31,7 @@ def winner_and_seconds(lab, model, limit_ms, search):
     start = time.perf_counter()
     results = lab.sweep(SweepSpec(models=[model], device=["cpu"], **GRID, **settings))
     seconds = time.perf_counter() - start
-    winner = point_of(Experiments(lab).recommend(results, Goal(max_latency_ms=limit_ms)).best.result)
+    winner = point_of(lab.recommend(results[0].sweep_id, max_latency_ms=limit_ms).best.result)
     print(f"{winner} in {seconds:.1f} s and {lab.status().trials} trials", flush=True)
     return winner, seconds
 

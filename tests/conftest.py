@@ -35,7 +35,8 @@ def uncalibrated(request, monkeypatch):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """Real agent, real trial processes, real database; only Ray's hop is left out."""
+    """Real agent, real trial processes, real database; only Ray's hop is left out. Other tests are no load."""
+    monkeypatch.setattr(contention, "BUSY_CORES", 1000)
     monkeypatch.setattr(ray_link, "private_agent", lambda config: contextlib.nullcontext(Agent(config)))
 
 

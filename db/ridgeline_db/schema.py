@@ -90,6 +90,7 @@ sweeps = sa.Table(
     sa.Column("files", JSON),
     sa.Column("cancelled", sa.Boolean),
     sa.Column("resumed_at", UtcTime),
+    sa.Column("tags", JSON),
 )
 
 # The queue. A point is open while it wants another trial; `turn` is its place in the next round.
@@ -120,6 +121,7 @@ points = sa.Table(
     sa.Column("skipped", sa.Text),
     sa.Column("source", sa.Text),
     sa.Column("wanted", sa.Integer),
+    sa.Column("model_location", sa.Text),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )
 

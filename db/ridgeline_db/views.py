@@ -41,6 +41,8 @@ results = (
         points.c.fingerprint,
         points.c.workload,
         *(column for column in summaries.c if column.name != "point_id"),
+        sweeps.c.tags,
+        points.c.model_location,
     )
     .select_from(
         summaries.join(points)

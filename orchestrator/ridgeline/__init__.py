@@ -14,17 +14,60 @@ import ridgeline_agents  # noqa: F401  (turns telemetry off before any runtime l
 from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
+    from ridgeline.analysis.compare import Standing
+    from ridgeline.analysis.statistics import Estimate
+    from ridgeline.answers.check import Check
+    from ridgeline.answers.compare import Comparison
+    from ridgeline.answers.explain import CallTimes, Explanation, Gap
+    from ridgeline.answers.history import ChangePoint, Series
+    from ridgeline.answers.recommend import Recommendation
+    from ridgeline.answers.report import Report
     from ridgeline.lab.connect import connect
     from ridgeline.lab.interface import Lab
+    from ridgeline.present.checks import WordedJudgement
+    from ridgeline.present.choices import WordedAssessment
+    from ridgeline.present.sentences import WordedFinding
+    from ridgeline.present.verdicts import WordedVerdict
     from ridgeline.records import Machine, Result, SweepStatus, Trial
+    from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.spec import SweepSpec
 
-__all__ = ["Lab", "Machine", "Result", "RidgelineError", "SweepSpec", "SweepStatus", "Trial", "connect"]
+# The public names, by the module that has them. The reference lists them in this order.
+_NAMES_IN = {
+    "lab.connect": ["connect"],
+    "lab.interface": ["Lab"],
+    "sweeps.spec": ["SweepSpec"],
+    "sweeps.calibration": ["CalibrationSpec"],
+    "present.verdicts": ["WordedVerdict"],
+    "answers.compare": ["Comparison"],
+    "analysis.compare": ["Standing"],
+    "analysis.statistics": ["Estimate"],
+    "answers.explain": ["Explanation", "CallTimes", "Gap"],
+    "present.sentences": ["WordedFinding"],
+    "answers.recommend": ["Recommendation"],
+    "present.choices": ["WordedAssessment"],
+    "answers.check": ["Check"],
+    "present.checks": ["WordedJudgement"],
+    "answers.history": ["Series", "ChangePoint"],
+    "answers.report": ["Report"],
+    "records": ["Result", "Trial", "Machine", "SweepStatus"],
+    "errors": ["RidgelineError"],
+}
+
+__all__ = [
+    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "Estimate", "Explanation", "Gap", "Lab",
+    "Machine", "Recommendation", "Report", "Result", "RidgelineError", "Series", "Standing", "SweepSpec",
+    "SweepStatus", "Trial", "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict", "connect",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, which keeps `ridgeline --help` quick."""
-    if name not in __all__:
-        raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
-    module = {"Lab": "lab.interface", "connect": "lab.connect", "SweepSpec": "sweeps.spec"}.get(name, "records")
-    return getattr(importlib.import_module(f"ridgeline.{module}"), name)
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ridgeline.{module}"), name)
+    raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

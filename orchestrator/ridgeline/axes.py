@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ridgeline.values import Listed, Positive, Strict, Word
+from ridgeline.values import Listed, Milliseconds, Positive, Strict, Word
 from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
 from ridgeline_agents.protocol.settings import Settings
 
@@ -85,8 +85,8 @@ class AxisValues(RuntimeValues):
     ] = []
     streams: Annotated[Listed[Annotated[int, Field(ge=1, le=256)]], Axis("Calls in flight at once. Default: 1.")] = []
     idle_ms: Annotated[
-        Listed[Annotated[float, Field(ge=0, le=60_000)]],
-        Axis("An idle gap before each call. Default: 0.", "MS,...", quiet_at_default=True),
+        Listed[Annotated[Milliseconds, Field(ge=0, le=60_000)]],
+        Axis("An idle gap before each call, such as 20 or 1s. Default: 0.", "MS,...", quiet_at_default=True),
     ] = []
     offered_rate: Annotated[
         Positive | Listed[Positive] | None,

@@ -4,6 +4,7 @@ A field of `Summary` with a `Metric` is a figure. Its summary over trials, its c
 charts and limits treat it all follow from that. New fields go at the end, since the order is that of CSV columns.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -12,6 +13,11 @@ from typing import Annotated, Any, Self, TypeVar, get_type_hints
 from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.scenarios.scenario import Scenario
+
+# A result keeps up if it serves this share of its load, less so many standard deviations of a count of random arrivals.
+SERVED_SHARE, CHANCE_DEVIATIONS = 0.95, 3
+# For a trial whose samples were not counted.
+ASSUMED_SAMPLES = 100
 
 
 class Better(Enum):
@@ -197,6 +203,7 @@ class Summary:
     fingerprint: str = ""
     workload: str | None = None
     service_ms: Annotated[Figure, Metric("a call under load", "ms", LOWER, Median())] = None
+    uncounted_share: Annotated[Figure, Metric("time in uncounted layers", "", LOWER, format=Format.SHARE)] = None
 
     def __post_init__(self) -> None:
         """A database gives an enum's text."""
@@ -245,10 +252,14 @@ class Summary:
     @property
     def overloaded(self) -> bool:
         """Samples arrived faster than its calls could serve them, so its queue grew for as long as a trial ran."""
-        if not self.offered_rate or not self.service_ms:
+        if not self.offered_rate:
             return False
-        most_per_s = (self.streams or 1) * (self.batch or 1) * 1e3 / self.service_ms
-        return most_per_s < self.offered_rate
+        if self.service_ms and (self.streams or 1) * (self.batch or 1) * 1e3 / self.service_ms < self.offered_rate:
+            return True
+        # The typical call may be quick enough while the slow ones are not, and then only the rate served shows it.
+        samples = self.calls / self.rounds if self.calls and self.rounds else ASSUMED_SAMPLES
+        least_share = SERVED_SHARE - CHANCE_DEVIATIONS / math.sqrt(samples)
+        return self.samples_per_s is not None and self.samples_per_s < least_share * self.offered_rate
 
 
 AnySummary = TypeVar("AnySummary", bound=Summary)

@@ -175,3 +175,11 @@ def _is_implied(name: str, difference: Difference, differences: Collection[str])
     if name not in AXIS_NAMED or NOT_SET not in difference:
         return False
     return any(leader in differences for leader in AXIS_NAMED[name].comes_with)
+
+
+def has_files_precision(result: Result) -> bool:
+    """Whether Ridgeline ran it in the precision of the user's own file. Its fingerprint then leaves that out."""
+    asked = result.settings.get("precision")
+    if result.source != MEASURED or asked is None:
+        return False
+    return PointKey.asked(result).fingerprint(file_precision=asked) == result.fingerprint

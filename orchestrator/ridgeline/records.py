@@ -55,6 +55,11 @@ class Origin:
 class Result(Summary, Origin):
     """A row of the `results` view. None means unknown."""
 
+    # Those of its sweep.
+    tags: dict[str, str] | None = None
+    # A hash of where the model's file lay. Files that replaced each other there are versions of one model.
+    model_location: str | None = None
+
     @property
     def short_id(self) -> str:
         return self.result_id[:10]

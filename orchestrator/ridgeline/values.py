@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -21,6 +23,10 @@ SHAPE_HINT = "write NAME[1,3,224,224] or NAME:1x3x224x224"
 # How many bounds each rule for filling an input takes.
 FILL_BOUNDS = {"normal": (0,), "uniform": (2,), "constant": (1,), "count": (0, 1)}
 FILL_HINT = "write normal, uniform:LOW..HIGH, constant:VALUE or count:START"
+SECONDS_IN = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+# One part of a duration such as `1m30s`.
+DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12}) ?([a-zµ]{1,3}) ?")
+DURATION_HINT = "write a duration such as 500ms, 5s, 1m30s or 2h"
 
 
 class Strict(BaseModel):
@@ -122,6 +128,20 @@ def parse_fill(text: str) -> Fill:
     return Fill(rule, *bounds)
 
 
+def _duration_in(unit: str, value: Any) -> Any:
+    """A text with units, as a number of `unit`. A bare number is in that unit already."""
+    if isinstance(value, timedelta):
+        return value.total_seconds() / SECONDS_IN[unit]
+    if not isinstance(value, str) or not value.strip()[-1:].isalpha():
+        return value
+    text = value.strip().lower()
+    parts = DURATION_PART.findall(text)
+    if DURATION_PART.sub("", text) or any(written not in SECONDS_IN for _, written in parts):
+        raise ValueError(DURATION_HINT)
+    seconds = sum(float(amount) * SECONDS_IN[written] for amount, written in parts)
+    return round(seconds / SECONDS_IN[unit], 9)  # so that 1.1s and 1100 are the same point
+
+
 def _without_control_characters(text: str) -> str:
     if printable(text) != text:
         raise ValueError("it holds a control character")
@@ -137,3 +157,5 @@ FillRule = Annotated[str, AfterValidator(lambda text: str(parse_fill(text)))]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
+Seconds = Annotated[float, BeforeValidator(partial(_duration_in, "s"))]
+Milliseconds = Annotated[float, BeforeValidator(partial(_duration_in, "ms"))]

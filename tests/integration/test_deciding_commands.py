@@ -72,7 +72,8 @@ def test_a_model_that_no_longer_loads_is_a_regression(base, cli):
 
 
 def test_a_model_with_other_inputs_cannot_be_judged(base, cli):
-    assert cli("check", "base", "--model", graphs.dense("other.onnx"), "--rounds", "1").code == 3
+    checked = cli("check", "base", "--model", graphs.dense("other.onnx"), "--rounds", "1")
+    assert checked.code == 3 and "Its inputs were x[1, 256], and are now" in checked.words
 
 
 def test_a_replay_is_not_taken_for_the_latest_sweep(base, cli):
@@ -92,8 +93,9 @@ def test_confirm_runs_the_paired_experiment(cli, monkeypatch):
 def test_a_search_says_what_it_skipped(cli):
     ran = cli("sweep", graphs.dense(), "--search", "--batch", "1,2,3,4,5,6,7", "--max-memory-mb", "1", "--rounds", "1")
     assert "The search skipped 6 points: a smaller batch already failed or broke a limit." in ran.words
+    assert ran.code == 1 and "Verdict: Nothing fits memory up to 1 MB." in ran.words
 
 
 def test_a_search_ends_with_its_best(cli):
     ran = cli("sweep", graphs.dense(), "--search", "--batch", "1,2,4", "--rounds", "1")
-    assert "Best: dense.onnx" in ran.out and cli("status", "--json").json[0]["state"] == "done"
+    assert "Verdict: Choose batch" in ran.out and cli("status", "--json").json[0]["state"] == "done"

@@ -10,7 +10,7 @@ import pytest
 import graphs
 import inprocess
 from ridgeline import RidgelineError, SweepSpec, connect
-from ridgeline.lab.operations import OPERATIONS
+from ridgeline.operations import OPERATIONS
 from ridgeline.storage.bundles import read_bundle
 
 RELEASED = Path(__file__).parents[1] / "released/data/bundle_1.ridgeline"

@@ -5,9 +5,9 @@ import pytest
 
 import graphs
 from ridgeline import SweepSpec
+from ridgeline.base_lab import ignore
 from ridgeline.experiments import Experiments
 from ridgeline.experiments.replay import Replays
-from ridgeline.lab.interface import ignore
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import ridgeline
 from planted import CPU, PLANTED, PRODUCT, WORK
 from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.diagnosis import diagnose
-from ridgeline.analysis.findings import Fact, Proposal, Severity
+from ridgeline.analysis.findings import Fact, Proposal, Severity, Step
 from ridgeline.present.sentences import template, word
 from ridgeline.records import ProbeFailure
 from ridgeline_agents.protocol.tasks import TOO_BUSY
@@ -71,7 +71,7 @@ def test_the_parts_of_a_call_add_up_to_it(cause):
 def test_a_healthy_result_gets_its_limit_and_no_problem():
     healthy = details(result(7, **WORK, first_ms=9, other_load=0.1), CPU, [("MatMul", 7, PRODUCT)], denormals=True)
     (only,) = map(word, diagnose(healthy))
-    assert only.summary == "Batching cannot help here: batch 1 already reaches 104 of this device's 112 GFLOP/s."
+    assert only.summary == "A larger batch can gain little: batch 1 already reaches 104 of this device's 112 GFLOP/s."
     assert only.advice == "int8 raises that ceiling 3.6x: try --precision int8."
 
 
@@ -97,10 +97,10 @@ def test_a_fault_comes_before_a_limit_with_a_larger_share():
 @pytest.mark.parametrize(
     ("cause", "proposal"),
     [
-        ("compute_bound", Proposal("precision", "int8")),
-        ("oversubscribed", Proposal("threads", 2)),
-        ("transfer_bound", Proposal("io", "device")),
-        ("launch_bound", Proposal("batch")),
+        ("compute_bound", Proposal(Step.TRY, "precision", "int8")),
+        ("oversubscribed", Proposal(Step.TRY, "threads", 2)),
+        ("transfer_bound", Proposal(Step.TRY, "io", "device")),
+        ("launch_bound", Proposal(Step.MORE, "batch")),
         ("contention", None),
     ],
 )

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from ridgeline.analysis.choice import Limits, assess, recommend, response_times
+from ridgeline.analysis.choice import Limits, assess, response_times
 from ridgeline.analysis.regression import judge
+from ridgeline.analysis.verdict import decide
 from ridgeline.present.checks import word_judgement
 from ridgeline.sweeps.search import Candidate, propose, search_batches
 from rows import details, result
@@ -26,16 +27,16 @@ CURVE = [result(4 + batch, batch, peak_memory_mb=100 + batch, output_error=0.0) 
 )
 def test_the_best_under_limits(limits, batch):
     wrong = result(0.1, status="wrong_output")
-    assert recommend([wrong, *CURVE], [], limits).best.result.batch == batch
+    assert decide([wrong, *CURVE], [], limits).choice.result.batch == batch
 
 
 def test_when_nothing_fits_the_nearest_miss_is_named():
-    found = recommend(CURVE, [], Limits(max_latency_ms=4))
-    assert (found.best, found.nearest_miss.result.batch) == (None, 1)
+    found = decide(CURVE, [], Limits(max_latency_ms=4))
+    assert (found.choice, found.nearest_miss.result.batch) == (None, 1)
 
 
 def test_the_front_leaves_out_what_loses_on_both_counts():
-    found = recommend([*CURVE, result(30, 2)], [], Limits(max_latency_ms=4))
+    found = decide([*CURVE, result(30, 2)], [], Limits(max_latency_ms=4))
     assert [point.result.batch for point in found.pareto] == [1, 4, 16, 64]
 
 
@@ -43,11 +44,11 @@ def test_an_unknown_figure_does_not_meet_a_limit():
     assert not assess(result(1), [], Limits(max_error=0.1)).fits
 
 
-def test_a_tie_is_judged_by_paired_rounds_as_in_compare():
+def test_paired_rounds_settle_what_two_intervals_leave_open():
     drift = [0.8, 0.9, 1, 1.1, 1.3]
     sides = [details(result(ms, spread=0.3), medians=[ms * factor for factor in drift]) for ms in (10, 11)]
     results, trials = [side.result for side in sides], [trial for side in sides for trial in side.trials]
-    assert recommend(results, [], Limits()).tied and not recommend(results, trials, Limits()).tied
+    assert [decide(results, known, Limits()).sureness for known in ([], trials)] == ["unsure", "sure"]
 
 
 def test_the_queue_model_matches_theory():

@@ -2,14 +2,23 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
+import ridgeline
 from ridgeline_db.views import VIEWS
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_command_reference_is_current():
-    render = runpy.run_path(str(ROOT / "infra/write_cli_reference.py"))["render"]
-    assert (ROOT / "docs/cli.md").read_text() == render(), "run `make docs`"
+@pytest.mark.parametrize("page", ["cli", "python"])
+def test_a_generated_reference_is_current(page):
+    render = runpy.run_path(str(ROOT / f"infra/write_{page}_reference.py"))["render"]
+    assert (ROOT / f"docs/{page}.md").read_text() == render(), "run `make docs`"
+
+
+def test_dir_lists_the_api_and_the_reference_has_all_of_it():
+    page = (ROOT / "docs/python.md").read_text()
+    assert dir(ridgeline) == sorted(re.findall(r"^## (\w+)$", page, re.MULTILINE))
 
 
 def test_every_column_is_documented():

@@ -10,7 +10,7 @@ from planted import CPU, GPU, ON_GPU, PLANTED, WORK
 from ridgeline.analysis import confirmation
 from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.explain import explain_pair, explain_sweep
-from ridgeline.analysis.factors import factors
+from ridgeline.analysis.factors import Factors, factors
 from ridgeline.analysis.gap import gain, layer_changes
 from ridgeline.present.sentences import word, word_sweep
 from rows import details, result
@@ -75,12 +75,16 @@ def test_a_cost_that_grows_with_the_batch_never_explains_its_gain(ceilings, fiel
     assert (first.cause, first.status) == ("underfilled", "confirmed")
 
 
-@pytest.mark.parametrize(("ceilings", "status"), [((), "suspected"), (CPU, "confirmed")])
-def test_a_precision_gain_confirms_only_a_limit_that_was_measured(ceilings, status):
+@pytest.mark.parametrize(
+    ("ceilings", "cause", "status"), [((), "unexplained", "suspected"), (CPU, "compute_bound", "confirmed")]
+)
+@pytest.mark.parametrize("change", [{"precision": "int8"}, {"threads": 4}])
+def test_a_gain_names_only_a_limit_that_was_measured(change, ceilings, cause, status):
     wide = details(result(7, **WORK, precision="fp32"), ceilings)
-    narrow = details(result(3, **WORK, precision="int8"), ceilings)
+    narrow = details(result(3, **WORK | change), ceilings)
     first = of_pair(wide, narrow)[0]
-    assert (first.cause, first.status) == ("compute_bound", status)
+    assert (first.cause, first.status) == (cause, status)
+    assert first.title in ("A gain from int8", "A gain from threads 4")
 
 
 def test_hardware_is_blamed_only_for_its_share():
@@ -106,6 +110,20 @@ def test_factors_multiply_to_the_measured_ratio(first, second):
 @given(any_planted, any_planted)
 def test_any_two_results_get_a_finding(first, second):
     assert of_pair(PLANTED[first], PLANTED[second])
+
+
+def split(total, **known):
+    return Factors(**dict.fromkeys(["hardware", "precision", "fill", "copies", "kernels", "work"]) | known, total=total)
+
+
+def test_a_factor_that_points_the_wrong_way_is_not_shown():
+    assert split(0.82, kernels=1.78, fill=1.06, hardware=1.0).that_explain() == {}
+
+
+def test_the_factors_that_are_shown_still_multiply_to_the_ratio():
+    shown = split(2.2, precision=3.8, kernels=0.6, fill=1.01, copies=1.0).that_explain()
+    assert list(shown) == ["precision", "kernels", "rest"]
+    assert math.prod(shown.values()) == pytest.approx(2.2)
 
 
 def test_layers_are_matched_across_precisions():

@@ -164,3 +164,10 @@ def test_damaged_files_never_raise_anything_else():
             assert str(error).startswith("bad ")
 
     damaged()
+
+
+def test_inputs_are_shown_while_their_sizes_are_unbound(cli):
+    model = graphs.save("open.onnx", [graphs.node("Relu", ["x"], ["y"])], [graphs.port("x", ["batch", "length", None])])
+    shown = cli("inspect", model)
+    assert shown.code == 0 and "[batch, length, ?]" in shown.out and "--shape" in shown.out
+    assert cli("inspect", model, "--json").json["inputs"][0]["shape"] == ["batch", "length", None]

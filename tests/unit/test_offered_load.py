@@ -6,7 +6,7 @@ from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.caveats import Unfairness, caveats
 from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.explain import explain_pair, explain_sweep
-from ridgeline.analysis.regression import Verdict, judge
+from ridgeline.analysis.regression import CheckStatus, judge
 from ridgeline.analysis.summary import with_trials
 from ridgeline.present.sentences import word
 from rows import ceiling, details, result
@@ -112,6 +112,11 @@ def test_a_load_is_too_much_when_calls_cannot_serve_it(rate, shape, overloaded):
     assert loaded(50, rate, service_ms=10, **shape).overloaded == overloaded
 
 
+@pytest.mark.parametrize(("served", "overloaded"), [(50, True), (185, False)])
+def test_a_load_is_too_much_when_less_was_served_though_the_typical_call_is_quick(served, overloaded):
+    assert loaded(50, 200, service_ms=1, samples_per_s=served, calls=1800, rounds=3).overloaded == overloaded
+
+
 def test_an_overloaded_result_has_a_warning():
     row = loaded(9000, rate=1000)
     trials = details(row, calls_per_s=110, figures={"service_ms": 9}).trials
@@ -155,5 +160,5 @@ def filling_batches_of_32(call_ms, timed_apart):
 @pytest.mark.parametrize("baseline_timed_apart", [True, False])
 def test_check_sees_slower_calls_behind_the_wait_for_a_batch(baseline_timed_apart):
     judgement = judge(filling_batches_of_32(1, baseline_timed_apart), filling_batches_of_32(2, True), threshold=0.07)
-    assert judgement.verdict == Verdict.REGRESSION
+    assert judgement.status == CheckStatus.REGRESSION
     assert judgement.slowdown.value == pytest.approx(2)

@@ -136,7 +136,7 @@ def test_twice_the_time_is_no_tie_however_the_machine_drifts():
         for n, drift in enumerate((1, 2.2, 0.9))
         for key, ms in {"a": 13, "b": 26}.items()
     ]
-    assert [standing.verdict for standing in rank(results_of(trials).values(), trials, LATENCY)] == ["best", "slower"]
+    assert [standing.rank for standing in rank(results_of(trials).values(), trials, LATENCY)] == ["best", "slower"]
 
 
 def test_ratios_and_absolute_times_are_each_given_their_own_margin():

@@ -1,5 +1,7 @@
 import itertools
 
+import pytest
+
 from ridgeline.analysis.compare import rank
 from ridgeline.cli.tables import print_results, print_standings
 from ridgeline.metrics import THROUGHPUT
@@ -32,12 +34,25 @@ def test_each_sweep_is_credited_with_its_own_stop_reasons(capsys):
 
 
 def test_a_rate_that_a_load_set_wins_no_mark(capsys):
-    print_results([result(latency_ms, offered_rate=rate) for latency_ms, rate in ((1, 50), (2, 100))], [])
+    print_results([result(latency_ms, batch, offered_rate=50) for latency_ms, batch in ((1, 1), (2, 4))], [])
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("res_")]
     assert [row.count("*") for row in rows] == [1, 0]
 
 
 def test_a_comparison_of_devices_says_when_it_leaves_out_the_copies(capsys):
     rows = [result(1, io="device", threads=2), result(2, io="device", device="Card", device_id="gpu")]
-    print_standings(rank(rows, [], THROUGHPUT), THROUGHPUT)
+    print_standings("m.onnx", rank(rows, [], THROUGHPUT), THROUGHPUT)
     assert "Card on m: io device" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("rival_ms", "spread", "legend"),
+    [
+        (20, 0.01, "* best"),
+        (10.1, 0.02, "= tied for best, to within 10%"),
+        (20, 0.9, "? may be the best: too noisy to tell"),
+    ],
+)
+def test_the_legend_has_only_the_marks_that_rows_have(rival_ms, spread, legend, capsys):
+    print_results([result(10, threads=1, spread=spread), result(rival_ms, threads=2, spread=spread)], [])
+    assert legend in capsys.readouterr().out.splitlines()

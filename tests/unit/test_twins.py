@@ -7,7 +7,7 @@ import pytest
 import rows
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.regression import judge
-from ridgeline.experiments.checking import _Twins
+from ridgeline.experiments.twins import Twins
 from ridgeline.present.checks import word_judgement
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import SweepSpec
@@ -46,6 +46,25 @@ def test_a_slower_file_is_caught_under_a_faster_driver():
     assert judgement.verdict == "regression"
 
 
+def test_on_another_device_a_twin_speaks_for_a_new_file():
+    there = {"machine": "runner", "device": "Other CPU", "driver": "2"}
+    judgement = worded(measured(10), measured(30, model_sha256="new", **there), measured(30, **there))
+    assert (judgement.verdict, judgement.slowdown.value) == ("pass", pytest.approx(1))
+
+
+@pytest.mark.parametrize("latency_ms", [5, 10, 30])
+def test_stored_times_say_nothing_of_another_device(latency_ms):
+    judgement = worded(measured(10), measured(latency_ms, machine="runner", device="Other CPU"), None)
+    assert judgement.verdict == "cannot_tell" and "--baseline-model" in judgement.reason
+
+
+def test_a_wider_file_is_a_regression_even_where_it_is_faster():
+    old = {"precision": "int8"}
+    judgement = worded(measured(10, **old), measured(8, model_sha256="new"), measured(10, **old))
+    assert judgement.verdict == "regression"
+    assert judgement.reason.startswith("The baseline's file is int8, and the new one is fp32.")
+
+
 def test_a_baseline_of_the_first_method_is_judged_without_a_twin_too():
     assert worded(measured(10, method_version=1), measured(10), None).verdict == "pass"
 
@@ -63,5 +82,5 @@ def test_a_twin_runs_wherever_its_runtime_still_is(installed, models, runtimes):
     machine = Machine("id", "m", None, (Device("cpu", "Some CPU", "cpu", routes=routes),))
     baseline = [rows.result(10, runtime_version="1")]
     replay = Submission(spec=SweepSpec(models=["m.onnx"]), files={})
-    spec = _Twins.of(baseline, [machine], has_new_model=False).added_to(replay, baseline, {"m.onnx": None}).spec
+    spec = Twins.of(baseline, [machine], has_new_model=False).added_to(replay, baseline, {"m.onnx": None}).spec
     assert (spec.models, spec.runtime) == (models, runtimes)

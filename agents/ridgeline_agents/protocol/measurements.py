@@ -141,6 +141,28 @@ class Ceiling:
 
 
 @dataclass(frozen=True)
+class SketchedOutput:
+    """One output, over a few samples, folded into a few sums. Two such lie about as far apart as their outputs."""
+
+    name: str
+    shape: list[int]
+    norm: float
+    sums: list[float]
+
+
+@dataclass(frozen=True)
+class OutputSketch:
+    """Enough of the reference's outputs to tell whether another model gives the same, for the same inputs.
+
+    `erratic` says why they may differ without being wrong, if they may.
+    """
+
+    inputs_sha256: str
+    outputs: list[SketchedOutput]
+    erratic: str | None = None
+
+
+@dataclass(frozen=True)
 class Check:
     """Outputs against the reference. `error` is against fp32, and `top1` is the share of equal best classes."""
 
@@ -148,6 +170,7 @@ class Check:
     reason: str | None = None
     error: float | None = None
     top1: float | None = None
+    sketch: OutputSketch | None = None
 
 
 @dataclass(frozen=True)

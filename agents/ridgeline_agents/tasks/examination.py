@@ -11,7 +11,7 @@ from ridgeline_agents.machine import host
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
 from ridgeline_agents.protocol.files import digest
-from ridgeline_agents.protocol.measurements import Check, Examination, Layer, Timing
+from ridgeline_agents.protocol.measurements import Check, Examination, Layer, OutputSketch, Timing
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.tasks import verify
 from ridgeline_agents.tasks.local_job import LocalJob
@@ -37,15 +37,22 @@ def check_outputs(local: LocalJob, planned: verify.Plan, outputs_path: str) -> C
     """Compare the outputs that a trial saved with the reference's."""
     job = local.job
     try:
-        singles = load_outputs(str(_reference_outputs(local, planned.samples)))
+        reference_path = _reference_outputs(local, planned.samples)
     except JobError as error:
         if error.status == Status.CANCELLED:
             raise
         return Check(CheckVerdict.UNVERIFIED, f"the reference did not run ({str(error).rstrip('.')})")
+    singles = load_outputs(str(reference_path))
     check = verify.compare(planned, load_outputs(outputs_path), singles, job.tolerance, job.erratic)
-    if job.parent or job.file_precision == Precision.FP32:
-        return check
-    # The file was its own reference. That can show a wrong answer, but not the distance from fp32.
+    if not job.parent and job.file_precision != Precision.FP32:
+        check = _against_itself(check)
+    sketch = codec.decode(OutputSketch, reference_path.with_name(reference.SKETCH_FILE).read_text())
+    erratic = verify.RANDOM_OUTPUTS if singles and not verify.is_repeatable(singles) else job.erratic
+    return replace(check, sketch=replace(sketch, erratic=erratic))
+
+
+def _against_itself(check: Check) -> Check:
+    """A file that was its own reference can show a wrong answer, but not its distance from fp32."""
     if check.verdict == CheckVerdict.WRONG:
         return Check(CheckVerdict.WRONG, check.reason)
     return Check(CheckVerdict.UNVERIFIED, check.reason or NO_FP32_REFERENCE)
@@ -74,7 +81,7 @@ def _reference_outputs(local: LocalJob, samples: list[int]) -> Path:
         return local.runner.run(reference.PROGRAM, request, local.job.timeout_s, interpreter)
 
     # Made-up inputs come from numpy's generator, which may change between its versions.
-    key = digest([codec.to_data(model), samples, runtime_version, version("numpy")])
+    key = digest([codec.to_data(model), samples, runtime_version, version("numpy"), reference.SKETCH_FILE])
     path, _ = local.cached(key, make)
     return path
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
+from ridgeline_agents.trial.sketch import QUANTIZED_TYPES
 from ridgeline_agents.trial.tensors import Array, Feed
 
 # Small batches run until this many samples are covered.
@@ -17,8 +18,7 @@ MIN_SAMPLES = 4
 MAX_SAMPLES = 8
 # Threads may add in another order, so two runs of one sample agree only this far.
 REPEATABLE = 1e-4
-# Outputs of these types are quantized values, where other integers are labels or indices.
-QUANTIZED_TYPES = ("uint8", "int8")
+RANDOM_OUTPUTS = "the model's outputs are random"
 
 
 class Mismatch(Exception):
@@ -138,6 +138,11 @@ def _agree(first: Feed, second: Feed, within: float) -> bool:
     )
 
 
+def is_repeatable(singles: Sequence[Feed]) -> bool:
+    """The reference ran its first sample again at the end."""
+    return _agree(singles[0], singles[-1], within=REPEATABLE)
+
+
 def _has_finite_numbers(singles: Sequence[Feed]) -> bool:
     return any(np.isfinite(array).any() for single in singles for array in single.values())
 
@@ -151,8 +156,8 @@ def compare(
     """
     if not _has_finite_numbers(singles):
         return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
-    if not _agree(singles[0], singles[-1], within=REPEATABLE):
-        return Check(CheckVerdict.UNVERIFIED, "the model's outputs are random")
+    if not is_repeatable(singles):
+        return Check(CheckVerdict.UNVERIFIED, RANDOM_OUTPUTS)
     try:
         deciding = _deciding_outputs(_pairs_by_output(planned, calls, singles))
     except Mismatch as mismatch:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from ridgeline_agents.cache.product import Product
 from ridgeline_agents.processes.program import Program
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.trial import sketch
 from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.tensors import Feeder, save_outputs
 
 OUTPUTS_FILE = "outputs.npz"
+# It lies beside the outputs.
+SKETCH_FILE = "sketch.json"
 
 
 @dataclass(frozen=True)
@@ -29,4 +34,6 @@ def run(request: ReferenceRequest) -> Product:
     session, _ = open_session(request.model, feeder.feed())
     calls = [session.outputs(feeder.feed(sample)) for sample in [*request.samples, request.samples[0]]]
     save_outputs(os.path.join(request.folder, OUTPUTS_FILE), calls)
+    sketched = sketch.sketch([feeder.feed(sample) for sample in range(sketch.SAMPLES)], calls[: sketch.SAMPLES])
+    Path(request.folder, SKETCH_FILE).write_text(codec.encode(sketched))
     return Product(main=OUTPUTS_FILE)

@@ -12,6 +12,7 @@ from ridgeline.records import Result, Trial
 class Unfairness(Enum):
     INPUTS = auto()
     MODEL_FILES = auto()
+    UNKNOWN_INPUTS = auto()
     PRECISIONS = auto()
     VERSIONS = auto()
     COPIES = auto()
@@ -39,13 +40,20 @@ def _differ(values: Iterable[object]) -> bool:
     return len(_known(values)) > 1
 
 
-def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_differ: bool = False) -> list[Caveat]:
+def _precision_was_swept(results: Sequence[Result]) -> bool:
+    """Each ran in the precision that it asked for, and they were set side by side on purpose."""
+    as_asked = all(result.executed_precision in (None, result.precision) for result in results)
+    in_one_place = not _differ(result.sweep_id for result in results) or not _differ(r.device_id for r in results)
+    return as_asked and in_one_place
+
+
+def caveats(results: Sequence[Result], trials: Sequence[Trial]) -> list[Caveat]:
     raised = []
     if _differ(result.workload for result in results):
         several_files = _differ(result.model_sha256 for result in results)
         raised.append(Caveat(Unfairness.MODEL_FILES if several_files else Unfairness.INPUTS))
     precisions = _known(result.executed_precision or result.precision for result in results)
-    if len(precisions) > 1 and not precisions_may_differ:
+    if len(precisions) > 1 and not _precision_was_swept(results):
         raised.append(Caveat(Unfairness.PRECISIONS, precisions))
     for runtime, members in group(results, lambda result: result.runtime).items():
         versions = _known(result.runtime_version for result in members)
@@ -55,6 +63,8 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial], precisions_may_d
         raised.append(Caveat(Unfairness.COPIES))
     if len({(result.idle_ms or 0, result.offered_rate) for result in results}) > 1:
         raised.append(Caveat(Unfairness.PACES))
+    if any(result.workload for result in results) and not all(result.workload for result in results):
+        raised.append(Caveat(Unfairness.UNKNOWN_INPUTS))
     if _differ(result.source for result in results):
         raised.append(Caveat(Unfairness.METHODS))
     versions = _known(result.method_version for result in results)

@@ -1,4 +1,4 @@
-"""Chooses the best result under limits. `present.choices` has the words."""
+"""How one result stands against limits. `verdict` chooses among results, and `present.choices` has the words."""
 
 import heapq
 import math
@@ -6,9 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.compare import group, speed_ratio
 from ridgeline.analysis.statistics import percentile
-from ridgeline.metrics import THROUGHPUT
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Arrivals, Status, TextEnum
 from ridgeline_agents.scenarios.arrivals import arrival_times
@@ -64,10 +62,11 @@ class Miss:
 
 @dataclass(frozen=True)
 class TooFewCalls:
-    """The slowest call stands in for a percentile that so few calls cannot give."""
+    """So few calls cannot give this percentile. The slowest stands in for it, unless the latency is `modelled`."""
 
     calls: int
     percentile: float
+    modelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +111,14 @@ class Assessment:
         return self.missed == {Requirement.LATENCY} and self.distance < NEARLY
 
     @property
+    def may_fit(self) -> bool:
+        """It misses only its latency limit, and the lower end of its interval would not."""
+        result = self.result
+        if self.missed != {Requirement.LATENCY} or not result.latency_low_ms or not result.latency_ms:
+            return False
+        return self.distance < result.latency_ms / result.latency_low_ms
+
+    @property
     def throughput(self) -> float:
         return self.result.samples_per_s or 0.0
 
@@ -121,18 +128,6 @@ class Assessment:
         if self.modelled:
             return 1 / (self.latency_ms or math.inf)
         return self.throughput
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recommendation:
-    best: Assessment | None
-    runner_up: Assessment | None
-    # Given only when nothing fits.
-    nearest_miss: Assessment | None
-    # The results that no other beats on both latency and throughput, whatever the limits.
-    pareto: list[Assessment]
-    # The runner-up's throughput cannot be told from the best's.
-    tied: bool = False
 
 
 def response_times(service_ms: Sequence[float], limits: Limits, *, batch: int, streams: int) -> list[float]:
@@ -165,7 +160,10 @@ def _latency(result: Result, trials: Sequence[Trial], limits: Limits) -> tuple[f
     if _needs_model(result, limits) and result.latency_ms:
         service_ms = times_ms or [result.latency_ms]
         simulated = response_times(service_ms, limits, batch=result.batch or 1, streams=result.streams or 1)
-        return simulated[int(len(simulated) * limits.percentile / 100)], []
+        latency_ms = simulated[int(len(simulated) * limits.percentile / 100)]
+        if limits.percentile > MEDIAN and percentile(times_ms, limits.percentile) is None:
+            return latency_ms, [TooFewCalls(len(times_ms), limits.percentile, modelled=True)]
+        return latency_ms, []
     if limits.percentile == MEDIAN:
         return result.latency_ms, []
     if not times_ms:  # an imported log may still state the percentile
@@ -178,7 +176,7 @@ def _latency(result: Result, trials: Sequence[Trial], limits: Limits) -> tuple[f
 
 def _keeps_up(result: Result, limits: Limits) -> bool:
     if not _needs_model(result, limits):
-        return True
+        return not result.overloaded
     return (result.samples_per_s or 0) * MOST_LOAD >= (limits.rate or 0)
 
 
@@ -213,7 +211,7 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
     modelled = _needs_model(result, limits)
     if not _keeps_up(result, limits):
         # Its queue would grow without end, so only the time of a call alone can be set against the latency limit.
-        too_slow = Miss(Requirement.RATE, result.samples_per_s, limits.rate)
+        too_slow = Miss(Requirement.RATE, result.samples_per_s, result.offered_rate or limits.rate)
         misses = [too_slow, *_over_limits(result, result.latency_ms, limits)]
         return Assessment(result=result, modelled=modelled, misses=misses)
     latency_ms, notes = _latency(result, trials, limits)
@@ -221,36 +219,3 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
     if not misses and _is_close_to_limit(result, latency_ms, limits):
         notes.append(CloseToLimit())
     return Assessment(result=result, latency_ms=latency_ms, modelled=modelled, misses=misses, notes=notes)
-
-
-def _pareto_front(assessments: Sequence[Assessment]) -> list[Assessment]:
-    timed = [assessment for assessment in assessments if assessment.latency_ms]
-    front: list[Assessment] = []
-    for assessment in sorted(timed, key=lambda assessment: assessment.latency_ms or 0):
-        if not front or assessment.throughput > front[-1].throughput:
-            front.append(assessment)
-    return front
-
-
-def _shows_capacity(result: Result) -> bool:
-    return result.status == Status.OK and not result.paced and bool(result.samples_per_s)
-
-
-def recommend(results: Sequence[Result], trials: Sequence[Trial], limits: Limits) -> Recommendation:
-    """The best of the results that have right outputs and a known capacity. `trials` are those of all of them."""
-    trials_of = group(trials, lambda trial: trial.result_id)
-    candidates = filter(_shows_capacity, results)
-    assessments = [assess(result, trials_of.get(result.result_id, []), limits) for result in candidates]
-    pareto = _pareto_front(assessments)
-
-    fitting = [assessment for assessment in assessments if assessment.fits]
-    if not fitting:
-        nearest = min(assessments, key=lambda assessment: assessment.distance, default=None)
-        return Recommendation(best=None, runner_up=None, nearest_miss=nearest, pareto=pareto)
-
-    best, *others = sorted(fitting, key=lambda assessment: assessment.merit, reverse=True)
-    runner_up = others[0] if others else None
-    tied = False
-    if runner_up and not limits.rate:  # under a rate they compete on a modelled latency, which has no interval
-        tied = bool(speed_ratio(runner_up.result, best.result, trials, THROUGHPUT).covers(1))
-    return Recommendation(best=best, runner_up=runner_up, nearest_miss=None, pareto=pareto, tied=tied)

@@ -9,6 +9,7 @@ from ridgeline.analysis.pairing import process_pairs, sliced_ratio
 from ridgeline.analysis.statistics import Estimate, paired_ratio, unpaired_ratio
 from ridgeline.analysis.summary import figure_in, slice_figure, span_s
 from ridgeline.metrics import Better, Median, Metric, StopReason
+from ridgeline.point_key import MEASURED
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Status, TextEnum
 
@@ -19,10 +20,16 @@ Key = TypeVar("Key", bound=Hashable)
 MIN_PAIRS = 3
 # The fewest shared groups that give an interval.
 MIN_SLICED_PAIRS = 2
+# Two results tie only if their ratio is known to lie within this factor of 1. A wider interval shows nothing.
+TIE_WITHIN = 1.1
+# A shared machine's speed drifts by up to this factor between sweeps, and no interval holds that.
+DRIFT = 1.25
+# With no interval, a result that has less than this share of the best's speed trails by more than one trial's noise.
+WITHIN_ONE_TRIAL = 0.75
 
 
 class Rank(TextEnum):
-    """Against the best. It is unknown when there is no interval."""
+    """Against the best. It is unknown when there is no interval, or one too wide to tell a tie from a loss."""
 
     BEST = "best"
     TIE = "tie"
@@ -36,7 +43,14 @@ class Standing:
 
     result: Result
     speed: Estimate
-    verdict: Rank
+    rank: Rank
+
+    @property
+    def is_unsettled(self) -> bool:
+        """It may be as fast as the best, or faster."""
+        if self.rank != Rank.UNKNOWN:
+            return False
+        return self.speed.high is not None or self.speed.value >= WITHIN_ONE_TRIAL
 
 
 def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -117,11 +131,22 @@ def fastest_first(results: Iterable[Result], by: Metric) -> list[Result]:
     return sorted(timed, key=lambda result: by.of(result) or 0, reverse=by.better == Better.HIGHER)
 
 
-def _rank_of(ratio_to_best: Estimate) -> Rank:
-    tied = ratio_to_best.covers(1)
-    if tied is None:
+def may_have_drifted(first: Result, second: Result) -> bool:
+    """Ridgeline measured the two on one machine, but in separate sweeps."""
+    both_measured = first.source == second.source == MEASURED
+    return both_measured and first.machine == second.machine and first.sweep_id != second.sweep_id
+
+
+def rank_against(result: Result, best: Result, ratio: Estimate) -> Rank:
+    """`ratio` is the result's speed over the best's."""
+    if ratio.low is None or ratio.high is None:
         return Rank.UNKNOWN
-    return Rank.TIE if tied else Rank.SLOWER
+    if may_have_drifted(result, best):
+        return Rank.SLOWER if ratio.high * DRIFT < 1 else Rank.UNKNOWN
+    if not ratio.covers(1):
+        return Rank.SLOWER
+    is_narrow = ratio.low >= 1 / TIE_WITHIN and ratio.high <= TIE_WITHIN
+    return Rank.TIE if is_narrow else Rank.UNKNOWN
 
 
 def rank(results: Iterable[Result], trials: Sequence[Trial], by: Metric) -> list[Standing]:
@@ -134,13 +159,13 @@ def rank(results: Iterable[Result], trials: Sequence[Trial], by: Metric) -> list
     for result in others:
         both = trials_of.get(result.result_id, []) + trials_of.get(best.result_id, [])
         ratio = speed_ratio(result, best, both, by)
-        standings.append(Standing(result, ratio, _rank_of(ratio)))
+        standings.append(Standing(result, ratio, rank_against(result, best, ratio)))
     return standings
 
 
 def best_per_device(results: Iterable[Result], by: Metric) -> list[Result]:
-    """A device appears once for each workload, lest it win by running a smaller input."""
-    groups = group(fastest_first(results, by), lambda result: (result.device_id, result.workload))
+    """Of results that do the same work."""
+    groups = group(fastest_first(results, by), lambda result: result.device_id)
     return [members[0] for members in groups.values()]
 
 

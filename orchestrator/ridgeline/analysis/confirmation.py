@@ -1,18 +1,28 @@
 """What the outcome of a paired experiment says about the finding that asked for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.contrasts.pair import Contrast
-from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Certainty, Experiment, Fact, Finding
+from ridgeline.analysis.details import DetailsOf, ResultDetails
+from ridgeline.analysis.findings import Advice, Certainty, Experiment, Fact, Finding, Proposal, Step
+from ridgeline.analysis.gap import differences, traits
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import Status
+
+NOT_THE_CAUSE = Advice("Change nothing on this account.")
+NO_SURE_GAIN = Advice("The test shows no sure gain, so change nothing on this account yet.")
+ADD_IT_TO_THE_SWEEP = "Add {{ proposal.value | setting(proposal.setting) }} to the sweep, since it gains."
+OTHER_WORK = "other work was running during the experiment."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tested(Fact):
     WORDING = (
-        "Tested: {{ experiment.setting }} {{ experiment.value }} is {{ gain | times }} as fast"
+        "Tested: {{ experiment.value | setting(experiment.setting) }} is {{ gain | times }} as fast"
         "{% if experiment.helps and gap_closed is not none %}"
         ", which closes {{ [gap_closed, 0] | max | percent }} of the gap"
         "{% endif %}."
@@ -21,6 +31,7 @@ class Tested(Fact):
     experiment: Experiment
     sweep: str
     gain: Estimate
+    gained: bool
     gap_closed: float | None
 
     def evidence(self) -> dict[str, object]:
@@ -50,15 +61,62 @@ def _certainty(pair: Contrast, experiment: Experiment) -> Certainty:
     return Certainty.CONFIRMED if pair.helped == experiment.helps else Certainty.RULED_OUT
 
 
+def _advice_after(finding: Finding, pair: Contrast, experiment: Experiment) -> Advice:
+    if pair.gained == experiment.helps:
+        return finding.advice
+    if pair.gained:
+        return Advice(ADD_IT_TO_THE_SWEEP, Proposal(Step.TRY, experiment.setting, experiment.value))
+    return NOT_THE_CAUSE if pair.surely_did_not_gain else NO_SURE_GAIN
+
+
 def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, target: ResultDetails | None) -> Finding:
     """The finding, after its experiment measured the result again (`same`) beside its `changed` copy."""
     experiment = finding.experiment
     assert experiment
+    if any(was_disturbed(side.result, side.trials) for side in (same, changed)):
+        return not_tested(finding, OTHER_WORK)
     pair = Contrast(same, changed, experiment.setting, by=LATENCY if experiment.by_latency else None)
     outcome = Tested(
-        experiment=experiment, sweep=same.result.sweep, gain=pair.gain, gap_closed=_gap_closed(pair, target)
+        experiment=experiment,
+        sweep=same.result.sweep,
+        gain=pair.gain,
+        gained=pair.gained,
+        gap_closed=_gap_closed(pair, target),
     )
-    return replace(finding, facts=(*finding.facts, outcome), certainty=_certainty(pair, experiment))
+    return replace(
+        finding,
+        facts=(*finding.facts, outcome),
+        certainty=_certainty(pair, experiment),
+        advice=_advice_after(finding, pair, experiment),
+    )
+
+
+def _already_measured(finding: Finding, sweep: Sequence[Result]) -> tuple[Result, Result] | None:
+    """The finding's result and its changed copy, if the sweep holds the very experiment that the finding asks for."""
+    experiment = finding.experiment
+    if not experiment or not experiment.helps or finding.certainty != Certainty.SUSPECTED:
+        return None
+    if finding.comparison and finding.comparison.setting == experiment.setting:
+        return None
+    same = next(result for result in sweep if result.result_id == finding.result_ids[0])
+    for other in sweep:
+        if other.sweep_id != same.sweep_id or other.status != Status.OK or not other.workload:
+            continue
+        has_value = traits(other).get(experiment.setting) == experiment.value
+        if has_value and list(differences(same, other)) == [experiment.setting]:
+            return same, other
+    return None
+
+
+def against_the_sweep(finding: Finding, sweep: Sequence[Result], details_of: DetailsOf) -> Finding:
+    """A suspicion whose remedy the sweep measured, to no gain, says so. Any other finding stays as it is."""
+    measured = _already_measured(finding, sweep)
+    if not measured or not finding.experiment:
+        return finding
+    same, changed = map(details_of, measured)
+    if Contrast(same, changed, finding.experiment.setting).gained:
+        return finding
+    return tested(finding, same=same, changed=changed, target=None)
 
 
 def not_tested(finding: Finding, reason: str) -> Finding:

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ridgeline.analysis.contention import is_busy
 from ridgeline.analysis.curves import CurvePoint, curve_of, share_of_peak
 from ridgeline.analysis.layer_costs import LayerCost
 from ridgeline.analysis.roofline import Roof
+from ridgeline.analysis.work import is_mostly_counted, uncounted_share
 from ridgeline.analysis.yardsticks import ceiling_beside, rescaled
 from ridgeline.records import CeilingRow, LayerRow, ProbeFailure, Result, Trial
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode
 from ridgeline_agents.protocol.measurements import LOWER_BOUND
+
+# A profile runs slow, but a layer that takes this many times as long as a whole call was pre-empted.
+PREEMPTED_LAYER = 1.5
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,12 @@ class ResultDetails:
     @property
     def sample_ms(self) -> float:
         return self.call_ms / (self.result.batch or 1)
+
+    @cached_property
+    def macs(self) -> int | None:
+        """None where they are unknown, or leave out too much of a call to be set against a ceiling."""
+        uncounted = self.result.uncounted or []
+        return self.result.macs if is_mostly_counted(uncounted, uncounted_share(uncounted, self.layers)) else None
 
     @property
     def gflops(self) -> float:
@@ -126,7 +137,7 @@ class ResultDetails:
 
     @cached_property
     def compute_floor_ms(self) -> float | None:
-        return self.compute_ms(self.result.macs, self.precision)
+        return self.compute_ms(self.macs, self.precision)
 
     @cached_property
     def memory_floor_ms(self) -> float | None:
@@ -174,6 +185,15 @@ class ResultDetails:
         return min(total_us / 1e3, self.call_ms)
 
     # Layers
+
+    @property
+    def profile_is_doubtful(self) -> bool:
+        """A profile has few calls, so one accident can make any layer look slow. It is taken after the first trial."""
+        first = self.trials[0] if self.trials else None
+        if first and is_busy(first.other_load, first.environment.get("logical_cpus")):
+            return True
+        call_ms = self.result.latency_ms or self.call_ms
+        return any((layer.time_ms or 0) > PREEMPTED_LAYER * call_ms for layer in self.layers)
 
     @cached_property
     def costs(self) -> list[LayerCost]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from ridgeline.analysis import causes, timing_fault
-from ridgeline.analysis.causes import Cause, contention, queueing, throttled, unexplained
+from ridgeline.analysis.causes import Cause, contention, queueing, throttled, unexplained, wrong_output
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Finding, ordered
 
@@ -26,7 +26,10 @@ def _rules() -> list[Rule]:
     return [module.find for module in modules if hasattr(module, "find")]
 
 
-def _findings(details: ResultDetails) -> list[Finding]:
+def _about_time(details: ResultDetails) -> list[Finding]:
+    disturbance = contention.disturbance(details)
+    if disturbance:
+        return [disturbance]
     if details.result.scenario.latency_includes_waiting:
         return [finding for cause in UNDER_LOAD if (finding := cause.find(details))]
     if not details.call_ms:
@@ -45,7 +48,8 @@ def _findings(details: ResultDetails) -> list[Finding]:
 def diagnose(details: ResultDetails) -> list[Finding]:
     """Why one result takes the time that it does, the most important reason first. Empty if it has no time."""
     result_ids = (details.result.result_id,)
-    return ordered(replace(finding, result_ids=result_ids) for finding in _findings(details))
+    findings = filter(None, [wrong_output.fault(details), *_about_time(details)])
+    return ordered(replace(finding, result_ids=result_ids) for finding in findings)
 
 
 def first_finding(details: ResultDetails, among: Collection[Cause]) -> Finding | None:

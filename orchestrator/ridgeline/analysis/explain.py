@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ridgeline.analysis.causes import Cause, unexplained
+from ridgeline.analysis.causes import Cause, contention, unexplained, wrong_output
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.contrasts import contrast, position
+from ridgeline.analysis.contrasts.unsettled import INTERLEAVE_THEM
 from ridgeline.analysis.copies import explain_copies
 from ridgeline.analysis.details import DetailsOf, ResultDetails
 from ridgeline.analysis.diagnosis import diagnose
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity, ordered
 from ridgeline.analysis.gap import differences, gain, metric_for, traits
 from ridgeline.analysis.knee import knee, speed_score
+from ridgeline.analysis.wrong_results import explain_wrong_results
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Status
@@ -25,7 +27,6 @@ MOST_IMPORTS = 100
 # Logs nearly always state these, so a difference in one counts even where a log omits something else.
 WELL_LOGGED = ("device", "io", "batch", "precision", "threads")
 
-INTERLEAVE_THEM = Advice("Measure both in one sweep, so that they are interleaved.")
 MEASURE_MORE = Advice("If a difference of this size matters, sweep both with more --rounds.")
 
 
@@ -65,7 +66,13 @@ def _unexplained_gap(slow: ResultDetails, fast: ResultDetails) -> Finding:
     gap = UnexplainedGap(fast=fast.result, slow=slow.result, ratio=ratio.value, within_noise=bool(ratio.covers(1)))
     in_one_sweep = slow.result.sweep_id == fast.result.sweep_id and not is_imported(slow.result)
     advice = MEASURE_MORE if in_one_sweep else INTERLEAVE_THEM
-    return Finding(cause=unexplained.CAUSE, facts=(gap,), advice=advice, impact=Impact(severity=Severity.NOTE))
+    return Finding(
+        cause=unexplained.CAUSE,
+        facts=(gap,),
+        advice=advice,
+        impact=Impact(severity=Severity.NOTE),
+        result_ids=(slow.result.result_id, fast.result.result_id),
+    )
 
 
 def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDetails, ResultDetails]:
@@ -75,6 +82,11 @@ def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDet
 def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
     """Why one is slower: the settings in which they differ, and the faults that only the slower one has."""
     slow, fast = slower_first(first, second)
+    wrong = [finding for side in (slow, fast) if (finding := wrong_output.fault(side))]
+    disturbance = contention.disturbance(slow) or contention.disturbance(fast)
+    if disturbance:
+        return [*wrong, disturbance]
+
     by_cause: dict[Cause, Finding] = {}
     # Of two settings with one cause, the later is kept. The model is listed first, and says the least.
     for setting in differences(slow.result, fast.result):
@@ -84,13 +96,13 @@ def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
     findings = list(by_cause.values())
 
     of_fast = diagnose(fast)
-    covered = by_cause.keys() | {finding.cause for finding in of_fast}
+    covered = by_cause.keys() | {finding.cause for finding in of_fast} | {wrong_output.CAUSE}
     for finding in diagnose(slow):
         is_new_fault = finding.impact.is_costly_fault and finding.cause not in covered
         if is_new_fault or _is_invalid(finding):
             findings.append(finding)
     findings += filter(_is_invalid, of_fast)
-    return ordered(findings) or [_unexplained_gap(slow, fast)]
+    return wrong + (ordered(findings) or [_unexplained_gap(slow, fast)])
 
 
 # A sweep that Ridgeline measured
@@ -139,16 +151,23 @@ def _by_device(results: Iterable[Result]) -> Iterable[list[Result]]:
     return group(results, lambda result: result.device_id).values()
 
 
-def _device_bests(results: Iterable[Result]) -> list[Result]:
-    """Each device's fastest result, the fastest first."""
-    bests = [max(on_device, key=speed_score) for on_device in _by_device(results)]
+def _best_of(on_device: Sequence[Result], preferred: Sequence[Result]) -> Result:
+    ids = {result.result_id for result in on_device}
+    return next((result for result in preferred if result.result_id in ids), None) or max(on_device, key=speed_score)
+
+
+def _device_bests(results: Iterable[Result], preferred: Sequence[Result] = ()) -> list[Result]:
+    """Each device's best result, the fastest first."""
+    bests = [_best_of(on_device, preferred) for on_device in _by_device(results)]
     return sorted(bests, key=speed_score, reverse=True)
 
 
-def _measured(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
+def _measured(
+    results: Sequence[Result], details_of: DetailsOf, preferred: Sequence[Result]
+) -> Iterator[Finding | None]:
     """Of one workload. Each setting is followed from each device's best result, and the devices' bests are compared."""
     for on_device in _by_device(results):
-        best = max(on_device, key=speed_score)
+        best = _best_of(on_device, preferred)
         for setting, series in _series_through(best, on_device).items():
             if setting == "io" and best.device_kind == DeviceKind.CPU:  # it has no bus, so only a real cost is news
                 yield from (found for found in _along(setting, series, details_of) if found and found.impact.is_fault)
@@ -159,7 +178,7 @@ def _measured(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
         yield from diagnose(details_of(best))
         for slow in sorted(on_device, key=speed_score)[:MOST_DIAGNOSED]:
             yield from (finding for finding in diagnose(details_of(slow)) if finding.impact.is_fault)
-    fastest, *others = _device_bests(results)[:MOST_DIAGNOSED]
+    fastest, *others = _device_bests(results, preferred)[:MOST_DIAGNOSED]
     for other in others:
         yield contrast(details_of(other), details_of(fastest), "device")
 
@@ -220,17 +239,23 @@ def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> 
     pairs_first = sorted(ordered(findings), key=lambda finding: finding.comparison is None)
     given = set()
     for finding in pairs_first:
-        cause_on_device = (finding.cause, device_of[finding.result_ids[0]])
+        # Only `unexplained` has several meanings: a pair's says nothing of what evidence one result lacks.
+        of_one_result = finding.cause == unexplained.CAUSE and finding.comparison is None
+        cause_on_device = (finding.cause, of_one_result, device_of[finding.result_ids[0]])
         if finding.comparison or _is_invalid(finding) or cause_on_device not in given:
             yield finding
         given.add(cause_on_device)
 
 
-def explain_sweep(results: Sequence[Result], details_of: DetailsOf) -> list[Finding]:
-    """The most important finding first. Each workload is explained apart, and all imported logs together."""
+def explain_sweep(results: Sequence[Result], details_of: DetailsOf, preferred: Sequence[Result] = ()) -> list[Finding]:
+    """The most important finding first. Each workload is explained apart, and all imported logs together.
+
+    A device's best result is its first in `preferred`, which is a verdict's order. With none there, it is its fastest.
+    """
     workloads = group(explainable(results), lambda result: None if is_imported(result) else result.workload)
     findings: list[Finding] = []
     for members in workloads.values():
-        explain = _imported if is_imported(members[0]) else _measured
-        findings += _without_repeats(filter(None, explain(members, details_of)), members)
-    return ordered(findings)
+        are_logs = is_imported(members[0])
+        found = _imported(members, details_of) if are_logs else _measured(members, details_of, preferred)
+        findings += _without_repeats(filter(None, found), members)
+    return ordered(findings + explain_wrong_results(results, details_of))

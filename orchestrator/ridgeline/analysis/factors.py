@@ -1,6 +1,8 @@
 """Splits the ratio of two results' speeds into factors that multiply to it."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.details import ResultDetails
@@ -10,6 +12,10 @@ from ridgeline_agents.protocol.enums import Precision
 
 # Predicted copies can fill a whole call. The rest of it is taken to be at least this share.
 LEAST_SHARE_NOT_COPYING = 0.01
+# Ceilings and profiles are not known more closely than this.
+NOTABLE_FACTOR = 1.05
+# On a log scale, the most of a ratio that factors may leave over and still be said to explain it.
+MOST_UNEXPLAINED = 0.67
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +44,28 @@ class Factors:
         explained = math.prod(factor for factor in named.values() if factor)
         return named | {"rest": self.total / explained}
 
+    def that_explain(self) -> dict[str, float]:
+        """Those that help to account for the ratio, with `rest` last. Empty if together they account for too little.
+
+        Each is an estimate, and one that leaves more to explain than there was without it is taken to be wrong.
+        """
+        known = {name: factor for name, factor in self.by_name().items() if factor and name != "rest"}
+        notable = [name for name, factor in known.items() if _size(factor) > _size(NOTABLE_FACTOR)]
+
+        def rest(names: Sequence[str]) -> float:
+            return self.total / math.prod(known[name] for name in names)
+
+        subsets = [names for count in range(len(notable) + 1) for names in itertools.combinations(notable, count)]
+        # Each factor must earn its place, so that two which cancel are not shown for a chance gain in fit.
+        best = min(subsets, key=lambda names: _size(rest(names)) + len(names) * _size(NOTABLE_FACTOR))
+        if not best or _size(rest(best)) > MOST_UNEXPLAINED * _size(self.total):
+            return {}
+        return {name: known[name] for name in best} | {"rest": rest(best)}
+
+
+def _size(factor: float) -> float:
+    return abs(math.log(factor))
+
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
     return top / bottom if top and bottom else None
@@ -45,7 +73,7 @@ def _ratio(top: float | None, bottom: float | None) -> float | None:
 
 def _fp32_floor_ms(work: ResultDetails, device: ResultDetails) -> float | None:
     """The least time for one sample of `work`'s call, if it ran in fp32 on the device of `device`."""
-    compute_ms = device.compute_ms(work.result.macs, Precision.FP32)
+    compute_ms = device.compute_ms(work.macs, Precision.FP32)
     if compute_ms is None:
         return None
     fp32_width = WIDTH_BYTES[Precision.FP32]

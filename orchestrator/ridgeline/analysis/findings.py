@@ -4,8 +4,8 @@ Findings hold no finished text. Facts and advice carry templates, which `present
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
 from typing import ClassVar
 
 from ridgeline.analysis.causes import Cause
@@ -19,6 +19,17 @@ class Certainty(TextEnum):
     SUSPECTED = "suspected"
     CONFIRMED = "confirmed"
     RULED_OUT = "ruled_out"
+
+
+class Kind(TextEnum):
+    """What a finding is news of."""
+
+    # A fault, or a limit.
+    CAUSE = "cause"
+    # A setting helps. The finding's cause is then the limit that it eases.
+    GAIN = "gain"
+    # Two results were too noisy to tell apart.
+    OPEN = "open"
 
 
 class Severity(IntEnum):
@@ -72,21 +83,44 @@ class Fact:
         return {name: getattr(self, name) for name in self.EVIDENCE}
 
 
+class Step(Enum):
+    """What advice does with a setting."""
+
+    # Adopt a value that was measured.
+    USE = auto()
+    # Measure a value that was not.
+    TRY = auto()
+    # Measure a larger value, a smaller one, or any other.
+    MORE = auto()
+    LESS = auto()
+    OTHER = auto()
+
+
 @dataclass(frozen=True)
 class Proposal:
-    """A setting, and the value that advice gives it. With no value, the advice names none: "try more threads"."""
+    """The change that advice asks for, so that `review` can check it. Only USE and TRY name a `value`."""
 
+    step: Step
     setting: str
     value: object = None
 
 
 @dataclass(frozen=True)
 class Advice:
-    """What to do next. `wording` is a Jinja template of `proposal`, and of the fields of `basis`."""
+    """What to do next. `wording` is a Jinja template of `proposal`, and of the fields of `basis`.
+
+    Advice that names a setting must have a `proposal`. If `review` refuses that, it turns to `otherwise`.
+    """
 
     wording: str
     proposal: Proposal | None = None
     basis: Fact | None = None
+    otherwise: "Advice | None" = None
+
+
+def in_turn(first: Advice, *others: Advice) -> Advice:
+    """Each is given only if those before it are refused."""
+    return replace(first, otherwise=in_turn(*others)) if others else first
 
 
 @dataclass(frozen=True)
@@ -118,6 +152,7 @@ class Finding:
     facts: tuple[Fact, ...]
     advice: Advice
     impact: Impact
+    kind: Kind = Kind.CAUSE
     certainty: Certainty = Certainty.SUSPECTED
     experiment: Experiment | None = None
     comparison: Comparison | None = None

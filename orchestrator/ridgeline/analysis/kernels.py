@@ -6,6 +6,8 @@ from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Experiment
 from ridgeline.analysis.layer_costs import LayerCost
+from ridgeline.point_key import MEASURED, has_files_precision
+from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Precision
 
 # An operator is slow when it takes this many times its floor, and loses this share of the call by it.
@@ -49,6 +51,8 @@ def _operator_costs(details: ResultDetails) -> list[OperatorCost]:
 
 def slowest_operator(details: ResultDetails) -> OperatorCost | None:
     """The operator that loses most time against its floor, if it loses a lot."""
+    if details.profile_is_doubtful:
+        return None
 
     def is_slow(operator: OperatorCost) -> bool:
         return operator.time_ms > SLOW * operator.floor_ms and details.share(operator.lost_ms) > LOSES
@@ -57,10 +61,11 @@ def slowest_operator(details: ResultDetails) -> OperatorCost | None:
     return max(slow, key=lambda operator: operator.lost_ms, default=None)
 
 
+def was_derived(result: Result) -> bool:
+    """Whether Ridgeline ran the user's fp32 file in a lower precision."""
+    return result.source == MEASURED and result.precision != Precision.FP32 and not has_files_precision(result)
+
+
 def back_in_fp32(details: ResultDetails) -> Experiment | None:
-    """The experiment of running in fp32, which is possible only if Ridgeline derived this precision from fp32."""
-    result = details.result
-    has_own_parent = result.parent_sha256 not in (None, result.model_sha256)
-    if has_own_parent or not result.recipe or result.precision == Precision.FP32:
-        return None
-    return Experiment("precision", Precision.FP32)
+    """The experiment of running in fp32, where there is such a file."""
+    return Experiment("precision", Precision.FP32) if was_derived(details.result) else None

@@ -1,4 +1,4 @@
-"""Decides whether a replay is slower than its baseline, and whether that is the model or the machine.
+"""Decides whether a replay is worse than its baseline: slower, wider in precision, or different in its outputs.
 
 `present.checks` has the words.
 """
@@ -11,24 +11,14 @@ from functools import partial
 from ridgeline.analysis.compare import speed_ratio
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import LayerChange, layer_changes
+from ridgeline.analysis.outputs import CHANGED, NOT_COMPARED, OutputComparison
+from ridgeline.analysis.setup import SetupChange, setup_changes, setup_of
 from ridgeline.analysis.statistics import Estimate, estimate, paired_ratio, unpaired_ratio
+from ridgeline.analysis.work import WIDTH_BYTES
 from ridgeline.metrics import LATENCY
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
 
-# What a trial records of its environment that could change a time. Its variables are watched too.
-WATCHED = (
-    "driver",
-    "runtime_version",
-    "python",
-    "numpy",
-    "system",
-    "cpu",
-    "usable_cores",
-    "cpu_quota",
-    "governor",
-    "niceness",
-)
 # Other work only ever adds time, so the call at this quantile of a trial shows the model best.
 QUICK = 0.1
 # A pass needs an interval that rules out this many times the threshold.
@@ -37,14 +27,13 @@ RULED_OUT = 2
 MACHINE_MOVED = 0.5
 # Of the layers whose kernel changed, only those that add most time are listed.
 MOST_KERNEL_CHANGES = 3
-HASH_DIGITS = 8
 # Trials that ran alone and trials that took turns give the same absolute times.
 COMPARABLE_METHODS = {1, 2}
 # What follows from running a twin in another environment, and is no part of the runtime.
 OF_AN_ENVIRONMENT = ("python", "numpy")
 
 
-class Verdict(TextEnum):
+class CheckStatus(TextEnum):
     """From the mildest to the gravest."""
 
     PASS = "pass"
@@ -54,13 +43,14 @@ class Verdict(TextEnum):
 
 
 class Reason(Enum):
-    """Why a point got its verdict."""
+    """What was found of a point's speed, or why nothing was."""
 
     AS_FAST = auto()
     SLOWER = auto()
     NOW_FAILS = auto()
     POINT_GONE = auto()
     OTHER_METHOD = auto()
+    OTHER_DEVICE = auto()
     CANCELLED = auto()
     ONE_TRIAL = auto()
     MACHINE_SLOWER = auto()
@@ -68,27 +58,19 @@ class Reason(Enum):
     TOO_NOISY = auto()
 
 
-VERDICT_FOR = {
-    Reason.AS_FAST: Verdict.PASS,
-    Reason.SLOWER: Verdict.REGRESSION,
-    Reason.NOW_FAILS: Verdict.REGRESSION,
-    Reason.POINT_GONE: Verdict.NOT_COMPARABLE,
-    Reason.OTHER_METHOD: Verdict.NOT_COMPARABLE,
-    Reason.CANCELLED: Verdict.CANNOT_TELL,
-    Reason.ONE_TRIAL: Verdict.CANNOT_TELL,
-    Reason.MACHINE_SLOWER: Verdict.CANNOT_TELL,
-    Reason.MACHINE_FASTER: Verdict.CANNOT_TELL,
-    Reason.TOO_NOISY: Verdict.CANNOT_TELL,
+STATUS_FOR = {
+    Reason.AS_FAST: CheckStatus.PASS,
+    Reason.SLOWER: CheckStatus.REGRESSION,
+    Reason.NOW_FAILS: CheckStatus.REGRESSION,
+    Reason.POINT_GONE: CheckStatus.NOT_COMPARABLE,
+    Reason.OTHER_METHOD: CheckStatus.NOT_COMPARABLE,
+    Reason.OTHER_DEVICE: CheckStatus.CANNOT_TELL,
+    Reason.CANCELLED: CheckStatus.CANNOT_TELL,
+    Reason.ONE_TRIAL: CheckStatus.CANNOT_TELL,
+    Reason.MACHINE_SLOWER: CheckStatus.CANNOT_TELL,
+    Reason.MACHINE_FASTER: CheckStatus.CANNOT_TELL,
+    Reason.TOO_NOISY: CheckStatus.CANNOT_TELL,
 }
-
-
-@dataclass(frozen=True)
-class SetupChange:
-    """A difference in the model's file, its precision or its environment. None is unset."""
-
-    name: str
-    before: object
-    after: object
 
 
 Change = SetupChange | LayerChange
@@ -108,30 +90,39 @@ class Judgement:
     slowdown: Estimate | None = None
     machine: Estimate | None = None
     changes: Sequence[Change] = ()
+    outputs: OutputComparison | None = None
+    # For a point that is gone: the replay's result that comes nearest to it.
+    nearest: Result | None = None
 
     @property
-    def verdict(self) -> Verdict:
-        return VERDICT_FOR[self.reason]
+    def has_new_file(self) -> bool:
+        return self.replay is not None and self.replay.model_sha256 != self.baseline.model_sha256
+
+    @property
+    def has_widened(self) -> bool:
+        """A wider file was put in place of a narrow one, such as fp32 for int8."""
+        if not self.replay:
+            return False
+        old, new = (WIDTH_BYTES.get(result.precision or "") for result in (self.baseline, self.replay))
+        return old is not None and new is not None and new > old
+
+    @property
+    def status(self) -> CheckStatus:
+        found = self.outputs.found if self.outputs else None
+        if self.has_widened or found in CHANGED:
+            return CheckStatus.REGRESSION
+        of_speed = STATUS_FOR[self.reason]
+        if self.has_new_file and found in NOT_COMPARED:
+            return gravest([of_speed, CheckStatus.CANNOT_TELL])
+        return of_speed
 
 
-def gravest_verdict(judgements: Iterable[Judgement]) -> Verdict:
-    return max((judgement.verdict for judgement in judgements), key=list(Verdict).index)
-
-
-def _setup(details: ResultDetails) -> dict[str, object]:
-    setup: dict[str, object] = {
-        "model file": (details.result.model_sha256 or "")[:HASH_DIGITS],
-        "executed precision": details.precision,
-    }
-    setup |= {name: details.environment.get(name) for name in WATCHED}
-    setup |= details.environment.get("variables", {})
-    return setup
+def gravest(statuses: Iterable[CheckStatus]) -> CheckStatus:
+    return max(statuses, key=list(CheckStatus).index)
 
 
 def _changes(before: ResultDetails, after: ResultDetails) -> list[Change]:
-    old, new = _setup(before), _setup(after)
-    changed = [name for name in old | new if old.get(name) != new.get(name)]
-    in_setup = [SetupChange(name, old.get(name), new.get(name)) for name in changed]
+    in_setup = setup_changes(setup_of(before.result, before.environment), setup_of(after.result, after.environment))
     in_kernels = [layer for layer in layer_changes(after, before) if layer.kernels != layer.base_kernels]
     return [*in_setup, *in_kernels[:MOST_KERNEL_CHANGES]]
 
@@ -240,15 +231,32 @@ def _runs_as_it_did(before: ResultDetails, twin: ResultDetails) -> bool:
     return all(change.name in may_differ for change in changes)
 
 
+def _is_other_device(before: ResultDetails, after: ResultDetails) -> bool:
+    """Stored times say nothing of such a device."""
+    if before.result.device != after.result.device:
+        return True
+    has_moved = before.result.machine != after.result.machine
+    return has_moved and before.environment.get("usable_cores") != after.environment.get("usable_cores")
+
+
+def _twin_decides(before: ResultDetails, after: ResultDetails, twin: ResultDetails, beside: Judgement) -> bool:
+    has_new_file = after.result.model_sha256 != twin.result.model_sha256
+    if (before.result.machine, before.result.device) != (after.result.machine, after.result.device):
+        # On another machine, it is all that can speak for the baseline: for its file, or for its runtime.
+        return has_new_file or twin.result.runtime_version == before.result.runtime_version
+    # A twin under a new driver says nothing of the driver, but can still show that a new file is slower.
+    return (has_new_file and beside.reason == Reason.SLOWER) or _runs_as_it_did(before, twin)
+
+
 def _judge_speed(
     before: ResultDetails, after: ResultDetails, twin: ResultDetails | None, threshold: float
 ) -> Judgement:
     if twin and twin.result.status == Status.OK:
         beside = _against_the_twin(before, after, twin, threshold)
-        # A twin under a new driver says nothing of the driver, but can still show that a new file is slower.
-        file_is_slower = beside.reason == Reason.SLOWER and after.result.model_sha256 != twin.result.model_sha256
-        if file_is_slower or _runs_as_it_did(before, twin):
+        if _twin_decides(before, after, twin, beside):
             return beside
+    if _is_other_device(before, after):
+        return Judgement(reason=Reason.OTHER_DEVICE, baseline=before.result, replay=after.result)
     return _against_the_control(before, after, threshold)
 
 

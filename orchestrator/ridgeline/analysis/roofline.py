@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ridgeline.analysis.curves import CurvePoint, curve_of
+from ridgeline.analysis.work import is_mostly_counted
 from ridgeline.metrics import AnySummary, Bound, Summary
 from ridgeline.records import CeilingRow
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
@@ -93,6 +94,8 @@ def against_ceilings(summary: AnySummary, roof: Roof) -> AnySummary:
     """With its place on the roofline. `roof` gives only the ceilings that it does not have yet."""
     calls_per_s = _busy_calls_per_s(summary)
     if summary.macs is None or not calls_per_s:
+        return summary
+    if not is_mostly_counted(summary.uncounted, summary.uncounted_share):
         return summary
     flops = 2 * summary.macs
     least_bytes = summary.least_bytes

@@ -132,10 +132,11 @@ def with_trials(summary: Summary, trials: Sequence[Trial]) -> Summary:
     """`trials` all succeeded, and hold their raw times."""
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
+    summary = replace(summary, rounds=len(trials), calls=len(times_ms))
     warnings = summary.warnings + _warnings_about_the_machine(trials)
     warnings += _warnings_about_slices(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
     if summary.overloaded:
         warnings.append("It did not keep up with the load, so its latency only grows with the length of a trial.")
-    return replace(summary, rounds=len(trials), calls=len(times_ms), warnings=warnings)
+    return replace(summary, warnings=warnings)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from ridgeline.analysis.causes import unexplained
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity
+from ridgeline.metrics import Bound
+from ridgeline.records import Result
 
 # Ceilings are measured and can be low, so a rate is impossible only from this many times one.
 IMPOSSIBLE = 3.0
@@ -32,6 +34,12 @@ class ImpossibleRate(Fact):
     times_ceiling: float | None
     # For readers of the JSON, which has no severity to tell this from other unexplained times.
     timing_fault: bool = True
+
+
+def is_impossible(result: Result) -> bool:
+    """From the result alone, which does not show whether it convolves."""
+    far_past_ceiling = result.bound == Bound.COMPUTE and (result.ceiling_share or 0) >= IMPOSSIBLE_WITH_CONVOLUTIONS
+    return far_past_ceiling or (result.gflops or 0) >= IMPOSSIBLE_GFLOPS
 
 
 def find(details: ResultDetails) -> Finding | None:

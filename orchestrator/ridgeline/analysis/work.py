@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from ridgeline.text import printable
 from ridgeline_agents.protocol.enums import Precision
-from ridgeline_agents.protocol.measurements import Layer
+from ridgeline_agents.protocol.measurements import MATRIX_LAYER, Layer
 
 WIDTH_BYTES: dict[str, int] = {
     Precision.FP32: 4,
@@ -21,6 +22,8 @@ TRACED_SHARE = 0.9
 OWN_ALIASES = 2
 # So that layers with no time still count, equally.
 LEAST_TIME_MS = 1e-9
+# With more of a call in layers whose work is unknown, a share of a ceiling would understate the truth too far.
+MOST_UNCOUNTED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -155,3 +158,30 @@ def precision_shares(layers: Sequence[Layer], layer_macs: Sequence[int | None], 
         return {}
     largest_first = sorted(known, key=lambda precision: -known[precision])
     return {precision: known[precision] / known_total for precision in largest_first}
+
+
+class TimedLayer(Protocol):
+    @property
+    def op(self) -> str: ...
+    @property
+    def time_ms(self) -> float | None: ...
+    @property
+    def macs(self) -> int | None: ...
+
+
+def uncounted_share(uncounted: Sequence[str], layers: Sequence[TimedLayer]) -> float | None:
+    """The most of a call that may lie in these operators. None if no profile shows that."""
+
+    def may_be_uncounted(layer: TimedLayer) -> bool:
+        if layer.macs is None:  # it was traced to no node, so it may be any
+            return True
+        return layer.macs == 0 and (layer.op in uncounted or bool(MATRIX_LAYER.match(layer.op)))
+
+    total_ms = sum(layer.time_ms or 0 for layer in layers)
+    uncounted_ms = sum(layer.time_ms or 0 for layer in layers if may_be_uncounted(layer))
+    return uncounted_ms / total_ms if total_ms else None
+
+
+def is_mostly_counted(uncounted: Sequence[str] | None, share: float | None) -> bool:
+    """Whether the counted work can stand for a call's, where the `uncounted` operators take `share` of it."""
+    return not uncounted or (share is not None and share < MOST_UNCOUNTED_SHARE)

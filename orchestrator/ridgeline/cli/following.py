@@ -4,37 +4,35 @@ import shlex
 
 import typer
 
-from ridgeline.analysis.explain import explain_sweep
 from ridgeline.cli.ceilings import show_ceilings
 from ridgeline.cli.findings import print_findings
-from ridgeline.cli.recommendation import print_recommendation
 from ridgeline.cli.results import show_results
 from ridgeline.cli.terminal import notice, print_json, progress, say
-from ridgeline.experiments import Experiments
+from ridgeline.cli.verdicts import print_verdicts
 from ridgeline.lab.interface import Lab
-from ridgeline.metrics import StopReason
-from ridgeline.present.sentences import word_sweep
 from ridgeline.records import SweepStatus
 from ridgeline.text import counted
 
 FINDINGS_SHOWN = 3
 
 
-def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
-    """What follows a sweep's table: its search's outcome, and its most useful findings."""
+def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> bool:
+    """What follows a sweep's table: its most useful findings, and its verdicts. Returns whether it met its aim."""
     tell = notice if as_json else say  # with --json, stdout holds the one document
     for reason, count in ended.skipped.items():
         tell(f"The search skipped {counted(count, 'point')}: {reason}.")
+    if not ended.ok and as_json:
+        return False
+    explained = lab.explain(ended.id)
     if as_json:
-        return
-    experiments = Experiments(lab)
-    results = lab.results(ended.id)
-    findings = explain_sweep(results, experiments.details_of)
-    print_findings(word_sweep(findings[:FINDINGS_SHOWN], results))
-    if any(result.stopped == StopReason.SEARCH for result in results):
-        goal = lab.submission(ended.id).spec
-        say()
-        print_recommendation(experiments.recommend(results, goal), goal)
+        for verdict in explained.verdicts:
+            notice(f"Verdict on {verdict.about}: {verdict}")
+    else:
+        print_findings(explained.findings[:FINDINGS_SHOWN])
+        print_verdicts(explained.verdicts)
+    if lab.submission(ended.id).spec.search:
+        return any(verdict.choice for verdict in explained.verdicts)
+    return bool(ended.ok)
 
 
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
@@ -51,11 +49,10 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
         show(lab, started.id, as_json)
         raise typer.Exit(130) from None
     show(lab, started.id, as_json)
-    if ended.source == "ridgeline":
-        _conclude(lab, ended, as_json)
     for failure in ended.probe_failures:
         notice(failure)
-    raise typer.Exit(0 if ended.ok else 1)
+    succeeded = _conclude(lab, ended, as_json) if ended.source == "ridgeline" else bool(ended.ok)
+    raise typer.Exit(0 if succeeded else 1)
 
 
 def print_status(status: SweepStatus, sentence: str, as_json: bool) -> None:

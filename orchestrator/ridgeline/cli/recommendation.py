@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from ridgeline.analysis.choice import Assessment, Recommendation
+from ridgeline.analysis.choice import Limits
+from ridgeline.answers.recommend import Recommendation
 from ridgeline.cli.terminal import print_grid, say
+from ridgeline.cli.verdicts import print_verdict
 from ridgeline.present import labels
-from ridgeline.present.choices import word_misses, word_notes
+from ridgeline.present.choices import WordedAssessment
 from ridgeline.present.figures import error
-from ridgeline.present.snippets import snippet
-from ridgeline.sweeps.spec import Goal
-from ridgeline.text import number, printable
+from ridgeline.text import number
 
 
-def _latency_basis(found: Assessment) -> str:
+def _latency_basis(found: WordedAssessment) -> str:
     if found.modelled:
         return ", modelled with batch filling and queueing"
     if found.result.offered_rate:
@@ -20,26 +20,28 @@ def _latency_basis(found: Assessment) -> str:
     return ""
 
 
-def _figures(found: Assessment, goal: Goal) -> str:
-    figures = [f"{number(found.result.samples_per_s)} samples/s"]
+def _figures(found: WordedAssessment, limits: Limits) -> str:
+    figures = []
+    if found.result.samples_per_s:
+        figures.append(f"{number(found.result.samples_per_s)} samples/s")
     if found.latency_ms:
-        figures.append(f"p{goal.percentile:g} latency {number(found.latency_ms)} ms{_latency_basis(found)}")
+        figures.append(f"p{limits.percentile:g} latency {number(found.latency_ms)} ms{_latency_basis(found)}")
     if found.result.output_error is not None:
         figures.append(f"output error {error(found.result.output_error)}")
     return "; ".join(figures)
 
 
-def _print_choice(label: str, found: Assessment, goal: Goal) -> None:
+def _print_choice(label: str, found: WordedAssessment, limits: Limits) -> None:
     result = found.result
     say(f"{label}: {labels.model_title(result)}, {labels.device_label(result)} ({result.short_id})", "bold")
     say(labels.describe(result), indent=2)
-    say(_figures(found, goal), indent=2)
-    misses = [f"It misses: {sentence}." for sentence in word_misses(found)]
-    for note in [*misses, *word_notes(found), *result.warnings]:
+    say(_figures(found, limits), indent=2)
+    misses = [f"It misses: {sentence}." for sentence in found.misses]
+    for note in [*misses, *found.notes, *result.warnings]:
         say(note, "yellow", indent=2)
 
 
-def _print_pareto_front(front: Sequence[Assessment]) -> None:
+def _print_pareto_front(front: Sequence[WordedAssessment]) -> None:
     axes = labels.varying([found.result for found in front])
     several_devices = len({found.result.device_id for found in front}) > 1
     rows = []
@@ -55,23 +57,20 @@ def _print_pareto_front(front: Sequence[Assessment]) -> None:
     print_grid(columns, rows, left=["Pareto front", "settings", "fits"])
 
 
-def print_recommendation(chosen: Recommendation, goal: Goal, fresh: Assessment | None = None) -> None:
-    if not chosen.best:
-        say("Nothing fits." if chosen.nearest_miss else "There is no result with right outputs and a known capacity.")
+def print_recommendation(chosen: Recommendation, named: bool) -> None:
+    """With `named`, its verdict says which work it is for."""
     shown = {
         "Best": chosen.best,
-        "Measured afresh": fresh,
+        "Measured afresh": chosen.confirmed,
         "Runner-up": chosen.runner_up,
         "Nearest miss": chosen.nearest_miss,
     }
+    print_verdict(chosen.verdict, named)
+    say()
     for label, found in shown.items():
         if found:
-            _print_choice(label, found, goal)
-    if chosen.tied:
-        say("The two are tied within their intervals.", indent=2)
+            _print_choice(label, found, chosen.limits)
     if len(chosen.pareto) > 1:
         _print_pareto_front(chosen.pareto)
-    if chosen.best:
-        print()
-        for line in snippet(chosen.best.result):
-            print(printable(line))
+    if chosen.code and chosen.fits:
+        print(f"\n{chosen.code}")

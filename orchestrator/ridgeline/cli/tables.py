@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ridgeline.analysis.compare import Rank, Standing, group, hardware_ratio, rank
+from ridgeline.analysis.like_for_like import like_for_like
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.metrics import LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
@@ -23,7 +24,8 @@ STOPS = {
 }
 # What the figures leave of 100 columns. Axes that need more share one column, which wraps.
 AXES_WIDTH = 29
-BEST, TIED = "*", "="
+BEST, TIED, UNSETTLED = "*", "=", "?"
+MEANINGS = {BEST: "best", TIED: "tied for best, to within 10%", UNSETTLED: "may be the best: too noisy to tell"}
 # The most results that a note names.
 NAMED_IN_NOTE = 3
 
@@ -32,15 +34,17 @@ Marks = Mapping[Metric, Mapping[str, str]]
 
 
 def _marks_in(metric: Metric, results: Sequence[Result], trials: Sequence[Trial]) -> dict[str, str]:
-    """Only results of one workload compete."""
+    """Only results of one workload and pace compete."""
     marks: dict[str, str] = {}
     competing = [result for result in results if result.workload]
-    for members in group(competing, lambda result: result.workload).values():
+    for members in like_for_like(competing):
         standings = rank(members, trials, metric)
-        ranks = {standing.verdict for standing in standings}
-        if len(standings) > 1 and Rank.UNKNOWN not in ranks:
-            leaders = [standing.result.result_id for standing in standings if standing.verdict != Rank.SLOWER]
-            marks |= dict.fromkeys(leaders, TIED if Rank.TIE in ranks else BEST)
+        if len(standings) < 2 or standings[0].result.latency_low_ms is None:
+            continue
+        ties = [standing.result.result_id for standing in standings if standing.rank == Rank.TIE]
+        unsettled = [standing.result.result_id for standing in standings if standing.is_unsettled]
+        marks[standings[0].result.result_id] = UNSETTLED if unsettled else TIED if ties else BEST
+        marks |= dict.fromkeys(ties, TIED) | dict.fromkeys(unsettled, UNSETTLED)
     return marks
 
 
@@ -100,8 +104,9 @@ def _print_block(results: Sequence[Result], marks: Marks) -> None:
 
 
 def _print_legend(results: Sequence[Result], marks: Marks) -> None:
-    if any(marks.values()):
-        say(f"{BEST} best   {TIED} tied for best: the interval of their ratio includes 1", "dim")
+    used = {mark for of_metric in marks.values() for mark in of_metric.values()}
+    if used:
+        say("   ".join(f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in used), "dim")
     shares = [result.ceiling_share for result in results if result.ceiling_share is not None]
     if shares:
         legend = "roof: the share reached of the ceiling that binds, compute or memory."
@@ -162,7 +167,7 @@ def _print_share_of_hardware(best: Result, other: Result) -> None:
         say(f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: {split}.")
 
 
-def print_standings(standings: Sequence[Standing], by: Metric) -> None:
+def print_standings(about: str, standings: Sequence[Standing], by: Metric) -> None:
     results = [standing.result for standing in standings]
     best = results[0]
     axes = labels.varying(results) or ["batch", "threads"]
@@ -171,7 +176,7 @@ def print_standings(standings: Sequence[Standing], by: Metric) -> None:
     devices = len({result.device_id for result in results})
     several_devices = devices > 1
     each_at_its_best = several_devices and devices == len(results)
-    title = f"{labels.model_title(best)}, by {by.title}"
+    title = f"{about}, by {by.title}"
     say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
     rows = []
     for standing in standings:
@@ -181,10 +186,10 @@ def print_standings(standings: Sequence[Standing], by: Metric) -> None:
             label = ": ".join(filter(None, [labels.device_label(result), label]))
         figures = [written(metric, metric.of(result)) for metric in (LATENCY, THROUGHPUT)]
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
-        rows.append([result.short_id, label, *figures, *ratio, standing.verdict])
+        rows.append([result.short_id, label, *figures, *ratio, standing.rank])
     what = "device at its best" if each_at_its_best else "settings"
-    columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "verdict"]
-    print_grid(columns, rows, left=["result", what, "verdict"])
+    columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "rank"]
+    print_grid(columns, rows, left=["result", what, "rank"])
     if each_at_its_best and by == THROUGHPUT:
         for other in results[1:]:
             _print_share_of_hardware(best, other)

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from ridgeline.base_lab import OnProgress
 from ridgeline.formats import as_objects, to_json, write_csv
-from ridgeline.lab.interface import OnProgress
 from ridgeline.records import SweepStatus, Table
 from ridgeline.text import printable
 

@@ -56,7 +56,7 @@ def _is_known_from_another_runtime(key: tuple[str, str, str], others: Sequence[t
 
 
 def probe_row(probe: ProbePoint) -> dict[str, Any]:
-    return dict.fromkeys(("model", "model_sha256", "workload")) | {
+    return dict.fromkeys(("model", "model_sha256", "model_location", "workload")) | {
         "id": new_id("prb"),
         "machine_id": probe.machine.id,
         "device_id": device_id(probe.machine.id, probe.device.key),

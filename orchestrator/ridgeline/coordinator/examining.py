@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers
+from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.metrics import Summary
 from ridgeline.text import counted, printable
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
-from ridgeline_agents.protocol.measurements import Examination
+from ridgeline_agents.protocol.measurements import Examination, OutputSketch
 from ridgeline_agents.protocol.tasks import Job, Outcome
 
 # The largest integer that both databases store.
@@ -23,6 +23,7 @@ MOSTLY = 0.8
 class Examined:
     summary: Summary
     layers: list[TracedLayer]
+    sketch: OutputSketch | None
 
 
 def _status_and_reason(examination: Examination) -> tuple[Status, str | None]:
@@ -109,4 +110,5 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     )
     if work:
         summary = _with_work(summary, work, job.file_precision)
-    return Examined(summary, layers)
+        summary = replace(summary, uncounted_share=uncounted_share(work.uncounted, layers) if work.uncounted else None)
+    return Examined(summary, layers, check.sketch)

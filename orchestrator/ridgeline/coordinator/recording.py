@@ -15,7 +15,7 @@ from ridgeline.coordinator import calibrating, searching
 from ridgeline.coordinator.examining import Examined
 from ridgeline.metrics import StopReason, Summary
 from ridgeline.records import Machine, Trial
-from ridgeline.storage.summaries import summary_row
+from ridgeline.storage.summaries import SKETCH_KEY, summary_row
 from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
 from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
@@ -46,13 +46,14 @@ def register(connection: sa.Connection, host: Host) -> Machine:
     return machine
 
 
-def _point_row(point: Point) -> dict[str, Any]:
+def _point_row(point: Point, submission: Submission) -> dict[str, Any]:
     return {
         "id": new_id("res"),
         "machine_id": point.machine.id,
         "device_id": device_id(point.machine.id, point.device.key),
         "model": point.model,
         "model_sha256": point.job.model.sha256,
+        "model_location": submission.locations.get(point.model),
         "synthetic": point.synthetic,
         "settings": point.settings,
         "fingerprint": point.fingerprint,
@@ -74,11 +75,11 @@ def _default_name(model: str, sweep_id: str) -> str:
 def add_sweep(connection: sa.Connection, submission: Submission, points: Sequence[Point]) -> str:
     spec = submission.spec
     sweep_id = new_id("swp")
-    sweep = {"id": sweep_id, "name": spec.name or _default_name(spec.models[0], sweep_id)}
-    rows = [_point_row(point) for point in points]
+    sweep = {"id": sweep_id, "name": spec.name or _default_name(spec.models[0], sweep_id), "tags": spec.tag or None}
+    rows = [_point_row(point, submission) for point in points]
     probes = calibrating.lacking(connection, points) if spec.calibrate else []
     probe_rows = [calibrating.probe_row(probe) for probe in probes]
-    queue.add_sweep(connection, sweep | submission.model_dump(mode="json"), rows + probe_rows)
+    queue.add_sweep(connection, sweep | submission.model_dump(mode="json", exclude={"locations"}), rows + probe_rows)
 
     refusals = {row["id"]: point.refusal for row, point in zip(rows, points, strict=True) if point.refusal}
     if refusals:
@@ -164,7 +165,10 @@ def _examination(connection: sa.Connection, point: QueuedPoint, examined: Examin
     if examined is None:
         return Summary.from_row(point.examination or {"status": Status.OK})
     layers = [asdict(layer) for layer in examined.layers]
-    queue.add_examination(connection, point.id, examined.summary.known(), layers)
+    found = examined.summary.known()
+    if examined.sketch:
+        found[SKETCH_KEY] = asdict(examined.sketch)
+    queue.add_examination(connection, point.id, found, layers)
     return examined.summary
 
 

@@ -1,16 +1,19 @@
 """Questions put to a lab: why, which, and is it still as fast. Each reads records, and may run further sweeps."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from ridgeline.analysis import choice, confirmation
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Certainty, Finding, ordered
+from ridgeline.analysis.verdict import Verdict, decide, with_fresh
+from ridgeline.base_lab import BaseLab, OnProgress, ignore
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments.checking import Checked, Checker
 from ridgeline.experiments.replay import Replays
-from ridgeline.lab.interface import Lab, OnProgress, ignore
-from ridgeline.records import Result
-from ridgeline.sweeps.spec import Goal
+from ridgeline.experiments.supplies import Given
+from ridgeline.metrics import Metric, StopReason
+from ridgeline.records import CeilingRow, ProbeFailure, Result
 from ridgeline_agents.protocol.enums import Status
 
 # Each is a sweep of its own, so only the most important suspicions are tested.
@@ -20,22 +23,28 @@ MOST_EXPERIMENTS = 4
 class Experiments:
     """Fetches what analysis needs from a lab, and runs the sweeps that analysis asks for."""
 
-    def __init__(self, lab: Lab, on_progress: OnProgress = ignore) -> None:
-        self._lab = lab
+    def __init__(self, lab: BaseLab, on_progress: OnProgress = ignore) -> None:
+        self.lab = lab
         self._replays = Replays(lab, on_progress, self.details_of)
         self._checker = Checker(lab, on_progress, self.details_of)
-        self.ceilings = lab.ceilings()
-        self._probe_failures = lab.probe_failures()
         self._details: dict[str, ResultDetails] = {}
+
+    @cached_property
+    def ceilings(self) -> list[CeilingRow]:
+        return self.lab.ceilings()
+
+    @cached_property
+    def _probe_failures(self) -> list[ProbeFailure]:
+        return self.lab.probe_failures()
 
     def details_of(self, result: Result) -> ResultDetails:
         """The result with its timed trials, its layers and the lab's ceilings. Each is fetched once."""
         if result.result_id not in self._details:
-            trials = self._lab.trials([result.result_id], raw=True)
+            trials = self.lab.trials([result.result_id], raw=True)
             self._details[result.result_id] = ResultDetails(
                 result=result,
                 trials=[trial for trial in trials if trial.median_ms],
-                layers=self._lab.layers(result.result_id),
+                layers=self.lab.layers(result.result_id),
                 ceilings=self.ceilings,
                 probe_failures=self._probe_failures,
             )
@@ -43,7 +52,7 @@ class Experiments:
 
     def _test(self, finding: Finding, target: ResultDetails | None) -> Finding:
         assert finding.experiment
-        result = self._lab.result(finding.result_ids[0])
+        result = self.lab.result(finding.result_ids[0])
         try:
             same, changed = self._replays.measure_pair(result, finding.experiment.setting, finding.experiment.value)
         except RidgelineError as error:
@@ -56,16 +65,27 @@ class Experiments:
         chosen = [finding for finding in suspected if finding.experiment][:MOST_EXPERIMENTS]
         return ordered(self._test(finding, target) if finding in chosen else finding for finding in findings)
 
-    def recommend(self, results: Sequence[Result], goal: Goal) -> choice.Recommendation:
-        """The best of these results under the goal's limits. It measures nothing."""
-        succeeded = [result.result_id for result in results if result.status == Status.OK]
-        needs_each_call = bool(goal.rate) or goal.percentile != choice.MEDIAN
-        return choice.recommend(results, self._lab.trials(succeeded, raw=needs_each_call), goal.limits)
+    def own_limits(self, results: Sequence[Result]) -> choice.Limits:
+        """The limits of the search that measured all these results. Any other results have none."""
+        in_one_sweep = len({result.sweep_id for result in results}) == 1
+        if in_one_sweep and any(result.stopped == StopReason.SEARCH for result in results):
+            return self.lab.submission(results[0].sweep_id).spec.limits
+        return choice.Limits()
 
-    def measure_afresh(self, result: Result, goal: Goal) -> choice.Assessment:
-        return self._replays.measure_afresh(result, goal)
+    def verdict(self, alike: Sequence[Result], limits: choice.Limits, by: Metric | None = None) -> Verdict:
+        """On one group of `like_for_like`. It measures nothing."""
+        succeeded = [result.result_id for result in alike if result.status == Status.OK]
+        needs_each_call = bool(limits.rate) or limits.percentile != choice.MEDIAN
+        return decide(alike, self.lab.trials(succeeded, raw=needs_each_call), limits, by)
+
+    def measure_afresh(self, verdict: Verdict) -> Verdict:
+        """The verdict, after its choice was measured again."""
+        if not verdict.choice:
+            return verdict
+        fresh = self._replays.measure_afresh(verdict.choice.result, verdict.limits)
+        return with_fresh(verdict, fresh, self.details_of(fresh.result).trials)
 
     def check(
-        self, baseline: str | None, model: str | None = None, threshold: float = 0.07, rounds: int | None = None
+        self, baseline: str | None, given: Given | None = None, threshold: float = 0.07, rounds: int | None = None
     ) -> Checked:
-        return self._checker.check(baseline, model, threshold, rounds)
+        return self._checker.check(baseline, given or Given(), threshold, rounds)

@@ -1,144 +1,154 @@
-"""Replays a sweep for `check`. Each point has a twin beside it: the baseline itself, wherever that can still run."""
+"""Replays a sweep for `check`, and sets each of its points against the replay's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import DetailsOf
-from ridgeline.analysis.regression import Judgement, Verdict, gravest_verdict, judge
+from ridgeline.analysis.outputs import OutputComparison, Outputs, compare_outputs
+from ridgeline.analysis.regression import CheckStatus, Judgement, gravest, judge
+from ridgeline.base_lab import BaseLab, OnProgress
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.interface import Lab, OnProgress
-from ridgeline.point_key import PointKey
+from ridgeline.experiments.supplies import Given, supply
+from ridgeline.experiments.twins import Twins, is_twin, own_devices
+from ridgeline.point_key import PointKey, has_files_precision
 from ridgeline.records import Machine, Result
 from ridgeline.sweeps.spec import Goal, SweepSpec
-from ridgeline.sweeps.submission import Purpose, Submission
-from ridgeline_agents.protocol.devices import RuntimeBinding, runtime_label
-from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline.sweeps.submission import Purpose
+from ridgeline_agents.protocol.enums import Precision, Status
 
 # Where there is no twin, no pairing cancels drift, so a replay takes more rounds than a sweep needs.
 CHECK_ROUNDS = 12
 # A check may be given another file for the model, and a reinstalled machine has new ids under its old names.
-MAY_CHANGE_IN_CHECK = ("model_sha256", "parent_sha256", "workload", "fills", "runtime_version", "device_id")
-TWIN_SUFFIX = " (baseline)"
-
-# A replay's results, by their identity.
-Replayed = Mapping[str | None, list[Result]]
+MAY_CHANGE_IN_CHECK = ("model_sha256", "parent_sha256", "workload", "fills", "runtime_version", "device_id", "dims")
 
 
 @dataclass(frozen=True)
 class Checked:
-    verdict: Verdict
+    status: CheckStatus
     sweep: str
     judgements: list[Judgement]
 
 
-def _is_twin(model: str | None) -> bool:
-    """A baseline has twins of its own if it was itself a replay."""
-    return bool(model and model.endswith(TWIN_SUFFIX))
+class _Baseline:
+    """A sweep's successful results, and how they are asked for again in a lab that has these machines."""
+
+    def __init__(self, results: Sequence[Result], machines: Sequence[Machine]) -> None:
+        self._results = results
+        self._kinds_offered = {device.kind for machine in machines for device in machine.devices}
+        # As on a fresh CI runner. Its points then go to any device of their kind.
+        self._has_moved = not any(own_devices(old, machines) for old in results)
+        # A new file is then run in its own precision too, and not converted to the baseline's.
+        self._in_files_precision = all(map(has_files_precision, results))
+
+    def replay_spec(self, spec: SweepSpec, rounds: int) -> SweepSpec:
+        models = [name for name in spec.models if not is_twin(name)]
+        changes: dict[str, Any] = {"models": models, "name": None, "tag": {}, "rounds": rounds, "calibrate": False}
+        if spec.search:  # it is replayed as a plain sweep of the batches that it measured
+            changes |= Goal(arrivals=spec.arrivals).model_dump()
+            changes |= {"search": False, "batch": sorted({result.batch or 1 for result in self._results})}
+        if self._in_files_precision:
+            changes["precision"] = []
+        threads = sorted({old.settings["threads"] for old in self._results if old.settings.get("threads")})
+        if self._has_moved or len(threads) == 1:  # the default follows the machine's cores, which may have changed
+            changes["threads"] = threads
+        if self._has_moved:
+            kinds = sorted({old.device_kind for old in self._results if old.device_kind})
+            offered = [kind for kind in kinds if kind in self._kinds_offered]
+            changes |= {"machine": [], "label": {}, "device": offered or kinds}
+        return spec.model_copy(update=changes)
+
+    def identity(self, result: Result, *, apart_from: Sequence[str] = ()) -> tuple[str | None, str | None]:
+        """Equal for a point and its replay."""
+        may_change = [*MAY_CHANGE_IN_CHECK, *apart_from]
+        if self._has_moved:
+            may_change += ["machine", "device"]
+        if self._in_files_precision:
+            may_change.append("precision")
+        return PointKey.asked(result).identity(apart_from=may_change), result.device_kind
 
 
-def _as_replay(spec: SweepSpec, baseline: Sequence[Result], rounds: int) -> SweepSpec:
-    """A search is replayed as a plain sweep of the batches that it measured."""
-    models = [name for name in spec.models if not _is_twin(name)]
-    changes: dict[str, Any] = {"models": models, "name": None, "rounds": rounds, "calibrate": False}
-    if spec.search:
-        changes |= Goal(arrivals=spec.arrivals).model_dump()
-        changes |= {"search": False, "batch": sorted({result.batch or 1 for result in baseline})}
-    return spec.model_copy(update=changes)
+class _Replay:
+    """Finds each point of a baseline among the results of its replay."""
+
+    def __init__(self, baseline: _Baseline, results: Sequence[Result]) -> None:
+        self._baseline = baseline
+        self._results = results
+        self._by_identity = group(results, baseline.identity)
+
+    def of(self, old: Result, beside: Result | None = None) -> Result | None:
+        """Of several devices that match, the one that measured `beside`, or else the likest to its own."""
+        wanted = beside or old
+        matches = self._by_identity.get(self._baseline.identity(old), [])
+        return max(matches, key=lambda new: (new.device_id == wanted.device_id, new.device == old.device), default=None)
+
+    def with_other_shapes(self, old: Result) -> Result | None:
+        wanted = self._baseline.identity(old, apart_from=["shapes"])
+        return next(
+            (new for new in self._results if self._baseline.identity(new, apart_from=["shapes"]) == wanted), None
+        )
 
 
-def _old_runtime(old: Result, machines: Sequence[Machine]) -> RuntimeBinding | None:
-    """The runtime's version that a result was measured with, in its own environment or else in any other."""
-    devices = [device for machine in machines if machine.name == old.machine for device in machine.devices]
-    bindings = [binding for device in devices if device.name == old.device for binding in device.routes]
-    same = [binding for binding in bindings if (binding.runtime, binding.version) == (old.runtime, old.runtime_version)]
-    return max(same, key=lambda binding: binding.python == old.python, default=None)
-
-
-@dataclass(frozen=True)
-class _Twins:
-    """How a baseline runs again. `pythons` has the environment of each result whose runtime has moved to another."""
-
-    copies_models: bool
-    pythons: dict[str, str | None]
-
-    @classmethod
-    def of(cls, baseline: Sequence[Result], machines: Sequence[Machine], has_new_model: bool) -> "_Twins":
-        found = [(old, binding) for old in baseline if (binding := _old_runtime(old, machines))]
-        pythons = {old.result_id: binding.python for old, binding in found if binding.python != old.python}
-        return cls(copies_models=has_new_model or len(found) > len(pythons), pythons=pythons)
-
-    def added_to(self, replay: Submission, baseline: Sequence[Result], files: Mapping[str, ModelFiles]) -> Submission:
-        """`files` are the baseline's."""
-        spec = replay.spec
-        copies = {name + TWIN_SUFFIX: files[name] for name in spec.models} if self.copies_models else {}
-        runtimes = list(spec.runtime)
-        if self.pythons:
-            runtimes = runtimes or [runtime_label(old.runtime or "", old.python) for old in baseline]
-            runtimes += [runtime_label(old.runtime or "", self._python_of(old)) for old in baseline]
-        spec = spec.model_copy(update={"models": [*spec.models, *copies], "runtime": list(dict.fromkeys(runtimes))})
-        return replay.model_copy(update={"spec": spec, "files": replay.files | copies})
-
-    def _python_of(self, old: Result) -> str | None:
-        return self.pythons.get(old.result_id, old.python)
-
-    def find(self, old: Result, replayed: Replayed) -> Result | None:
-        if not self.copies_models and old.result_id not in self.pythons:
-            return None
-        model = f"{old.model}{TWIN_SUFFIX}" if self.copies_models else old.model
-        return _replay_of(replace(old, model=model, settings=old.settings | {"python": self._python_of(old)}), replayed)
-
-
-def _identity_in_check(result: Result) -> str | None:
-    return PointKey.asked(result).identity(apart_from=MAY_CHANGE_IN_CHECK)
-
-
-def _replay_of(old: Result, replayed: Replayed) -> Result | None:
-    """Two cards of one name in one machine share their identity, and differ only in their ids."""
-    matches = replayed.get(_identity_in_check(old), [])
-    return max(matches, key=lambda new: new.device_id == old.device_id, default=None)
+def _file_precision(result: Result) -> Precision:
+    return Precision(result.settings["precision"]) if has_files_precision(result) else Precision.FP32
 
 
 class Checker:
-    def __init__(self, lab: Lab, on_progress: OnProgress, details_of: DetailsOf) -> None:
+    def __init__(self, lab: BaseLab, on_progress: OnProgress, details_of: DetailsOf) -> None:
         self._lab = lab
         self._on_progress = on_progress
         self._details_of = details_of
 
-    def _candidate(self, before: Submission, baseline: Sequence[Result], model: str | None, rounds: int) -> Submission:
-        spec = _as_replay(before.spec, baseline, rounds)
-        files = dict(before.files)
-        if model:
-            if len(spec.models) > 1:
-                raise RidgelineError("The baseline has several models, so one file cannot stand in for them.")
-            files[spec.models[0]] = self._lab.send_model(model)
-        return before.model_copy(update={"spec": spec, "files": files, "purpose": Purpose.CHECK})
-
-    def check(self, sweep: str | None, model: str | None, threshold: float, rounds: int | None) -> Checked:
-        """`model` stands in for the sweep's one model, such as a new export of it."""
+    def check(self, sweep: str | None, given: Given, threshold: float, rounds: int | None) -> Checked:
         lab = self._lab
-        succeeded = [result for result in lab.results(sweep) if result.status == Status.OK]
-        baseline = [result for result in succeeded if not _is_twin(result.model)]
-        if not baseline:
+        results = [old for old in lab.results(sweep) if old.status == Status.OK and not is_twin(old.model)]
+        if not results:
             raise RidgelineError("The baseline has no successful result to check against.")
-        before = lab.submission(baseline[0].sweep_id)
+        before = lab.submission(results[0].sweep_id)
         with lab.about_to_measure():
-            candidate = self._candidate(before, baseline, model, rounds or CHECK_ROUNDS)
-            twins = _Twins.of(baseline, lab.machines_for(before.runtimes), has_new_model=bool(model))
-            queued = lab.enqueue(twins.added_to(candidate, baseline, before.files))
-            replay = lab.wait(queued.id, self._on_progress)
-        replayed = group(lab.results(replay.id), _identity_in_check)
-        judgements = [
-            self._judge(old, _replay_of(old, replayed), twins.find(old, replayed), threshold) for old in baseline
-        ]
-        return Checked(gravest_verdict(judgements), replay.name, judgements)
+            machines = lab.machines_for(before.runtimes)
+            baseline = _Baseline(results, machines)
+            spec = baseline.replay_spec(before.spec, rounds or CHECK_ROUNDS)
+            supplies = supply(lab, before, spec.models, given)
+            spec = spec.model_copy(update={"input": supplies.input, "parent": supplies.parent})
+            candidate = before.model_copy(update={"spec": spec, "files": supplies.files, "purpose": Purpose.CHECK})
+            twins = Twins(copies_models=False, pythons={})
+            if supplies.has_baseline_models:
+                twins = Twins.of(results, machines, has_new_model=bool(given.model))
+            queued = lab.enqueue(twins.added_to(candidate, results, before.files))
+            ended = lab.wait(queued.id, self._on_progress)
 
-    def _judge(self, old: Result, new: Result | None, twin: Result | None, threshold: float) -> Judgement:
-        return judge(
-            self._details_of(old),
-            self._details_of(new) if new else None,
-            threshold,
-            twin=self._details_of(twin) if twin else None,
-        )
+        replay = _Replay(baseline, lab.results(ended.id))
+        judgements = []
+        for old in results:
+            judgement, twin = self._judge_speed(old, replay, twins, threshold)
+            judgements.append(replace(judgement, outputs=self._outputs(judgement, twin, spec, given)))
+        return Checked(gravest(judgement.status for judgement in judgements), ended.name, judgements)
+
+    def _judge_speed(
+        self, old: Result, replay: _Replay, twins: Twins, threshold: float
+    ) -> tuple[Judgement, Result | None]:
+        """Returns the twin too, whose outputs count even where its speed does not."""
+        new = replay.of(old)
+        if new is None:
+            gone = judge(self._details_of(old), None, threshold)
+            return replace(gone, nearest=replay.with_other_shapes(old)), None
+        as_twin = twins.of_result(old)
+        twin = replay.of(as_twin, beside=new) if as_twin else None
+        twin_details = self._details_of(twin) if twin else None
+        return judge(self._details_of(old), self._details_of(new), threshold, twin=twin_details), twin
+
+    def _outputs(
+        self, judgement: Judgement, twin: Result | None, spec: SweepSpec, given: Given
+    ) -> OutputComparison | None:
+        old, new = judgement.baseline, judgement.replay
+        if new is None or new.status != Status.OK:
+            return None
+        if given.new_outputs:
+            return OutputComparison(Outputs.EXPECTED_TO_DIFFER)
+        # A twin had the very inputs and machine of the replay. For the same file, only the record can show a change.
+        of_twin = self._lab.output_sketch(twin.result_id) if twin and judgement.has_new_file else None
+        expected = of_twin or self._lab.output_sketch(old.result_id)
+        tolerance = max(spec.tolerance_for(_file_precision(result)) for result in (old, new))
+        return compare_outputs(expected, self._lab.output_sketch(new.result_id), tolerance)

@@ -7,11 +7,11 @@ from typing import Any
 from ridgeline.analysis import choice
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.axes import AXIS_NAMED, asking_for
+from ridgeline.base_lab import BaseLab, OnProgress
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.interface import Lab, OnProgress
 from ridgeline.point_key import PointKey
 from ridgeline.records import Result
-from ridgeline.sweeps.spec import Goal, SweepSpec, parse_spec
+from ridgeline.sweeps.spec import SweepSpec, parse_spec
 from ridgeline.sweeps.submission import Purpose
 from ridgeline_agents.protocol.enums import Status
 
@@ -45,7 +45,7 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
 
 
 class Replays:
-    def __init__(self, lab: Lab, on_progress: OnProgress, details_of: Callable[[Result], ResultDetails]) -> None:
+    def __init__(self, lab: BaseLab, on_progress: OnProgress, details_of: Callable[[Result], ResultDetails]) -> None:
         self._lab = lab
         self._on_progress = on_progress
         self._details_of = details_of
@@ -74,14 +74,14 @@ class Replays:
         same, changed = sorted(arms, key=lambda arm: PointKey.asked(arm).traits()[name] == value)
         return self._details_of(same), self._details_of(changed)
 
-    def measure_afresh(self, result: Result, goal: Goal) -> choice.Assessment:
+    def measure_afresh(self, result: Result, limits: choice.Limits) -> choice.Assessment:
         """The best of many results is partly the luckiest. With a rate, the load is real and not modelled."""
         changes: dict[str, Any] = {}
-        if goal.rate:
-            changes = {"offered_rate": goal.rate, "arrivals": goal.arrivals, "rounds": LOADED_ROUNDS}
-        elif goal.percentile > 50 and result.calls and result.rounds:
-            calls_needed = CALLS_IN_TAIL / (1 - goal.percentile / 100)
+        if limits.rate:
+            changes = {"offered_rate": limits.rate, "arrivals": limits.arrivals, "rounds": LOADED_ROUNDS}
+        elif limits.percentile > 50 and result.calls and result.rounds:
+            calls_needed = CALLS_IN_TAIL / (1 - limits.percentile / 100)
             rounds_needed = math.ceil(calls_needed / (result.calls / result.rounds))
             changes = {"rounds": max(EXPERIMENT_ROUNDS, min(rounds_needed, MOST_ROUNDS))}
         (fresh,) = self._again(result, **changes)
-        return choice.assess(fresh, self._details_of(fresh).trials, goal.limits)
+        return choice.assess(fresh, self._details_of(fresh).trials, limits)

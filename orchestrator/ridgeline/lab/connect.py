@@ -1,6 +1,7 @@
 """Chooses the lab that this computer uses."""
 
-from ridgeline.lab.interface import Lab, OnNotice, ignore
+from ridgeline.base_lab import OnNotice, ignore
+from ridgeline.lab.interface import Lab
 from ridgeline.lab.login import find_login
 
 

@@ -2,92 +2,143 @@
 
 from __future__ import annotations
 
-import contextlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
-from ridgeline.lab.operations import Operations
-from ridgeline.records import Imported, Machine, Result, SweepStatus, Tables
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline.base_lab import BaseLab, OnProgress, ignore
+from ridgeline.records import Result
 
+# The answers are imported when they are asked for, since reading results needs none of them.
 if TYPE_CHECKING:
-    from ridgeline.sweeps.plan import Point
-    from ridgeline.sweeps.spec import SweepSpec
+    from numpy.typing import ArrayLike
 
-OnProgress = Callable[[SweepStatus], None]
-OnNotice = Callable[[str], None]
+    from ridgeline.answers.check import Check
+    from ridgeline.answers.compare import Comparison
+    from ridgeline.answers.explain import Explanation
+    from ridgeline.answers.history import Series
+    from ridgeline.answers.recommend import Recommendation
+    from ridgeline.answers.report import Report
+    from ridgeline.experiments import Experiments
+
+File = str | os.PathLike[str]
 
 
-def ignore(_: object) -> None:
-    """The default listener."""
+def _id_of(subject: str | Result | None) -> str | None:
+    return subject.result_id if isinstance(subject, Result) else subject
 
 
-class Lab(Operations, ABC):
-    """Wherever a method takes `sweep`, that is a name or an id, and None means the latest.
+def _path_of(file: File | None) -> str | None:
+    return None if file is None else os.fspath(file)
 
-    A call that is one request to a served lab is in `Operations`. Those here take several, or use local files.
-    """
 
-    # Whether sweeps go on when this process ends.
-    served = False
+class Lab(BaseLab):
+    """What `connect` returns. Wherever a method takes `sweep`, that is a name or an id, and None means the latest."""
 
-    def plan(self, spec: SweepSpec) -> list[Point]:
-        """The points that the sweep would measure. Runs and stores nothing."""
-        # These load onnx, which reading results does not need.
-        from ridgeline.sweeps.gather import gather
-        from ridgeline.sweeps.plan import expand
+    def _experiments(self, on_progress: OnProgress = ignore) -> Experiments:
+        from ridgeline.experiments import Experiments
 
-        gathered = gather(spec)
-        return expand(gathered.bound, self.machines_for(gathered.submission.runtimes))
+        return Experiments(self, on_progress)
 
-    def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
-        """Measure, and return the results."""
-        with self.about_to_measure():
-            sweep_id = self.submit(spec).id
-            self.wait(sweep_id, on_progress)
-        return self.results(sweep_id)
+    def compare(
+        self,
+        subject: File | None = None,
+        *,
+        by: Literal["throughput", "latency"] = "throughput",
+        settings: bool = False,
+    ) -> list[Comparison]:
+        """Rank a model's results over all sweeps, or one sweep's. There is a list for each file and input size.
 
-    def about_to_measure(self) -> contextlib.AbstractContextManager[None]:
-        """For a block that submits a sweep and waits for it. A local lab starts its agent meanwhile."""
-        return contextlib.nullcontext()
+        Each device appears at its best, unless there is only one or `settings` is true.
+        """
+        from ridgeline.answers.compare import compare
 
-    def send_model(self, reference: str) -> ModelFiles:
-        """Give the lab a model from this computer, for a Submission to name."""
-        from ridgeline.models.sources import open_model  # loads onnx
+        return compare(self._experiments(), _path_of(subject), by, settings)
 
-        source = open_model(reference)
-        for file in source.files.files:
-            self.upload(file, source.paths[file.path])
-        return source.files
+    def explain(
+        self,
+        subject: str | Result | None = None,
+        *,
+        vs: str | Result | None = None,
+        confirm: bool = False,
+        on_progress: OnProgress = ignore,
+    ) -> Explanation:
+        """Say why the numbers are what they are: for a sweep, for one result, or for its gap to `vs`.
 
-    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
-        """As `machines`, but it may leave out other runtimes."""
-        return self.machines()
+        With `confirm`, run the paired experiment behind each suspicion.
+        """
+        from ridgeline.answers.explain import explain
 
-    @abstractmethod
-    def submit(self, spec: SweepSpec) -> SweepStatus:
-        """Send the models that the lab lacks, and queue the sweep."""
+        return explain(self._experiments(on_progress), _id_of(subject), _id_of(vs), confirm)
 
-    @abstractmethod
-    def upload(self, file: HashedFile, path: Path) -> None:
-        """Give the lab a file, unless it has one with this hash."""
+    def recommend(
+        self,
+        sweep: str | None = None,
+        *,
+        max_latency_ms: float | str | None = None,
+        percentile: float | None = None,
+        max_memory_mb: float | None = None,
+        max_error: float | None = None,
+        rate: float | None = None,
+        arrivals: str | None = None,
+        confirm: bool = False,
+        on_progress: OnProgress = ignore,
+    ) -> Recommendation:
+        """Choose the best device and settings under limits. With none, a search is judged by its own.
 
-    @abstractmethod
-    def restore(self, tables: Tables, relabel: bool = False) -> Imported:
-        """Add a bundle's rows, all or none. With `relabel`, they replace earlier imports of the same logs."""
+        With `confirm`, measure the choice afresh, under a real load if there is a `rate`.
+        """
+        from ridgeline.answers.recommend import recommend
+        from ridgeline.sweeps.spec import Goal, parse
 
-    @abstractmethod
-    def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
-        """Return when the sweep has ended. A local lab measures only during this call."""
+        limits: dict[str, Any] = {
+            "max_latency_ms": max_latency_ms,
+            "percentile": percentile,
+            "max_memory_mb": max_memory_mb,
+            "max_error": max_error,
+            "rate": rate,
+            "arrivals": arrivals,
+        }
+        goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
+        return recommend(self._experiments(on_progress), sweep, goal.limits, confirm)
 
-    @abstractmethod
-    def close(self) -> None:
-        """Release connections."""
+    def check(
+        self,
+        baseline: str,
+        model: File | None = None,
+        *,
+        baseline_model: File | None = None,
+        input: File | ArrayLike | Mapping[str, File | ArrayLike] | None = None,
+        new_outputs: bool = False,
+        threshold: float = 7,
+        rounds: int | None = None,
+        on_progress: OnProgress = ignore,
+    ) -> Check:
+        """Replay the sweep `baseline`, with `model` in place of its own, and say whether it is worse.
 
-    def __enter__(self) -> Self:
-        return self
+        `threshold` is the slowdown that counts, in percent. `new_outputs` says that the outputs are meant to differ.
+        A lab that imported the baseline lacks its files: `baseline_model` and `input` supply them.
+        """
+        from ridgeline.answers.check import check
+        from ridgeline.experiments.supplies import Given
+        from ridgeline.sweeps.spec import Samples, parse
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        given = Given(
+            model=_path_of(model),
+            baseline_model=_path_of(baseline_model),
+            input=None if input is None else parse(Samples, {"input": input}).input,
+            new_outputs=new_outputs,
+        )
+        return check(self._experiments(on_progress), baseline, given, threshold, rounds)
+
+    def history(self, model: File) -> list[Series]:
+        """Each point of a model over time, with its change points. `model` is a name, a path or a hash."""
+        from ridgeline.answers.history import history
+
+        return history(self, os.fspath(model))
+
+    def report(self, *sweeps: str) -> Report:
+        """The verdicts, findings, charts and results of some sweeps, or with none of the latest."""
+        from ridgeline.answers.report import build_report
+
+        return build_report(self, sweeps)

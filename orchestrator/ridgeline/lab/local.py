@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ridgeline.base_lab import OnNotice, OnProgress, ignore
 from ridgeline.coordinator.sweep_locks import SweepLocks
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
-from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
+from ridgeline.lab.interface import Lab
 from ridgeline.records import Imported, Machine, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from ridgeline.base_lab import OnNotice, OnProgress, ignore
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import Client, Unreachable
-from ridgeline.lab.interface import Lab, OnNotice, OnProgress, ignore
+from ridgeline.lab.interface import Lab
 from ridgeline.lab.login import Login
-from ridgeline.lab.operations import Operation
+from ridgeline.operations import Operation
 from ridgeline.records import Imported, SweepStatus, Tables
 from ridgeline.storage.bundles import write_bundle
 from ridgeline_agents.cache.store import read_chunks

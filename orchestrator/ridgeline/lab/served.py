@@ -3,10 +3,11 @@
 import time
 from pathlib import Path
 
+from ridgeline.base_lab import OnProgress, ignore
 from ridgeline.coordinator.coordinator import Coordinator
 from ridgeline.coordinator.members import Members
 from ridgeline.home import home
-from ridgeline.lab.interface import Lab, OnProgress, ignore
+from ridgeline.lab.interface import Lab
 from ridgeline.records import Imported, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage

@@ -1,9 +1,13 @@
 """What a model and its files are called."""
 
+import os
 from pathlib import Path, PureWindowsPath
+
+from ridgeline_agents.protocol.files import digest
 
 # File names that say nothing without their folder, alone or before an underscore.
 GENERIC_NAMES = ("model", "encoder", "decoder")
+LOCATION_DIGITS = 16
 
 
 def model_name(reference: str) -> str:
@@ -23,3 +27,16 @@ def stays_inside(relative: str) -> bool:
     if not path.parts or path.anchor:
         return False
     return ".." not in path.parts and "\0" not in relative
+
+
+def model_location(reference: str) -> str:
+    """A hash of where a model lies, which stays the same when a new export replaces the file.
+
+    Within a Git checkout, the path counts from the checkout's own folder, so that every clone gives the same.
+    """
+    place = reference
+    if not reference.startswith(("hf:", "builtin:")):
+        path = Path(os.path.abspath(Path(reference).expanduser()))
+        checkout = next((folder for folder in path.parents if (folder / ".git").exists()), None)
+        place = (path.relative_to(checkout.parent) if checkout else path).as_posix()
+    return digest(place)[:LOCATION_DIGITS]

@@ -21,6 +21,10 @@ NEW_LENGTH = re.compile(r"(decoder_)?seq(uence)?_len(gth)?$")
 TOTAL_LENGTH = re.compile(r"total_seq(uence)?_len(gth)?$|past_(decoder_)?sequence_length \+ 1$")
 
 
+class UnboundSizes(RidgelineError):
+    """A model leaves sizes open that nothing has given. The message names the flags that would."""
+
+
 def size_names(graph: Graph) -> list[str]:
     """Every name that --dim may bind, those inside sums such as `past + 1` included."""
     expressions: list[str] = []
@@ -178,7 +182,7 @@ def call_shapes(
         missing += _missing_sizes(port.name, sizes, values)
         bound[port.name] = tuple(value or 0 for value in values)
     if missing:
-        raise RidgelineError(_missing_message(graph, missing))
+        raise UnboundSizes(_missing_message(graph, missing))
     return bound
 
 

@@ -5,7 +5,8 @@ from ridgeline.analysis.caveats import Caveat, Unfairness
 SENTENCES = {
     Unfairness.INPUTS: "The inputs differ, so the work is not the same.",
     Unfairness.MODEL_FILES: "The model files differ, so the work is not the same.",
-    Unfairness.PRECISIONS: "The precisions differ ({values}).",
+    Unfairness.PRECISIONS: "The precisions that ran differ ({values}).",
+    Unfairness.UNKNOWN_INPUTS: "A log does not show that it ran the same file on the same inputs.",
     Unfairness.VERSIONS: "The versions of {runtime} differ ({values}).",
     Unfairness.COPIES: "Some times include the copies to and from the device, and some do not.",
     Unfairness.PACES: "The offered loads or idle gaps differ. They set the throughput, and can add to the latency.",

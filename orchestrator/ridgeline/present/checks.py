@@ -1,16 +1,24 @@
 """Puts the judgements of `check` into words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.regression import Change, Judgement, Reason, SetupChange, Verdict
+from ridgeline.analysis.outputs import OutputComparison, Outputs
+from ridgeline.analysis.regression import Change, CheckStatus, Judgement, Reason
+from ridgeline.analysis.setup import SetupChange
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.present import labels
+from ridgeline.present.figures import error
 from ridgeline.text import number
 
 # A shared machine's speed drifts by less than this factor.
 MACHINE_CHANGED = 1.25
 # Where there is no slowdown with an interval, one of these is the whole reason.
 NOT_MEASURED = {
-    Reason.POINT_GONE: "The replay has no such point: its device, runtime or shapes have changed.",
+    Reason.OTHER_DEVICE: (
+        "The baseline's times are from another device, so its speed cannot be judged. "
+        "Give its file with --baseline-model, and it runs beside the new one."
+    ),
     Reason.OTHER_METHOD: "The baseline was measured by another method. Take a new one.",
     Reason.ONE_TRIAL: "One trial gives no interval. Use more --rounds, for the baseline too.",
 }
@@ -20,13 +28,17 @@ DOUBTS = {
     Reason.MACHINE_FASTER: "The machine is faster, which may hide a slowdown.",
     Reason.TOO_NOISY: "That is too noisy to judge; use more --rounds.",
 }
+JUDGE_SPEED_ALONE = "--new-outputs judges the speed alone."
+IF_INTENDED = "If that is intended, as after retraining, add --new-outputs."
 
 
 @dataclass(frozen=True, kw_only=True)
 class WordedJudgement:
     """A judgement as it is shown. The fields are those of `check --json`."""
 
-    verdict: Verdict
+    verdict: CheckStatus
+    # The model, the device and the settings.
+    point: str
     reason: str
     baseline_id: str
     result_id: str | None
@@ -35,6 +47,8 @@ class WordedJudgement:
     changes: list[str]
     # The result of the baseline's own replay, if the verdict rests on that.
     twin_id: str | None
+    # The relative L2 error from the baseline's outputs, where they were compared.
+    output_distance: float | None
 
 
 def _slowdown(slowdown: Estimate, machine: Estimate | None) -> str:
@@ -53,33 +67,88 @@ def _beside_twin(slowdown: Estimate, machine: Estimate | None) -> str:
     )
 
 
-def _reason(judgement: Judgement) -> str:
+def _why_gone(judgement: Judgement) -> str:
+    old, nearest = judgement.baseline, judgement.nearest
+    if nearest and nearest.shapes != old.shapes:
+        before, after = labels.shapes_label(old), labels.shapes_label(nearest)
+        return f"Its inputs were {before}, and are now {after}, so the work is not the same."
+    return f"The replay has no such point: the lab no longer offers {old.runtime} with these settings on that device."
+
+
+def _speed(judgement: Judgement) -> str:
+    if judgement.reason == Reason.POINT_GONE:
+        return _why_gone(judgement)
     if judgement.reason in NOT_MEASURED:
         return NOT_MEASURED[judgement.reason]
     if judgement.reason in (Reason.NOW_FAILS, Reason.CANCELLED):
         assert judgement.replay
-        return f"It was ok, and is now {judgement.replay.status}: {judgement.replay.reason}"
+        return f"It was ok, and is now {judgement.replay.status}. {judgement.replay.reason or ''}".strip()
     assert judgement.slowdown
     describe = _beside_twin if judgement.twin else _slowdown
     measured = describe(judgement.slowdown, judgement.machine)
     return f"{measured} {DOUBTS[judgement.reason]}" if judgement.reason in DOUBTS else measured
 
 
-def _change(change: Change) -> str:
+def _outputs(compared: OutputComparison, has_new_file: bool) -> str | None:
+    name = compared.name
+    match compared.found:
+        case Outputs.TOO_FAR:
+            distance = f"{error(compared.distance)} from the baseline's (relative L2)"
+            advice = f" {IF_INTENDED}" if has_new_file else ""
+            return f"Output {name} is about {distance}; the tolerance is {compared.tolerance:g}.{advice}"
+        case Outputs.MISSING:
+            return f"The baseline's output {name} is missing. {IF_INTENDED}"
+        case Outputs.RESHAPED:
+            assert compared.shapes
+            return f"Output {name} had the shape {compared.shapes[0]}, and now has {compared.shapes[1]}. {IF_INTENDED}"
+        case _ if not has_new_file:  # the same file was checked against its own reference, as in any sweep
+            return None
+        case Outputs.SAME if not compared.distance:
+            return "Its outputs equal the baseline's."
+        case Outputs.SAME:
+            return f"Its outputs are within about {error(compared.distance)} of the baseline's."
+        case Outputs.EXPECTED_TO_DIFFER:
+            return "Its outputs were not compared with the baseline's, as --new-outputs asks."
+        case Outputs.ERRATIC:
+            return f"Its outputs cannot be compared with the baseline's, since {compared.erratic}. {JUDGE_SPEED_ALONE}"
+        case Outputs.OTHER_INPUTS:
+            return "Its outputs cannot be compared, since the baseline had other inputs. Give --baseline-model."
+        case Outputs.NOT_RECORDED:
+            return f"The baseline has no record of its outputs. Give --baseline-model; or {JUDGE_SPEED_ALONE}"
+
+
+def _reason(judgement: Judgement) -> str:
+    """What decided it comes first."""
+    widened = None
+    if judgement.has_widened and judgement.replay:
+        widened = (
+            f"The baseline's file is {judgement.baseline.precision}, and the new one is {judgement.replay.precision}."
+        )
+    outputs = _outputs(judgement.outputs, judgement.has_new_file) if judgement.outputs else None
+    outputs_are_news = judgement.outputs and judgement.outputs.found not in (Outputs.SAME, Outputs.EXPECTED_TO_DIFFER)
+    sentences = [outputs, _speed(judgement)] if outputs_are_news else [_speed(judgement), outputs]
+    return " ".join(filter(None, [widened, *sentences]))
+
+
+def describe_change(change: Change) -> str:
     if isinstance(change, SetupChange):
         return f"{change.name}: {change.before or 'unset'} became {change.after or 'unset'}"
     kernels = f"{change.base_kernels or 'none'} became {change.kernels or 'none'}"
     return f"kernel of {change.name}: {kernels} ({change.time_ms - change.base_ms:+.3g} ms a sample)"
 
 
-def word_judgement(judgement: Judgement) -> WordedJudgement:
+def word_judgement(judgement: Judgement, axes: Sequence[str] = ("batch",)) -> WordedJudgement:
+    """`axes` are the settings that tell the baseline's points apart."""
+    old = judgement.baseline
     return WordedJudgement(
-        verdict=judgement.verdict,
+        verdict=judgement.status,
+        point=", ".join(filter(None, [old.model, labels.device_label(old), labels.describe(old, axes)])),
         reason=_reason(judgement),
-        baseline_id=judgement.baseline.result_id,
+        baseline_id=old.result_id,
         result_id=judgement.replay.result_id if judgement.replay else None,
         slowdown=judgement.slowdown,
         machine=judgement.machine,
-        changes=[_change(change) for change in judgement.changes],
+        changes=[describe_change(change) for change in judgement.changes],
         twin_id=judgement.twin.result_id if judgement.twin else None,
+        output_distance=judgement.outputs.distance if judgement.outputs else None,
     )

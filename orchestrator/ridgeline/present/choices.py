@@ -1,28 +1,53 @@
 """Puts into words how a result stands against limits."""
 
-from ridgeline.analysis.choice import Assessment, CloseToLimit, Miss, Note, Requirement, TooFewCalls
+from dataclasses import dataclass
+
+from ridgeline.analysis.choice import MOST_LOAD, Assessment, CloseToLimit, Miss, Note, Requirement, TooFewCalls
 from ridgeline.records import Result
-from ridgeline.text import number
+from ridgeline.text import counted, number
 
 UNITS = {Requirement.LATENCY: " ms", Requirement.MEMORY: " MB"}
+
+
+def _apart_from(value: float, limit: float) -> str:
+    """With enough digits that it does not read as the limit, or as lying on its other side."""
+    for digits in range(3, 8):
+        if (float(f"{value:.{digits}g}") - limit) * (value - limit) > 0:
+            return number(value, digits)
+    return number(value)
+
+
+def _short_of_rate(served: float, rate: float, result: Result) -> str:
+    if result.offered_rate:
+        return f"it served {number(served)} of the {rate:g} samples/s offered, and its queue kept growing"
+    if served < rate:
+        return f"it serves {_apart_from(served, rate)} samples/s, too few for {rate:g}"
+    return (
+        f"{rate:g} samples/s would take over {MOST_LOAD:.0%} of the {number(served)} that it can serve, "
+        "which leaves a queue no room to clear"
+    )
 
 
 def _miss(miss: Miss, result: Result) -> str:
     if miss.requirement == Requirement.STATUS:
         return f"it is {result.status}"
-    if miss.requirement == Requirement.RATE:
-        return f"it serves {number(miss.value)} samples/s, too few for {miss.limit:g}"
     if miss.value is None:
         return f"its {miss.requirement} is unknown"
-    return f"its {miss.requirement} is {number(miss.value)}{UNITS.get(miss.requirement, '')}, over {miss.limit:g}"
+    if miss.requirement == Requirement.RATE:
+        return _short_of_rate(miss.value, miss.limit or 0, result)
+    figure = _apart_from(miss.value, miss.limit or 0)
+    return f"its {miss.requirement} is {figure}{UNITS.get(miss.requirement, '')}, over {miss.limit:g}"
 
 
 def _note(note: Note) -> str:
     match note:
+        case TooFewCalls(modelled=True):
+            timed = counted(note.calls, "timed call") if note.calls else "the median call alone"
+            return f"The model draws on {timed}, too few for p{note.percentile:g}, so the true tail may be longer."
         case TooFewCalls():
             return f"{note.calls} calls are too few for p{note.percentile:g}, so the slowest stands in for it."
         case CloseToLimit():
-            return "Its interval reaches past the latency limit. --confirm measures it afresh."
+            return "Its interval reaches past the latency limit."
 
 
 def word_misses(assessment: Assessment) -> list[str]:
@@ -33,3 +58,30 @@ def word_misses(assessment: Assessment) -> list[str]:
 def word_notes(assessment: Assessment) -> list[str]:
     """A sentence for each note."""
     return [_note(note) for note in assessment.notes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordedAssessment:
+    """One result against the limits."""
+
+    result: Result
+    # At the limits' percentile. With a rate it includes filling a batch and queueing.
+    latency_ms: float | None
+    # The latency comes from a simulated queue, and not from a real load.
+    modelled: bool
+    misses: list[str]
+    notes: list[str]
+
+    @property
+    def fits(self) -> bool:
+        return not self.misses
+
+
+def word_assessment(assessment: Assessment) -> WordedAssessment:
+    return WordedAssessment(
+        result=assessment.result,
+        latency_ms=assessment.latency_ms,
+        modelled=assessment.modelled,
+        misses=word_misses(assessment),
+        notes=word_notes(assessment),
+    )

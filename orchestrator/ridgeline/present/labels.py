@@ -1,9 +1,11 @@
 """Short names for results, made of the settings in which they differ."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ridgeline.axes import AXES, AXIS_NAMED
+from ridgeline.point_key import NOT_SET, SHORT_HASH
 from ridgeline.records import CeilingRow, Result
+from ridgeline_agents.protocol.enums import Arrivals
 
 
 def _as_text(value: object) -> str:
@@ -29,15 +31,19 @@ def varying(results: Sequence[Result]) -> list[str]:
     return [name for name in names if len({values.get(name) for values in settings}) > 1]
 
 
+def setting_label(value: object, name: str) -> str:
+    """Such as `int8`, or `batch 4`."""
+    if value is None or value == NOT_SET:
+        return f"the default {name}"
+    speaks_for_itself = name in ("device", "model") or (name in AXIS_NAMED and AXIS_NAMED[name].bare)
+    return _as_text(value) if speaks_for_itself else f"{name} {_as_text(value)}"
+
+
 def describe(result: Result, names: Sequence[str] | None = None) -> str:
     """Such as `int8, batch 4, threads 2`. With `names`, only those settings."""
     values = axes_of(result)
-    parts = []
-    for name in values if names is None else names:
-        if name in values:
-            bare = name in AXIS_NAMED and AXIS_NAMED[name].bare
-            parts.append(values[name] if bare else f"{name} {values[name]}")
-    return ", ".join(parts)
+    shown = values if names is None else [name for name in names if name in values]
+    return ", ".join(setting_label(values[name], name) for name in shown)
 
 
 def device_label(result: Result | CeilingRow) -> str:
@@ -52,3 +58,62 @@ def model_title(result: Result) -> str:
     if result.source != "ridgeline":
         title += f" (from {result.source})"
     return title
+
+
+def among(result: Result, results: Sequence[Result]) -> str:
+    """What tells a result from the others, and its id. Such as `int8, batch 4 (res_1a2b3c)`."""
+    parts = []
+    if len({other.model for other in results}) > 1:
+        parts.append(result.model)
+    if len({other.device_id for other in results}) > 1:
+        parts.append(device_label(result))
+    parts.append(describe(result, varying(results)))
+    named = ", ".join(filter(None, parts))
+    return f"{named} ({result.short_id})" if named else result.short_id
+
+
+def load_label(result: Result) -> str:
+    """Such as `200 samples/s arriving at random`."""
+    if not result.offered_rate:
+        return "no offered load"
+    spacing = "evenly" if result.arrivals == Arrivals.PACED else "at random"
+    return f"{result.offered_rate:g} samples/s arriving {spacing}"
+
+
+def _pace(result: Result) -> str:
+    if result.offered_rate:
+        return f"with {load_label(result)}"
+    return f"with idle gaps of {result.idle_ms:g} ms" if result.idle_ms else ""
+
+
+def _file(result: Result) -> str:
+    sha256 = result.parent_sha256 or result.model_sha256
+    return f"file {sha256[:SHORT_HASH]}" if sha256 else ""
+
+
+def shapes_label(result: Result) -> str:
+    return ", ".join(f"{name}{shape}" for name, shape in (result.shapes or {}).items())
+
+
+def _workload(result: Result) -> str:
+    return f"workload {result.workload[:SHORT_HASH]}" if result.workload else ""
+
+
+def _title(result: Result) -> str:
+    sizes = [f"{name} {size}" for name, size in (result.dims or {}).items()]
+    return ", ".join(filter(None, [model_title(result), *sizes, _pace(result)]))
+
+
+def work_titles(examples: Sequence[Result]) -> list[str]:
+    """A title for each kind of work, from one result of each. Titles that would be equal gain what tells them apart."""
+    titles = [_title(result) for result in examples]
+    details: tuple[Callable[[Result], str], ...] = (_file, shapes_label, _workload)
+    for detail in details:
+        seen: dict[str, set[str]] = {}
+        for title, result in zip(titles, examples, strict=True):
+            seen.setdefault(title, set()).add(detail(result))
+        titles = [
+            f"{title}, {detail(result)}" if len(seen[title]) > 1 and detail(result) else title
+            for title, result in zip(titles, examples, strict=True)
+        ]
+    return titles

@@ -1,4 +1,4 @@
-"""Fills the templates of web pages and of the Markdown report."""
+"""Fills the templates of web pages and of Markdown."""
 
 import functools
 import re
@@ -7,12 +7,14 @@ from typing import Any
 import jinja2
 
 from ridgeline.present import labels
+from ridgeline.present.figures import times
 from ridgeline.text import duration, number, printable
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
 FILTERS = {
     "number": number,
     "duration": duration,
+    "times": times,
     "device": labels.device_label,
     "model": labels.model_title,
     "settings": labels.describe,
@@ -50,6 +52,6 @@ def page(template: str, served: bool = False, **values: Any) -> str:
     return HTML.get_template(template).render(served=served, plotly_script=plotly_script, **values)
 
 
-def markdown(**values: Any) -> str:
-    """The short report, for an issue or a pull request."""
-    return MARKDOWN.get_template("report.md").render(**values)
+def markdown(template: str, **values: Any) -> str:
+    """For an issue or a pull request."""
+    return MARKDOWN.get_template(template).render(**values)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import jinja2
 
-from ridgeline.analysis.causes import Cause
-from ridgeline.analysis.explain import explainable, is_imported
-from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding
+from ridgeline.analysis.causes import Cause, contention, wrong_output
+from ridgeline.analysis.explain import is_imported
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Kind
 from ridgeline.present import labels
 from ridgeline.present.figures import times
 from ridgeline.records import ProbeFailure, Result, describe_probe_failures
 from ridgeline.text import counted, number
-from ridgeline_agents.protocol.enums import Arrivals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +27,9 @@ class WordedFinding:
     # Which of a sweep's results it concerns.
     about: str | None
     result_ids: list[str]
+    kind: Kind
+    # Its heading: the cause and its status, or what gains, or what could not be told apart.
+    title: str
 
 
 def list_differences(differing: Mapping[str, tuple[object, object]]) -> str:
@@ -49,14 +51,6 @@ def _traffic(result: Result) -> str:
     return f"{' and '.join(parts)} a sample"
 
 
-def _load(result: Result) -> str:
-    """Such as `200 samples/s arriving at random`."""
-    if not result.offered_rate:
-        return "no offered load"
-    spacing = "evenly" if result.arrivals == Arrivals.PACED else "at random"
-    return f"{result.offered_rate:g} samples/s arriving {spacing}"
-
-
 def _interpreter(name: str | None) -> str:
     return f"the Python environment {name}" if name else "the agent's own Python environment"
 
@@ -76,7 +70,8 @@ FILTERS = {
     "differences": list_differences,
     "device": _device,
     "traffic": _traffic,
-    "load": _load,
+    "load": labels.load_label,
+    "setting": labels.setting_label,
     "interpreter": _interpreter,
     "first_failure": _first_failure,
 }
@@ -112,12 +107,22 @@ def _evidence(finding: Finding) -> dict[str, object]:
     return evidence
 
 
+def _title(finding: Finding) -> str:
+    comparison = finding.comparison
+    if finding.kind == Kind.CAUSE or not comparison:
+        return f"{finding.cause} ({finding.certainty.replace('_', ' ')})"
+    base, changed = (labels.setting_label(value, comparison.setting) for value in comparison.values)
+    if finding.kind == Kind.OPEN:
+        return f"Not settled: {changed} against {base}"
+    return f"A gain from {changed}"
+
+
 class _SweepLabels:
     """Names the results that a finding concerns, by what tells them from the rest of their sweep."""
 
     def __init__(self, sweep: Sequence[Result]) -> None:
-        results = explainable(sweep)
-        self._by_id = {result.result_id: result for result in results}
+        results = [result for result in sweep if result.latency_ms or result.calls_per_s]
+        self._by_id = {result.result_id: result for result in sweep}
         self._axes = labels.varying(results)
         self._several_models = len({result.model for result in results}) > 1
         self._several_devices = len({result.device_id for result in results}) > 1
@@ -132,7 +137,11 @@ class _SweepLabels:
             parts.append(first.model)
         if self._several_devices:
             parts.append(labels.device_label(first))
-        compared = finding.comparison.setting if finding.comparison else None
+        if finding.cause == contention.CAUSE:  # it stands for all that met other work, which the table names
+            return labels.device_label(first) if self._several_devices else None
+        compared = None
+        if finding.comparison and finding.cause != wrong_output.CAUSE:  # which is about the wrong one of the two
+            compared = finding.comparison.setting
         parts.append(labels.describe(first, [name for name in self._axes if name != compared]))
         return ", ".join(filter(None, parts)) or None
 
@@ -146,6 +155,8 @@ def word(finding: Finding, about: str | None = None) -> WordedFinding:
         advice=_advice(finding.advice),
         about=about,
         result_ids=list(finding.result_ids),
+        kind=finding.kind,
+        title=_title(finding),
     )
 
 

@@ -67,7 +67,7 @@ def _mnn(result: Result) -> list[str]:
 
 def _tensorrt(result: Result) -> list[str]:
     shapes = [f"{name}:{'x'.join(map(str, shape))}" for name, shape in (result.shapes or {}).items()]
-    flags = [f"--shapes={','.join(shapes)}"]
+    flags = [f"--shapes={','.join(shapes)}"] if shapes else []
     if result.precision != Precision.TF32:
         flags.append("--noTF32")
     return [
@@ -76,7 +76,7 @@ def _tensorrt(result: Result) -> list[str]:
 
 
 def _armnn(result: Result) -> list[str]:
-    return [f"backends = [pyarmnn.BackendId({result.provider!r})]"]
+    return [f"backends = [pyarmnn.BackendId({result.provider!r})]"] if result.provider else []
 
 
 WRITERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "mnn": _mnn, "tensorrt": _tensorrt, "armnn": _armnn}
@@ -84,13 +84,14 @@ WRITERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "mnn": _mnn, "ten
 
 def _comments(result: Result) -> list[str]:
     """What the user's own code must do, whatever the runtime."""
-    feeding = f"# Feed batches of {result.batch}."
+    lines = []
+    if result.batch:
+        lines.append(f"# Feed batches of {result.batch}.")
     if (result.streams or 1) > 1:
-        feeding += f" Keep {result.streams} calls in flight."
-    lines = [feeding]
+        lines.append(f"# Keep {result.streams} calls in flight.")
     if result.recipe:
         lines.append(f"# `model` is a derived file: {result.recipe}.")
-    if result.io == IoMode.DEVICE:
+    if result.io == IoMode.DEVICE and result.device_kind != DeviceKind.CPU:
         lines.append("# Keep inputs and outputs on the device.")
     if result.options:
         options = [f"{name}={value}" for name, value in result.options.items()]

@@ -13,6 +13,7 @@ from ridgeline.text import number
 
 # A wider interval is so lopsided that a share to either side would misstate it.
 WIDEST_AS_SHARE = 0.5
+ENDINGS = {Rank.TIE: ", which is a tie.", Rank.UNKNOWN: ", which does not settle their order."}
 
 
 def _margin(estimate: Estimate) -> str:
@@ -65,7 +66,7 @@ def between_models(results: Sequence[Result], trials: Sequence[Trial]) -> list[s
         leader = f"{best.result.model} ({best.result.short_id})"
         for other in others:
             rival = f"{other.result.model} ({other.result.short_id})"
-            ending = ", which is a tie." if other.verdict == Rank.TIE else "."
+            ending = ENDINGS.get(other.rank, ".")
             ratio = f"{rival} has {times(other.speed)} the throughput of {leader}"
             sentences.append(f"At their best in {best.result.sweep}, {ratio}{ending}")
     return sentences

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from ridgeline.lab.operations import Operation, is_model
 from ridgeline.lab.served import ServedLab
+from ridgeline.operations import Operation, is_model
 from ridgeline.server.context import GivenLab
 
 

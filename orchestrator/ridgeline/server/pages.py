@@ -6,10 +6,10 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from ridgeline.answers.report import build_report, report_on
 from ridgeline.errors import RidgelineError
 from ridgeline.present import charts
 from ridgeline.present.pages import page, plotly_script
-from ridgeline.present.report import build_report, report_on
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.gate import COOKIE, matches, page_cookie
 
@@ -36,7 +36,7 @@ def model(lab: GivenLab, name: str) -> str:
         "report.html",
         served=True,
         report=report_on(lab, name, results),
-        history=charts.history(lab.storage.reads.model_history(name)),
+        history=charts.history(lab.model_history(name)),
     )
 
 

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Body, Header, Path, Request
 from fastapi.concurrency import run_in_threadpool
 
 from ridgeline.errors import RidgelineError
-from ridgeline.lab.operations import OPERATIONS
 from ridgeline.lab.remote import StoredFile
+from ridgeline.operations import OPERATIONS
 from ridgeline.records import Imported, SweepStatus
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.derived import add_route

@@ -39,7 +39,7 @@ class ModelStore(Store):
         for file in model_files.files:
             blob = self._blob(file.sha256)
             if not blob.is_file() or blob.stat().st_size != file.size:
-                raise RidgelineError(f"The lab does not have {name}. Upload it first.")
+                raise RidgelineError(f"The lab does not have {name}. Send it with the sweep.")
             target = self.path(model_files, file)
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ def _with_aliases(value: Any, aliases: Mapping[str, str]) -> Any:
 
 
 def anonymize(tables: Tables) -> None:
-    """Replaces machines' names with aliases, and drops their labels, their devices' serial numbers and the owners."""
+    """Replaces machines' names with aliases, and drops labels, serial numbers, owners, tags and files' locations."""
     aliases = {row["name"]: f"machine-{row['id'][4:10]}" for row in tables["machines"] if row["name"]}
     for row in tables["machines"]:
         row["name"] = aliases.get(row["name"], "")
@@ -61,7 +61,10 @@ def anonymize(tables: Tables) -> None:
     for row in tables["sweeps"]:
         row["name"] = _with_aliases(row["name"], aliases)
         row["owner"] = None
-        row["spec"] = row["spec"] | {"machine": [], "label": {}, "name": None}
+        row["tags"] = None
+        row["spec"] = row["spec"] | {"machine": [], "label": {}, "name": None, "tag": {}}
+    for row in tables["points"]:
+        row["model_location"] = None
     for row in (*tables["points"], *tables["summaries"], *tables["trials"]):
         for column in row.keys() & PROSE_COLUMNS:
             row[column] = _with_aliases(row[column], aliases)

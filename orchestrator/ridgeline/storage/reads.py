@@ -14,8 +14,10 @@ from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import CeilingRow, LayerRow, ProbeFailure, Result, Table, Trial
 from ridgeline.storage.lookup import abbreviated_by, find_sweep
 from ridgeline.storage.probe_outcomes import latest_failures
+from ridgeline.storage.summaries import SKETCH_KEY
 from ridgeline.text import printable
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.measurements import OutputSketch
 from ridgeline_db import calibrations, readonly, reads, views
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError, layers, points, summaries, sweeps
@@ -23,8 +25,10 @@ from ridgeline_db.schema import DatabaseError, layers, points, summaries, sweeps
 if TYPE_CHECKING:
     from ridgeline.sweeps.submission import Submission
 
-# The most results that a chart of one model over time shows.
-MOST_IN_HISTORY = 2000
+# The most results that one model's history holds.
+MOST_IN_HISTORY = 5000
+# As `sweeps.submission.Purpose` stores it. That module is slow to load.
+CHECK_PURPOSE = "check"
 
 
 def _json_value(value: Any) -> Any:
@@ -52,6 +56,11 @@ def _table(columns: Iterable[str], rows: Iterable[Sequence[Any]]) -> Table:
     return Table(list(columns), [[_json_value(value) for value in row] for row in rows])
 
 
+def _is_model(name_or_hash: str) -> sa.ColumnElement[bool]:
+    text = printable(name_or_hash)
+    return (points.c.model == text) | abbreviated_by(points.c.model_sha256, text)
+
+
 class Reads:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -74,15 +83,19 @@ class Reads:
         return matches[0]
 
     def model_results(self, model: str) -> list[Result]:
-        """For each device and settings, the newest result of the model with this name, hash or start of a hash."""
-        name = printable(model)
+        """For each device and settings, the newest result of the model with this name, hash or start of a hash.
+
+        The replays of `check` are left out, since they run other files under this name. An experiment's result counts
+        only where no sweep has the point.
+        """
         same_point = [points.c.device_id, points.c.fingerprint]
-        measured_then_newest = [summaries.c.latency_ms.is_(None), summaries.c.measured_at.desc()]
-        place = sa.func.row_number().over(partition_by=same_point, order_by=measured_then_newest)
+        is_experiment = sweeps.c.purpose.is_not(None)
+        preference = [summaries.c.latency_ms.is_(None), is_experiment, summaries.c.measured_at.desc()]
+        place = sa.func.row_number().over(partition_by=same_point, order_by=preference)
         ranked = (
             sa.select(points.c.id, place.label("place"))
-            .select_from(points.join(summaries))
-            .where((points.c.model == name) | abbreviated_by(points.c.model_sha256, name))
+            .select_from(points.join(summaries).join(sweeps))
+            .where(_is_model(model), sweeps.c.purpose.is_distinct_from(CHECK_PURPOSE))
             .subquery()
         )
         newest = sa.select(ranked.c.id).where(ranked.c.place == 1)
@@ -90,10 +103,20 @@ class Reads:
         return self._results(query.order_by(sweeps.c.created_at, points.c.position))
 
     def model_history(self, model: str) -> list[Result]:
-        """The model's latest successful results, oldest first."""
-        query = views.results.where(points.c.model == printable(model), summaries.c.status == Status.OK.value)
+        """The latest results of users' own sweeps of the model with this name or hash, oldest first."""
+        query = views.results.where(_is_model(model), sweeps.c.purpose.is_(None), points.c.source.is_(None))
         newest_first = self._results(query.order_by(summaries.c.measured_at.desc()).limit(MOST_IN_HISTORY))
         return newest_first[::-1]
+
+    def output_sketch(self, result_id: str) -> OutputSketch | None:
+        with self._database.read() as connection:
+            examination = connection.scalar(sa.select(points.c.examination).where(points.c.id == printable(result_id)))
+        if not isinstance(examination, dict) or SKETCH_KEY not in examination:
+            return None
+        try:
+            return codec.from_data(OutputSketch, examination[SKETCH_KEY])
+        except codec.CodecError as error:
+            raise RidgelineError(f"The record of the outputs of {result_id} is damaged: {error}.") from None
 
     def trials(self, result_ids: Sequence[str], raw: bool) -> list[Trial]:
         with self._database.read() as connection:

@@ -11,7 +11,7 @@ from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
 from ridgeline.sweeps.targets import bindings_for, check_bindings, select
-from ridgeline.values import Listed, Word
+from ridgeline.values import Listed, Seconds, Word
 from ridgeline_agents import probes
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe
@@ -29,7 +29,7 @@ class CalibrationSpec(Selection):
     """With `sustained`, the rate is also followed for so many seconds."""
 
     probe: Listed[Word] = []
-    sustained: Annotated[float, Field(ge=0, le=86_400)] = 0
+    sustained: Annotated[Seconds, Field(ge=0, le=86_400)] = 0
 
     @property
     def runtimes(self) -> frozenset[str]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
-from ridgeline.models.samples import read_arrays
+from ridgeline.models.names import model_location
+from ridgeline.models.samples import Array, read_arrays
 from ridgeline.models.sources import open_model
 from ridgeline.sweeps.binding import BoundSweep, Model, SweepFiles, bind, check_size
 from ridgeline.sweeps.spec import SweepSpec
@@ -46,24 +47,42 @@ class _Collection:
         return Model(source.graph, source.files)
 
 
+@dataclass(frozen=True)
+class GatheredSamples:
+    """`names` and `arrays` are by the name of the input. `files` are by those names, and `paths` say where they lie."""
+
+    names: dict[str, str]
+    arrays: dict[str, list[Array]]
+    files: dict[str, ModelFiles]
+    paths: dict[HashedFile, Path]
+
+
+def gather_samples(inputs: Mapping[str, str], collection: _Collection | None = None) -> GatheredSamples:
+    """`inputs` is a spec's `input`."""
+    collection = collection or _Collection()
+    arrays, names = {}, {}
+    for input_name, given in inputs.items():
+        path = Path(given).expanduser()
+        if not path.is_file():
+            raise RidgelineError(f"{given}, given with --input, does not exist.")
+        files = ModelFiles((describe_file(path, SAMPLES_FILE),))
+        names[input_name] = collection.add(path.name, files, {SAMPLES_FILE: path})
+        arrays[input_name] = read_arrays(given, path, files)
+    return GatheredSamples(names, arrays, collection.named, collection.paths)
+
+
 def gather(spec: SweepSpec) -> Gathered:
     check_size(spec)
     collection = _Collection()
     opened = [collection.add_model(reference) for reference in spec.models]
     models = list({model.graph.name: model for model in opened}.values())  # a file named twice is measured once
     parent = collection.add_model(spec.parent) if spec.parent else None
-    arrays, sample_names = {}, {}
-    for input_name, given in spec.input.items():
-        path = Path(given).expanduser()
-        if not path.is_file():
-            raise RidgelineError(f"{given}, given with --input, does not exist.")
-        files = ModelFiles((describe_file(path, SAMPLES_FILE),))
-        sample_names[input_name] = collection.add(path.name, files, {SAMPLES_FILE: path})
-        arrays[input_name] = read_arrays(given, path, files)
+    samples = gather_samples(spec.input, collection)
     lab_names = {
         "models": [model.graph.name for model in models],
         "parent": parent.graph.name if parent else None,
-        "input": sample_names,
+        "input": samples.names,
     }
-    submission = Submission(spec=spec.model_copy(update=lab_names), files=collection.named)
-    return Gathered(submission, bind(spec, SweepFiles(models, parent, arrays)), collection.paths)
+    locations = {model.graph.name: model_location(given) for model, given in zip(opened, spec.models, strict=True)}
+    submission = Submission(spec=spec.model_copy(update=lab_names), files=collection.named, locations=locations)
+    return Gathered(submission, bind(spec, SweepFiles(models, parent, samples.arrays)), collection.paths)

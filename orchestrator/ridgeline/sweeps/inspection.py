@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.work import Work
+from ridgeline.models.batching import find_batch
+from ridgeline.models.graph import Graph, Size
+from ridgeline.models.shapes import UnboundSizes
 from ridgeline.models.sources import open_model
 from ridgeline.models.work import count_work
 from ridgeline.models.workload import Workload
 from ridgeline.sweeps.binding import Model, SweepFiles, bind
-from ridgeline.sweeps.gather import gather
+from ridgeline.sweeps.gather import gather_samples
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Input
@@ -18,11 +21,13 @@ HEAVIEST = 5
 
 @dataclass(frozen=True, kw_only=True)
 class InspectedInput:
+    """While sizes are unbound, `shape` is as the file declares it: None stands for a size, or a rank, with no name."""
+
     name: str
     dtype: str
-    shape: list[int]
+    shape: list[Size] | None
     batch_axis: int | None
-    fill: str
+    fill: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +40,7 @@ class HeavyNode:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """One call's work. The counts are None unless the model is an ONNX graph."""
+    """One call's work. The counts are None unless the model is an ONNX graph, and those of a call while `unbound`."""
 
     model: str
     precision: str
@@ -49,20 +54,12 @@ class Inspection:
     heaviest: list[HeavyNode]
     uncounted: list[str]
     warnings: list[str]
-
-
-def _open(spec: SweepSpec) -> SweepFiles:
-    """Nothing is hashed unless real inputs are given, since that would read all the weights."""
-    if spec.input:
-        return gather(spec).bound.files
-    return SweepFiles([Model(open_model(spec.models[0]).graph, ModelFiles(()))])
+    unbound: bool = False
 
 
 def _inspected(spec: Input) -> InspectedInput:
     fill = f"file:{spec.samples.count}" if spec.samples else str(spec.fill)
-    return InspectedInput(
-        name=spec.name, dtype=spec.dtype, shape=list(spec.shape), batch_axis=spec.batch_axis, fill=fill
-    )
+    return InspectedInput(name=spec.name, dtype=spec.dtype, shape=[*spec.shape], batch_axis=spec.batch_axis, fill=fill)
 
 
 def _heaviest(work: Work) -> list[HeavyNode]:
@@ -84,11 +81,31 @@ def _warnings(workload: Workload, work: Work, is_onnx: bool) -> list[str]:
     return warnings
 
 
-def inspect_model(spec: SweepSpec) -> Inspection:
-    """For the spec's first model, at its first batch and sizes."""
-    sweep_files = _open(spec)
-    graph = sweep_files.models[0].graph
-    workload = bind(spec, sweep_files).workloads[0][0]
+def _as_declared(graph: Graph, spec: SweepSpec, unbound: UnboundSizes) -> Inspection:
+    batching = find_batch(graph.inputs, spec.dim)
+    inputs = [
+        InspectedInput(
+            name=port.name,
+            dtype=str(port.dtype),
+            shape=None if port.sizes is None else list(port.sizes),
+            batch_axis=batching.adjustable_axes.get(port.name),
+            fill=None,
+        )
+        for port in graph.inputs
+    ]
+    return Inspection(
+        model=graph.name,
+        precision=graph.precision,
+        batch=spec.batch[0] if spec.batch else 1,
+        inputs=inputs,
+        heaviest=[],
+        uncounted=[],
+        warnings=[str(unbound)],
+        unbound=True,
+    )
+
+
+def _of_one_call(graph: Graph, workload: Workload) -> Inspection:
     work = count_work(graph, workload.inputs, workload.rebatch)
     is_onnx = graph.format == "onnx"
     inspection = Inspection(
@@ -102,11 +119,20 @@ def inspect_model(spec: SweepSpec) -> Inspection:
     )
     if not is_onnx:
         return inspection
-    return replace(
-        inspection,
-        parameters=sum(math.prod(tensor.dims) for tensor in graph.tensors()),
-        nodes=len(graph.nodes),
-        macs=work.macs,
-        bytes=work.moved_bytes,
-        weight_bytes=work.weight_bytes,
-    )
+    return replace(inspection, macs=work.macs, bytes=work.moved_bytes, weight_bytes=work.weight_bytes)
+
+
+def inspect_model(spec: SweepSpec) -> Inspection:
+    """For the spec's first model, at its first batch and sizes."""
+    source = open_model(spec.models[0])
+    graph = source.graph
+    # The model is not hashed, since that would read all its weights.
+    files = SweepFiles([Model(graph, ModelFiles(()))], arrays=gather_samples(spec.input).arrays)
+    try:
+        inspection = _of_one_call(graph, bind(spec, files).workloads[0][0])
+    except UnboundSizes as unbound:
+        inspection = _as_declared(graph, spec, unbound)
+    if graph.format != "onnx":
+        return inspection
+    parameters = sum(math.prod(tensor.dims) for tensor in graph.tensors())
+    return replace(inspection, parameters=parameters, nodes=len(graph.nodes))

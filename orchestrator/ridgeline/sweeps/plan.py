@@ -20,15 +20,6 @@ from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import Job
 
-# The relative L2 error from the fp32 reference past which outputs are wrong.
-TOLERANCES = {
-    Precision.FP32: 0.01,
-    Precision.TF32: 0.01,
-    Precision.FP16: 0.05,
-    Precision.BF16: 0.05,
-    Precision.INT8: 0.25,
-}
-
 
 @dataclass(frozen=True)
 class Point:
@@ -120,11 +111,6 @@ def _notes(asked: Settings, workload: Workload, device: Device) -> list[str]:
     return notes
 
 
-def _tolerance(spec: SweepSpec, precision: Precision) -> float:
-    for_any_precision = spec.tolerance.get("", TOLERANCES[precision])
-    return spec.tolerance.get(precision, for_any_precision)
-
-
 def _workload_key(spec: SweepSpec, model: ModelFiles, workload: Workload) -> str:
     """Equal for calls that do the same work a sample, in whatever precision."""
     chosen_data = []
@@ -156,7 +142,7 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 file_precision=Precision(graph.precision),
                 parent=parent,
                 rebatch=workload.rebatch,
-                tolerance=_tolerance(spec, settings.precision),
+                tolerance=spec.tolerance_for(settings.precision),
                 erratic=workload.erratic,
             )
             point = Point(

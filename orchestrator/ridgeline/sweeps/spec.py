@@ -9,12 +9,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from ridgeline.analysis.choice import Limits
 from ridgeline.axes import AXIS_NAMED, Axis, AxisValues, RuntimeValues
 from ridgeline.errors import RidgelineError, choices
+from ridgeline.sweeps.arrays import as_sample_files
 from ridgeline.values import (
     FillRule,
     Listed,
+    Milliseconds,
     NonEmpty,
     NotNegative,
     Positive,
+    Seconds,
     Size,
     Strict,
     Text,
@@ -32,11 +35,29 @@ from ridgeline_agents.protocol.enums import Arrivals, Precision
 
 MAX_POINTS = 10_000
 DAY_S = 86_400
+MOST_TAGS = 32
+# The relative L2 error from the fp32 reference past which outputs are wrong.
+TOLERANCES = {
+    Precision.FP32: 0.01,
+    Precision.TF32: 0.01,
+    Precision.FP16: 0.05,
+    Precision.BF16: 0.05,
+    Precision.INT8: 0.25,
+}
 
 Spec = TypeVar("Spec", bound=Strict)
 Shape = Annotated[tuple[Size, ...], BeforeValidator(as_sizes)]
 # A tolerance with the name "" is for every precision.
 ToleranceName = Annotated[Precision | Literal[""], Field(union_mode="left_to_right")]
+# A program may well give a build's number as a number.
+TagValue = Annotated[Text, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+SampleFiles = Annotated[dict[str, Text], BeforeValidator(as_sample_files)]
+
+
+class Samples(Strict):
+    """For a command that takes a sweep's --input, and none of its other settings."""
+
+    input: SampleFiles
 
 
 class Selection(RuntimeValues):
@@ -45,13 +66,13 @@ class Selection(RuntimeValues):
     machine: Listed[Text] = []
     device: Listed[Text] = []
     label: Annotated[dict[Text, Listed[Text]], BeforeValidator(as_assignments)] = {}
-    wait: Annotated[float, Field(ge=0, le=30 * DAY_S)] = 600
+    wait: Annotated[Seconds, Field(ge=0, le=30 * DAY_S)] = 600
 
 
 class Goal(Strict):
     """What a result must meet. `rate` is samples arriving each second."""
 
-    max_latency_ms: Positive | None = None
+    max_latency_ms: Annotated[Milliseconds, Field(gt=0)] | None = None
     percentile: Annotated[float, Field(ge=50, lt=100)] = 50
     max_memory_mb: Positive | None = None
     max_error: NotNegative | None = None
@@ -75,15 +96,16 @@ class SweepSpec(AxisValues, Selection, Goal):
     dim: Annotated[dict[Text, NonEmpty[Size]], BeforeValidator(as_assignments)] = {}
     shape: Annotated[dict[str, Shape], BeforeValidator(as_shapes)] = {}
     option: Annotated[dict[Word, NonEmpty[Word]], BeforeValidator(as_assignments)] = {}
-    input: Annotated[dict[str, Text], BeforeValidator(as_optionally_named)] = {}
+    input: SampleFiles = {}
     fill: Annotated[dict[Text, FillRule], BeforeValidator(as_assignments)] = {}
     parent: Annotated[Text, BeforeValidator(as_text)] | None = None
     tolerance: Annotated[dict[ToleranceName, NotNegative], BeforeValidator(as_optionally_named)] = {}
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
-    budget: Annotated[float, Field(gt=0, le=DAY_S)] = 3
-    timeout: Annotated[float, Field(gt=0, le=DAY_S)] = 300
+    budget: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 3
+    timeout: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 300
     calibrate: bool = True
     search: bool = False
+    tag: Annotated[dict[Text, TagValue], BeforeValidator(as_assignments), Field(max_length=MOST_TAGS)] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +122,10 @@ class SweepSpec(AxisValues, Selection, Goal):
         if axis.name == "offered_rate" and self.rate and not self.search:
             return [self.rate]
         return super().values_on(axis)
+
+    def tolerance_for(self, precision: Precision) -> float:
+        for_any_precision = self.tolerance.get("", TOLERANCES[precision])
+        return self.tolerance.get(precision, for_any_precision)
 
 
 def flag_for(name: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from ridgeline.models.names import stays_inside
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
-from ridgeline.values import Text
+from ridgeline.values import Text, Word
 from ridgeline_agents.protocol.enums import TextEnum
 from ridgeline_agents.protocol.files import ModelFiles
 
@@ -49,6 +49,8 @@ class Submission(BaseModel):
     files: dict[Text, Annotated[ModelFiles, AfterValidator(_checked)]]
     owner: Text = Field(default_factory=_user)
     purpose: Purpose | None = None
+    # For each model's name, a hash of where its file lies.
+    locations: dict[Text, Word] = {}
 
     @property
     def runtimes(self) -> frozenset[str]:

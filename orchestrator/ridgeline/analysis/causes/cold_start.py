@@ -26,7 +26,10 @@ CALL_AT_START_UP = Advice("Make a call at start-up, at each shape that you will 
 
 @dataclass(frozen=True, kw_only=True)
 class OneColdCall(Fact):
-    WORDING = "This is one cold call of {{ latency_ms | number }} ms, which includes whatever the first call sets up."
+    WORDING = (
+        "This is one cold call{% if latency_ms %} of {{ latency_ms | number }} ms{% endif %}, "
+        "which includes whatever the first call sets up."
+    )
     EVIDENCE = ("calls",)
 
     latency_ms: float | None

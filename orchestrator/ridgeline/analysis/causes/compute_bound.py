@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal
+from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal, Step, in_turn
 from ridgeline.analysis.limits import BINDS, NEARLY_FULL, larger_batch, limit_impact
 from ridgeline_agents.protocol.enums import Precision
 
@@ -16,8 +16,13 @@ FULL = 0.87
 WORTH_TRYING = 1.3
 LOWER_PRECISIONS = (Precision.TF32, Precision.INT8, Precision.FP16, Precision.BF16)
 
-NO_SETTING_HELPS = Advice("Only less work or a faster device will help.")
-INT8_UNKNOWN = Advice("A lower precision may have a higher ceiling. `ridgeline calibrate` measures those.")
+NO_HIGHER_CEILING = Advice(
+    "No other setting has a much higher ceiling here, so a large gain needs less work or a faster device."
+)
+INT8_UNKNOWN = Advice(
+    "int8 may have a higher ceiling: try --precision int8.", Proposal(Step.TRY, "precision", Precision.INT8)
+)
+COME_NEARER = Advice("A larger --batch may come nearer to the ceiling.", Proposal(Step.MORE, "batch"))
 LOWER_THE_PRECISION = (
     "{{ proposal.value }} raises that ceiling {{ gain | tenths }}x: try --precision {{ proposal.value }}."
 )
@@ -27,8 +32,9 @@ USE_ALL_CORES = "All cores raise that ceiling {{ gain | tenths }}x: try more --t
 @dataclass(frozen=True, kw_only=True)
 class NearCeiling(Fact):
     WORDING = (
-        "Arithmetic sets the pace: batch {{ batch }} reaches {{ gflops | number }} of this device's "
-        "{{ ceiling_gflops | number }} GFLOP/s, so batching can gain {{ (1 / share) | tenths }}x at most."
+        "Arithmetic sets the pace: {{ 'batch %d' % batch if batch else 'it' }} reaches {{ gflops | number }} of this "
+        "device's {{ ceiling_gflops | number }} GFLOP/s, "
+        "so a larger batch can gain {{ (1 / share) | tenths }}x at most."
     )
     EVIDENCE = ("gflops", "ceiling_gflops", "share")
 
@@ -40,8 +46,8 @@ class NearCeiling(Fact):
 
 class AtCeiling(NearCeiling):
     WORDING = (
-        "Batching cannot help here: batch {{ batch }} already reaches {{ gflops | number }} of this device's "
-        "{{ ceiling_gflops | number }} GFLOP/s."
+        "A larger batch can gain little: {{ 'batch %d' % batch if batch else 'it' }} already reaches "
+        "{{ gflops | number }} of this device's {{ ceiling_gflops | number }} GFLOP/s."
         "{% if share > 1 %} Work is nominal, and the machine's speed varies, so it can pass a ceiling.{% endif %}"
     )
 
@@ -53,18 +59,22 @@ class HigherCeiling(Fact):
     gain: float
 
 
-def _advice(details: ResultDetails, ceiling: float) -> Advice:
+def _advice(details: ResultDetails, ceiling: float, share: float) -> Advice:
     roof = details.roof
     gains = {name: (roof.gflops(name, details.result.threads) or 0) / ceiling for name in LOWER_PRECISIONS}
-    precision = max(gains, key=lambda name: gains[name])
-    if gains[precision] > WORTH_TRYING:
-        return Advice(LOWER_THE_PRECISION, Proposal("precision", precision), HigherCeiling(gain=gains[precision]))
+    ideas = [
+        Advice(LOWER_THE_PRECISION, Proposal(Step.TRY, "precision", name), HigherCeiling(gain=gains[name]))
+        for name in sorted(gains, key=lambda name: gains[name], reverse=True)
+        if gains[name] > WORTH_TRYING
+    ]
     all_cores_gain = (roof.gflops(details.precision) or 0) / ceiling
     if all_cores_gain > WORTH_TRYING:
-        return Advice(USE_ALL_CORES, Proposal("threads"), HigherCeiling(gain=all_cores_gain))
+        ideas.append(Advice(USE_ALL_CORES, Proposal(Step.MORE, "threads"), HigherCeiling(gain=all_cores_gain)))
+    if share < NEARLY_FULL:
+        ideas.append(COME_NEARER)
     if details.precision != Precision.INT8 and not gains[Precision.INT8]:
-        return INT8_UNKNOWN
-    return NO_SETTING_HELPS
+        ideas.append(INT8_UNKNOWN)
+    return in_turn(*ideas) if ideas else NO_HIGHER_CEILING
 
 
 def find(details: ResultDetails) -> Finding | None:
@@ -78,7 +88,7 @@ def find(details: ResultDetails) -> Finding | None:
     return Finding(
         cause=CAUSE,
         facts=(kind(batch=details.result.batch, gflops=details.gflops, ceiling_gflops=ceiling, share=share),),
-        advice=_advice(details, ceiling),
+        advice=_advice(details, ceiling, share),
         impact=limit_impact(share),
-        experiment=larger_batch(details, helps=share < NEARLY_FULL),
+        experiment=larger_batch(details, helps=False),
     )

@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
-from ridgeline.analysis.contention import machine_cores, was_busy
+from ridgeline.analysis.contention import gpu_sharers, machine_cores, was_busy, was_disturbed, was_short_of_cores
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity
 
 CAUSE = Cause("contention")
 
-# Load is read from coarse counters, so the trial and other work may seem to want this many cores too many.
-SLACK_CORES = 0.2
-# A trial that was short of cores casts doubt on its other findings, so this comes before nearly all of them.
-SHORT_OF_CORES = Impact(severity=Severity.FAULT, priority=0.9)
-# With cores to spare, only caches and memory were shared.
+# It takes the place of the findings that rest on the result, so it comes before nearly all others.
+DISTURBED = Impact(severity=Severity.FAULT, priority=0.9)
+# The host was busy, but the device had all that it needed.
 CORES_TO_SPARE = Impact(severity=Severity.NOTE, priority=0.3)
 
 MEASURE_AGAIN = Advice("Measure again when the machine is quiet.")
@@ -30,7 +28,7 @@ class GpuShared(Fact):
 @dataclass(frozen=True, kw_only=True)
 class CoresShared(Fact):
     WORDING = (
-        "Other work kept {{ other_load | tenths }} of the {{ cores }} cores busy"
+        "Other work kept {{ other_load | tenths }} {% if cores %}of the {{ cores }} {% endif %}cores busy"
         "{% if short_of_cores %}, so the trial did not get all that it asked for{% endif %}."
     )
     EVIDENCE = ("other_load", "cores")
@@ -40,29 +38,44 @@ class CoresShared(Fact):
     short_of_cores: bool
 
 
-def _on_gpu(details: ResultDetails) -> Finding | None:
-    readings = [trial.sensors for trial in details.trials if trial.sensors]
-    processes = max((reading.get("other_processes") or 0 for reading in readings), default=0)
-    if not processes:
-        return None
-    shared = GpuShared(processes=processes)
-    return Finding(cause=CAUSE, facts=(shared,), advice=MEASURE_AGAIN, impact=Impact(severity=Severity.FAULT))
+@dataclass(frozen=True, kw_only=True)
+class FindingsWithheld(Fact):
+    WORDING = "Such times can point to any cause, so no other finding is drawn from them."
+    EVIDENCE = ("withheld",)
+
+    withheld: bool = True
 
 
-def _on_cpu(details: ResultDetails) -> Finding | None:
-    result = details.result
-    if not was_busy(result, details.trials):
+def _other_work(details: ResultDetails) -> Fact | None:
+    result, trials = details.result, details.trials
+    processes = gpu_sharers(result, trials)
+    if processes:
+        return GpuShared(processes=processes)
+    if not was_busy(result, trials):
         return None
-    cores = machine_cores(result, details.trials)
-    other_load = result.other_load or 0
-    short_of_cores = (result.threads or 1) + other_load > (cores or 0) + SLACK_CORES
+    return CoresShared(
+        other_load=result.other_load or 0,
+        cores=machine_cores(result, trials),
+        short_of_cores=was_short_of_cores(result, trials),
+    )
+
+
+def disturbance(details: ResultDetails) -> Finding | None:
+    """The only finding that a result may have if other work competed with it."""
+    other_work = _other_work(details)
+    if not other_work or not was_disturbed(details.result, details.trials):
+        return None
     return Finding(
         cause=CAUSE,
-        facts=(CoresShared(other_load=other_load, cores=cores, short_of_cores=short_of_cores),),
+        facts=(other_work, FindingsWithheld()),
         advice=MEASURE_AGAIN,
-        impact=SHORT_OF_CORES if short_of_cores else CORES_TO_SPARE,
+        impact=DISTURBED,
+        result_ids=(details.result.result_id,),
     )
 
 
 def find(details: ResultDetails) -> Finding | None:
-    return _on_gpu(details) or _on_cpu(details)
+    other_work = _other_work(details)
+    if not other_work:
+        return None
+    return Finding(cause=CAUSE, facts=(other_work,), advice=MEASURE_AGAIN, impact=CORES_TO_SPARE)

@@ -13,6 +13,7 @@ CAUSE = Cause("conversion_overhead")
 CONVERSIONS_MATTER = 0.2
 
 CONVERT_LESS = Advice("Keep longer runs of the graph in one precision and layout.")
+TOO_LITTLE_BETWEEN = Advice("The model does too little work between its input and its output to repay converting them.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ def find(details: ResultDetails) -> Finding | None:
     return Finding(
         cause=CAUSE,
         facts=(Conversions(share=share, layers=len(conversions), operators=operators),),
-        advice=CONVERT_LESS,
+        advice=CONVERT_LESS if len(details.costs) - len(conversions) > 1 else TOO_LITTLE_BETWEEN,
         impact=Impact(severity=Severity.NOTE, share=share),
         experiment=back_in_fp32(details),
     )

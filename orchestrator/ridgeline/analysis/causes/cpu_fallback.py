@@ -19,7 +19,8 @@ class NodesOnCpu(Fact):
     """`operators` has the slowest first."""
 
     WORDING = (
-        "{{ nodes | counted('node') }} fell back to the CPU ({{ operators[:4] | join(', ') }}), "
+        "{% if nodes %}{{ nodes | counted('node') }} fell back to the CPU ({{ operators[:4] | join(', ') }}), "
+        "{% else %}Some nodes fell back to the CPU, {% endif %}"
         "for {{ share | percent }} of a call before the copies around them."
     )
     EVIDENCE = ("share", "operators")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.kernels import slowest_operator
 from ridgeline.records import Result
 
@@ -13,7 +13,7 @@ CAUSE = Cause("denormals")
 # The runtime option that flushes them to zero, and its value when it is on.
 OPTION, ON = "flush_denormals", "1"
 
-FLUSH_THEM = Advice("Flush them to zero: --option flush_denormals=1.", Proposal(OPTION, ON))
+FLUSH_THEM = Advice("Flush them to zero: --option flush_denormals=1.", Proposal(Step.TRY, OPTION, ON))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.limits import NEARLY_FULL
 
 CAUSE = Cause("efficiency_cores")
@@ -37,7 +37,7 @@ def find(details: ResultDetails) -> Finding | None:
     return Finding(
         cause=CAUSE,
         facts=(TooFewFastCores(threads=threads, fast_cores=fast_cores),),
-        advice=Advice(FAST_CORES_ONLY, Proposal("threads", fast_cores)),
+        advice=Advice(FAST_CORES_ONLY, Proposal(Step.TRY, "threads", fast_cores)),
         impact=IMPACT,
         experiment=Experiment("threads", fast_cores),
     )

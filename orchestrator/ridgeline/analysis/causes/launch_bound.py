@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
 from ridgeline.analysis.limits import ACCOUNTS_FOR_TIME, larger_batch, limit_impact
-from ridgeline_agents.protocol.enums import DeviceKind
 
 CAUSE = Cause("launch_bound")
 
@@ -15,8 +14,10 @@ ENQUEUE_BOUND = 0.8
 # The two overlap, so there is no share. A device that waits for its host outranks most other limits.
 WAITING_FOR_HOST = Impact(severity=Severity.NOTE, priority=0.9)
 
-ON_CPU = Advice("A larger --batch spreads that cost.", Proposal("batch"))
-ON_ACCELERATOR = Advice("A larger --batch spreads that cost, and CUDA graphs remove most of it.", Proposal("batch"))
+SPREAD_THE_COST = Advice("A larger --batch spreads that cost.", Proposal(Step.MORE, "batch"))
+REPLAY_A_GRAPH = Advice(
+    "CUDA graphs remove most of that cost: try --option cuda_graph=1.", Proposal(Step.TRY, "cuda_graph", "1")
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +47,15 @@ class ManyLaunches(Fact):
     work_share: float
 
 
+def _has_graphs(details: ResultDetails) -> bool:
+    return details.result.provider == "cuda"
+
+
 def _finding(details: ResultDetails, fact: Fact, impact: Impact) -> Finding:
     return Finding(
         cause=CAUSE,
         facts=(fact,),
-        advice=ON_CPU if details.result.device_kind == DeviceKind.CPU else ON_ACCELERATOR,
+        advice=in_turn(SPREAD_THE_COST, REPLAY_A_GRAPH) if _has_graphs(details) else SPREAD_THE_COST,
         impact=impact,
         experiment=larger_batch(details, helps=True),
     )

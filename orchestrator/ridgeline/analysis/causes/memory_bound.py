@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal
+from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal, Step, in_turn
 from ridgeline.analysis.limits import BINDS, larger_batch, limit_impact
+from ridgeline_agents.protocol.enums import Precision
 
 CAUSE = Cause("memory_bound")
 
 # The floor counts each byte once, and real kernels move some twice, so memory binds from a smaller share.
 MEMORY_BINDS = 0.8 * BINDS
 
-SHARE_THE_WEIGHTS = Advice(
-    "A larger --batch reads the weights once for more samples, and int8 makes them smaller.", Proposal("batch")
+SHARE_THE_WEIGHTS = in_turn(
+    Advice("A larger --batch reads the weights once for more samples.", Proposal(Step.MORE, "batch")),
+    Advice("int8 makes the weights smaller: try --precision int8.", Proposal(Step.TRY, "precision", Precision.INT8)),
 )
-SHRINK_THE_TENSORS = Advice("Fuse or shrink the operators that pass over large tensors. A larger batch will not help.")
+SHRINK_THE_TENSORS = Advice("Fuse or shrink the operators that pass over large tensors.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +28,8 @@ class MemoryTraffic(Fact):
     WORDING = (
         "Memory sets the pace: moving "
         "{% if weights_mb %}{{ weights_mb | number }} MB of weights{% else %}its data{% endif %} "
-        "takes {{ moving_ms | number }} of the {{ call_ms | number }} ms a call, "
-        "and the arithmetic only {{ compute_floor_ms | number }}."
+        "takes {{ moving_ms | number }} of the {{ call_ms | number }} ms a call"
+        "{% if compute_floor_ms %}, and the arithmetic only {{ compute_floor_ms | number }}{% endif %}."
     )
     EVIDENCE = ("memory_floor_ms", "compute_floor_ms", "share")
 

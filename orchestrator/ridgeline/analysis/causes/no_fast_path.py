@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
-from ridgeline.analysis.kernels import LAGGING, back_in_fp32, slowest_operator
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
+from ridgeline.analysis.kernels import LAGGING, back_in_fp32, slowest_operator, was_derived
+from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, Precision
 
 CAUSE = Cause("no_fast_path")
@@ -17,13 +18,14 @@ FASTER = 1.2
 # It defeats the purpose of the precision, so it comes before most other faults.
 IMPACT = Impact(severity=Severity.FAULT, priority=0.8)
 
-STAY_WITH_FP32 = Advice("Stay with fp32 here, or try another runtime or device.", Proposal("precision", Precision.FP32))
+COMPARE_WITH_FP32 = Advice(
+    "fp32 may be as fast here, so measure it too.", Proposal(Step.TRY, "precision", Precision.FP32)
+)
 QUANTIZE_AGAIN = Advice(
-    "Quantize with unsigned activations and static convolutions, as --precision int8 does from the fp32 file."
+    "Quantize the fp32 file again with unsigned activations and static convolutions, as Ridgeline's own recipe does."
 )
-UPDATE_THE_DRIVER = Advice(
-    "Update the driver and OpenVINO, and compare with fp16.", Proposal("precision", Precision.FP16)
-)
+TRY_ANOTHER_RUNTIME = Advice("Another --runtime may have better kernels for it.", Proposal(Step.OTHER, "runtime"))
+UPDATE_THE_DRIVER = Advice("If this card has a matrix engine, as Arc cards do, update the driver and OpenVINO.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,10 @@ class PrecisionCeilings(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class RanAsAnother(Fact):
-    WORDING = "{{ precision }} has no kernels here: {{ other_share | percent }} of the work ran as {{ executed }}."
+    WORDING = (
+        "{{ precision }} has no kernels here: {{ other_share | percent }} of the work ran "
+        "{{ 'as ' ~ executed if executed else 'in another precision' }}."
+    )
 
     precision: str
     executed: str | None
@@ -51,8 +56,9 @@ class RanAsAnother(Fact):
 class SlowerThanFp32(Fact):
     WORDING = (
         "{{ ceilings.precision }} misses the fast path: {{ kernel }} runs at {{ gflops | number }} GFLOP/s, "
-        "where fp32 reaches {{ ceilings.fp32_ceiling_gflops | number }} "
-        "and {{ ceilings.precision }} can reach {{ ceilings.ceiling_gflops | number }}."
+        "where fp32 reaches {{ ceilings.fp32_ceiling_gflops | number }}"
+        "{% if ceilings.ceiling_gflops %} and {{ ceilings.precision }} can reach {{ ceilings.ceiling_gflops | number }}"
+        "{% endif %}."
     )
     EVIDENCE = ("gflops",)
 
@@ -76,7 +82,7 @@ class CeilingNoHigher(Fact):
 @dataclass(frozen=True, kw_only=True)
 class MatrixEngineUnused(Fact):
     WORDING = (
-        "None of its {{ layers | counted('matrix layer') }} ran on the matrix engine, whose kernels are named jit:ir."
+        "No kernel of its {{ layers | counted('matrix layer') }} is named jit:ir, as those of the matrix engine are."
     )
 
     layers: int
@@ -122,12 +128,16 @@ def _matrix_engine_unused(details: ResultDetails, _: PrecisionCeilings) -> Fact 
 
 
 # From the most direct evidence to the least. The first that holds is given.
-CHECKS = (
-    (_ran_as_another, STAY_WITH_FP32),
-    (_slower_than_fp32, QUANTIZE_AGAIN),
-    (_ceiling_no_higher, STAY_WITH_FP32),
-    (_matrix_engine_unused, UPDATE_THE_DRIVER),
-)
+CHECKS = (_ran_as_another, _slower_than_fp32, _ceiling_no_higher, _matrix_engine_unused)
+
+
+def _advice(fact: Fact, result: Result) -> Advice:
+    if isinstance(fact, MatrixEngineUnused):
+        return UPDATE_THE_DRIVER
+    quantized_elsewhere = result.precision == Precision.INT8 and not was_derived(result)
+    if isinstance(fact, SlowerThanFp32) and quantized_elsewhere:
+        return QUANTIZE_AGAIN
+    return in_turn(COMPARE_WITH_FP32, TRY_ANOTHER_RUNTIME)
 
 
 def find(details: ResultDetails) -> Finding | None:
@@ -140,9 +150,9 @@ def find(details: ResultDetails) -> Finding | None:
         fp32_ceiling_gflops=details.own_roof.gflops(Precision.FP32, result.threads),
         ceiling_gflops=details.own_roof.gflops(result.precision, result.threads),
     )
-    for check, advice in CHECKS:
+    for check in CHECKS:
         fact = check(details, ceilings)
         if fact:
-            experiment = back_in_fp32(details)
+            advice, experiment = _advice(fact, result), back_in_fp32(details)
             return Finding(cause=CAUSE, facts=(ceilings, fact), advice=advice, impact=IMPACT, experiment=experiment)
     return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 
 CAUSE = Cause("oversubscribed")
 
@@ -38,7 +38,7 @@ def find(details: ResultDetails) -> Finding | None:
     return Finding(
         cause=CAUSE,
         facts=(TooManyThreads(threads=threads, usable_cores=cores, cpu_quota=details.environment.get("cpu_quota")),),
-        advice=Advice(ONE_THREAD_A_CORE, Proposal("threads", cores)),
+        advice=Advice(ONE_THREAD_A_CORE, Proposal(Step.TRY, "threads", cores)),
         impact=Impact(severity=Severity.FAULT, share=1 - cores / threads),
         experiment=Experiment("threads", cores),
     )

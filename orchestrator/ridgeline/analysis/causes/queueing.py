@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind
 
@@ -15,7 +15,7 @@ IMPACT = Impact(severity=Severity.NOTE, priority=0.15)
 # An overloaded result's latency is all but wholly waiting.
 OVERLOAD = Impact(severity=Severity.FAULT, share=1.0)
 
-USE_ONE_STREAM = Advice("For the latency of a call alone, use --streams 1.", Proposal("streams", 1))
+USE_ONE_STREAM = Advice("To time a call alone, measure --streams 1 too.", Proposal(Step.TRY, "streams", 1))
 MEASURE_WITHOUT_LOAD = Advice("To see what limits a call itself, sweep without --rate.")
 LIGHTEN_THE_LOAD = Advice("Offer a lower --rate, or sweep without it to find settings that serve more.")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause, no_fast_path
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
 from ridgeline.analysis.kernels import LAGGING, SLOW, slowest_operator
 from ridgeline.analysis.limits import BINDS
 
@@ -16,17 +16,23 @@ DISCOUNT = 0.6
 FAR_FROM_FLOOR = SLOW**2
 # That is a guess by elimination, so it takes a middling place.
 BY_ELIMINATION = Impact(severity=Severity.NOTE, priority=0.5)
+# Others, such as OpenCL and clpeak, give ceilings but run no model.
+MODEL_RUNTIMES = ("onnxruntime", "openvino", "mnn", "tensorrt", "armnn")
 
-REPLACE_THE_OPERATOR = Advice("Try another --runtime, or replace that operator.", Proposal("runtime"))
-USE_A_TUNED_RUNTIME = Advice("Use a runtime that is tuned for this device.", Proposal("runtime"))
-TRY_ANOTHER_RUNTIME = "Try another --runtime."
+REPLACE_THE_OPERATOR = in_turn(
+    Advice("Try another --runtime, or replace that operator.", Proposal(Step.OTHER, "runtime")),
+    Advice("Replace that operator, or export it in another form."),
+)
+USE_A_TUNED_RUNTIME = Advice("Use a runtime that is tuned for this device.", Proposal(Step.OTHER, "runtime"))
+TRY_THAT_RUNTIME = "Try {{ proposal.value }}."
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlowOperator(Fact):
     WORDING = (
         "{{ op }} takes {{ time_ms | number }} of the {{ call_ms | number }} ms a call, where the device's ceilings "
-        "allow {{ floor_ms | number }}. The slowest is {{ slowest_layer }} ({{ slowest_kernel }})."
+        "allow {{ floor_ms | number }}. The slowest is {{ slowest_layer }}"
+        "{% if slowest_kernel %} ({{ slowest_kernel }}){% endif %}."
     )
     EVIDENCE = ("op", "time_ms", "floor_ms")
 
@@ -41,8 +47,8 @@ class SlowOperator(Fact):
 @dataclass(frozen=True, kw_only=True)
 class LaggingRuntime(Fact):
     WORDING = (
-        "{{ runtime }}'s kernels reach {{ own_gflops | number }} GFLOP/s on this device, "
-        "where {{ best_runtime }} reaches {{ best_gflops | number }}."
+        "{{ runtime or 'This runtime' }}'s kernels reach {{ own_gflops | number }} GFLOP/s on this device, "
+        "where {{ best_runtime or 'another' }} reaches {{ best_gflops | number }}."
     )
     EVIDENCE = ("own_gflops", "best_gflops")
 
@@ -94,18 +100,21 @@ def _lagging_runtime(details: ResultDetails) -> Finding | None:
         return None
     ceilings = [row for row in details.roof.of("compute") if row.precision == details.precision]
     best_runtime = max(ceilings, key=lambda row: row.value).runtime
+    advice = USE_A_TUNED_RUNTIME
+    if best_runtime in MODEL_RUNTIMES and best_runtime != details.result.runtime:
+        advice = Advice(TRY_THAT_RUNTIME, Proposal(Step.TRY, "runtime", best_runtime))
     fact = LaggingRuntime(runtime=details.result.runtime, own_gflops=own, best_runtime=best_runtime, best_gflops=best)
     return Finding(
         cause=CAUSE,
         facts=(fact,),
-        advice=Advice(TRY_ANOTHER_RUNTIME, Proposal("runtime", best_runtime)),
+        advice=advice,
         impact=Impact(severity=Severity.NOTE, share=1 - own / best),
     )
 
 
 def _far_from_floor(details: ResultDetails) -> Finding | None:
     """With no profile, kernels are blamed only if neither launches nor small layers can be."""
-    if details.costs or details.launches_ms:
+    if details.costs or details.launches_ms or details.result.uncounted:
         return None
     if (details.fill or 1) <= LAGGING:
         return None

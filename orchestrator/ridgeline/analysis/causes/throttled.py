@@ -20,7 +20,10 @@ CHECK_THE_COOLING = Advice("Check the cooling and the power limit, and expect le
 
 @dataclass(frozen=True, kw_only=True)
 class ClockHeld(Fact):
-    WORDING = "The driver held the clock at {{ clock_mhz | number }} MHz, for: {{ reasons | join(', ') }}."
+    WORDING = (
+        "The driver held the clock {{ 'at %s MHz' % (clock_mhz | number) if clock_mhz else 'down' }}, "
+        "for: {{ reasons | join(', ') }}."
+    )
     EVIDENCE = ("reasons",)
 
     clock_mhz: float | None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode
 
@@ -16,7 +16,8 @@ COPIES_MATTER, COPIES_DOMINATE = 0.2, 0.5
 NOTABLE_GB_PER_S = 0.25
 
 KEEP_ON_DEVICE = Advice(
-    "Keep tensors on the device (--io device), or drop outputs that you do not use.", Proposal("io", IoMode.DEVICE)
+    "Keep tensors on the device (--io device), or drop outputs that you do not use.",
+    Proposal(Step.TRY, "io", IoMode.DEVICE),
 )
 WITH_DEVICE_IO = Experiment("io", IoMode.DEVICE)
 

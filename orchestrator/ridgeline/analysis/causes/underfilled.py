@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
 from ridgeline.analysis.limits import BINDS, larger_batch
 
 CAUSE = Cause("underfilled")
@@ -15,7 +15,10 @@ WELL_FILLED = 0.6
 # A result this many times below what small products reach has some other problem.
 TOO_FAR_BELOW = 10
 
-GIVE_IT_MORE = Advice("Try a larger --batch, or more --streams.", Proposal("batch"))
+GIVE_IT_MORE = in_turn(
+    Advice("Try a larger --batch.", Proposal(Step.MORE, "batch")),
+    Advice("Try more --streams.", Proposal(Step.MORE, "streams")),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,7 @@ class SmallLayers(Fact):
 
 def find(details: ResultDetails) -> Finding | None:
     fill = details.fill
-    if fill is None or fill > WELL_FILLED:
+    if fill is None or fill > WELL_FILLED or details.macs is None:
         return None
     ceiling_share = details.share(details.floor_ms)
     if not fill / TOO_FAR_BELOW <= ceiling_share < BINDS:

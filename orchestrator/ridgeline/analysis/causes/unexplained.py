@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ridgeline.analysis.breakdown import break_down
 from ridgeline.analysis.causes import Cause, cold_start
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
 from ridgeline.analysis.limits import ACCOUNTS_FOR_TIME
 from ridgeline.analysis.roofline import Roof
 from ridgeline.records import ProbeFailure, Result
@@ -23,8 +23,9 @@ DISCOUNT = 0.5
 SWEEP_THE_MODEL = Advice("Sweep the ONNX model on this device with Ridgeline.")
 CALIBRATE = Advice("Run `ridgeline calibrate` on it.")
 CALIBRATE_WHEN_QUIET = Advice("Run `ridgeline calibrate` when the machine is quiet.")
-MEND_THE_PROBE = Advice("Mend what stopped that probe, or try another --runtime on this device.", Proposal("runtime"))
-SEE_THE_LAYERS = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
+MEND_THE_PROBE = Advice("Mend what stopped that probe, then run `ridgeline calibrate`.")
+TRY_ANOTHER_RUNTIME = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
+SEE_THE_LAYERS = "`ridgeline explain {{ result.short_id }}` lists its slowest layers."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,18 @@ class UnknownWork(Fact):
     WORDING = "The model's work is unknown, so its time cannot be set against any ceiling."
     EVIDENCE = ("missing",)
 
+    missing: str = "macs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UncountedWork(Fact):
+    WORDING = (
+        "The work of {{ result.uncounted | join(', ') }} could not be counted, and may be much of a call, "
+        "so its time cannot be set against any ceiling."
+    )
+    EVIDENCE = ("missing",)
+
+    result: Result
     missing: str = "macs"
 
 
@@ -53,7 +66,7 @@ class NoCeiling(Fact):
 @dataclass(frozen=True, kw_only=True)
 class NoQuietCeiling(Fact):
     WORDING = (
-        "Other work kept the machine too busy for a true {{ precision }} ceiling, "
+        "Other work kept the machine too busy for a true {{ precision or 'compute' }} ceiling, "
         "so nothing says whether {{ gflops | number }} GFLOP/s is good."
     )
     EVIDENCE = ("missing",)
@@ -96,7 +109,11 @@ def _without_ceiling(details: ResultDetails) -> Finding:
 
 def remainder(details: ResultDetails, others: Sequence[Finding]) -> Finding | None:
     """Says what evidence is missing, or else how much time is left over if none of `others` accounts for it."""
-    if details.result.macs is None:
+    if details.result.uncounted and details.macs is None:
+        uncounted = UncountedWork(result=details.result)
+        advice = Advice(SEE_THE_LAYERS, basis=uncounted)
+        return Finding(cause=CAUSE, facts=(uncounted,), advice=advice, impact=EVIDENCE_MISSING)
+    if details.macs is None:
         return Finding(cause=CAUSE, facts=(UnknownWork(),), advice=SWEEP_THE_MODEL, impact=EVIDENCE_MISSING)
     if details.compute_floor_ms is None:
         return _without_ceiling(details)
@@ -107,6 +124,9 @@ def remainder(details: ResultDetails, others: Sequence[Finding]) -> Finding | No
     return Finding(
         cause=CAUSE,
         facts=(left_over,),
-        advice=Advice(SEE_THE_LAYERS, Proposal("runtime"), left_over),
+        advice=in_turn(
+            Advice(TRY_ANOTHER_RUNTIME, Proposal(Step.OTHER, "runtime"), left_over),
+            Advice(SEE_THE_LAYERS, basis=left_over),
+        ),
         impact=Impact(severity=Severity.NOTE, share=share, priority=DISCOUNT * share),
     )

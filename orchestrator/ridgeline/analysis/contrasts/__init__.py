@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ridgeline.analysis.causes import contention
 from ridgeline.analysis.contrasts import (
     batch,
     device,
@@ -15,10 +16,11 @@ from ridgeline.analysis.contrasts import (
     precision,
     streams,
     threads,
+    unsettled,
 )
 from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Certainty, Fact, Finding
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding
 from ridgeline.analysis.gap import differences, traits
 from ridgeline.analysis.knee import speed_score
 from ridgeline.point_key import MEASURED
@@ -57,6 +59,8 @@ ANY_OTHER = Rule(other.explain)
 # The settings that set a pace. The rules of the others reason from throughput, which a paced result does not show.
 PACING = ("idle_ms", "offered_rate", "arrivals")
 
+SAME_WORK_FIRST = Advice("The two do different work, so this is no reason to change a setting. Sweep it on one model.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class NotNamed(Fact):
@@ -85,6 +89,16 @@ def _named_by_one_only(first: Result, second: Result) -> list[str]:
     return [name for name in ("model", "device") if (ours[name] is None) != (theirs[name] is None)]
 
 
+def _explain(pair: Contrast) -> Finding | None:
+    if pair.setting in PACING:
+        return RULES[pair.setting].explain(pair)
+    if pair.base.result.paced or pair.changed.result.paced:
+        return paced.explain(pair)
+    if pair.is_open:
+        return unsettled.explain(pair)
+    return RULES.get(pair.setting, ANY_OTHER).explain(pair)
+
+
 def contrast(
     first: ResultDetails, second: ResultDetails, setting: str, *, series: Sequence[Result] = ()
 ) -> Finding | None:
@@ -92,11 +106,11 @@ def contrast(
 
     If they differ in anything else, it lists that and claims no proof. For `series`, see `Contrast`.
     """
+    disturbance = contention.disturbance(first) or contention.disturbance(second)
+    if disturbance:
+        return disturbance
     base, changed = sorted((first, second), key=lambda side: position(side.result, setting))
-    explain = RULES.get(setting, ANY_OTHER).explain
-    if setting not in PACING and (first.result.paced or second.result.paced):
-        explain = paced.explain
-    finding = explain(Contrast(base, changed, setting, series=series))
+    finding = _explain(Contrast(base, changed, setting, series=series))
     if finding is None:
         return None
     unnamed = _named_by_one_only(first.result, second.result)
@@ -106,4 +120,6 @@ def contrast(
     if others:
         facts = (*finding.facts, AlsoDiffers(also_differs=others))
         finding = replace(finding, facts=facts, certainty=Certainty.SUSPECTED)
+    if finding.advice.proposal and other.work_differs(base.result, changed.result):
+        finding = replace(finding, advice=SAME_WORK_FIRST)
     return finding

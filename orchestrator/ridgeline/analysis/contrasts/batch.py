@@ -10,9 +10,9 @@ from ridgeline.analysis.causes import (
     underfilled,
     unexplained,
 )
-from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
-from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.knee import knee
 from ridgeline.analysis.statistics import Estimate
 
@@ -22,7 +22,10 @@ GROWING_WITH_BATCH = (compute_bound.CAUSE, memory_bound.CAUSE, transfer_bound.CA
 # Which batch to use is a sweep's usual question, so an answer with a reason comes before any note.
 ANSWERED = Impact(severity=Severity.FAULT)
 
-USE_THE_LARGER = "Use batch {{ proposal.value }} if a latency of {{ large_latency_ms | number }} ms will do."
+USE_THE_LARGER = (
+    "Use batch {{ proposal.value }} if "
+    "{% if large_latency_ms %}a latency of {{ large_latency_ms | number }} ms{% else %}its latency{% endif %} will do."
+)
 STAY_WITH_THE_SMALLER = "Stay with batch {{ proposal.value }}."
 
 
@@ -74,7 +77,7 @@ def _allows_the_gain(limit: Finding, pair: Contrast) -> bool:
 
 
 def _gained(pair: Contrast, gain: BatchGain) -> Finding:
-    advice = Advice(USE_THE_LARGER, Proposal("batch", gain.large), gain)
+    advice = Advice(USE_THE_LARGER, Proposal(Step.USE, "batch", gain.large), gain)
     certainty = pair.confirmed_if(pair.surely_gained)
     limit = first_finding(pair.base, EASED_BY_BATCHING)
     if not limit or not _allows_the_gain(limit, pair):
@@ -88,7 +91,7 @@ def _gained(pair: Contrast, gain: BatchGain) -> Finding:
 def _did_not_gain(pair: Contrast, gain: BatchGain) -> Finding:
     limit = first_finding(pair.base, GROWING_WITH_BATCH)
     if not limit:
-        advice = Advice(STAY_WITH_THE_SMALLER, Proposal("batch", gain.small))
+        advice = Advice(STAY_WITH_THE_SMALLER, Proposal(Step.USE, "batch", gain.small))
         return pair.finding(unexplained.CAUSE, gain, advice=advice, impact=LITTLE_EFFECT)
     certainty = pair.confirmed_if(pair.surely_did_not_gain and limit.cause == compute_bound.CAUSE)
     return pair.explained_by(limit, gain, at_least=ANSWERED, certainty=certainty)
@@ -96,4 +99,4 @@ def _did_not_gain(pair: Contrast, gain: BatchGain) -> Finding:
 
 def explain(pair: Contrast) -> Finding:
     gain = _batch_gain(pair)
-    return _gained(pair, gain) if pair.gained else _did_not_gain(pair, gain)
+    return as_gain(_gained(pair, gain)) if pair.gained else _did_not_gain(pair, gain)

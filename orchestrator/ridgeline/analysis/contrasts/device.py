@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.causes import (
-    contention,
     cpu_fallback,
     launch_bound,
     no_fast_path,
@@ -17,7 +16,7 @@ from ridgeline.analysis.causes import (
 from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.diagnosis import first_finding
 from ridgeline.analysis.factors import factors
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.records import ProbeFailure, Result
 
@@ -28,15 +27,16 @@ HOLDING_IT_BACK = (
     launch_bound.CAUSE,
     slow_kernel.CAUSE,
     no_fast_path.CAUSE,
-    contention.CAUSE,
 )
 # A gap that can be mended comes first, then one that cannot, and then one whose reason is a guess.
 MENDABLE = Impact(severity=Severity.FAULT, priority=0.5)
 HARDWARE = Impact(severity=Severity.FAULT)
 GUESSED = Impact(severity=Severity.NOTE, priority=0.5)
 
-NO_SETTING_HELPS = "No setting will close most of that gap on {{ slow | device(with_machine=same_name) }}."
-TRY_ANOTHER_RUNTIME = Advice("Try another runtime there.", Proposal("runtime"))
+NO_SETTING_HELPS = (
+    "Most of that gap is the hardware, so expect it to stay on {{ slow | device(with_machine=same_name) }}."
+)
+TRY_ANOTHER_RUNTIME = Advice("Try another runtime there.", Proposal(Step.OTHER, "runtime"))
 CALIBRATE_BOTH = Advice("Calibrate both to see how much is the hardware.")
 
 

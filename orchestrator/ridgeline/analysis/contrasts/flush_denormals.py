@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import denormals
 from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.records import Result
 
 # Denormals distort every other figure of the slower result, so a gain comes before any other fault.
 PRIORITY = 1.0
 
-FLUSH_THEM = Advice("Flush them in your own code too.", Proposal(denormals.OPTION, denormals.ON))
+FLUSH_THEM = Advice("Flush them in your own code too.", Proposal(Step.USE, denormals.OPTION, denormals.ON))
 HARMLESS = Advice("They cost little on this CPU.")
 
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 from ridgeline.analysis.causes import transfer_bound
 from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import IoMode
 
 KEEP_ON_DEVICE = Advice(
-    "Keep tensors on the device, or drop outputs that you do not use.", Proposal("io", IoMode.DEVICE)
+    "Keep tensors on the device, or drop outputs that you do not use.", Proposal(Step.USE, "io", IoMode.DEVICE)
 )
 MEASURE_MORE = Advice("Sweep both with more --rounds.")
-HOST_WILL_DO = Advice("Host IO will do.", Proposal("io", IoMode.HOST))
+HOST_WILL_DO = Advice("Host IO will do.", Proposal(Step.USE, "io", IoMode.HOST))
 
 
 @dataclass(frozen=True, kw_only=True)

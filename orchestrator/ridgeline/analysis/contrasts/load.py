@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ridgeline.analysis.causes import queueing
 from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
 from ridgeline.records import Result
@@ -17,7 +17,7 @@ ADD_CAPACITY = Advice(
     "Samples wait their turn at this load. Allow for that, or spread it over more streams or devices."
 )
 SHRINK_THE_BATCH = Advice(
-    "Samples wait for their batch to fill. At this load, try a smaller --batch.", Proposal("batch")
+    "Samples wait for their batch to fill. At this load, try a smaller --batch.", Proposal(Step.LESS, "batch")
 )
 CHECK_FOR_WAKING = Advice(
     "Few samples queue at this load, but the device may sleep between them: compare --idle-ms 0,1000."

@@ -10,18 +10,21 @@ from ridgeline.analysis.causes import (
     slow_kernel,
     unexplained,
 )
-from ridgeline.analysis.contrasts.pair import Contrast
+from ridgeline.analysis.contrasts.pair import Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
-from ridgeline.analysis.gap import layer_changes
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
+from ridgeline.analysis.gap import differences, layer_changes
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
 
 SLOWING_A_RUNTIME = (no_fast_path.CAUSE, cpu_fallback.CAUSE, denormals.CAUSE, conversion_overhead.CAUSE)
 # It was measured, so it comes before most limits. It names no fault, so it comes after those.
 IMPACT = Impact(severity=Severity.NOTE, priority=0.9)
 
-PREFER_THE_FASTER = "Prefer {{ proposal.value or 'the default' }}."
+PREFER_THE_FASTER = "Prefer {{ proposal.value | setting(proposal.setting) }}."
 USE_THE_FASTER_PYTHON = "Run it in {{ proposal.value | interpreter }}, or compare the packages in the two."
+DIFFERENT_WORK = Advice("They do different work, so speed alone cannot choose between them.")
+ONE_TOOL = Advice("Measure both with one tool, since each times a call in its own way.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +57,12 @@ class LayerAddsMost(Fact):
     added_ms: float
 
 
+def work_differs(first: Result, second: Result) -> bool:
+    if first.workload and second.workload:
+        return first.workload != second.workload
+    return "model" in differences(first, second)
+
+
 def _finding(pair: Contrast, gain: Fact, advice: Advice) -> Finding | None:
     if not pair.gained:
         return None
@@ -63,19 +72,25 @@ def _finding(pair: Contrast, gain: Fact, advice: Advice) -> Finding | None:
         return pair.explained_by(reason, gain, at_least=IMPACT)
     facts = [gain]
     changes = layer_changes(slow, fast)
-    if changes and slow.result.runtime == fast.result.runtime:  # two runtimes' layers do not correspond
+    comparable = slow.result.runtime == fast.result.runtime  # two runtimes' layers do not correspond
+    if comparable and changes and changes[0].time_ms > changes[0].base_ms:
         facts.append(LayerAddsMost(layer=changes[0].name, added_ms=changes[0].time_ms - changes[0].base_ms))
-    same_work = slow.result.workload == fast.result.workload
-    return pair.finding(slow_kernel.CAUSE if same_work else unexplained.CAUSE, *facts, advice=advice, impact=IMPACT)
+    if not advice.proposal:
+        return pair.finding(unexplained.CAUSE, *facts, advice=advice, impact=IMPACT)
+    return as_gain(pair.finding(slow_kernel.CAUSE, *facts, advice=advice, impact=IMPACT))
 
 
 def explain(pair: Contrast) -> Finding | None:
     slow, fast = pair.values
     gain = SettingGain(setting=pair.setting, slow=slow, fast=fast, gain=pair.gain)
-    return _finding(pair, gain, Advice(PREFER_THE_FASTER, Proposal(pair.setting, fast)))
+    if work_differs(pair.base.result, pair.changed.result):
+        return _finding(pair, gain, DIFFERENT_WORK)
+    if pair.setting == "source":
+        return _finding(pair, gain, ONE_TOOL)
+    return _finding(pair, gain, Advice(PREFER_THE_FASTER, Proposal(Step.USE, pair.setting, fast)))
 
 
 def explain_interpreter(pair: Contrast) -> Finding | None:
     slow, fast = pair.base.result.python, pair.changed.result.python
     gain = InterpreterGain(slow=slow, fast=fast, gain=pair.gain)
-    return _finding(pair, gain, Advice(USE_THE_FASTER_PYTHON, Proposal("python", fast)))
+    return _finding(pair, gain, Advice(USE_THE_FASTER_PYTHON, Proposal(Step.USE, "python", fast)))

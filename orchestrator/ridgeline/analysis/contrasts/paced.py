@@ -1,14 +1,14 @@
 """What a setting does to latency where gaps or a load set the pace. Such a pair says nothing of throughput."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline.analysis.causes import queueing, unexplained
-from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast, as_gain
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Kind, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
 
-USE_THE_QUICKER = "At this pace, use {{ proposal.setting }} {{ proposal.value or 'at its default' }}."
+USE_THE_QUICKER = "At this pace, use {{ proposal.value | setting(proposal.setting) }}."
 EITHER_WILL_DO = Advice("At this pace it makes little difference.")
 MEASURE_MORE = Advice("These runs cannot tell whether the difference matters. Sweep both with more --rounds.")
 
@@ -54,11 +54,13 @@ def explain(pair: Contrast) -> Finding | None:
     overloads = [queueing.Overloaded(result=side.result) for side in (slow, quick) if side.result.overloaded]
     if quick.result.overloaded:
         return relief.finding(queueing.CAUSE, *overloads, advice=queueing.LIGHTEN_THE_LOAD, impact=queueing.OVERLOAD)
+    if relief.surely_did_not_gain:
+        return relief.finding(unexplained.CAUSE, latency, advice=EITHER_WILL_DO, impact=LITTLE_EFFECT)
     if not relief.gained:
-        advice = EITHER_WILL_DO if relief.surely_did_not_gain else MEASURE_MORE
-        return relief.finding(unexplained.CAUSE, latency, advice=advice, impact=LITTLE_EFFECT)
+        finding = relief.finding(unexplained.CAUSE, latency, advice=MEASURE_MORE, impact=LITTLE_EFFECT)
+        return replace(finding, kind=Kind.OPEN)
 
-    advice = Advice(USE_THE_QUICKER, Proposal(pair.setting, quick_value))
+    advice = Advice(USE_THE_QUICKER, Proposal(Step.USE, pair.setting, quick_value))
     impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
     if overloads:
         return relief.finding(queueing.CAUSE, latency, *overloads, advice=advice, impact=impact)
@@ -66,4 +68,4 @@ def explain(pair: Contrast) -> Finding | None:
     if pair.setting == "batch" and rate and slow_value > quick_value:
         filling = BatchMustFill(rate=rate, batch=slow_value, fill_ms=1e3 * (slow_value - 1) / rate)
         return relief.finding(queueing.CAUSE, latency, filling, advice=advice, impact=impact)
-    return relief.finding(unexplained.CAUSE, latency, advice=advice, impact=impact)
+    return as_gain(relief.finding(unexplained.CAUSE, latency, advice=advice, impact=impact))

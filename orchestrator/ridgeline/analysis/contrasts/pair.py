@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.compare import DRIFT, may_have_drifted
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Certainty, Comparison, Fact, Finding, Impact, Severity
-from ridgeline.analysis.gap import gain, traits
+from ridgeline.analysis.findings import Advice, Certainty, Comparison, Fact, Finding, Impact, Kind, Severity
+from ridgeline.analysis.gap import differences, gain, traits
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import Metric
 from ridgeline.records import Result
@@ -44,7 +45,10 @@ class Contrast:
     @property
     def values(self) -> tuple[Any, Any]:
         """The setting's value in `base`, and in `changed`."""
-        return traits(self.base.result).get(self.setting), traits(self.changed.result).get(self.setting)
+        base, changed = (traits(side.result).get(self.setting) for side in (self.base, self.changed))
+        if base == changed:  # such as two files of one name, which only their difference tells apart
+            return differences(self.base.result, self.changed.result).get(self.setting, (base, changed))
+        return base, changed
 
     @property
     def gained(self) -> bool:
@@ -65,6 +69,16 @@ class Contrast:
         if self.surely_gained:
             return True
         return False if self.surely_did_not_gain else None
+
+    @property
+    def is_open(self) -> bool:
+        """It was measured, and could be anything from a loss to a gain that matters."""
+        low, high = self.gain.low, self.gain.high
+        if low is None or high is None:
+            return False
+        if may_have_drifted(self.base.result, self.changed.result):
+            low, high = low / DRIFT, high * DRIFT
+        return low <= 1 and high >= MATTERS
 
     @property
     def interleaved(self) -> bool:
@@ -108,3 +122,8 @@ class Contrast:
             reason.cause, *facts, *reason.facts, advice=reason.advice, impact=impact, certainty=certainty
         )
         return replace(finding, experiment=reason.experiment)
+
+
+def as_gain(finding: Finding) -> Finding:
+    """For a finding whose news is that the change helps."""
+    return replace(finding, kind=Kind.GAIN)

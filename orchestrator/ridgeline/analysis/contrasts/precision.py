@@ -12,10 +12,11 @@ from ridgeline.analysis.causes import (
     transfer_bound,
     unexplained,
 )
-from ridgeline.analysis.contrasts.pair import Contrast
+from ridgeline.analysis.contrasts.pair import Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Precision
 
@@ -44,7 +45,7 @@ USE_THE_LOWER = (
     "{% if output_error %}an output error of {{ '%.2g' | format(output_error) }} will do."
     "{% else %}its outputs are good enough.{% endif %}"
 )
-STAY_WITH_THE_WIDER = "Stay with {{ proposal.value }}."
+STAY_WITH_THE_WIDER = "Choose {{ wide }} over {{ narrow }}."
 PROFILE_IT = Advice("Only kernel names show whether the fast path ran: profile it (benchmark_app -pc shows jit:ir).")
 
 
@@ -83,9 +84,9 @@ def _gained(pair: Contrast, gain: PrecisionGain) -> Finding:
     # Narrower numbers save arithmetic and traffic alike, so the gain alone does not show which one bound.
     limit = first_finding(pair.base, EASED_BY_NARROW_NUMBERS)
     return pair.finding(
-        limit.cause if limit else compute_bound.CAUSE,
+        limit.cause if limit else unexplained.CAUSE,
         gain,
-        advice=Advice(USE_THE_LOWER, Proposal("precision", gain.narrow), gain),
+        advice=Advice(USE_THE_LOWER, Proposal(Step.USE, "precision", gain.narrow), gain),
         impact=GAINED,
         certainty=pair.confirmed_if(limit is not None and pair.surely_gained),
     )
@@ -96,12 +97,12 @@ def _did_not_gain(pair: Contrast, gain: PrecisionGain) -> Finding:
     if reason:
         certainty = pair.confirmed_if(pair.surely_did_not_gain)
         return pair.explained_by(reason, gain, at_least=DID_NOT_GAIN, certainty=certainty)
-    if not pair.changed.layers:
+    if not pair.changed.layers and pair.changed.result.source != MEASURED:
         return pair.finding(no_fast_path.CAUSE, gain, advice=PROFILE_IT, impact=DID_NOT_GAIN)
-    advice = Advice(STAY_WITH_THE_WIDER, Proposal("precision", gain.wide))
+    advice = Advice(STAY_WITH_THE_WIDER, Proposal(Step.USE, "precision", gain.wide), gain)
     return pair.finding(unexplained.CAUSE, gain, advice=advice, impact=DID_NOT_GAIN)
 
 
 def explain(pair: Contrast) -> Finding:
     gain = _precision_gain(pair)
-    return _gained(pair, gain) if pair.gained else _did_not_gain(pair, gain)
+    return as_gain(_gained(pair, gain)) if pair.gained else _did_not_gain(pair, gain)

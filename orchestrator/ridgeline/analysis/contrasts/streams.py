@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ridgeline.analysis.causes import queueing, underfilled
-from ridgeline.analysis.contrasts.pair import Contrast
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.contrasts.pair import Contrast, as_gain
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 
 # Either decides a setting, so they rank above most limits.
@@ -18,8 +18,9 @@ USE_FEW = "Use --streams {{ proposal.value }}."
 @dataclass(frozen=True, kw_only=True)
 class StreamsGain(Fact):
     WORDING = (
-        "{{ many }} calls in flight give {{ gain | times }} the throughput of {{ few }}, "
-        "and take latency from {{ few_latency_ms | number }} to {{ many_latency_ms | number }} ms. "
+        "{{ many }} calls in flight give {{ gain | times }} the throughput of {{ few }}"
+        "{% if few_latency_ms and many_latency_ms %}"
+        ", and take latency from {{ few_latency_ms | number }} to {{ many_latency_ms | number }} ms{% endif %}. "
         "{{ 'One call leaves the device partly idle.' if gained else 'They only share the device.' }}"
     )
 
@@ -42,9 +43,10 @@ def explain(pair: Contrast) -> Finding:
         gained=pair.gained,
     )
     if pair.gained:
-        advice = Advice(USE_MANY, Proposal("streams", many))
+        advice = Advice(USE_MANY, Proposal(Step.USE, "streams", many))
         certainty = pair.confirmed_if(pair.surely_gained)
-        return pair.finding(underfilled.CAUSE, gain, advice=advice, impact=FILLS_THE_DEVICE, certainty=certainty)
-    advice = Advice(USE_FEW, Proposal("streams", few))
+        finding = pair.finding(underfilled.CAUSE, gain, advice=advice, impact=FILLS_THE_DEVICE, certainty=certainty)
+        return as_gain(finding)
+    advice = Advice(USE_FEW, Proposal(Step.USE, "streams", few))
     certainty = pair.confirmed_if(pair.surely_did_not_gain)
     return pair.finding(queueing.CAUSE, gain, advice=advice, impact=ONLY_WAITS, certainty=certainty)

@@ -4,29 +4,28 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import (
     compute_bound,
-    contention,
     efficiency_cores,
     launch_bound,
     memory_bound,
     oversubscribed,
     underfilled,
+    unexplained,
 )
-from ridgeline.analysis.contrasts.pair import MATTERS, Contrast
+from ridgeline.analysis.contrasts.pair import Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 
 # Threads scale well when they give this share of their count.
 SCALES = 0.7
-SHORT_OF_CORES = (oversubscribed.CAUSE, contention.CAUSE)
 EASED_BY_THREADS = (compute_bound.CAUSE, memory_bound.CAUSE)
 LIMITING_THREADS = (memory_bound.CAUSE, launch_bound.CAUSE, underfilled.CAUSE, efficiency_cores.CAUSE)
 # Either is ordinary, and ranks with a limit that only just binds.
 SCALES_WELL = Impact(severity=Severity.NOTE, priority=0.4)
 SCALES_POORLY = Impact(severity=Severity.NOTE, priority=0.5)
 
-ADD_CORES = Advice("It scales, so more cores would help.")
-ADD_STREAMS = Advice("Give the spare cores to more --streams.", Proposal("streams"))
+ADD_THREADS = Advice("It still scales, so try more --threads.", Proposal(Step.MORE, "threads"))
+ADD_STREAMS = Advice("The cores may do more as separate --streams.", Proposal(Step.MORE, "streams"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,18 +40,20 @@ class ThreadsGain(Fact):
 def explain(pair: Contrast) -> Finding:
     gain = ThreadsGain(few=pair.base.result.threads or 1, many=pair.changed.result.threads or 1, gain=pair.gain)
 
-    shortage = first_finding(pair.changed, SHORT_OF_CORES)
-    if shortage and shortage.impact.is_costly_fault:
-        certainty = pair.confirmed_if(shortage.cause == oversubscribed.CAUSE and pair.surely_did_not_gain)
+    shortage = first_finding(pair.changed, (oversubscribed.CAUSE,))
+    if shortage:
+        certainty = pair.confirmed_if(pair.surely_did_not_gain)
         return pair.explained_by(shortage, gain, at_least=SCALES_POORLY, certainty=certainty)
 
-    if pair.gain.value > max(MATTERS, SCALES * gain.many / gain.few):
+    if pair.gained and pair.gain.value > SCALES * gain.many / gain.few:
+        # Each core brings arithmetic and caches alike, so the gain alone does not show which one bound.
         limit = first_finding(pair.base, EASED_BY_THREADS)
-        cause = limit.cause if limit else compute_bound.CAUSE
-        certainty = pair.confirmed_if(pair.surely_gained)
-        return pair.finding(cause, gain, advice=ADD_CORES, impact=SCALES_WELL, certainty=certainty)
+        cause = limit.cause if limit else unexplained.CAUSE
+        certainty = pair.confirmed_if(limit is not None and pair.surely_gained)
+        return as_gain(pair.finding(cause, gain, advice=ADD_THREADS, impact=SCALES_WELL, certainty=certainty))
 
     limit = first_finding(pair.changed, LIMITING_THREADS)
     if limit:
         return pair.explained_by(limit, gain, at_least=SCALES_POORLY)
-    return pair.finding(underfilled.CAUSE, gain, advice=ADD_STREAMS, impact=SCALES_POORLY)
+    finding = pair.finding(unexplained.CAUSE, gain, advice=ADD_STREAMS, impact=SCALES_POORLY)
+    return as_gain(finding) if pair.gained else finding

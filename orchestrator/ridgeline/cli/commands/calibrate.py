@@ -26,9 +26,7 @@ def run(
     probe: Annotated[
         list[str] | None, axis("compute, memory, transfer, launch, wake. Default: all.", "NAME,...")
     ] = None,
-    sustained: Annotated[
-        float | None, axis("Also follow the rate for this long, to show throttling.", "SECONDS")
-    ] = None,
+    sustained: Annotated[str | None, axis("Also follow the rate for this long, to show throttling.", "TIME")] = None,
     as_json: Json = False,
 ) -> None:
     given = {name: value for name, value in context.params.items() if value and name != "as_json"}

@@ -1,37 +1,33 @@
-"""Replay a sweep, and say whether it has become slower."""
+"""Replay a sweep, and say whether it has become slower or its outputs have changed."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ridgeline.analysis.regression import Verdict
+from ridgeline.analysis.regression import CheckStatus
+from ridgeline.answers.check import Check
 from ridgeline.cli.options import Json
+from ridgeline.cli.output import write_output
 from ridgeline.cli.terminal import notice, print_json, progress, say
-from ridgeline.experiments import Experiments
+from ridgeline.errors import RidgelineError
 from ridgeline.lab.connect import connect
-from ridgeline.present import labels
-from ridgeline.present.checks import WordedJudgement, word_judgement
-from ridgeline.records import Result
 
 PLACE = 140
-EXIT_CODES = {Verdict.PASS: 0, Verdict.REGRESSION: 1, Verdict.CANNOT_TELL: 3, Verdict.NOT_COMPARABLE: 3}
+EXIT_CODES = {CheckStatus.PASS: 0, CheckStatus.REGRESSION: 1, CheckStatus.CANNOT_TELL: 3, CheckStatus.NOT_COMPARABLE: 3}
 
 
-def _print_judgements(judgements: list[WordedJudgement], baseline: list[Result]) -> None:
-    by_id = {result.result_id: result for result in baseline}
-    axes = labels.varying(baseline) or ["batch"]
-    for judgement in judgements:
-        result = by_id[judgement.baseline_id]
-        point = f"{result.model}, {labels.device_label(result)}, {labels.describe(result, axes)}"
-        say(f"{judgement.verdict.replace('_', ' ')}: {point}", "bold")
+def _print(check: Check) -> None:
+    for judgement in check.judgements:
+        say(f"{judgement.verdict.replace('_', ' ')}: {judgement.point}", "bold")
         say(judgement.reason, indent=2)
-
-
-def _print_changes(judgements: list[WordedJudgement]) -> None:
-    changes = dict.fromkeys(change for judgement in judgements for change in judgement.changes)
-    say("Changed since the baseline:" if changes else "No driver, runtime, environment or kernel has changed.")
-    for change in changes:
+    if check.changes:
+        say("Changed since the baseline:")
+    elif any(judgement.slowdown for judgement in check.judgements):
+        say("No driver, runtime, environment or kernel has changed.")
+    for change in check.changes:
         say(change, indent=2)
+    say(f"Verdict: {check.verdict.replace('_', ' ')}. The replay is the sweep {check.sweep}.", "bold")
 
 
 def run(
@@ -39,18 +35,43 @@ def run(
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help="Replay with this model in place of the baseline's.")
     ] = None,
+    baseline_model: Annotated[
+        str | None,
+        typer.Option("--baseline-model", metavar="MODEL", help="The baseline's own file, for a lab that imported it."),
+    ] = None,
+    input: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]FILE", help="Samples in place of the baseline's. Repeatable.")
+    ] = None,
+    new_outputs: Annotated[
+        bool, typer.Option("--new-outputs", help="The outputs are meant to differ, as after retraining.")
+    ] = False,
     threshold: Annotated[float, typer.Option(min=0.1, max=1000, help="The slowdown that counts, in percent.")] = 7,
     rounds: Annotated[int | None, typer.Option(min=1, max=1000, help="Trials of each point. Default: 12.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, for a pull request.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
+    to_stdout = str(output) == "-"
+    if to_stdout and as_json:
+        raise RidgelineError("--json and --output - both want standard output. Give --output a file.")
+    if output and (output.is_dir() or not output.parent.is_dir()):  # better now than after minutes of measuring
+        raise RidgelineError(f"{output}, given with --output, is not a file in a folder that exists.")
     with connect(notice) as lab, progress() as update:
-        baseline_results = lab.results(baseline)
-        checked = Experiments(lab, update).check(baseline, model, threshold / 100, rounds)
-    judgements = [word_judgement(judgement) for judgement in checked.judgements]
+        check = lab.check(
+            baseline,
+            model,
+            baseline_model=baseline_model,
+            input=input or None,
+            new_outputs=new_outputs,
+            threshold=threshold,
+            rounds=rounds,
+            on_progress=update,
+        )
     if as_json:
-        print_json({"verdict": checked.verdict, "sweep": checked.sweep, "judgements": judgements})
-    else:
-        _print_judgements(judgements, baseline_results)
-        _print_changes(judgements)
-        say(f"Verdict: {checked.verdict.replace('_', ' ')}. The replay is the sweep {checked.sweep}.", "bold")
-    raise typer.Exit(EXIT_CODES[checked.verdict])
+        print_json(check)
+    elif not to_stdout:
+        _print(check)
+    if output:
+        write_output(output, check.markdown().encode())
+    raise typer.Exit(EXIT_CODES[check.verdict])

@@ -6,6 +6,7 @@ import typer
 
 from ridgeline.cli.options import Dim, Fill, Input, Json, Shape
 from ridgeline.cli.terminal import print_grid, print_json, say
+from ridgeline.models.graph import Size
 from ridgeline.sweeps.inspection import Inspection, inspect_model
 from ridgeline.sweeps.spec import parse_spec
 from ridgeline.text import number
@@ -13,15 +14,24 @@ from ridgeline.text import number
 PLACE = 10
 
 
+def _shape(sizes: list[Size] | None) -> str:
+    if sizes is None:
+        return "any"
+    return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
+
+
 def _print_inputs(found: Inspection) -> None:
     rows = []
     for spec in found.inputs:
         batch_axis = "-" if spec.batch_axis is None else str(spec.batch_axis)
-        rows.append([spec.name, spec.dtype, str(spec.shape), batch_axis, spec.fill])
+        rows.append([spec.name, spec.dtype, _shape(spec.shape), batch_axis, spec.fill or "-"])
     print_grid(["input", "type", "shape", "batch axis", "fill"], rows, left=["input", "type", "shape", "fill"])
 
 
 def _print_work(found: Inspection) -> None:
+    if found.unbound:
+        say("The work of a call can be counted once every size is given.")
+        return
     if found.macs is None or found.bytes is None or found.weight_bytes is None:
         say("Work is counted only for ONNX graphs.")
         return
@@ -51,7 +61,7 @@ def run(
     if as_json:
         print_json(found)
         return
-    size = "" if found.macs is None else f", {found.parameters:,} parameters, {found.nodes:,} nodes"
+    size = "" if found.nodes is None else f", {found.parameters:,} parameters, {found.nodes:,} nodes"
     say(f"{found.model}: {found.precision}{size}", "bold")
     say()
     _print_inputs(found)

@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ridgeline.answers.report import is_markdown
 from ridgeline.cli.output import write_output
-from ridgeline.errors import RidgelineError
 from ridgeline.lab.connect import connect
-from ridgeline.present import pages
-from ridgeline.present.report import build_report
 
 PLACE = 150
 
@@ -20,10 +18,7 @@ def run(
         Path, typer.Option("--output", "-o", metavar="FILE", help="FILE.html, or a short FILE.md.")
     ] = Path("report.html"),
 ) -> None:
-    suffix = output.suffix.lower()
-    if suffix not in (".html", ".htm", ".md"):
-        raise RidgelineError("--output must end in .html or .md.")
+    as_markdown = is_markdown(output)
     with connect() as lab:
-        report = build_report(lab, sweeps or [])
-    text = pages.markdown(report=report) if suffix == ".md" else pages.page("report.html", report=report)
-    write_output(output, text.encode())
+        report = lab.report(*sweeps or [])
+    write_output(output, (report.markdown() if as_markdown else report.html()).encode())

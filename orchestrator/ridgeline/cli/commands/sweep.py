@@ -63,10 +63,13 @@ def run(
     parent: Annotated[str | None, axis("The fp32 model to check a quantized or fp16 file against.", "MODEL")] = None,
     tolerance: Annotated[list[str] | None, axis("The relative L2 error past which outputs are wrong.", "[P=]E")] = None,
     name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
+    tag: Annotated[
+        list[str] | None, axis("A label for `history`, such as commit=1a2b3c. Repeatable.", "KEY=VALUE")
+    ] = None,
     rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
-    budget: Annotated[float | None, axis("Seconds a point may use to settle its comparisons. Default: 3.", "S")] = None,
-    timeout: Annotated[float | None, axis("Seconds before a trial counts as hung. Default: 300.", "S")] = None,
-    wait: Annotated[float | None, axis("Seconds to wait for an absent machine. Default: 600.", "S")] = None,
+    budget: Annotated[str | None, axis("What a point may use to settle its comparisons. Default: 3s.", "TIME")] = None,
+    timeout: Annotated[str | None, axis("When a trial counts as hung. Default: 5m.", "TIME")] = None,
+    wait: Annotated[str | None, axis("How long to wait for an absent machine. Default: 10m.", "TIME")] = None,
     calibrate: Annotated[
         bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")
     ] = None,

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ridgeline.analysis.compare import best_per_device, fastest_first, group
+from ridgeline.analysis.compare import best_per_device, fastest_first
+from ridgeline.analysis.history import by_lineage, by_point
 from ridgeline.metrics import THROUGHPUT
-from ridgeline.present import labels
-from ridgeline.present.charts.names import Names, escaped
+from ridgeline.point_key import SHORT_HASH
+from ridgeline.present.charts.names import Names
 from ridgeline.present.charts.plotting import (
     COLOURS,
     MOST_BARS,
@@ -52,40 +53,38 @@ def side_by_side(results: Sequence[Result], names: Names) -> Chart | None:
     )
 
 
-def _best_of_each_sweep(results: Sequence[Result]) -> list[Result]:
-    bests = []
-    for in_sweep in group(results, lambda result: result.sweep_id).values():
-        unpaced = [result for result in in_sweep if not result.paced]
-        bests += fastest_first(unpaced, THROUGHPUT)[:1]
-    return bests
-
-
-def _history_line(bests: Sequence[Result], index: int, names: Names) -> Options:
-    rates = [throughput_of(result) for result in bests]
+def _history_line(results: Sequence[Result], index: int, name: str, names: Names) -> Options:
+    rates = [throughput_of(result) for result in results]
     return {
-        "name": escaped(labels.device_label(bests[0])),
-        "x": [result.measured_at.isoformat() for result in bests],
+        "name": name,
+        "x": [result.measured_at.isoformat() for result in results],
         "y": [rate.value for rate in rates],
         "error_y": whiskers(rates),
         "mode": "lines+markers",
         **style(index),
-        **names.tooltips(bests),
+        **names.tooltips(results),
     }
 
 
 def over_time(results: Sequence[Result]) -> Chart | None:
-    """Each device's best in each sweep."""
-    names = Names(results)
-    traces = []
-    for index, on_device in enumerate(group(results, lambda result: result.device_id).values()):
-        bests = _best_of_each_sweep(on_device)
-        if bests:
-            traces.append(_history_line(bests, index, names))
-    if not traces:
+    """A line for each point that `history` lists, the most often measured first."""
+    timed = [result for result in fastest_first(results, THROUGHPUT) if not result.paced]
+    lineages = by_lineage(timed)
+    points = [(lineage, point) for lineage in lineages for point in by_point(lineage)]
+    if not points:
         return None
+    points.sort(key=lambda found: -len(found[1]))
+    names = Names(timed)
+    traces = []
+    for index, (lineage, point) in enumerate(points[: len(COLOURS)]):
+        name = names.of(point[-1])
+        if len(lineages) > 1:
+            name += f", file {(lineage[-1].model_sha256 or '')[:SHORT_HASH]}"
+        traces.append(_history_line(point, index, name, names))
+    left_out = f" `ridgeline history` has {len(points) - len(traces)} more." if len(points) > len(traces) else ""
     return chart(
         "Over time",
-        note="Each device's best in each sweep. The settings may differ; the tooltips give them.",
+        note=f"Each line keeps its device, settings and input sizes.{left_out}",
         traces=traces,
         x=linear_axis("Measured (UTC)"),
         y=linear_axis("Throughput (samples/s)"),

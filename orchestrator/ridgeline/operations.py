@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVa
 from pydantic import BaseModel, Field
 
 from ridgeline.records import CeilingRow, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Tables, Trial
+from ridgeline_agents.protocol.measurements import OutputSketch
 
 if TYPE_CHECKING:
     from ridgeline.coordinator.coordinator import Coordinator
@@ -175,6 +176,22 @@ class Operations:
     def model_results(self, model: str) -> list[Result]:
         """The newest result of a model, by name or hash, for each device and settings over all sweeps."""
         return self._storage.reads.model_results(model)
+
+    @operation(GET, "/model-history")
+    def model_history(self, model: str) -> list[Result]:
+        """Every result of a model, by name or hash, oldest first. Experiments, replays and logs are left out."""
+        return self._storage.reads.model_history(model)
+
+    @operation(GET, "/output-sketch")
+    def output_sketch(self, result_id: str) -> OutputSketch | None:
+        """What `check` compares a new file's outputs with, if the result has it."""
+        return self._storage.reads.output_sketch(result_id)
+
+    @operation(POST, "/missing-files")
+    def missing_files(self, submission: Submission) -> list[str]:
+        """The names of a sweep's models and samples that the lab does not have."""
+        store = self._storage.models
+        return [name for name, files in submission.files.items() if not all(store.has(f.sha256) for f in files.files)]
 
     @operation(POST, "/trials")
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:

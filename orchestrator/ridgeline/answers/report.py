@@ -3,21 +3,24 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ridgeline.analysis.caveats import caveats
-from ridgeline.analysis.compare import Rank, fastest_first, group, rank
+from ridgeline.analysis.compare import fastest_first, group
 from ridgeline.analysis.details import DetailsOf
-from ridgeline.analysis.explain import explain_sweep
+from ridgeline.analysis.like_for_like import by_work
+from ridgeline.answers.explain import Explainer, Explanation
+from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
-from ridgeline.lab.interface import Lab
-from ridgeline.metrics import LATENCY, THROUGHPUT
-from ridgeline.present import labels
+from ridgeline.metrics import LATENCY
+from ridgeline.present import labels, pages
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.charts import charts
 from ridgeline.present.charts.plotting import Chart
 from ridgeline.present.repeat_command import repeat_command
-from ridgeline.present.sentences import WordedFinding, word_sweep
+from ridgeline.present.sentences import WordedFinding
+from ridgeline.present.verdicts import WordedVerdict
 from ridgeline.records import CeilingRow, Result, SweepStatus
 from ridgeline_agents.protocol.enums import Status
 
@@ -33,10 +36,10 @@ class Section:
     """One model at one size."""
 
     title: str
-    # The highest throughput, and how many other results cannot be told from it.
-    best: Result | None
-    ties: int
-    # The lowest latency.
+    # One, or one for each load if all were measured under some.
+    verdicts: list[WordedVerdict]
+    model: str | None
+    # The result with the lowest latency, if that is no verdict's choice.
     quickest: Result | None
     findings: list[WordedFinding]
     caveats: list[str]
@@ -45,6 +48,8 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The verdicts, findings and results of some sweeps."""
+
     title: str
     sections: list[Section]
     results: list[Result]
@@ -53,6 +58,19 @@ class Report:
     environments: dict[str, dict[str, object]]
     # The commands that repeat its sweeps.
     commands: list[str]
+
+    def html(self) -> str:
+        """One page that needs no network."""
+        return pages.page("report.html", report=self)
+
+    def markdown(self) -> str:
+        """A short version, for an issue or a pull request."""
+        return pages.markdown("report.md", report=self)
+
+    def save(self, path: str | Path) -> None:
+        """As HTML or as Markdown, by the file's suffix."""
+        text = self.markdown() if is_markdown(Path(path)) else self.html()
+        Path(path).write_text(text, encoding="utf-8")
 
     @property
     def axes(self) -> list[str]:
@@ -94,38 +112,41 @@ class Report:
         return warned
 
 
-def _section_title(results: Sequence[Result]) -> str:
-    named = next((result for result in results if result.model), results[0])
-    sizes = [f"{name} {size}" for name, size in (results[0].dims or {}).items()]
-    return ", ".join([labels.model_title(named), *sizes])
+def is_markdown(path: Path) -> bool:
+    """Refuses a name that is for neither of a report's formats."""
+    suffix = path.suffix.lower()
+    if suffix not in (".html", ".htm", ".md"):
+        raise RidgelineError(f"The name of a report must end in .html or .md, and {path.name} does not.")
+    return suffix == ".md"
 
 
-def _section(results: Sequence[Result], lab: Lab, details_of: DetailsOf) -> Section:
-    trials = lab.trials([result.result_id for result in results])
-    unpaced = [result for result in results if not result.paced]
+def _section(
+    title: str, results: Sequence[Result], explainer: Explainer, explained: Explanation, experiments: Experiments
+) -> Section:
+    ids = {result.result_id for result in results}
     succeeded = [result for result in results if result.status == Status.OK]
-    standings = rank(unpaced, trials, THROUGHPUT)
+    verdicts = [verdict for verdict in explainer.verdicts_on(*results) if verdict in explained.verdicts]
+    quickest = next(iter(fastest_first(results, LATENCY)), None)
     return Section(
-        title=_section_title(results),
-        best=standings[0].result if standings else None,
-        ties=sum(standing.verdict == Rank.TIE for standing in standings),
-        quickest=next(iter(fastest_first(results, LATENCY)), None),
-        findings=word_sweep(explain_sweep(results, details_of)[:FINDINGS_SHOWN], results),
-        caveats=[describe_caveat(caveat) for caveat in caveats(results, trials, precisions_may_differ=True)],
-        charts=charts(succeeded, details_of),
+        title=title,
+        verdicts=verdicts,
+        model=results[0].model,
+        quickest=None if any(verdict.choice == quickest for verdict in verdicts) else quickest,
+        findings=[finding for finding in explained.findings if finding.result_ids[0] in ids][:FINDINGS_SHOWN],
+        caveats=[describe_caveat(caveat) for caveat in caveats(succeeded, experiments.lab.trials(sorted(ids)))],
+        charts=charts(succeeded, experiments.details_of),
     )
 
 
-def _by_workload(results: Sequence[Result]) -> list[list[Result]]:
-    """A log has no workload, so logs are grouped by their tool, and by their model if they name several."""
-    logged_models = {result.model for result in results if result.model and not result.workload}
-
-    def key(result: Result) -> object:
-        if result.workload:
-            return result.workload
-        return result.source, result.model if len(logged_models) > 1 else None
-
-    return list(group(results, key).values())
+def _sections(results: Sequence[Result], experiments: Experiments) -> list[Section]:
+    groups = by_work(results)[:MOST_SECTIONS]
+    explainer = Explainer(experiments, [result for members in groups for result in members])
+    explained = explainer.of_all()
+    titles = labels.work_titles([replace(members[0], idle_ms=None, offered_rate=None) for members in groups])
+    return [
+        _section(title, members, explainer, explained, experiments)
+        for title, members in zip(titles, groups, strict=True)
+    ]
 
 
 def _environment(on_device: Sequence[Result], details_of: DetailsOf) -> dict[str, object]:
@@ -139,7 +160,7 @@ def _environment(on_device: Sequence[Result], details_of: DetailsOf) -> dict[str
     return {name: value for name, value in shown.items() if value}
 
 
-def _commands(lab: Lab, sweep_ids: Sequence[str]) -> list[str]:
+def _commands(lab: BaseLab, sweep_ids: Sequence[str]) -> list[str]:
     commands = []
     for sweep_id in sweep_ids:
         with contextlib.suppress(RidgelineError):  # imports have no command
@@ -147,7 +168,7 @@ def _commands(lab: Lab, sweep_ids: Sequence[str]) -> list[str]:
     return commands
 
 
-def report_on(lab: Lab, title: str, results: list[Result], sweep_ids: Sequence[str] = ()) -> Report:
+def report_on(lab: BaseLab, title: str, results: list[Result], sweep_ids: Sequence[str] = ()) -> Report:
     """A report on any results. It says how to repeat the sweeps in `sweep_ids`."""
     experiments = Experiments(lab)
     details_of = experiments.details_of
@@ -155,10 +176,9 @@ def report_on(lab: Lab, title: str, results: list[Result], sweep_ids: Sequence[s
     environments = {
         labels.device_label(on_device[0]): _environment(on_device, details_of) for on_device in by_device.values()
     }
-    sections = [_section(workload, lab, details_of) for workload in _by_workload(results)[:MOST_SECTIONS]]
     return Report(
         title=title,
-        sections=sections,
+        sections=_sections(results, experiments),
         results=results,
         ceilings=[row for row in experiments.ceilings if row.device_id in by_device],
         environments=environments,
@@ -166,7 +186,7 @@ def report_on(lab: Lab, title: str, results: list[Result], sweep_ids: Sequence[s
     )
 
 
-def _latest_sweep(lab: Lab) -> SweepStatus:
+def _latest_sweep(lab: BaseLab) -> SweepStatus:
     """The latest with results, or else the latest of any kind, since a lab may have only ceilings so far."""
     try:
         return lab.status()
@@ -177,7 +197,7 @@ def _latest_sweep(lab: Lab) -> SweepStatus:
         return others[0]
 
 
-def build_report(lab: Lab, sweeps: Sequence[str]) -> Report:
+def build_report(lab: BaseLab, sweeps: Sequence[str]) -> Report:
     """A report on the sweeps with these names or ids, or with none on the latest."""
     statuses = [lab.status(sweep) for sweep in sweeps] or [_latest_sweep(lab)]
     names = {status.id: status.name for status in statuses}  # a sweep that was named twice counts once

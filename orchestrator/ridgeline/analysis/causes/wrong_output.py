@@ -1,0 +1,54 @@
+"""The outputs are too far from the reference's, so the result's speed does not count."""
+
+from dataclasses import dataclass
+
+from ridgeline.analysis.causes import Cause
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Severity
+from ridgeline.analysis.kernels import was_derived
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import Precision, Status
+
+CAUSE = Cause("wrong_output")
+
+# It rules a setting out whatever its speed, so it comes before any fault that only costs time.
+IMPACT = Impact(severity=Severity.FAULT, priority=1.1)
+
+CALIBRATE_ON_REAL_DATA = Advice(
+    "Do not ship it. Made-up inputs can mislead the quantizer and the check, so sweep again with real --input."
+)
+JUDGE_ON_THE_TASK = Advice("Do not ship it, unless your task can bear that error. If it can, raise --tolerance.")
+DO_NOT_SHIP = Advice("Do not ship it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongOutputs(Fact):
+    WORDING = "The outputs of {{ result.short_id }} are wrong.{% if result.reason %} {{ result.reason }}{% endif %}"
+
+    result: Result
+
+    def evidence(self) -> dict[str, object]:
+        return {"output_error": self.result.output_error}
+
+
+def advice_for(result: Result) -> Advice:
+    if result.output_error is None or result.precision == Precision.FP32:
+        return DO_NOT_SHIP
+    had_real_inputs = "file" in (result.fills or {}).values()
+    we_quantized_it = result.precision == Precision.INT8 and was_derived(result)
+    return CALIBRATE_ON_REAL_DATA if we_quantized_it and not had_real_inputs else JUDGE_ON_THE_TASK
+
+
+def fault(details: ResultDetails) -> Finding | None:
+    """Other work cannot make outputs wrong, so `diagnosis` asks for this apart from the rules about time."""
+    result = details.result
+    if result.status != Status.WRONG_OUTPUT:
+        return None
+    return Finding(
+        cause=CAUSE,
+        facts=(WrongOutputs(result=result),),
+        advice=advice_for(result),
+        impact=IMPACT,
+        certainty=Certainty.CONFIRMED,
+        result_ids=(result.result_id,),
+    )

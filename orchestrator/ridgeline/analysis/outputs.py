@@ -1,0 +1,78 @@
+"""Whether a new file gives the outputs that the baseline's did, from a sketch of each."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ridgeline_agents.protocol.measurements import OutputSketch, SketchedOutput
+
+
+class Outputs(Enum):
+    SAME = auto()
+    # The user said that they are meant to change.
+    EXPECTED_TO_DIFFER = auto()
+
+    TOO_FAR = auto()
+    MISSING = auto()
+    RESHAPED = auto()
+
+    NOT_RECORDED = auto()
+    OTHER_INPUTS = auto()
+    ERRATIC = auto()
+
+
+CHANGED = (Outputs.TOO_FAR, Outputs.MISSING, Outputs.RESHAPED)
+NOT_COMPARED = (Outputs.NOT_RECORDED, Outputs.OTHER_INPUTS, Outputs.ERRATIC)
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """`name` is the output that differs most, and `distance` its relative L2 error from the baseline's."""
+
+    found: Outputs
+    name: str | None = None
+    distance: float | None = None
+    tolerance: float | None = None
+    shapes: tuple[list[int], list[int]] | None = None
+    erratic: str | None = None
+
+
+def _distance(old: SketchedOutput, new: SketchedOutput) -> float:
+    apart = math.dist(old.sums, new.sums)
+    if old.norm:
+        return apart / old.norm
+    return apart / math.sqrt(max(math.prod(old.shape), 1))  # nothing to be relative to
+
+
+def _without_ones(shape: list[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _compare(old: OutputSketch, new: OutputSketch, tolerance: float) -> OutputComparison:
+    by_name = {output.name: output for output in new.outputs}
+    old_names = [output.name for output in old.outputs]
+    if by_name.keys() != set(old_names) and len(by_name) == len(old_names):  # exporters rename outputs freely
+        by_name = dict(zip(old_names, new.outputs, strict=True))
+    distances = {}
+    for before in old.outputs:
+        after = by_name.get(before.name)
+        if after is None:
+            return OutputComparison(Outputs.MISSING, before.name)
+        if _without_ones(before.shape) != _without_ones(after.shape):
+            return OutputComparison(Outputs.RESHAPED, before.name, shapes=(before.shape, after.shape))
+        distances[before.name] = _distance(before, after)
+    worst = max(distances, key=lambda name: distances[name])
+    found = Outputs.TOO_FAR if distances[worst] > tolerance else Outputs.SAME
+    return OutputComparison(found, worst, distances[worst], tolerance)
+
+
+def compare_outputs(old: OutputSketch | None, new: OutputSketch | None, tolerance: float) -> OutputComparison:
+    if not old or not new or not old.outputs or len({len(out.sums) for out in (*old.outputs, *new.outputs)}) > 1:
+        return OutputComparison(Outputs.NOT_RECORDED)
+    if old.inputs_sha256 != new.inputs_sha256:
+        return OutputComparison(Outputs.OTHER_INPUTS)
+    compared = _compare(old, new, tolerance)
+    # Only the baseline can excuse a difference. A new file that has become random, as with dropout left on, is broken.
+    if old.erratic and compared.found in (Outputs.TOO_FAR, Outputs.RESHAPED):
+        return OutputComparison(Outputs.ERRATIC, erratic=old.erratic)
+    return compared

@@ -1,0 +1,258 @@
+"""The one choice that a set of results supports, what ties with it, how sure that is, and what would settle it.
+
+Every command and page takes its answer from `decide`. `present.verdicts` has the words.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from ridgeline.analysis.choice import Assessment, CloseToLimit, Limits, TooFewCalls, assess
+from ridgeline.analysis.compare import (
+    TIE_WITHIN,
+    Rank,
+    Standing,
+    fastest_first,
+    group,
+    may_have_drifted,
+    rank_against,
+    speed_ratio,
+)
+from ridgeline.analysis.contention import was_disturbed
+from ridgeline.analysis.statistics import student_t
+from ridgeline.analysis.timing_fault import is_impossible
+from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
+from ridgeline.records import Result, Trial
+from ridgeline_agents.protocol.enums import TextEnum
+
+# Other work seldom leaves a result less than this share of its speed, so one that trails by more has lost anyway.
+LEAST_SPEED_WHEN_BUSY = 1 / 3
+# The rounds that are advised lie between these. Fewer seldom settle anything, and more are seldom worth the wait.
+FEWEST_ROUNDS_ADVISED, MOST_ROUNDS_ADVISED = 6, 30
+
+
+class Sureness(TextEnum):
+    # Every other result that fits is slower.
+    SURE = "sure"
+    # Some are shown to be as fast, and the rest are slower.
+    TIED = "tied"
+    # No other result fits.
+    UNOPPOSED = "unopposed"
+    # There is a choice, and a reason to doubt it.
+    UNSURE = "unsure"
+    NO_CHOICE = "no_choice"
+
+
+class Doubt(Enum):
+    """Why a verdict is unsure, the gravest first."""
+
+    FAILED_AFRESH = auto()
+    IMPOSSIBLE_TIME = auto()
+    OTHER_WORK = auto()
+    FROM_LOGS = auto()
+    ONE_TRIAL = auto()
+    SEPARATE_SWEEPS = auto()
+    TOO_NOISY = auto()
+    BETTER_MAY_FIT = auto()
+    TOO_FEW_CALLS = auto()
+    CLOSE_TO_LIMIT = auto()
+    MODELLED = auto()
+
+
+# These are about whether the choice meets its limits, which measuring it afresh answers anew.
+ABOUT_LIMITS = (Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT, Doubt.MODELLED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    # All that were considered, failures too.
+    results: Sequence[Result]
+    limits: Limits
+    by: Metric
+    # Of the results that have right outputs and the figure. Those that fit come first, from the best down.
+    assessments: Sequence[Assessment]
+    # The others that fit, the best first, with their speed against the choice's.
+    rivals: Sequence[Standing] = ()
+    doubts: Sequence[Doubt] = ()
+    # The choice, measured afresh.
+    fresh: Assessment | None = None
+
+    @property
+    def fitting(self) -> list[Assessment]:
+        return [assessment for assessment in self.assessments if assessment.fits]
+
+    @property
+    def choice(self) -> Assessment | None:
+        return next(iter(self.fitting), None)
+
+    @property
+    def nearest_miss(self) -> Assessment | None:
+        """Given only when nothing fits."""
+        if self.choice:
+            return None
+        return min(self.assessments, key=lambda assessment: assessment.distance, default=None)
+
+    @property
+    def may_fit(self) -> list[Assessment]:
+        """Those that would beat the choice, and miss the latency limit by less than their noise."""
+        near = [assessment for assessment in self.assessments if assessment.may_fit]
+        choice = self.choice
+        if not choice:
+            return near
+        if choice.modelled or self.by != THROUGHPUT:  # latency decides, so one that is over the limit has lost
+            return []
+        return [assessment for assessment in near if assessment.throughput > TIE_WITHIN * choice.throughput]
+
+    @property
+    def ties(self) -> list[Standing]:
+        return [rival for rival in self.rivals if rival.rank == Rank.TIE]
+
+    @property
+    def unsettled(self) -> list[Standing]:
+        return [rival for rival in self.rivals if rival.is_unsettled]
+
+    @property
+    def sureness(self) -> Sureness:
+        if not self.choice:
+            return Sureness.NO_CHOICE
+        if self.doubts:
+            return Sureness.UNSURE
+        if not self.rivals:
+            return Sureness.UNOPPOSED
+        return Sureness.TIED if self.ties else Sureness.SURE
+
+    @property
+    def holds(self) -> bool:
+        """There is a choice, and measuring it afresh did not undo it."""
+        return self.choice is not None and Doubt.FAILED_AFRESH not in self.doubts
+
+    @property
+    def pareto(self) -> list[Assessment]:
+        """The results that no other beats on both latency and throughput, whatever the limits."""
+        timed = [assessment for assessment in self.assessments if assessment.latency_ms]
+        front: list[Assessment] = []
+        for assessment in sorted(timed, key=lambda assessment: assessment.latency_ms or 0):
+            if not front or (self.by == THROUGHPUT and assessment.throughput > front[-1].throughput):
+                front.append(assessment)
+        return front
+
+    @property
+    def rounds_to_settle(self) -> int:
+        """About how many rounds would show each unsettled rival to be slower, or tied."""
+        choice = self.choice
+        if not choice:
+            return FEWEST_ROUNDS_ADVISED
+        return max((_rounds_to_settle(rival, choice.result) for rival in self.unsettled), default=FEWEST_ROUNDS_ADVISED)
+
+
+def _rounds_to_settle(rival: Standing, choice: Result) -> int:
+    rounds = min(rival.result.rounds or 0, choice.rounds or 0)
+    speed = rival.speed
+    if not speed.low or not speed.high or rounds < 2:
+        return FEWEST_ROUNDS_ADVISED
+    reach = math.log(speed.high / speed.low) / 2
+    spread = reach * math.sqrt(rounds) / student_t(rounds)
+    gap = abs(math.log(speed.value))
+    wanted_reach = max(gap, math.log(TIE_WITHIN) - gap)
+    at_least = max(2 * rounds, FEWEST_ROUNDS_ADVISED)
+    for advised in range(at_least, MOST_ROUNDS_ADVISED):
+        if spread * student_t(advised) / math.sqrt(advised) < wanted_reach:
+            return advised
+    return max(at_least, MOST_ROUNDS_ADVISED)
+
+
+def main_metric(results: Sequence[Result]) -> Metric:
+    """Throughput, unless a load or idle gaps set it, or no result states it."""
+    shows_capacity = any(result.samples_per_s and not result.paced for result in results)
+    return THROUGHPUT if shows_capacity else LATENCY
+
+
+def _speaks_for(result: Result, limits: Limits) -> bool:
+    """A result at one pace says nothing of how it would bear another load."""
+    return not limits.rate or not result.paced or result.offered_rate == limits.rate
+
+
+def _best_first(assessments: Sequence[Assessment]) -> list[Assessment]:
+    """`assessments` are in order of speed. With a rate to keep up with, the lowest modelled latency wins instead."""
+    fitting = [assessment for assessment in assessments if assessment.fits]
+    if any(assessment.modelled for assessment in fitting):
+        fitting.sort(key=lambda assessment: assessment.merit, reverse=True)
+    return fitting + [assessment for assessment in assessments if not assessment.fits]
+
+
+def _standing(rival: Assessment, choice: Assessment, trials: Sequence[Trial], by: Metric) -> Standing:
+    if choice.modelled and choice.latency_ms and rival.latency_ms:
+        # Two modelled latencies are taken to be as uncertain, in proportion, as the calls that they rest on.
+        of_calls = speed_ratio(rival.result, choice.result, trials, LATENCY)
+        speed = of_calls.times(choice.latency_ms / rival.latency_ms / of_calls.value)
+    else:
+        speed = speed_ratio(rival.result, choice.result, trials, by)
+    return Standing(rival.result, speed, rank_against(rival.result, choice.result, speed))
+
+
+def _doubt_from(rival: Standing, choice: Result) -> Doubt | None:
+    if rival.speed.low is None:
+        if not rival.result.workload or not choice.workload:
+            return Doubt.FROM_LOGS
+        return Doubt.ONE_TRIAL if rival.is_unsettled or choice.latency_low_ms is None else None
+    if not rival.is_unsettled:
+        return None
+    return Doubt.SEPARATE_SWEEPS if may_have_drifted(rival.result, choice) else Doubt.TOO_NOISY
+
+
+def _doubts_about_limits(choice: Assessment) -> Iterator[Doubt]:
+    for note in choice.notes:
+        match note:
+            case TooFewCalls():
+                yield Doubt.TOO_FEW_CALLS
+            case CloseToLimit():
+                yield Doubt.CLOSE_TO_LIMIT
+    if choice.modelled:
+        yield Doubt.MODELLED
+
+
+def _gravest_first(doubts: Sequence[Doubt | None]) -> list[Doubt]:
+    return [doubt for doubt in Doubt if doubt in doubts]
+
+
+def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, by: Metric | None = None) -> Verdict:
+    """`results` are one group of `like_for_like`. `trials` need raw times only for a rate or a percentile."""
+    by = by or main_metric(results)
+    trials_of = group(trials, lambda trial: trial.result_id)
+
+    def own_trials(result: Result) -> list[Trial]:
+        return trials_of.get(result.result_id, [])
+
+    candidates = [result for result in fastest_first(results, by) if _speaks_for(result, limits)]
+    assessments = _best_first([assess(result, own_trials(result), limits) for result in candidates])
+    verdict = Verdict(results=results, limits=limits, by=by, assessments=assessments)
+
+    rivals: list[Standing] = []
+    doubts: list[Doubt | None] = []
+    choice = verdict.choice
+    if choice:
+        for other in verdict.fitting[1:]:
+            rivals.append(_standing(other, choice, own_trials(other.result) + own_trials(choice.result), by))
+        doubts += [_doubt_from(rival, choice.result) for rival in rivals]
+        doubts += _doubts_about_limits(choice)
+        if is_impossible(choice.result):
+            doubts.append(Doubt.IMPOSSIBLE_TIME)
+
+    if verdict.may_fit:
+        doubts.append(Doubt.BETTER_MAY_FIT)
+
+    far_behind = {rival.result.result_id for rival in rivals if rival.speed.value < LEAST_SPEED_WHEN_BUSY}
+    in_the_running = [result for result in candidates if result.result_id not in far_behind]
+    if any(was_disturbed(result, own_trials(result)) for result in in_the_running):
+        doubts.append(Doubt.OTHER_WORK)
+    return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts))
+
+
+def with_fresh(verdict: Verdict, fresh: Assessment, trials: Sequence[Trial]) -> Verdict:
+    """After the choice was measured again, in `trials`. That speaks for its limits, and not for its rivals."""
+    doubts = [doubt for doubt in verdict.doubts if doubt not in ABOUT_LIMITS]
+    doubts += _doubts_about_limits(fresh) if fresh.fits else [Doubt.FAILED_AFRESH]
+    if was_disturbed(fresh.result, trials):
+        doubts.append(Doubt.OTHER_WORK)
+    return replace(verdict, fresh=fresh, doubts=_gravest_first(doubts))

@@ -1,0 +1,85 @@
+"""Show each point of a model over time, where it changed, and what else changed there."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ridgeline.answers.history import Series
+from ridgeline.cli.options import Json
+from ridgeline.cli.terminal import print_grid, print_json, say
+from ridgeline.lab.connect import connect
+from ridgeline.point_key import SHORT_HASH
+from ridgeline.present.figures import interval
+from ridgeline.records import Result
+from ridgeline.text import counted, number
+from ridgeline_agents.protocol.enums import Status
+
+PLACE = 145
+LATEST_SHOWN = 20
+COLUMNS = ["measured (UTC)", "sweep", "file", "latency ms", "95% interval", "tags", "note"]
+WORDS = ["measured (UTC)", "sweep", "file", "tags", "note"]
+
+
+def _note(result: Result, series: Series) -> str:
+    if result.status != Status.OK:
+        return result.status
+    if result in series.disturbed:
+        return "busy"
+    for point in series.change_points:
+        if point.after == result:
+            return "slower" if point.slowdown > 1 else "faster"
+    return ""
+
+
+def _row(result: Result, series: Series) -> list[str]:
+    return [
+        f"{result.measured_at:%Y-%m-%d %H:%M}",
+        result.sweep,
+        (result.model_sha256 or "")[:SHORT_HASH],
+        number(result.latency_ms),
+        interval(result.latency_low_ms, result.latency_high_ms),
+        " ".join(f"{key}={value}" for key, value in (result.tags or {}).items()),
+        _note(result, series),
+    ]
+
+
+def _print_series(series: Series) -> None:
+    say(series.model, "bold")
+    say(series.point)
+    rows = [_row(result, series) for result in series.results[-LATEST_SHOWN:]]
+    filled = [index for index in range(len(COLUMNS)) if any(row[index] for row in rows)]
+    print_grid([COLUMNS[index] for index in filled], [[row[index] for index in filled] for row in rows], left=WORDS)
+    if len(series.results) > len(rows):
+        say(f"--json has {counted(len(series.results) - len(rows), 'earlier result')} too.", "dim")
+    for point in series.change_points:
+        say(point.summary, "yellow")
+    if series.disturbed:
+        say("busy: other work was running, so it has no part in finding changes.", "dim")
+    if not series.change_points and len(series.results) - len(series.disturbed) > 1:
+        say("Its time shows no change beyond its noise.")
+
+
+def _fields(series: Series) -> dict[str, Any]:
+    change_points = [
+        vars(point) | {"before": point.before.result_id, "after": point.after.result_id}
+        for point in series.change_points
+    ]
+    return vars(series) | {"disturbed": [old.result_id for old in series.disturbed], "change_points": change_points}
+
+
+def run(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Its name, its path or its hash.")],
+    as_json: Json = False,
+) -> None:
+    with connect() as lab:
+        history = lab.history(model)
+    if as_json:
+        print_json([_fields(series) for series in history])
+    else:
+        for place, series in enumerate(history):
+            if place:
+                say()
+            _print_series(series)
+        if not history:
+            say("No sweep of this model has a time.")
+    raise typer.Exit(0 if history else 1)

@@ -1,0 +1,30 @@
+"""Verdicts as text, and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ridgeline.cli.terminal import say
+from ridgeline.present.verdicts import WordedVerdict
+
+
+def print_verdict(verdict: WordedVerdict, named: bool = False) -> None:
+    """With `named`, it says which work it is for."""
+    if named:
+        say(verdict.about)
+    say(f"Verdict: {verdict.summary}", "bold")
+    say(" ".join(filter(None, [verdict.confidence, verdict.next_step])), "yellow" if verdict.next_step else "")
+
+
+def print_verdicts(verdicts: Sequence[WordedVerdict]) -> None:
+    for verdict in verdicts:
+        say()
+        print_verdict(verdict, named=len(verdicts) > 1)
+
+
+def verdict_fields(verdict: WordedVerdict) -> dict[str, Any]:
+    """Results are given by their ids."""
+    return vars(verdict) | {
+        "choice": verdict.choice.result_id if verdict.choice else None,
+        "ties": [result.result_id for result in verdict.ties],
+        "unsettled": [result.result_id for result in verdict.unsettled],
+    }

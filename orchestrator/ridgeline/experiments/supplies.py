@@ -1,0 +1,102 @@
+"""Finds the files that a replay needs. A lab that imported its baseline has none of them."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ridgeline.base_lab import BaseLab
+from ridgeline.errors import RidgelineError
+from ridgeline.point_key import SHORT_HASH
+from ridgeline.sweeps.submission import Submission
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import ModelFiles
+
+# A model with such a name can be fetched by that name.
+FETCHED = ("builtin:", "hf:")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Given:
+    """What the user adds to a baseline. `input` is as in a sweep's spec."""
+
+    model: str | None = None
+    baseline_model: str | None = None
+    input: Mapping[str, str] | None = None
+    new_outputs: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supplies:
+    """The replay's `files`, with its `input` and `parent`, which name some of them."""
+
+    files: dict[str, ModelFiles]
+    input: dict[str, str]
+    parent: str | None
+    has_baseline_models: bool
+
+
+def _send_baseline_model(lab: BaseLab, reference: str, wanted: Sequence[ModelFiles]) -> None:
+    sent = lab.send_model(reference)
+    if sent.sha256 not in [files.sha256 for files in wanted]:
+        raise RidgelineError(
+            f"{reference}, given with --baseline-model, is not the file that the baseline measured: "
+            f"its hash begins with {sent.sha256[:SHORT_HASH]}, and the baseline's with {wanted[0].sha256[:SHORT_HASH]}."
+        )
+
+
+def _fetch_what_has_a_name(lab: BaseLab, missing: Sequence[str]) -> None:
+    """A model that has changed since, or cannot be had, stays missing."""
+    for name in missing:
+        if name.startswith(FETCHED):
+            with contextlib.suppress(RidgelineError):
+                lab.send_model(name)
+
+
+def _send_samples(lab: BaseLab, inputs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, ModelFiles]]:
+    from ridgeline.sweeps.gather import gather_samples  # loads onnx
+
+    samples = gather_samples(inputs)
+    for file, path in samples.paths.items():
+        lab.upload(file, path)
+    return samples.names, samples.files
+
+
+def _keeps_parent(given: Given) -> bool:
+    """A retrained model has a new parent, and an fp32 file needs none."""
+    from ridgeline.models.sources import open_model  # loads onnx
+
+    if given.new_outputs:
+        return False
+    return not given.model or open_model(given.model).graph.precision != Precision.FP32
+
+
+def supply(lab: BaseLab, baseline: Submission, models: Sequence[str], given: Given) -> Supplies:
+    """Sends what was given, and says what is lacking. `models` are the names of the baseline's own."""
+    files, inputs = dict(baseline.files), dict(baseline.spec.input)
+    if given.model:
+        if len(models) > 1:
+            raise RidgelineError("The baseline has several models, so one file cannot stand in for them.")
+        files[models[0]] = lab.send_model(given.model)
+    if given.baseline_model:
+        _send_baseline_model(lab, given.baseline_model, [baseline.files[name] for name in models])
+    if given.input:
+        inputs, sample_files = _send_samples(lab, given.input)
+        files |= sample_files
+    _fetch_what_has_a_name(lab, lab.missing_files(baseline))
+
+    missing = lab.missing_files(baseline)
+    missing_models = [name for name in models if name in missing]
+    if missing_models and not given.model:
+        raise RidgelineError(
+            f"This lab does not have {missing_models[0]}, since a bundle holds no weights. "
+            "Give the file to check with --model, and the baseline's own with --baseline-model."
+        )
+    missing_samples = [name for name in inputs.values() if name in missing]
+    if missing_samples and not given.input:
+        raise RidgelineError(
+            f"The baseline ran on {missing_samples[0]}, and a bundle holds no samples. Give that file with --input."
+        )
+    parent = baseline.spec.parent
+    if parent and (parent in missing or not _keeps_parent(given)):
+        parent = None
+    return Supplies(files=files, input=inputs, parent=parent, has_baseline_models=not missing_models)

@@ -1,0 +1,220 @@
+"""Puts a verdict into words. Every command and page shows these same sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
+from ridgeline.analysis.compare import Standing
+from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
+from ridgeline.metrics import THROUGHPUT
+from ridgeline.present import labels
+from ridgeline.present.choices import word_misses
+from ridgeline.present.figures import error, times
+from ridgeline.records import Result
+from ridgeline.text import counted, number
+from ridgeline_agents.protocol.enums import Precision, Status
+
+NEXT_STEPS = {
+    Doubt.FAILED_AFRESH: "Loosen the limits, or sweep more settings.",
+    Doubt.IMPOSSIBLE_TIME: "Check that the timer waits for the device.",
+    Doubt.OTHER_WORK: "Sweep again when the machine is quiet.",
+    Doubt.FROM_LOGS: "Sweep the model with Ridgeline to settle it.",
+    Doubt.ONE_TRIAL: "Sweep with --rounds {rounds} to settle it.",
+    Doubt.SEPARATE_SWEEPS: "Measure them in one sweep to settle it.",
+    Doubt.TOO_NOISY: "Sweep with --rounds {rounds} to settle it.",
+    Doubt.BETTER_MAY_FIT: "Sweep that one with more --rounds to settle it.",
+    Doubt.TOO_FEW_CALLS: "`ridgeline recommend --confirm` times more.",
+    Doubt.CLOSE_TO_LIMIT: "`ridgeline recommend --confirm` measures it afresh.",
+    Doubt.MODELLED: "`ridgeline recommend --confirm` measures it under a real load.",
+}
+# Where the choice was measured afresh already, and its limits are still in doubt.
+AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordedVerdict:
+    """The one choice that some results support. They all do the same work, which `about` names."""
+
+    about: str
+    sureness: Sureness
+    # None if no result has right outputs and meets the limits.
+    choice: Result | None
+    # Those that are shown to be as fast, to within 10%.
+    ties: list[Result]
+    # Those that may be as fast or faster, for all that the measurements show.
+    unsettled: list[Result]
+    # The choice and its figures, or why there is none.
+    summary: str
+    # How sure that is, and why.
+    confidence: str
+    # What would settle it, if anything is in doubt.
+    next_step: str | None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.summary, self.confidence, self.next_step]))
+
+
+def describe_limits(limits: Limits) -> str:
+    """Such as `p99 latency up to 50 ms and error up to 0.01`. Empty if there are none."""
+    parts = []
+    if limits.rate:
+        parts.append(f"{limits.rate:g} samples/s")
+    if limits.max_latency_ms:
+        tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
+        parts.append(f"{tail}latency up to {limits.max_latency_ms:g} ms")
+    if limits.max_memory_mb:
+        parts.append(f"memory up to {limits.max_memory_mb:g} MB")
+    if limits.max_error is not None:
+        parts.append(f"error up to {limits.max_error:g}")
+    return " and ".join(parts)
+
+
+def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
+    """A narrow precision is never chosen without a word on what it costs."""
+    figures = []
+    if capacity.samples_per_s and not capacity.paced:
+        figures.append(f"{'up to ' if limits.rate else ''}{number(capacity.samples_per_s)} samples/s")
+    if judged.latency_ms:
+        tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
+        figures.append(f"{'modelled ' if judged.modelled else ''}{tail}latency {number(judged.latency_ms)} ms")
+    if capacity.precision not in (None, Precision.FP32):
+        checked = capacity.output_error is not None
+        figures.append(
+            f"output error {error(capacity.output_error)}" if checked else "outputs not checked against fp32"
+        )
+    return figures
+
+
+class _Wording:
+    def __init__(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+
+    def _name(self, result: Result) -> str:
+        return labels.among(result, self._verdict.results)
+
+    def summary(self) -> str:
+        verdict = self._verdict
+        limits = describe_limits(verdict.limits)
+        choice = verdict.choice
+        if not choice:
+            return f"Nothing fits {limits}." if limits and verdict.assessments else "There is nothing to choose."
+        if not verdict.holds:
+            return f"Nothing is shown to fit{f' {limits}' if limits else ''}."
+        figures = ", ".join(_figures(verdict.fresh or choice, verdict.limits, choice.result))
+        opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by != THROUGHPUT else "Choose"
+        return f"{opening} {self._name(choice.result)}: {figures}."
+
+    def _aim(self, choice: Result) -> str:
+        limits = self._verdict.limits
+        aim = describe_limits(limits) or "the lowest latency"
+        return f"{aim} at {choice.offered_rate:g} samples/s" if choice.offered_rate and not limits.rate else aim
+
+    def confidence(self) -> str:
+        verdict = self._verdict
+        match verdict.sureness:
+            case Sureness.NO_CHOICE:
+                return self._why_no_choice()
+            case Sureness.UNSURE if verdict.fresh and not verdict.holds:
+                assert verdict.choice
+                return f"The best was {self._name(verdict.choice.result)}, but {self._doubt(verdict.doubts[0])}."
+            case Sureness.UNSURE:
+                return f"That is not sure: {self._doubt(verdict.doubts[0])}."
+            case Sureness.UNOPPOSED if len(verdict.results) == 1:
+                return "Nothing else was measured."
+            case Sureness.UNOPPOSED:
+                return self._why_unopposed()
+            case Sureness.TIED:
+                return f"It ties with {self._listed(verdict.ties)}."
+            case Sureness.SURE:
+                runner_up = verdict.rivals[0]
+                lead = times(runner_up.speed.inverse)
+                return f"That is sure: it is {lead} as fast as the next, {self._name(runner_up.result)}."
+
+    def _why_unopposed(self) -> str:
+        verdict = self._verdict
+        if len(verdict.assessments) == 1:
+            return "No other result has right outputs and a time."
+        return "No other result fits." if describe_limits(verdict.limits) else "No other result kept up with the load."
+
+    def _listed(self, standings: Sequence[Standing]) -> str:
+        first, *others = standings
+        return self._name(first.result) + (f" and {len(others)} more" if others else "")
+
+    def _why_no_choice(self) -> str:
+        verdict = self._verdict
+        nearest = verdict.nearest_miss
+        if nearest:
+            why = f"The nearest is {self._name(nearest.result)}: {'; '.join(word_misses(nearest))}."
+            return f"{why} But {self._doubt(verdict.doubts[0])}." if verdict.doubts else why
+        if verdict.limits.rate and any(result.status == Status.OK for result in verdict.results):
+            return "These results were measured at another pace, so they do not show what load they can bear."
+        return "No result has both right outputs and a time."
+
+    def _doubt(self, doubt: Doubt) -> str:
+        verdict = self._verdict
+        match doubt:
+            case Doubt.FAILED_AFRESH:
+                assert verdict.fresh
+                return f"measured afresh, {'; '.join(word_misses(verdict.fresh))}"
+            case Doubt.IMPOSSIBLE_TIME:
+                return "its time is too short to be true"
+            case Doubt.OTHER_WORK:
+                return "other work was running"
+            case Doubt.FROM_LOGS:
+                return "logs give no intervals, and do not show that the work was the same"
+            case Doubt.ONE_TRIAL:
+                return "one trial gives no interval"
+            case Doubt.SEPARATE_SWEEPS:
+                return f"{self._open_rivals()}, and a machine can drift by as much between sweeps"
+            case Doubt.TOO_NOISY:
+                return self._open_rivals()
+            case Doubt.BETTER_MAY_FIT:
+                near = verdict.may_fit[0].result
+                return f"{self._name(near)} misses the latency limit by less than its noise"
+            case Doubt.TOO_FEW_CALLS:
+                return self._too_few_calls()
+            case Doubt.CLOSE_TO_LIMIT:
+                return "its interval reaches past the latency limit"
+            case Doubt.MODELLED:
+                return "that latency comes from a simulated queue"
+
+    def _open_rivals(self) -> str:
+        first, *others = self._verdict.unsettled
+        more = f", and {len(others)} more may be as fast" if others else ""
+        return f"{self._name(first.result)} runs at {times(first.speed)} its speed{more}"
+
+    def _too_few_calls(self) -> str:
+        judged = self._verdict.fresh or self._verdict.choice
+        assert judged
+        note = next(note for note in judged.notes if isinstance(note, TooFewCalls))
+        return f"p{note.percentile:g} rests on only {counted(note.calls or 1, 'call')}"
+
+    def next_step(self) -> str | None:
+        verdict = self._verdict
+        if not verdict.doubts:
+            return None
+        doubt = verdict.doubts[0]
+        if verdict.fresh and doubt in (Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT):
+            return AFTER_CONFIRMING
+        return NEXT_STEPS[doubt].format(rounds=verdict.rounds_to_settle)
+
+
+def word_verdicts(verdicts: Sequence[Verdict]) -> list[WordedVerdict]:
+    """They are worded together, so that each `about` tells its work from the others'."""
+    titles = labels.work_titles([verdict.results[0] for verdict in verdicts])
+    worded = []
+    for verdict, title in zip(verdicts, titles, strict=True):
+        wording = _Wording(verdict)
+        worded.append(
+            WordedVerdict(
+                about=title,
+                sureness=verdict.sureness,
+                choice=verdict.choice.result if verdict.choice else None,
+                ties=[rival.result for rival in verdict.ties],
+                unsettled=[rival.result for rival in verdict.unsettled],
+                summary=wording.summary(),
+                confidence=wording.confidence(),
+                next_step=wording.next_step(),
+            )
+        )
+    return worded

@@ -1,0 +1,47 @@
+"""Lets a program give NumPy arrays wherever a sweep takes files of samples."""
+
+import functools
+import hashlib
+import io
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ridgeline.values import as_optionally_named
+
+HASH_DIGITS = 12
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    """It is removed when the program ends. A lab keeps its own copy of what was submitted."""
+    return tempfile.TemporaryDirectory(prefix="ridgeline-arrays-")
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__")
+
+
+def _saved(array: Any) -> Path:
+    """Saving now means that a later change to the array does not change the sweep."""
+    import numpy as np  # slow to load, and a program that has an array has loaded it
+
+    numbers = np.asarray(array)
+    if numbers.dtype.kind not in "biuf" or not numbers.size:
+        raise ValueError("an array of samples must hold numbers")
+    content = io.BytesIO()
+    np.save(content, numbers, allow_pickle=False)
+    digest = hashlib.sha256(content.getbuffer()).hexdigest()
+    path = Path(_folder().name) / f"array-{digest[:HASH_DIGITS]}.npy"
+    path.write_bytes(content.getbuffer())
+    return path
+
+
+def as_sample_files(value: Any) -> dict[Any, Any]:
+    """Files by the name of their input, from `[NAME=]FILE` texts, an array, or a mapping to files or arrays."""
+    if _is_array(value):
+        value = {"": value}
+    if isinstance(value, Mapping):
+        value = {name: _saved(samples) if _is_array(samples) else samples for name, samples in value.items()}
+    return as_optionally_named(value)

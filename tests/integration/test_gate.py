@@ -1,0 +1,149 @@
+"""`check` as a release gate, and `history`, on real sweeps of a small model.
+
+Two rounds of so small a model say little about speed, so the threshold is one that no noise reaches.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphs
+import ridgeline
+
+ANY_SPEED = ["--rounds", "2", "--threshold", "1000"]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate")
+
+
+@pytest.fixture
+def bundle(cli, home, saved):
+    """Of a baseline that ran on real samples. It is measured once, in a home that no test has."""
+    np.save("samples.npy", graphs.noise(6, 32))
+    model = graphs.dense()
+    if not (saved / "base.ridgeline").exists():
+        cli(
+            "sweep",
+            model,
+            "--input",
+            "samples.npy",
+            "--threads",
+            "1",
+            "--rounds",
+            "2",
+            "--name",
+            "base",
+            "--tag",
+            "commit=abc",
+        )
+        cli("export", "base", "--output", saved / "base.ridgeline")
+        cli("export", "base", "--anonymize", "--output", saved / "anonymous.ridgeline")
+        shutil.move(home, saved / "home")
+    return saved / "base.ridgeline"
+
+
+@pytest.fixture
+def baseline(bundle, home, saved):
+    shutil.copytree(saved / "home", home, dirs_exist_ok=True)
+
+
+def test_other_weights_are_a_regression_and_the_markdown_says_why(baseline, cli):
+    checked = cli("check", "base", "--model", graphs.dense("new.onnx", seed=2), *ANY_SPEED, "--output", "check.md")
+    assert checked.code == 1 and "Output y is about" in checked.words
+    page = Path("check.md").read_text()
+    assert page.startswith("## Ridgeline check: regression") and "| **regression** | dense.onnx" in page
+
+
+def test_a_retrained_model_can_say_that_its_outputs_are_new(baseline, cli):
+    checked = cli("check", "base", "--model", graphs.dense("new.onnx", seed=2), "--new-outputs", *ANY_SPEED, "--json")
+    (judgement,) = checked.json["judgements"]
+    assert judgement["verdict"] != "regression" and judgement["output_distance"] is None
+
+
+@pytest.mark.parametrize(("seed", "distance"), [(1, 0), (2, pytest.approx(1.4, rel=0.5))])
+def test_a_fresh_runner_compares_outputs_from_the_bundle_alone(seed, distance, bundle, cli):
+    cli("import", bundle)
+    exported_again = graphs.dense("new.onnx", seed=seed, opset=18)
+    checked = cli("check", "base", "--model", exported_again, "--input", "samples.npy", "--rounds", "1", "--json")
+    (judgement,) = checked.json["judgements"]
+    assert (judgement["output_distance"], judgement["twin_id"]) == (distance, None)
+    assert checked.code == (3 if seed == 1 else 1)  # one round cannot judge the speed
+
+
+def test_a_runner_of_another_name_runs_the_baselines_file_beside_the_new_one(bundle, saved, cli):
+    cli("import", saved / "anonymous.ridgeline")
+    files = ["--model", graphs.dense("new.onnx", opset=18), "--baseline-model", "dense.onnx", "--input", "samples.npy"]
+    (judgement,) = cli("check", "base", *files, *ANY_SPEED, "--json").json["judgements"]
+    assert judgement["twin_id"] and judgement["output_distance"] == 0
+    assert any(change.startswith("machine: machine-") for change in judgement["changes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--input", "samples.npy"], "Give the file to check with --model"),
+        (["--model", "dense.onnx"], "The baseline ran on samples.npy"),
+        (["--baseline-model", "other.onnx"], "is not the file that the baseline measured"),
+    ],
+)
+def test_a_fresh_runner_is_told_what_it_lacks(flags, message, bundle, cli):
+    graphs.dense("other.onnx", seed=2)
+    cli("import", bundle)
+    refused = cli("check", "base", *flags)
+    assert refused.code == 2 and message in refused.err
+
+
+def test_fp32_in_place_of_int8_is_a_regression_for_that_reason(cli):
+    quantize_dynamic = pytest.importorskip("onnxruntime.quantization").quantize_dynamic
+    quantize_dynamic(graphs.dense(), "small.onnx")
+    cli("sweep", "small.onnx", "--precision", "int8", "--threads", "1", "--rounds", "1", "--name", "base")
+    checked = cli("check", "base", "--model", "dense.onnx", "--rounds", "1")
+    assert checked.code == 1 and "The baseline's file is int8, and the new one is fp32." in checked.words
+
+
+def test_history_has_the_versions_of_a_file_and_no_replay_or_namesake(baseline, cli, lab):
+    def sweep(model, commit):
+        cli("sweep", model, "--input", "samples.npy", "--threads", "1", "--rounds", "1", "--tag", f"commit={commit}")
+
+    sweep("dense.onnx", "def")
+    cli("check", "base", "--rounds", "1")
+    sweep(graphs.dense("elsewhere/dense.onnx", seed=3), "unrelated")
+    sweep(graphs.dense(seed=2), "123")
+    (series,) = cli("history", "dense.onnx", "--json").json
+    assert [result["tags"]["commit"] for result in series["results"]] == ["abc", "def", "123"]
+    assert "commit=def" in cli("history", "dense.onnx").out
+    assert lab.query("SELECT COUNT(*) FROM results WHERE tags IS NOT NULL").rows == [[4]]
+
+
+def test_an_anonymous_bundle_has_no_tags(bundle, saved, cli):
+    cli("import", saved / "anonymous.ridgeline")
+    (result,) = cli("results", "base", "--json").json
+    assert (result["tags"], result["model_location"]) == (None, None)
+
+
+def test_python_does_all_of_it_against_a_served_lab(served):
+    served.join("desk")
+    samples = graphs.noise(4, 32)
+    with ridgeline.connect() as lab:
+        spec = ridgeline.SweepSpec(
+            models=[graphs.dense()], input={"x": samples}, rounds=1, name="base", tag={"build": 7}
+        )
+        (result,) = lab.sweep(spec)
+        assert (result.fills, result.tags) == ({"x": "file"}, {"build": "7"})
+        (comparison,) = lab.compare("dense.onnx")
+        assert comparison.verdict == lab.recommend().verdict == lab.explain(result).verdicts[0]
+        assert comparison.verdict.choice == result
+        assert lab.history(Path("dense.onnx"))[0].results == [result]
+        assert result.short_id in lab.report("base").html()
+        checked = lab.check("base", Path(graphs.dense("new.onnx", seed=2)), input=samples, rounds=1)
+        assert not checked.passed and checked.judgements[0].output_distance > 0.5
+
+
+@pytest.mark.parametrize("samples", [np.array(["a"]), np.array([None]), np.zeros(0)])
+def test_an_array_must_hold_numbers(samples):
+    with pytest.raises(ValueError, match="must hold numbers"):
+        ridgeline.SweepSpec(models=["dense.onnx"], input=samples)
