@@ -160,5 +160,5 @@ def filling_batches_of_32(call_ms, timed_apart):
 @pytest.mark.parametrize("baseline_timed_apart", [True, False])
 def test_check_sees_slower_calls_behind_the_wait_for_a_batch(baseline_timed_apart):
     judgement = judge(filling_batches_of_32(1, baseline_timed_apart), filling_batches_of_32(2, True), threshold=0.07)
-    assert judgement.status == CheckStatus.REGRESSION
+    assert judgement.verdict == CheckStatus.REGRESSION
     assert judgement.slowdown.value == pytest.approx(2)

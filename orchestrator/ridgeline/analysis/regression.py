@@ -107,7 +107,7 @@ class Judgement:
         return old is not None and new is not None and new > old
 
     @property
-    def status(self) -> CheckStatus:
+    def verdict(self) -> CheckStatus:
         found = self.outputs.found if self.outputs else None
         if self.has_widened or found in CHANGED:
             return CheckStatus.REGRESSION

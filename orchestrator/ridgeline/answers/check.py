@@ -62,7 +62,7 @@ def check(experiments: Experiments, baseline: str, given: Given, threshold: floa
     results = [judgement.baseline for judgement in checked.judgements]
     axes = labels.varying(results) or ["batch"]
     return Check(
-        verdict=checked.status,
+        verdict=checked.verdict,
         sweep=checked.sweep,
         baseline=results[0].sweep,
         threshold=threshold,

@@ -130,7 +130,7 @@ def _section(
     return Section(
         title=title,
         verdicts=verdicts,
-        model=results[0].model,
+        model=succeeded[0].model if succeeded else None,
         quickest=None if any(verdict.choice == quickest for verdict in verdicts) else quickest,
         findings=[finding for finding in explained.findings if finding.result_ids[0] in ids][:FINDINGS_SHOWN],
         caveats=[describe_caveat(caveat) for caveat in caveats(succeeded, experiments.lab.trials(sorted(ids)))],

@@ -10,6 +10,7 @@ from ridgeline.cli.results import show_results
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.cli.verdicts import print_verdicts
 from ridgeline.lab.interface import Lab
+from ridgeline.metrics import StopReason
 from ridgeline.records import SweepStatus
 from ridgeline.text import counted
 
@@ -21,18 +22,21 @@ def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> bool:
     tell = notice if as_json else say  # with --json, stdout holds the one document
     for reason, count in ended.skipped.items():
         tell(f"The search skipped {counted(count, 'point')}: {reason}.")
-    if not ended.ok and as_json:
-        return False
-    explained = lab.explain(ended.id)
-    if as_json:
-        for verdict in explained.verdicts:
-            notice(f"Verdict on {verdict.about}: {verdict}")
-    else:
+    if not as_json:
+        explained = lab.explain(ended.id)
+        verdicts = explained.verdicts
         print_findings(explained.findings[:FINDINGS_SHOWN])
-        print_verdicts(explained.verdicts)
-    if lab.submission(ended.id).spec.search:
-        return any(verdict.choice for verdict in explained.verdicts)
-    return bool(ended.ok)
+        print_verdicts(verdicts)
+    elif ended.ok:
+        chosen = lab.recommend(ended.id)
+        verdicts = [recommendation.verdict for recommendation in (chosen, *chosen.others)]
+        for verdict in verdicts:
+            notice(f"Verdict on {verdict.about}: {verdict}")
+    if not ended.ok:
+        return False
+    if any(verdict.choice for verdict in verdicts):
+        return True
+    return not any(result.stopped == StopReason.SEARCH for result in lab.results(ended.id))  # only a search has limits
 
 
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:

@@ -26,7 +26,7 @@ MAY_CHANGE_IN_CHECK = ("model_sha256", "parent_sha256", "workload", "fills", "ru
 
 @dataclass(frozen=True)
 class Checked:
-    status: CheckStatus
+    verdict: CheckStatus
     sweep: str
     judgements: list[Judgement]
 
@@ -124,7 +124,7 @@ class Checker:
         for old in results:
             judgement, twin = self._judge_speed(old, replay, twins, threshold)
             judgements.append(replace(judgement, outputs=self._outputs(judgement, twin, spec, given)))
-        return Checked(gravest(judgement.status for judgement in judgements), ended.name, judgements)
+        return Checked(gravest(judgement.verdict for judgement in judgements), ended.name, judgements)
 
     def _judge_speed(
         self, old: Result, replay: _Replay, twins: Twins, threshold: float

@@ -141,7 +141,7 @@ def word_judgement(judgement: Judgement, axes: Sequence[str] = ("batch",)) -> Wo
     """`axes` are the settings that tell the baseline's points apart."""
     old = judgement.baseline
     return WordedJudgement(
-        verdict=judgement.status,
+        verdict=judgement.verdict,
         point=", ".join(filter(None, [old.model, labels.device_label(old), labels.describe(old, axes)])),
         reason=_reason(judgement),
         baseline_id=old.result_id,

@@ -23,7 +23,7 @@ DISCOUNT = 0.5
 SWEEP_THE_MODEL = Advice("Sweep the ONNX model on this device with Ridgeline.")
 CALIBRATE = Advice("Run `ridgeline calibrate` on it.")
 CALIBRATE_WHEN_QUIET = Advice("Run `ridgeline calibrate` when the machine is quiet.")
-MEND_THE_PROBE = Advice("Mend what stopped that probe, then run `ridgeline calibrate`.")
+MEND_THE_PROBE = Advice("Mend what stopped that probe.")
 TRY_ANOTHER_RUNTIME = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
 SEE_THE_LAYERS = "`ridgeline explain {{ result.short_id }}` lists its slowest layers."
 
