@@ -78,8 +78,8 @@ def test_search_finds_the_best_of_a_grid_in_a_fifth_of_its_trials(seed):
 @pytest.mark.parametrize(
     ("model", "machine", "noise", "verdict", "reason"),
     [
-        (1, 1, 0.01, "pass", "1.00x as long"),
-        (1.15, 1, 0.01, "regression", "1.15x as long"),
+        (1, 1, 0.01, "pass", "Calls take 1.00x"),
+        (1.15, 1, 0.01, "regression", "Calls take 1.15x"),
         (1.3, 1.3, 0.01, "cannot_tell", "machine is slower"),
         (0.95, 0.8, 0.01, "cannot_tell", "machine is faster"),
         (1, 1, 0.4, "cannot_tell", "too noisy"),

@@ -89,6 +89,8 @@ class Judgement:
     twin: Result | None = None
     slowdown: Estimate | None = None
     machine: Estimate | None = None
+    # The slowdown with the control's taken out.
+    adjusted: Estimate | None = None
     changes: Sequence[Change] = ()
     outputs: OutputComparison | None = None
     # For a point that is gone: the replay's result that comes nearest to it.
@@ -202,7 +204,9 @@ def _against_the_control(before: ResultDetails, after: ResultDetails, threshold:
         adjusted = _growth(lambda trial: call_ms(trial) / _control_ms(trial), before, after)
         machine = _growth(_control_ms, before, after)
     reason = _reason(raw=raw, adjusted=adjusted, machine=machine, threshold=threshold)
-    return Judgement(reason=reason, baseline=before.result, replay=after.result, slowdown=raw, machine=machine)
+    return Judgement(
+        reason=reason, baseline=before.result, replay=after.result, slowdown=raw, machine=machine, adjusted=adjusted
+    )
 
 
 def _slowdown_beside(after: ResultDetails, twin: ResultDetails) -> Estimate:

@@ -7,6 +7,7 @@ from ridgeline.analysis.regression import CheckStatus
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
 from ridgeline.experiments.supplies import Given
+from ridgeline.models.names import model_name
 from ridgeline.present import labels, pages
 from ridgeline.present.checks import WordedJudgement, word_judgement
 
@@ -19,9 +20,12 @@ MOST_ROUNDS = 1000
 class Check:
     # The gravest of its judgements.
     verdict: CheckStatus
-    # The names of the replay, and of the sweep that it repeats.
+    # The name of the replay.
     sweep: str
+    # The name of the sweep that it repeats.
     baseline: str
+    # The name of the model that stood in for the baseline's, if one did.
+    model: str | None
     # The slowdown that counts, in percent.
     threshold: float
     # One for each successful point of the baseline.
@@ -65,6 +69,7 @@ def check(experiments: Experiments, baseline: str, given: Given, threshold: floa
         verdict=checked.verdict,
         sweep=checked.sweep,
         baseline=results[0].sweep,
+        model=model_name(given.model) if given.model else None,
         threshold=threshold,
         judgements=[word_judgement(judgement, axes) for judgement in checked.judgements],
     )

@@ -8,7 +8,7 @@ from ridgeline.analysis.regression import Change, CheckStatus, Judgement, Reason
 from ridgeline.analysis.setup import SetupChange
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.present import labels
-from ridgeline.present.figures import error
+from ridgeline.present.figures import error, times
 from ridgeline.text import number
 
 # A shared machine's speed drifts by less than this factor.
@@ -51,9 +51,11 @@ class WordedJudgement:
     output_distance: float | None
 
 
-def _slowdown(slowdown: Estimate, machine: Estimate | None) -> str:
-    calls = f"Calls take {number(slowdown.value)}x as long ({number(slowdown.low)}-{number(slowdown.high)})"
-    return f"{calls}, and the control {number(machine.value)}x." if machine else f"{calls}."
+def _against_stored_times(slowdown: Estimate, machine: Estimate | None, adjusted: Estimate | None) -> str:
+    calls = f"Calls take {times(slowdown)} as long as the baseline's stored times."
+    if not machine or not adjusted:
+        return calls
+    return f"{calls} The control takes {number(machine.value)}x as long, which leaves {times(adjusted)}."
 
 
 def _beside_twin(slowdown: Estimate, machine: Estimate | None) -> str:
@@ -84,8 +86,10 @@ def _speed(judgement: Judgement) -> str:
         assert judgement.replay
         return f"It was ok, and is now {judgement.replay.status}. {judgement.replay.reason or ''}".strip()
     assert judgement.slowdown
-    describe = _beside_twin if judgement.twin else _slowdown
-    measured = describe(judgement.slowdown, judgement.machine)
+    if judgement.twin:
+        measured = _beside_twin(judgement.slowdown, judgement.machine)
+    else:
+        measured = _against_stored_times(judgement.slowdown, judgement.machine, judgement.adjusted)
     return f"{measured} {DOUBTS[judgement.reason]}" if judgement.reason in DOUBTS else measured
 
 
@@ -133,8 +137,12 @@ def _reason(judgement: Judgement) -> str:
 def describe_change(change: Change) -> str:
     if isinstance(change, SetupChange):
         return f"{change.name}: {change.before or 'unset'} became {change.after or 'unset'}"
-    kernels = f"{change.base_kernels or 'none'} became {change.kernels or 'none'}"
-    return f"kernel of {change.name}: {kernels} ({change.time_ms - change.base_ms:+.3g} ms a sample)"
+    cost = f"{change.time_ms - change.base_ms:+.3g} ms a sample"
+    if not change.base_kernels:
+        return f"new layer {change.name}: {change.kernels} ({cost})"
+    if not change.kernels:
+        return f"layer {change.name} is gone ({cost})"
+    return f"kernel of {change.name}: {change.base_kernels} became {change.kernels} ({cost})"
 
 
 def word_judgement(judgement: Judgement, axes: Sequence[str] = ("batch",)) -> WordedJudgement:

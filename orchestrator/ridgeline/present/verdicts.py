@@ -101,6 +101,8 @@ class _Wording:
         if not verdict.holds:
             return f"Nothing is shown to fit{f' {limits}' if limits else ''}."
         figures = ", ".join(_figures(verdict.fresh or choice, verdict.limits, choice.result))
+        if len(verdict.results) == 1 and not limits:
+            return f"{self._name(choice.result)} gives {figures}."
         opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by != THROUGHPUT else "Choose"
         return f"{opening} {self._name(choice.result)}: {figures}."
 
