@@ -52,3 +52,7 @@ def running_job(module="ridgeline_agents.trial.main", below=None):
             if module in process.cmdline() and module not in process.parent().cmdline():
                 return process
     return None
+
+
+# More than the machine has cores. Far more would only make each trial slow.
+TOO_MANY_THREADS = 2 * os.cpu_count()

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import graphs
+from processes import TOO_MANY_THREADS
 
 MODEL = {"inner": 256, "columns": 256}
 
@@ -83,11 +84,11 @@ def test_a_replay_is_not_taken_for_the_latest_sweep(base, cli):
 
 def test_confirm_runs_the_paired_experiment(cli, monkeypatch):
     monkeypatch.setattr("ridgeline.experiments.replay.EXPERIMENT_ROUNDS", 2)
-    (row,) = cli("sweep", graphs.dense(), "--threads", "64", "--rounds", "1", "--json").json
+    (row,) = cli("sweep", graphs.dense(), "--threads", TOO_MANY_THREADS, "--rounds", "1", "--json").json
     found = cli("explain", row["result_id"], "--confirm", "--json").json["findings"]
     (tested,) = [finding for finding in found if finding["cause"] == "oversubscribed"]
     arms = cli("results", tested["evidence"]["experiment"], "--json").json
-    assert (arms[0]["threads"], len(arms)) == (64, 2) and "Tested: threads" in tested["summary"]
+    assert (arms[0]["threads"], len(arms)) == (TOO_MANY_THREADS, 2) and "Tested: threads" in tested["summary"]
 
 
 def test_a_search_says_what_it_skipped(cli):

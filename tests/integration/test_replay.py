@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphs
+from processes import TOO_MANY_THREADS
 from ridgeline import SweepSpec
 from ridgeline.base_lab import ignore
 from ridgeline.experiments import Experiments
@@ -57,7 +58,7 @@ def test_explain_sees_an_offered_load(cli, lab):
 def test_confirming_one_model_ignores_the_inputs_of_another(cli, flag):
     np.save("o.npy", np.ones((2, 4), np.float32))
     other = graphs.save("other.onnx", [graphs.node("Relu", ["other"], ["y"])], [graphs.port("other", ["batch", 4])])
-    swept = cli("sweep", graphs.dense(), other, *flag, "--threads", "64", "--rounds", "1", "--json").json
+    swept = cli("sweep", graphs.dense(), other, *flag, "--threads", TOO_MANY_THREADS, "--rounds", "1", "--json").json
     findings = cli("explain", swept[0]["result_id"], "--confirm", "--json").json["findings"]
     (tested,) = [finding for finding in findings if finding["cause"] == "oversubscribed"]
     assert "experiment" in tested["evidence"], tested["summary"]

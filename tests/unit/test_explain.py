@@ -133,6 +133,14 @@ def test_layers_are_matched_across_precisions():
     assert changes == [("Conv", 2.5, 8), ("MatMul", 1, 2), ("conversions", 0.5, 0)]
 
 
+def test_a_layer_that_was_only_renamed_does_not_add_its_whole_time():
+    small = [("Add", 0.1, {})] * 10
+    old = details(result(10), layers=[*small, ("MatMul", 9, {"name": "dense"})])
+    new = details(result(11), layers=[*small, ("MatMul", 10, {"name": "dense_fused"})])
+    first = layer_changes(new, old)[0]
+    assert (first.name, first.base_ms, first.time_ms) == ("MatMul", pytest.approx(9), pytest.approx(10))
+
+
 def test_a_difference_in_interpreter_names_both():
     first = of_pair(details(result(10)), details(result(20, python="old")))[0]
     assert first.summary == (

@@ -176,6 +176,13 @@ def test_a_choice_that_cannot_keep_up_with_a_real_load_does_not_hold():
     assert "served 50.0 of the 200 samples/s offered" in str(word_verdicts([verdict])[0])
 
 
+def test_a_real_load_confirms_the_limits_and_not_the_lead():
+    limits = Limits(rate=100)
+    fresh = result(9, offered_rate=100, samples_per_s=99, service_ms=4)
+    verdict = with_fresh(decide([result(4), result(10, 2)], [], limits), assess(fresh, [], limits), [])
+    assert verdict.holds and "but its lead over batch 2" in word_verdicts([verdict])[0].confidence
+
+
 def test_a_modelled_tail_from_few_calls_has_a_note():
     lab = lab_of(details(result(4), medians=[4, 4, 4], times_ms=(4.0,) * 11))
     chosen = lab.recommend(rate=50, percentile=99)

@@ -12,6 +12,10 @@ from ridgeline.metrics import LATENCY, METRICS, Metric
 from ridgeline.point_key import Difference, PointKey
 from ridgeline.records import Result
 
+# Layers are matched by name if the names that two results share hold this much of the time of either. Otherwise a
+# layer that was only renamed would seem to add all of its time.
+MATCHED_SHARE = 0.8
+
 
 def traits(result: Result) -> dict[str, Any]:
     """Everything that could account for a gap. None is unknown, or not set."""
@@ -58,12 +62,17 @@ def _kernels(costs: Sequence[LayerCost]) -> str:
     return ", ".join(sorted({cost.layer.kernel or cost.layer.op for cost in costs}))
 
 
+def _share_of_time(costs: Sequence[LayerCost], names: set[str]) -> float:
+    total_ms = sum(cost.time_ms for cost in costs)
+    return sum(cost.time_ms for cost in costs if cost.layer.name in names) / total_ms if total_ms else 0.0
+
+
 def layer_changes(details: ResultDetails, base: ResultDetails) -> list[LayerChange]:
     """The most time added first. Layers are matched by name, or by family when the graphs differ too much."""
     if not details.costs or not base.costs:
         return []
     shared_names = {cost.layer.name for cost in details.costs} & {cost.layer.name for cost in base.costs}
-    by_name = len(shared_names) > len(base.costs) / 2
+    by_name = max(_share_of_time(side.costs, shared_names) for side in (details, base)) >= MATCHED_SHARE
 
     def match_by(cost: LayerCost) -> str:
         return cost.layer.name if by_name else cost.family

@@ -17,6 +17,7 @@ from ridgeline.analysis.details import DetailsOf
 from ridgeline.analysis.findings import Advice, Fact, Finding, Proposal, Step
 from ridgeline.analysis.gap import differences, traits
 from ridgeline.analysis.knee import speed_score
+from ridgeline.analysis.like_for_like import pace
 from ridgeline.analysis.verdict import Verdict
 from ridgeline.metrics import THROUGHPUT
 from ridgeline.point_key import has_files_precision
@@ -51,9 +52,12 @@ class Refusal(Fact):
 CHOOSE_THE_BEST = "Choose {{ proposal.value | setting(name) }} over {{ value | setting(name) }}, which {{ loss }}."
 USE_THE_BEST = "Use {{ proposal.value | setting(proposal.setting) }}, as the best result on this device does."
 LEAVE_IT = "Leave {{ value | setting(name) }}, which {{ loss }}."
-SEE_THE_OTHER_SWEEP = (
-    "The sweep {{ sweep }} measured {{ value | setting(name) }}. `ridgeline compare` sets the two side by side."
+FASTER_ELSEWHERE = (
+    "The sweep {{ sweep }} has a faster result with {{ value | setting(name) }}. `ridgeline compare` shows both."
 )
+NO_BETTER_ELSEWHERE = "The sweep {{ sweep }} measured {{ value | setting(name) }}, and did no better."
+# These say that the idea was right and has been measured, so a rule's next idea is not wanted.
+BORNE_OUT = (USE_THE_BEST, FASTER_ELSEWHERE)
 NOTHING_FITS = Advice("No result on this device meets the limits, so there is no setting to adopt.")
 ALREADY_IN_USE = Advice("It already runs with the setting that would help.")
 NO_MORE_CORES = Advice("Every core is in use, so more threads would need a larger machine.")
@@ -176,10 +180,11 @@ class _Scene:
         tried = [result for result in self.elsewhere if is_wanted(_value(result, setting))]
         if not tried:
             return None
-        example = max(tried, key=lambda result: result.status == Status.OK)
+        example = max(tried, key=lambda result: (result.status == Status.OK, speed_score(result)))
         refusal = Refusal(name=setting, value=_value(example, setting), sweep=example.sweep)
         if example.status == Status.OK:
-            return Advice(SEE_THE_OTHER_SWEEP, basis=refusal)
+            is_faster = speed_score(example) > speed_score(self.best or self.subject)
+            return Advice(FASTER_ELSEWHERE if is_faster else NO_BETTER_ELSEWHERE, basis=refusal)
         loss = Loss.WRONG if example.status == Status.WRONG_OUTPUT else Loss.FAILS
         return Advice(LEAVE_IT, basis=replace(refusal, loss=loss))
 
@@ -212,6 +217,10 @@ class _Scene:
 def _is_narrow_file(result: Result) -> bool:
     """The user's own file is int8 or fp16, and Ridgeline derives precisions only from fp32."""
     return result.precision != Precision.FP32 and has_files_precision(result)
+
+
+def _same_conditions(first: Result, second: Result) -> bool:
+    return (first.workload, first.device_id, pace(first)) == (second.workload, second.device_id, pace(second))
 
 
 class _Review:
@@ -249,7 +258,7 @@ class _Review:
             concerned=[subject, *(other for other in others if other.device_id in device_ids)],
             device_ids=frozenset(device_ids),
             verdict=verdict,
-            elsewhere=[result for result in self._elsewhere if (result.workload, result.device_id) == place],
+            elsewhere=[result for result in self._elsewhere if _same_conditions(result, subject)],
             fruitless=self._fruitless.get(place, []),
             cores=self._details_of(subject).environment.get("usable_cores"),
         )
@@ -271,7 +280,7 @@ class _Review:
             refusal = scene.refusal(idea.proposal) or self._clash(idea.proposal, scene.subject)
             if refusal is None:
                 return replace(idea, otherwise=None)
-            if refusal.wording == USE_THE_BEST:  # the idea was right, and has been measured
+            if refusal.wording in BORNE_OUT:
                 return refusal
             refusals.append(refusal)
             idea = idea.otherwise

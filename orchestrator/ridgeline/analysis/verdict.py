@@ -58,6 +58,7 @@ class Doubt(Enum):
     TOO_FEW_CALLS = auto()
     CLOSE_TO_LIMIT = auto()
     MODELLED = auto()
+    MODELLED_LEAD = auto()
 
 
 # These are about whether the choice meets its limits, which measuring it afresh answers anew.
@@ -75,6 +76,8 @@ class Verdict:
     # The others that fit, the best first, with their speed against the choice's.
     rivals: Sequence[Standing] = ()
     doubts: Sequence[Doubt] = ()
+    # Those that met other work, and might otherwise have won.
+    disturbed: Sequence[Result] = ()
     # The choice, measured afresh.
     fresh: Assessment | None = None
 
@@ -244,15 +247,20 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
 
     far_behind = {rival.result.result_id for rival in rivals if rival.speed.value < LEAST_SPEED_WHEN_BUSY}
     in_the_running = [result for result in candidates if result.result_id not in far_behind]
-    if any(was_disturbed(result, own_trials(result)) for result in in_the_running):
+    disturbed = [result for result in in_the_running if was_disturbed(result, own_trials(result))]
+    if disturbed:
         doubts.append(Doubt.OTHER_WORK)
-    return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts))
+    return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts), disturbed=disturbed)
 
 
 def with_fresh(verdict: Verdict, fresh: Assessment, trials: Sequence[Trial]) -> Verdict:
     """After the choice was measured again, in `trials`. That speaks for its limits, and not for its rivals."""
     doubts = [doubt for doubt in verdict.doubts if doubt not in ABOUT_LIMITS]
     doubts += _doubts_about_limits(fresh) if fresh.fits else [Doubt.FAILED_AFRESH]
+    if Doubt.MODELLED in verdict.doubts and verdict.rivals:
+        doubts.append(Doubt.MODELLED_LEAD)
+    disturbed = list(verdict.disturbed)
     if was_disturbed(fresh.result, trials):
+        disturbed.append(fresh.result)
         doubts.append(Doubt.OTHER_WORK)
-    return replace(verdict, fresh=fresh, doubts=_gravest_first(doubts))
+    return replace(verdict, fresh=fresh, doubts=_gravest_first(doubts), disturbed=disturbed)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from ridgeline.analysis.causes import Cause, contention, wrong_output
+from ridgeline.analysis.contrasts import AlsoDiffers
 from ridgeline.analysis.explain import is_imported
 from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Kind
 from ridgeline.present import labels
@@ -114,7 +115,8 @@ def _title(finding: Finding) -> str:
     base, changed = (labels.setting_label(value, comparison.setting) for value in comparison.values)
     if finding.kind == Kind.OPEN:
         return f"Not settled: {changed} against {base}"
-    return f"A gain from {changed}"
+    is_one_of_several = any(isinstance(fact, AlsoDiffers) for fact in finding.facts)
+    return f"A gain, perhaps from {changed}" if is_one_of_several else f"A gain from {changed}"
 
 
 class _SweepLabels:

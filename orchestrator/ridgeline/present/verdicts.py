@@ -26,6 +26,7 @@ NEXT_STEPS = {
     Doubt.TOO_FEW_CALLS: "`ridgeline recommend --confirm` times more.",
     Doubt.CLOSE_TO_LIMIT: "`ridgeline recommend --confirm` measures it afresh.",
     Doubt.MODELLED: "`ridgeline recommend --confirm` measures it under a real load.",
+    Doubt.MODELLED_LEAD: "Sweep both with --rate to settle it.",
 }
 # Where the choice was measured afresh already, and its limits are still in doubt.
 AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
@@ -122,7 +123,7 @@ class _Wording:
             case Sureness.UNSURE:
                 return f"That is not sure: {self._doubt(verdict.doubts[0])}."
             case Sureness.UNOPPOSED if len(verdict.results) == 1:
-                return "Nothing else was measured."
+                return "No other setting was measured."
             case Sureness.UNOPPOSED:
                 return self._why_unopposed()
             case Sureness.TIED:
@@ -161,7 +162,10 @@ class _Wording:
             case Doubt.IMPOSSIBLE_TIME:
                 return "its time is too short to be true"
             case Doubt.OTHER_WORK:
-                return "other work was running"
+                if len(verdict.disturbed) >= len(verdict.assessments):
+                    return "other work was running"
+                first, *others = verdict.disturbed
+                return f"other work was running during {first.short_id}{f' and {len(others)} more' if others else ''}"
             case Doubt.FROM_LOGS:
                 return "logs give no intervals, and do not show that the work was the same"
             case Doubt.ONE_TRIAL:
@@ -179,6 +183,10 @@ class _Wording:
                 return "its interval reaches past the latency limit"
             case Doubt.MODELLED:
                 return "that latency comes from a simulated queue"
+            case Doubt.MODELLED_LEAD:
+                return (
+                    f"it fits under a real load, but its lead over {self._name(verdict.rivals[0].result)} is modelled"
+                )
 
     def _open_rivals(self) -> str:
         first, *others = self._verdict.unsettled
