@@ -163,6 +163,11 @@ def test_other_input_sizes_and_other_files_of_one_name_are_ranked_apart():
     ]
 
 
+def test_logs_that_name_no_model_are_not_ranked_across_tools():
+    logs = [result(10, source=tool, model=None, workload=None) for tool in ("trtexec", "armnn")]
+    assert [len(comparison.standings) for comparison in lab_of(*logs).compare()] == [1, 1]
+
+
 def test_precisions_that_were_swept_need_no_caveat():
     (comparison,) = lab_of(result(10), result(5, **INT8)).compare("s")
     assert comparison.caveats == []

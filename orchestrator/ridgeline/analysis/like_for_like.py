@@ -16,8 +16,10 @@ def _shapes_may_agree(log: Result, other: Result) -> bool:
 
 
 def _may_join(log: Result, members: Sequence[Result]) -> bool:
-    """Only its model's name can tie a log to another result, so one that names none joins only others like it."""
+    """Only its model's name can tie a log to another result. One that names none joins only its own tool's."""
     named_alike = [member for member in members if member.model == log.model]
+    if log.model is None:
+        named_alike = [member for member in named_alike if member.source == log.source]
     return bool(named_alike) and all(_shapes_may_agree(log, member) for member in named_alike)
 
 

@@ -104,6 +104,8 @@ class _Wording:
         figures = ", ".join(_figures(verdict.fresh or choice, verdict.limits, choice.result))
         if len(verdict.results) == 1 and not limits:
             return f"{self._name(choice.result)} gives {figures}."
+        if Doubt.FROM_LOGS in verdict.doubts:  # too little is known of them to advise one
+            return f"The fastest{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
         opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by != THROUGHPUT else "Choose"
         return f"{opening} {self._name(choice.result)}: {figures}."
 
