@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from ridgeline.errors import RidgelineError
 from ridgeline.operations import Operations
 from ridgeline.records import Imported, Machine, Result, SweepStatus, Tables
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
@@ -44,6 +46,8 @@ class BaseLab(Operations, ABC):
 
     def sweep(self, spec: SweepSpec, on_progress: OnProgress = ignore) -> list[Result]:
         """Measure, and return the results."""
+        if isinstance(spec, str | os.PathLike):
+            raise RidgelineError(f"A sweep takes a spec: write ridgeline.SweepSpec(models=[{os.fspath(spec)!r}]).")
         with self.about_to_measure():
             sweep_id = self.submit(spec).id
             self.wait(sweep_id, on_progress)

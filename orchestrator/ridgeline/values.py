@@ -37,6 +37,8 @@ class Strict(BaseModel):
 
 def as_list(value: Any) -> list[Any]:
     """`1,4,16`, a lone value and a list all mean a list."""
+    if hasattr(value, "tolist"):  # a NumPy array or number
+        value = value.tolist()
     items: list[Any] = []
     for item in value if isinstance(value, list | tuple | range) else [value]:
         if isinstance(item, str):

@@ -58,6 +58,17 @@ def test_other_weights_are_a_regression_and_the_markdown_says_why(baseline, cli)
     assert page.startswith("## Ridgeline check: regression") and "| **regression** | dense.onnx" in page
 
 
+def test_a_diverged_model_is_caught_though_its_outputs_may_be_new(baseline, cli):
+    nodes = [graphs.node("MatMul", ["x", "w"], ["y"]), graphs.node("Relu", ["x"], ["z"])]
+    outputs = [graphs.port("y", None), graphs.port("z", None)]
+    weights = {"w": graphs.noise(32, 8) * np.nan}
+    diverged = graphs.save("nan.onnx", nodes, [graphs.port("x", ["batch", 32])], outputs, weights)
+    checked = cli("check", "base", "--model", diverged, "--new-outputs", "--rounds", "1", "--json")
+    assert checked.code == 1 and "Output y holds NaN" in checked.json["judgements"][0]["reason"]
+    replay = cli("results", checked.json["sweep"], "--json").json[0]
+    assert replay["output_error"] is None and "output y is all NaN" in replay["warnings"][0]
+
+
 def test_a_retrained_model_can_say_that_its_outputs_are_new(baseline, cli):
     checked = cli("check", "base", "--model", graphs.dense("new.onnx", seed=2), "--new-outputs", *ANY_SPEED, "--json")
     (judgement,) = checked.json["judgements"]

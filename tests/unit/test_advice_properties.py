@@ -137,6 +137,13 @@ def test_unknown_is_never_a_tie_or_a_sure_win():
                 assert comparison.verdict.choice.latency_low_ms and not comparison.verdict.unsettled, seed
 
 
+def test_only_the_choice_is_ranked_best():
+    for seed in SEEDS[:100]:
+        for comparison in explained(seed)[0].compare("s"):
+            best = [standing.result for standing in comparison.standings if standing.rank == "best"]
+            assert best == list(filter(None, [comparison.verdict.choice])), seed
+
+
 def test_only_the_same_work_is_ranked():
     for seed in SEEDS:
         for comparison in explained(seed)[0].compare("s", settings=True):

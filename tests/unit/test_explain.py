@@ -161,5 +161,5 @@ def test_an_experiment_says_how_much_of_the_gap_to_the_floor_it_closed():
     crowded = PLANTED["oversubscribed"]
     changed = details(result(10, **WORK), CPU)
     finding = word(confirmation.tested(diagnose(crowded)[0], same=crowded, changed=changed, target=None))
-    assert finding.summary.endswith("Tested: threads 2 is 2.00x (1.97-2.03) as fast, which closes 74% of the gap.")
+    assert finding.summary.endswith("is 2.00x (1.97-2.03) as fast as threads 16, which closes 74% of the gap.")
     assert finding.evidence["gap_closed"] == pytest.approx((20 - 10) / (20 - 6.5))

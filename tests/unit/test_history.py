@@ -35,6 +35,11 @@ def test_a_slowdown_that_was_mended_gives_two_steps():
     assert [(step.position, round(step.ratio, 2)) for step in steps] == [(2, 2), (3, 0.5)]
 
 
+def test_one_noisy_sweep_does_not_hide_a_step():
+    times = [Estimate(0.357, 0.314, 0.420), Estimate(0.460, 0.200, 1.17), Estimate(0.835, 0.695, 1.15)]
+    assert [(step.position, round(step.ratio, 1)) for step in find_steps(times)] == [(2, 2.3)]
+
+
 def test_a_step_within_the_intervals_is_none():
     assert find_steps(noisy([10, 13], 0, 0, interval=0.3)) == []
 

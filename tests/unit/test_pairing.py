@@ -191,7 +191,7 @@ def test_a_model_with_inputs_of_several_sizes_is_not_set_against_another():
 @pytest.mark.parametrize(
     ("ratio", "text"),
     [
-        (Estimate(1.4, 1.31, 1.52), "1.40x (1.3-1.5)"),
+        (Estimate(1.4, 1.31, 1.52), "1.40x (1.31-1.52)"),
         (Estimate(1.01, 0.993, 1.03), "1.01x (0.993-1.03)"),
         (Estimate(1.1, 1.03, 1.2), "1.10x (1.03-1.20)"),
         (Estimate(1.01, 1.002, 1.02), "1.010x (1.002-1.020)"),

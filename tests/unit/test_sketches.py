@@ -40,7 +40,7 @@ def test_what_a_sketch_computes_never_changes():
         (sketch_of(renamed=scores(0)), Outputs.SAME),
         (sketch_of(y=scores(0), extra=scores(1)), Outputs.SAME),
         (sketch_of(y=scores(0)[:, ::-1]), Outputs.TOO_FAR),
-        (sketch_of(y=scores(0) * np.nan), Outputs.TOO_FAR),
+        (sketch_of(y=scores(0) * np.nan), Outputs.NOT_FINITE),
         (sketch_of(y=scores(0, 400)), Outputs.RESHAPED),
         (sketch_of(a=scores(0), b=scores(0)), Outputs.MISSING),
         (sketch_of(FEEDS[::-1], y=scores(0)), Outputs.OTHER_INPUTS),
@@ -60,3 +60,24 @@ def test_a_baseline_with_random_outputs_convicts_nothing():
 def test_a_label_next_to_the_right_one_is_wrong():
     labels = np.full((4, 1), 900)
     assert compare_outputs(sketch_of(y=labels), sketch_of(y=labels + 1), tolerance=0.25).found == Outputs.TOO_FAR
+
+
+@pytest.mark.parametrize(
+    ("new", "found"),
+    [
+        (sketch_of(y=scores(2, 7), z=scores(3)), Outputs.EXPECTED_TO_DIFFER),
+        (sketch_of(y=scores(2) * np.nan, z=scores(3)), Outputs.NOT_FINITE),
+        (sketch_of(y=scores(2)), Outputs.MISSING),
+    ],
+)
+def test_retraining_excuses_neither_nan_nor_a_lost_output(new, found):
+    assert compare_outputs(sketch_of(y=scores(0), z=scores(1)), new, 0.01, expected_to_differ=True).found == found
+
+
+def test_infinity_that_the_baseline_had_too_is_no_fault():
+    masked = np.where(np.arange(500) % 2, scores(0), -np.inf)
+    assert compare_outputs(sketch_of(y=masked), sketch_of(y=masked), 0.01).found == Outputs.SAME
+
+
+def test_outputs_that_are_all_zero_show_nothing():
+    assert compare_outputs(sketch_of(y=0 * scores(0)), sketch_of(y=0 * scores(1)), 0.01).found == Outputs.ALL_ZERO

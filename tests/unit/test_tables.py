@@ -41,16 +41,16 @@ def test_a_rate_that_a_load_set_wins_no_mark(capsys):
 
 def test_a_comparison_of_devices_says_when_it_leaves_out_the_copies(capsys):
     rows = [result(1, io="device", threads=2), result(2, io="device", device="Card", device_id="gpu")]
-    print_standings("m.onnx", rank(rows, [], THROUGHPUT), THROUGHPUT)
+    print_standings("m.onnx", rank(rows, [], THROUGHPUT), "throughput")
     assert "Card on m: io device" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("rival_ms", "spread", "legend"),
     [
-        (20, 0.01, "* best"),
+        (20, 0.01, "* best in its column"),
         (10.1, 0.02, "= tied for best, to within 10%"),
-        (20, 0.9, "? may be the best: too noisy to tell"),
+        (20, 0.9, "? may be the best in its column"),
     ],
 )
 def test_the_legend_has_only_the_marks_that_rows_have(rival_ms, spread, legend, capsys):

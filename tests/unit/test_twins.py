@@ -58,6 +58,12 @@ def test_stored_times_say_nothing_of_another_device(latency_ms):
     assert judgement.verdict == "cannot_tell" and "--baseline-model" in judgement.reason
 
 
+def test_a_file_that_takes_its_batch_only_after_rewriting_is_a_regression():
+    new = measured(10, batch=4, model_sha256="new", recipe="rewritten for batch 4")
+    judgement = worded(measured(10, batch=4), new, measured(10, batch=4))
+    assert judgement.verdict == "regression" and "fixed at batch 1" in judgement.reason
+
+
 def test_a_wider_file_is_a_regression_even_where_it_is_faster():
     old = {"precision": "int8"}
     judgement = worded(measured(10, **old), measured(8, model_sha256="new"), measured(10, **old))

@@ -30,7 +30,7 @@ def verdict_of(*results):
 
 
 def test_a_clear_winner_is_sure_and_needs_nothing_more():
-    single, batched = result(10), result(20, 4)
+    single, batched = result(10), result(20, 4, output_error=0.0)
     assert str(verdict_of(single, batched)) == (
         f"Choose batch 4 ({batched.short_id}): 200 samples/s, latency 20.0 ms. "
         f"That is sure: it is 2.00x (1.97-2.03) as fast as the next, batch 1 ({single.short_id})."
@@ -74,7 +74,7 @@ def test_int8_that_lost_is_explained_and_not_proposed():
 def test_what_another_sweep_found_wrong_is_not_proposed():
     earlier = result(3, **WORK, **INT8, status="wrong_output", sweep="earlier", sweep_id="swp_0")
     lab = lab_of(earlier, result(7, **WORK), ceilings=CPU)
-    assert advice_of(lab, "s") == "Leave int8, which gives wrong outputs."
+    assert advice_of(lab, "s") == "Leave int8: in the sweep earlier, it gives wrong outputs."
 
 
 @pytest.mark.parametrize(("cores", "advice"), [(2, "Every core is in use"), (8, "try more --threads")])
@@ -93,6 +93,7 @@ def test_a_search_is_explained_and_recommended_under_its_own_limits():
     lab = lab_of(*rows, limits=Limits(max_error=0.001))
     assert "Choose fp32 over int8, which misses the limits." in advice_of(lab)
     assert lab.recommend().best.result == rows[0]
+    assert [(one.result, one.rank) for one in lab.compare("s")[0].standings] == [(rows[0], "best"), (rows[1], "misses")]
     assert lab.recommend(max_error=1).best.result == rows[1]
 
 
@@ -184,7 +185,7 @@ def test_a_choice_that_cannot_keep_up_with_a_real_load_does_not_hold():
 def test_a_real_load_confirms_the_limits_and_not_the_lead():
     limits = Limits(rate=100)
     fresh = result(9, offered_rate=100, samples_per_s=99, service_ms=4)
-    verdict = with_fresh(decide([result(4), result(10, 2)], [], limits), assess(fresh, [], limits), [])
+    verdict = with_fresh(decide([result(6), result(6.5, 2)], [], limits), assess(fresh, [], limits), [])
     assert verdict.holds and "but its lead over batch 2" in word_verdicts([verdict])[0].confidence
 
 

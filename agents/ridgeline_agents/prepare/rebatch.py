@@ -15,6 +15,7 @@ from ridgeline_agents.cache.product import Product
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, RebatchRequest
 from ridgeline_agents.prepare.flow import READS_SHAPE, forget_shapes, infer_shapes, name_nodes, sizes
+from ridgeline_agents.protocol.measurements import REBATCHED
 from ridgeline_agents.protocol.settings import Input
 
 RECURRENT = {"LSTM", "GRU", "RNN"}
@@ -162,4 +163,4 @@ def run(request: RebatchRequest) -> Product:
     model = ir.load(request.source)
     rebatch(model, request.inputs, request.batch)
     ir.save(model, folder / MAIN_FILE)
-    return Product(main=MAIN_FILE, recipe=f"rewritten for batch {request.batch}")
+    return Product(main=MAIN_FILE, recipe=f"{REBATCHED} {request.batch}")

@@ -140,6 +140,10 @@ class Ceiling:
     curve: list[CurvePoint] = field(default_factory=list)
 
 
+# How a recipe begins when a file that is fixed at batch 1 was changed to take more.
+REBATCHED = "rewritten for batch"
+
+
 @dataclass(frozen=True)
 class SketchedOutput:
     """One output, over a few samples, folded into a few sums. Two such lie about as far apart as their outputs."""
@@ -148,6 +152,8 @@ class SketchedOutput:
     shape: list[int]
     norm: float
     sums: list[float]
+    # How many of its values are NaN or infinite. The sums leave those out.
+    not_finite: int = 0
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,10 @@ def compare(
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
         reason = f"Output {worst_output} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
         return Check(CheckVerdict.WRONG, reason, error=error, top1=top1)
+    for name, pairs in deciding.items():
+        expected = np.concatenate([pair.expected.ravel() for pair in pairs])
+        if expected.size and not np.isfinite(expected).any():
+            return Check(CheckVerdict.UNVERIFIED, f"output {name} is all NaN or infinity, in the reference too")
     if all(_agree(singles[0], other, within=0) for other in singles[1:]):
         reason = "every sample gives the same outputs, so the check shows little"
         return Check(CheckVerdict.UNVERIFIED, reason, error=error)

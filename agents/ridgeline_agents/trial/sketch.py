@@ -52,7 +52,13 @@ def _sketch_output(name: str, samples: Sequence[Array]) -> SketchedOutput:
         signs = np.where(keys >> np.uint64(63), 1.0, -1.0)
         sums += np.bincount((keys % np.uint64(SUMS)).astype(np.intp), weights * signs, minlength=SUMS)
         squares += float(np.square(weights).sum())
-    return SketchedOutput(name, list(samples[0].shape), squares**0.5, [float(f"{total:.7g}") for total in sums])
+    return SketchedOutput(
+        name=name,
+        shape=list(samples[0].shape),
+        norm=squares**0.5,
+        sums=[float(f"{total:.7g}") for total in sums],
+        not_finite=int(flat.size - np.isfinite(flat).sum()),
+    )
 
 
 def _hash_of(feeds: Sequence[Feed]) -> str:

@@ -48,14 +48,17 @@ def find_steps(times: Sequence[Estimate]) -> list[Step]:
     """Each time starts as a level of its own. Neighbouring levels merge, the likest first, until all differ surely."""
     logs = [math.log(time.value) for time in times]
     drift = _noise_between_sweeps(logs)
-    variances = [max(_own_noise(time), drift) ** 2 for time in times]
+    weights = [1 / max(_own_noise(time), drift) ** 2 for time in times]  # so one noisy sweep cannot hide a step
+
+    def height(level: range) -> float:
+        return statistics.fmean(logs[level.start : level.stop], weights[level.start : level.stop])
 
     def rise(before: range, after: range) -> float:
-        return statistics.fmean(logs[after.start : after.stop]) - statistics.fmean(logs[before.start : before.stop])
+        return height(after) - height(before)
 
     def sureness(before: range, after: range) -> float:
         """Under 1 for a step that is too small, or within the noise."""
-        variance = sum(sum(variances[level.start : level.stop]) / len(level) ** 2 for level in (before, after))
+        variance = sum(1 / sum(weights[level.start : level.stop]) for level in (before, after))
         return abs(rise(before, after)) / max(LEAST_DEVIATIONS * math.sqrt(variance), math.log(LEAST_STEP))
 
     levels = [range(position, position + 1) for position in range(len(times))]

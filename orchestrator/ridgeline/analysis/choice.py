@@ -116,7 +116,7 @@ class Assessment:
         result = self.result
         if self.missed != {Requirement.LATENCY} or not result.latency_low_ms or not result.latency_ms:
             return False
-        return self.distance < result.latency_ms / result.latency_low_ms
+        return self.distance < min(NEARLY, result.latency_ms / result.latency_low_ms)
 
     @property
     def throughput(self) -> float:

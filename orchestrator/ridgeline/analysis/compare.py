@@ -35,6 +35,8 @@ class Rank(TextEnum):
     TIE = "tie"
     SLOWER = "slower"
     UNKNOWN = "unknown"
+    # Whatever its speed, it misses a limit or its load.
+    MISSES = "misses"
 
 
 @dataclass(frozen=True)

@@ -22,13 +22,15 @@ OTHER_WORK = "other work was running during the experiment."
 @dataclass(frozen=True, kw_only=True)
 class Tested(Fact):
     WORDING = (
-        "Tested: {{ experiment.value | setting(experiment.setting) }} is {{ gain | times }} as fast"
+        "Tested: {{ experiment.value | setting(experiment.setting) }} is {{ gain | times }} as fast "
+        "as {{ before | setting(experiment.setting) }}"
         "{% if experiment.helps and gap_closed is not none %}"
         ", which closes {{ [gap_closed, 0] | max | percent }} of the gap"
         "{% endif %}."
     )
 
     experiment: Experiment
+    before: object
     sweep: str
     gain: Estimate
     gained: bool
@@ -78,6 +80,7 @@ def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, tar
     pair = Contrast(same, changed, experiment.setting, by=LATENCY if experiment.by_latency else None)
     outcome = Tested(
         experiment=experiment,
+        before=pair.values[0],
         sweep=same.result.sweep,
         gain=pair.gain,
         gained=pair.gained,

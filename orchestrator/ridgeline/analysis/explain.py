@@ -79,6 +79,14 @@ def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDet
     return (first, second) if gain(first, second).value < 1 else (second, first)
 
 
+def _settings_to_contrast(slow: Result, fast: Result) -> list[str]:
+    """Where the work is known to differ, a ratio says nothing of any setting, so only the work is named."""
+    differing = list(differences(slow, fast))
+    if slow.workload and fast.workload and slow.workload != fast.workload:
+        return [name for name in differing if name in ("model", "inputs", *(slow.dims or ()))] or differing
+    return differing
+
+
 def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
     """Why one is slower: the settings in which they differ, and the faults that only the slower one has."""
     slow, fast = slower_first(first, second)
@@ -89,7 +97,7 @@ def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
 
     by_cause: dict[Cause, Finding] = {}
     # Of two settings with one cause, the later is kept. The model is listed first, and says the least.
-    for setting in differences(slow.result, fast.result):
+    for setting in _settings_to_contrast(slow.result, fast.result):
         finding = contrast(slow, fast, setting)
         if finding:
             by_cause[finding.cause] = finding

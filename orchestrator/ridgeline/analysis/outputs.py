@@ -6,6 +6,9 @@ from enum import Enum, auto
 
 from ridgeline_agents.protocol.measurements import OutputSketch, SketchedOutput
 
+# An output is spoilt when it has over this many times the values that are not finite in any of the baseline's.
+MORE_NOT_FINITE = 2
+
 
 class Outputs(Enum):
     SAME = auto()
@@ -15,14 +18,17 @@ class Outputs(Enum):
     TOO_FAR = auto()
     MISSING = auto()
     RESHAPED = auto()
+    NOT_FINITE = auto()
 
     NOT_RECORDED = auto()
     OTHER_INPUTS = auto()
     ERRATIC = auto()
+    # The inputs make every output of the baseline zero, as they would for many a wrong model.
+    ALL_ZERO = auto()
 
 
-CHANGED = (Outputs.TOO_FAR, Outputs.MISSING, Outputs.RESHAPED)
-NOT_COMPARED = (Outputs.NOT_RECORDED, Outputs.OTHER_INPUTS, Outputs.ERRATIC)
+CHANGED = (Outputs.TOO_FAR, Outputs.MISSING, Outputs.RESHAPED, Outputs.NOT_FINITE)
+NOT_COMPARED = (Outputs.NOT_RECORDED, Outputs.OTHER_INPUTS, Outputs.ERRATIC, Outputs.ALL_ZERO)
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,17 @@ def _compare(old: OutputSketch, new: OutputSketch, tolerance: float) -> OutputCo
     return OutputComparison(found, worst, distances[worst], tolerance)
 
 
-def compare_outputs(old: OutputSketch | None, new: OutputSketch | None, tolerance: float) -> OutputComparison:
-    if not old or not new or not old.outputs or len({len(out.sums) for out in (*old.outputs, *new.outputs)}) > 1:
+def _newly_not_finite(old: OutputSketch | None, new: OutputSketch) -> SketchedOutput | None:
+    """Some models put infinity in an output on purpose, so it counts only where there is more of it than before."""
+    spoilt = max(new.outputs, key=lambda output: output.not_finite, default=None)
+    before = max((output.not_finite for output in old.outputs), default=0) if old else 0
+    return spoilt if spoilt and spoilt.not_finite > MORE_NOT_FINITE * before else None
+
+
+def _against_the_baseline(old: OutputSketch | None, new: OutputSketch | None, tolerance: float) -> OutputComparison:
+    if not old or not new or not old.outputs:
+        return OutputComparison(Outputs.NOT_RECORDED)
+    if len({len(output.sums) for output in (*old.outputs, *new.outputs)}) > 1:  # one is of a later kind
         return OutputComparison(Outputs.NOT_RECORDED)
     if old.inputs_sha256 != new.inputs_sha256:
         return OutputComparison(Outputs.OTHER_INPUTS)
@@ -75,4 +90,21 @@ def compare_outputs(old: OutputSketch | None, new: OutputSketch | None, toleranc
     # Only the baseline can excuse a difference. A new file that has become random, as with dropout left on, is broken.
     if old.erratic and compared.found in (Outputs.TOO_FAR, Outputs.RESHAPED):
         return OutputComparison(Outputs.ERRATIC, erratic=old.erratic)
+    if compared.found == Outputs.SAME and not any(output.norm for output in old.outputs):
+        return OutputComparison(Outputs.ALL_ZERO)
     return compared
+
+
+def compare_outputs(
+    old: OutputSketch | None, new: OutputSketch | None, tolerance: float, expected_to_differ: bool = False
+) -> OutputComparison:
+    """Retraining excuses other values and shapes, but neither NaN nor a lost output."""
+    spoilt = _newly_not_finite(old, new) if new else None
+    if spoilt:
+        return OutputComparison(Outputs.NOT_FINITE, spoilt.name)
+    if not expected_to_differ:
+        return _against_the_baseline(old, new, tolerance)
+    if old and new and len(new.outputs) < len(old.outputs):
+        kept = {output.name for output in new.outputs}
+        return OutputComparison(Outputs.MISSING, next(output.name for output in old.outputs if output.name not in kept))
+    return OutputComparison(Outputs.EXPECTED_TO_DIFFER)

@@ -11,13 +11,14 @@ from functools import partial
 from ridgeline.analysis.compare import speed_ratio
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import LayerChange, layer_changes
-from ridgeline.analysis.outputs import CHANGED, NOT_COMPARED, OutputComparison
+from ridgeline.analysis.outputs import CHANGED, NOT_COMPARED, OutputComparison, Outputs
 from ridgeline.analysis.setup import SetupChange, setup_changes, setup_of
 from ridgeline.analysis.statistics import Estimate, estimate, paired_ratio, unpaired_ratio
 from ridgeline.analysis.work import WIDTH_BYTES
 from ridgeline.metrics import LATENCY
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
+from ridgeline_agents.protocol.measurements import REBATCHED
 
 # Other work only ever adds time, so the call at this quantile of a trial shows the model best.
 QUICK = 0.1
@@ -109,9 +110,18 @@ class Judgement:
         return old is not None and new is not None and new > old
 
     @property
+    def has_lost_its_batch(self) -> bool:
+        """The new file took this batch only after Ridgeline rewrote it, and the user will ship it as it is."""
+        if not self.replay or not self.has_new_file:
+            return False
+        return REBATCHED in (self.replay.recipe or "") and REBATCHED not in (self.baseline.recipe or "")
+
+    @property
     def verdict(self) -> CheckStatus:
         found = self.outputs.found if self.outputs else None
-        if self.has_widened or found in CHANGED:
+        if found == Outputs.NOT_FINITE and not self.has_new_file:  # the inputs or the reference, and not the model
+            found = None
+        if self.has_widened or self.has_lost_its_batch or found in CHANGED:
             return CheckStatus.REGRESSION
         of_speed = STATUS_FOR[self.reason]
         if self.has_new_file and found in NOT_COMPARED:

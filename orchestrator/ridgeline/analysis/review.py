@@ -52,12 +52,12 @@ class Refusal(Fact):
 CHOOSE_THE_BEST = "Choose {{ proposal.value | setting(name) }} over {{ value | setting(name) }}, which {{ loss }}."
 USE_THE_BEST = "Use {{ proposal.value | setting(proposal.setting) }}, as the best result on this device does."
 LEAVE_IT = "Leave {{ value | setting(name) }}, which {{ loss }}."
-FASTER_ELSEWHERE = (
-    "The sweep {{ sweep }} has a faster result with {{ value | setting(name) }}. `ridgeline compare` shows both."
+MEASURED_ELSEWHERE = (
+    "The sweep {{ sweep }} measured {{ value | setting(name) }} already. `ridgeline compare` ranks it with these."
 )
-NO_BETTER_ELSEWHERE = "The sweep {{ sweep }} measured {{ value | setting(name) }}, and did no better."
-# These say that the idea was right and has been measured, so a rule's next idea is not wanted.
-BORNE_OUT = (USE_THE_BEST, FASTER_ELSEWHERE)
+LOST_ELSEWHERE = "Leave {{ value | setting(name) }}: in the sweep {{ sweep }}, it {{ loss }}."
+# These point to where the idea was measured, so a rule's next idea is not wanted.
+BORNE_OUT = (USE_THE_BEST, MEASURED_ELSEWHERE)
 NOTHING_FITS = Advice("No result on this device meets the limits, so there is no setting to adopt.")
 ALREADY_IN_USE = Advice("It already runs with the setting that would help.")
 NO_MORE_CORES = Advice("Every core is in use, so more threads would need a larger machine.")
@@ -180,13 +180,15 @@ class _Scene:
         tried = [result for result in self.elsewhere if is_wanted(_value(result, setting))]
         if not tried:
             return None
-        example = max(tried, key=lambda result: (result.status == Status.OK, speed_score(result)))
+        right = [result for result in tried if result.status == Status.OK]
+        wrong = [result for result in tried if result.status == Status.WRONG_OUTPUT]
+        # Wrong outputs are nearly always a precision's doing, and one such result is enough to warn of it.
+        example = wrong[0] if wrong and setting == "precision" else (right or wrong or tried)[0]
         refusal = Refusal(name=setting, value=_value(example, setting), sweep=example.sweep)
         if example.status == Status.OK:
-            is_faster = speed_score(example) > speed_score(self.best or self.subject)
-            return Advice(FASTER_ELSEWHERE if is_faster else NO_BETTER_ELSEWHERE, basis=refusal)
+            return Advice(MEASURED_ELSEWHERE, basis=refusal)
         loss = Loss.WRONG if example.status == Status.WRONG_OUTPUT else Loss.FAILS
-        return Advice(LEAVE_IT, basis=replace(refusal, loss=loss))
+        return Advice(LOST_ELSEWHERE, basis=replace(refusal, loss=loss))
 
     def _beyond_the_machine(self, proposal: Proposal) -> Advice | None:
         """Or beyond the limits, or the file."""

@@ -28,6 +28,8 @@ from ridgeline_agents.protocol.enums import TextEnum
 
 # Other work seldom leaves a result less than this share of its speed, so one that trails by more has lost anyway.
 LEAST_SPEED_WHEN_BUSY = 1 / 3
+# A modelled latency has been seen to be half the real one. A rival that is modelled as further behind has lost anyway.
+LEAST_MODELLED_SPEED = 1 / 3
 # The rounds that are advised lie between these. Fewer seldom settle anything, and more are seldom worth the wait.
 FEWEST_ROUNDS_ADVISED, MOST_ROUNDS_ADVISED = 6, 30
 
@@ -257,7 +259,7 @@ def with_fresh(verdict: Verdict, fresh: Assessment, trials: Sequence[Trial]) -> 
     """After the choice was measured again, in `trials`. That speaks for its limits, and not for its rivals."""
     doubts = [doubt for doubt in verdict.doubts if doubt not in ABOUT_LIMITS]
     doubts += _doubts_about_limits(fresh) if fresh.fits else [Doubt.FAILED_AFRESH]
-    if Doubt.MODELLED in verdict.doubts and verdict.rivals:
+    if Doubt.MODELLED in verdict.doubts and any(rival.speed.value > LEAST_MODELLED_SPEED for rival in verdict.rivals):
         doubts.append(Doubt.MODELLED_LEAD)
     disturbed = list(verdict.disturbed)
     if was_disturbed(fresh.result, trials):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.caveats import caveats
-from ridgeline.analysis.compare import Standing, best_per_device, fastest_first, group, rank
+from ridgeline.analysis.compare import Rank, Standing, fastest_first, group, speed_ratio
 from ridgeline.analysis.like_for_like import like_for_like
+from ridgeline.analysis.statistics import Estimate
 from ridgeline.analysis.verdict import Verdict, main_metric
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError, choices
@@ -14,7 +15,7 @@ from ridgeline.metrics import LATENCY, THROUGHPUT
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
-from ridgeline.records import Result
+from ridgeline.records import Result, Trial
 
 RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)}
 
@@ -24,9 +25,9 @@ class Comparison:
     """One model's file, at one input size and one pace."""
 
     verdict: WordedVerdict
-    # `throughput` or `latency`.
+    # `throughput` or `latency`; for a search with a rate, `modelled latency`.
     by: str
-    # The fastest first.
+    # The best first, and those that miss a limit last.
     standings: list[Standing]
     # What to bear in mind, such as that the runtime's versions differ.
     caveats: list[str]
@@ -44,13 +45,19 @@ def _subject(lab: BaseLab, name: str | None) -> list[Result]:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
 
 
-def _rows(verdict: Verdict, every_setting: bool) -> Sequence[Result]:
-    rows = fastest_first(verdict.results, verdict.by)
-    if every_setting or len({row.device_id for row in rows}) == 1:
-        return rows
-    bests = best_per_device(rows, verdict.by)
-    choice = verdict.choice
-    return [*bests, choice.result] if choice and choice.result not in bests else bests
+def _standings(verdict: Verdict, trials: Sequence[Trial]) -> list[Standing]:
+    """The choice and its rivals as the verdict has them, and then those that miss, against the same result."""
+    leader = verdict.assessments[0].result
+    standings = [Standing(leader, Estimate(1.0), Rank.BEST if verdict.choice else Rank.MISSES), *verdict.rivals]
+    for assessment in verdict.assessments[len(standings) :]:
+        speed = speed_ratio(assessment.result, leader, trials, verdict.by)
+        standings.append(Standing(assessment.result, speed, Rank.MISSES))
+    return standings
+
+
+def _each_device_at_its_best(standings: list[Standing]) -> list[Standing]:
+    by_device = group(standings, lambda standing: standing.result.device_id)
+    return [members[0] for members in by_device.values()] if len(by_device) > 1 else standings
 
 
 def compare(experiments: Experiments, subject: str | None, by: str, every_setting: bool) -> list[Comparison]:
@@ -64,12 +71,15 @@ def compare(experiments: Experiments, subject: str | None, by: str, every_settin
             verdicts.append(experiments.verdict(alike, experiments.own_limits(alike), metric))
     comparisons = []
     for verdict, worded in zip(verdicts, word_verdicts(verdicts), strict=True):
-        rows = _rows(verdict, every_setting)
-        trials = lab.trials([row.result_id for row in rows])
+        trials = lab.trials([assessment.result.result_id for assessment in verdict.assessments])
+        standings = _standings(verdict, trials)
+        if not every_setting:
+            standings = _each_device_at_its_best(standings)
+        rows = [standing.result for standing in standings]
         comparison = Comparison(
             verdict=worded,
-            by=verdict.by.title,
-            standings=rank(rows, trials, verdict.by),
+            by="modelled latency" if verdict.choice and verdict.choice.modelled else verdict.by.title,
+            standings=standings,
             caveats=[describe_caveat(caveat) for caveat in caveats(rows, trials)],
         )
         comparisons.append(comparison)

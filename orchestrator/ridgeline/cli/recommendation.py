@@ -41,9 +41,11 @@ def _print_choice(label: str, found: WordedAssessment, limits: Limits) -> None:
         say(note, "yellow", indent=2)
 
 
-def _print_pareto_front(front: Sequence[WordedAssessment]) -> None:
-    axes = labels.varying([found.result for found in front])
-    several_devices = len({found.result.device_id for found in front}) > 1
+def _print_pareto_front(front: Sequence[WordedAssessment], best: WordedAssessment | None) -> None:
+    """Its rows are told from the best too, which may not be among them."""
+    results = [found.result for found in (*front, best) if found]
+    axes = labels.varying(results)
+    several_devices = len({result.device_id for result in results}) > 1
     rows = []
     for found in front:
         result = found.result
@@ -71,6 +73,6 @@ def print_recommendation(chosen: Recommendation, named: bool) -> None:
         if found:
             _print_choice(label, found, chosen.limits)
     if len(chosen.pareto) > 1:
-        _print_pareto_front(chosen.pareto)
+        _print_pareto_front(chosen.pareto, chosen.best)
     if chosen.code and chosen.fits:
         print(f"\n{chosen.code}")

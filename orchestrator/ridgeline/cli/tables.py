@@ -25,7 +25,11 @@ STOPS = {
 # What the figures leave of 100 columns. Axes that need more share one column, which wraps.
 AXES_WIDTH = 29
 BEST, TIED, UNSETTLED = "*", "=", "?"
-MEANINGS = {BEST: "best", TIED: "tied for best, to within 10%", UNSETTLED: "may be the best: too noisy to tell"}
+MEANINGS = {
+    BEST: "best in its column",
+    TIED: "tied for best, to within 10%",
+    UNSETTLED: "may be the best in its column",
+}
 # The most results that a note names.
 NAMED_IN_NOTE = 3
 
@@ -36,7 +40,7 @@ Marks = Mapping[Metric, Mapping[str, str]]
 def _marks_in(metric: Metric, results: Sequence[Result], trials: Sequence[Trial]) -> dict[str, str]:
     """Only results of one workload and pace compete."""
     marks: dict[str, str] = {}
-    competing = [result for result in results if result.workload]
+    competing = [result for result in results if result.workload and not result.overloaded]
     for members in like_for_like(competing):
         standings = rank(members, trials, metric)
         if len(standings) < 2 or standings[0].result.latency_low_ms is None:
@@ -167,7 +171,7 @@ def _print_share_of_hardware(best: Result, other: Result) -> None:
         say(f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: {split}.")
 
 
-def print_standings(about: str, standings: Sequence[Standing], by: Metric) -> None:
+def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
     results = [standing.result for standing in standings]
     best = results[0]
     axes = labels.varying(results) or ["batch", "threads"]
@@ -176,7 +180,7 @@ def print_standings(about: str, standings: Sequence[Standing], by: Metric) -> No
     devices = len({result.device_id for result in results})
     several_devices = devices > 1
     each_at_its_best = several_devices and devices == len(results)
-    title = f"{about}, by {by.title}"
+    title = f"{about}, by {by}"
     say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
     rows = []
     for standing in standings:
@@ -190,6 +194,7 @@ def print_standings(about: str, standings: Sequence[Standing], by: Metric) -> No
     what = "device at its best" if each_at_its_best else "settings"
     columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "rank"]
     print_grid(columns, rows, left=["result", what, "rank"])
-    if each_at_its_best and by == THROUGHPUT:
-        for other in results[1:]:
-            _print_share_of_hardware(best, other)
+    if each_at_its_best and by == THROUGHPUT.title:
+        for other in standings[1:]:
+            if other.speed.value < 1:
+                _print_share_of_hardware(best, other.result)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import DetailsOf
-from ridgeline.analysis.outputs import OutputComparison, Outputs, compare_outputs
+from ridgeline.analysis.outputs import OutputComparison, compare_outputs
 from ridgeline.analysis.regression import CheckStatus, Judgement, gravest, judge
 from ridgeline.base_lab import BaseLab, OnProgress
 from ridgeline.errors import RidgelineError
@@ -145,10 +145,8 @@ class Checker:
         old, new = judgement.baseline, judgement.replay
         if new is None or new.status != Status.OK:
             return None
-        if given.new_outputs:
-            return OutputComparison(Outputs.EXPECTED_TO_DIFFER)
         # A twin had the very inputs and machine of the replay. For the same file, only the record can show a change.
         of_twin = self._lab.output_sketch(twin.result_id) if twin and judgement.has_new_file else None
         expected = of_twin or self._lab.output_sketch(old.result_id)
         tolerance = max(spec.tolerance_for(_file_precision(result)) for result in (old, new))
-        return compare_outputs(expected, self._lab.output_sketch(new.result_id), tolerance)
+        return compare_outputs(expected, self._lab.output_sketch(new.result_id), tolerance, given.new_outputs)

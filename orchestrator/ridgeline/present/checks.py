@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.outputs import OutputComparison, Outputs
+from ridgeline.analysis.outputs import Outputs
 from ridgeline.analysis.regression import Change, CheckStatus, Judgement, Reason
 from ridgeline.analysis.setup import SetupChange
 from ridgeline.analysis.statistics import Estimate
@@ -93,24 +93,33 @@ def _speed(judgement: Judgement) -> str:
     return f"{measured} {DOUBTS[judgement.reason]}" if judgement.reason in DOUBTS else measured
 
 
-def _outputs(compared: OutputComparison, has_new_file: bool) -> str | None:
+def _outputs(judgement: Judgement) -> str | None:
+    compared, has_new_file = judgement.outputs, judgement.has_new_file
+    if not compared or not judgement.replay:
+        return None
     name = compared.name
+    inputs = "the samples given" if "file" in (judgement.replay.fills or {}).values() else "made-up inputs"
     match compared.found:
         case Outputs.TOO_FAR:
             distance = f"{error(compared.distance)} from the baseline's (relative L2)"
             advice = f" {IF_INTENDED}" if has_new_file else ""
             return f"Output {name} is about {distance}; the tolerance is {compared.tolerance:g}.{advice}"
         case Outputs.MISSING:
-            return f"The baseline's output {name} is missing. {IF_INTENDED}"
+            return f"The baseline's output {name} is missing. If that is intended, take a new baseline."
         case Outputs.RESHAPED:
             assert compared.shapes
             return f"Output {name} had the shape {compared.shapes[0]}, and now has {compared.shapes[1]}. {IF_INTENDED}"
         case _ if not has_new_file:  # the same file was checked against its own reference, as in any sweep
             return None
+        case Outputs.NOT_FINITE:
+            return f"Output {name} holds NaN or infinity."
         case Outputs.SAME if not compared.distance:
-            return "Its outputs equal the baseline's."
+            return f"On {inputs}, its outputs equal the baseline's."
         case Outputs.SAME:
-            return f"Its outputs are within about {error(compared.distance)} of the baseline's."
+            distance = f"{error(compared.distance)} from the baseline's (relative L2)"
+            return f"On {inputs}, its outputs are about {distance}; the tolerance is {compared.tolerance:g}."
+        case Outputs.ALL_ZERO:
+            return f"On {inputs}, the baseline's outputs are all zero, so they show nothing. Give other --input."
         case Outputs.EXPECTED_TO_DIFFER:
             return "Its outputs were not compared with the baseline's, as --new-outputs asks."
         case Outputs.ERRATIC:
@@ -121,17 +130,21 @@ def _outputs(compared: OutputComparison, has_new_file: bool) -> str | None:
             return f"The baseline has no record of its outputs. Give --baseline-model; or {JUDGE_SPEED_ALONE}"
 
 
+def _about_the_file(judgement: Judgement) -> str | None:
+    old, new = judgement.baseline, judgement.replay
+    if new and judgement.has_widened:
+        return f"The baseline's file is {old.precision}, and the new one is {new.precision}."
+    if new and judgement.has_lost_its_batch:
+        return f"The new file is fixed at batch 1, and took batch {new.batch} only after Ridgeline rewrote it."
+    return None
+
+
 def _reason(judgement: Judgement) -> str:
     """What decided it comes first."""
-    widened = None
-    if judgement.has_widened and judgement.replay:
-        widened = (
-            f"The baseline's file is {judgement.baseline.precision}, and the new one is {judgement.replay.precision}."
-        )
-    outputs = _outputs(judgement.outputs, judgement.has_new_file) if judgement.outputs else None
+    outputs = _outputs(judgement)
     outputs_are_news = judgement.outputs and judgement.outputs.found not in (Outputs.SAME, Outputs.EXPECTED_TO_DIFFER)
     sentences = [outputs, _speed(judgement)] if outputs_are_news else [_speed(judgement), outputs]
-    return " ".join(filter(None, [widened, *sentences]))
+    return " ".join(filter(None, [_about_the_file(judgement), *sentences]))
 
 
 def describe_change(change: Change) -> str:

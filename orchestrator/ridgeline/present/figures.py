@@ -7,6 +7,8 @@ from ridgeline.text import number
 MISSING = "-"
 # A smaller error is written with an exponent.
 TINY_ERROR = 0.001
+# Two digits can move an end by 5%, which only an interval this many times as high as low can bear.
+WIDE_INTERVAL = 1.5
 
 
 def interval(low: float | None, high: float | None, digits: int = 3) -> str:
@@ -18,14 +20,15 @@ def interval(low: float | None, high: float | None, digits: int = 3) -> str:
 def _digits_needed(ratio: Estimate) -> int:
     """So that the rounded ends lie to either side of the value, and neither becomes 1."""
     rough_low, rough_high = (float(f"{end:.2g}") for end in (ratio.low, ratio.high))
-    if rough_low < ratio.value < rough_high and 1 not in (rough_low, rough_high):
+    is_wide = rough_high > WIDE_INTERVAL * rough_low
+    if is_wide and rough_low < ratio.value < rough_high and 1 not in (rough_low, rough_high):
         return 2
     finer_ends = [float(f"{end:.3g}") for end in (ratio.low, ratio.high)]
     return 4 if 1 in finer_ends else 3
 
 
 def times(ratio: Estimate) -> str:
-    """Such as `1.40x (1.3-1.5)`, or `1.01x (0.993-1.03)`."""
+    """Such as `1.60x (1.2-2.1)`, or `1.01x (0.993-1.03)`."""
     if not (ratio.low and ratio.high):
         return f"{number(ratio.value)}x"
     digits = _digits_needed(ratio)

@@ -64,9 +64,10 @@ def between_models(results: Sequence[Result], trials: Sequence[Trial]) -> list[s
     sentences = []
     for best, *others in model_standings(results, trials):
         leader = f"{best.result.model} ({best.result.short_id})"
+        sizes = "".join(f", with {name} {size}" for name, size in (best.result.dims or {}).items())
         for other in others:
             rival = f"{other.result.model} ({other.result.short_id})"
             ending = ENDINGS.get(other.rank, ".")
             ratio = f"{rival} has {times(other.speed)} the throughput of {leader}"
-            sentences.append(f"At their best in {best.result.sweep}, {ratio}{ending}")
+            sentences.append(f"At their best in {best.result.sweep}{sizes}, {ratio}{ending}")
     return sentences

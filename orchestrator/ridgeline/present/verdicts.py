@@ -1,10 +1,10 @@
 """Puts a verdict into words. Every command and page shows these same sentences."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
-from ridgeline.analysis.compare import Standing
 from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
 from ridgeline.metrics import THROUGHPUT
 from ridgeline.present import labels
@@ -78,6 +78,8 @@ def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
     if judged.latency_ms:
         tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
         figures.append(f"{'modelled ' if judged.modelled else ''}{tail}latency {number(judged.latency_ms)} ms")
+    if capacity.precision == Precision.FP32 and capacity.workload and capacity.output_error is None:
+        figures.append("outputs not verified")
     if capacity.precision not in (None, Precision.FP32):
         checked = capacity.output_error is not None
         figures.append(
@@ -129,7 +131,7 @@ class _Wording:
             case Sureness.UNOPPOSED:
                 return self._why_unopposed()
             case Sureness.TIED:
-                return f"It ties with {self._listed(verdict.ties)}."
+                return self._ties()
             case Sureness.SURE:
                 runner_up = verdict.rivals[0]
                 lead = times(runner_up.speed.inverse)
@@ -141,9 +143,12 @@ class _Wording:
             return "No other result has right outputs and a time."
         return "No other result fits." if describe_limits(verdict.limits) else "No other result kept up with the load."
 
-    def _listed(self, standings: Sequence[Standing]) -> str:
-        first, *others = standings
-        return self._name(first.result) + (f" and {len(others)} more" if others else "")
+    def _ties(self) -> str:
+        """The one with the lowest latency is named, since that may well decide between them."""
+        first, *others = sorted((tie.result for tie in self._verdict.ties), key=lambda tie: tie.latency_ms or math.inf)
+        latency = f", at a latency of {number(first.latency_ms)} ms" if first.latency_ms else ""
+        more = f", and with {len(others)} more" if others else ""
+        return f"It ties with {self._name(first)}{latency}{more}."
 
     def _why_no_choice(self) -> str:
         verdict = self._verdict
@@ -178,7 +183,10 @@ class _Wording:
                 return self._open_rivals()
             case Doubt.BETTER_MAY_FIT:
                 near = verdict.may_fit[0].result
-                return f"{self._name(near)} misses the latency limit by less than its noise"
+                is_named_already = verdict.nearest_miss and verdict.nearest_miss.result == near
+                return (
+                    f"{'it' if is_named_already else self._name(near)} misses the latency limit by less than its noise"
+                )
             case Doubt.TOO_FEW_CALLS:
                 return self._too_few_calls()
             case Doubt.CLOSE_TO_LIMIT:

@@ -20,7 +20,8 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "__array__")
+    is_nested_numbers = isinstance(value, list) and bool(value) and isinstance(value[0], list | int | float)
+    return is_nested_numbers or hasattr(value, "__array__")
 
 
 def _saved(array: Any) -> Path:
@@ -29,7 +30,7 @@ def _saved(array: Any) -> Path:
 
     numbers = np.asarray(array)
     if numbers.dtype.kind not in "biuf" or not numbers.size:
-        raise ValueError("an array of samples must hold numbers")
+        raise ValueError("an array of samples must hold numbers, and at least one")
     content = io.BytesIO()
     np.save(content, numbers, allow_pickle=False)
     digest = hashlib.sha256(content.getbuffer()).hexdigest()

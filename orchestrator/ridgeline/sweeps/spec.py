@@ -49,9 +49,17 @@ Spec = TypeVar("Spec", bound=Strict)
 Shape = Annotated[tuple[Size, ...], BeforeValidator(as_sizes)]
 # A tolerance with the name "" is for every precision.
 ToleranceName = Annotated[Precision | Literal[""], Field(union_mode="left_to_right")]
-# A program may well give a build's number as a number.
-TagValue = Annotated[Text, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
 SampleFiles = Annotated[dict[str, Text], BeforeValidator(as_sample_files)]
+
+
+def _as_tags(given: Any) -> dict[Any, Any]:
+    """A program may give a build's number as a number, and a shell may expand a variable to nothing."""
+    tags = {}
+    for key, value in as_assignments(given).items():
+        if key == "" or value == "":
+            raise ValueError(f"{key} has no value" if key else "write KEY=VALUE")
+        tags[key] = str(value) if isinstance(value, int | float) else value
+    return tags
 
 
 class Samples(Strict):
@@ -105,7 +113,7 @@ class SweepSpec(AxisValues, Selection, Goal):
     timeout: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 300
     calibrate: bool = True
     search: bool = False
-    tag: Annotated[dict[Text, TagValue], BeforeValidator(as_assignments), Field(max_length=MOST_TAGS)] = {}
+    tag: Annotated[dict[Text, Text], BeforeValidator(_as_tags), Field(max_length=MOST_TAGS)] = {}
 
     @model_validator(mode="before")
     @classmethod

@@ -71,7 +71,10 @@ class NotNamed(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class AlsoDiffers(Fact):
-    WORDING = "The two also differ in {{ also_differs | differences }}, so no one difference is shown to be the cause."
+    WORDING = (
+        "The two also differ in {{ also_differs | differences }}, so the ratio is that of all their differences "
+        "together, and no one of them is shown to be the cause."
+    )
     EVIDENCE = ("also_differs",)
 
     also_differs: Mapping[str, tuple[object, object]]

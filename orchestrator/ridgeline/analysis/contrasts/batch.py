@@ -85,7 +85,9 @@ def _gained(pair: Contrast, gain: BatchGain) -> Finding:
         return pair.finding(underfilled.CAUSE, gain, underfills, advice=advice, impact=ANSWERED, certainty=certainty)
     if limit.cause == compute_bound.CAUSE:  # a gain fits under that limit, but is no evidence for it
         certainty = Certainty.SUSPECTED
-    return replace(pair.explained_by(limit, gain, at_least=ANSWERED, certainty=certainty), advice=advice)
+    return replace(
+        pair.explained_by(limit, gain, at_least=ANSWERED, certainty=certainty), advice=advice, experiment=None
+    )
 
 
 def _did_not_gain(pair: Contrast, gain: BatchGain) -> Finding:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ridgeline.analysis.compare import Standing, hardware_ratio
-from ridgeline.answers.compare import RANKED_BY, Comparison
+from ridgeline.answers.compare import Comparison
 from ridgeline.cli.ceilings import print_side_by_side
 from ridgeline.cli.options import Json
 from ridgeline.cli.tables import print_standings
@@ -48,7 +48,7 @@ def _print_comparisons(comparisons: list[Comparison], across_models: list[str]) 
     for place, comparison in enumerate(comparisons):
         if place:
             say()
-        print_standings(comparison.verdict.about, comparison.standings, RANKED_BY[comparison.by])
+        print_standings(comparison.verdict.about, comparison.standings, comparison.by)
         for caveat in comparison.caveats:
             say(f"Note: {caveat}", "yellow")
         print_verdict(comparison.verdict)

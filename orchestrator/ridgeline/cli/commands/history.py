@@ -56,7 +56,7 @@ def _print_series(series: Series) -> None:
     if series.disturbed:
         say("busy: other work was running, so it has no part in finding changes.", "dim")
     if not series.change_points and len(series.results) - len(series.disturbed) > 1:
-        say("Its time shows no change beyond its noise.")
+        say("No step stands out from the noise of these sweeps.")
 
 
 def _fields(series: Series) -> dict[str, Any]:

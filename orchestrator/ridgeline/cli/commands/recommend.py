@@ -68,6 +68,9 @@ def run(
         results = lab.results(sweep)
     if all(result.paced for result in results):
         notice("A sweep with --rate or --idle-ms does not measure capacity, so its results compete in latency alone.")
+    unfit = [other for other in chosen.others if not other.fits]
+    if chosen.fits and unfit:
+        notice(f"Nothing fits for {len(unfit)} of the {len(chosen.others) + 1} verdicts. The exit code is the first's.")
     if as_json:
         print_json(_document(chosen))
     else:
