@@ -83,6 +83,14 @@ def test_more_threads_are_proposed_only_while_cores_are_left(cores, advice):
     assert advice in advice_of(lab_of(*rows))
 
 
+def test_a_gain_from_threads_does_not_hide_the_limit_that_binds():
+    lab = lab_of(result(14, **WORK | {"threads": 1}), result(7, **WORK), ceilings=CPU)
+    assert [finding.title for finding in lab.explain().findings] == [
+        "compute_bound (suspected)",
+        "A gain from threads 2",
+    ]
+
+
 def test_advice_on_the_batch_follows_the_verdict_past_the_knee():
     lab = lab_of(result(10, 1), result(10.4, 2), result(20, 4))
     assert "Choose batch 4 over batch 2" in advice_of(lab)

@@ -12,7 +12,7 @@ from ridgeline.analysis.contrasts.unsettled import INTERLEAVE_THEM
 from ridgeline.analysis.copies import explain_copies
 from ridgeline.analysis.details import DetailsOf, ResultDetails
 from ridgeline.analysis.diagnosis import diagnose
-from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Severity, ordered
+from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Kind, Severity, ordered
 from ridgeline.analysis.gap import differences, gain, metric_for, traits
 from ridgeline.analysis.knee import knee, speed_score
 from ridgeline.analysis.wrong_results import explain_wrong_results
@@ -241,6 +241,11 @@ def _imported(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
 # Any sweep
 
 
+def _tells_of_its_cause(finding: Finding) -> bool:
+    """Of gains, only a batch's says what limit it eased."""
+    return finding.kind != Kind.GAIN or (finding.comparison is not None and finding.comparison.setting == "batch")
+
+
 def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> Iterator[Finding]:
     """Keeps every finding about a pair. Drops one about a result if its cause was already given for that device."""
     device_of = {result.result_id: None if is_imported(result) else result.device_id for result in results}
@@ -252,7 +257,8 @@ def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> 
         cause_on_device = (finding.cause, of_one_result, device_of[finding.result_ids[0]])
         if finding.comparison or _is_invalid(finding) or cause_on_device not in given:
             yield finding
-        given.add(cause_on_device)
+        if _tells_of_its_cause(finding):
+            given.add(cause_on_device)
 
 
 def explain_sweep(results: Sequence[Result], details_of: DetailsOf, preferred: Sequence[Result] = ()) -> list[Finding]:

@@ -127,13 +127,16 @@ def _section(
     succeeded = [result for result in results if result.status == Status.OK]
     verdicts = [verdict for verdict in explainer.verdicts_on(*results) if verdict in explained.verdicts]
     quickest = next(iter(fastest_first(results, LATENCY)), None)
+    is_chosen = quickest in [verdict.choice for verdict in verdicts]
+    findings = [finding for finding in explained.findings if finding.result_ids[0] in ids]
+    raised = caveats(succeeded, experiments.lab.trials(sorted(ids)))
     return Section(
         title=title,
         verdicts=verdicts,
         model=succeeded[0].model if succeeded else None,
-        quickest=None if any(verdict.choice == quickest for verdict in verdicts) else quickest,
-        findings=[finding for finding in explained.findings if finding.result_ids[0] in ids][:FINDINGS_SHOWN],
-        caveats=[describe_caveat(caveat) for caveat in caveats(succeeded, experiments.lab.trials(sorted(ids)))],
+        quickest=None if is_chosen else quickest,
+        findings=findings[:FINDINGS_SHOWN],
+        caveats=list(map(describe_caveat, raised)),
         charts=charts(succeeded, experiments.details_of),
     )
 

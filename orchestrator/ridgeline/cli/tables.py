@@ -47,7 +47,8 @@ def _marks_in(metric: Metric, results: Sequence[Result], trials: Sequence[Trial]
             continue
         ties = [standing.result.result_id for standing in standings if standing.rank == Rank.TIE]
         unsettled = [standing.result.result_id for standing in standings if standing.is_unsettled]
-        marks[standings[0].result.result_id] = UNSETTLED if unsettled else TIED if ties else BEST
+        leader_mark = TIED if ties else BEST
+        marks[standings[0].result.result_id] = UNSETTLED if unsettled else leader_mark
         marks |= dict.fromkeys(ties, TIED) | dict.fromkeys(unsettled, UNSETTLED)
     return marks
 

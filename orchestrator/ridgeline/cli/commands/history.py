@@ -48,7 +48,8 @@ def _print_series(series: Series) -> None:
     say(series.point)
     rows = [_row(result, series) for result in series.results[-LATEST_SHOWN:]]
     filled = [index for index in range(len(COLUMNS)) if any(row[index] for row in rows)]
-    print_grid([COLUMNS[index] for index in filled], [[row[index] for index in filled] for row in rows], left=WORDS)
+    columns = [COLUMNS[index] for index in filled]
+    print_grid(columns, [[row[index] for index in filled] for row in rows], left=WORDS)
     if len(series.results) > len(rows):
         say(f"--json has {counted(len(series.results) - len(rows), 'earlier result')} too.", "dim")
     for point in series.change_points:
