@@ -1,6 +1,7 @@
 """Rows out of one database and into another, as plain values. Ids are global, so what is already there is skipped."""
 
 import base64
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -145,14 +146,56 @@ def _keep_one_current(connection: sa.Connection, arriving: Row) -> None:
         calibrations.retire(connection, is_rival)
 
 
-def forget_imported(connection: sa.Connection, point_ids: Sequence[str]) -> None:
-    """Delete imported points, so that they can come again with other labels. What Ridgeline measured is kept."""
+def imported_points(connection: sa.Connection, endings: Sequence[str]) -> list[Row]:
+    """Those whose ids end in one of `endings`, with their sweeps, machines and devices, oldest sweep first."""
+    query = (
+        sa.select(points.c.id, points.c.sweep_id, points.c.model, points.c.settings, sweeps.c.name.label("sweep"))
+        .add_columns(machines.c.name.label("machine"), devices.c.name.label("device"), summaries.c.measured_at)
+        .select_from(
+            points.join(summaries).join(sweeps).join(devices).join(machines, machines.c.id == devices.c.machine_id)
+        )
+        .where(points.c.source.is_not(None))
+        .order_by(sweeps.c.created_at)
+    )
+    rows = connection.execute(query).mappings().all()
+    sizes = Counter(row["sweep_id"] for row in rows)
+    wanted, lengths = set(endings), {len(ending) for ending in endings}
+    found = [row for row in rows if any(row["id"][-length:] in wanted for length in lengths)]
+    return [{**row, "sweep_size": sizes[row["sweep_id"]]} for row in found]
+
+
+def imported_since(connection: sa.Connection, tables: Tables) -> list[str]:
+    """The ids of the points that arrive with a later summary than is stored, as a log does after it is relabelled."""
+    arriving = {row["point_id"]: _typed_row(summaries, row)["measured_at"] for row in tables.get(summaries.name, ())}
+    stored = where_in(
+        connection, sa.select(summaries.c.point_id, summaries.c.measured_at), summaries.c.point_id, list(arriving)
+    )
+    return [row["point_id"] for row in stored if arriving[row["point_id"]] > row["measured_at"]]
+
+
+def forget_imported(connection: sa.Connection, point_ids: Sequence[str], arriving: Tables) -> None:
+    """Delete imported points, so that they can come again with other labels. What Ridgeline measured is kept.
+
+    So are the layers and the times that a point had from a second file, unless it arrives with its own.
+    """
     imported = sa.select(points.c.id).where(points.c.source.is_not(None))
-    imported_ids = [row["id"] for row in where_in(connection, imported, points.c.id, point_ids)]
+    imported_ids = {row["id"] for row in where_in(connection, imported, points.c.id, point_ids)}
+    for table in (layers, trials):
+        without = imported_ids - _values(arriving.get(table.name, []), "point_id")
+        arriving[table.name] = [*arriving.get(table.name, []), *_select(connection, table.c.point_id, without)]
     for point_id in imported_ids:
         for table in POINT_TABLES:
             connection.execute(table.delete().where(table.c.point_id == point_id))
         connection.execute(points.delete().where(points.c.id == point_id))
+
+
+def renew_sweeps(connection: sa.Connection, tables: Tables) -> None:
+    """A sweep of logs that is imported into again becomes the latest."""
+    for row in tables.get(sweeps.name, ()):
+        created_at = _typed(sweeps.c.created_at, row["created_at"])
+        connection.execute(
+            sweeps.update().where(sweeps.c.id == row["id"], sweeps.c.source == "import"), {"created_at": created_at}
+        )
 
 
 def load(connection: sa.Connection, tables: Tables) -> list[str]:

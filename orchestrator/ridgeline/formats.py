@@ -3,14 +3,17 @@
 import csv
 import dataclasses
 import json
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
 from ridgeline.records import Table
+from ridgeline.text import printable
 
 # A spreadsheet runs a cell that begins with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+KEPT_CONTROLS = ("\t", "\n", "\r")
 
 
 def _encode(value: Any) -> Any:
@@ -41,12 +44,20 @@ def as_objects(table: Table) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in table.rows]
 
 
+def _harmless(text: str) -> str:
+    """With control characters spelt out, since CSV is often printed. Tabs and line ends are part of the format."""
+    return "".join(part if part in KEPT_CONTROLS else printable(part) for part in re.split(r"([\t\n\r])", text))
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return _harmless(json.dumps(value, ensure_ascii=False))
     if isinstance(value, datetime):
         return value.isoformat()
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
+    if not isinstance(value, str):
+        return value
+    text = _harmless(value)
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
 
 
 def write_csv(table: Table, file: TextIO) -> None:

@@ -275,3 +275,4 @@ def _declared() -> dict[str, Metric]:
 
 METRICS = _declared()
 LATENCY, THROUGHPUT = METRICS["latency_ms"], METRICS["samples_per_s"]
+CALL_RATE = METRICS["calls_per_s"]

@@ -19,7 +19,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVa
 
 from pydantic import BaseModel, Field
 
-from ridgeline.records import CeilingRow, LayerRow, Machine, ProbeFailure, Result, SweepStatus, Table, Tables, Trial
+from ridgeline.records import (
+    CeilingRow,
+    LayerRow,
+    Machine,
+    ProbeFailure,
+    Result,
+    StoredLog,
+    SweepStatus,
+    Table,
+    Tables,
+    Trial,
+)
 from ridgeline_agents.protocol.measurements import OutputSketch
 
 if TYPE_CHECKING:
@@ -192,6 +203,11 @@ class Operations:
         """The names of a sweep's models and samples that the lab does not have."""
         store = self._storage.models
         return [name for name, files in submission.files.items() if not all(store.has(f.sha256) for f in files.files)]
+
+    @operation(POST, "/stored-logs")
+    def stored_logs(self, endings: Sequence[str]) -> list[StoredLog]:
+        """The runs of other tools whose ids end in these digits."""
+        return self._storage.transfers.stored_logs(endings)
 
     @operation(POST, "/trials")
     def trials(self, result_ids: Sequence[str], raw: bool = False) -> list[Trial]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ridgeline.axes import AXES, AXIS_NAMED
 from ridgeline.records import Result
-from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.enums import DeviceKind, Precision
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.settings import Settings
 
@@ -18,6 +18,25 @@ FINGERPRINT_DIGITS = 20
 SHORT_HASH = 8
 
 Difference = tuple[Any, Any]
+# What a device is called when a log gives only its kind.
+KIND_NAMES: dict[str | None, str] = {
+    DeviceKind.CPU: "a CPU",
+    DeviceKind.GPU: "a GPU",
+    DeviceKind.IGPU: "an integrated GPU",
+    DeviceKind.DGPU: "a discrete GPU",
+    DeviceKind.NPU: "an NPU",
+}
+
+
+def device_name(name: str | None, kind: str | None) -> str:
+    return name or KIND_NAMES.get(kind, "an unnamed device")
+
+
+def _kinds_differ(first: str | None, second: str | None) -> bool:
+    """`gpu` is one of which it is not known whether it is integrated."""
+    if not first or not second or first == second:
+        return False
+    return not (DeviceKind.GPU in (first, second) and first.endswith("gpu") and second.endswith("gpu"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +56,7 @@ class PointKey:
     machine: str | None = None
     device: str | None = None
     device_id: str | None = None
+    device_kind: str | None = None
     runtime_version: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -62,6 +82,7 @@ class PointKey:
             machine=result.machine,
             device=result.device,
             device_id=result.device_id,
+            device_kind=result.device_kind,
             runtime_version=result.runtime_version,
             settings=settings,
         )
@@ -106,6 +127,9 @@ class PointKey:
         differences = {name: (ours[name], theirs[name]) for name in ours if theirs.get(name, ours[name]) != ours[name]}
         if self.measured and other.measured and self.device_id != other.device_id:
             differences.setdefault("device", (self._numbered_device, other._numbered_device))
+        if _kinds_differ(self.device_kind, other.device_kind):
+            names = device_name(self._device_name, self.device_kind), device_name(other._device_name, other.device_kind)
+            differences.setdefault("device", names)
         for name, difference in self._differences_in_work(other).items():
             if not differences.keys() & {"model", *self._dims}:
                 differences[name] = difference

@@ -240,6 +240,24 @@ class Table:
 Tables = dict[str, list[dict[str, Any]]]
 
 
+@dataclass(frozen=True, kw_only=True)
+class StoredLog:
+    """A run of another tool that a lab has, with the labels that it has now. `key` is its id without the kind."""
+
+    key: str
+    sweep_id: str
+    sweep: str
+    # The runs in that sweep.
+    sweep_size: int
+    # When it was imported, or last relabelled.
+    measured_at: datetime
+    model: str | None
+    machine: str | None
+    device: str | None
+    batch: int | None
+    precision: str | None
+
+
 @dataclass(frozen=True)
 class Imported:
     """What an import held, whether or not it was new. `added` counts the results and probes that were."""

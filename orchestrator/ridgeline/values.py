@@ -83,10 +83,15 @@ def as_assignments(value: Any) -> Mapping[Any, Any]:
     return assignments
 
 
+def _named(item: Any) -> Any:
+    is_bare = isinstance(item, str | int | float) and "=" not in str(item)
+    return f"={item}" if is_bare else item
+
+
 def as_optionally_named(value: Any) -> dict[Any, Any]:
     """As `as_assignments`, but a value with no name gets the name ""."""
     if not isinstance(value, Mapping):
-        value = [item if "=" in str(item) else f"={item}" for item in as_texts(value)]
+        value = [_named(item) for item in as_texts(value)]
     return {name: as_text(item) for name, item in as_assignments(value).items()}
 
 

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from logs import SAMPLES, benchmark_app
 from ridgeline import RidgelineError, importers
 from ridgeline.importers import read_log
-from ridgeline.importers.summaries import Labels
+from ridgeline.importers.identity import run_key
+from ridgeline.importers.placement import place
+from ridgeline.importers.summaries import Labels, join_parts
 from ridgeline.importers.tables import log_tables
 
 WAYS = {
@@ -107,11 +109,12 @@ def test_what_cannot_be_read_is_refused_and_nothing_is_kept(cli, content, messag
     st.integers(0, 12),
     st.sampled_from(["", "0", "-1", "1e99", "9" * 30, "nan", "\n", '"', "null", "[]", ";", ":", "é"]),
 )
-def test_a_damaged_log_is_read_or_refused(name, place, length, junk):
+def test_a_damaged_log_is_read_or_refused(name, where, length, junk):
     text = SAMPLES[name][0]
-    at = int(place * len(text))
+    at = int(where * len(text))
     try:
-        tables = log_tables(read_log((text[:at] + junk + text[at + length :]).encode(), "log"), Labels(), None, [])
+        runs = join_parts(read_log((text[:at] + junk + text[at + length :]).encode(), "log"))
+        tables = log_tables(place({run_key(run): run for run in runs}, Labels(), None, []), [])
     except RidgelineError as error:
         assert "\n" not in str(error)
     else:

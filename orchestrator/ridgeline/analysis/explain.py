@@ -80,11 +80,11 @@ def slower_first(first: ResultDetails, second: ResultDetails) -> tuple[ResultDet
 
 
 def _settings_to_contrast(slow: Result, fast: Result) -> list[str]:
-    """Where the work is known to differ, a ratio says nothing of any setting, so only the work is named."""
+    """Where the work or the device differs, a ratio says nothing of any setting, so only that is named."""
     differing = list(differences(slow, fast))
     if slow.workload and fast.workload and slow.workload != fast.workload:
         return [name for name in differing if name in ("model", "inputs", *(slow.dims or ()))] or differing
-    return differing
+    return ["device"] if "device" in differing else differing
 
 
 def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
@@ -219,6 +219,8 @@ def _settings_shown_by(first: Result, second: Result) -> list[str]:
     differing = differences(first, second)
     if "model" in differing:
         return []
+    if "device" in differing:  # each device has defaults of its own, and none of them is what the pair shows
+        return ["device"]
     well_logged = [name for name in differing if name in WELL_LOGGED]
     if well_logged or _distance(first, second).unknowns:
         return well_logged

@@ -22,7 +22,7 @@ from ridgeline.analysis.compare import (
 from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.timing_fault import is_impossible
-from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
+from ridgeline.metrics import CALL_RATE, LATENCY, THROUGHPUT, Metric
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import TextEnum
 
@@ -168,9 +168,13 @@ def _rounds_to_settle(rival: Standing, choice: Result) -> int:
 
 
 def main_metric(results: Sequence[Result]) -> Metric:
-    """Throughput, unless a load or idle gaps set it, or no result states it."""
-    shows_capacity = any(result.samples_per_s and not result.paced for result in results)
-    return THROUGHPUT if shows_capacity else LATENCY
+    """Throughput, unless a load or idle gaps set it. Logs are ranked by the figure that most of them have."""
+    if all(result.paced for result in results):
+        return LATENCY
+    batches = {result.batch for result in results} - {None}
+    if len(batches) > 1:  # by calls, the smallest batch would always win
+        return THROUGHPUT if fastest_first(results, THROUGHPUT) else LATENCY
+    return max((THROUGHPUT, CALL_RATE, LATENCY), key=lambda metric: len(fastest_first(results, metric)))
 
 
 def _speaks_for(result: Result, limits: Limits) -> bool:

@@ -25,7 +25,7 @@ class Comparison:
     """One model's file, at one input size and one pace."""
 
     verdict: WordedVerdict
-    # `throughput` or `latency`; for a search with a rate, `modelled latency`.
+    # `throughput` or `latency`; `call rate` for logs with no batch; `modelled latency` for a search with a rate.
     by: str
     # The best first, and those that miss a limit last.
     standings: list[Standing]

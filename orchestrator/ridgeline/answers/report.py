@@ -13,6 +13,7 @@ from ridgeline.answers.explain import Explainer, Explanation
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
+from ridgeline.files import write_whole
 from ridgeline.metrics import LATENCY
 from ridgeline.present import labels, pages
 from ridgeline.present.caveats import describe_caveat
@@ -70,7 +71,7 @@ class Report:
     def save(self, path: str | Path) -> None:
         """As HTML or as Markdown, by the file's suffix."""
         text = self.markdown() if is_markdown(Path(path)) else self.html()
-        Path(path).write_text(text, encoding="utf-8")
+        write_whole(Path(path), text.encode())
 
     @property
     def axes(self) -> list[str]:

@@ -1,6 +1,7 @@
 """The `ridgeline` command, and the one place where errors become messages and exit codes."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -39,6 +40,9 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(50_000)  # most of a short command is imports, and collecting during them finds nothing
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name that the terminal's encoding lacks is spelt out
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except (RidgelineError, JobError, OSError) as error:

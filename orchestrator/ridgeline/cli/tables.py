@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ridgeline.analysis.compare import Rank, Standing, group, hardware_ratio, rank
 from ridgeline.analysis.like_for_like import like_for_like
 from ridgeline.cli.terminal import print_grid, say
-from ridgeline.metrics import LATENCY, METRICS, THROUGHPUT, Metric, StopReason
+from ridgeline.metrics import CALL_RATE, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
 from ridgeline.present.figures import interval, written
 from ridgeline.present.sureness import between_models, how_sure
@@ -183,17 +183,18 @@ def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
     each_at_its_best = several_devices and devices == len(results)
     title = f"{about}, by {by}"
     say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
+    rate = CALL_RATE if by == CALL_RATE.title else THROUGHPUT
     rows = []
     for standing in standings:
         result, speed = standing.result, standing.speed
         label = labels.describe(result, axes)
         if several_devices:
             label = ": ".join(filter(None, [labels.device_label(result), label]))
-        figures = [written(metric, metric.of(result)) for metric in (LATENCY, THROUGHPUT)]
+        figures = [written(metric, metric.of(result)) for metric in (LATENCY, rate)]
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
         rows.append([result.short_id, label, *figures, *ratio, standing.rank])
     what = "device at its best" if each_at_its_best else "settings"
-    columns = ["result", what, "latency ms", "samples/s", "speed", "95% interval", "rank"]
+    columns = ["result", what, "latency ms", rate.unit, "speed", "95% interval", "rank"]
     print_grid(columns, rows, left=["result", what, "rank"])
     if each_at_its_best and by == THROUGHPUT.title:
         for other in standings[1:]:

@@ -59,14 +59,14 @@ class _Baseline:
             changes |= {"machine": [], "label": {}, "device": offered or kinds}
         return spec.model_copy(update=changes)
 
-    def identity(self, result: Result, *, apart_from: Sequence[str] = ()) -> tuple[str | None, str | None]:
+    def identity(self, result: Result, *, apart_from: Sequence[str] = ()) -> str | None:
         """Equal for a point and its replay."""
         may_change = [*MAY_CHANGE_IN_CHECK, *apart_from]
         if self._has_moved:
             may_change += ["machine", "device"]
         if self._in_files_precision:
             may_change.append("precision")
-        return PointKey.asked(result).identity(apart_from=may_change), result.device_kind
+        return PointKey.asked(result).identity(apart_from=may_change)
 
 
 class _Replay:

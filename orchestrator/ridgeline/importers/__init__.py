@@ -1,12 +1,17 @@
 """Reads other tools' output. An importer is a module with `read(text) -> Iterator[Run]`, named in TOOLS."""
 
+import contextlib
+import gzip
+import io
+import itertools
 import json
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ridgeline.errors import RidgelineError
-from ridgeline.importers import armnn, benchmark_app, clpeak, darknet, loadgen, mnn, perf_test, trtexec
+from ridgeline.importers import armnn, benchmark_app, clpeak, darknet, loadgen, mnn, perf_test, results_table, trtexec
 from ridgeline.importers.runs import Run, check_figures
 
 TOOLS = {
@@ -30,6 +35,8 @@ DECORATION = re.compile(
 )
 # Importers assume that a log is whole. These are what they raise when it is not.
 SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+GZIP_START = b"\x1f\x8b"
+MAY_BE_CUT = "The log ends within its last figure, which may be cut short."
 
 
 def _plain_text(data: bytes) -> str:
@@ -40,30 +47,65 @@ def _plain_text(data: bytes) -> str:
     return DECORATION.sub("", text)
 
 
-def _runs_of(tool: str, text: str, file_name: str) -> Iterator[Run]:
-    try:
-        for run in TOOLS[tool].read(text):
-            known = {name: value for name, value in run.columns.items() if value is not None}
-            check_figures(run)
-            yield replace(run, tool=tool, columns=known)
-    except SIGNS_OF_DAMAGE as error:
-        raise RidgelineError(f"{file_name} looks like {tool}'s output, but is damaged or cut short: {error}") from None
-
-
-def read_log(data: bytes, name: str) -> list[Run]:
-    """Every run in a file, which may hold several tools' output. `name` is the file's, for messages."""
+def _unpacked(data: bytes, name: str) -> bytes:
+    if data.startswith(GZIP_START):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise RidgelineError(f"{name} is a gzip file that is damaged or cut short. Copy it again.") from None
     if len(data) > MAX_BYTES:
         raise RidgelineError(f"{name} is over the limit of {MAX_BYTES // 2**20} MiB for a log.")
+    return data
+
+
+def _known(values: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _checked(runs: Iterable[Run], tool: str, file_name: str) -> Iterator[Run]:
+    try:
+        for run in runs:
+            check_figures(run)
+            yield replace(run, tool=tool, columns=_known(run.columns), extras=_known(run.extras))
+    except SIGNS_OF_DAMAGE as error:
+        what = "a table of results" if tool == results_table.TOOL else f"{tool}'s output"
+        raise RidgelineError(f"{file_name} looks like {what}, but is damaged or cut short: {error}") from None
+
+
+def _at_most(runs: Iterable[Run], name: str) -> list[Run]:
+    kept = list(itertools.islice(runs, MAX_RUNS + 1))
+    if len(kept) > MAX_RUNS:
+        raise RidgelineError(f"{name} holds over {MAX_RUNS:,} runs. Split it up.")
+    return kept
+
+
+def _tools_runs(text: str, name: str) -> list[Run]:
+    return _at_most((run for tool in TOOLS for run in _checked(TOOLS[tool].read(text), tool, name)), name)
+
+
+def _noting_a_cut(runs: list[Run], text: str, name: str) -> list[Run]:
+    """For a text that ends in a digit: a run that one more digit would change may have lost some."""
+    with contextlib.suppress(RidgelineError):
+        longer = _tools_runs(text + "1", name)
+        return [run if run in longer else replace(run, warnings=[*run.warnings, MAY_BE_CUT]) for run in runs[-1:]]
+    return runs[-1:]
+
+
+def read_log(data: bytes, name: str, columns: Mapping[str, str] | None = None) -> list[Run]:
+    """Every run in a file, which may hold several tools' output, or else tables of results.
+
+    `name` is the file's, for messages. `columns` says what a table's headings mean.
+    """
+    data = _unpacked(data, name)
     text = _plain_text(data)
-    runs = []
-    for tool in TOOLS:
-        for run in _runs_of(tool, text, name):
-            runs.append(run)
-            if len(runs) > MAX_RUNS:
-                raise RidgelineError(f"{name} holds over {MAX_RUNS:,} runs. Split it up.")
+    runs = _tools_runs(text, name)
+    if runs and data[-1:].isdigit():
+        runs[-1:] = _noting_a_cut(runs, text, name)
+    if not runs:
+        runs = _at_most(_checked(results_table.read(text, columns or {}, name), results_table.TOOL, name), name)
     if not runs:
         raise RidgelineError(
-            f"{name} holds no finished run that Ridgeline knows. It reads its own bundles, and the output "
-            f"of: {', '.join(TOOLS)}."
+            f"{name} holds no finished run that Ridgeline knows. It reads its own bundles, tables of results in CSV or "
+            f"Markdown, and the output of: {', '.join(TOOLS)}."
         )
     return runs

@@ -9,14 +9,25 @@ from ridgeline_agents.protocol.enums import CeilingKind, Precision
 from ridgeline_agents.protocol.measurements import Ceiling
 
 COMPUTE_SECTIONS = {"Single-precision compute": Precision.FP32, "Half-precision compute": Precision.FP16}
+# What a section's figures are multiplied by, to give GFLOP/s or GB/s.
+UNITS = {"gflops": 1, "tflops": 1000, "gbps": 1, "gb/s": 1}
 # The kind of ceiling that each row of the transfer section gives.
 TRANSFER_ROWS = {"enqueueWriteBuffer": CeilingKind.TO_DEVICE, "enqueueReadBuffer": CeilingKind.FROM_DEVICE}
+# It times from queueing a kernel to its start. Our `call` lasts until the host knows that it has ended.
+LAUNCH_VARIANT = "queued to start"
+# Version 1 names no backend, and does not number its devices.
+BACKEND, DEVICE = r"(?i)^Backend ?: (\w+)", r"(?i)^Device(?: \d{1,3})? ?: (.+)"
 
 
 def _best_in_section(block: Block, title: str) -> float | None:
     """A section is a title with its unit, and then rows such as `float4 : 601.5`."""
-    rows = block.part(rf"^{title} \(\w+\)\n+((?:\w+ : .+\n*){{1,8}})")
-    return max(map(float, rows.find_all(rf": {NUMBER}")), default=None)
+    for unit, rows in block.find_all(rf"(?i)^{title} \(([\w/]+)\)\n+((?:\w+ : .+\n*){{1,8}})"):
+        if unit.lower() not in UNITS:
+            raise ValueError(f"{title} is in {unit}, a unit that Ridgeline does not know")
+        figures = Block([rows]).find_all(rf"^(?:float|half)\d* : {NUMBER}")
+        if figures:
+            return max(map(float, figures)) * UNITS[unit.lower()]
+    return None
 
 
 def _ceilings(block: Block) -> Iterator[Ceiling]:
@@ -31,16 +42,18 @@ def _ceilings(block: Block) -> Iterator[Ceiling]:
         gb_per_s = block.number(f"^{row} :")
         if gb_per_s:
             yield Ceiling(kind, gb_per_s, "GB/s", variant="pageable")
-    launch_us = block.number("Kernel launch latency :")
-    if launch_us:
-        yield Ceiling(CeilingKind.LAUNCH, launch_us, "µs", variant="call")
+    launch_us = block.find(rf"(?i)Kernel launch latency : {NUMBER} ?us")
+    if launch_us and float(launch_us):
+        yield Ceiling(CeilingKind.LAUNCH, float(launch_us), "µs", variant=LAUNCH_VARIANT)
 
 
 def read(text: str) -> Iterator[Run]:
-    if not re.search("GBPS|GFLOPS|Kernel launch latency", text):
+    if not re.search("(?i)GBPS|[GT]FLOPS|Kernel launch latency", text):
         return
-    for block in blocks(text, starts="^Device: "):
-        ceilings = list(_ceilings(block))
-        if ceilings:
-            columns = {"runtime": "opencl", "runtime_version": block.find(r"Driver version : (\S+)")}
-            yield Run(columns, device=block.find("^Device: (.+)"), ceilings=ceilings)
+    for of_backend in blocks(text, starts=BACKEND):
+        backend = (of_backend.find(BACKEND) or "opencl").lower()
+        for block in blocks(of_backend.text, starts=DEVICE):
+            ceilings = list(_ceilings(block))
+            if ceilings:
+                columns = {"runtime": backend, "runtime_version": block.find(r"Driver version : (\S+)")}
+                yield Run(columns, device=block.find(DEVICE), ceilings=ceilings)

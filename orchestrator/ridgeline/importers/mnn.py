@@ -4,23 +4,33 @@ import math
 import re
 from collections.abc import Iterator
 
-from ridgeline.importers.runs import Run
+from ridgeline.importers.runs import MEAN_LATENCY, Run
 from ridgeline.importers.scanning import NUMBER, Block, blocks
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode, Precision
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 
 # [ - ] net.mnn max = 9.000 ms min = 7.000 ms avg = 8.000 ms
-MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER}")
+MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER} ?ms")
 # [1024, 1024, 1024], Avg time: 21.47 ms , flops: 50.0 G
 MATMUL_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")
 # MNN's "flops" count a multiply-accumulate once, and ours twice.
 FLOPS_PER_MAC = 2
+# What each of MNN's precision modes asks for: high, low, and low with bf16. A device that lacks it runs in fp32.
+PRECISION_MODES: dict[int | None, Precision] = {1: Precision.FP32, 2: Precision.FP16, 3: Precision.BF16}
+NORMAL_MODE = 0
 
 
 def _device_kind(backend: str | None) -> DeviceKind | None:
     if backend is None:
         return None
     return DeviceKind.CPU if backend == "CPU" else DeviceKind.GPU
+
+
+def _precision(block: Block, backend: str | None) -> Precision | None:
+    mode = block.count("precision=")
+    if mode == NORMAL_MODE and backend == "CPU":  # on a GPU, that mode mixes fp16 with fp32
+        return Precision.FP32
+    return PRECISION_MODES.get(mode)
 
 
 def _model_runs(block: Block) -> Iterator[Run]:
@@ -37,7 +47,11 @@ def _model_runs(block: Block) -> Iterator[Run]:
             "latency_ms": float(mean_ms),
         }
         yield Run(
-            columns, model=model, device_kind=_device_kind(backend), warnings=["The latency is a mean, not a median."]
+            columns,
+            model=model,
+            device_kind=_device_kind(backend),
+            warnings=[MEAN_LATENCY],
+            extras={"precision": _precision(block, backend)},
         )
 
 

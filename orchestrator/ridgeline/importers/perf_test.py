@@ -1,23 +1,25 @@
 """onnxruntime_perf_test: its summary, old and new, and its result file. It counts calls, and names no batch."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import Run
-from ridgeline.importers.scanning import MS_PER_S, Block, blocks
+from ridgeline.importers.scanning import MS_PER_S, Block, blocks, file_name
 
 COMMON_COLUMNS = {"runtime": "onnxruntime", "timer": "Run(): tensors in, tensors out"}
 # A summary's first line, in the new form or the old.
 FIRST_LINE = r"^(Session creation time cost|Total time cost):"
 # Where summaries were pasted without the line about the session.
 FIRST_LINE_OF_FRAGMENT = r"^Total (inference )?time cost:"
+COMMAND = r"(onnxruntime_perf_test\S* .*)"
 # The model, the call's time, peak memory, CPU use and the call's index.
 RESULT_ROW = re.compile(r"(?P<model>[^,]{0,300}),(?P<seconds>\d+\.\d+(?:e-\d+)?|\d+e-\d+),\d+,\d+,(?P<index>\d{1,9})")
 MB_PER_BYTE = 1e-6
 
 
 def _percentile_ms(block: Block, rank: int) -> float | None:
-    return block.number(f"P{rank} Latency(?::| is)", MS_PER_S)
+    return block.time_ms(f"P{rank} Latency(?::| is)")
 
 
 def _calls_per_s(block: Block, calls: int | None, wall_s: float | None) -> float | None:
@@ -34,7 +36,23 @@ def _streams(busy_s: float | None, wall_s: float | None) -> int | None:
     return max(1, round(busy_s / wall_s))
 
 
-def _summary(block: Block) -> Run:
+def _preamble(lines_before: Block) -> Block:
+    """What was printed between the last command and this summary."""
+    starts = [index for index, line in enumerate(lines_before.lines) if re.search(COMMAND, line)]
+    return Block(lines_before.lines[starts[-1] :]) if starts else lines_before
+
+
+def _from_preamble(preamble: Block) -> dict[str, object]:
+    command = preamble.part(COMMAND)
+    provider = command.find(r" -e (\w+)")
+    return {
+        "model": file_name(command.find(r'("[^"]+\.(?:onnx|ort)"|\S+\.(?:onnx|ort))(?: |$)')),
+        "provider": None if provider == "cpu" else provider,
+        "threads": preamble.count("Setting intra_op_num_threads to") or command.count(" -x") or None,
+    }
+
+
+def _summary(block: Block, preamble: Block) -> Run:
     calls = block.count("Total inference requests:|Total iterations:")
     wall_s = block.number("Total (?:inference )?run time:")
     busy_s = block.number("Total (?:inference )?time cost:")
@@ -50,15 +68,16 @@ def _summary(block: Block) -> Run:
         "first_ms": block.number("First inference time cost:") or None,  # whole milliseconds, so 0 says nothing
         "peak_memory_mb": block.number("Peak working set size:", MB_PER_BYTE),
     }
-    return Run(columns)
+    mean_ms = block.time_ms("Average (?:inference )?time cost(?: total)?:")
+    return Run(columns, extras=_from_preamble(preamble), mean_ms=mean_ms or None)
 
 
 def _read_summaries(text: str) -> Iterator[Run]:
     if "time cost" not in text:
         return
     first_line = FIRST_LINE if "Session creation" in text else FIRST_LINE_OF_FRAGMENT
-    for block in blocks(text, starts=first_line):
-        run = _summary(block)
+    for before, block in itertools.pairwise([Block([]), *blocks(text, starts=first_line)]):
+        run = _summary(block, _preamble(before))
         if run.columns["calls_per_s"]:
             yield run
 

@@ -7,11 +7,12 @@ from typing import Any
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Ceiling, Layer
 
-NEVER_ZERO = ("latency_ms", "calls_per_s", "samples_per_s", "batch", "streams")
+NEVER_ZERO = ("latency_ms", "calls_per_s", "samples_per_s", "batch", "streams", "mean_ms")
 # The database holds these in 32 bits, and other whole numbers in 64.
 SMALL_INTEGERS = ("batch", "streams", "threads", "calls")
 SMALL_INTEGER_LIMIT = 2**31
 NUMBER_LIMIT = 2**62
+MEAN_LATENCY = "The latency is a mean, not a median."
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Run:
 
     `columns` are named as in the `results` view. An importer gives None for what the log does not say.
     `read_log` then leaves those out, and fills in `tool`.
+
+    A run's id is a hash of `columns`. Whatever an importer learns to read later goes in `extras`, which may hold the
+    `model` too, so that a log keeps the id under which labs have stored it.
     """
 
     columns: dict[str, Any] = field(default_factory=dict)
@@ -31,6 +35,18 @@ class Run:
     ceilings: list[Ceiling] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     tool: str = ""
+    machine: str | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    # It stands in for a median that the log does not give.
+    mean_ms: float | None = None
+    # Its calls over its duration, where the log prints a rate besides.
+    counted_calls_per_s: float | None = None
+    # How the batch was guessed, or why it was not. It is a warning, unless the user gives the batch.
+    batch_doubt: str | None = None
+
+    @property
+    def named_model(self) -> str | None:
+        return self.model or self.extras.get("model")
 
 
 def _check(name: str, value: float, *, may_be_zero: bool) -> None:
@@ -42,7 +58,7 @@ def _check(name: str, value: float, *, may_be_zero: bool) -> None:
 
 def check_figures(run: Run) -> None:
     """Raise ValueError for a figure that no real run could have."""
-    for name, value in run.columns.items():
+    for name, value in (run.columns | run.extras | {"mean_ms": run.mean_ms}).items():
         if isinstance(value, int | float):
             _check(name, value, may_be_zero=name not in NEVER_ZERO)
     for time_ms in run.times_ms:

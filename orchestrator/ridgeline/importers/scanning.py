@@ -13,6 +13,11 @@ NUMBER_WITH_COMMA = r"(\d+,\d[\d.,]*)"
 MS_PER_S = 1e3
 MS_PER_US = 1e-3
 MS_PER_NS = 1e-6
+MS_IN = {"ns": MS_PER_NS, "us": MS_PER_US, "µs": MS_PER_US, "μs": MS_PER_US, "ms": 1, "s": MS_PER_S, "sec": MS_PER_S}
+# One group: a key of MS_IN.
+TIME_UNIT = r" ?(ns|[uµμ]s|ms|sec|s)(?:onds?)?\b"
+# What a shell or a runtime prints when a tool dies. The lines before it belong to no later summary.
+CRASH = r"Segmentation fault|core dumped|^Aborted|^Killed|terminate called|Traceback \(most recent call last\)"
 _NO_LINE = "(?!)"
 
 
@@ -46,6 +51,16 @@ class Block:
         if ambiguous:
             raise ValueError(f"{ambiguous} has a comma, which could mean thousands or decimals")
         return None
+
+    def time_ms(self, label: str) -> float | None:
+        """The time after a label, in whatever unit follows it. Without one, the line was cut, perhaps in the figure."""
+        if self.number(label) is None:
+            return None
+        match = re.search(rf"(?:{label})[ \t]*{NUMBER}{TIME_UNIT}", self.text, re.MULTILINE)
+        if not match:
+            return None
+        digits, unit = match.groups()[-2:]
+        return float(digits) * MS_IN[unit]
 
     def count(self, label: str) -> int | None:
         """The whole number after a label."""

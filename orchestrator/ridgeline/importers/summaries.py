@@ -8,7 +8,8 @@ from typing import Any
 
 from ridgeline.analysis.statistics import percentile
 from ridgeline.errors import RidgelineError
-from ridgeline.importers.runs import Run
+from ridgeline.importers.consistency import contradictions
+from ridgeline.importers.runs import MEAN_LATENCY, Run
 from ridgeline.importers.scanning import MS_PER_S
 from ridgeline_agents.protocol.enums import Status
 
@@ -23,9 +24,13 @@ class Labels:
     batch: int | None = None
     precision: str | None = None
 
+    def over(self, earlier: "Labels") -> "Labels":
+        """These, and where they say nothing, those given earlier."""
+        return replace(earlier, **{name: value for name, value in vars(self).items() if value is not None})
+
 
 def _is_summary(run: Run) -> bool:
-    return "latency_ms" in run.columns
+    return "latency_ms" in run.columns or (run.mean_ms is not None and not run.times_ms)
 
 
 def _can_join(part: Run, summary: Run) -> bool:
@@ -93,8 +98,17 @@ def _add_rates(columns: dict[str, Any], times_ms: Sequence[float]) -> None:
 
 def summary_columns(run: Run, labels: Labels) -> dict[str, Any]:
     """The run's columns, with the user's labels and all that follows from the two."""
-    columns = {**run.columns, "status": Status.OK, "warnings": run.warnings}
+    warnings = list(run.warnings)
+    columns = {**run.extras, **run.columns, "status": Status.OK, "warnings": warnings}
+    columns.pop("model", None)
     _add_call_statistics(columns, run.times_ms)
+    if run.mean_ms and "latency_ms" not in columns:
+        columns["latency_ms"] = run.mean_ms
+        warnings.append(MEAN_LATENCY)
+    if run.batch_doubt and not labels.batch:
+        warnings.append(run.batch_doubt)
     _apply_labels(columns, labels)
     _add_rates(columns, run.times_ms)
+    mean_ms = statistics.fmean(run.times_ms) if run.times_ms else run.mean_ms
+    warnings += contradictions(columns, mean_ms, run.counted_calls_per_s)
     return columns

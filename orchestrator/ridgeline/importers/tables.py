@@ -8,43 +8,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ridgeline.analysis.roofline import Roof, against_ceilings
+from ridgeline.importers.identity import short_digest
+from ridgeline.importers.placement import Placed, Placement
 from ridgeline.importers.runs import Run
-from ridgeline.importers.summaries import Labels, join_parts, summary_columns
+from ridgeline.importers.summaries import summary_columns
 from ridgeline.metrics import Summary
 from ridgeline.point_key import PointKey
 from ridgeline.records import CeilingRow, Tables
 from ridgeline_agents.protocol.devices import device_id
 from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.files import digest
 from ridgeline_db.packing import pack
 
 # The columns that say how a run was set up, and not what it measured.
 SETTING_COLUMNS = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
 UNKNOWN_ENVIRONMENT = "env_unknown"
-# As many hexadecimal digits as the lab's own ids have.
-ID_LENGTH = 20
-
-
-def _short_digest(value: object) -> str:
-    return digest(value)[:ID_LENGTH]
-
-
-def run_key(run: Run) -> str:
-    """The hash from which a run's ids are made. Any change to it makes a lab store its logs a second time.
-
-    Layers and warnings do not count, so that a run is the same with and without its profile.
-    """
-    content = {
-        "columns": run.columns,
-        "model": run.model,
-        "device": run.device,
-        "device_kind": run.device_kind,
-        "times_ms": run.times_ms,
-        "ceilings": [asdict(ceiling) for ceiling in run.ceilings],
-        "layers": [],
-        "warnings": [],
-    }
-    return _short_digest([run.tool, content])
 
 
 @dataclass(frozen=True)
@@ -53,6 +30,9 @@ class _Point:
 
     run: Run
     key: str
+    sweep_id: str
+    measured_at: str
+    model: str | None
     device_id: str
     summary: dict[str, Any]
 
@@ -63,24 +43,33 @@ class _Point:
 
 
 class _TableBuilder:
-    """Collects the rows of one sweep of imported runs."""
+    """Collects the rows of imported runs."""
 
-    def __init__(self, sweep_id: str, labels: Labels, lab_ceilings: Sequence[CeilingRow]) -> None:
+    def __init__(self, lab_ceilings: Sequence[CeilingRow]) -> None:
         self.tables: Tables = defaultdict(list)
-        self._sweep_id = sweep_id
-        self._labels = labels
         self._lab_ceilings = lab_ceilings
         self._added_ids: set[str] = set()
         self._now = datetime.now(UTC).isoformat()
 
-    def add_sweep(self, name: str, source: str) -> None:
-        row = {"id": self._sweep_id, "name": name, "created_at": self._now, "spec": {}, "source": source}
+    def add_sweep(self, sweep_id: str, name: str, source: str) -> None:
+        row = {"id": sweep_id, "name": name, "created_at": self._now, "spec": {}, "source": source}
         self.tables["sweeps"].append(row)
 
-    def add_run(self, run: Run, key: str) -> None:
-        device_name = self._labels.device or run.device
-        device = self._calibrated_device(device_name) or self._add_device(run, device_name, key)
-        point = _Point(run=run, key=key, device_id=device, summary=summary_columns(run, self._labels))
+    def add_run(self, placed: Placed) -> None:
+        run, labels = placed.run, placed.labels
+        machine, device_name = labels.machine or run.machine, labels.device or run.device
+        device = self._calibrated_device(machine, device_name) or self._add_device(
+            run, machine, device_name, placed.key
+        )
+        point = _Point(
+            run=run,
+            key=placed.point_key,
+            sweep_id=placed.sweep_id,
+            measured_at=placed.measured_at.isoformat() if placed.measured_at else self._now,
+            model=labels.model or run.named_model,
+            device_id=device,
+            summary=summary_columns(run, labels),
+        )
         self._add_point(point)
         self._add_summary(point)
         self._add_layers(point)
@@ -93,9 +82,8 @@ class _TableBuilder:
             self._added_ids.add(row["id"])
             self.tables[table].append(row)
 
-    def _calibrated_device(self, name: str | None) -> str | None:
+    def _calibrated_device(self, machine: str | None, name: str | None) -> str | None:
         """The id of the lab's own device, if the user names its machine and it has ceilings."""
-        machine = self._labels.machine
         if not machine or not name:
             return None
         for ceiling in self._lab_ceilings:
@@ -103,10 +91,9 @@ class _TableBuilder:
                 return ceiling.device_id
         return None
 
-    def _add_device(self, run: Run, name: str | None, key: str) -> str:
+    def _add_device(self, run: Run, machine: str | None, name: str | None, key: str) -> str:
         """Returns its id. A device with no name takes the run's key, so it is never taken for another."""
-        machine = self._labels.machine
-        machine_id = "mac_" + _short_digest(["imported", machine])
+        machine_id = "mac_" + short_digest(["imported", machine])
         self._add_once("machines", {"id": machine_id, "name": machine or ""})
         device_key = name or key
         new_id = device_id(machine_id, device_key)
@@ -115,12 +102,11 @@ class _TableBuilder:
         return new_id
 
     def _add_point(self, point: _Point) -> None:
-        run = point.run
-        model = self._labels.model or run.model
+        run, model = point.run, point.model
         settings = {name: point.summary[name] for name in SETTING_COLUMNS if name in point.summary}
         row: dict[str, Any] = {
             "id": point.id,
-            "sweep_id": self._sweep_id,
+            "sweep_id": point.sweep_id,
             "device_id": point.device_id,
             "source": run.tool,
             "model": model,
@@ -139,7 +125,7 @@ class _TableBuilder:
     def _add_summary(self, point: _Point) -> None:
         roof = Roof(self._lab_ceilings, point.device_id)
         summary = against_ceilings(Summary.from_row(point.summary), roof)
-        self.tables["summaries"].append({"point_id": point.id, "measured_at": self._now, **summary.known()})
+        self.tables["summaries"].append({"point_id": point.id, "measured_at": point.measured_at, **summary.known()})
 
     def _add_layers(self, point: _Point) -> None:
         rows = self.tables["layers"]
@@ -152,10 +138,10 @@ class _TableBuilder:
             row = {
                 **run.columns,
                 **asdict(ceiling),
-                "id": "cei_" + _short_digest([point.key, index]),
+                "id": "cei_" + short_digest([point.key, index]),
                 "point_id": point.id,
                 "device_id": point.device_id,
-                "measured_at": self._now,
+                "measured_at": point.measured_at,
                 "route": run.tool,
                 "probe": run.tool,
                 "current": True,
@@ -168,7 +154,7 @@ class _TableBuilder:
             "id": f"try_{point.key}",
             "point_id": point.id,
             "environment_id": UNKNOWN_ENVIRONMENT,
-            "measured_at": self._now,
+            "measured_at": point.measured_at,
             "round": 1,
             "status": Status.OK,
             "median_ms": point.summary["latency_ms"],
@@ -177,16 +163,11 @@ class _TableBuilder:
         self.tables["trials"].append(row)
 
 
-def log_tables(runs: Sequence[Run], labels: Labels, name: str | None, ceilings: Sequence[CeilingRow]) -> Tables:
-    """The rows of one sweep that holds these runs. `name` is the sweep's, and `ceilings` are the lab's.
-
-    Ids follow from what a run says, so a log has the same ones however it was saved.
-    """
-    runs_by_key = {run_key(run): run for run in join_parts(runs)}
-    sweep_key = _short_digest(["import", name or sorted(runs_by_key)])
-    only_ceilings = all(run.ceilings for run in runs_by_key.values())
-    builder = _TableBuilder(f"swp_{sweep_key}", labels, ceilings)
-    builder.add_sweep(name or f"import-{sweep_key[:4]}", source="calibration" if only_ceilings else "import")
-    for key, run in runs_by_key.items():
-        builder.add_run(run, key)
+def log_tables(placement: Placement, ceilings: Sequence[CeilingRow]) -> Tables:
+    """`ceilings` are the lab's."""
+    only_ceilings = all(placed.run.ceilings for placed in placement.own)
+    builder = _TableBuilder(ceilings)
+    builder.add_sweep(placement.sweep_id, placement.sweep_name, source="calibration" if only_ceilings else "import")
+    for placed in (*placement.own, *placement.others):
+        builder.add_run(placed)
     return dict(builder.tables)

@@ -3,12 +3,12 @@
 import json
 import os
 import secrets
-import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ridgeline.errors import RidgelineError
+from ridgeline.files import write_whole
 from ridgeline.home import home
 
 # The environment variables that hold the tokens.
@@ -48,10 +48,7 @@ def lab_url(given: str) -> str:
 
 
 def _write_private(path: Path, text: str) -> None:
-    descriptor, partial = tempfile.mkstemp(dir=path.parent)
-    with os.fdopen(descriptor, "w") as file:
-        file.write(text)
-    os.replace(partial, path)
+    write_whole(path, text.encode(), mode=0o600)
 
 
 def _environment_token(variable: str) -> str:

@@ -10,6 +10,11 @@ GENERIC_NAMES = ("model", "encoder", "decoder")
 LOCATION_DIGITS = 16
 
 
+def user_path(written: str) -> Path:
+    """With `~` expanded. The home of a user who does not exist stays as it is written, as in a shell."""
+    return Path(os.path.expanduser(written))
+
+
 def model_name(reference: str) -> str:
     """The name under which a MODEL argument's results are stored. It leaves out the path of the user's home."""
     if reference.startswith(("hf:", "builtin:")):
@@ -36,7 +41,7 @@ def model_location(reference: str) -> str:
     """
     place = reference
     if not reference.startswith(("hf:", "builtin:")):
-        path = Path(os.path.abspath(Path(reference).expanduser()))
+        path = Path(os.path.abspath(user_path(reference)))
         checkout = next((folder for folder in path.parents if (folder / ".git").exists()), None)
         place = (path.relative_to(checkout.parent) if checkout else path).as_posix()
     return digest(place)[:LOCATION_DIGITS]

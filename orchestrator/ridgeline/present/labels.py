@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ridgeline.axes import AXES, AXIS_NAMED
-from ridgeline.point_key import NOT_SET, SHORT_HASH
+from ridgeline.point_key import NOT_SET, SHORT_HASH, device_name
 from ridgeline.records import CeilingRow, Result
 from ridgeline_agents.protocol.enums import Arrivals
 
@@ -47,7 +47,7 @@ def describe(result: Result, names: Sequence[str] | None = None) -> str:
 
 
 def device_label(result: Result | CeilingRow) -> str:
-    device = result.device or "an unnamed device"
+    device = device_name(result.device, result.device_kind)
     return f"{device} on {result.machine}" if result.machine else device
 
 

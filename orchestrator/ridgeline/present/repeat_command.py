@@ -31,7 +31,8 @@ def _words_for(name: str, value: Any) -> list[str]:
 
 def repeat_command(spec: SweepSpec) -> str:
     """The command that asks for the same sweep, under a new name."""
-    words = ["ridgeline", "sweep", *spec.models]
+    models = [f"./{model}" if model.startswith("-") else model for model in spec.models]  # or it would be a flag
+    words = ["ridgeline", "sweep", *models]
     for name, value in spec.model_dump(exclude_defaults=True, exclude={"models", "name"}).items():
         words += _words_for(name, value)
     return shlex.join(words)

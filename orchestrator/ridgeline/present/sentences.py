@@ -10,6 +10,7 @@ from ridgeline.analysis.causes import Cause, contention, wrong_output
 from ridgeline.analysis.contrasts import AlsoDiffers
 from ridgeline.analysis.explain import is_imported
 from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Kind
+from ridgeline.point_key import device_name
 from ridgeline.present import labels
 from ridgeline.present.figures import times
 from ridgeline.records import ProbeFailure, Result, describe_probe_failures
@@ -41,7 +42,7 @@ def list_differences(differing: Mapping[str, tuple[object, object]]) -> str:
 def _device(result: Result, with_machine: bool) -> str:
     if with_machine:
         return labels.device_label(result)
-    return result.device or "an unnamed device"
+    return device_name(result.device, result.device_kind)
 
 
 def _traffic(result: Result) -> str:

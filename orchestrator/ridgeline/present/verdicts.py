@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
 from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
-from ridgeline.metrics import THROUGHPUT
+from ridgeline.metrics import LATENCY
 from ridgeline.present import labels
 from ridgeline.present.choices import word_misses
 from ridgeline.present.figures import error, times
@@ -75,6 +75,8 @@ def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
     figures = []
     if capacity.samples_per_s and not capacity.paced:
         figures.append(f"{'up to ' if limits.rate else ''}{number(capacity.samples_per_s)} samples/s")
+    elif capacity.calls_per_s and not capacity.paced:
+        figures.append(f"{number(capacity.calls_per_s)} calls/s")
     if judged.latency_ms:
         tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
         figures.append(f"{'modelled ' if judged.modelled else ''}{tail}latency {number(judged.latency_ms)} ms")
@@ -108,7 +110,7 @@ class _Wording:
             return f"{self._name(choice.result)} gives {figures}."
         if Doubt.FROM_LOGS in verdict.doubts:  # too little is known of them to advise one
             return f"The fastest{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
-        opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by != THROUGHPUT else "Choose"
+        opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by == LATENCY else "Choose"
         return f"{opening} {self._name(choice.result)}: {figures}."
 
     def _aim(self, choice: Result) -> str:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 
 from ridgeline.errors import RidgelineError
@@ -17,6 +18,10 @@ GZIP_START = b"\x1f\x8b"
 GZIP_LEVEL = 6
 # An unpacked bundle names its format within this many bytes.
 HEAD_BYTES = 200
+# Enough of a packed file to unpack those from, whatever name and code tables come first.
+PACKED_HEAD_BYTES = 4096
+# A tool that sorts or rewrites JSON may have put another of its keys first.
+BUNDLE_KEYS = re.compile(rb'\W{0,4}\{\s*"(tables"\s*:\s*\{|version"\s*:\s*\d+\s*,\s*"tables")')
 # What unpacking and reading something that is no whole bundle can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, RecursionError, zlib.error)
 
@@ -28,7 +33,14 @@ def write_bundle(tables: Tables, compress: bool = True) -> bytes:
 
 def is_bundle(head: bytes) -> bool:
     """Judges by a file's first bytes. Zeros are dropped, since Windows tools may have saved it as UTF-16."""
-    return head.startswith(GZIP_START) or FORMAT.encode() in head[:HEAD_BYTES].replace(b"\0", b"")
+    if head.startswith(GZIP_START):
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head[:PACKED_HEAD_BYTES], HEAD_BYTES)
+        except zlib.error:
+            return True  # whatever it is, it is damaged, and `read_bundle` says so
+    return BUNDLE_KEYS.match(head.replace(b"\0", b"")) is not None or FORMAT.encode() in head[:HEAD_BYTES].replace(
+        b"\0", b""
+    )
 
 
 def _refuse_constant(name: str) -> None:

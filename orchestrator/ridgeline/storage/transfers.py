@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.errors import RidgelineError
-from ridgeline.records import CeilingRow, Imported, Result, Tables, Trial
+from ridgeline.records import CeilingRow, Imported, Result, StoredLog, Tables, Trial
 from ridgeline.storage.lookup import find_sweep
 from ridgeline.storage.privacy import anonymize, shareable
 from ridgeline_db import transfer, views
@@ -21,14 +21,17 @@ DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, sa.exc.StatementE
 
 def _restore(connection: sa.Connection, tables: Tables, relabel: bool) -> Imported:
     """Everything is read back as records before the transaction ends, so that no later command meets a bad row."""
+    tables = dict(tables)  # rows may be added to it
     point_ids = [row["id"] for row in tables.get("points", ())]
     specs = [row["spec"] for row in tables.get("sweeps", ())]
     TypeAdapter(list[dict[str, Any]]).validate_python(specs)
     figures = [row.get("figures") for row in tables.get("summaries", ())]
     TypeAdapter(list[dict[str, float] | None]).validate_python(figures, strict=True)
-    if relabel:
-        transfer.forget_imported(connection, point_ids)
+    replaced = point_ids if relabel else transfer.imported_since(connection, tables)
+    transfer.forget_imported(connection, replaced, tables)
     added = transfer.load(connection, tables)
+    if relabel:
+        transfer.renew_sweeps(connection, tables)
 
     def read_back(query: sa.Select[Any], point_id: sa.Column[Any]) -> list[dict[str, Any]]:
         return [dict(row) for row in where_in(connection, query, point_id, point_ids)]
@@ -54,6 +57,25 @@ class Transfers:
         if anonymous:
             anonymize(tables)
         return tables
+
+    def stored_logs(self, endings: Sequence[str]) -> list[StoredLog]:
+        with self._database.read() as connection:
+            rows = transfer.imported_points(connection, endings)
+        return [
+            StoredLog(
+                key=row["id"].partition("_")[2],
+                sweep_id=row["sweep_id"],
+                sweep=row["sweep"],
+                sweep_size=row["sweep_size"],
+                measured_at=row["measured_at"],
+                model=row["model"],
+                machine=row["machine"] or None,
+                device=row["device"],
+                batch=row["settings"].get("batch"),
+                precision=row["settings"].get("precision"),
+            )
+            for row in rows
+        ]
 
     def restore(self, tables: Tables, relabel: bool) -> Imported:
         try:

@@ -19,8 +19,14 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="ridgeline-arrays-")
 
 
+def _holds_a_number(value: Any) -> bool:
+    while isinstance(value, list) and value:
+        value = value[0]
+    return isinstance(value, int | float)
+
+
 def _is_array(value: Any) -> bool:
-    is_nested_numbers = isinstance(value, list) and bool(value) and isinstance(value[0], list | int | float)
+    is_nested_numbers = isinstance(value, list) and bool(value) and _holds_a_number(value[0])
     return is_nested_numbers or hasattr(value, "__array__")
 
 

@@ -48,14 +48,19 @@ def read_yaml(path: Path) -> Any:
         raise RidgelineError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 
+def _input_beside(folder: Path, entry: Any) -> Any:
+    """`entry` is `[NAME=]FILE`."""
+    if not isinstance(entry, str):
+        return entry
+    name, sign, file = entry.rpartition("=")
+    return name + sign + _beside(folder, file)
+
+
 def _inputs_beside(folder: Path, inputs: Any) -> Any:
-    """`inputs` is a mapping of names to files, or one `[NAME=]FILE`."""
+    """`inputs` is a mapping of names to files, or one or more of `[NAME=]FILE`."""
     if isinstance(inputs, dict):
-        return {name: _beside(folder, file) for name, file in inputs.items()}
-    if isinstance(inputs, str):
-        name, sign, file = inputs.rpartition("=")
-        return name + sign + _beside(folder, file)
-    return inputs
+        return {name: [_beside(folder, file) for file in as_texts(files)] for name, files in inputs.items()}
+    return [_input_beside(folder, entry) for entry in as_texts(inputs)]
 
 
 def read_sweep_file(path: Path) -> dict[str, Any]:
@@ -67,7 +72,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     if "models" in values:
         values["models"] = [_beside(path.parent, model) for model in as_texts(values["models"])]
     if "parent" in values:
-        values["parent"] = _beside(path.parent, values["parent"])
+        values["parent"] = [_beside(path.parent, parent) for parent in as_texts(values["parent"])]
     if "input" in values:
         values["input"] = _inputs_beside(path.parent, values["input"])
     return values

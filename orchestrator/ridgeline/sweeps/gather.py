@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
-from ridgeline.models.names import model_location
+from ridgeline.models.names import model_location, user_path
 from ridgeline.models.samples import Array, read_arrays
 from ridgeline.models.sources import open_model
 from ridgeline.sweeps.binding import BoundSweep, Model, SweepFiles, bind, check_size
@@ -62,7 +62,7 @@ def gather_samples(inputs: Mapping[str, str], collection: _Collection | None = N
     collection = collection or _Collection()
     arrays, names = {}, {}
     for input_name, given in inputs.items():
-        path = Path(given).expanduser()
+        path = user_path(given)
         if not path.is_file():
             raise RidgelineError(f"{given}, given with --input, does not exist.")
         files = ModelFiles((describe_file(path, SAMPLES_FILE),))

@@ -45,7 +45,15 @@ def position(result: Result) -> float:
     return result.io == IoMode.DEVICE
 
 
-def explain(pair: Contrast) -> Finding:
+def _copies_were_timed_as_small(pair: Contrast) -> bool:
+    """A tool's own timers outweigh a pair that is no experiment, and may differ in much else."""
+    copy_ms = pair.base.result.copy_ms
+    return not pair.interleaved and copy_ms is not None and pair.base.share(copy_ms) < transfer_bound.COPIES_MATTER
+
+
+def explain(pair: Contrast) -> Finding | None:
+    if _copies_were_timed_as_small(pair):
+        return None
     fact: Fact
     if pair.gained:
         sized = next((side.result for side in (pair.base, pair.changed) if side.io_bytes), None)

@@ -1,4 +1,4 @@
-"""Bring in a bundle, or other tools' logs."""
+"""Bring in a bundle, other tools' logs, or a table of results."""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from ridgeline import importers
+from ridgeline.answers.importing import import_runs
 from ridgeline.cli.ceilings import print_ceilings
 from ridgeline.cli.options import Json
 from ridgeline.cli.tables import print_results
@@ -14,7 +15,6 @@ from ridgeline.cli.terminal import notice, print_json
 from ridgeline.errors import RidgelineError
 from ridgeline.importers import read_log
 from ridgeline.importers.summaries import Labels
-from ridgeline.importers.tables import log_tables
 from ridgeline.lab.connect import connect
 from ridgeline.storage import bundles
 from ridgeline.text import counted, printable
@@ -27,8 +27,19 @@ SHOWN = 50
 def _read(name: str) -> bytes:
     """One byte past the limit for its kind, at most."""
     with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-        head = file.read(256)
+        head = file.read(bundles.PACKED_HEAD_BYTES)
         return head + file.read((bundles if bundles.is_bundle(head) else importers).MAX_BYTES + 1 - len(head))
+
+
+def _mapping(columns: list[str]) -> dict[str, str]:
+    """A heading may hold commas and equals signs, and a name holds neither."""
+    mapping = {}
+    for given in columns:
+        heading, _, name = given.rpartition("=")
+        if not heading or not name:
+            raise RidgelineError(f"--column cannot be {given}: write HEADING=NAME.")
+        mapping[heading.strip()] = name.strip()
+    return mapping
 
 
 def run(
@@ -43,13 +54,19 @@ def run(
     precision: Annotated[
         Literal["fp32", "tf32", "fp16", "bf16", "int8"] | None, typer.Option(help="Their precision.")
     ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HEADING=NAME", help="What a table's column holds, such as Time=latency_ms. Repeatable."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     if not files and sys.stdin.isatty():
         raise RidgelineError("Name the files to import, or pipe a log in.")
     contents = {"standard input" if file == "-" else file: _read(file) for file in files or ["-"]}
     batches = [bundles.read_bundle(data, file) for file, data in contents.items() if bundles.is_bundle(data)]
-    runs = [run for file, data in contents.items() if not bundles.is_bundle(data) for run in read_log(data, file)]
+    logs = {file: data for file, data in contents.items() if not bundles.is_bundle(data)}
+    mapping = _mapping(column or [])
+    runs = [run for file, data in logs.items() for run in read_log(data, file, mapping)]
     name, model, machine, device = (text and printable(text) for text in (name, model, machine, device))
     labels = Labels(model, machine, device, batch, precision)
     if not runs and (name or labels != Labels()):
@@ -57,9 +74,7 @@ def run(
     with connect() as lab:
         arrived = [lab.restore(tables) for tables in batches]
         if runs:
-            arrived.append(
-                lab.restore(log_tables(runs, labels, name, lab.ceilings()), bool(name) or labels != Labels())
-            )
+            arrived.append(import_runs(lab, runs, labels, name))
         results, ceilings = (
             [r for part in arrived for r in part.results],
             [c for part in arrived for c in part.ceilings],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ridgeline.importers.benchmark_app.counters import PRECISIONS, executed_layers
 from ridgeline.importers.benchmark_app.ports import read_ports
 from ridgeline.importers.runs import Run
-from ridgeline.importers.scanning import MS_PER_S, Block, blocks, file_name
+from ridgeline.importers.scanning import CRASH, MS_PER_S, Block, blocks, file_name
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode
 from ridgeline_agents.protocol.measurements import Layer
 
@@ -20,6 +20,12 @@ PRECISION_HINT = r"INFERENCE_PRECISION_HINT ?[,:] ?(?:<Type: ')?(\w+)"
 TIMER = "a request from start to completion, with any wait behind the others in flight"
 # The printed figures are rounded, so samples per call is only this near to the batch.
 BATCH_TOLERANCE = 0.05
+# After an error that is not fatal, the next step is looked for within so many lines.
+LINES_TO_NEXT_STEP, LAST_STEP = 200, 11
+MEAN = "Average:|AVG:"
+STEP = re.compile(r"\[Step (\d{1,2})/\d")
+# As a shell echoes it, before the first step. The tool's own echo says "Input command", and follows that step.
+TYPED_COMMAND = re.compile(r"^(?!.*Input command).*benchmark_app\S* -")
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Rates:
 def _rates(block: Block) -> Rates:
     samples_per_s = block.number("Throughput:")
     calls = block.count("Count:")
-    duration_ms = block.number("Duration:")
+    duration_ms = block.time_ms("Duration:")
     counted_calls_per_s = calls / duration_ms * MS_PER_S if calls and duration_ms else None
     return Rates(samples_per_s, calls, counted_calls_per_s)
 
@@ -68,7 +74,7 @@ def _derived_streams(block: Block, rates: Rates) -> int | None:
     """By Little's law: the requests in flight are their rate times their mean latency."""
     if not rates.counted_calls_per_s:
         return None
-    mean_ms = block.number("Average:|AVG:")
+    mean_ms = block.time_ms(MEAN)
     if not mean_ms:
         return None
     return max(1, round(rates.counted_calls_per_s * mean_ms / MS_PER_S))
@@ -78,7 +84,7 @@ def _median_ms(block: Block) -> float | None:
     """With -latency_percentile, a report gives that percentile under the median's name."""
     if block.count("Boundary:") not in (None, 50):
         return None
-    return block.number("Median:|Latency:")
+    return block.time_ms("Median:|Latency:")
 
 
 def _shows_flags(block: Block) -> bool:
@@ -99,13 +105,11 @@ def _io_mode(block: Block) -> IoMode | None:
     return IoMode.HOST if _shows_flags(block) else None
 
 
-def _precision(block: Block, layers: Sequence[Layer]) -> str | None:
-    """The slowest matrix layer's, or else the hint. A quantized model runs in int8 whatever the hint says."""
+def _executed_precision(layers: Sequence[Layer]) -> str | None:
+    """The slowest matrix layer's. The hint does not show it, since a quantized model runs in int8 whatever it says."""
     matrix_layers = [layer for layer in layers if layer.is_matrix]
     slowest = max(matrix_layers, key=lambda layer: layer.time_ms or 0, default=None)
-    if slowest and slowest.precision:
-        return slowest.precision
-    return PRECISIONS.get(block.find(PRECISION_HINT) or "")
+    return slowest.precision if slowest else None
 
 
 def _device_name(block: Block) -> str | None:
@@ -146,7 +150,7 @@ def read_run(block: Block) -> Run:
         if streams:
             warnings.append(f"The {streams} requests in flight are derived from the rate and the mean latency.")
     layers = executed_layers(block)
-    precision = _precision(block, layers)
+    executed = _executed_precision(layers)
     ports = read_ports(block)
     columns = {
         "input_bytes": ports.input_bytes,
@@ -155,8 +159,8 @@ def read_run(block: Block) -> Run:
         "runtime": "openvino",
         "runtime_version": block.find(VERSION),
         "latency_ms": _median_ms(block),
-        "p90_ms": block.number("90 percentile:"),
-        "p99_ms": block.number("99 percentile:"),
+        "p90_ms": block.time_ms("90 percentile:"),
+        "p99_ms": block.time_ms("99 percentile:"),
         "samples_per_s": rates.samples_per_s,
         "calls_per_s": _calls_per_s(rates, batch),
         "calls": rates.calls,
@@ -164,10 +168,10 @@ def read_run(block: Block) -> Run:
         "streams": streams,
         "threads": block.count("INFERENCE_NUM_THREADS ?[,:]") or None,  # 0 leaves the choice to OpenVINO
         "io": _io_mode(block),
-        "precision": precision,
-        "executed_precision": precision,
-        "first_ms": block.number("First inference took"),
-        "load_ms": block.number("(?:Compile model|Load network|Import model) took"),
+        "precision": executed or PRECISIONS.get(block.find(PRECISION_HINT) or ""),
+        "executed_precision": executed,
+        "first_ms": block.time_ms("First inference took"),
+        "load_ms": block.time_ms("(?:Compile model|Load network|Import model) took"),
         "options": _options(block, layers),
         "timer": TIMER,
     }
@@ -178,7 +182,34 @@ def read_run(block: Block) -> Run:
         device_kind=_device_kind(block),
         layers=layers,
         warnings=warnings,
+        counted_calls_per_s=rates.counted_calls_per_s,
+        mean_ms=block.time_ms(MEAN) or None,
     )
+
+
+def _last_run(block: Block) -> Block:
+    """Without the lines of earlier runs, which died before they printed a summary."""
+    start, last_step = 0, 0
+    for index, line in enumerate(block.lines):
+        step = STEP.search(line)
+        if re.search(CRASH, line):
+            start, last_step = index + 1, 0
+        elif TYPED_COMMAND.search(line):
+            start, last_step = index, 0
+        elif step:
+            if int(step[1]) <= last_step:
+                start = index
+            last_step = int(step[1])
+        elif "[ ERROR ]" in line and last_step and not _goes_on(block.lines[index:], last_step):
+            start, last_step = index + 1, 0
+    return Block(block.lines[start:])
+
+
+def _goes_on(lines: Sequence[str], last_step: int) -> bool:
+    """Whether the run outlived an error: its next step follows soon, or it had reached its last."""
+    steps = (STEP.search(line) for line in lines[:LINES_TO_NEXT_STEP])
+    next_step = next((int(step[1]) for step in steps if step), None)
+    return last_step == LAST_STEP or next_step == last_step + 1
 
 
 def read(text: str) -> Iterator[Run]:
@@ -186,4 +217,4 @@ def read(text: str) -> Iterator[Run]:
         return
     for block in blocks(text, ends=LAST_LINE):
         if block.lines and re.search(LAST_LINE, block.lines[-1]):
-            yield read_run(block)
+            yield read_run(_last_run(block))

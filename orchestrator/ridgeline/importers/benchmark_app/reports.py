@@ -5,6 +5,7 @@ They hold the console's figures under other names, so each is rewritten as conso
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ridgeline.importers.benchmark_app.console import read_run
@@ -25,6 +26,10 @@ CONSOLE_LABELS = {
     "target.device": "Device:",
     "use_device_mem": "-use_device_mem",
 }
+# Reports give these in milliseconds, with no unit after the figure.
+TIMES = ("Median:", "First inference took", "Duration:", "Compile model took")
+# A report has two decimals, so a shorter time has lost a digit or all of them.
+COARSE_MS = 0.1
 SWITCHED_OFF = (False, "false", "False")
 JSON_OPENING = r'\{\s{0,99}"(cmd_options|configuration_setup|execution_results)"'
 
@@ -42,9 +47,18 @@ def _as_console(entries: Mapping[str, Any]) -> Block:
     for key, value in entries.items():
         label = _console_label(key)
         if label and value not in SWITCHED_OFF:
-            lines.append(f"{label} {value}")
+            lines.append(f"{label} {value} ms" if label in TIMES else f"{label} {value}")
     lines.append(f"Throughput: {entries['throughput']}")
     return Block(lines)
+
+
+def _run(entries: Mapping[str, Any]) -> Run:
+    run = read_run(_as_console(entries))
+    latency_ms = run.columns["latency_ms"]
+    if latency_ms is None or latency_ms >= COARSE_MS or latency_ms != round(latency_ms, 2):
+        return run
+    warning = "The report rounds times to 0.01 ms, too coarse for this model. The console's output is finer."
+    return replace(run, columns=run.columns | {"latency_ms": None}, warnings=[*run.warnings, warning])
 
 
 def _csv_entries(block: Block) -> dict[str, str]:
@@ -62,10 +76,10 @@ def read_csv(text: str) -> Iterator[Run]:
     for block in blocks(text, ends=rf"^throughput;{NUMBER}"):
         entries = _csv_entries(block)
         if "throughput" in entries:
-            yield read_run(_as_console(entries))
+            yield _run(entries)
 
 
 def read_json(text: str) -> Iterator[Run]:
     for report in embedded_json(text, JSON_OPENING):
         entries = {key: value for section in report.values() for key, value in section.items()}
-        yield read_run(_as_console(entries))
+        yield _run(entries)

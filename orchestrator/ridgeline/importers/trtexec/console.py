@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ridgeline.importers.runs import Run
-from ridgeline.importers.scanning import MS_PER_S, NUMBER, Block, blocks, file_name
+from ridgeline.importers.scanning import CRASH, MS_PER_S, Block, blocks, file_name
 from ridgeline.importers.trtexec.profiles import printed_layers
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
 
@@ -14,6 +15,13 @@ FIRST_LINE = "&&&& RUNNING"
 SUMMARY_HEADING = "=== Performance summary"
 COMMAND = r"RUNNING TensorRT\.trtexec.*?# (.*)"
 INPUT_SHAPE = r"^Input inference shape ?: (\S+)=(\d{1,9}(?:x\d{1,9})*)$"
+# Input binding for x with dimensions 8x3 is created; or before 8.5, Created input binding for x with dimensions 8x3
+INPUT_BINDING = r"^(?:Created input|Input) binding for (\S+) with dimensions (\d{1,9}(?:x\d{1,9})*)\b"
+# An input with so many sizes is a batch of images or volumes, whose first size is the batch.
+IMAGE_RANK = 4
+LOWEST_FIRST = ("int4", "int8", "fp8", "fp16", "bf16", "fp32")
+LAST_LINE = rf"&&&& (?:PASSED|FAILED)|{CRASH}"
+PROFILE_ONLY = "The log has no summary, so the latency is the sum of its layers' mean times, without the copies."
 LATENCY = "Latency|Host Latency"
 INTEGRATED_GPUS = re.compile("Orin|Xavier|Tegra|Thor")
 # Of several flags, the first here is recorded.
@@ -22,36 +30,47 @@ IO_MODES = {"Enabled": IoMode.HOST, "Disabled": IoMode.DEVICE}
 TIMER = "copy in, compute and copy out by device events, with no enqueueing or waiting"
 
 
-def _statistic(block: Block, metric: str, *, label: str, old_pattern: str) -> float | None:
+def _statistic(block: Block, metric: str, *, label: str, old_line: str) -> float | None:
     """From 8.0 a metric's statistics share a line, each after its `label`. In 7 each has a line under a heading."""
     line = block.part(rf"^(?:{metric}): (min = .*)")
     if line.text:
-        return line.number(label)
+        return line.time_ms(label)
     under_heading = block.part(rf"(?i)^(?:{metric})\n((?:(?:min|max|mean|median|percentile): .*\n?){{1,5}})")
-    digits = under_heading.find(old_pattern)
-    return float(digits) if digits else None
+    return under_heading.part(old_line).time_ms("median:|percentile:")
 
 
 def _median_ms(block: Block, metric: str) -> float | None:
-    return _statistic(block, metric, label="median =", old_pattern=rf"median: {NUMBER}")
+    return _statistic(block, metric, label="median =", old_line="(median: .*)")
 
 
 def _percentile_ms(block: Block, metric: str, rank: int) -> float | None:
-    return _statistic(
-        block, metric, label=rf"percentile\({rank}%\) =", old_pattern=rf"percentile: {NUMBER} ms at {rank}%"
-    )
+    label, old_line = rf"percentile\({rank}%\) =", rf"(percentile: \S+ \S+) at {rank}%"
+    return _statistic(block, metric, label=label, old_line=old_line)
 
 
-def _input_shapes(block: Block) -> dict[str, list[int]]:
-    shapes = {}
-    for name, sizes in block.find_all(INPUT_SHAPE):
-        shapes[name] = [int(size) for size in sizes.split("x")]
-    return shapes
+def _shapes(block: Block, pattern: str) -> dict[str, list[int]]:
+    return {name: [int(size) for size in sizes.split("x")] for name, sizes in block.find_all(pattern)}
 
 
-def _shared_leading_size(shapes: Mapping[str, list[int]]) -> int | None:
-    sizes = {shape[0] for shape in shapes.values()}
-    return sizes.pop() if len(sizes) == 1 else None
+def _bound_shapes(block: Block) -> dict[str, list[int]]:
+    """The inputs as they were fed. An engine with an implicit batch leaves that out of them, so they are not read."""
+    if block.find(r"(?i)^(?:Max )?Batch: (\d+)"):
+        return {}
+    return _shapes(block, INPUT_BINDING)
+
+
+def _batch_of(shapes: Mapping[str, list[int]]) -> tuple[int | None, str | None]:
+    """A log does not say which size is the batch. Returns the leading one where that is likely, and any doubt."""
+    leading = {shape[0] for shape in shapes.values()}
+    if len(leading) != 1:
+        return None, None
+    size = leading.pop()
+    if size == 1 or any(len(shape) >= IMAGE_RANK for shape in shapes.values()):
+        return size, None
+    written = "x".join(map(str, next(iter(shapes.values()))))
+    if all(shape[1:2] in ([], [1]) for shape in shapes.values()):
+        return None, f"In {written}, {size} may be the batch or a length, so the batch is unknown. --batch gives it."
+    return size, f"The batch is taken to be {size}, the first size of {written}. If it is not, give --batch."
 
 
 def _queries_per_s(block: Block, queries: int | None) -> float | None:
@@ -69,6 +88,22 @@ def _io_mode(block: Block, copy_times_ms: Sequence[float | None]) -> IoMode | No
     if None in copy_times_ms:
         return None
     return IoMode.HOST if any(copy_times_ms) else IoMode.DEVICE
+
+
+def _printed_precision(block: Block) -> str | None:
+    """The lowest that the builder was allowed. With a loaded engine the line only repeats the default."""
+    if "--loadEngine" in block.text or block.find(r"^Load engine: (\S+)"):
+        return None
+    allowed = (block.find(r"^Precision: (FP32[+\w]*)") or "").lower().split("+")
+    return next((name for name in LOWEST_FIRST if name in allowed), None)
+
+
+def _dla_options(block: Block) -> dict[str, str] | None:
+    core = block.find(r"^DLACore: (\d+)") or block.find(r"--useDLACore=(\d+)")
+    if core is None:
+        return None
+    has_fallback = "With GPU fallback" in block.text or "--allowGPUFallback" in block.text
+    return {"dla_core": core, "gpu_fallback": "1" if has_fallback else "0"}
 
 
 def _precision(command: Block) -> Precision | None:
@@ -105,7 +140,9 @@ def _device_kind(device: str | None) -> DeviceKind:
 
 def _run(block: Block) -> Run:
     command = block.part(COMMAND)
-    shapes = _input_shapes(block)
+    shapes = _shapes(block, INPUT_SHAPE)
+    fed_shapes = shapes or _bound_shapes(block)
+    batch, batch_doubt = _batch_of(fed_shapes)
     # With the old --batch flag, trtexec counts each sample as a query.
     implicit_batch = command.count("--batch=")
     queries_per_call = implicit_batch or 1
@@ -120,7 +157,7 @@ def _run(block: Block) -> Run:
         "p99_ms": _percentile_ms(block, LATENCY, 99),
         "calls_per_s": None if queries_per_s is None else queries_per_s / queries_per_call,
         "calls": None if queries is None else queries // queries_per_call,
-        "batch": implicit_batch or _shared_leading_size(shapes),
+        "batch": implicit_batch or (batch if shapes else None),
         "shapes": shapes or None,
         "streams": block.count("^(?:Inference )?Streams:"),
         "precision": _precision(command),
@@ -134,18 +171,42 @@ def _run(block: Block) -> Run:
         "timer": TIMER,
     }
     device = block.find(r"^Selected Device: (.+)")
-    return Run(
+    run = Run(
         columns,
         model=file_name(command.find(r"--(?:onnx|loadEngine)=(\S+)")),
         device=device,
         device_kind=_device_kind(device),
         layers=printed_layers(block),
+        extras={"batch": implicit_batch or batch, "shapes": fed_shapes or None, "precision": _printed_precision(block)},
+        batch_doubt=None if implicit_batch else batch_doubt,
     )
+    return _on_its_dla(run, _dla_options(block))
+
+
+def _on_its_dla(run: Run, options: dict[str, str] | None) -> Run:
+    """A Jetson's deep learning accelerator is a device of its own, though trtexec selects the GPU beside it."""
+    if options is None:
+        return run
+    return replace(
+        run,
+        columns=run.columns | {"options": (run.columns["options"] or {}) | options},
+        device=f"{run.device or 'NVIDIA'} DLA",
+        device_kind=DeviceKind.NPU,
+    )
+
+
+def _from_profile(run: Run, block: Block) -> Run:
+    """With --dumpProfile alone, trtexec prints no summary. A table that was pasted alone joins another file's run."""
+    if not block.find(COMMAND):
+        return Run(layers=run.layers)
+    latency_ms = sum(layer.time_ms or 0 for layer in run.layers)
+    columns = run.columns | {"latency_ms": latency_ms, "timer": "each layer, by the profiler"}
+    return replace(run, columns=columns, warnings=[PROFILE_ONLY])
 
 
 def _run_blocks(text: str) -> Iterator[Block]:
     """A block for each run. Summaries that were pasted without their first lines are runs too."""
-    for block in blocks(LINE_PREFIX.sub("", text), starts=FIRST_LINE):
+    for block in blocks(LINE_PREFIX.sub("", text), starts=FIRST_LINE, ends=LAST_LINE):
         if block.text.count(SUMMARY_HEADING) > 1:
             yield from blocks(block.text, starts=f"^{SUMMARY_HEADING}")
         else:
@@ -153,9 +214,11 @@ def _run_blocks(text: str) -> Iterator[Block]:
 
 
 def read(text: str) -> Iterator[Run]:
-    if " qps" not in text and "GPU Compute" not in text:
+    if " qps" not in text and "GPU Compute" not in text and "=== Profile" not in text:
         return
     for block in _run_blocks(text):
         run = _run(block)
         if run.columns["latency_ms"]:
             yield run
+        elif run.layers:
+            yield _from_profile(run, block)

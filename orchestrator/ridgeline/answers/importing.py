@@ -1,0 +1,21 @@
+"""Brings other tools' runs into a lab."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ridgeline.base_lab import BaseLab
+from ridgeline.importers.identity import run_key, shared_part
+from ridgeline.importers.placement import place
+from ridgeline.importers.runs import Run
+from ridgeline.importers.summaries import Labels, join_parts
+from ridgeline.importers.tables import log_tables
+from ridgeline.records import Imported
+
+
+def import_runs(lab: BaseLab, runs: Sequence[Run], labels: Labels, name: str | None) -> Imported:
+    """Runs that the lab has are read afresh, and keep the labels that are not given again."""
+    by_key = {run_key(run): run for run in join_parts(runs)}
+    placement = place(by_key, labels, name, lab.stored_logs([shared_part(key) for key in by_key]))
+    imported = lab.restore(log_tables(placement, lab.ceilings()), relabel=True)
+    results = [result for result in imported.results if result.sweep_id == placement.sweep_id]
+    return replace(imported, results=results, added=len(placement.own) if placement.is_news else 0)

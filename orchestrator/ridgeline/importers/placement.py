@@ -1,0 +1,99 @@
+"""Where the runs of an import go, and with what labels, given what the lab has of them already.
+
+The import's sweep ends up with all of its runs, and no earlier sweep loses one. A label that is not given again stays.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ridgeline.importers.identity import copy_key, shared_part, short_digest
+from ridgeline.importers.runs import Run
+from ridgeline.importers.summaries import Labels
+from ridgeline.records import StoredLog
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placed:
+    """One stored copy of a run. `key` is the run's own, and `point_key` the copy's."""
+
+    run: Run
+    key: str
+    point_key: str
+    sweep_id: str
+    labels: Labels
+    # Kept while its labels stay, since of two bundles, the later row's labels win.
+    measured_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    sweep_id: str
+    sweep_name: str
+    # In the import's sweep, in the order of the files. Ceilings stay in the sweep that first had them.
+    own: list[Placed]
+    # Copies in other sweeps, which take the new labels too.
+    others: list[Placed]
+    # Whether any run is new to the sweep, or has a new label.
+    is_news: bool
+
+
+def _labels_in(stored: StoredLog, run: Run) -> Labels:
+    """What the lab has that the log does not say was given by the user."""
+    said = run.extras | run.columns
+    return Labels(
+        model=stored.model if stored.model != run.named_model else None,
+        machine=stored.machine if stored.machine != run.machine else None,
+        device=stored.device if stored.device != run.device else None,
+        batch=stored.batch if stored.batch != said.get("batch") else None,
+        precision=stored.precision if stored.precision != said.get("precision") else None,
+    )
+
+
+def _sweep_to_go_on_with(keys: Sequence[str], stored: Sequence[StoredLog]) -> StoredLog | None:
+    """A run of an earlier sweep that has all of these runs, or else of an unnamed one that has no others."""
+    held = Counter(log.sweep_id for log in stored)
+    complete = [log for log in stored if held[log.sweep_id] == len(keys)]
+    outgrown = [
+        log for log in stored if held[log.sweep_id] == log.sweep_size and log.sweep == _default_name(log.sweep_id)
+    ]
+    return min(complete, key=lambda log: log.sweep_size, default=None) or max(
+        outgrown, key=lambda log: log.sweep_size, default=None
+    )
+
+
+def _default_name(sweep_id: str) -> str:
+    return f"import-{sweep_id.removeprefix('swp_')[:4]}"
+
+
+def _again(run: Run, key: str, log: StoredLog, labels: Labels, is_relabelled: bool) -> Placed:
+    measured_at = None if is_relabelled else log.measured_at
+    return Placed(run=run, key=key, point_key=log.key, sweep_id=log.sweep_id, labels=labels, measured_at=measured_at)
+
+
+def place(runs: Mapping[str, Run], given: Labels, name: str | None, stored: Sequence[StoredLog]) -> Placement:
+    """`runs` are by their keys, and `stored` are the lab's copies of them."""
+    sweep_id = "swp_" + short_digest(["import", name or sorted(runs)])
+    sweep_name = name or _default_name(sweep_id)
+    earlier = None if name else _sweep_to_go_on_with(list(runs), stored)
+    if earlier:
+        sweep_id, sweep_name = earlier.sweep_id, earlier.sweep
+
+    copies_of: dict[str, list[StoredLog]] = {}
+    for log in stored:
+        copies_of.setdefault(shared_part(log.key), []).append(log)
+    own, others, is_news = [], [], False
+    for key, run in runs.items():
+        copies = copies_of.get(shared_part(key), [])
+        before = _labels_in(copies[0], run) if copies else Labels()
+        labels = given.over(before)
+        placed = [_again(run, key, log, labels, is_relabelled=labels != before) for log in copies]
+        here = next((copy for copy in placed if copy.sweep_id == sweep_id or run.ceilings), None)
+        is_news = is_news or here is None or labels != before
+        if here is None:
+            point_key = copy_key(key, sweep_id) if copies else key
+            here = Placed(run=run, key=key, point_key=point_key, sweep_id=sweep_id, labels=labels)
+        own.append(here)
+        others += [copy for copy in placed if copy is not here]
+    return Placement(sweep_id=sweep_id, sweep_name=sweep_name, own=own, others=others, is_news=is_news)

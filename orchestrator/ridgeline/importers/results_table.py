@@ -1,0 +1,193 @@
+"""Results in a CSV file or a Markdown table, with a row for each run."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ridgeline.errors import RidgelineError, choices
+from ridgeline.importers.runs import Run
+from ridgeline.importers.scanning import MS_IN, file_name
+from ridgeline.records import Result
+
+TOOL = "table"
+IGNORE = "ignore"
+# Each column that is read, and the headings that plainly mean it. A time's heading or its cells must give a unit.
+TEXTS = {
+    "model": "model|model name|network|net",
+    "device": "device|hardware",
+    "machine": "machine|host",
+    "runtime": "runtime|framework",
+    "precision": "precision|dtype",
+}
+COUNTS = {"batch": "batch|batch size|bs", "threads": "threads", "streams": "streams"}
+TIMES = {
+    "latency": "latency|median|median latency|p50|p50 latency",
+    "mean": "mean|avg|average|(mean|avg|average) latency",
+    "p90": "p90|p90 latency",
+    "p99": "p99|p99 latency",
+}
+RATES = {
+    "samples_per_s": "(throughput )?(fps|(samples|images|img|frames)( ?/ ?| per )s(ec|econd)?)",
+    "calls_per_s": "(throughput )?calls( ?/ ?| per )s(ec|econd)?",
+}
+HEADINGS = TEXTS | COUNTS | TIMES | RATES
+# A heading such as these shows that a table holds results, though it may need a mapping.
+LOOKS_LIKE_A_FIGURE = re.compile(r"(?i)latency|throughput|time|fps|qps|median|/ ?s\b|\bms\b|per_s")
+DELIMITERS = ("|", "\t", ";", ",")
+NO_VALUE = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "none")
+RULE = re.compile(r"[\s|:-]*")
+CELL = re.compile(r"(?P<figure>[\d.,]{1,30}(?:e[-+]?\d{1,2})?) ?(?P<unit>[^\d\s]{1,10})?")
+# Titles and prose may come before the headings, and no line of a table is longer than this.
+MOST_LINES_ABOVE, LONGEST_LINE = 200, 20_000
+
+
+@dataclass(frozen=True)
+class Column:
+    """`name` is a key of HEADINGS. `unit` is that of a time, if the heading gives it."""
+
+    heading: str
+    name: str
+    unit: str | None = None
+
+
+def _words(text: str) -> str:
+    return " ".join(re.sub(r"[_*`()\[\],]", " ", text).lower().split())
+
+
+def _plain_column(heading: str, meaning: str) -> Column | None:
+    """`meaning` is the heading itself, or what the user mapped it to."""
+    words = _words(meaning)
+    before_unit, _, unit = words.rpartition(" ")
+    for name, pattern in HEADINGS.items():
+        if re.fullmatch(pattern, words):
+            return Column(heading, name)
+        if name in TIMES and unit in MS_IN and re.fullmatch(pattern, before_unit):
+            return Column(heading, name, unit)
+    return None
+
+
+def _column(heading: str, mapping: Mapping[str, str]) -> Column | None:
+    """None for one that is left out."""
+    meaning = next((name for given, name in mapping.items() if _words(given) == _words(heading)), None)
+    if meaning == IGNORE or not heading:
+        return None
+    column = _plain_column(heading, meaning or heading)
+    if column or (meaning is None and heading in [field.name for field in fields(Result)]):  # as `export` writes them
+        return column
+    known = [*TEXTS, *COUNTS, *(f"{name}_ms" for name in TIMES), *RATES, IGNORE]
+    if meaning:
+        raise RidgelineError(f"--column maps {heading} to {meaning}, which is not read. {choices(meaning, known)}")
+    raise RidgelineError(
+        f"It is not plain what the column {heading} holds. Say so with --column '{heading}=NAME', "
+        f"where NAME is one of: {', '.join(known)}. A time may end in _us or _s instead."
+    )
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if delimiter == "|":
+        return [cell.strip(" *`") for cell in line.strip().removeprefix("|").removesuffix("|").split("|")]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _delimiter(line: str, next_line: str, mapping: Mapping[str, str]) -> str | None:
+    """If the line is a table's headings: it names a figure, and the next has as many cells, or is a rule."""
+    if not LOOKS_LIKE_A_FIGURE.search(line) and not any(_words(given) in _words(line) for given in mapping):
+        return None
+    for delimiter in DELIMITERS:
+        headings, first_row = _cells(line, delimiter), _cells(next_line, delimiter)
+        is_row = RULE.fullmatch(next_line) or any(CELL.fullmatch(cell) for cell in first_row)
+        if len(list(filter(None, headings))) > 1 and len(first_row) == len(headings) and is_row:
+            return delimiter
+    return None
+
+
+def _number(figure: str, column: Column, delimiter: str) -> float:
+    """A comma is read only where it can mean one thing."""
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+\.\d+|[1-9]\d{0,2}(,\d{3}){2,}", figure):
+        return float(figure.replace(",", ""))
+    could_be_thousands = re.fullmatch(r"[1-9]\d{0,2},\d{3}", figure)
+    if could_be_thousands or (delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3},\d+", figure)):
+        raise ValueError(f"{figure} under {column.heading} has a comma, which could mean thousands or decimals")
+    try:
+        return float(figure.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{figure} under {column.heading} is not a number") from None
+
+
+def _value(cell: str, column: Column, delimiter: str) -> Any:
+    if column.name in TEXTS:
+        return cell.lower() if column.name in ("precision", "runtime") else cell
+    parts = CELL.fullmatch(cell)
+    if not parts:
+        raise ValueError(f"{cell} under {column.heading} is not a number")
+    number, unit = _number(parts["figure"], column, delimiter), (parts["unit"] or "").lower()
+    if column.name in TIMES:
+        if (unit or column.unit) not in MS_IN:
+            raise ValueError(
+                f"{cell} under {column.heading} has no unit of time. "
+                f"Give it with --column '{column.heading}={column.name}_ms', or _us or _s"
+            )
+        return number * MS_IN[unit or column.unit or ""]
+    if unit and not re.fullmatch(HEADINGS[column.name], unit):
+        raise ValueError(f"{cell} under {column.heading} is not a plain number")
+    if column.name in COUNTS and not number.is_integer():
+        raise ValueError(f"{cell} under {column.heading} is not a whole number")
+    return int(number) if column.name in COUNTS else number
+
+
+def _run(cells: Sequence[str], columns: Sequence[Column | None], delimiter: str) -> Run | None:
+    """None for a row with no figure, such as a failed run's."""
+    if len(cells) != len(columns):
+        raise ValueError(f"it has {len(cells)} cells, and there are {len(columns)} headings")
+    filled = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell.lower() not in NO_VALUE]
+    values = {column.name: _value(cell, column, delimiter) for cell, column in filled if column}
+    if not values.keys() & {"latency", "mean", *RATES}:
+        return None
+    figures = {name: values.get(name) for name in ("runtime", "precision", *COUNTS, *RATES)}
+    figures |= {f"{name}_ms": values.get(name) for name in ("latency", "p90", "p99")}
+    if figures["samples_per_s"] and figures["batch"]:
+        figures["calls_per_s"] = figures["calls_per_s"] or figures["samples_per_s"] / figures["batch"]
+    model = values.get("model")
+    return Run(
+        figures,
+        model=file_name(model) if model and re.match(r"[/~]|\w:\\", model) else model,
+        device=values.get("device"),
+        machine=values.get("machine"),
+        mean_ms=values.get("mean"),
+    )
+
+
+def _columns(headings: Sequence[str], mapping: Mapping[str, str]) -> list[Column | None]:
+    columns = [_column(heading, mapping) for heading in headings]
+    seen: dict[str, str] = {}
+    for column in filter(None, columns):
+        if column.name in seen:
+            raise RidgelineError(
+                f"The columns {seen[column.name]} and {column.heading} both give the {column.name}. "
+                f"Leave one out with --column '{column.heading}={IGNORE}'."
+            )
+        seen[column.name] = column.heading
+    return columns
+
+
+def read(text: str, mapping: Mapping[str, str], name: str) -> Iterator[Run]:
+    """Every table in the text. `mapping` says what headings mean, and `name` is the file's, for messages."""
+    lines = [(number, line[:LONGEST_LINE]) for number, line in enumerate(text.splitlines(), 1)]
+    filled = [(number, line) for number, line in lines if line.strip(" \t,;")]
+    columns: list[Column | None] = []
+    delimiter, lines_above = "", 0
+    for (number, line), (_, next_line) in zip(filled, [*filled[1:], (0, "")], strict=True):
+        if columns and (delimiter not in line or (delimiter == "|" and RULE.fullmatch(next_line) and "|" in next_line)):
+            columns, lines_above = [], 0  # prose has ended the table, or another begins
+        try:
+            if columns and not RULE.fullmatch(line):
+                yield from filter(None, [_run(_cells(line, delimiter), columns, delimiter)])
+            elif not columns and (found := _delimiter(line, next_line, mapping)):
+                delimiter, columns = found, _columns(_cells(line, found), mapping)
+        except (ValueError, csv.Error) as error:
+            raise RidgelineError(f"{name}, line {number}: {error}.") from None
+        lines_above += not columns
+        if lines_above > MOST_LINES_ABOVE:
+            return
