@@ -1,6 +1,7 @@
 """The agent: one a machine. It runs tasks one at a time and knows nothing of Ray or SQL."""
 
 import contextlib
+import errno
 import os
 import platform
 import re
@@ -14,7 +15,7 @@ import psutil
 
 from ridgeline_agents import NO_TELEMETRY
 from ridgeline_agents.cache.files import Files
-from ridgeline_agents.errors import JobError
+from ridgeline_agents.errors import DISK_FULL, JobError
 from ridgeline_agents.machine import discovery, host
 from ridgeline_agents.machine.slot import slot, slot_identity
 from ridgeline_agents.processes.runner import Runner
@@ -131,7 +132,8 @@ class Agent:
     def _failure(self, reply_type: type[AnyReply], error: JobError | OSError) -> AnyReply:
         if isinstance(error, JobError):
             return reply_type(error.status, str(error))
-        return reply_type(Status.FAILED, f"On {self._config.name}: {error.strerror or error}.")
+        cause = DISK_FULL if error.errno == errno.ENOSPC else error.strerror or error
+        return reply_type(Status.FAILED, f"On {self._config.name}: {cause}.")
 
     def abort(self) -> None:
         """End the running task, whose reply then has the status `cancelled`."""

@@ -23,6 +23,12 @@ PREAMBLES = re.compile(
 MISMATCHES = (AttributeError, TypeError, LookupError, NameError, AssertionError, ArithmeticError, StopIteration)
 # Some runtimes put a whole graph in a message.
 MESSAGE_CHARS = 500
+# The exit code of a process that could not write its answer.
+DISK_FULL_EXIT = errno.ENOSPC
+DISK_FULL = "No space left on device"
+AGENT_LOST = "The agent went away"
+# A failure whose reason holds one of these says nothing of the model, so `resume` tries its point again.
+PASSING_REASONS = (DISK_FULL, AGENT_LOST)
 
 
 class JobError(Exception):

@@ -1,6 +1,7 @@
 """Opens a database and brings its schema up to date."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,8 +19,16 @@ BUSY_TIMEOUT_S = 30
 POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
 # Any number will do, so long as every Ridgeline uses the same.
 WRITER_LOCK = 0x52494447
+# How SQLite's names begin for the errors that its disk causes.
+DISK_ERRORS = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR")
+
+
+class CannotWrite(OSError):
+    """The database's disk is full, read-only or failing. The transaction was undone."""
+
+
 # The errors after which the same transaction may succeed later.
-OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, CannotWrite)
 
 
 def first_line(error: object) -> str:
@@ -30,6 +39,15 @@ def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # we say BEGIN ourselves, so that migrations are transactions too
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _for_reading_only(path: Path) -> sa.URL | None:
+    """In a folder that it cannot write to, SQLite cannot make the log files that it wants even for reading."""
+    if not path.is_file() or os.access(path.parent, os.W_OK):
+        return None
+    has_log = path.with_name(f"{path.name}-wal").exists()  # which may hold the latest results
+    way = {"mode": "ro"} if has_log else {"immutable": "1"}
+    return sa.URL.create("sqlite", database=path.absolute().as_uri(), query={"uri": "true", **way})
 
 
 def _revision(connection: sa.Connection) -> str | None:
@@ -66,7 +84,8 @@ class Database:
     def _sqlite_engine(self) -> sa.Engine:
         if self.url.database in (None, "", ":memory:"):
             raise DatabaseError(f"{self.url} is not a SQLite file.")
-        engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1)
+        url = _for_reading_only(Path(self.url.database or "")) or self.url
+        engine = sa.create_engine(url, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1)
         sa.event.listen(engine, "connect", _configure_sqlite)
         return engine
 
@@ -87,11 +106,15 @@ class Database:
     @contextlib.contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """One transaction. Writers go one at a time, so what one reads stays true until it commits."""
-        with self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql(
-                "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({WRITER_LOCK})"
-            )
-            yield connection
+        begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({WRITER_LOCK})"
+        try:
+            with self._writer, self.engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except sa.exc.OperationalError as error:
+            if not getattr(error.orig, "sqlite_errorname", "").startswith(DISK_ERRORS):
+                raise
+            raise CannotWrite(f"Cannot write to {self.url.database}: {first_line(error.orig)}.") from None
 
     def close(self) -> None:
         self.engine.dispose()

@@ -120,11 +120,36 @@ def mark_cancelled(connection: sa.Connection, sweep_id: str) -> None:
     connection.execute(sweeps.update().where(sweeps.c.id == sweep_id), {"cancelled": True})
 
 
-def reopen(connection: sa.Connection, sweep_id: str) -> None:
-    """Put a sweep's cancelled points back in the queue."""
+def _failed_for(reasons: Sequence[str]) -> sa.ColumnElement[bool]:
+    has_reason = sa.or_(sa.false(), *(summaries.c.reason.contains(reason, autoescape=True) for reason in reasons))
+    return (summaries.c.status == "failed") & has_reason
+
+
+def unfinished_sweeps(connection: sa.Connection, passing_reasons: Sequence[str]) -> set[str]:
+    """The ids of those with points that are open, or that `reopen` would open."""
+    cancelled = (summaries.c.status == "cancelled") | (summaries.c.stopped == "cancelled")
+    has_more = (points.c.open == sa.true()) | cancelled | _failed_for(passing_reasons)
+    query = sa.select(points.c.sweep_id).outerjoin(summaries).where(points.c.job.is_not(None), has_more)
+    return set(connection.scalars(query))
+
+
+def _retry(connection: sa.Connection, point_id: str) -> None:
+    """Forget a point's failed round, so that it runs again as that round."""
+    its_trials = trials.c.point_id == point_id
+    connection.execute(trials.delete().where(its_trials, trials.c.status == "failed"))
+    connection.execute(attempts.delete().where(attempts.c.point_id == point_id, attempts.c.state == AttemptState.LOST))
+    connection.execute(summaries.delete().where(summaries.c.point_id == point_id))
+    rounds = connection.scalar(sa.select(sa.func.max(trials.c.round)).where(its_trials)) or 0
+    connection.execute(points.update().where(points.c.id == point_id), {"open": True, "rounds": rounds})
+
+
+def reopen(connection: sa.Connection, sweep_id: str, passing_reasons: Sequence[str] = ()) -> None:
+    """Put a sweep's cancelled points back in the queue, and those that failed with one of these in their reason."""
     mine = summaries.c.point_id.in_(
         sa.select(points.c.id).where(points.c.sweep_id == sweep_id, points.c.job.is_not(None))
     )
+    for point_id in connection.scalars(sa.select(summaries.c.point_id).where(mine, _failed_for(passing_reasons))).all():
+        _retry(connection, point_id)
     untried, cut = mine & (summaries.c.status == "cancelled"), mine & (summaries.c.stopped == "cancelled")
     cancelled = sa.select(summaries.c.point_id).where(untried | cut)
     connection.execute(points.update().where(points.c.id.in_(cancelled)), {"open": True})

@@ -24,6 +24,7 @@ from ridgeline.records import (
     LayerRow,
     Machine,
     ProbeFailure,
+    Removal,
     Result,
     StoredLog,
     SweepStatus,
@@ -155,8 +156,13 @@ class Operations:
 
     @operation(POST, "/resume")
     def resume(self, sweep: str | None = None) -> SweepStatus:
-        """Put what was cancelled back in the queue."""
+        """Put back in the queue what was cancelled, or failed for a full disk or a lost agent."""
         return self.status(self._coordinator.resume(sweep))
+
+    @operation(POST, "/remove")
+    def remove(self, sweeps: Sequence[str] = (), models: bool = False, apply: bool = False) -> Removal:
+        """List sweeps and the files that only they used; with `models`, all unneeded files. `apply` removes them."""
+        return self._storage.remove(sweeps, models=models, apply=apply)
 
     @operation(GET, "/status")
     def status(self, sweep: str | None = None) -> SweepStatus:

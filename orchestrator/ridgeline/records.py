@@ -265,3 +265,30 @@ class Imported:
     results: list[Result]
     ceilings: list[CeilingRow]
     added: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemovedSweep:
+    id: str
+    name: str
+    owner: str | None
+    created_at: datetime
+    results: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemovedFile:
+    """The lab's copy of a model with its weights, or of a file of samples."""
+
+    name: str
+    sha256: str
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Removal:
+    """What was removed; or where `removed` is false, what would be."""
+
+    sweeps: list[RemovedSweep]
+    files: list[RemovedFile]
+    removed: bool

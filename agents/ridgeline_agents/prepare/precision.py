@@ -16,7 +16,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from ridgeline_agents.cache.product import Product
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest
+from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, opening
 from ridgeline_agents.prepare.flow import name_nodes
 from ridgeline_agents.protocol.enums import Recipe
 from ridgeline_agents.trial.tensors import Feed, Feeder, LocalInputs
@@ -56,7 +56,7 @@ def _fold_constants(source: str, target: str) -> None:
 
 def _simplified(source: Path, large: bool) -> Path:
     """A copy in the scratch folder with constants folded and batch norms merged. Else the quantizer misses weights."""
-    named = ir.load(source)
+    named = opening.load(source)
     name_nodes(named)
     has_weight_files = len(os.listdir(source.parent)) > 1
     ir.save(named, "named.onnx", external_data="named.bin" if large or has_weight_files else None)
@@ -102,7 +102,12 @@ def _weight_options(large: bool) -> dict[str, Any]:
 
 
 def _quantize_dynamically(simple: Path, large: bool) -> Product:
-    quantization.quantize_dynamic(simple, QUANTIZED_FILE, ["MatMul", "LSTM", "Attention"], **_weight_options(large))
+    """The quantizer goes by an operator's name alone, and would take ONNX's own Attention for ONNX Runtime's."""
+    nodes = onnx.load(simple, load_external_data=False).graph.node
+    operators = ["MatMul", "LSTM"]
+    if all(node.domain == "com.microsoft" for node in nodes if node.op_type == "Attention"):
+        operators.append("Attention")
+    quantization.quantize_dynamic(simple, QUANTIZED_FILE, operators, **_weight_options(large))
     return Product(main=MAIN_FILE, recipe="dynamic u8s8, per channel, matrix products only")
 
 
@@ -135,16 +140,16 @@ def _to_int8(request: ConvertRequest, large: bool) -> tuple[ir.Model, Product]:
         product = _quantize_dynamically(simple, large)
     else:
         product = _quantize_statically(simple, request, large=large, convolutional=convolutional)
-    return ir.load(QUANTIZED_FILE), product
+    return opening.load(QUANTIZED_FILE), product
 
 
 def _to_fp16(request: ConvertRequest, large: bool) -> tuple[ir.Model, Product]:
-    named = ir.load(request.source)
+    named = opening.load(request.source)
     name_nodes(named)
     with_weights = ir.to_proto(ir.external_data.load_to_model(named))
     converted = convert_float_to_float16(with_weights, keep_io_types=True, disable_shape_infer=large)
     product = Product(main=MAIN_FILE, recipe="fp16 weights and activations, fp32 inputs and outputs")
-    return ir.from_proto(converted), product
+    return opening.from_proto(converted), product
 
 
 def _make_portable(model: ir.Model, ir_version: int) -> None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ridgeline_agents.cache.product import Product
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.prepare import MAIN_FILE, RebatchRequest
+from ridgeline_agents.prepare import MAIN_FILE, RebatchRequest, opening
 from ridgeline_agents.prepare.flow import READS_SHAPE, forget_shapes, infer_shapes, name_nodes, sizes
 from ridgeline_agents.protocol.measurements import REBATCHED
 from ridgeline_agents.protocol.settings import Input
@@ -160,7 +160,7 @@ def _share_weight_files(source: Path, folder: Path) -> None:
 def run(request: RebatchRequest) -> Product:
     folder = Path(request.folder)
     _share_weight_files(Path(request.source), folder)
-    model = ir.load(request.source)
+    model = opening.load(request.source)
     rebatch(model, request.inputs, request.batch)
     ir.save(model, folder / MAIN_FILE)
     return Product(main=MAIN_FILE, recipe=f"{REBATCHED} {request.batch}")

@@ -5,6 +5,7 @@ interpreter with numpy can use it without Ridgeline installed. So it loads the p
 """
 
 import contextlib
+import errno
 import gc
 import importlib
 import importlib.util
@@ -42,7 +43,7 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)  # collecting during imports finds nothing
     _load_package()
 
-from ridgeline_agents.errors import JobError, failing_as
+from ridgeline_agents.errors import DISK_FULL_EXIT, JobError, failing_as
 from ridgeline_agents.processes import lifeline
 from ridgeline_agents.processes.program import REQUEST_FILE, RESULT_FILE, RequestFile, ResultFile
 from ridgeline_agents.protocol import codec
@@ -79,4 +80,9 @@ def main(module: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # so the log cannot say it either
+            os._exit(DISK_FULL_EXIT)
+        raise

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ridgeline_agents.errors import JobError
+from ridgeline_agents.errors import DISK_FULL, DISK_FULL_EXIT, JobError
 from ridgeline_agents.processes.program import RESULT_FILE, ResultFile
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
@@ -116,6 +116,8 @@ class Running(Generic[Reply]):
 
     def _death(self) -> JobError:
         code = self._process.returncode
+        if code == DISK_FULL_EXIT:
+            return JobError(f"{DISK_FULL}, for temporary files. Free some, then run `ridgeline resume`.")
         if code == KILLED and _oom_kills() != self._oom_kills_before:
             reason = "The system ran out of memory and killed the process. Try a smaller batch."
             return JobError(reason, Status.OUT_OF_MEMORY)

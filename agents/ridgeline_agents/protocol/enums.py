@@ -45,6 +45,8 @@ class Precision(TextEnum):
     FP16 = "fp16"
     BF16 = "bf16"
     INT8 = "int8"
+    # Of a file's weights only. Nothing is derived in it, and the arithmetic runs in a wider type.
+    INT4 = "int4"
 
 
 class IoMode(TextEnum):

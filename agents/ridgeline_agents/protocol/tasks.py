@@ -50,6 +50,8 @@ class Job:
     erratic: str | None = None
     # Whether to check the outputs and take a profile too, as in a point's first round.
     examine: bool = False
+    # The outputs whose rows are in the order of their scores, so that near ties may change places.
+    ranked_outputs: tuple[str, ...] = ()
 
     @property
     def files(self) -> tuple[ModelFiles, ...]:

@@ -29,6 +29,8 @@ LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 SWITCHES = {"flush_denormals": "session.set_denormal_as_zero", "spinning": "session.intra_op.allow_spinning"}
+# The number of the type in ONNX.
+ONNX_BFLOAT16 = 16
 # The operators that TF32 changes.
 TENSOR_CORE_OPS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 
@@ -62,6 +64,26 @@ def _open(request: Load, target: Target, threads: int) -> Any:
     return open_session(request.path, options, replace(target, options=target.options | asked))
 
 
+def _is_bfloat16(array: Any) -> bool:
+    return bool(array.dtype.name == "bfloat16")
+
+
+def _for_run(feed: Feed) -> dict[str, Any]:
+    """`run` takes numpy's own types, so bfloat16 is handed over as its bits."""
+    wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
+    return {
+        name: wrap(array.view(np.uint16), ONNX_BFLOAT16) if _is_bfloat16(array) else array
+        for name, array in feed.items()
+    }
+
+
+def _as_checked(output: Any) -> Any:
+    """A classifier's list of maps, each from a label to its score, becomes an array with a row for each sample."""
+    if isinstance(output, list) and output and isinstance(output[0], dict):
+        return np.array([[scores[label] for label in sorted(scores)] for scores in output], np.float32)
+    return output
+
+
 class OnnxRuntimeSession:
     def __init__(self, request: Load) -> None:
         self._settings, self._target = request.settings, Target.parse(request.target)
@@ -81,6 +103,8 @@ class OnnxRuntimeSession:
         self._names = [output.name for output in self._sessions[0].get_outputs()]
 
     def _place(self, session: Any, array: Any) -> Any:
+        if _is_bfloat16(array):
+            raise Unsupported("--io device does not take bfloat16 inputs.")
         if self._memory != "webgpu":
             return ort.OrtValue.ortvalue_from_numpy(array, self._memory, self._index)
         value = session.create_ortvalue_from_shape_and_type(array.shape, array.dtype.type, "webgpu", 0)
@@ -108,13 +132,14 @@ class OnnxRuntimeSession:
 
     def bind(self, stream: int, feed: Feed) -> Call:
         session = self._sessions[stream]
-        return (
-            self._bound(session, feed)[0] if self._settings.io == "device" else partial(session.run, self._names, feed)
-        )
+        if self._settings.io == "device":
+            return self._bound(session, feed)[0]
+        return partial(session.run, self._names, _for_run(feed))
 
     def outputs(self, feed: Feed) -> Feed:
         if self._settings.io == "host":
-            return dict(zip(self._names, self._sessions[0].run(None, feed), strict=True))
+            outputs = self._sessions[0].run(None, _for_run(feed))
+            return dict(zip(self._names, map(_as_checked, outputs), strict=True))
         call, binding = self._bound(self._sessions[0], feed)
         call()
         if _uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it

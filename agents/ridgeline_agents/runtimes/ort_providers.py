@@ -138,7 +138,16 @@ def _webgpu() -> Iterator[DetectedDevice]:
 
 
 def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
-    cpu = RuntimeBinding("onnxruntime", ort.__version__, CPU, {"fp16": "fp16", "int8": "int8"}, "cpu", SESSION_OPTIONS)
+    cpu = RuntimeBinding(
+        "onnxruntime",
+        ort.__version__,
+        CPU,
+        {"fp16": "fp16", "int8": "int8"},
+        "cpu",
+        SESSION_OPTIONS,
+        formats=("onnx", "ort"),
+        reference=CPU,
+    )
     configured = [
         _configured(name, given)
         for name, given in providers.items()

@@ -43,7 +43,7 @@ def check_outputs(local: LocalJob, planned: verify.Plan, outputs_path: str) -> C
             raise
         return Check(CheckVerdict.UNVERIFIED, f"the reference did not run ({str(error).rstrip('.')})")
     singles = load_outputs(str(reference_path))
-    check = verify.compare(planned, load_outputs(outputs_path), singles, job.tolerance, job.erratic)
+    check = verify.compare(planned, load_outputs(outputs_path), singles, job.tolerance, job.erratic, job.ranked_outputs)
     if not job.parent and job.file_precision != Precision.FP32:
         check = _against_itself(check)
     sketch = codec.decode(OutputSketch, reference_path.with_name(reference.SKETCH_FILE).read_text())

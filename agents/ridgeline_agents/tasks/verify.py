@@ -9,6 +9,7 @@ import numpy as np
 
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
+from ridgeline_agents.tasks import rankings
 from ridgeline_agents.trial.sketch import QUANTIZED_TYPES
 from ridgeline_agents.trial.tensors import Array, Feed
 
@@ -148,11 +149,17 @@ def _has_finite_numbers(singles: Sequence[Feed]) -> bool:
 
 
 def compare(
-    planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed], tolerance: float, erratic: str | None
+    planned: Plan,
+    calls: Sequence[Feed],
+    singles: Sequence[Feed],
+    tolerance: float,
+    erratic: str | None,
+    ranked: Sequence[str] = (),
 ) -> Check:
     """`singles` has the reference's outputs for the planned samples, then for the first again.
 
     `erratic` says why outputs may differ without being wrong. With it, a difference leaves them unverified.
+    `ranked` names the outputs whose rows may change places.
     """
     if not _has_finite_numbers(singles):
         return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
@@ -164,7 +171,12 @@ def compare(
         if erratic:
             return Check(CheckVerdict.UNVERIFIED, erratic)
         return Check(CheckVerdict.WRONG, str(mismatch))
-    error, worst_output = max((_distance_over_all(pairs), name) for name, pairs in deciding.items())
+    errors = {name: _distance_over_all(pairs) for name, pairs in deciding.items()}
+    for name in ranked:
+        if errors.get(name, 0) > tolerance:
+            lined_up = [_Pair(*rankings.lined_up(pair.got, pair.expected)) for pair in deciding[name]]
+            errors[name] = _distance_over_all(lined_up)
+    error, worst_output = max((error, name) for name, error in errors.items())
     top1 = _top1(next(iter(deciding.values())))
     if math.isinf(error):
         return Check(CheckVerdict.WRONG, f"Output {worst_output} holds NaN or infinity where the reference does not.")

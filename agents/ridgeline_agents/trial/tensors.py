@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import zlib
 from collections.abc import Sequence
@@ -29,6 +30,12 @@ class LocalInputs:
     sample_paths: dict[str, str] = field(default_factory=dict)
 
 
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # which adds the type to numpy. A runtime's own environment may lack it
+    return np.dtype(name)
+
+
 def batch_of(inputs: Sequence[Input]) -> int:
     return max((spec.shape[spec.batch_axis] for spec in inputs if spec.batch_axis is not None), default=1)
 
@@ -54,11 +61,11 @@ def _made_up(spec: Input, seed: int) -> Array:
         values = np.broadcast_to(np.arange(shape[-1]) + fill.low, shape) if shape else fill.low
     elif fill.rule == "normal":
         values = random.standard_normal(shape, dtype=np.float32)
-    elif np.dtype(spec.dtype).kind == "f":
+    elif "float" in spec.dtype:
         values = random.uniform(fill.low, fill.high, shape)
     else:
         values = random.integers(int(fill.low), int(fill.high), shape, endpoint=True)
-    return np.array(values, dtype=spec.dtype, order="C")
+    return np.array(values, dtype=numpy_type(spec.dtype), order="C")
 
 
 class Feeder:
@@ -76,7 +83,7 @@ class Feeder:
         real = self._real_samples.get(spec.name)
         if real is None:
             return _made_up(spec, seed=number)
-        return np.array(real[number % len(real)], spec.dtype, order="C").reshape(spec.single.shape)
+        return np.array(real[number % len(real)], numpy_type(spec.dtype), order="C").reshape(spec.single.shape)
 
     def _tensor(self, spec: Input, numbers: Sequence[int]) -> Array:
         if spec.batch_axis is not None:
@@ -87,7 +94,7 @@ class Feeder:
         return self._sample(spec, numbers[0])
 
     def _batch(self, spec: Input, axis: int, numbers: Sequence[int]) -> Array:
-        batch = np.empty(spec.shape, spec.dtype)  # allocated first, so that an absurd size fails at once
+        batch = np.empty(spec.shape, numpy_type(spec.dtype))  # allocated first, so that an absurd size fails at once
         if batch.size == 0:
             return batch
         whole_earlier_axes = (slice(None),) * axis

@@ -46,7 +46,8 @@ def _operator_cost(layers: list[LayerCost], details: ResultDetails) -> OperatorC
 def _operator_costs(details: ResultDetails) -> list[OperatorCost]:
     judged = [cost for cost in details.costs if cost.floor_ms and cost.is_device_work]
     by_op = group(judged, lambda cost: cost.layer.op)
-    return [_operator_cost(layers, details) for layers in by_op.values()]
+    uncounted = details.result.uncounted or []  # their floors leave out their arithmetic
+    return [_operator_cost(layers, details) for op, layers in by_op.items() if op not in uncounted]
 
 
 def slowest_operator(details: ResultDetails) -> OperatorCost | None:

@@ -111,8 +111,8 @@ def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeW
 
 
 def narrowing(file_precision: Precision, executed: str | None) -> float:
-    """How the bytes of the file's tensors change at the precision that ran. An int8 file's are counted as they are."""
-    if file_precision == Precision.INT8 or executed not in WIDTH_BYTES:
+    """How the bytes of the file's tensors change at the precision that ran. A quantized file's stay as they are."""
+    if file_precision in (Precision.INT8, Precision.INT4) or executed not in WIDTH_BYTES:
         return 1.0
     return WIDTH_BYTES[executed] / WIDTH_BYTES[file_precision]
 

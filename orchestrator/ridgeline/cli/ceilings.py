@@ -12,10 +12,13 @@ from ridgeline.records import CeilingRow
 from ridgeline.text import number
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
 
+# The precisions that can have a ceiling.
+ARITHMETIC = [precision for precision in Precision if precision != Precision.INT4]
+
 
 def headline(roof: Roof) -> str | None:
     parts = []
-    gflops = {precision: roof.gflops(precision) for precision in Precision}
+    gflops = {precision: roof.gflops(precision) for precision in ARITHMETIC}
     rates = [f"{precision} {number(rate)}" for precision, rate in gflops.items() if rate]
     if rates:
         parts.append(f"{', '.join(rates)} GFLOP/s")
@@ -86,7 +89,7 @@ def show_ceilings(lab: Lab, sweep: str | None, as_json: bool) -> None:
 
 
 def _best_figures(roof: Roof) -> list[float | None]:
-    rates = [roof.gflops(precision) for precision in Precision]
+    rates = [roof.gflops(precision) for precision in ARITHMETIC]
     link = max((ceiling.value for ceiling in roof.of(CeilingKind.TO_DEVICE)), default=None)
     return [*rates, roof.gb_per_s(), roof.ridge(), link, roof.launch_us("call")]
 
@@ -96,5 +99,5 @@ def print_side_by_side(ceilings: Sequence[CeilingRow]) -> None:
     for device_id, own in group(ceilings, lambda ceiling: ceiling.device_id).items():
         figures = _best_figures(Roof(own, device_id))
         rows.append([labels.device_label(own[0]), *map(number, figures)])
-    print_grid(["device", *Precision, "GB/s", "ridge", "link GB/s", "call µs"], rows, left=["device"])
+    print_grid(["device", *ARITHMETIC, "GB/s", "ridge", "link GB/s", "call µs"], rows, left=["device"])
     say("Precisions are in GFLOP/s, and the ridge in FLOP/byte. Each is the best by any runtime.", "dim")

@@ -13,6 +13,7 @@ from ridgeline.sweeps.calibration import CalibrationSpec, expand_calibration
 from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.submission import Submission
+from ridgeline_agents.errors import PASSING_REASONS
 from ridgeline_db import queue
 
 
@@ -83,6 +84,6 @@ class Coordinator:
     def resume(self, sweep: str | None) -> str:
         with self._database.write() as connection:
             sweep_id = find_sweep(connection, sweep).id
-            queue.reopen(connection, sweep_id)
+            queue.reopen(connection, sweep_id, PASSING_REASONS)
         self.pool.wake()
         return sweep_id

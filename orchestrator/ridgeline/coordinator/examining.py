@@ -86,7 +86,9 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     on_host_ms = sum(layer.time_ms or 0 for layer in on_host)
     fallback_share = min(1.0, on_host_ms / statistics.median(outcome.timing.times_ms))
 
-    warnings = examination.notes + _precision_warnings(asked, shares, examination)
+    warnings = list(examination.notes)
+    if asked != Precision.INT4:  # whose arithmetic is meant to run in a wider type
+        warnings += _precision_warnings(asked, shares, examination)
     if check.verdict == CheckVerdict.UNVERIFIED:
         warnings.append(f"Could not verify the outputs: {check.reason}.")
     if work and work.uncounted:
@@ -101,7 +103,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         output_error=check.error,
         top1_agreement=check.top1,
         executed_precision=next(iter(shares), None),
-        precision_share=shares.get(asked, 0.0) if shares else None,
+        precision_share=shares.get(asked, 0.0) if shares and asked != Precision.INT4 else None,
         fallback_share=fallback_share if layers else None,
         build_ms=examination.build_ms,
         recipe=examination.recipe,

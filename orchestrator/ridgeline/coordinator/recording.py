@@ -21,6 +21,7 @@ from ridgeline.sweeps.plan import Point
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline.sweeps.submission import Submission
 from ridgeline.text import printable
+from ridgeline_agents.errors import AGENT_LOST
 from ridgeline_agents.protocol.devices import Host, device_id
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.measurements import Executed
@@ -134,7 +135,7 @@ def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: st
 def record_loss(connection: sa.Connection, claims: Sequence[Claim], why: str) -> None:
     for claim in claims:
         if queue.end_attempt(connection, claim, AttemptState.LOST) and queue.losses(connection, claim) >= MAX_LOSSES:
-            reason = f"The agent went away {MAX_LOSSES} times while running this. The last time: {why}"
+            reason = f"{AGENT_LOST} {MAX_LOSSES} times while running this. The last time: {why}"
             close_point(connection, claim.point, Status.FAILED, reason)
 
 

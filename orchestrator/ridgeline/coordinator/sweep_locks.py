@@ -43,3 +43,5 @@ class SweepLocks:
                 return Activity(SweepState.INTERRUPTED)
         except TimeoutError:
             return Activity(SweepState.RUNNING)
+        except OSError:  # a home that cannot be written to is not being measured into
+            return Activity(SweepState.INTERRUPTED)

@@ -7,12 +7,18 @@ from dataclasses import dataclass, field
 from ridgeline.models.graph import Port, Size
 
 # A name with "batch" in it, unless it is a sum or product such as `batch * beams`.
-BATCH_WORD = re.compile(r"(?!.*[*+]).*batch", re.IGNORECASE)
-BATCH_LETTER = re.compile(r"(n|b|bs|bsz)$", re.IGNORECASE)
+BATCH_WORD = re.compile(r"(?!.*[*+]).*batch|(bs|bsz)$", re.IGNORECASE)
+BATCH_LETTER = re.compile(r"[nb]$", re.IGNORECASE)
+TIME = re.compile(r"seq|len|time|token|step|^[tsl]$", re.IGNORECASE)
 # Leading sizes with these names measure one sample; they do not count samples.
 NOT_A_BATCH = re.compile(
-    r"seq|len|time|token|frame|step|node|edge|point|box|height|width|past|^[thwsl]$", re.IGNORECASE
+    r"seq|len|time|token|frame|step|node|edge|point|box|height|width|past|^[thwsl]$"
+    r"|voxel|pillar|vert|atom|anchor|proposal|^rois?$|^(num|n)_(?!sample|image|example|row|item|input|crop)",
+    re.IGNORECASE,
 )
+# An input with such a name and so few axes lists the parts of one sample: voxels, or the points or edges of a set.
+VOXEL_LIST = re.compile(r"(.*_)?(voxel|pillar)", re.IGNORECASE)
+POINT_LIST = re.compile(r"(points?|nodes?|node_feat\w*|edge_index|vertices)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ Declared = dict[str, tuple[Size, ...]]
 
 def _named_axis(sizes: Sequence[Size]) -> int | None:
     """A word names the batch on any axis. A letter does so only on the first, or the second of [time, batch, ...]."""
-    usual_axes = (0, 1) if len(sizes) > 2 else (0,)
+    is_time_first = len(sizes) > 2 or bool(TIME.search(str(sizes[0])))
+    usual_axes = (0, 1) if is_time_first else (0,)
     for axis, size in enumerate(sizes):
         if not isinstance(size, str):
             continue
@@ -102,9 +109,27 @@ def _by_fixed_leading_size(ports: Sequence[Port], declared: Declared) -> Batchin
     return Batching(axes, fixed, [guess])
 
 
+def _lists_parts(name: str, sizes: Sequence[Size]) -> bool:
+    if sizes[0] == 1:
+        return False
+    if VOXEL_LIST.match(name):
+        return len(sizes) in (2, 3)
+    return len(sizes) == 2 and bool(POINT_LIST.match(name))
+
+
+def _is_one_set(declared: Declared) -> bool:
+    """Whether the inputs describe one point cloud or graph, so that a leading `N` counts its parts."""
+    names = [size for sizes in declared.values() for size in sizes if isinstance(size, str)]
+    if any(BATCH_WORD.match(name) or name in ("b", "B") for name in names):
+        return False
+    return any(_lists_parts(name, sizes) for name, sizes in declared.items())
+
+
 def find_batch(ports: Sequence[Port], given_dims: Collection[str]) -> Batching:
     """By the surest sign that the inputs show. A size given with --dim is never guessed to be the batch."""
     declared = {port.name: port.sizes for port in ports if port.sizes}
+    if _is_one_set(declared):
+        return Batching(axes={})
     return (
         _by_name(declared)
         or _by_variable_leading_size(declared, given_dims)

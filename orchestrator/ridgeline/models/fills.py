@@ -13,7 +13,7 @@ from ridgeline.models.shapes import Shape, past_length
 from ridgeline.models.tracing import Uses, tracer_for
 from ridgeline_agents.protocol.settings import Fill
 
-FEEDABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+FEEDABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 
 # What inputs' names suggest.
 MASK = re.compile("mask", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Opens a model file of any format. OpenVINO IR and TFLite have no ONNX graph, so theirs holds only the inputs."""
+"""Opens a model file of any format. Only ONNX is read whole, so the graph of another holds just the inputs."""
 
 import mmap
 import struct
@@ -34,7 +34,7 @@ class Outline:
     """All that Ridgeline reads of a model that is not ONNX."""
 
     inputs: list[onnx.ValueInfoProto]
-    quantized: bool
+    precision: Precision
 
 
 def _input(name: str, dtype: str, sizes: Sequence[int | None]) -> onnx.ValueInfoProto:
@@ -54,15 +54,20 @@ def _openvino_input(layer: ElementTree.Element) -> onnx.ValueInfoProto:
 def _read_openvino(path: Path) -> Outline:
     layers = ElementTree.parse(path).findall("layers/layer")
     inputs = [_openvino_input(layer) for layer in layers if layer.get("type") == "Parameter"]
-    return Outline(inputs, quantized=any(layer.get("type") == "FakeQuantize" for layer in layers))
+    is_quantized = any(layer.get("type") == "FakeQuantize" for layer in layers)
+    return Outline(inputs, Precision.INT8 if is_quantized else Precision.FP32)
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _read_tflite(path: Path) -> Outline:
     import tflite  # some 200 generated modules, which no other format needs
 
     dtypes = {number: name.lower() for name, number in vars(tflite.TensorType).items() if name.isupper()}
-    with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    data = _mapped(path)
     if data[4:8] != b"TFL3":
         raise ValueError("no TFLite signature")
     graph = tflite.Model.GetRootAs(data, 0).Subgraphs(0)
@@ -72,7 +77,15 @@ def _read_tflite(path: Path) -> Outline:
         sizes = [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
         inputs.append(_input(tensor.Name().decode(), dtypes[tensor.Type()], sizes))
     tensors = (graph.Tensors(index) for index in range(graph.TensorsLength()))
-    return Outline(inputs, quantized=any(dtypes[tensor.Type()] in ("int8", "uint8") for tensor in tensors))
+    is_quantized = any(dtypes[tensor.Type()] in ("int8", "uint8") for tensor in tensors)
+    return Outline(inputs, Precision.INT8 if is_quantized else Precision.FP32)
+
+
+def _read_ort(path: Path) -> Outline:
+    from ridgeline.models import ort_format  # it loads ONNX Runtime, which no other format needs
+
+    graph = ort_format.main_graph(_mapped(path))
+    return Outline(ort_format.inputs(graph), Graph(ort_format.skeleton(graph), path.name).precision)
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,7 @@ class ForeignFormat:
 FORMATS_BY_SUFFIX = {
     ".xml": ForeignFormat("xml", "OpenVINO IR (version 10 or later)", _read_openvino),
     ".tflite": ForeignFormat("tflite", "TFLite", _read_tflite),
+    ".ort": ForeignFormat("ort", "ORT format", _read_ort),
 }
 
 
@@ -98,7 +112,7 @@ def _read_foreign(path: Path, name: str, file_format: ForeignFormat) -> Graph:
         raise damaged
     proto = helper.make_model(helper.make_graph(nodes=[], name=name, inputs=outline.inputs, outputs=[]))
     graph = Graph(proto, name, file_format.name)
-    graph.precision = Precision.INT8 if outline.quantized else Precision.FP32
+    graph.precision = outline.precision
     return graph
 
 

@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,10 @@ QUANTIZED_OP_PREFIXES = (
     "MatMulInteger",
     "ConvInteger",
 )
+# These pack their weights into bytes, at the width that their attribute `bits` gives.
+PACKED_OPS = ("MatMulNBits", "GatherBlockQuantized")
+FOUR_BIT_TYPES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
+EIGHT_BIT_TYPES = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 FLOAT_PRECISIONS: dict[int, Precision] = {
     onnx.TensorProto.FLOAT: Precision.FP32,
     onnx.TensorProto.FLOAT16: Precision.FP16,
@@ -102,6 +107,10 @@ def _external_end(entries: dict[str, str]) -> int:
     return sum(int(text) for text in texts if text.isdecimal())
 
 
+def _packed_bits(node: onnx.NodeProto) -> int:
+    return next((attribute.i for attribute in node.attribute if attribute.name == "bits"), 4)
+
+
 class Graph:
     """A model without its weights' values. `name` is the model's, for messages."""
 
@@ -154,11 +163,18 @@ class Graph:
             files[path] = max(_external_end(entries), files.get(path, 0))
         return files
 
+    def _weight_count(self, types: Sequence[int]) -> int:
+        return sum(math.prod(tensor.dims) for tensor in self.tensors() if tensor.data_type in types)
+
     @cached_property
     def precision(self) -> Precision:
-        """The file's own precision: int8 if it holds quantized operators, else the type of most of its weights."""
+        """The file's own: int4 or int8 if it holds quantized operators, else the type of most of its weights."""
+        packed_bits = [_packed_bits(node) for node in self.nodes if node.op_type in PACKED_OPS]
+        if packed_bits:
+            return Precision.INT4 if statistics.mode(packed_bits) == 4 else Precision.INT8
         if any(node.op_type.startswith(QUANTIZED_OP_PREFIXES) for node in self.nodes):
-            return Precision.INT8
+            is_narrower = self._weight_count(FOUR_BIT_TYPES) > self._weight_count(EIGHT_BIT_TYPES)
+            return Precision.INT4 if is_narrower else Precision.INT8
         weights = dict.fromkeys(FLOAT_PRECISIONS.values(), 0)
         for tensor in self.tensors():
             if tensor.data_type in FLOAT_PRECISIONS:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ridgeline.models.graph import Graph
+from ridgeline_agents.prepare import opening
 from ridgeline_agents.prepare.flow import name_nodes, sizes
 from ridgeline_agents.protocol.settings import Input
 
@@ -31,7 +32,7 @@ def load_ir(graph: Graph) -> ir.Model:
     proto = graph.proto
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
-    model = ir.from_proto(proto)
+    model = opening.from_proto(proto)
     name_nodes(model)
     for inner in model.graphs():
         for value in inner.initializers.values():

@@ -5,6 +5,7 @@ Throughout, `dims` are values for named sizes, as from --dim, and `shapes` are w
 
 import math
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -153,8 +154,8 @@ def _missing_sizes(name: str, sizes: Sequence[Size] | None, values: Sequence[int
     unknown = [size for size, value in zip(sizes or (), values, strict=True) if value is None]
     if sizes is None or None in unknown:
         example = _spell(values, unknown="SIZE") or "SIZES"
-        return [_Missing(f"the shape of {name}", f"--shape '{name}[{example}]'")]
-    return [_Missing(str(size), f"--dim {size}=SIZE", dim=str(size)) for size in unknown]
+        return [_Missing(f"the shape of {name}", "--shape " + shlex.quote(f"{name}[{example}]"))]
+    return [_Missing(str(size), "--dim " + shlex.quote(f"{size}=SIZE"), dim=str(size)) for size in unknown]
 
 
 def _missing_message(graph: Graph, missing: Sequence[_Missing]) -> str:

@@ -15,9 +15,11 @@ class Traits:
     """`data_dependent_op` is an operator whose work depends on the inputs' values, if there is one.
 
     `reshape_fixes_batch` says that a Reshape spells out its whole shape, whatever batch the inputs declare.
+    `ranked_outputs` list rows in the order of their scores.
     """
 
     data_dependent_op: str | None = None
+    ranked_outputs: tuple[str, ...] = ()
     reshape_fixes_batch: bool = False
 
 
@@ -47,9 +49,15 @@ def _fixes_batch(node: ir.Node, varying: Collection[ir.Value]) -> bool:
     return data in varying and shape is not None and _is_fully_spelt_out(shape)
 
 
+def _ranked_outputs(model: ir.Model, varying: Collection[ir.Value]) -> tuple[str, ...]:
+    places = [node.outputs[1] for node in model.graph if node.op_type == "TopK" and node.inputs[0] in varying]
+    ranked = downstream(places)
+    return tuple(str(output.name) for output in model.graph.outputs if output in ranked)
+
+
 def find_traits(graph: Graph, varying_inputs: Sequence[str]) -> Traits:
     """`varying_inputs` are the names of those that are not filled with a constant."""
-    if not any(node.op_type in DATA_DEPENDENT or node.op_type == "Reshape" for node in graph.nodes):
+    if not any(node.op_type in DATA_DEPENDENT or node.op_type in ("Reshape", "TopK") for node in graph.nodes):
         return Traits()
     model = load_ir(graph)
     varying = downstream(value for value in model.graph.inputs if value.name in varying_inputs)
@@ -57,5 +65,6 @@ def find_traits(graph: Graph, varying_inputs: Sequence[str]) -> Traits:
     data_dependent = [node.op_type for node in nodes if _depends_on_data(node, varying)]
     return Traits(
         data_dependent_op=data_dependent[-1] if data_dependent else None,
+        ranked_outputs=_ranked_outputs(model, varying),
         reshape_fixes_batch=any(_fixes_batch(node, varying) for node in nodes),
     )

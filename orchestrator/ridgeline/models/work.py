@@ -43,6 +43,16 @@ def _bytes(value: ir.Value | None) -> float:
     return math.prod(shape) * value.dtype.itemsize
 
 
+def _stored_bytes(value: ir.Value | None) -> float:
+    """A quantized weight counts as it is stored, with its scales, and not as the floats that it stands for."""
+    producer = value.producer() if value else None
+    if producer and producer.op_type == "DequantizeLinear":
+        return sum(map(_bytes, producer.inputs))
+    if producer and producer.op_type in ("Transpose", "Reshape"):
+        return _stored_bytes(producer.inputs[0])
+    return _bytes(value)
+
+
 def _aliases(node: ir.Node) -> tuple[str, ...]:
     """Its own names, then those of what may be fused behind it, the nearest first."""
     names = [node.name, node.outputs[0].name]
@@ -137,7 +147,7 @@ class _Counter:
         weight_bytes = 0.0
         data_bytes = written
         for index, value in enumerate(node.inputs):
-            read = _bytes(value)
+            read = _bytes(value) if value in self._varying else _stored_bytes(value)
             if node.op_type in READ_A_PART and index == 0:
                 read = min(read, written)
             if value in self._varying:

@@ -30,6 +30,7 @@ class Workload:
     refusal: str | None
     rebatch: bool
     erratic: str | None
+    ranked_outputs: tuple[str, ...] = ()
 
     def sample_shapes(self) -> list[list[int]]:
         """The shapes without the batch. Results are comparable only when these agree."""
@@ -173,4 +174,5 @@ class Binder:
             refusal=self._refusal(batch),
             rebatch=self._needs_rewriting(traits),
             erratic=f"they depend on the data, through {operator}" if operator else None,
+            ranked_outputs=traits.ranked_outputs,
         )

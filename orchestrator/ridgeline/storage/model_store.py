@@ -2,11 +2,17 @@
 
 import contextlib
 import os
+import shutil
+import time
+from collections.abc import Collection
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
 from ridgeline_agents.cache.store import Arrival, Store, read_chunks
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+
+# A copy that has not grown for this long was killed. A younger one may be another process's, still under way.
+ABANDONED_AFTER_S = 3600
 
 
 class ModelStore(Store):
@@ -23,7 +29,29 @@ class ModelStore(Store):
 
     def arrival(self, sha256: str, size: int) -> Arrival:
         """Takes a file in chunks, and keeps it only if it has this hash and size."""
+        self._drop_abandoned()
         return Arrival(self._blob(sha256), HashedFile("The file", sha256, size))
+
+    def _drop_abandoned(self) -> None:
+        for partial in self.root.glob("*/*.partial"):
+            with contextlib.suppress(FileNotFoundError):  # it was finished meanwhile
+                if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
+                    partial.unlink()
+
+    def holds(self, model_files: ModelFiles) -> bool:
+        return (self.root / model_files.sha256).is_dir()
+
+    def remove(self, models: Collection[ModelFiles], keep: Collection[ModelFiles]) -> None:
+        """A file that one of `keep` shares, such as its weights, stays."""
+        shared = {file.sha256 for model_files in keep for file in model_files.files}
+        kept_folders = {model_files.sha256 for model_files in keep}
+        for model_files in models:
+            if model_files.sha256 not in kept_folders:
+                shutil.rmtree(self.root / model_files.sha256, ignore_errors=True)
+            for file in model_files.files:
+                if file.sha256 not in shared:
+                    self._blob(file.sha256).unlink(missing_ok=True)
+        self._drop_abandoned()
 
     def add(self, file: HashedFile, path: Path) -> None:
         """Copy in a file from this computer, unless one with its hash is here."""

@@ -1,11 +1,14 @@
 """Opens what a lab keeps."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from ridgeline.errors import RidgelineError
+from ridgeline.records import Removal
+from ridgeline.storage import removing
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.storage.reads import Reads
 from ridgeline.storage.summaries import FIGURES_IN_JSON
@@ -32,6 +35,9 @@ class Storage:
         self.database = _open_database(home)
         self.reads = Reads(self.database)
         self.transfers = Transfers(self.database)
+
+    def remove(self, sweeps: Sequence[str], *, models: bool, apply: bool) -> Removal:
+        return removing.remove(self.database, self.models, sweeps, models=models, apply=apply)
 
     def close(self) -> None:
         self.database.close()

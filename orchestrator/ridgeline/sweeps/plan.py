@@ -144,6 +144,7 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 rebatch=workload.rebatch,
                 tolerance=spec.tolerance_for(settings.precision),
                 erratic=workload.erratic,
+                ranked_outputs=workload.ranked_outputs,
             )
             point = Point(
                 model=graph.name,

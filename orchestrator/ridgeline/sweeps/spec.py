@@ -43,6 +43,7 @@ TOLERANCES = {
     Precision.FP16: 0.05,
     Precision.BF16: 0.05,
     Precision.INT8: 0.25,
+    Precision.INT4: 0.25,
 }
 
 Spec = TypeVar("Spec", bound=Strict)

@@ -9,7 +9,12 @@ from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 # For each file format; the first that a machine offers is used.
-DEFAULT_RUNTIMES = {"onnx": ("onnxruntime",), "xml": ("openvino",), "tflite": ("armnn", "openvino")}
+DEFAULT_RUNTIMES = {
+    "onnx": ("onnxruntime",),
+    "ort": ("onnxruntime",),
+    "xml": ("openvino",),
+    "tflite": ("armnn", "openvino"),
+}
 
 
 def _is(machine: Machine, device: Device, wanted: str) -> bool:

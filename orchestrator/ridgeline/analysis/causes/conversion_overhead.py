@@ -19,8 +19,8 @@ TOO_LITTLE_BETWEEN = Advice("The model does too little work between its input an
 @dataclass(frozen=True, kw_only=True)
 class Conversions(Fact):
     WORDING = (
-        "{{ share | percent }} of a call goes to {{ layers | counted('layer') }} that only convert data "
-        "({{ operators | join(', ') }})."
+        "{{ share | percent }} of a call goes to {{ layers | counted('layer') }} that only "
+        "{{ 'converts' if layers == 1 else 'convert' }} data ({{ operators | join(', ') }})."
     )
     EVIDENCE = ("share", "layers")
 

@@ -36,7 +36,8 @@ class SlowEnqueue(Fact):
 class ManyLaunches(Fact):
     WORDING = (
         "Overhead sets the pace: starting a call and its {{ operators | counted('operator') }} costs about "
-        "{{ launches_ms | number }} of the {{ call_ms | number }} ms, and the work itself {{ work_share | percent }}."
+        "{{ launches_ms | number }} of the {{ call_ms | number }} ms"
+        "{% if work_share is not none %}, and the work itself {{ work_share | percent }}{% endif %}."
     )
     EVIDENCE = ("launches_ms", "operators", "share")
 
@@ -44,7 +45,7 @@ class ManyLaunches(Fact):
     launches_ms: float
     call_ms: float
     share: float
-    work_share: float
+    work_share: float | None
 
 
 def _has_graphs(details: ResultDetails) -> bool:
@@ -80,7 +81,7 @@ def _from_launch_probe(details: ResultDetails) -> Finding | None:
         launches_ms=launches_ms,
         call_ms=details.call_ms,
         share=share,
-        work_share=details.share(details.floor_ms),
+        work_share=None if details.macs is None else details.share(details.floor_ms),
     )
     return _finding(details, launches, limit_impact(share))
 

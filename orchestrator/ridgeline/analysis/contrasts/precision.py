@@ -21,12 +21,13 @@ from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Precision
 
 # Orders the precisions, from the widest. The numbers are roughly bytes.
-WIDTHS: dict[str | None, int] = {
+WIDTHS: dict[str | None, float] = {
     Precision.FP32: 4,
     Precision.TF32: 3,
     Precision.BF16: 2,
     Precision.FP16: 2,
     Precision.INT8: 1,
+    Precision.INT4: 0.5,
 }
 EASED_BY_NARROW_NUMBERS = (compute_bound.CAUSE, memory_bound.CAUSE)
 SPOILING_THE_GAIN = (

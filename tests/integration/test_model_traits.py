@@ -1,0 +1,150 @@
+"""Models from other exporters: odd batch axes, types, outputs and formats."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import graphs
+from graphs import INT64, node, noise, port, save
+from ridgeline import RidgelineError, SweepSpec
+from ridgeline.models.batching import find_batch
+from ridgeline.models.graph import Port
+from ridgeline.sweeps.inspection import inspect_model
+from ridgeline_agents.runtimes.ort_session import ort
+from ridgeline_agents.tasks import verify
+
+
+def once(lab, model, **settings):
+    return lab.sweep(SweepSpec(models=[model], rounds=1, **settings))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "axes"),
+    [
+        ({"tokens": ("seq_len", "bs")}, {"tokens": 1}),
+        ({"tokens": ("T", "B")}, {"tokens": 1}),
+        ({"x": ("rows", "n")}, {"x": 0}),
+        ({"x": ("num_voxels", 32, 4)}, {}),
+        ({"x": ("num_faces", 3)}, {}),
+        ({"x": ("num_samples", 3)}, {"x": 0}),
+        ({"voxels": (None, 32, 4), "coors": (None, 4)}, {}),
+        ({"voxels": ("N", 1, 32, 32, 32)}, {"voxels": 0}),
+        ({"points": ("N", 4)}, {}),
+        ({"points": ("N", 1024, 3)}, {"points": 0}),
+        ({"x": ("N", 16), "edge_index": (2, "E")}, {}),
+    ],
+)
+def test_the_batch_axis_is_one_that_counts_samples(inputs, axes):
+    assert find_batch([Port(name, "float32", sizes) for name, sizes in inputs.items()], ()).axes == axes
+
+
+@pytest.mark.parametrize(("name", "size"), [("x", "frames / 2"), ("x", "it's $(n)"), ("the user's", None)])
+def test_a_suggested_flag_can_be_pasted(cli, name, size):
+    model = save("m.onnx", [node("Relu", [name], ["y"])], [port(name, ["batch", size, 8])])
+    flags = " ".join(cli("sweep", model).err.split()).partition(" Add ")[2].removesuffix(".")
+    assert cli("inspect", model, *shlex.split(flags.replace("SIZE", "6")), "--json").json["inputs"]
+
+
+def quantized(kind, path="q.onnx"):
+    nodes = [node("DequantizeLinear", ["q", "s"], ["w"], axis=0, block_size=64), node("MatMul", ["x", "w"], ["y"])]
+    model = onnx.load(save(path, nodes, [port("x", ["batch", 128])], stored={"s": noise(2, 128)}, opset=21))
+    values = np.random.default_rng(1).integers(-8, 8, 128 * 128).tolist()
+    model.graph.initializer.append(helper.make_tensor("q", kind, [128, 128], values))
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision", "width"), [(TensorProto.INT4, "int4", 0.5), (TensorProto.INT8, "int8", 1)]
+)
+def test_quantized_weights_are_named_and_counted_as_they_are_stored(lab, kind, precision, width):
+    (result,) = once(lab, quantized(kind))
+    assert (result.status, result.precision, result.weight_bytes) == ("ok", precision, 128 * 128 * width + 2 * 128 * 4)
+
+
+@pytest.mark.parametrize(("bits", "precision"), [(4, "int4"), (8, "int8")])
+def test_packed_weights_have_the_width_that_their_operator_gives(bits, precision):
+    product = node("MatMulNBits", ["x", "q", "s"], ["y"], domain="com.microsoft", K=32, N=8, bits=bits, block_size=32)
+    stored = {"q": np.zeros((8, 1, 4 * bits), np.uint8), "s": noise(8)}
+    model = save("m.onnx", [product], [port("x", ["batch", 32])], stored=stored)
+    assert inspect_model(SweepSpec(models=[model])).precision == precision
+
+
+def test_int8_leaves_the_standard_attention_alone(lab):
+    attention = node("Attention", ["q", "q", "x"], ["y"], q_num_heads=2, kv_num_heads=2)
+    nodes = [node("MatMul", ["x", "w"], ["q"]), attention]
+    model = save("m.onnx", nodes, [port("x", ["batch", 4, 64])], stored={"w": noise(64, 64)}, opset=23)
+    (result,) = once(lab, model, precision=["int8"])
+    assert result.status == "ok" and result.output_error > 0, result.reason
+
+
+def test_a_classifier_that_gives_a_map_is_swept_at_any_batch(lab):
+    labels = {"domain": "ai.onnx.ml", "classlabels_int64s": [0, 1]}
+    scores = helper.make_map_type_proto(INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    outputs = [helper.make_value_info("y", helper.make_sequence_type_proto(scores))]
+    nodes = [node("MatMul", ["x", "w"], ["p"]), node("ZipMap", ["p"], ["y"], **labels)]
+    model = save("m.onnx", nodes, [port("x", [1, 6])], outputs, {"w": noise(6, 2)})
+    results = once(lab, model, batch=[1, 2])
+    assert [(result.status, result.macs) for result in results] == [("ok", 12), ("ok", 24)]
+    assert all(result.output_error < 1e-5 for result in results)
+
+
+def test_a_bfloat16_input_is_fed(lab):
+    nodes = [node("Cast", ["x"], ["wide"], to=TensorProto.FLOAT), node("MatMul", ["wide", "w"], ["y"])]
+    model = save("m.onnx", nodes, [port("x", ["batch", 16], TensorProto.BFLOAT16)], stored={"w": noise(16, 8)})
+    (result,) = once(lab, model, batch=[2])
+    assert result.status == "ok" and result.output_error < 1e-5, result.reason
+
+
+def as_ort(source):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = "m.ort"
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    ort.InferenceSession(source, options)
+    return "m.ort"
+
+
+def test_a_file_in_onnx_runtimes_own_format_is_timed(lab):
+    (result,) = once(lab, as_ort(graphs.dense()), batch=[3])
+    assert (result.status, result.shapes, result.precision) == ("ok", {"x": [3, 32]}, "fp32"), result.reason
+
+
+def test_an_ort_file_tells_its_precision_and_its_damage():
+    model = Path(as_ort(quantized(TensorProto.INT4)))
+    assert inspect_model(SweepSpec(models=[str(model)])).precision == "int4"
+    model.write_bytes(model.read_bytes()[:100])
+    with pytest.raises(RidgelineError, match="not a whole ORT format model"):
+        inspect_model(SweepSpec(models=[str(model)]))
+
+
+def test_near_ties_that_change_places_are_not_wrong(lab):
+    nodes = [
+        node("MatMul", ["x", "w"], ["s"]),
+        node("TopK", ["s", "k"], ["best", "places"], axis=1),
+        node("Tile", ["places", "repeats"], ["spread"]),
+        node("GatherElements", ["x", "spread"], ["y"], axis=1),
+    ]
+    stored = {"w": noise(8, 1), "k": [100], "repeats": [1, 1, 8]}
+    (result,) = once(lab, save("m.onnx", nodes, [port("x", ["batch", 2000, 8])], stored=stored), precision=["fp16"])
+    assert result.status == "ok" and result.output_error < 0.01, result.reason
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        (lambda rows: rows[:, np.arange(100) ^ 1], "right"),
+        (lambda rows: rows[:, ::-1], "wrong"),
+        (lambda rows: rows * 1.2, "wrong"),
+        (lambda rows: np.concatenate([rows[:, :80], rows[:, :20]], axis=1), "wrong"),
+        (lambda rows: noise(1, 100, 4, seed=9), "wrong"),
+        (lambda rows: np.where(np.arange(100)[:, None] == 99, np.nan, rows), "wrong"),
+    ],
+)
+def test_a_ranking_may_change_its_order_a_little_but_not_its_rows(change, verdict):
+    singles = [{"y": noise(1, 100, 4, seed=seed)} for seed in (0, 1, 2, 3, 0)]
+    calls = [{"y": change(single["y"])} for single in singles[:4]]
+    assert verify.compare(verify.plan(1), calls, singles, 0.05, None, ["y"]).verdict == verdict
