@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_int
 WRITER_LOCK = 0x52494447
 # How SQLite's names begin for the errors that its disk causes.
 DISK_ERRORS = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR")
+# With less room than this, SQLite cannot even make its log files, and says only "disk I/O error".
+LEAST_FREE_BYTES = 2**17
 
 
 class CannotWrite(OSError):
@@ -79,7 +82,13 @@ class Database:
         try:
             self._upgrade()
         except sa.exc.DBAPIError as error:
-            raise DatabaseError(f"Cannot open the database {self.url}: {first_line(error.orig)}") from None
+            raise DatabaseError(f"Cannot open the database {self.url}: {self._cause(error)}") from None
+
+    def _cause(self, error: sa.exc.DBAPIError) -> str:
+        folder = Path(self.url.database or "").absolute().parent
+        if self.is_sqlite and folder.is_dir() and shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+            return "its disk is full"
+        return first_line(error.orig)
 
     def _sqlite_engine(self) -> sa.Engine:
         if self.url.database in (None, "", ":memory:"):
@@ -114,7 +123,7 @@ class Database:
         except sa.exc.OperationalError as error:
             if not getattr(error.orig, "sqlite_errorname", "").startswith(DISK_ERRORS):
                 raise
-            raise CannotWrite(f"Cannot write to {self.url.database}: {first_line(error.orig)}.") from None
+            raise CannotWrite(f"Cannot write to {self.url.database}: {self._cause(error)}.") from None
 
     def close(self) -> None:
         self.engine.dispose()

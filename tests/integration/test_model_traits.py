@@ -71,7 +71,8 @@ def test_packed_weights_have_the_width_that_their_operator_gives(bits, precision
     product = node("MatMulNBits", ["x", "q", "s"], ["y"], domain="com.microsoft", K=32, N=8, bits=bits, block_size=32)
     stored = {"q": np.zeros((8, 1, 4 * bits), np.uint8), "s": noise(8)}
     model = save("m.onnx", [product], [port("x", ["batch", 32])], stored=stored)
-    assert inspect_model(SweepSpec(models=[model])).precision == precision
+    found = inspect_model(SweepSpec(models=[model]))
+    assert (found.precision, found.parameters) == (precision, 32 * 8 + 8)
 
 
 def test_int8_leaves_the_standard_attention_alone(lab):

@@ -163,6 +163,14 @@ class Graph:
             files[path] = max(_external_end(entries), files.get(path, 0))
         return files
 
+    def parameters(self) -> int:
+        """The stored numbers. A byte of packed weights holds several."""
+        per_byte = {}
+        for node in self.nodes:
+            if node.op_type == "MatMulNBits" and len(node.input) > 1:
+                per_byte[node.input[1]] = 8 // max(_packed_bits(node), 1)
+        return sum(math.prod(tensor.dims) * per_byte.get(tensor.name, 1) for tensor in self.tensors())
+
     def _weight_count(self, types: Sequence[int]) -> int:
         return sum(math.prod(tensor.dims) for tensor in self.tensors() if tensor.data_type in types)
 

@@ -1,6 +1,5 @@
 """What can be said of a model from its graph alone."""
 
-import math
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.work import Work
@@ -134,5 +133,4 @@ def inspect_model(spec: SweepSpec) -> Inspection:
         inspection = _as_declared(graph, spec, unbound)
     if graph.format != "onnx":
         return inspection
-    parameters = sum(math.prod(tensor.dims) for tensor in graph.tensors())
-    return replace(inspection, parameters=parameters, nodes=len(graph.nodes))
+    return replace(inspection, parameters=graph.parameters(), nodes=len(graph.nodes))

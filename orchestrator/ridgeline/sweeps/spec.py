@@ -43,7 +43,8 @@ TOLERANCES = {
     Precision.FP16: 0.05,
     Precision.BF16: 0.05,
     Precision.INT8: 0.25,
-    Precision.INT4: 0.25,
+    # MiniLM, rounded to 4 bits by ONNX Runtime's own tool, is 0.27 away. Unrelated outputs are 1 or more.
+    Precision.INT4: 0.5,
 }
 
 Spec = TypeVar("Spec", bound=Strict)
