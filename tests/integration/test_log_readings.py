@@ -254,3 +254,28 @@ def test_a_mapping_says_what_columns_hold(cli):
     flags = ["--column", "Time=latency_us", "--column", "Top-1=ignore"]
     (row,) = imported(cli, "Net,Time,Top-1\nnet,700,71.2%\n", *flags)
     assert row["latency_ms"] == pytest.approx(0.7)
+
+
+def test_a_table_of_latencies_gives_rates_that_count_the_batch(cli):
+    rows = imported(cli, "model,device,batch,latency_ms,fps\nm,A,1,2,500\nm,B,32,4,\nm,C,1,2500,400\n")
+    assert [row["samples_per_s"] for row in rows] == pytest.approx([500, 8000, 400])
+    assert rows[0]["warnings"] == []
+    assert "as if one call ran at a time" in rows[1]["warnings"][0] and "disagree" in rows[2]["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "| Model | Precision | FPS |\n|-|-|-|\n| a | fp32 | 1 |\n| | fp16 | 2 |\n| b | fp32 | 3 |\n",
+        "## a\n| Device | FPS |\n|-|-|\n| X | 1 |\n| Y | 2 |\n\n## b\n| Device | FPS |\n|-|-|\n| X | 3 |\n",
+    ],
+)
+def test_a_markdown_row_has_the_model_that_a_reader_would_give_it(table, cli):
+    assert [row["model"] for row in imported(cli, table)] == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize(("label", "value"), [("model", "m"), ("device", "Z"), ("batch", "4"), ("precision", "int8")])
+def test_a_label_may_not_hide_a_difference(label, value, cli, tmp_path):
+    (tmp_path / "t.csv").write_text("model,device,batch,precision,latency_ms\na,X,1,fp32,2\nb,Y,8,fp16,3\n")
+    refused = cli("import", "t.csv", f"--{label}", value)
+    assert refused.code == 2 and "runs that say they differ" in refused.err

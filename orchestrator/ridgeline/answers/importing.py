@@ -7,13 +7,14 @@ from ridgeline.base_lab import BaseLab
 from ridgeline.importers.identity import run_key, shared_part
 from ridgeline.importers.placement import place
 from ridgeline.importers.runs import Run
-from ridgeline.importers.summaries import Labels, join_parts
+from ridgeline.importers.summaries import Labels, join_parts, refuse_to_merge
 from ridgeline.importers.tables import log_tables
 from ridgeline.records import Imported
 
 
 def import_runs(lab: BaseLab, runs: Sequence[Run], labels: Labels, name: str | None) -> Imported:
     """Runs that the lab has are read afresh, and keep the labels that are not given again."""
+    refuse_to_merge(runs, labels)
     by_key = {run_key(run): run for run in join_parts(runs)}
     placement = place(by_key, labels, name, lab.stored_logs([shared_part(key) for key in by_key]))
     imported = lab.restore(log_tables(placement, lab.ceilings()), relabel=True)

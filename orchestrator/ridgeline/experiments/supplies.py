@@ -88,7 +88,7 @@ def supply(lab: BaseLab, baseline: Submission, models: Sequence[str], given: Giv
     missing_models = [name for name in models if name in missing]
     if missing_models and not given.model:
         raise RidgelineError(
-            f"This lab does not have {missing_models[0]}, since a bundle holds no weights. "
+            f"This lab does not have {missing_models[0]}: it was removed, or came in a bundle, which holds no weights. "
             "Give the file to check with --model, and the baseline's own with --baseline-model."
         )
     missing_samples = [name for name in inputs.values() if name in missing]

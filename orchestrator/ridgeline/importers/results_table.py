@@ -3,13 +3,15 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ridgeline.errors import RidgelineError, choices
+from ridgeline.importers.consistency import LEAST_IN_FLIGHT, MOST_IN_FLIGHT
 from ridgeline.importers.runs import Run
-from ridgeline.importers.scanning import MS_IN, file_name
+from ridgeline.importers.scanning import MS_IN, MS_PER_S, file_name
 from ridgeline.records import Result
+from ridgeline.text import number as rounded
 
 TOOL = "table"
 IGNORE = "ignore"
@@ -41,6 +43,7 @@ RULE = re.compile(r"[\s|:-]*")
 CELL = re.compile(r"(?P<figure>[\d.,]{1,30}(?:e[-+]?\d{1,2})?) ?(?P<unit>[^\d\s]{1,10})?")
 # Titles and prose may come before the headings, and no line of a table is longer than this.
 MOST_LINES_ABOVE, LONGEST_LINE = 200, 20_000
+RATE_FROM_LATENCY = "The table gives no rate, so it is taken from the latency, as if one call ran at a time."
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,30 @@ def _value(cell: str, column: Column, delimiter: str) -> Any:
     return int(number) if column.name in COUNTS else number
 
 
+def _as_one_call_at_a_time(run: Run) -> Run:
+    """Unless a table gives its streams, a missing rate follows from the latency, and a given one is checked by it."""
+    call_ms = run.mean_ms or run.columns["latency_ms"]
+    if run.columns["streams"] or not call_ms:
+        return run
+    if not run.columns["calls_per_s"] and not run.columns["samples_per_s"]:
+        return replace(run, extras={"calls_per_s": MS_PER_S / call_ms}, warnings=[RATE_FROM_LATENCY])
+    in_flight = (run.columns["calls_per_s"] or 0) * call_ms / MS_PER_S
+    if not in_flight or LEAST_IN_FLIGHT <= in_flight <= MOST_IN_FLIGHT:
+        return run
+    doubt = f"Its figures disagree, unless {rounded(in_flight, 2)} calls were in flight: that is rate times latency."
+    return replace(run, warnings=[doubt])
+
+
+def _with_ditto(cells: Sequence[str], above: Sequence[str], columns: Sequence[Column | None]) -> list[str]:
+    """Names that are left blank at the start of a row are those of the row above."""
+    filled = list(cells)
+    for place, (cell, earlier, column) in enumerate(zip(cells, above, columns, strict=False)):
+        if cell or not column or column.name not in TEXTS:
+            break
+        filled[place] = earlier
+    return filled
+
+
 def _run(cells: Sequence[str], columns: Sequence[Column | None], delimiter: str) -> Run | None:
     """None for a row with no figure, such as a failed run's."""
     if len(cells) != len(columns):
@@ -150,13 +177,14 @@ def _run(cells: Sequence[str], columns: Sequence[Column | None], delimiter: str)
     if figures["samples_per_s"] and figures["batch"]:
         figures["calls_per_s"] = figures["calls_per_s"] or figures["samples_per_s"] / figures["batch"]
     model = values.get("model")
-    return Run(
+    run = Run(
         figures,
         model=file_name(model) if model and re.match(r"[/~]|\w:\\", model) else model,
         device=values.get("device"),
         machine=values.get("machine"),
         mean_ms=values.get("mean"),
     )
+    return _as_one_call_at_a_time(run)
 
 
 def _columns(headings: Sequence[str], mapping: Mapping[str, str]) -> list[Column | None]:
@@ -172,22 +200,39 @@ def _columns(headings: Sequence[str], mapping: Mapping[str, str]) -> list[Column
     return columns
 
 
-def read(text: str, mapping: Mapping[str, str], name: str) -> Iterator[Run]:
-    """Every table in the text. `mapping` says what headings mean, and `name` is the file's, for messages."""
+def _titled_runs(text: str, mapping: Mapping[str, str], name: str) -> Iterator[tuple[str | None, Run]]:
+    """Each with the Markdown title that it is under."""
     lines = [(number, line[:LONGEST_LINE]) for number, line in enumerate(text.splitlines(), 1)]
     filled = [(number, line) for number, line in lines if line.strip(" \t,;")]
     columns: list[Column | None] = []
     delimiter, lines_above = "", 0
+    title: str | None = None
+    cells: list[str] = []
     for (number, line), (_, next_line) in zip(filled, [*filled[1:], (0, "")], strict=True):
         if columns and (delimiter not in line or (delimiter == "|" and RULE.fullmatch(next_line) and "|" in next_line)):
             columns, lines_above = [], 0  # prose has ended the table, or another begins
+        if not columns and re.match(r"#+ ", line):
+            title = line.lstrip("#").strip()
         try:
             if columns and not RULE.fullmatch(line):
-                yield from filter(None, [_run(_cells(line, delimiter), columns, delimiter)])
+                cells = _with_ditto(_cells(line, delimiter), cells if delimiter == "|" else [], columns)
+                if run := _run(cells, columns, delimiter):
+                    yield title, run
             elif not columns and (found := _delimiter(line, next_line, mapping)):
-                delimiter, columns = found, _columns(_cells(line, found), mapping)
+                delimiter, columns, cells = found, _columns(_cells(line, found), mapping), []
         except (ValueError, csv.Error) as error:
             raise RidgelineError(f"{name}, line {number}: {error}.") from None
         lines_above += not columns
         if lines_above > MOST_LINES_ABOVE:
             return
+
+
+def read(text: str, mapping: Mapping[str, str], name: str) -> Iterator[Run]:
+    """Every table in the text. `mapping` says what headings mean, and `name` is the file's, for messages.
+
+    Tables under different titles that name no model take the title for it, so that they are not ranked together.
+    """
+    titled = list(_titled_runs(text, mapping, name))
+    has_several_titles = len({title for title, _ in titled}) > 1
+    for title, run in titled:
+        yield replace(run, model=run.model or title) if has_several_titles else run

@@ -66,6 +66,36 @@ def join_parts(runs: Sequence[Run]) -> list[Run]:
     return list(kept.values())
 
 
+def _stated(run: Run) -> dict[str, object]:
+    """By the label that would replace it, what a run says that sets it apart from others.
+
+    Tools name one device or model in several ways, and benchmark_app's precision is only a hint.
+    """
+    said = run.extras | run.columns
+    has_exact_names = run.tool in ("table", "clpeak")
+    return {
+        "model": run.model if has_exact_names else None,
+        "device": run.device if has_exact_names else run.device_kind,
+        "batch": None if run.batch_doubt else said.get("batch"),
+        "precision": None if run.tool == "benchmark_app" else said.get("precision"),
+    }
+
+
+def refuse_to_merge(runs: Sequence[Run], labels: Labels) -> None:
+    """One label for runs that say they differ would make them look alike."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for run in runs:
+        for label, value in _stated(run).items():
+            if value and getattr(labels, label):
+                values[run.tool, label].add(str(value))
+    for (_, label), stated in values.items():
+        if len(stated) > 1:
+            raise RidgelineError(
+                f"--{label} gives one {label} to runs that say they differ: {', '.join(sorted(stated))}. "
+                "Leave it out, or import them from separate files."
+            )
+
+
 def _add_call_statistics(columns: dict[str, Any], times_ms: Sequence[float]) -> None:
     """The tool's own figures come first."""
     if not times_ms:

@@ -52,7 +52,7 @@ def run(
     device: Annotated[str | None, typer.Option(help="The device that they ran on.")] = None,
     batch: Annotated[int | None, typer.Option(min=1, max=2**20, help="Their batch.")] = None,
     precision: Annotated[
-        Literal["fp32", "tf32", "fp16", "bf16", "int8"] | None, typer.Option(help="Their precision.")
+        Literal["fp32", "tf32", "fp16", "bf16", "int8", "int4"] | None, typer.Option(help="Their precision.")
     ] = None,
     column: Annotated[
         list[str] | None,

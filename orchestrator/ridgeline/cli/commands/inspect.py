@@ -9,7 +9,7 @@ from ridgeline.cli.terminal import print_grid, print_json, say
 from ridgeline.models.graph import Size
 from ridgeline.sweeps.inspection import Inspection, inspect_model
 from ridgeline.sweeps.spec import parse_spec
-from ridgeline.text import number
+from ridgeline.text import counted, number
 
 PLACE = 10
 
@@ -61,7 +61,7 @@ def run(
     if as_json:
         print_json(found)
         return
-    size = "" if found.nodes is None else f", {found.parameters:,} parameters, {found.nodes:,} nodes"
+    size = "" if found.nodes is None else f", {found.parameters:,} parameters, {counted(found.nodes, 'node')}"
     say(f"{found.model}: {found.precision}{size}", "bold")
     say()
     _print_inputs(found)
