@@ -218,6 +218,7 @@ def test_a_gzipped_log_reads_as_the_plain_one(cli):
     "table",
     [
         "model,batch,latency_ms,samples_per_s\nnet,4,1250.5,3.2\n",
+        "model,batch,latency_ms,samples_per_s\nnet,4,1.2505E+03,3.2\nTotal,4,1250.5,3.2\n",
         "Our results\n\nModel;Batch size;Latency (ms);FPS\n;;;\nnet;4;1250,5;3,2\n",
         "Model,Batch,Median [s],Images/sec\nnet,4,1.2505,3.2\nother,1,n/a,-\n",
         "Model\tBatch\tLatency\tThroughput (FPS)\nnet\t4\t1,250.5 ms\t3.2\n",
@@ -279,3 +280,9 @@ def test_a_label_may_not_hide_a_difference(label, value, cli, tmp_path):
     (tmp_path / "t.csv").write_text("model,device,batch,precision,latency_ms\na,X,1,fp32,2\nb,Y,8,fp16,3\n")
     refused = cli("import", "t.csv", f"--{label}", value)
     assert refused.code == 2 and "runs that say they differ" in refused.err
+
+
+def test_latencies_alone_give_no_throughput_ratio_and_no_interval_between_calls(cli):
+    imported(cli, "model,device,batch,streams,latency_ms\nm,B,1,2,3\nm,B,32,2,4\n")
+    explained = cli("explain")
+    assert explained.code == 0 and "the throughput of" not in explained.words and "ends every" not in explained.words

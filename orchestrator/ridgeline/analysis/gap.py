@@ -30,7 +30,11 @@ def metric_for(first: Result, second: Result) -> Metric | None:
     """What two results can be compared by: their scenario's main metric if they share it, and otherwise latency."""
     main_metric = METRICS[first.scenario.main_metric]
     shared = first.scenario.main_metric == second.scenario.main_metric
-    for metric in [main_metric, LATENCY] if shared else [LATENCY]:
+    candidates = [main_metric] if shared else []
+    batches_differ = first.batch and second.batch and first.batch != second.batch
+    if not (shared and batches_differ):  # a call's latency says nothing of the throughput at another batch
+        candidates.append(LATENCY)
+    for metric in candidates:
         if metric.of(first) and metric.of(second):
             return metric
     return None

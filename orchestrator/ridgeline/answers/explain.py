@@ -167,7 +167,7 @@ def _of_result(experiments: Experiments, details: ResultDetails, confirm: bool) 
 
 def _of_gap(experiments: Experiments, first: ResultDetails, second: ResultDetails, confirm: bool) -> Explanation:
     if not metric_for(first.result, second.result):
-        raise RidgelineError("One has only a latency and the other only a rate, so they cannot be compared.")
+        raise RidgelineError("They cannot be compared: that takes a rate from each, or latencies at one batch.")
     explainer = _explainer_for(experiments, first, second)
     _, faster = slower_first(first, second)
     findings = explainer.checked(explain_pair(first, second), confirm, target=faster)

@@ -39,8 +39,9 @@ HEADINGS = TEXTS | COUNTS | TIMES | RATES
 LOOKS_LIKE_A_FIGURE = re.compile(r"(?i)latency|throughput|time|fps|qps|median|/ ?s\b|\bms\b|per_s")
 DELIMITERS = ("|", "\t", ";", ",")
 NO_VALUE = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "none")
+SUMMARY_ROWS = ("total", "sum", "average", "mean", "geomean")
 RULE = re.compile(r"[\s|:-]*")
-CELL = re.compile(r"(?P<figure>[\d.,]{1,30}(?:e[-+]?\d{1,2})?) ?(?P<unit>[^\d\s]{1,10})?")
+CELL = re.compile(r"(?P<figure>[\d.,]{1,30}(?:[eE][-+]?\d{1,2})?) ?(?P<unit>[^\d\s]{1,10})?")
 # Titles and prose may come before the headings, and no line of a table is longer than this.
 MOST_LINES_ABOVE, LONGEST_LINE = 200, 20_000
 RATE_FROM_LATENCY = "The table gives no rate, so it is taken from the latency, as if one call ran at a time."
@@ -165,7 +166,9 @@ def _with_ditto(cells: Sequence[str], above: Sequence[str], columns: Sequence[Co
 
 
 def _run(cells: Sequence[str], columns: Sequence[Column | None], delimiter: str) -> Run | None:
-    """None for a row with no figure, such as a failed run's."""
+    """None for a row with no figure, such as a failed run's, and for one that sums the others up."""
+    if cells and cells[0].lower() in SUMMARY_ROWS:
+        return None
     if len(cells) != len(columns):
         raise ValueError(f"it has {len(cells)} cells, and there are {len(columns)} headings")
     filled = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell.lower() not in NO_VALUE]
@@ -208,7 +211,7 @@ def _titled_runs(text: str, mapping: Mapping[str, str], name: str) -> Iterator[t
     delimiter, lines_above = "", 0
     title: str | None = None
     cells: list[str] = []
-    for (number, line), (_, next_line) in zip(filled, [*filled[1:], (0, "")], strict=True):
+    for (number, line), (_, next_line) in zip(filled, [*filled[1:], (0, "")], strict=False):
         if columns and (delimiter not in line or (delimiter == "|" and RULE.fullmatch(next_line) and "|" in next_line)):
             columns, lines_above = [], 0  # prose has ended the table, or another begins
         if not columns and re.match(r"#+ ", line):

@@ -62,7 +62,7 @@ def find(details: ResultDetails) -> Finding | None:
     streams = result.streams or 1
     if streams == 1 or result.device_kind == DeviceKind.CPU:  # a CPU's streams each have cores of their own
         return None
-    if result.paced or not result.latency_ms:
+    if result.paced or not result.latency_ms or not result.calls_per_s:
         return None
     return Finding(
         cause=CAUSE,

@@ -21,7 +21,7 @@ from ridgeline.analysis.contrasts import (
 from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding
-from ridgeline.analysis.gap import differences, traits
+from ridgeline.analysis.gap import differences, metric_for, traits
 from ridgeline.analysis.knee import speed_score
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
@@ -112,6 +112,8 @@ def contrast(
     disturbance = contention.disturbance(first) or contention.disturbance(second)
     if disturbance:
         return disturbance
+    if not metric_for(first.result, second.result):
+        return None
     base, changed = sorted((first, second), key=lambda side: position(side.result, setting))
     finding = _explain(Contrast(base, changed, setting, series=series))
     if finding is None:
