@@ -69,6 +69,9 @@ class Claim:
 
 
 QUEUED_POINTS = sa.select(*(points.c[field.name] for field in fields(QueuedPoint)))
+# A point that was cancelled before its first trial, and one that was cancelled with numbers.
+CANCELLED_UNTRIED = summaries.c.status == "cancelled"
+CUT_SHORT = summaries.c.stopped == "cancelled"
 
 
 def upsert(connection: sa.Connection, table: sa.Table, values: Values) -> None:
@@ -127,8 +130,7 @@ def _failed_for(reasons: Sequence[str]) -> sa.ColumnElement[bool]:
 
 def unfinished_sweeps(connection: sa.Connection, passing_reasons: Sequence[str]) -> set[str]:
     """The ids of those with points that are open, or that `reopen` would open."""
-    cancelled = (summaries.c.status == "cancelled") | (summaries.c.stopped == "cancelled")
-    has_more = (points.c.open == sa.true()) | cancelled | _failed_for(passing_reasons)
+    has_more = (points.c.open == sa.true()) | CANCELLED_UNTRIED | CUT_SHORT | _failed_for(passing_reasons)
     query = sa.select(points.c.sweep_id).outerjoin(summaries).where(points.c.job.is_not(None), has_more)
     return set(connection.scalars(query))
 
@@ -150,7 +152,7 @@ def reopen(connection: sa.Connection, sweep_id: str, passing_reasons: Sequence[s
     )
     for point_id in connection.scalars(sa.select(summaries.c.point_id).where(mine, _failed_for(passing_reasons))).all():
         _retry(connection, point_id)
-    untried, cut = mine & (summaries.c.status == "cancelled"), mine & (summaries.c.stopped == "cancelled")
+    untried, cut = mine & CANCELLED_UNTRIED, mine & CUT_SHORT
     cancelled = sa.select(summaries.c.point_id).where(untried | cut)
     connection.execute(points.update().where(points.c.id.in_(cancelled)), {"open": True})
     connection.execute(summaries.delete().where(untried))
@@ -248,11 +250,7 @@ def searched(connection: sa.Connection, sweep_id: str, machine_id: str) -> list[
     """A search's points on one machine, or none while it is cancelled or any point or probe is still open."""
     with_probes = (points.c.sweep_id == sweep_id) & (points.c.machine_id == machine_id)
     mine = with_probes & points.c.probe.is_(None)
-    cut = (
-        sa.select(summaries)
-        .join(points)
-        .where(mine, (summaries.c.status == "cancelled") | (summaries.c.stopped == "cancelled"))
-    )
+    cut = sa.select(summaries).join(points).where(mine, CANCELLED_UNTRIED | CUT_SHORT)
     if connection.scalar(sa.select(sa.exists().where(with_probes, points.c.open == sa.true()) | cut.exists())):
         return []
     columns = [points.c[name] for name in ("id", "device_id", "model_sha256", "workload", "settings", "skipped")]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ridgeline_db.reads import CALIBRATION
 from ridgeline_db.schema import attempts, measured_ceilings, new_id, points, sweeps
-from ridgeline_db.transfer import POINT_TABLES
+from ridgeline_db.transfer import POINT_TABLES, ceilings_sweep
 
 
 def _keep_current_ceilings(connection: sa.Connection, sweep_id: str) -> None:
@@ -16,7 +15,7 @@ def _keep_current_ceilings(connection: sa.Connection, sweep_id: str) -> None:
     if not connection.scalar(sa.select(sa.exists().where(is_kept))):
         return
     created_at = connection.scalar(sa.select(sweeps.c.created_at).where(sweeps.c.id == sweep_id))
-    keeper = {"id": new_id("swp"), "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
+    keeper = ceilings_sweep(new_id("swp"), created_at)
     connection.execute(sweeps.insert(), keeper)
     connection.execute(points.update().where(is_kept), {"sweep_id": keeper["id"]})
 

@@ -54,6 +54,11 @@ def _select(
     return [_json_row(row) for row in where_in(connection, query, column, sorted(ids))]
 
 
+def ceilings_sweep(sweep_id: str, created_at: datetime | str | None) -> Row:
+    """The row of a sweep that holds probes apart from the sweep that measured them."""
+    return {"id": sweep_id, "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
+
+
 def _add_current_probes(connection: sa.Connection, tables: Tables) -> None:
     """Add the probes behind the devices' current ceilings, in a sweep made for them, so that their own stays home."""
     device_ids = _values(tables["points"], "device_id")
@@ -63,9 +68,7 @@ def _add_current_probes(connection: sa.Connection, tables: Tables) -> None:
         return
     sweep_id = "swp_" + min(probe_ids).partition("_")[2]  # the same for every export of these probes
     created_at = min(row["measured_at"] for row in ceilings)
-    tables["sweeps"].append(
-        {"id": sweep_id, "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
-    )
+    tables["sweeps"].append(ceilings_sweep(sweep_id, created_at))
     tables["points"] += [probe | {"sweep_id": sweep_id} for probe in _select(connection, points.c.id, probe_ids)]
 
 

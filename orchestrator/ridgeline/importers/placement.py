@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeVar
 
 from ridgeline.importers.identity import copy_key, shared_part, short_digest
 from ridgeline.importers.runs import Run
 from ridgeline.importers.summaries import Labels
 from ridgeline.records import StoredLog
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,15 +42,19 @@ class Placement:
     is_news: bool
 
 
+def _unless_logged(stored: Value, logged: object) -> Value | None:
+    return None if stored == logged else stored
+
+
 def _labels_in(stored: StoredLog, run: Run) -> Labels:
     """What the lab has that the log does not say was given by the user."""
     said = run.extras | run.columns
     return Labels(
-        model=stored.model if stored.model != run.named_model else None,
-        machine=stored.machine if stored.machine != run.machine else None,
-        device=stored.device if stored.device != run.device else None,
-        batch=stored.batch if stored.batch != said.get("batch") else None,
-        precision=stored.precision if stored.precision != said.get("precision") else None,
+        model=_unless_logged(stored.model, run.named_model),
+        machine=_unless_logged(stored.machine, run.machine),
+        device=_unless_logged(stored.device, run.device),
+        batch=_unless_logged(stored.batch, said.get("batch")),
+        precision=_unless_logged(stored.precision, said.get("precision")),
     )
 
 
