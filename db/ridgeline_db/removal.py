@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from ridgeline_db.dump import POINT_TABLES, ceilings_sweep
 from ridgeline_db.schema import attempts, measured_ceilings, new_id, points, sweeps
-from ridgeline_db.transfer import POINT_TABLES, ceilings_sweep
 
 
 def _keep_current_ceilings(connection: sa.Connection, sweep_id: str) -> None:

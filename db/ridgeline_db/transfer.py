@@ -1,4 +1,4 @@
-"""Rows out of one database and into another, as plain values. Ids are global, so what is already there is skipped."""
+"""Adds the rows of another database, given as plain values. Ids are global, so what is already there is skipped."""
 
 import base64
 from collections import Counter
@@ -9,8 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from ridgeline_db import calibrations
+from ridgeline_db.dump import POINT_TABLES, Row, plain_rows
 from ridgeline_db.packing import unpack
-from ridgeline_db.reads import CALIBRATION, where_in
+from ridgeline_db.reads import where_in
 from ridgeline_db.schema import (
     UtcTime,
     devices,
@@ -24,68 +25,11 @@ from ridgeline_db.schema import (
     trials,
 )
 
-Row = dict[str, Any]
 Tables = dict[str, list[Row]]
-# The tables whose rows belong to one point.
-POINT_TABLES = (trials, summaries, layers, measured_ceilings)
-
-
-def _json_value(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return value
-
-
-def _json_row(row: sa.RowMapping) -> Row:
-    return {name: _json_value(value) for name, value in row.items() if value is not None}
 
 
 def _values(rows: Sequence[Row], column: str) -> set[str]:
     return {row[column] for row in rows}
-
-
-def _select(
-    connection: sa.Connection, column: sa.Column[Any], ids: set[str], *conditions: sa.ColumnElement[bool]
-) -> list[Row]:
-    """The rows of the column's table in which it is one of `ids`."""
-    query = column.table.select().where(*conditions)
-    return [_json_row(row) for row in where_in(connection, query, column, sorted(ids))]
-
-
-def ceilings_sweep(sweep_id: str, created_at: datetime | str | None) -> Row:
-    """The row of a sweep that holds probes apart from the sweep that measured them."""
-    return {"id": sweep_id, "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
-
-
-def _add_current_probes(connection: sa.Connection, tables: Tables) -> None:
-    """Add the probes behind the devices' current ceilings, in a sweep made for them, so that their own stays home."""
-    device_ids = _values(tables["points"], "device_id")
-    ceilings = _select(connection, measured_ceilings.c.device_id, device_ids, measured_ceilings.c.current == sa.true())
-    probe_ids = _values(ceilings, "point_id") - _values(tables["points"], "id")
-    if not probe_ids:
-        return
-    sweep_id = "swp_" + min(probe_ids).partition("_")[2]  # the same for every export of these probes
-    created_at = min(row["measured_at"] for row in ceilings)
-    tables["sweeps"].append(ceilings_sweep(sweep_id, created_at))
-    tables["points"] += [probe | {"sweep_id": sweep_id} for probe in _select(connection, points.c.id, probe_ids)]
-
-
-def dump(connection: sa.Connection, sweep_ids: Sequence[str]) -> Tables:
-    """Some sweeps with their devices' current ceilings; or with none named, everything."""
-    chosen = set(sweep_ids or connection.scalars(sa.select(sweeps.c.id)))
-    tables = {
-        "sweeps": _select(connection, sweeps.c.id, chosen),
-        "points": _select(connection, points.c.sweep_id, chosen),
-    }
-    _add_current_probes(connection, tables)
-    for table in POINT_TABLES:
-        tables[table.name] = _select(connection, table.c.point_id, _values(tables["points"], "id"))
-    tables["environments"] = _select(connection, environments.c.id, _values(tables["trials"], "environment_id"))
-    tables["devices"] = _select(connection, devices.c.id, _values(tables["points"], "device_id"))
-    tables["machines"] = _select(connection, machines.c.id, _values(tables["devices"], "machine_id"))
-    return tables
 
 
 def _typed(column: sa.Column[Any], value: Any) -> Any:
@@ -185,7 +129,7 @@ def forget_imported(connection: sa.Connection, point_ids: Sequence[str], arrivin
     imported_ids = {row["id"] for row in where_in(connection, imported, points.c.id, point_ids)}
     for table in (layers, trials):
         without = imported_ids - _values(arriving.get(table.name, []), "point_id")
-        arriving[table.name] = [*arriving.get(table.name, []), *_select(connection, table.c.point_id, without)]
+        arriving[table.name] = [*arriving.get(table.name, []), *plain_rows(connection, table.c.point_id, without)]
     for point_id in imported_ids:
         for table in POINT_TABLES:
             connection.execute(table.delete().where(table.c.point_id == point_id))
@@ -227,7 +171,10 @@ def load(connection: sa.Connection, tables: Tables) -> list[str]:
     for ceiling in new_ceilings:
         _keep_one_current(connection, ceiling)
     _insert(connection, measured_ceilings, new_ceilings)
+    return [point["id"] for point in new_points]
 
+
+def drop_empty_sweeps(connection: sa.Connection) -> None:
+    """Call it after the last `load`, since a sweep may arrive before its points."""
     has_points = sa.exists().where(points.c.sweep_id == sweeps.c.id)
     connection.execute(sweeps.delete().where(~has_points))
-    return [point["id"] for point in new_points]

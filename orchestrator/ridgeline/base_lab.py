@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self
 
 from ridgeline.errors import RidgelineError
 from ridgeline.operations import Operations
@@ -69,6 +69,14 @@ class BaseLab(Operations, ABC):
     def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
         """As `machines`, but it may leave out other runtimes."""
         return self.machines()
+
+    def bundle(self, sweeps: Sequence[str] = (), anonymize: bool = False, compress: bool = True) -> Iterator[bytes]:
+        """A bundle's bytes, in chunks. Unlike `export`, it never holds all the rows."""
+        return self._storage.transfers.bundle(sweeps, anonymize, compress)
+
+    def restore_file(self, file: IO[bytes], name: str = "The file") -> Imported:
+        """Add a bundle of any size from a file that can seek, all or none. `name` is what messages call it."""
+        return self._storage.transfers.restore_file(file, name)
 
     @abstractmethod
     def submit(self, spec: SweepSpec) -> SweepStatus:

@@ -222,6 +222,8 @@ def test_a_gzipped_log_reads_as_the_plain_one(cli):
         "Our results\n\nModel;Batch size;Latency (ms);FPS\n;;;\nnet;4;1250,5;3,2\n",
         "Model,Batch,Median [s],Images/sec\nnet,4,1.2505,3.2\nother,1,n/a,-\n",
         "Model\tBatch\tLatency\tThroughput (FPS)\nnet\t4\t1,250.5 ms\t3.2\n",
+        "model,batch,latency,fps\nbig,64,OOM,OOM\nnet,4,1250.5 ± 3 ms,3.2 +/- 0.1\n",
+        'model,batch,"Latency\n(ms)","Throughput\n(FPS)"\nnet,4,1.2505 s ± 3 ms,3.2\n',
         "See:\n\n| Model | Batch | p50 (us) | samples/s |\n|:--|--:|--:|--:|\n"
         "| `net` | 4 | **1250500** | 3.2 |\n\nThanks",
     ],
@@ -238,9 +240,10 @@ def test_a_table_of_results_is_read(table, cli):
     [
         (
             "model,latency\nnet,7\n",
-            "line 2: 7 under latency has no unit of time.* 'latency=latency_ms'",
+            "line 2: 7 under latency has no unit of time.* latency=latency_ms",
         ),
-        ("model,throughput\nnet,7\n", "--column 'throughput=NAME'"),
+        ("model,throughput\nnet,7\n", "--column throughput=NAME"),
+        ("model,Al's time\nnet,7\n", """--column 'Al'"'"'s time=NAME'"""),
         ("model;latency_ms\nnet;1,250\n", "could mean thousands or decimals"),
         ("model,latency_ms\nnet,7\nnet,7,5\n", "line 3: it has 3 cells"),
         ("latency_ms,p50_us\n7,7000\n", "both give the latency"),

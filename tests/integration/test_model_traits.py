@@ -1,8 +1,13 @@
 """Models from other exporters: odd batch axes, types, outputs and formats."""
 
+import http.server
 import shlex
+import threading
+from functools import partial
 from pathlib import Path
 
+import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +18,7 @@ from graphs import INT64, node, noise, port, save
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.models.batching import find_batch
 from ridgeline.models.graph import Port
+from ridgeline.models.sources import open_model
 from ridgeline.sweeps.inspection import inspect_model
 from ridgeline_agents.runtimes.ort_session import ort
 from ridgeline_agents.tasks import verify
@@ -149,3 +155,53 @@ def test_a_ranking_may_change_its_order_a_little_but_not_its_rows(change, verdic
     singles = [{"y": noise(1, 100, 4, seed=seed)} for seed in (0, 1, 2, 3, 0)]
     calls = [{"y": change(single["y"])} for single in singles[:4]]
     assert verify.compare(verify.plan(1), calls, singles, 0.05, None, ["y"]).verdict == verdict
+
+
+def test_a_bfloat16_output_is_not_blamed_on_the_model(lab):
+    nodes = [node("Cast", ["x"], ["y"], to=TensorProto.BFLOAT16)]
+    (result,) = once(lab, save("m.onnx", nodes, [port("x", ["batch", 4])], [port("y", None, TensorProto.BFLOAT16)]))
+    assert result.status == "unsupported" and result.reason.startswith("Ridgeline cannot read bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "said"),
+    [(["N", 3], graphs.FLOAT, "If its rows are points"), ([35, 1], INT64, "one sequence of 35")],
+)
+def test_a_leading_size_that_may_be_no_batch_is_pointed_out(cli, shape, kind, said):
+    model = save("m.onnx", [node("Neg", ["x"], ["y"])], [port("x", shape, kind)], [port("y", shape, kind)])
+    assert said in cli("inspect", model).words
+
+
+def test_darknet_files_may_be_named_in_capitals(cli):
+    Path("NET.CFG").write_text(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n[convolutional]\nfilters=2\nsize=1\nactivation=linear\n"
+    )
+    Path("NET.WEIGHTS").write_bytes(np.array([0, 2, 0, 0, 0], np.int32).tobytes() + noise(8).tobytes())
+    assert cli("inspect", "NET.CFG", "--json").json["macs"] == 8 * 8 * 3 * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "said"),
+    [
+        (401, "GatedRepo", "it is gated"),
+        (401, "RepoNotFound", "Check its spelling"),
+        (404, "EntryNotFound", "no such file"),
+    ],
+)
+def test_the_hubs_refusal_is_explained(status, code, said, monkeypatch, tmp_path):
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
+        here = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "cache_dir": tmp_path}
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, **here))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        try:
+            with pytest.raises(RidgelineError, match=said):
+                open_model("hf:owner/name/model.onnx")
+        finally:
+            hub.shutdown()

@@ -11,7 +11,6 @@ import graphs
 import inprocess
 from ridgeline import RidgelineError, SweepSpec, connect
 from ridgeline.operations import OPERATIONS
-from ridgeline.storage.bundles import read_bundle
 
 RELEASED = Path(__file__).parents[1] / "released/data/bundle_1.ridgeline"
 RESULT = "res_61acc5edf71a49cd600c"
@@ -36,8 +35,8 @@ def restored(tmp_path_factory):
     """A served lab that holds the released bundle. No test changes it."""
     with pytest.MonkeyPatch.context() as patch:
         inprocess.isolate(patch, tmp_path_factory.mktemp("restored"))
-        with inprocess.served() as served:
-            served.lab.restore(read_bundle(RELEASED.read_bytes(), RELEASED.name))
+        with inprocess.served() as served, RELEASED.open("rb") as bundle:
+            served.lab.restore_file(bundle)
             yield served
 
 

@@ -12,7 +12,6 @@ import graphs
 import inprocess
 from ridgeline import SweepSpec
 from ridgeline.lab.local import LocalLab
-from ridgeline.storage.bundles import read_bundle
 from ridgeline.sweeps.calibration import CalibrationSpec
 from ridgeline_agents.agent import Agent
 from ridgeline_agents.protocol.measurements import Ceiling
@@ -127,7 +126,7 @@ def test_nothing_of_a_damaged_bundle_is_imported(cli):
 
 @pytest.fixture
 def tables():
-    return read_bundle(RELEASED.read_bytes(), RELEASED.name)
+    return json.loads(unpacked(RELEASED))["tables"]
 
 
 def test_a_later_export_of_an_unfinished_sweep_replaces_its_summaries(lab, tables):

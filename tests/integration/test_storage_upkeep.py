@@ -10,7 +10,9 @@ import sqlalchemy as sa
 import graphs
 from logs import SAMPLES
 from ridgeline import RidgelineError, SweepSpec
+from ridgeline.coordinator.link import AgentLost
 from ridgeline.sweeps.calibration import CalibrationSpec
+from ridgeline_agents.agent import Agent
 from ridgeline_agents.processes import runner
 from ridgeline_agents.processes.program import RESULT_FILE
 from ridgeline_db import database
@@ -105,3 +107,23 @@ def test_a_home_that_cannot_be_written_is_read(cli, monkeypatch, tmp_path):
     assert imported.code == 0 and cli("results", "--json").json == before
     refused = cli("import", "a.log", "--model", "other")
     assert refused.code == 2 and "readonly database" in refused.err
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_served_lab_on_postgres_removes_a_sweep(url, served, cli):
+    served.join("a")
+    measured(served.lab, "gone", graphs.dense())
+    assert cli("remove", "gone", "--yes").code == 0
+    assert served.lab.sweeps() == [] and stored_files(served.lab) == []
+
+
+def test_resume_tries_again_what_a_lost_agent_failed(lab, monkeypatch):
+    def go_away(agent, message):
+        raise AgentLost("Its cable is out.")
+
+    with monkeypatch.context() as unplugged:
+        unplugged.setattr(Agent, "answer", go_away)
+        (failed,) = measured(lab, "again", graphs.dense())
+    assert failed.status == "failed" and "Its cable is out." in failed.reason
+    lab.wait(lab.resume("again").id)
+    assert [result.status for result in lab.results("again")] == ["ok"]

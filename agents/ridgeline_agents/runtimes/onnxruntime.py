@@ -101,6 +101,8 @@ class OnnxRuntimeSession:
         shared = _open(request, self._target, 1) if provider == CPU and max(shares) == 1 else None
         self._sessions = [shared or _open(request, self._target, threads) for threads in shares]
         self._names = [output.name for output in self._sessions[0].get_outputs()]
+        if any(output.type == "tensor(bfloat16)" for output in self._sessions[0].get_outputs()):
+            raise Unsupported("Ridgeline cannot read bfloat16 outputs from ONNX Runtime. Cast them to float32.")
 
     def _place(self, session: Any, array: Any) -> Any:
         if _is_bfloat16(array):

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -39,6 +40,14 @@ HEADINGS = TEXTS | COUNTS | TIMES | RATES
 LOOKS_LIKE_A_FIGURE = re.compile(r"(?i)latency|throughput|time|fps|qps|median|/ ?s\b|\bms\b|per_s")
 DELIMITERS = ("|", "\t", ";", ",")
 NO_VALUE = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "none")
+# What people write in place of a figure for a run that gave none.
+FAILED_RUN = re.compile(
+    r"(?i)oom|out of memory|fail(ed|s)?|error|crash(ed)?|timeout|timed out|(un|not )supported|dnf|nan"
+)
+# The spread in `5 ± 0.2 ms`. It is left out, since a table seldom says what kind it is.
+SPREAD = re.compile(r" ?(±|\+/-) ?[\d.,]+( ?%)?")
+# A line, or several if a quoted cell holds line breaks.
+RECORD = re.compile(r'(?:(?<![^\n,;\t])"[^"]{0,500}"(?![^\n,;\t])|[^\n])*+\n?')
 SUMMARY_ROWS = ("total", "sum", "average", "mean", "geomean")
 RULE = re.compile(r"[\s|:-]*")
 CELL = re.compile(r"(?P<figure>[\d.,]{1,30}(?:[eE][-+]?\d{1,2})?) ?(?P<unit>[^\d\s]{1,10})?")
@@ -58,6 +67,12 @@ class Column:
 
 def _words(text: str) -> str:
     return " ".join(re.sub(r"[_*`()\[\],]", " ", text).lower().split())
+
+
+def _flag(heading: str, name: str) -> str:
+    """The flag that maps a heading, ready to paste."""
+    mapping = shlex.quote(f"{heading}={name}")
+    return f"--column={mapping}" if heading.startswith("-") else f"--column {mapping}"
 
 
 def _plain_column(heading: str, meaning: str) -> Column | None:
@@ -84,7 +99,7 @@ def _column(heading: str, mapping: Mapping[str, str]) -> Column | None:
     if meaning:
         raise RidgelineError(f"--column maps {heading} to {meaning}, which is not read. {choices(meaning, known)}")
     raise RidgelineError(
-        f"It is not plain what the column {heading} holds. Say so with --column '{heading}=NAME', "
+        f"It is not plain what the column {heading} holds. Say so with {_flag(heading, 'NAME')}, "
         f"where NAME is one of: {', '.join(known)}. A time may end in _us or _s instead."
     )
 
@@ -95,13 +110,26 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
+def _without_spread(cell: str) -> str:
+    """`5 ms ± 200 us` has its own unit before the spread, and `5 ± 0.2 ms` shares the one after it."""
+    spread = SPREAD.search(cell)
+    if not spread:
+        return cell
+    before, after = cell[: spread.start()], cell[spread.end() :]
+    return before + after if before[-1:].isdigit() else before
+
+
+def _is_figure_or_failure(cell: str) -> bool:
+    return bool(CELL.fullmatch(_without_spread(cell)) or FAILED_RUN.fullmatch(cell))
+
+
 def _delimiter(line: str, next_line: str, mapping: Mapping[str, str]) -> str | None:
     """If the line is a table's headings: it names a figure, and the next has as many cells, or is a rule."""
     if not LOOKS_LIKE_A_FIGURE.search(line) and not any(_words(given) in _words(line) for given in mapping):
         return None
     for delimiter in DELIMITERS:
         headings, first_row = _cells(line, delimiter), _cells(next_line, delimiter)
-        is_row = RULE.fullmatch(next_line) or any(CELL.fullmatch(cell) for cell in first_row)
+        is_row = RULE.fullmatch(next_line) or any(map(_is_figure_or_failure, first_row))
         if len(list(filter(None, headings))) > 1 and len(first_row) == len(headings) and is_row:
             return delimiter
     return None
@@ -123,7 +151,7 @@ def _number(figure: str, column: Column, delimiter: str) -> float:
 def _value(cell: str, column: Column, delimiter: str) -> Any:
     if column.name in TEXTS:
         return cell.lower() if column.name in ("precision", "runtime") else cell
-    parts = CELL.fullmatch(cell)
+    parts = CELL.fullmatch(_without_spread(cell))
     if not parts:
         raise ValueError(f"{cell} under {column.heading} is not a number")
     number, unit = _number(parts["figure"], column, delimiter), (parts["unit"] or "").lower()
@@ -131,7 +159,7 @@ def _value(cell: str, column: Column, delimiter: str) -> Any:
         if (unit or column.unit) not in MS_IN:
             raise ValueError(
                 f"{cell} under {column.heading} has no unit of time. "
-                f"Give it with --column '{column.heading}={column.name}_ms', or _us or _s"
+                f"Give it with {_flag(column.heading, column.name + '_ms')}, or _us or _s"
             )
         return number * MS_IN[unit or column.unit or ""]
     if unit and not re.fullmatch(HEADINGS[column.name], unit):
@@ -165,13 +193,17 @@ def _with_ditto(cells: Sequence[str], above: Sequence[str], columns: Sequence[Co
     return filled
 
 
+def _has_value(cell: str) -> bool:
+    return cell.lower() not in NO_VALUE and not FAILED_RUN.fullmatch(cell)
+
+
 def _run(cells: Sequence[str], columns: Sequence[Column | None], delimiter: str) -> Run | None:
     """None for a row with no figure, such as a failed run's, and for one that sums the others up."""
     if cells and cells[0].lower() in SUMMARY_ROWS:
         return None
     if len(cells) != len(columns):
         raise ValueError(f"it has {len(cells)} cells, and there are {len(columns)} headings")
-    filled = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell.lower() not in NO_VALUE]
+    filled = [(cell, column) for cell, column in zip(cells, columns, strict=True) if _has_value(cell)]
     values = {column.name: _value(cell, column, delimiter) for cell, column in filled if column}
     if not values.keys() & {"latency", "mean", *RATES}:
         return None
@@ -197,16 +229,22 @@ def _columns(headings: Sequence[str], mapping: Mapping[str, str]) -> list[Column
         if column.name in seen:
             raise RidgelineError(
                 f"The columns {seen[column.name]} and {column.heading} both give the {column.name}. "
-                f"Leave one out with --column '{column.heading}={IGNORE}'."
+                f"Leave one out with {_flag(column.heading, IGNORE)}."
             )
         seen[column.name] = column.heading
     return columns
 
 
+def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    number = 1
+    for record in RECORD.finditer(text):
+        yield number, record[0][:LONGEST_LINE].removesuffix("\n").replace("\n", " ")
+        number += record[0].count("\n")
+
+
 def _titled_runs(text: str, mapping: Mapping[str, str], name: str) -> Iterator[tuple[str | None, Run]]:
     """Each with the Markdown title that it is under."""
-    lines = [(number, line[:LONGEST_LINE]) for number, line in enumerate(text.splitlines(), 1)]
-    filled = [(number, line) for number, line in lines if line.strip(" \t,;")]
+    filled = [(number, line) for number, line in _numbered_lines(text) if line.strip(" \t,;")]
     columns: list[Column | None] = []
     delimiter, lines_above = "", 0
     title: str | None = None

@@ -1,7 +1,8 @@
 """HTTP to a served lab, with every failure turned into one message."""
 
+import contextlib
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ CONNECT_S = 5
 ANSWER_S = 120
 # What a restarting lab, or a proxy before it, answers.
 AWAY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+BYTES = "application/octet-stream"
 
 Reply = TypeVar("Reply")
 
@@ -56,7 +58,7 @@ class Client:
         response = self._send("GET", path, timeout_s, params=given)
         return TypeAdapter(reply).validate_json(response.content)
 
-    def post(self, path: str, reply: type[Reply], *, body: Any = None, timeout_s: float = ANSWER_S) -> Reply:
+    def post(self, path: str, reply: type[Reply], *, body: Any = None, timeout_s: float | None = ANSWER_S) -> Reply:
         response = self._send("POST", path, timeout_s, json=body)
         return TypeAdapter(reply).validate_json(response.content)
 
@@ -64,16 +66,30 @@ class Client:
         """Upload `size` bytes, however long that takes."""
         self._send("PUT", path, None, content=chunks, headers={"Content-Length": str(size)})
 
+    def download(self, path: str, body: Any) -> Iterator[bytes]:
+        """The answer to a POST, in chunks. One that is cut off raises Unreachable."""
+        timeout = httpx.Timeout(ANSWER_S, connect=CONNECT_S)
+        with self._failures_explained(), self._http.stream("POST", path, json=body, timeout=timeout) as response:
+            if response.headers.get("content-type") != BYTES:
+                response.read()
+                self._check(response)
+            yield from response.iter_bytes()
+
     def _send(self, method: str, path: str, timeout_s: float | None, **options: Any) -> httpx.Response:
-        try:
+        with self._failures_explained():
             response = self._http.request(method, path, timeout=httpx.Timeout(timeout_s, connect=CONNECT_S), **options)
+        self._check(response)
+        return response
+
+    @contextlib.contextmanager
+    def _failures_explained(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.TransportError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise RidgelineError(f"The certificate of {self.url} is not trusted: {error}. See --tls-ca.") from None
             why = str(error) or "it does not answer"
             raise Unreachable(f"Cannot reach the lab at {self.url}: {why}.") from None
-        self._check(response)
-        return response
 
     def _check(self, response: httpx.Response) -> None:
         error_type = Unreachable if response.status_code in AWAY else RidgelineError

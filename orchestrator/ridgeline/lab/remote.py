@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPMethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -21,7 +22,7 @@ from ridgeline.lab.login import Login
 from ridgeline.operations import Operation
 from ridgeline.records import Imported, SweepStatus, Tables
 from ridgeline.storage.bundles import write_bundle
-from ridgeline_agents.cache.store import read_chunks
+from ridgeline_agents.cache.store import CHUNK_BYTES, read_chunks
 from ridgeline_agents.protocol.files import HashedFile
 
 if TYPE_CHECKING:
@@ -53,6 +54,11 @@ def _json_body(operation: Operation, arguments: Mapping[str, Any]) -> Any:
     return body
 
 
+def _from_the_start(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+
+
 class RemoteLab(Lab):
     served = True
 
@@ -81,21 +87,36 @@ class RemoteLab(Lab):
         return self.enqueue(gathered.submission)
 
     def upload(self, file: HashedFile, path: Path) -> None:
+        self._upload(file, path.name, read_chunks(path))
+
+    def _upload(self, file: HashedFile, name: str, chunks: Iterator[bytes]) -> None:
         stored = self._client.get(f"/files/{file.sha256}", StoredFile)
         if stored.present:
             return
         if file.size > stored.limit_bytes:
-            raise RidgelineError(f"{path.name} is over the lab's limit of {stored.limit_bytes / 1e9:g} GB a file.")
+            raise RidgelineError(f"{name} is over the lab's limit of {stored.limit_bytes / 1e9:g} GB a file.")
         if file.size > NOTABLE_BYTES:
             self._on_notice(f"Uploading {file.size / 1e6:,.0f} MB.")
-        self._client.put(f"/files/{file.sha256}", read_chunks(path), file.size)
+        self._client.put(f"/files/{file.sha256}", chunks, file.size)
+
+    def bundle(self, sweeps: Sequence[str] = (), anonymize: bool = False, compress: bool = True) -> Iterator[bytes]:
+        return self._client.download("/bundle", {"sweeps": list(sweeps), "anonymize": anonymize, "compress": compress})
 
     def restore(self, tables: Tables, relabel: bool = False) -> Imported:
+        return self._import(io.BytesIO(b"".join(write_bundle(tables.items()))), "The bundle", relabel)
+
+    def restore_file(self, file: IO[bytes], name: str = "The file") -> Imported:
+        return self._import(file, name, relabel=False)
+
+    def _import(self, file: IO[bytes], name: str, relabel: bool) -> Imported:
         """The bundle travels as a file, since it may be far larger than a request's body."""
-        bundle = write_bundle(tables)
-        sha256 = hashlib.sha256(bundle).hexdigest()
-        self._client.put(f"/files/{sha256}", [bundle], len(bundle))
-        return self._client.post("/import", Imported, body={"sha256": sha256, "relabel": relabel})
+        digest = hashlib.sha256()
+        for chunk in _from_the_start(file):
+            digest.update(chunk)
+        sha256 = digest.hexdigest()
+        self._upload(HashedFile(name, sha256, file.tell()), name, _from_the_start(file))
+        body = {"sha256": sha256, "relabel": relabel, "name": name, "discard": True}
+        return self._client.post("/import", Imported, body=body, timeout_s=None)
 
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:
         status = self.status(sweep)

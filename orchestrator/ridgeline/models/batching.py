@@ -70,7 +70,11 @@ def _by_name(declared: Declared) -> Batching | None:
     for name, sizes in declared.items():
         if sizes[0] is None:
             axes.setdefault(name, 0)
-    return Batching(axes)
+    point_like = [name for name, sizes in declared.items() if sizes in (("N", 3), ("n", 3))]
+    guesses = [
+        f"Each row of {name} counts as a sample. If its rows are points, a call is one set." for name in point_like
+    ]
+    return Batching(axes, guesses=guesses)
 
 
 def _could_be_batch(size: Size, ruled_out: Collection[Size]) -> bool:
@@ -96,6 +100,11 @@ def _has_value_per_sample(port: Port, batch: int) -> bool:
     return len(port.sizes) > 1 or str(port.dtype).startswith("int")
 
 
+def _is_one_sequence(port: Port, length: int) -> bool:
+    """Ids laid out as [time, batch], with a batch of 1."""
+    return port.sizes == (length, 1) and str(port.dtype).startswith("int")
+
+
 def _by_fixed_leading_size(ports: Sequence[Port], declared: Declared) -> Batching | None:
     """The first input with two axes or more sets the size."""
     leading_sizes = (sizes[0] for sizes in declared.values() if len(sizes) > 1)
@@ -105,8 +114,10 @@ def _by_fixed_leading_size(ports: Sequence[Port], declared: Declared) -> Batchin
     axes = {port.name: 0 for port in ports if _has_value_per_sample(port, fixed)}
     if fixed == 1:
         return Batching(axes, fixed)
-    guess = f"The leading size is fixed at {fixed}. A call counts as one sample; if it is a batch, say --batch {fixed}."
-    return Batching(axes, fixed, [guess])
+    counts_as = f"The leading size is fixed at {fixed}. A call counts as one sample"
+    if any(_is_one_sequence(port, fixed) for port in ports):
+        return Batching(axes, fixed, [f"{counts_as}, since it looks like one sequence of {fixed} ids."])
+    return Batching(axes, fixed, [f"{counts_as}; if it is a batch, say --batch {fixed}."])
 
 
 def _lists_parts(name: str, sizes: Sequence[Size]) -> bool:

@@ -142,7 +142,7 @@ class _Wording:
     def _why_unopposed(self) -> str:
         verdict = self._verdict
         if len(verdict.assessments) == 1:
-            return "No other result has right outputs and a time."
+            return "No other result has right outputs and the figure that it is ranked by."
         return "No other result fits." if describe_limits(verdict.limits) else "No other result kept up with the load."
 
     def _ties(self) -> str:

@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, Path, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
 from ridgeline.errors import RidgelineError
+from ridgeline.lab.client import BYTES
 from ridgeline.lab.remote import StoredFile
 from ridgeline.operations import OPERATIONS
 from ridgeline.records import Imported, SweepStatus
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.derived import add_route
-from ridgeline.storage import bundles
 from ridgeline.sweeps.submission import SHA256
 from ridgeline_agents.cache.store import Arrival
 from ridgeline_agents.machine.slot import slot
@@ -80,10 +83,29 @@ async def upload(
     return StoredFile(present=True, limit_bytes=context.upload_bytes)
 
 
+@router.post("/bundle", responses={HTTPStatus.OK.value: {"content": {BYTES: {}}}})
+def bundle(
+    lab: GivenLab,
+    sweeps: Annotated[Sequence[str], Body()] = (),
+    anonymize: Annotated[bool, Body()] = False,
+    compress: Annotated[bool, Body()] = True,
+) -> StreamingResponse:
+    """Download a bundle of any size: some sweeps with their ceilings, or with none named, everything."""
+    return StreamingResponse(lab.bundle(sweeps, anonymize, compress), media_type=BYTES)
+
+
 @router.post("/import")
 def restore(
-    lab: GivenLab, sha256: Annotated[str, Body(pattern=SHA256)], relabel: Annotated[bool, Body()] = False
+    lab: GivenLab,
+    sha256: Annotated[str, Body(pattern=SHA256)],
+    relabel: Annotated[bool, Body()] = False,
+    name: Annotated[str, Body()] = "The file",
+    discard: Annotated[bool, Body()] = False,
 ) -> Imported:
-    """Add the rows of a bundle that has been uploaded."""
-    uploaded = lab.storage.models.read(sha256, bundles.MAX_BYTES)
-    return lab.restore(bundles.read_bundle(uploaded, "The file"), relabel)
+    """Add the rows of a bundle that has been uploaded. With `discard`, the upload is deleted afterwards."""
+    try:
+        with lab.storage.models.open(sha256) as uploaded:
+            return lab.storage.transfers.restore_file(uploaded, name, relabel)
+    finally:
+        if discard:
+            lab.storage.models.discard(sha256)

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Collection
 from pathlib import Path
+from typing import IO
 
 from ridgeline.errors import RidgelineError
 from ridgeline_agents.cache.store import Arrival, Store, read_chunks
@@ -22,10 +23,14 @@ class ModelStore(Store):
     def has(self, sha256: str) -> bool:
         return self._blob(sha256).is_file()
 
-    def read(self, sha256: str, most_bytes: int) -> bytes:
-        if not self.has(sha256) or self._blob(sha256).stat().st_size > most_bytes:
-            raise RidgelineError(f"The lab has no such file of under {most_bytes:,} bytes.")
-        return self._blob(sha256).read_bytes()
+    def open(self, sha256: str) -> IO[bytes]:
+        if not self.has(sha256):
+            raise RidgelineError("The lab has no such file.")
+        return self._blob(sha256).open("rb")
+
+    def discard(self, sha256: str) -> None:
+        """Drop an upload. A model's folder keeps its own copy."""
+        self._blob(sha256).unlink(missing_ok=True)
 
     def arrival(self, sha256: str, size: int) -> Arrival:
         """Takes a file in chunks, and keeps it only if it has this hash and size."""

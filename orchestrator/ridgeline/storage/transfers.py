@@ -1,62 +1,100 @@
 """Moves a bundle's rows out of the database and into it."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import IO, Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ridgeline.errors import RidgelineError
 from ridgeline.records import CeilingRow, Imported, Result, StoredLog, Tables, Trial
+from ridgeline.storage.bundles import BundleReader, TableRows, write_bundle
 from ridgeline.storage.lookup import find_sweep
-from ridgeline.storage.privacy import anonymize, shareable
+from ridgeline.storage.privacy import Privacy
 from ridgeline_db import transfer, views
 from ridgeline_db.database import OUTAGES, Database, first_line
+from ridgeline_db.dump import Dump
 from ridgeline_db.reads import where_in
 from ridgeline_db.schema import points, trials
+from ridgeline_db.staging import staged
 
 # What a row with a missing key, a wrong type or a broken reference raises on its way in.
 DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, sa.exc.StatementError)
 
 
-def _restore(connection: sa.Connection, tables: Tables, relabel: bool) -> Imported:
-    """Everything is read back as records before the transaction ends, so that no later command meets a bad row."""
+def _point_ids(tables: Tables) -> list[str]:
+    return [row["id"] for row in tables.get("points", ())]
+
+
+def _add_part(connection: sa.Connection, tables: Tables, relabel: bool) -> int:
+    """Returns how many points were new."""
     tables = dict(tables)  # rows may be added to it
-    point_ids = [row["id"] for row in tables.get("points", ())]
     specs = [row["spec"] for row in tables.get("sweeps", ())]
     TypeAdapter(list[dict[str, Any]]).validate_python(specs)
     figures = [row.get("figures") for row in tables.get("summaries", ())]
     TypeAdapter(list[dict[str, float] | None]).validate_python(figures, strict=True)
-    replaced = point_ids if relabel else transfer.imported_since(connection, tables)
+    replaced = _point_ids(tables) if relabel else transfer.imported_since(connection, tables)
     transfer.forget_imported(connection, replaced, tables)
     added = transfer.load(connection, tables)
     if relabel:
         transfer.renew_sweeps(connection, tables)
+    trial_rows = where_in(connection, views.result_trials, trials.c.point_id, _point_ids(tables))
+    TypeAdapter(list[Trial]).validate_python([dict(row) for row in trial_rows])
+    return len(added)
 
-    def read_back(query: sa.Select[Any], point_id: sa.Column[Any]) -> list[dict[str, Any]]:
-        return [dict(row) for row in where_in(connection, query, point_id, point_ids)]
 
-    TypeAdapter(list[Trial]).validate_python(read_back(views.result_trials, trials.c.point_id))
-    result_rows = read_back(views.results.order_by(points.c.position), points.c.id)
-    ceiling_rows = read_back(views.all_ceilings, points.c.id)
+def _restore(connection: sa.Connection, parts: Iterable[Tables], relabel: bool) -> Imported:
+    """Everything is read back as records before the transaction ends, so that no later command meets a bad row."""
+    point_ids, added = [], 0
+    for tables in parts:
+        added += _add_part(connection, tables, relabel)
+        point_ids += _point_ids(tables)
+    transfer.drop_empty_sweeps(connection)
+
+    result_type = TypeAdapter(Result)
+    result_rows = where_in(connection, views.results.order_by(points.c.position), points.c.id, point_ids)
+    ceiling_rows = where_in(connection, views.all_ceilings, points.c.id, point_ids)
     return Imported(
-        results=TypeAdapter(list[Result]).validate_python([Result.fields_in(row) for row in result_rows]),
-        ceilings=TypeAdapter(list[CeilingRow]).validate_python(ceiling_rows),
-        added=len(added),
+        results=[result_type.validate_python(Result.fields_in(dict(row))) for row in result_rows],
+        ceilings=TypeAdapter(list[CeilingRow]).validate_python([dict(row) for row in ceiling_rows]),
+        added=added,
     )
+
+
+@contextlib.contextmanager
+def _damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except OUTAGES:
+        raise
+    except DAMAGE as error:
+        why = first_line(getattr(error, "orig", error))
+        raise RidgelineError(f"The bundle is damaged, and nothing was imported: {why}") from None
 
 
 class Transfers:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def export(self, sweeps: Sequence[str], anonymous: bool) -> Tables:
+    def _sweep_ids(self, sweeps: Sequence[str]) -> list[str]:
         with self._database.read() as connection:
-            sweep_ids = [find_sweep(connection, sweep).id for sweep in sweeps]
-            tables = shareable(transfer.dump(connection, sweep_ids))
-        if anonymous:
-            anonymize(tables)
-        return tables
+            return [find_sweep(connection, sweep).id for sweep in sweeps]
+
+    def _tables(self, sweep_ids: Sequence[str], anonymous: bool) -> TableRows:
+        with self._database.read() as connection:
+            dump = Dump(connection, sweep_ids)
+            privacy = Privacy(dump.machines, anonymous)
+            for name, rows in dump.tables():
+                yield name, map(partial(privacy.clean, name), rows)
+
+    def export(self, sweeps: Sequence[str], anonymous: bool) -> Tables:
+        return {name: list(rows) for name, rows in self._tables(self._sweep_ids(sweeps), anonymous)}
+
+    def bundle(self, sweeps: Sequence[str], anonymous: bool, compress: bool) -> Iterator[bytes]:
+        """An unknown sweep is refused at once. The rows are read as the chunks are taken."""
+        return write_bundle(self._tables(self._sweep_ids(sweeps), anonymous), compress)
 
     def stored_logs(self, endings: Sequence[str]) -> list[StoredLog]:
         with self._database.read() as connection:
@@ -78,11 +116,10 @@ class Transfers:
         ]
 
     def restore(self, tables: Tables, relabel: bool) -> Imported:
-        try:
-            with self._database.write() as connection:
-                return _restore(connection, tables, relabel)
-        except OUTAGES:
-            raise
-        except DAMAGE as error:
-            why = first_line(getattr(error, "orig", error))
-            raise RidgelineError(f"The bundle is damaged, and nothing was imported: {why}") from None
+        with _damage_explained(), self._database.write() as connection:
+            return _restore(connection, [tables], relabel)
+
+    def restore_file(self, file: IO[bytes], name: str, relabel: bool = False) -> Imported:
+        rows = BundleReader(file, name).rows()
+        with _damage_explained(), staged(rows) as parts, self._database.write() as connection:
+            return _restore(connection, parts, relabel)

@@ -75,5 +75,5 @@ def run(
     elif not to_stdout:
         _print(check)
     if output:
-        write_output(output, check.markdown().encode())
+        write_output(output, [check.markdown().encode()])
     raise typer.Exit(EXIT_CODES[check.verdict])

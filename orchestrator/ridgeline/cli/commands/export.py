@@ -12,7 +12,6 @@ from ridgeline.errors import RidgelineError
 from ridgeline.formats import as_objects, to_json, write_csv
 from ridgeline.lab.connect import connect
 from ridgeline.records import Table
-from ridgeline.storage.bundles import write_bundle
 
 PLACE = 160
 
@@ -52,7 +51,6 @@ def run(
     with connect() as lab:
         if chosen == "bundle":
             compressed = output is not None and suffix != "json"
-            content = write_bundle(lab.export(sweeps or [], anonymize), compressed)
+            write_output(output, lab.bundle(sweeps or [], anonymize, compressed))
         else:
-            content = _table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()
-    write_output(output, content)
+            write_output(output, [_table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()])

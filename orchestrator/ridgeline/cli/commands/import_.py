@@ -1,8 +1,13 @@
 """Bring in a bundle, other tools' logs, or a table of results."""
 
+import contextlib
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import IO, Annotated, Literal
 
 import typer
 
@@ -24,11 +29,32 @@ PLACE = 170
 SHOWN = 50
 
 
-def _read(name: str) -> bytes:
-    """One byte past the limit for its kind, at most."""
-    with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-        head = file.read(bundles.PACKED_HEAD_BYTES)
-        return head + file.read((bundles if bundles.is_bundle(head) else importers).MAX_BYTES + 1 - len(head))
+@dataclass
+class Opened:
+    """The files to import, by the names that messages use. A log is read to one byte past its limit, at most."""
+
+    bundles: dict[str, IO[bytes]] = field(default_factory=dict)
+    logs: dict[str, bytes] = field(default_factory=dict)
+
+
+@contextlib.contextmanager
+def _open(names: list[str]) -> Iterator[Opened]:
+    with contextlib.ExitStack() as stack:
+        opened = Opened()
+        for given in dict.fromkeys(names):
+            name = "standard input" if given == "-" else given
+            with sys.stdin.buffer if given == "-" else Path(given).open("rb") as file:
+                head = file.read(bundles.PACKED_HEAD_BYTES)
+                if not bundles.is_bundle(head):
+                    opened.logs[name] = head + file.read(importers.MAX_BYTES + 1 - len(head))
+                elif given != "-" and file.seekable():
+                    opened.bundles[name] = stack.enter_context(Path(given).open("rb"))
+                else:  # a pipe can be read only once
+                    opened.bundles[name] = copy = stack.enter_context(tempfile.TemporaryFile())
+                    copy.write(head)
+                    shutil.copyfileobj(file, copy)
+                    copy.seek(0)
+        yield opened
 
 
 def _mapping(columns: list[str]) -> dict[str, str]:
@@ -62,28 +88,26 @@ def run(
 ) -> None:
     if not files and sys.stdin.isatty():
         raise RidgelineError("Name the files to import, or pipe a log in.")
-    contents = {"standard input" if file == "-" else file: _read(file) for file in files or ["-"]}
-    batches = [bundles.read_bundle(data, file) for file, data in contents.items() if bundles.is_bundle(data)]
-    logs = {file: data for file, data in contents.items() if not bundles.is_bundle(data)}
     mapping = _mapping(column or [])
-    runs = [run for file, data in logs.items() for run in read_log(data, file, mapping)]
     name, model, machine, device = (text and printable(text) for text in (name, model, machine, device))
     labels = Labels(model, machine, device, batch, precision)
-    if not runs and (name or labels != Labels()):
-        raise RidgelineError("A bundle already says what it holds. --name and the other labels are for logs.")
-    with connect() as lab:
-        arrived = [lab.restore(tables) for tables in batches]
+    with contextlib.ExitStack() as stack:
+        opened = stack.enter_context(_open(files or ["-"]))
+        runs = [run for file, data in opened.logs.items() for run in read_log(data, file, mapping)]
+        if not runs and (name or labels != Labels()):
+            raise RidgelineError("A bundle already says what it holds. --name and the other labels are for logs.")
+        lab = stack.enter_context(connect())
+        arrived = [lab.restore_file(bundle, file) for file, bundle in opened.bundles.items()]
         if runs:
             arrived.append(import_runs(lab, runs, labels, name))
-        results, ceilings = (
-            [r for part in arrived for r in part.results],
-            [c for part in arrived for c in part.ceilings],
-        )
+        results = [result for part in arrived for result in part.results]
+        ceilings = [ceiling for part in arrived for ceiling in part.ceilings]
+        shown_ceilings = [] if opened.bundles else ceilings
         if as_json:
-            print_json([*results, *([] if batches else ceilings)])
+            print_json([*results, *shown_ceilings])
         else:
             print_results(results[:SHOWN], [])
-            print_ceilings([] if batches else ceilings, lab.ceilings())
+            print_ceilings(shown_ceilings, lab.ceilings())
     held = f"{counted(len(results), 'result')} and {counted(len(ceilings), 'ceiling')}"
     notice(
         f"Imported {held}."

@@ -21,4 +21,4 @@ def run(
     as_markdown = is_markdown(output)
     with connect() as lab:
         report = lab.report(*sweeps or [])
-    write_output(output, (report.markdown() if as_markdown else report.html()).encode())
+    write_output(output, [(report.markdown() if as_markdown else report.html()).encode()])
