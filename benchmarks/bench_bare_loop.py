@@ -13,7 +13,7 @@ from graphs import node, noise, port, save
 from ridgeline import SweepSpec
 from ridgeline.analysis.statistics import paired_ratio
 from ridgeline.models.sources import open_model
-from ridgeline_agents.probes.memory import last_cache_bytes
+from ridgeline_agents.systems.linux import last_cache_bytes
 
 ROUNDS = 50
 SIDE = 1024

@@ -1,4 +1,4 @@
-"""A lab on one computer, for the fault tests: a head with PostgreSQL, two agents and a laptop.
+"""A lab on one computer, for the fault tests: a head with PostgreSQL, a Ray agent, a guest and a laptop.
 
 With `namespaces` each is a network namespace on a private bridge with no route out, which needs root and iproute2.
 Without, they share loopback. `make test-faults` runs the first kind and `make test` the second.
@@ -8,6 +8,7 @@ import contextlib
 import glob
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -19,10 +20,13 @@ from pathlib import Path
 import psutil
 
 from ridgeline import RidgelineError
+from ridgeline.server.agent_archive import agent_archive
 from ridgeline_agents.transports.ray import free_port
 
-HOSTS = ("head", "a", "b", "laptop")
-USER_TOKEN, AGENT_TOKEN = "test-user-token", "test-agent-token"
+# A host whose name begins with `guest` runs agent.pyz, and any other agent joins through Ray.
+AGENTS = ("a", "guest")
+HOSTS = ("head", *AGENTS, "laptop")
+USER_TOKEN, AGENT_TOKEN, GUEST_TOKEN = "test-user-token", "test-agent-token", "test-guest-token"
 
 
 def postgres_folder():
@@ -107,6 +111,11 @@ class Relay:
                 self._open.pop().shutdown(socket.SHUT_RDWR)
 
 
+def _heed_interrupts():
+    """A shell's background job inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def _ip(command):
     subprocess.run(["ip", *command.split()], check=True)
 
@@ -133,30 +142,53 @@ class Lab:
                 _ip(f"{inside} {step}")
 
     def partition(self, cut):
-        """Cut agent `a` off, or heal the cut. On the bridge, packets vanish without a word."""
-        if self.namespaces:
-            _ip(f"-n {self._name}-switch link set to-a {'nomaster' if cut else 'master switch'}")
-        else:
+        """Cut the agents off, or heal the cut. On the bridge, packets vanish without a word."""
+        if not self.namespaces:
             self._relay.set_cut(cut)
+            return
+        for host in AGENTS:
+            _ip(f"-n {self._name}-switch link set to-{host} {'nomaster' if cut else 'master switch'}")
 
-    def popen(self, host, *arguments, program=("-m", "ridgeline"), **options):
+    def _tokens(self, host):
+        user, agent = {"RIDGELINE_TOKEN": USER_TOKEN}, {"RIDGELINE_AGENT_TOKEN": AGENT_TOKEN}
+        guest = {"RIDGELINE_GUEST_TOKEN": GUEST_TOKEN}
+        if host.startswith("guest"):
+            return guest
+        return {"head": user | agent | guest, "laptop": user}.get(host, agent)
+
+    def popen(self, host, *arguments, program=("-m", "ridgeline"), python=sys.executable, **options):
         home = self.folder / host
         home.mkdir(exist_ok=True)
         variables = {name: value for name, value in os.environ.items() if not name.startswith("RIDGELINE_")}
         variables |= {"RIDGELINE_HOME": str(home), "RIDGELINE_LOCK_DIR": str(home), "TEST_MARK": str(home)}
-        variables |= {"RIDGELINE_TOKEN": USER_TOKEN} if host in ("head", "laptop") else {}
-        variables |= {"RIDGELINE_AGENT_TOKEN": AGENT_TOKEN} if host != "laptop" else {}
+        variables |= self._tokens(host)
         variables |= {"RIDGELINE_DB": self.database_url} if host == "head" else {"RIDGELINE_LAB": self.url}
         enter = ["ip", "netns", "exec", f"{self._name}-{host}"] if self.namespaces else []
-        command = [*enter, sys.executable, *program, *map(str, arguments)]
+        command = [*enter, python, *program, *map(str, arguments)]
+        options = {"stdin": subprocess.DEVNULL, "preexec_fn": _heed_interrupts, **options}
         return subprocess.Popen(command, env=variables, text=True, **options)
 
-    def start(self, host):
-        url = f"http://127.0.0.1:{self._relay.port}" if self._relay and host == "a" else self.url
-        serve = ("serve", "--host", self.head_ip, "--port", self.port)
-        arguments = serve if host == "head" else ("agent", "--lab", url, "--name", host, "--label", f"rack={host}")
+    def log(self, host):
+        return (self.folder / f"{host}.log").read_text()
+
+    def start(self, host, python=sys.executable):
+        url = f"http://127.0.0.1:{self._relay.port}" if self._relay else self.url
+        program, arguments = ("-m", "ridgeline"), ["--lab", url, "--name", host, "--label", f"rack={host}"]
+        if host == "head":
+            arguments = ["serve", "--host", self.head_ip, "--port", self.port]
+        elif host.startswith("guest"):
+            program = (self._archive(),)
+        else:
+            arguments = ["agent", "--transport", "ray", *arguments]
         with (self.folder / f"{host}.log").open("a") as log:
-            self.processes[host] = self.popen(host, *arguments, stdout=log, stderr=log)
+            self.processes[host] = self.popen(host, *arguments, program=program, python=python, stdout=log, stderr=log)
+
+    def _archive(self):
+        """The file that the head serves, which a guest may need before the head is up."""
+        path = self.folder / "agent.pyz"
+        if not path.exists():
+            path.write_bytes(agent_archive())
+        return path
 
     def wait_for(self, remote, count):
         """Until so many machines are online."""

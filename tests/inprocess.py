@@ -22,7 +22,14 @@ UPLOAD_LIMIT = 10**6
 
 def isolate(monkeypatch, folder):
     """Work in `folder`, with a home and locks of its own, and no lab but the local one."""
-    for name in ("RIDGELINE_DB", "RIDGELINE_LAB", "RIDGELINE_TOKEN", "RIDGELINE_AGENT_TOKEN", "COLUMNS"):
+    for name in (
+        "RIDGELINE_DB",
+        "RIDGELINE_LAB",
+        "RIDGELINE_TOKEN",
+        "RIDGELINE_AGENT_TOKEN",
+        "RIDGELINE_GUEST_TOKEN",
+        "COLUMNS",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("RIDGELINE_HOME", str(folder / "home"))
     monkeypatch.setenv("RIDGELINE_LOCK_DIR", str(folder))
@@ -54,7 +61,7 @@ class Served:
 def served():
     with ServedLab() as lab, socket.create_server(("127.0.0.1", 0)) as listener:
         invitation = Invitation("127.0.0.1:1", "ray-secret", ray_tls=False, versions=versions())
-        app = build(Context(lab, invitation, Tokens(user="user", agent="agent"), UPLOAD_LIMIT))
+        app = build(Context(lab, invitation, Tokens(user="user", agent="agent", guest="guest"), UPLOAD_LIMIT))
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=0.1))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

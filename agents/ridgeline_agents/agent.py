@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import platform
 import re
 import time
 from collections.abc import Collection
@@ -11,23 +10,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-import psutil
-
 from ridgeline_agents import NO_TELEMETRY
 from ridgeline_agents.cache.files import Files
-from ridgeline_agents.errors import DISK_FULL, JobError
+from ridgeline_agents.errors import DISK_FULL, SLEPT, JobError
 from ridgeline_agents.machine import discovery, host
+from ridgeline_agents.machine.sleep import SleepWatch
 from ridgeline_agents.machine.slot import slot, slot_identity
 from ridgeline_agents.processes.runner import Runner
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Host
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import PowerSource, Status
 from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.protocol.tasks import AnyReply, AnyRequest, Reply, Task, decode_request
+from ridgeline_agents.systems import facts
 from ridgeline_agents.tasks.handlers import HANDLERS
 from ridgeline_agents.tasks.workplace import Workplace
 
 DEFAULT_CACHE_GB = 20.0
+# A machine that freezes this often under one task is probably being frozen by it.
+MOST_SLEEPS = 3
 # Settings and tokens that a trial must not inherit.
 PRIVATE_VARIABLES = re.compile(r"RAY_|RIDGELINE_|HF_TOKEN")
 
@@ -65,6 +66,7 @@ class Agent:
         shared = Path(config.shared_store) if config.shared_store else None
         self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
         self._runner = self._new_runner()
+        self._aborted = False
         self._workplace = Workplace(
             files=self._files, runner=self._runner, adapters=discovery.adapters(), pythons=config.pythons
         )
@@ -76,13 +78,15 @@ class Agent:
         """This machine and its devices. With `only`, other runtimes are not looked for."""
         config = self._config
         with slot():
+            self._runner.clear_scratch()
             devices = discovery.survey(self._new_runner, pythons=config.pythons, providers=config.providers, only=only)
         return Host(
             id=host.machine_id(config.name),
             name=config.name,
-            system=platform.platform(),
+            system=facts.description(),
             devices=devices,
             labels=config.labels,
+            architecture=host.architecture(),
         )
 
     def answer(self, message: str) -> str:
@@ -96,20 +100,34 @@ class Agent:
         return codec.encode(self.run(task, request))
 
     def run(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
-        """Do one task, once the machine's slot is free. A failure is a reply, never an exception."""
-        self._runner.aborted = False
+        """Do one task, once the machine's slot is free. A failure is a reply, never an exception.
+
+        If the machine sleeps meanwhile, what was measured is discarded, and the task is done again.
+        """
+        self._aborted = False
         with slot():
-            start = time.monotonic()
-            try:
-                reply = self._handle(task, request)
-            except (JobError, OSError) as error:
-                reply = self._failure(task.reply, error)
-            return replace(
-                reply,
-                environment=replace(reply.environment, machine=host.conditions()),
-                load_average=psutil.getloadavg()[0],
-                elapsed_s=reply.elapsed_s or time.monotonic() - start,
-            )
+            for _ in range(MOST_SLEEPS):
+                watch = SleepWatch()
+                with watch.watching(on_waking=self._runner.abort):
+                    reply = self._run_once(task, request)
+                if not watch.slept:
+                    return reply
+        return task.reply(Status.FAILED, f"{SLEPT} {MOST_SLEEPS} times while running this.")
+
+    def _run_once(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
+        self._runner.aborted = self._aborted
+        was_on_battery = facts.power_source() == PowerSource.BATTERY
+        start = time.monotonic()
+        try:
+            reply = self._handle(task, request)
+        except (JobError, OSError) as error:
+            reply = self._failure(task.reply, error)
+        return replace(
+            reply,
+            environment=replace(reply.environment, machine=host.conditions(was_on_battery)),
+            load_average=host.load_average(),
+            elapsed_s=reply.elapsed_s or time.monotonic() - start,
+        )
 
     def _handle(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
         missing = self._files.missing(request.files)
@@ -137,6 +155,7 @@ class Agent:
 
     def abort(self) -> None:
         """End the running task, whose reply then has the status `cancelled`."""
+        self._aborted = True
         self._runner.abort()
 
     def close(self) -> None:

@@ -19,13 +19,20 @@ class KnownMachine:
     system: str | None
     labels: dict[str, str]
     paused: bool
+    architecture: str | None
+    transport: str | None
     devices: list[dict[str, Any]] = field(default_factory=list)
+
+
+def forget(connection: sa.Connection, machine_id: str) -> None:
+    """A machine with no device present is no longer known. Its rows stay, for its results."""
+    connection.execute(devices.update().where(devices.c.machine_id == machine_id), {"present": False})
 
 
 def register(connection: sa.Connection, machine: Values, devices_by_id: Mapping[str, Values]) -> None:
     """Store a machine with the devices that it has now. One that has gone keeps its row, for its results."""
     upsert(connection, machines, {**machine, "seen_at": now()})
-    connection.execute(devices.update().where(devices.c.machine_id == machine["id"]), {"present": False})
+    forget(connection, machine["id"])
     for device_id, device in devices_by_id.items():
         row = {
             "id": device_id,
@@ -46,10 +53,22 @@ def known(connection: sa.Connection) -> list[KnownMachine]:
     for row in connection.execute(query.order_by(machines.c.name, devices.c.key)):
         if row.id not in by_id:
             by_id[row.id] = KnownMachine(
-                id=row.id, name=row.name, system=row.system, labels=row.labels or {}, paused=bool(row.paused)
+                id=row.id,
+                name=row.name,
+                system=row.system,
+                labels=row.labels or {},
+                paused=bool(row.paused),
+                architecture=row.architecture,
+                transport=row.transport,
             )
         by_id[row.id].devices.append(row.details)
     return list(by_id.values())
+
+
+def names(connection: sa.Connection) -> dict[str, str]:
+    """Of the machines that are known, by their ids."""
+    is_known = sa.exists().where(devices.c.machine_id == machines.c.id, devices.c.present)
+    return {row.id: row.name for row in connection.execute(sa.select(machines.c.id, machines.c.name).where(is_known))}
 
 
 def set_paused(connection: sa.Connection, machine_id: str, paused: bool) -> None:

@@ -204,6 +204,11 @@ def end_attempt(connection: sa.Connection, claimed: Claim, state: AttemptState) 
     return bool(connection.execute(mine, {"state": state, "ended_at": now()}).rowcount)
 
 
+def is_running(connection: sa.Connection, claimed: Claim) -> bool:
+    running = sa.exists().where(attempts.c.id == claimed.attempt_id, attempts.c.state == AttemptState.RUNNING)
+    return bool(connection.scalar(sa.select(running)))
+
+
 def losses(connection: sa.Connection, claimed: Claim) -> int:
     """How often this round's agent has gone away under it."""
     same_round = (attempts.c.point_id == claimed.point.id) & (attempts.c.round == claimed.round)

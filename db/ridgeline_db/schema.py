@@ -64,6 +64,7 @@ machines = sa.Table(
     sa.Column("seen_at", UtcTime),
     sa.Column("labels", JSON),
     sa.Column("paused", sa.Boolean),
+    *_optional(sa.Text, "architecture", "transport"),
 )
 
 devices = sa.Table(

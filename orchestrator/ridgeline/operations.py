@@ -139,6 +139,11 @@ class Operations:
         """Keep a machine free for its owner, or give it back."""
         return self._coordinator.pool.pause(machine, paused)
 
+    @operation(POST, "/forget")
+    def forget(self, machine: str) -> Machine:
+        """Take an absent machine off the list, which frees its name. Its results stay."""
+        return self._coordinator.pool.forget(machine)
+
     @operation(POST, "/sweeps")
     def enqueue(self, submission: Submission) -> SweepStatus:
         """Queue a sweep whose files the lab has."""

@@ -8,7 +8,7 @@ from typing import Any
 from ridgeline.metrics import Summary
 from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol.devices import Device
-from ridgeline_agents.protocol.enums import Status, TextEnum
+from ridgeline_agents.protocol.enums import Status, TextEnum, Transport
 from ridgeline_agents.protocol.measurements import Slice
 
 
@@ -31,6 +31,8 @@ class Machine:
     labels: dict[str, str] = field(default_factory=dict)
     state: MachineState = MachineState.ONLINE
     running: str | None = None
+    architecture: str | None = None
+    transport: Transport | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

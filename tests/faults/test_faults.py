@@ -1,9 +1,13 @@
-"""Faults in a real lab. Each must end with every point stored once, no overlap on a machine, and no orphan."""
+"""Faults in a real lab. Each must end with every point stored once, no overlap on a machine, and no orphan.
+
+Each strikes both links at once: that of the Ray agent `a`, and that of the guest.
+"""
 
 import contextlib
 import itertools
 import json
 import os
+import signal
 import subprocess
 import time
 
@@ -13,8 +17,10 @@ import pytest
 import graphs
 import testlab
 from processes import running_job, until
+from testlab import AGENTS
 
 ROUNDS = 3
+ASLEEP_S = 4
 CUT_UPLOAD = """
 import os, socket, sys
 with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as link:
@@ -33,7 +39,7 @@ def cluster(request, tmp_path_factory, postgres):
     if request.param and os.geteuid():
         pytest.skip("namespaces need root")
     with contextlib.closing(testlab.Lab(tmp_path_factory.mktemp("lab"), postgres.new_database(), request.param)) as lab:
-        for host in ("a", "b", "head"):  # the agents first: they must wait for the head
+        for host in (*AGENTS, "head"):  # the agents first: they must wait for the head
             lab.start(host)
         yield lab
     until(lambda: not any(lab.processes_of(host) for host in testlab.HOSTS), 10)
@@ -44,20 +50,20 @@ def states(lab):
 
 
 def both_online(lab):
-    until(lambda: states(lab) == {"a": "online", "b": "online"} or time.sleep(2))
+    until(lambda: states(lab) == dict.fromkeys(AGENTS, "online") or time.sleep(1))
 
 
 @contextlib.contextmanager
 def mid_trial(lab):
-    """The body runs while agent `a` is in a trial. Afterwards the sweep must end whole."""
+    """The body runs while both agents are in a trial. Afterwards the sweep must end whole."""
     both_online(lab)
     flags = ("--no-calibrate", "--batch", "1,2", "--rounds", ROUNDS, "--detach")
     sweep = laptop(lab, "sweep", graphs.dense(), *flags)["id"]
-    until(lambda: running_job(below=psutil.Process(lab.processes["a"].pid)))
+    until(lambda: all(running_job(below=psutil.Process(lab.processes[host].pid)) for host in AGENTS))
     yield
     rows = until(lambda: laptop(lab, "watch", sweep))
     assert sorted((row["machine"], row["batch"], row["status"], row["rounds"]) for row in rows) == [
-        (machine, batch, "ok", ROUNDS) for machine in "ab" for batch in (1, 2)
+        (machine, batch, "ok", ROUNDS) for machine in AGENTS for batch in (1, 2)
     ]
     done = laptop(
         lab,
@@ -69,17 +75,61 @@ def mid_trial(lab):
     for earlier, later in itertools.pairwise(done):
         if earlier["machine_id"] == later["machine_id"] and earlier["group_id"] != later["group_id"]:
             assert earlier["ended_at"] <= later["started_at"]
-    for host in "ab":
+    for host in AGENTS:
         alive = lab.processes_of(host)
-        assert sum("raylet" in process.name() for process in alive) == 1
+        assert sum("raylet" in process.name() for process in alive) == (host == "a")
         assert not any("ridgeline_agents.trial.main" in process.cmdline() for process in alive)
 
 
 def test_a_sweep_survives_a_killed_agent(cluster):
     with mid_trial(cluster):
-        cluster.kill("a")
-        until(lambda: not cluster.processes_of("a"), 10)
-        cluster.start("a")
+        for host in AGENTS:
+            cluster.kill(host)
+        until(lambda: not any(cluster.processes_of(host) for host in AGENTS), 10)
+        for host in AGENTS:
+            cluster.start(host)
+
+
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "its Ray dies"])
+def test_agents_and_a_laptop_outlast_a_coordinator_that_stops(cluster, how):
+    with mid_trial(cluster):
+        watcher = cluster.popen("laptop", "watch", "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        until(lambda: psutil.Process(watcher.pid).net_connections())
+        time.sleep(0.5)
+        head, logged = cluster.processes.pop("head"), len(cluster.log("head"))
+        if how.startswith("SIG"):
+            head.send_signal(getattr(signal, how))
+        else:
+            next(process for process in cluster.processes_of("head") if process.name() == "raylet").kill()
+        assert head.wait(20) == (0 if how.startswith("SIG") else 2)
+        until(lambda: not cluster.processes_of("head"), 10)
+        last_words = cluster.log("head")[logged:]
+        cluster.start("head")
+        out, err = watcher.communicate()
+        assert watcher.returncode == 0 and len(json.loads(out)) == 4, err
+    assert "Traceback" not in last_words
+    assert all(cluster.processes[host].poll() is None for host in AGENTS)
+
+
+def test_a_trial_across_a_sleep_is_repeated(cluster):
+    with mid_trial(cluster):
+        asleep = [process for host in AGENTS for process in cluster.processes_of(host)]
+        were_running = [process for process in asleep if _signalled(process, signal.SIGSTOP)]
+        time.sleep(ASLEEP_S)
+        for process in were_running:
+            _signalled(process, signal.SIGCONT)
+    slowest = "SELECT max(load_ms) AS load, max(first_ms) AS first, min(calls_per_s) AS rate FROM trials"
+    (row,) = laptop(cluster, "query", slowest)
+    assert max(row["load"], row["first"]) < ASLEEP_S * 1e3 and row["rate"] > 100
+
+
+def _signalled(process, number):
+    """False if it has ended, or was being held already."""
+    with contextlib.suppress(psutil.Error):
+        was_held = process.status() == psutil.STATUS_STOPPED
+        process.send_signal(number)
+        return not was_held
+    return False
 
 
 def test_a_sweep_survives_a_killed_coordinator(cluster):
@@ -93,7 +143,7 @@ def test_a_sweep_survives_a_partition(cluster):
     with mid_trial(cluster):
         cluster.partition(True)
         time.sleep(90 if cluster.namespaces else 3)
-        assert states(cluster) == {"a": "absent", "b": "online"}
+        assert states(cluster) == dict.fromkeys(AGENTS, "absent")
         cluster.partition(False)
 
 
@@ -111,16 +161,19 @@ def test_an_upload_that_is_cut_off_leaves_nothing(cluster):
     assert not [path for path in paths if path.suffix == ".partial" or "aaaaaaaa" in path.name]
 
 
-def test_a_full_disk_on_an_agent_fails_only_the_model_that_does_not_fit(cluster):
+@pytest.mark.parametrize("host", AGENTS)
+def test_a_full_disk_on_an_agent_fails_only_the_model_that_does_not_fit(cluster, host):
     both_online(cluster)
-    cache = cluster.folder / "a/cache"
-    inside = ["nsenter", "-m", "-t", str(cluster.processes["a"].pid)]
+    cache = cluster.folder / host / "cache"
+    inside = ["nsenter", "-m", "-t", str(cluster.processes[host].pid)]
     if subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=1m", "full", cache]).returncode:
         pytest.skip("needs the right to mount")
     try:
         too_big = graphs.dense("big.onnx", inner=900, columns=900)
-        rows = laptop(cluster, "sweep", "--no-calibrate", too_big, graphs.dense(), "--rounds", "1")
+        rows = laptop(cluster, "sweep", "--no-calibrate", too_big, graphs.dense(), "--rounds", "1", "--machine", host)
     finally:
         subprocess.run([*inside, "umount", "-l", cache], check=True)
-    assert [row["status"] for row in rows] == ["failed", "ok", "ok", "ok"]
-    assert rows[0]["reason"] == "On a: No space left on device."
+    assert [(row["status"], row["reason"]) for row in rows] == [
+        ("failed", f"On {host}: No space left on device."),
+        ("ok", None),
+    ]

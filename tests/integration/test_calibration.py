@@ -31,7 +31,7 @@ PRODUCTS = [
 @pytest.mark.parametrize("case", [*PRODUCTS, *(cases.Case(form, (3,)) for form in FORMS)], ids=str)
 def test_a_case_knows_its_right_answer(case):
     feed = cases.feed(case)
-    (output,) = onnxruntime.InferenceSession(build(case).SerializeToString()).run(None, feed)
+    (output,) = onnxruntime.InferenceSession(build(case)).run(None, feed)
     assert cases.error(case, feed, output) < 0.05 < 0.5 < cases.error(case, feed, np.zeros_like(output))
 
 

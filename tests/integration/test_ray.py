@@ -2,9 +2,12 @@
 
 import itertools
 import json
+import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,8 +18,10 @@ import graphs
 import inprocess
 from processes import ours, running_job, started, until
 from ridgeline import connect
+from ridgeline_agents.transports.ray import RAY_SETTINGS
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+NO_TRAFFIC = {name: value for name, value in RAY_SETTINGS.items() if name != "RAY_ENABLE_AUTO_CONNECT"}
 
 
 def _listening(process):
@@ -76,3 +81,19 @@ def test_two_sweeps_take_turns(lab):
     spans = lab.query("SELECT started_at, ended_at FROM attempts ORDER BY 1").rows
     assert len(spans) >= 6
     assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(spans))
+
+
+def test_a_sweep_whose_raylet_is_killed_says_how_to_go_on():
+    with started("sweep", "--no-calibrate", graphs.dense(), "--rounds", "50") as process:
+        until(lambda: running_job(below=psutil.Process(process.pid)))
+        next(child for child in ours() if child.name() == "raylet").kill()
+        assert process.communicate(timeout=20)[1].strip().endswith("To go on: ridgeline resume")
+
+
+def test_ray_cannot_start_by_itself():
+    code = (
+        "import ray; from ridgeline_agents.transports.ray_start import pin_address; pin_address('127.0.0.1');"
+        "ray.init = lambda: exit('started'); ray.put(1)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | NO_TRAFFIC)
+    assert "Ray has not been started yet" in ended.stderr

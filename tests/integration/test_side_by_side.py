@@ -101,11 +101,6 @@ def test_idle_gaps_get_an_unbroken_window(lab):
     assert sorted(sliced) == [False, True]
 
 
-def test_where_a_process_cannot_be_held_trials_run_one_by_one(lab, monkeypatch):
-    monkeypatch.setattr(side_by_side, "CAN_HOLD", False)
-    assert [(trial.group_id, trial.slices) for trial in trials_of(lab, batch=[1, 2])] == [(None, None)] * 2
-
-
 def test_slices_that_share_their_cpu_with_another_process_are_marked(lab, monkeypatch):
     cpu = min(os.sched_getaffinity(0))
     monkeypatch.setattr(placement, "cpu_for_round", lambda round_number: cpu)

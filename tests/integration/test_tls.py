@@ -13,6 +13,7 @@ from processes import started, until
 from ridgeline import RidgelineError, SweepSpec, connect
 from ridgeline.lab.login import Login, find_login
 from ridgeline.lab.remote import RemoteLab
+from ridgeline_agents.machine import host
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 MAKE_CERTIFICATE = (
@@ -65,12 +66,24 @@ def test_a_laptop_without_the_authority_does_not_trust_the_lab(head):
 
 
 def test_an_agent_without_a_certificate_is_told_to_add_one(head):
-    with started("agent", "--lab", head.login.url, "--tls-ca", "cert.pem") as agent:
+    with started("agent", "--lab", head.login.url, "--tls-ca", "cert.pem", "--transport", "ray") as agent:
         assert "This lab's Ray uses TLS" in agent.communicate()[1]
+
+
+def test_an_agent_that_cannot_use_ray_says_so_and_joins_as_a_guest(head):
+    with started("agent", "--lab", head.login.url, "--tls-ca", "cert.pem") as agent, connect() as lab:
+        assert "Joining as a guest over HTTP, since Ray cannot be used" in agent.stderr.readline()
+        (machine,) = until(lambda: [machine for machine in lab.machines() if machine.state == "online"])
+    assert (machine.transport, machine.id) == ("http", host.machine_id(machine.name))
+
+
+def test_a_guest_without_the_authority_does_not_trust_the_lab(head):
+    with started("agent", "--lab", head.login.url, "--transport", "http") as agent:
+        assert "is not trusted" in agent.communicate()[1] and agent.returncode == 2
 
 
 def test_an_agent_with_a_certificate_measures(head):
     with started("agent", "--lab", head.login.url, *TLS), connect() as lab:
-        until(lambda: any(machine.state == "online" for machine in lab.machines()))
+        until(lambda: any((machine.state, machine.transport) == ("online", "ray") for machine in lab.machines()))
         results = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, calibrate=False))
     assert [result.status for result in results] == ["ok"]

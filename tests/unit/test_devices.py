@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from ridgeline_agents.drivers import cuda
-from ridgeline_agents.machine import host
 from ridgeline_agents.machine.ask_drivers import from_nvml, from_sysfs
 from ridgeline_agents.machine.matching import merge
 from ridgeline_agents.protocol.devices import DetectedDevice, Device, RuntimeBinding
+from ridgeline_agents.systems import linux
 
 CPU = Device("cpu:x", "x", "cpu")
 WEBGPU = [
@@ -222,9 +222,9 @@ def cpus(root, siblings, **files):
 def test_an_intel_hybrid_counts_its_performance_cores_without_their_second_threads(tmp_path):
     allowed = cpus(tmp_path, ["0-1", "0-1", "2-3", "2-3", "4", "5", "6", "7"])
     machine(tmp_path, {}, **{"sys/devices/cpu_atom/cpus": "4-7"})
-    assert host.fast_cores(allowed, tmp_path) == 2
-    assert host.fast_cores(range(4), tmp_path) is None, "only performance cores are allowed"
-    assert host.fast_cores(range(4, 8), tmp_path) is None, "only efficiency cores are allowed"
+    assert linux.fast_cores(allowed, tmp_path) == 2
+    assert linux.fast_cores(range(4), tmp_path) is None, "only performance cores are allowed"
+    assert linux.fast_cores(range(4, 8), tmp_path) is None, "only efficiency cores are allowed"
 
 
 @pytest.mark.parametrize(
@@ -237,4 +237,4 @@ def test_an_intel_hybrid_counts_its_performance_cores_without_their_second_threa
     ],
 )
 def test_little_and_compact_cores_are_told_by_their_rating(tmp_path, ratings, fast):
-    assert host.fast_cores(cpus(tmp_path, list("0123"), **ratings), tmp_path) == fast
+    assert linux.fast_cores(cpus(tmp_path, list("0123"), **ratings), tmp_path) == fast

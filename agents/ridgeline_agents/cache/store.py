@@ -23,8 +23,10 @@ def read_chunks(path: Path) -> Iterator[bytes]:
 
 
 def describe_file(path: Path, name: str) -> HashedFile:
-    with path.open("rb") as file:
-        return HashedFile(name, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
+    sha256 = hashlib.sha256()
+    for chunk in read_chunks(path):
+        sha256.update(chunk)
+    return HashedFile(name, sha256.hexdigest(), path.stat().st_size)
 
 
 class Arrival:

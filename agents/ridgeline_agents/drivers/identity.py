@@ -6,6 +6,8 @@ import re
 
 # Other vendors' display adapters are management chips and virtual screens.
 PCI_VENDORS = {0x10DE: "nvidia", 0x8086: "intel", 0x1002: "amd", 0x1022: "amd", 0x13B5: "arm"}
+# On Windows, Qualcomm gives the letters of its name for a number.
+PCI_VENDORS |= {0x5143: "qualcomm", 0x4D4F4351: "qualcomm"}
 VENDOR_NAMES = {
     "nvidia": re.compile(r"nvidia", re.IGNORECASE),
     "intel": re.compile(r"intel\b", re.IGNORECASE),

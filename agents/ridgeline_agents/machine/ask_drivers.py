@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.drivers import cuda
+from ridgeline_agents.drivers import apple, cuda, dxgi
 from ridgeline_agents.drivers.identity import PCI_VENDORS, nvidia_pci_address
 from ridgeline_agents.machine import sensors
-from ridgeline_agents.machine.host import read_text
 from ridgeline_agents.processes.program import Program
 from ridgeline_agents.protocol.devices import DetectedDevice
 from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.systems.linux import read_text
 
 # By the speed that Linux gives, in GT/s.
 PCIE_GENERATIONS = {"2.5": 1, "5.0": 2, "8.0": 3, "16.0": 4, "32.0": 5, "64.0": 6}
@@ -145,4 +145,4 @@ def run(request: DriversRequest) -> list[DetectedDevice]:
         import pynvml
 
         by_nvml += from_nvml(pynvml)
-    return [*by_nvml, *cuda.devices(), *from_sysfs()]
+    return [*by_nvml, *cuda.devices(), *from_sysfs(), *dxgi.devices(), *apple.devices()]

@@ -1,6 +1,7 @@
 """Merges what each driver and runtime saw into one list, with every physical device once."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,11 @@ from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind
 REMEDIES = {
     "nvidia": "Put onnxruntime-gpu or tensorrt in another environment, and add it with --python.",
     "intel": "It needs its compute driver, the system's OpenCL loader, and: pip install openvino",
+}
+# These systems have a provider of their own, which reaches every vendor's GPU.
+SYSTEM_REMEDIES = {
+    "win32": "Install onnxruntime-directml in place of onnxruntime.",
+    "darwin": "Install onnxruntime, which has Core ML.",
 }
 ANY_VENDOR_REMEDY = "Install its Vulkan driver, then: pip install onnxruntime-ep-webgpu"
 # What a driver reports in place of a PCI address or UUID that it does not know.
@@ -169,7 +175,8 @@ def _accelerator(group: Group) -> Device:
     device = _with_runtimes(hardware, group)
     if any(binding.formats for binding in device.routes):
         return device
-    problem = f"No installed runtime can use it. {REMEDIES.get(_first(group, 'vendor'), ANY_VENDOR_REMEDY)}"
+    remedy = SYSTEM_REMEDIES.get(sys.platform) or REMEDIES.get(_first(group, "vendor"), ANY_VENDOR_REMEDY)
+    problem = f"No installed runtime can use it. {remedy}"
     return replace(
         device, problems=(*device.problems, problem), runtime_problems=device.runtime_problems | {ANY_RUNTIME: problem}
     )

@@ -1,18 +1,16 @@
 """Chooses the CPU on which a group's one-thread trials take their turns, and says whether another trial fits."""
 
-import os
 import time
-from pathlib import Path
 
 import psutil
 
 from ridgeline_agents.machine import host
+from ridgeline_agents.systems import control, facts, linux
 
 # Long enough for a few ticks of the kernel's counters.
 LOOK_S = 0.04
 # A CPU counts as quiet if it was no busier than the quietest by more than this share of the time.
 QUIET_MARGIN = 0.4
-CGROUP = Path("/sys/fs/cgroup")
 
 
 def _busy_s(cpus: list[int]) -> dict[int, float]:
@@ -22,13 +20,13 @@ def _busy_s(cpus: list[int]) -> dict[int, float]:
 
 
 def _nothing_else_is_running() -> bool:
-    """The kernel gives its count of threads that are running, this one included, over its count of all threads."""
-    return " 1/" in (host.read_text("/proc/loadavg") or "")
+    """Linux gives its count of threads that are running, this one included, over its count of all threads."""
+    return " 1/" in (linux.read_text("/proc/loadavg") or "")
 
 
 def cpu_for_round(round_number: int) -> int | None:
     """A fast CPU that is quiet now, and another each round, since each has its own speed. None if it cannot pin."""
-    if not hasattr(os, "sched_setaffinity"):
+    if not control.can_pin():
         return None
     cpus = host.fast_cpus()
     if _nothing_else_is_running():
@@ -43,7 +41,5 @@ def cpu_for_round(round_number: int) -> int | None:
 def free_memory_bytes() -> int:
     """What the machine has free, or a container's limit leaves."""
     free = int(psutil.virtual_memory().available)
-    limit, used = host.read_text(CGROUP / "memory.max"), host.read_text(CGROUP / "memory.current")
-    if limit and limit.isdigit() and used:
-        return min(free, int(limit) - int(used))
-    return free
+    left = facts.memory_left_bytes()
+    return free if left is None else min(free, left)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.machine.host import read_text
 from ridgeline_agents.protocol.measurements import SensorSummary
+from ridgeline_agents.systems.linux import read_text
 
 # Several readings for each tick of an energy counter, so that a tick's time is known.
 INTERVAL_S = 0.02

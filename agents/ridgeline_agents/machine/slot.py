@@ -2,47 +2,22 @@
 
 import contextlib
 import os
-import sys
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-if sys.platform == "win32":
-    from filelock import FileLock, Timeout
-else:
-    import fcntl
+from ridgeline_agents.systems import control
 
 
 def lock_folder() -> Path:
-    shared = tempfile.gettempdir() if sys.platform == "win32" else "/tmp"  # TMPDIR differs between users
-    return Path(os.environ.get("RIDGELINE_LOCK_DIR", shared)).absolute()
+    return Path(os.environ.get("RIDGELINE_LOCK_DIR") or control.lock_folder()).absolute()
 
 
-@contextlib.contextmanager
-def machine_lock(name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+def machine_lock(
+    name: str, on_wait: Callable[[], None] = lambda: None, shared: bool = False
+) -> contextlib.AbstractContextManager[None]:
     """Hold the lock, calling `on_wait` first if another process has it. The system frees it if we die."""
-    path = lock_folder() / f"ridgeline-{name}.lock"
-    if sys.platform == "win32":
-        lock = FileLock(path, poll_interval=0.5)
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            on_wait()
-            held = lock.acquire()
-        with held:
-            yield
-        return
     # Not filelock: it polls, which disturbs the holder's trial and lets the holder win every next turn.
-    with contextlib.suppress(FileExistsError):
-        path.touch(exist_ok=False)
-        path.chmod(0o644)
-    with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    return control.locked(lock_folder() / f"ridgeline-{name}.lock", shared, on_wait)
 
 
 class _Taken(Exception):
@@ -65,6 +40,11 @@ def take_if_free(name: str, stack: contextlib.ExitStack) -> bool:
 def slot() -> contextlib.AbstractContextManager[None]:
     """The right to do anything heavy on this machine."""
     return machine_lock("slot")
+
+
+def slot_for_transfer() -> contextlib.AbstractContextManager[None]:
+    """Keeps trials out, but not other transfers, so that one slow link does not hold up the rest."""
+    return machine_lock("slot", shared=True)
 
 
 def slot_identity() -> str:

@@ -1,10 +1,7 @@
 """Builds a case as an ONNX model."""
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from ridgeline_agents.prepare.builder import GraphBuilder
 from ridgeline_agents.probes.cases import (
     KERNEL_SIDE,
     ROW,
@@ -18,18 +15,19 @@ from ridgeline_agents.probes.cases import (
     quantize,
     weights,
 )
+from ridgeline_agents.probes.onnx_writer import GraphWriter
 
 CONV_WINDOW = {"kernel_shape": [KERNEL_SIDE] * 2, "pads": [1] * 4}
 
 
-def _float_product(net: GraphBuilder, case: Case, x: str, w: str) -> None:
+def _float_product(net: GraphWriter, case: Case, x: str, w: str) -> None:
     if case.form == Form.CONV:
         net.op("Conv", x, w, **CONV_WINDOW)
     else:
         net.op("MatMul", x, w)
 
 
-def _product(net: GraphBuilder, case: Case) -> None:
+def _product(net: GraphWriter, case: Case) -> None:
     if case.numbers in (Numbers.FP32, Numbers.FP16):
         _float_product(net, case, "x", net.constant(weights(case).astype(case.input_type)))
         return
@@ -51,7 +49,7 @@ def _product(net: GraphBuilder, case: Case) -> None:
         net.op("MatMulInteger", "x", w)
 
 
-def _add_nodes(net: GraphBuilder, case: Case) -> None:
+def _add_nodes(net: GraphWriter, case: Case) -> None:
     count = case.sizes[0]
     x = "x"
     match case.form:
@@ -61,25 +59,22 @@ def _add_nodes(net: GraphBuilder, case: Case) -> None:
             for _ in range(count):
                 x = net.op("Softmax", x)  # which no runtime merges with the next
         case Form.ROTATIONS:
-            rotated = net.constant(np.roll(np.arange(TINY_SHAPE[1]), -1))
+            rotated = net.constant(np.roll(np.arange(TINY_SHAPE[1], dtype=np.int64), -1))
             for _ in range(count):
                 x = net.op("Gather", x, rotated, axis=1)
         case Form.UPLOAD:  # only the last row comes back
-            start, end, axis = (net.constant([value]) for value in (count - 1, count, 0))
+            start, end, axis = (net.constant(np.array([value], np.int64)) for value in (count - 1, count, 0))
             net.op("Slice", x, start, end, axis)
         case Form.DOWNLOAD:  # only one row goes in
-            net.op("Expand", x, net.constant([count, ROW]))
+            net.op("Expand", x, net.constant(np.array([count, ROW], np.int64)))
         case Form.READ:
             net.op("MatMul", "v", x)
         case Form.ADD:
             net.op("Add", x, "z")
 
 
-def build(case: Case) -> onnx.ModelProto:
-    net = GraphBuilder()
+def build(case: Case) -> bytes:
+    net = GraphWriter()
     _add_nodes(net, case)
-    input_type = helper.np_dtype_to_tensor_dtype(np.dtype(case.input_type))
-    inputs = [helper.make_tensor_value_info(name, input_type, shape) for name, shape in case.shapes.items()]
-    output_type = onnx.TensorProto.INT32 if case.integer and case.form == Form.MATMUL else input_type
-    output = helper.make_tensor_value_info(net.nodes[-1].output[0], output_type, None)
-    return net.finish("probe", inputs, [output])
+    output_type = "int32" if case.integer and case.form == Form.MATMUL else case.input_type
+    return net.finish(case.shapes, case.input_type, output_type)

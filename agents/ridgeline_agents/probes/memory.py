@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from ridgeline_agents.errors import WrongOutput
 from ridgeline_agents.probes.cases import Case, Form
@@ -14,6 +13,7 @@ from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.tasks import ProbeJob
+from ridgeline_agents.systems import facts
 
 MIB = 2**20
 FORMS = (Form.READ, Form.ADD)
@@ -37,16 +37,11 @@ HOPELESS_SHARE = 0.1
 LARGE_BYTES = 32 * MIB
 
 
-def last_cache_bytes() -> int:
-    files = Path("/sys/devices/system/cpu").glob("cpu0/cache/index*/size")
-    return max((int(file.read_text().strip().rstrip("K")) * 1024 for file in files), default=0)
-
-
 def _past_the_caches(job: ProbeJob) -> int:
     if job.device_kind != DeviceKind.CPU:
         return LARGEST_SIZES.get(job.device_kind, DEFAULT_LARGEST)
     caches = max(1, (job.settings.threads or 1) // CORES_A_CACHE)
-    wanted = max(DEFAULT_LARGEST, PAST_CACHE * last_cache_bytes() * caches)
+    wanted = max(DEFAULT_LARGEST, PAST_CACHE * (facts.last_cache_bytes() or 0) * caches)
     return min(wanted, LARGEST_ON_CPU)
 
 

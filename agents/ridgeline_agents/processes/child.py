@@ -10,7 +10,6 @@ import gc
 import importlib
 import importlib.util
 import os
-import signal
 import sys
 import typing
 
@@ -20,7 +19,7 @@ BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
 def _load_package() -> None:
     """Import this package alone; its parent folder may hold another interpreter's libraries."""
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if entry != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.normcase(entry) != os.path.normcase(here)]
     package_file = os.path.join(os.path.dirname(here), "__init__.py")
     spec = importlib.util.spec_from_file_location("ridgeline_agents", package_file)
     assert spec and spec.loader
@@ -44,11 +43,11 @@ if __name__ == "__main__":
     _load_package()
 
 from ridgeline_agents.errors import DISK_FULL_EXIT, JobError, failing_as
-from ridgeline_agents.processes import lifeline
 from ridgeline_agents.processes.program import REQUEST_FILE, RESULT_FILE, RequestFile, ResultFile
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.versions import PROTOCOL_VERSION
+from ridgeline_agents.systems import control
 
 
 def _run(module: str, folder: str) -> str:
@@ -64,12 +63,8 @@ def _run(module: str, folder: str) -> str:
 
 
 def main(module: str, folder: str) -> None:
-    lifeline.hold(folder)
+    control.become_child(folder)
     _load_numpy()
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")  # when memory runs out, the kernel should pick this process and not the agent
     try:
         result = _run(module, folder)
     except JobError as error:

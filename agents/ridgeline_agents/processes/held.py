@@ -1,17 +1,13 @@
 """A child that works only in the turns that it is given, and is held still between them."""
 
 import contextlib
-import signal
 import socket
-import sys
 from typing import Generic
 
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.processes.running import Reply, Running
 from ridgeline_agents.processes.turns import Message
 
-# Holding needs signals, and a socket that the child inherits.
-CAN_HOLD = sys.platform != "win32"
 # A timeout of zero would make the socket refuse to wait at all.
 LEAST_WAIT_S = 1e-3
 
@@ -40,12 +36,12 @@ class Held(Generic[Reply]):
         if answer != Message.DONE.value:
             self.child.reply()
             raise JobError("The process ended before its last turn.")
-        self.child.signal(signal.SIGSTOP)
+        self.child.family.hold()
 
     def _wake(self, message: Message) -> None:
         with contextlib.suppress(ConnectionError):  # it has died, and waiting for it will say how
             self._channel.sendall(message.value)
-        self.child.signal(signal.SIGCONT)
+        self.child.family.release()
 
     def give_turn(self) -> None:
         self._wake(Message.GO)

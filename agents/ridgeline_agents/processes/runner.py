@@ -1,9 +1,8 @@
-"""Starts child processes: each fresh, with a deadline and a process group, while the parent sleeps."""
+"""Starts child processes: each fresh, with a deadline, while the parent sleeps."""
 
 import contextlib
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,6 +14,7 @@ from ridgeline_agents.processes.running import LOG_FILE, Running
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.versions import PROTOCOL_VERSION
+from ridgeline_agents.systems import control
 
 CHILD = Path(__file__).with_name("child.py")
 
@@ -32,6 +32,14 @@ class Runner:
         """The folder for temporary files."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         return self._scratch
+
+    def temporary_folder(self) -> tempfile.TemporaryDirectory[str]:
+        """On Windows, a virus scanner or a process that is still ending can keep a file from being deleted."""
+        return tempfile.TemporaryDirectory(dir=self.scratch(), ignore_cleanup_errors=True)
+
+    def clear_scratch(self) -> None:
+        """Remove what a killed agent left. The caller holds the slot, so nothing there is in use."""
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def abort(self) -> None:
         """Kill the running children, and refuse others until `aborted` is cleared."""
@@ -64,20 +72,11 @@ class Runner:
             folder = Path(tempfile.mkdtemp(dir=self.scratch()))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             (folder / REQUEST_FILE).write_text(codec.encode(RequestFile(PROTOCOL_VERSION, request, program.failure)))
+            command = [interpreter or sys.executable, str(CHILD), program.module, str(folder)]
             with (folder / LOG_FILE).open("wb") as log:
-                process = subprocess.Popen(
-                    [interpreter or sys.executable, str(CHILD), program.module, str(folder)],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    cwd=folder,
-                    env=self._environment,
-                    start_new_session=True,
-                    pass_fds=[shared.fileno()] if shared else (),
-                )
-            stack.enter_context(process)  # leaving it closes the lifeline, which removes the folder
-            child = Running(process, folder, program.reply, timeout_s)
-            stack.callback(child.kill)
+                family = control.start(command, folder=folder, log=log, variables=self._environment, shared=shared)
+            stack.callback(family.close)
+            child = Running(family, folder, program.reply, timeout_s)
             self._running.append(child)
             stack.callback(self._running.remove, child)
             if self.aborted:

@@ -1,10 +1,7 @@
 """A child process that has been started: waiting for it, holding it still, and saying how it ended."""
 
 import contextlib
-import os
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +12,7 @@ from ridgeline_agents.errors import DISK_FULL, DISK_FULL_EXIT, JobError
 from ridgeline_agents.processes.program import RESULT_FILE, ResultFile
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.systems.interface import Family
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -23,14 +21,8 @@ LOG_FILE = "log"
 LOG_TAIL_BYTES = 400
 # The exit code of a process that was sent SIGKILL.
 KILLED = -9
-
-
-def kill_group(process: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
+# On Windows a crash exits with a status from this one up, which is known by its hexadecimal form.
+FIRST_WINDOWS_CRASH = 0xC000_0000
 
 
 def log_tail(log: Path) -> str:
@@ -50,6 +42,12 @@ def _oom_kills() -> int | None:
     return None
 
 
+def _how_it_ended(code: int) -> str:
+    if code < 0:
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"crashed with status 0x{code:X}" if code >= FIRST_WINDOWS_CRASH else f"exited with code {code}"
+
+
 class Died(JobError):
     """The process ended without an answer."""
 
@@ -57,10 +55,9 @@ class Died(JobError):
 class Running(Generic[Reply]):
     """`timeout_s` is the time that it may be waited for in all, so time spent held still does not count."""
 
-    def __init__(
-        self, process: "subprocess.Popen[bytes]", folder: Path, reply_type: type[Reply], timeout_s: float
-    ) -> None:
-        self._process = process
+    def __init__(self, family: Family, folder: Path, reply_type: type[Reply], timeout_s: float) -> None:
+        self.family = family
+        self._process = family.process
         self._folder = folder
         self._reply_type = reply_type
         self._timeout_s = timeout_s
@@ -70,7 +67,7 @@ class Running(Generic[Reply]):
         self.waited_s = 0.0
 
     def kill(self) -> None:
-        kill_group(self._process)
+        self.family.kill()
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -79,11 +76,6 @@ class Running(Generic[Reply]):
     def expire(self) -> None:
         self._late = True
         self.kill()
-
-    def signal(self, number: signal.Signals) -> None:
-        """To it and all that it started. If it has ended, `reply` says how."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[float]:
@@ -121,10 +113,9 @@ class Running(Generic[Reply]):
         if code == KILLED and _oom_kills() != self._oom_kills_before:
             reason = "The system ran out of memory and killed the process. Try a smaller batch."
             return JobError(reason, Status.OUT_OF_MEMORY)
-        how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         log = log_tail(self._folder / LOG_FILE)
         last_output = f" Its last output: {log}" if log else ""
-        return Died(f"The process {how}.{last_output}")
+        return Died(f"The process {_how_it_ended(code)}.{last_output}")
 
     def _read_reply(self) -> Reply:
         try:

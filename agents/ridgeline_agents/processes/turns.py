@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from enum import Enum
+
+from ridgeline_agents.systems import control
 
 
 class Message(Enum):
@@ -19,10 +20,9 @@ class TurnChannel:
     """The child's end. `descriptor` is of a socket that it inherited."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        os.set_inheritable(descriptor, False)
+        self._socket = control.open_shared(descriptor)
 
     def wait_for_turn(self) -> bool:
         """Say that the last step is done, and sleep until the next. False if there is none."""
-        os.write(self._descriptor, Message.DONE.value)
-        return os.read(self._descriptor, 1) == Message.GO.value
+        self._socket.write(Message.DONE.value)
+        return self._socket.read(1) == Message.GO.value

@@ -118,3 +118,4 @@ class Host:
     system: str
     devices: tuple[Device, ...]
     labels: dict[str, str] = field(default_factory=dict)
+    architecture: str | None = None

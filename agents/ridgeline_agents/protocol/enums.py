@@ -3,7 +3,7 @@
 from enum import Enum
 
 
-class TextEnum(str, Enum):  # noqa: UP042  (trials also run on Python 3.10, which has no StrEnum)
+class TextEnum(str, Enum):
     """Prints as its text, everywhere."""
 
     __str__ = str.__str__
@@ -123,3 +123,16 @@ class Compilation(TextEnum):
 
     ONCE = "once"
     PER_SHAPE = "per shape"
+
+
+class PowerSource(TextEnum):
+    MAINS = "mains"
+    BATTERY = "battery"
+
+
+class Transport(TextEnum):
+    """How tasks reach a machine: through Ray, by its own requests as a guest, or within one process."""
+
+    RAY = "ray"
+    HTTP = "http"
+    LOCAL = "local"

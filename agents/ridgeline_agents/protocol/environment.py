@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ridgeline_agents.protocol.enums import PowerSource
+
 
 @dataclass(frozen=True, kw_only=True)
 class MachineConditions:
@@ -19,6 +21,8 @@ class MachineConditions:
     system: str
     method_version: int
     ridgeline: str
+    power_source: PowerSource | None = None
+    power_mode: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,8 @@ LOWER_BOUND = "at least: no copy was seen"
 ON_EACH_CORE = " on each core"
 # With a smaller share of undisturbed slices than this, the others count too, and the result has a warning.
 LEAST_CLEAN_SHARE = 0.25
+# No real trial comes near these.
+MOST_TIMES, LONGEST_MS = 10**6, 365 * 86_400e3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,12 @@ class Timing:
     slices: list[Slice] = field(default_factory=list)
     # The logical CPU that it was kept on, if it was pinned.
     cpu: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.times_ms) <= MOST_TIMES or len(self.warmup_ms) > MOST_TIMES:
+            raise CodecError(f"a trial has 1 to {MOST_TIMES:,} times")
+        if not all(0 < time_ms < LONGEST_MS for time_ms in self.times_ms) or self.calls_per_s <= 0:
+            raise CodecError("a trial's times and rate must be above zero, and a call under a year")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,12 +11,23 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
 from ridgeline_agents.runtimes.ort_profile import Node, read_layers
 from ridgeline_agents.runtimes.ort_providers import sightings
-from ridgeline_agents.runtimes.ort_session import CPU, CUDA, WEBGPU, Target, assigned_parts, open_session, ort
+from ridgeline_agents.runtimes.ort_session import (
+    COREML,
+    CPU,
+    CUDA,
+    QNN,
+    WEBGPU,
+    Target,
+    assigned_parts,
+    open_session,
+    ort,
+)
 from ridgeline_agents.trial.tensors import Feed
 from ridgeline_agents.trial.timing import Call
 
@@ -93,6 +104,8 @@ class OnnxRuntimeSession:
         self._bindings = 0
         if request.settings.io == "device" and not self._memory:
             raise Unsupported(f"--io device is not available for {provider}.")
+        if provider in (COREML, QNN) and self._target.kind == DeviceKind.NPU and request.settings.precision == "fp32":
+            raise Unsupported("This NPU has no fp32, so it would not run what was asked. Add --precision fp16.")
         if provider == WEBGPU:
             one_stream(request.settings, "WebGPU")
         if provider == CUDA and request.profiling:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,12 @@ from ridgeline_agents.drivers.identity import PCI_VENDORS
 from ridgeline_agents.errors import Unsupported, plain_message
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.runtimes import ort_laptops
 from ridgeline_agents.runtimes.ort_session import (
     CPU,
     CUDA,
     WEBGPU,
+    TakesNoNode,
     Target,
     choose_device,
     open_session,
@@ -51,6 +53,8 @@ def _problem(name: str, target: Target, remedy: str = "") -> str | None:
     """Why the provider does not work, if it does not. That it is listed shows nothing."""
     try:
         open_session(RELU, ort.SessionOptions(), target)
+    except TakesNoNode:  # an NPU may take no fp32 at all
+        return None
     except Exception as error:
         return f"onnxruntime ({name}): {plain_message(error)[-PROBLEM_CHARS:].rstrip('.')}. {remedy}".strip()
     return None
@@ -81,6 +85,17 @@ def _configured(name: str, given: dict[str, Any]) -> DetectedDevice:
                 device, vendor=PCI_VENDORS.get(hardware.vendor_id), pci=hardware.metadata.get("pci_bus_id")
             )
     return _tried(device, name, target, {"fp16": "fp16", "int8": "int8-static"})
+
+
+def _of_laptops(configured: Collection[str]) -> Iterator[DetectedDevice]:
+    """A provider that the settings name is left to them."""
+    try:
+        found = [one for one in ort_laptops.candidates() if one.target.provider not in configured]
+    except Exception as error:  # a plugin that does not load must not hide the CPU
+        yield DetectedDevice(DeviceKind.CPU, problem=f"onnxruntime: {plain_message(error)[-PROBLEM_CHARS:]}")
+        return
+    for candidate in found:
+        yield _tried(candidate.device, candidate.name, candidate.target, candidate.recipes)
 
 
 def _preferring(kind: DeviceKind) -> Target:
@@ -153,4 +168,5 @@ def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
         for name, given in providers.items()
         if given["plugin"] or given["provider"] in ort.get_available_providers()
     ]
-    return [DetectedDevice(DeviceKind.CPU, route=cpu), *_cuda(), *configured, *_webgpu()]
+    of_laptops = _of_laptops({given["provider"] for given in providers.values()})
+    return [DetectedDevice(DeviceKind.CPU, route=cpu), *_cuda(), *configured, *of_laptops, *_webgpu()]

@@ -15,8 +15,10 @@ from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes import require
 
 ort = require("onnxruntime", "pip install onnxruntime")
+ort.disable_telemetry_events()  # some builds for Windows ignore the environment's switch
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
+DIRECTML, COREML, QNN = "DmlExecutionProvider", "CoreMLExecutionProvider", "QNNExecutionProvider"
 # ONNX Runtime's name for each of our kinds of device.
 DEVICE_TYPES = {
     DeviceKind.CPU: "CPU",
@@ -27,6 +29,10 @@ DEVICE_TYPES = {
 }
 # WebGPU opens a GPU for its first session, and later sessions share it for as long as one is alive.
 _webgpu_opened: list[str] = []
+
+
+class TakesNoNode(Unsupported):
+    """The provider works, but would leave the whole model to the CPU."""
 
 
 @dataclass(frozen=True)
@@ -139,11 +145,13 @@ def open_session(model: str | bytes, options: Any, target: Target) -> Any:
     options.log_severity_level = 3
     if target.provider != CPU:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if target.provider == DIRECTML:
+        options.enable_mem_pattern = False  # which it does not support
     create = _create_on_webgpu if target.provider == WEBGPU and vulkan.IN_USE else _create
     session = create(model, options, target)
     session.disable_fallback()
     if target.provider not in session.get_providers():
         raise Unsupported(f"{target.provider} did not start, most likely for want of its libraries or driver.")
     if target.provider != CPU and {part.ep_name for part in assigned_parts(session)} == {CPU}:
-        raise Unsupported(f"{target.provider} takes no node of this model; all of it would run on the CPU.")
+        raise TakesNoNode(f"{target.provider} takes no node of this model; all of it would run on the CPU.")
     return session

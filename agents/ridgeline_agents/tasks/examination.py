@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from ridgeline_agents.cache.product import Product
@@ -68,8 +69,9 @@ def _reference_outputs(local: LocalJob, samples: list[int]) -> Path:
         inputs=local.locate(local.single_inputs),
     )
     interpreter = runtime_version = None
-    if files.format != "onnx":  # only its own runtime can read it
-        binding = local.binding
+    binding = local.binding
+    lacks_usual_runtime = binding.reference is not None and find_spec(REFERENCE_RUNTIME) is None
+    if files.format != "onnx" or lacks_usual_runtime:  # the point's own runtime then gives it, on the CPU
         if binding.reference is None:
             raise JobError(f"{binding.runtime} names no device for a reference")
         settings = replace(model.settings, runtime=binding.runtime)

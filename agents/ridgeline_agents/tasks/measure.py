@@ -1,6 +1,5 @@
 """The task `measure`: prepare the model, run one trial, and for a new point examine it."""
 
-import tempfile
 import time
 from dataclasses import replace
 from functools import partial
@@ -29,7 +28,7 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
     if not request.job.examine:
         return _run_trial(local, variant)
     planned = verify.plan(batch_of(request.job.inputs))
-    with tempfile.TemporaryDirectory(dir=workplace.runner.scratch()) as folder:
+    with workplace.runner.temporary_folder() as folder:
         outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls)
         outcome = _run_trial(local, variant, outputs)
         check = examination.check_outputs(local, planned, outputs.path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +37,7 @@ class Starter:
         self._stack = stack
 
     def scratch_folder(self) -> Path:
-        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=self.workplace.runner.scratch())))
+        return Path(self._stack.enter_context(self.workplace.runner.temporary_folder()))
 
     def start(
         self,

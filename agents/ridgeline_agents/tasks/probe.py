@@ -10,6 +10,7 @@ from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.machine import host
 from ridgeline_agents.probes import main
 from ridgeline_agents.probes.cases import Case
+from ridgeline_agents.probes.graphs import build
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
@@ -21,11 +22,8 @@ LOOKS = 5
 
 
 def _write_models(cases: Sequence[Case], folder: Path) -> Product:
-    # ONNX is heavy, and the agent needs it only when the cache lacks these files.
-    from ridgeline_agents.probes.graphs import build
-
     for case in cases:
-        (folder / case.file).write_bytes(build(case).SerializeToString())
+        (folder / case.file).write_bytes(build(case))
     return Product()
 
 

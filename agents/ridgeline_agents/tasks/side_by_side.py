@@ -5,10 +5,8 @@ from collections import deque
 
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import placement
-from ridgeline_agents.processes.held import CAN_HOLD
 from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.tasks import GroupOutcome, GroupRequest, MeasureRequest, Outcome
-from ridgeline_agents.tasks import measure
+from ridgeline_agents.protocol.tasks import GroupOutcome, GroupRequest, Outcome
 from ridgeline_agents.tasks.group import Entrant, Group
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.member import Starter
@@ -22,11 +20,8 @@ def run(request: GroupRequest, workplace: Workplace) -> GroupOutcome:
     keys_in_use = [files.sha256 for files in request.files]
     for position, asked in enumerate(request.members):
         try:
-            if CAN_HOLD:
-                local = LocalJob(asked.job, asked.binding, workplace, keys_in_use)
-                entrants.append(Entrant(position, local, variant_for(local), asked.yardstick))
-            else:
-                outcomes[position] = measure.run(MeasureRequest(asked.job, asked.binding), workplace)
+            local = LocalJob(asked.job, asked.binding, workplace, keys_in_use)
+            entrants.append(Entrant(position, local, variant_for(local), asked.yardstick))
         except JobError as error:
             if error.status == Status.CANCELLED:
                 raise

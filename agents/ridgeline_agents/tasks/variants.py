@@ -146,5 +146,5 @@ def _key(source: Variant, *made_by: object) -> str:
 
 def _hash_of_model(folder: Path, main: Path) -> str:
     others = [path for path in folder.rglob("*") if path.is_file() and path != main and path.name != PRODUCT_FILE]
-    files = [describe_file(path, str(path.relative_to(folder))) for path in [main, *others]]
+    files = [describe_file(path, path.relative_to(folder).as_posix()) for path in [main, *others]]
     return ModelFiles(tuple(files)).sha256

@@ -1,13 +1,11 @@
 """Starts a Ray node that calls no outside host, distorts no trial, and dies with its owner."""
 
-import contextlib
 import json
 import os
 import secrets
 import shutil
 import site
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,9 +14,10 @@ from pathlib import Path
 
 from ridgeline_agents.agent import Agent, AgentConfig, public_variables
 from ridgeline_agents.machine.slot import lock_folder
-from ridgeline_agents.processes.running import kill_group, log_tail
+from ridgeline_agents.processes.running import log_tail
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ChunkHeader
+from ridgeline_agents.systems import control
 from ridgeline_agents.transports import ray_start
 
 LOOPBACK = "127.0.0.1"
@@ -43,6 +42,8 @@ RAY_SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Or a call after the end would start another Ray, with none of these settings.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     # What a trial would inherit from a worker.
@@ -118,7 +119,6 @@ def _node_variables(folder: Path, access: Access) -> dict[str, str]:
     locations = {
         "RIDGELINE_LOCK_DIR": str(lock_folder()),
         "HOME": str(folder),
-        "USERPROFILE": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_TOKEN_PATH": str(folder / TOKEN_FILE),
@@ -146,7 +146,7 @@ class Node:
     def __init__(self, ip: str, access: Access, arguments: list[str], agent: AgentConfig | None) -> None:
         self.label = secrets.token_hex(16)
         # Ray's socket paths must fit in 107 bytes, which rules out RIDGELINE_HOME and long TMPDIRs.
-        self.folder = Path(tempfile.mkdtemp(prefix="rl-", dir=None if sys.platform == "win32" else "/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="rl-", dir="/tmp"))
         # With this file in its home, Ray skips its requests to the clouds' metadata addresses.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         (self.folder / TOKEN_FILE).write_text(access.token)
@@ -158,15 +158,9 @@ class Node:
             arguments.append(f"--labels={NODE_LABEL}={self.label}")
             arguments.append(f"--resources={json.dumps({AGENT_RESOURCE: 100})}")
         with (self.folder / LOG_FILE).open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", ray_start.__name__, str(self.folder), ip, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=self.folder,
-                env=variables,
-                start_new_session=True,
-            )
+            command = [sys.executable, "-m", ray_start.__name__, str(self.folder), ip, *arguments]
+            self._family = control.start(command, folder=self.folder, log=log, variables=variables)
+        self.process = self._family.process
 
     @classmethod
     def head(cls, ip: str, port: int, access: Access, agent: AgentConfig | None) -> "Node":
@@ -185,7 +179,5 @@ class Node:
         return log_tail(self.folder / LOG_FILE)
 
     def stop(self) -> None:
-        kill_group(self.process)
-        with contextlib.suppress(OSError):
-            self.process.communicate()
+        self._family.close()
         shutil.rmtree(self.folder, ignore_errors=True)

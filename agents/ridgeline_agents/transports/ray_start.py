@@ -5,8 +5,6 @@ import subprocess
 import sys
 from typing import Any
 
-from ridgeline_agents.processes import lifeline
-
 # Ray's command line does without these if they cannot be imported, which saves a third of its start.
 UNUSED_COMMANDS = ("ray.serve.scripts", "ray.util.state.state_cli")
 # The raylet starts two Python processes, for metrics and for installing packages. Each takes as long to start as the
@@ -27,10 +25,11 @@ RAYLET_FLAGS = {
 
 
 def pin_address(ip: str) -> None:
-    """Tell the Ray in this process its address, so that it never asks the network."""
+    """Tell the Ray in this process its address, so that it never asks the network. Forbid it to start another."""
     # Ray reads its settings when it is first imported, and some machines have no Ray.
-    from ray._private import ray_constants, services
+    from ray._private import auto_init_hook, ray_constants, services
 
+    auto_init_hook.enable_auto_connect = False  # the program may have imported Ray before we set its variables
     ray_constants.ENABLE_RAY_CLUSTER = True
     services.node_ip_address_from_perspective = lambda address=None: ip
 
@@ -51,7 +50,10 @@ def _leave_out_helpers() -> None:
 
 
 def main(folder: str, ip: str, *arguments: str) -> None:
-    lifeline.hold(folder)
+    assert sys.platform == "linux"  # the coordinator imports this module on every system
+    from ridgeline_agents.systems.posix_control import die_with_parent
+
+    die_with_parent(folder)
     gc.set_threshold(50_000)  # collecting during imports finds nothing
     pin_address(ip)
     _leave_out_helpers()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ class Counters:
 
 def lost_a_core(before: Counters, after: Counters) -> bool | None:
     """None where it cannot be told."""
-    if before.queued_s is None or after.queued_s is None:
+    if sys.platform != "linux" or before.queued_s is None or after.queued_s is None:
         return None
     wall_s = after.wall_s - before.wall_s
     cores = len(os.sched_getaffinity(0))

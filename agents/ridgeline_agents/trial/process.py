@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import platform
 import re
-import sys
 
 import numpy as np
 
 from ridgeline_agents.protocol.environment import ProcessConditions
-
-if sys.platform == "darwin":
-    import resource
+from ridgeline_agents.systems import facts
 
 # Variables that change how fast a runtime is.
 TUNING_VARIABLES = re.compile(
@@ -24,15 +20,8 @@ SECRET_VARIABLES = re.compile("TOKEN|SECRET|PASSWORD|KEY")
 
 
 def peak_memory_mb() -> float | None:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    # Linux's ru_maxrss starts from the parent's size, so it would report the agent for a small model.
-    with contextlib.suppress(OSError), open("/proc/self/status") as status:
-        for line in status:
-            if line.startswith("VmHWM"):
-                kibibytes = int(line.split()[1])
-                return kibibytes * 1024 / 1e6
-    return None
+    peak_bytes = facts.peak_memory_bytes()
+    return peak_bytes / 1e6 if peak_bytes else None
 
 
 def _is_recorded(variable: str) -> bool:

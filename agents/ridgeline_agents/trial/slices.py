@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from ridgeline_agents.processes.turns import TurnChannel
 from ridgeline_agents.protocol.enums import WindowEnd
 from ridgeline_agents.protocol.measurements import Slice
+from ridgeline_agents.systems import control
 from ridgeline_agents.trial import preemption
 from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_together
 
@@ -43,7 +43,7 @@ class Turns:
         channel = TurnChannel(self.channel)
         channel.wait_for_turn()
         if self.cpu is not None:  # before loading, so that the weights lie in the memory nearest to it
-            os.sched_setaffinity(0, [self.cpu])
+            control.pin(self.cpu)
         return channel
 
 

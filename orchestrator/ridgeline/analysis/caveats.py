@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.contention import was_busy
+from ridgeline.analysis.power import was_on_battery
 from ridgeline.records import Result, Trial
 
 
@@ -20,12 +21,13 @@ class Unfairness(Enum):
     METHODS = auto()
     METHOD_VERSIONS = auto()
     OTHER_WORK = auto()
+    ON_BATTERY = auto()
     SEPARATE_SWEEPS = auto()
 
 
 @dataclass(frozen=True)
 class Caveat:
-    """`values` are the precisions or the versions that differ, or the results that met other work."""
+    """`values` are the precisions or the versions that differ, or the results that met other work or ran on battery."""
 
     kind: Unfairness
     values: Sequence[str] = ()
@@ -73,6 +75,9 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial]) -> list[Caveat]:
     busy = [result.short_id for result in results if was_busy(result, trials)]
     if busy:
         raised.append(Caveat(Unfairness.OTHER_WORK, busy))
+    on_battery = [result.short_id for result in results if was_on_battery(result, trials)]
+    if on_battery and len(on_battery) < len(results):
+        raised.append(Caveat(Unfairness.ON_BATTERY, on_battery))
     by_machine = group(results, lambda result: result.machine)
     if any(_differ(result.sweep_id for result in members) for members in by_machine.values()):
         raised.append(Caveat(Unfairness.SEPARATE_SWEEPS))

@@ -18,6 +18,8 @@ WATCHED = (
     "usable_cores",
     "cpu_quota",
     "governor",
+    "power_source",
+    "power_mode",
     "niceness",
 )
 

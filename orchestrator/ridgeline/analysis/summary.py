@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ridgeline.analysis.contention import is_busy
+from ridgeline.analysis.power import ran_on_battery
 from ridgeline.analysis.statistics import estimate, is_one_spell, percentile, slices_range
 from ridgeline.metrics import METRICS, Least, Median, Metric, Percentile, Quotient, Summary
 from ridgeline.records import Trial
@@ -92,6 +93,9 @@ def _warnings_about_the_machine(trials: Sequence[Trial]) -> list[str]:
     if busy:
         most = max(trial.other_load or 0 for trial in busy)
         warnings.append(f"Other work kept up to {most:.1f} cores busy in {len(busy)} of {len(trials)} trials.")
+    on_battery = [trial for trial in trials if ran_on_battery(trial)]
+    if on_battery:
+        warnings.append(f"It ran on battery in {len(on_battery)} of {len(trials)} trials, which may have slowed it.")
     unsettled = [trial for trial in trials if trial.settled is False]
     if unsettled:
         warnings.append(f"Times were still falling when warm-up ended in {len(unsettled)} of {len(trials)} trials.")

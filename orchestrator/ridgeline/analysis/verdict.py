@@ -20,6 +20,7 @@ from ridgeline.analysis.compare import (
     speed_ratio,
 )
 from ridgeline.analysis.contention import was_disturbed
+from ridgeline.analysis.power import was_on_battery
 from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.timing_fault import is_impossible
 from ridgeline.metrics import CALL_RATE, LATENCY, THROUGHPUT, Metric
@@ -52,6 +53,7 @@ class Doubt(Enum):
     FAILED_AFRESH = auto()
     IMPOSSIBLE_TIME = auto()
     OTHER_WORK = auto()
+    ON_BATTERY = auto()
     FROM_LOGS = auto()
     ONE_TRIAL = auto()
     SEPARATE_SWEEPS = auto()
@@ -221,6 +223,13 @@ def _doubts_about_limits(choice: Assessment) -> Iterator[Doubt]:
         yield Doubt.MODELLED
 
 
+def _battery_may_have_decided(choice: Result, on_battery: Sequence[Result]) -> bool:
+    """It can cost a GPU most of its speed, so no rival is too far behind. On one device it slows all settings alike."""
+    if choice in on_battery:
+        return any(result.device_id != choice.device_id for result in on_battery)
+    return bool(on_battery)
+
+
 def _gravest_first(doubts: Sequence[Doubt | None]) -> list[Doubt]:
     return [doubt for doubt in Doubt if doubt in doubts]
 
@@ -250,6 +259,10 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
 
     if verdict.may_fit:
         doubts.append(Doubt.BETTER_MAY_FIT)
+
+    on_battery = [result for result in candidates if was_on_battery(result, own_trials(result))]
+    if choice and _battery_may_have_decided(choice.result, on_battery):
+        doubts.append(Doubt.ON_BATTERY)
 
     far_behind = {rival.result.result_id for rival in rivals if rival.speed.value < LEAST_SPEED_WHEN_BUSY}
     in_the_running = [result for result in candidates if result.result_id not in far_behind]

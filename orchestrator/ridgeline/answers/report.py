@@ -29,7 +29,19 @@ FINDINGS_SHOWN = 5
 # Further models still appear in the table.
 MOST_SECTIONS = 12
 # What the report shows of the environment that a trial recorded, besides its variables.
-ENVIRONMENT = ("cpu", "usable_cores", "cpu_quota", "governor", "system", "driver", "python", "numpy", "ridgeline")
+ENVIRONMENT = (
+    "cpu",
+    "usable_cores",
+    "cpu_quota",
+    "governor",
+    "power_source",
+    "power_mode",
+    "system",
+    "driver",
+    "python",
+    "numpy",
+    "ridgeline",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ def headline(roof: Roof) -> str | None:
         parts.append(f"ridge {number(ridge)} FLOP/byte")
     doubtful = dict.fromkeys(row.precision or row.kind for row in roof.rows if row.under_load)
     if parts and doubtful:
-        parts.append(f"measured under load, so perhaps low: {', '.join(doubtful)}")
+        parts.append(f"measured under load or on battery, so perhaps low: {', '.join(doubtful)}")
     return "; ".join(parts) or None
 
 
@@ -46,7 +46,7 @@ def _note(ceiling: CeilingRow) -> str:
     if ceiling.fixed_us:
         notes.append(f"{number(ceiling.fixed_us)} µs fixed")
     if ceiling.under_load:
-        notes.append("under load")
+        notes.append("under load or on battery")
     return ", ".join(notes)
 
 
@@ -78,7 +78,7 @@ def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]
     for device_id, ceilings in group(measured, lambda ceiling: ceiling.device_id).items():
         _print_device(ceilings, Roof(current, device_id))
     if any(ceiling.under_load and not ceiling.current for ceiling in measured):
-        say("Other work was running, so earlier quiet ceilings were kept.", "yellow")
+        say("The machine was busy or on battery, so earlier quiet ceilings were kept.", "yellow")
 
 
 def show_ceilings(lab: Lab, sweep: str | None, as_json: bool) -> None:

@@ -2,15 +2,10 @@
 
 import logging
 import signal
-import sys
-
-from ridgeline.errors import RidgelineError
 
 
 def run_as_service() -> None:
     """Log with times, and end as cleanly on SIGTERM as on Ctrl-C."""
-    if sys.platform != "linux":
-        raise RidgelineError("Ray's clusters need Linux. This computer can run local sweeps and use `ridgeline login`.")
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("ridgeline").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -15,13 +15,14 @@ from ridgeline.sweeps.calibration import ProbePoint, before_sweep, binding_key, 
 from ridgeline.sweeps.plan import Point
 from ridgeline.text import printable
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
-from ridgeline_agents.protocol.enums import Probe, Status
+from ridgeline_agents.protocol.enums import PowerSource, Probe, Status
 from ridgeline_agents.protocol.tasks import ProbeOutcome
 from ridgeline_db import calibrations, queue
 from ridgeline_db.queue import AttemptState
 from ridgeline_db.schema import new_id
 
 UNDER_LOAD = "Other work was running, so the figures may be low. Run `ridgeline calibrate` when the machine is quiet."
+ON_BATTERY = "It ran on battery, so the figures may be low. Run `ridgeline calibrate` when the machine is plugged in."
 
 
 def retire_stale(connection: sa.Connection, machine: Machine) -> None:
@@ -85,7 +86,8 @@ def record_probe(
     point = claim.point
     machine = outcome.environment.machine
     under_load = is_busy(outcome.other_load, machine.logical_cpus if machine else None)
-    troubles = [outcome.reason, UNDER_LOAD if under_load else None]
+    on_battery = machine is not None and machine.power_source == PowerSource.BATTERY
+    troubles = [outcome.reason, UNDER_LOAD if under_load else None, ON_BATTERY if on_battery else None]
     reason = printable(" ".join(filter(None, troubles))) or None
     summary = Summary(status=outcome.status, reason=reason)
     queue.advance(connection, point.id, claim.progress(outcome.elapsed_s), summary_row(summary))
@@ -100,7 +102,7 @@ def record_probe(
         "provider": None if binding.provider == "cpu" else binding.provider,
         "python": binding.python,
         "other_load": outcome.other_load,
-        "under_load": under_load,
+        "under_load": under_load or on_battery,
     }
     calibrations.add(connection, shared, [asdict(ceiling) for ceiling in outcome.ceilings])
     ceilings = roof(connection, point.device_id)

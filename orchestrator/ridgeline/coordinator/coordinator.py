@@ -27,6 +27,8 @@ class MachinePool(Protocol):
 
     def pause(self, name: str, paused: bool) -> Machine: ...
 
+    def forget(self, name: str) -> Machine: ...
+
     def wake(self) -> None:
         """Points were opened or closed, so idle machines should ask the queue again."""
 

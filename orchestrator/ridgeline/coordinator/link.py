@@ -1,17 +1,22 @@
 """How the coordinator has an agent do a task, over any kind of link."""
 
+import threading
 from collections.abc import Sequence
 from typing import Protocol
 
 from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.cache.store import read_chunks
 from ridgeline_agents.errors import JobError
-from ridgeline_agents.machine.slot import slot, slot_identity
+from ridgeline_agents.machine.slot import slot_for_transfer, slot_identity
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import ChunkHeader, MissingFile, ModelFiles
 from ridgeline_agents.protocol.tasks import AnyReply, AnyRequest, Reply, Task, encode_request
+
+GONE = "Its machine stopped answering."
+# Each chunk in transit is in memory, so only this many are at once.
+_transfers = threading.Semaphore(16)
 
 
 class AgentLost(Exception):
@@ -39,6 +44,8 @@ class AgentClient:
     def __init__(self, link: Link, model_store: ModelStore) -> None:
         self._link = link
         self._model_store = model_store
+        # While this is set, nothing more is asked or sent.
+        self.aborted = False
 
     def run(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
         """Raises JobError if the files cannot be sent or the reply cannot be read, and AgentLost as the link does."""
@@ -46,12 +53,17 @@ class AgentClient:
         reply = self._ask(message, task.reply)
         if not reply.missing:
             return reply
-        for missing in reply.missing:
+        for missing in dict.fromkeys(reply.missing):
             _check_is_needed(missing, request.files)
             self._send(missing)
         return self._ask(message, task.reply)
 
+    def _stop_if_aborted(self) -> None:
+        if self.aborted:
+            raise JobError("Cancelled.", Status.CANCELLED)
+
     def _ask(self, message: str, reply_type: type[AnyReply]) -> AnyReply:
+        self._stop_if_aborted()
         try:
             return codec.decode(reply_type, self._link.answer(message))
         except codec.CodecError as error:
@@ -62,8 +74,9 @@ class AgentClient:
         if not path.is_file():
             raise JobError("The lab no longer has this model's files. Submit the sweep again.")
         held_slot = slot_identity()
-        with slot():  # an agent beside the coordinator may be measuring
+        with _transfers, slot_for_transfer():  # an agent beside the coordinator may be measuring
             for index, chunk in enumerate(read_chunks(path)):
+                self._stop_if_aborted()
                 reply = self._link.store(ChunkHeader(missing, is_first=index == 0, held_slot=held_slot), chunk)
                 if reply.status != Status.OK:
                     raise JobError(reply.reason or "The agent did not take the model's files.", reply.status)

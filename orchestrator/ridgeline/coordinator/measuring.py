@@ -81,6 +81,8 @@ def _ask(assignment: Assignment, trials: Sequence[_Planned]) -> list[Outcome]:
 
 
 def _recording(assignment: Assignment, trial: _Planned, outcome: Outcome) -> Change:
+    if outcome.status == Status.OK and not (outcome.timing and outcome.executed):
+        outcome = Outcome(Status.FAILED, "The agent said that the trial succeeded, but gave no times.")
     outcome = replace(outcome, environment=replace(outcome.environment, driver=trial.device.driver))
     if trial.yardstick and outcome.timing:
         figures = outcome.timing.figures | trial.yardstick.figures(outcome.yardstick_slices, outcome.timing.slices)

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from ridgeline.coordinator import recording
 from ridgeline.coordinator.link import AgentLost, Link
 from ridgeline.coordinator.scheduler import Scheduler, persist
+from ridgeline.coordinator.wakeup import Wakeup
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine, MachineState, SweepState
 from ridgeline.storage.lookup import StoredSweep
@@ -20,6 +21,7 @@ from ridgeline.storage.status import Activity
 from ridgeline.storage.storage import Storage
 from ridgeline.text import duration
 from ridgeline_agents.protocol.devices import Device
+from ridgeline_agents.protocol.enums import Transport
 from ridgeline_db import inventory, queue
 from ridgeline_db.schema import now
 
@@ -29,11 +31,17 @@ SILENCE_S = 30
 REVIEW_S = 5
 # The `--wait` of a sweep that was stored before there was such a flag.
 DEFAULT_WAIT_S = 600
+# Stopping waits this long for members' threads, each of which sees within 2 s that it is to end.
+CLOSE_S = 4
 DEVICES = TypeAdapter(tuple[Device, ...])
 log = logging.getLogger("ridgeline")
 
 # Makes the link to an agent, from its label and a way to tell that it is still there.
 LinkTo = Callable[[str, Callable[[], bool]], Link]
+
+
+class NotNow(RidgelineError):
+    """An agent cannot join, and may be able to in a moment."""
 
 
 @dataclass
@@ -44,9 +52,13 @@ class Member:
     name: str
     label: str
     heard_at: float = field(default_factory=time.monotonic)
+    transport: Transport = Transport.RAY
     left: bool = False
+    # Why it is not to join again, if it is not.
+    refusal: str | None = None
+    # Rings when it has left, or a guest has an order.
+    news: Wakeup = field(default_factory=Wakeup)
     woken: threading.Event = field(default_factory=threading.Event)
-    link: Link | None = None
     # Set once the agent has described its machine.
     scheduler: Scheduler | None = None
 
@@ -59,9 +71,11 @@ class Member:
     def hear(self) -> None:
         self.heard_at = time.monotonic()
 
-    def leave(self) -> None:
+    def leave(self, refusal: str | None = None) -> None:
+        self.refusal = self.refusal or refusal
         self.left = True
         self.woken.set()
+        self.news.ring()
 
     def wait_for_work(self) -> None:
         while self.alive():
@@ -74,8 +88,8 @@ class Member:
         return StoredSweep.from_row(row) if row else None
 
     def abort(self) -> None:
-        if self.link and self.running():
-            self.link.abort()
+        if self.scheduler:
+            self.scheduler.abort()
 
 
 class Members:
@@ -95,10 +109,25 @@ class Members:
         self.changes = 0
         threading.Thread(target=self._review, daemon=True).start()
 
-    def close(self) -> None:
-        self._closed.set()
+    @property
+    def closed(self) -> bool:
+        return self._closed.is_set()
+
+    def dismiss(self) -> None:
+        """Send every member away. The trials that this cuts off are not counted against their points."""
+        with self._joining:
+            self._closed.set()
         for member in self._everyone():
+            if member.scheduler:
+                member.scheduler.stopping = True
             member.leave()
+
+    def close(self) -> None:
+        """Returns once no thread uses a link, so that Ray can be shut down."""
+        self.dismiss()
+        deadline = time.monotonic() + CLOSE_S
+        for thread in list(self._threads.values()):
+            thread.join(max(0, deadline - time.monotonic()))
 
     def _everyone(self) -> list[Member]:
         """A copy, since an agent may join meanwhile."""
@@ -109,15 +138,22 @@ class Members:
     def join(self, member: Member, link_to: LinkTo) -> None:
         """Start giving the member work, over the link that `link_to` makes."""
         with self._joining:
+            if self.closed:
+                raise NotNow("The lab is stopping.")
             if any(other.name == member.name and other.alive() for other in self._everyone()):
-                raise RidgelineError(
-                    f"An agent called {member.name} is already here. If this is another, give it a --name."
-                )
+                raise NotNow(f"An agent called {member.name} is already here. If this is another, give it a --name.")
             earlier = self._threads.get(member.machine_id)
             thread = threading.Thread(target=self._serve, args=(member, link_to, earlier), daemon=True)
             self._threads[member.machine_id] = thread
             self._members[member.machine_id] = member
             thread.start()
+
+    def ids_named(self, name: str) -> set[str]:
+        """The ids of the machines that have this name in any case, known or just arriving."""
+        with self._database.read() as connection:
+            names = inventory.names(connection)
+        names |= {member.machine_id: member.name for member in self._everyone() if member.alive()}
+        return {machine_id for machine_id, its_name in names.items() if its_name.casefold() == name.casefold()}
 
     def find(self, label: str) -> Member | None:
         return next((member for member in self._everyone() if member.label == label), None)
@@ -127,11 +163,10 @@ class Members:
         if earlier:
             earlier.join()  # so that a machine never has two trials claimed
         link = link_to(member.label, member.alive)
-        member.link = link
         try:
             self._work(member, link)
         except AgentLost as lost:
-            log.warning("%s could not be reached through Ray: %s", member.name, lost)
+            log.warning("%s could not be reached: %s", member.name, lost)
         except Exception:
             log.exception("Dropping %s, which will join again.", member.name)
         finally:
@@ -143,7 +178,7 @@ class Members:
 
     def _work(self, member: Member, link: Link) -> None:
         host = link.describe()
-        machine = persist(self._database, lambda connection: recording.register(connection, host))
+        machine = persist(self._database, lambda connection: recording.register(connection, host, member.transport))
         scheduler = Scheduler(self._database, self._models, machine, link)
         member.scheduler = scheduler
         log.info("%s joined.", member.name)
@@ -186,6 +221,8 @@ class Members:
             labels=known.labels,
             state=self._state(known.id),
             running=running.name if running else None,
+            architecture=known.architecture,
+            transport=Transport(known.transport) if known.transport else None,
         )
 
     def machines(self) -> list[Machine]:
@@ -195,13 +232,26 @@ class Members:
     def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
         return self.machines()
 
-    def pause(self, name: str, paused: bool) -> Machine:
-        """A machine that was installed again has several ids under one name, and all of them are paused."""
+    def _named(self, name: str) -> list[Machine]:
+        """A machine that was installed again has several ids under one name."""
         machines = self.machines()
         named = [machine for machine in machines if machine.name == name]
         if not named:
             names = [machine.name for machine in machines]
             raise RidgelineError(f"No machine is called {name}. {choices(name, names)}")
+        return named
+
+    def forget(self, name: str) -> Machine:
+        named = self._named(name)
+        if any(member.name == name and member.alive() for member in self._everyone()):
+            raise RidgelineError(f"{name} is in the lab now. Stop its agent first.")
+        with self._database.write() as connection:
+            for machine in named:
+                inventory.forget(connection, machine.id)
+        return named[-1]
+
+    def pause(self, name: str, paused: bool) -> Machine:
+        named = self._named(name)
         for machine in named:
             self._set_paused(machine.id, paused)
         self.wake()

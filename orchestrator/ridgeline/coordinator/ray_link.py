@@ -6,12 +6,14 @@ import importlib.util
 import os
 import secrets
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
-from ridgeline.coordinator.link import AgentLost
+from ridgeline.coordinator.link import GONE, AgentLost
 from ridgeline.errors import RidgelineError
 from ridgeline_agents.agent import AgentConfig
 from ridgeline_agents.protocol import codec
@@ -25,11 +27,20 @@ from ridgeline_agents.transports.ray_start import pin_address
 RAY_TOKEN = secrets.token_hex(32)
 # How often a waiting call asks whether its node is still there. Ray would wait for a dead one for ever.
 PATIENCE_S = 2
+# A node ends within about a second of its raylet. Any call to a head that has ended would hang for a minute.
+DYING_S, DYING_POLL_S = 3, 0.1
+
+
+def why_no_ray() -> str | None:
+    """Why this machine cannot be a Ray node, if it cannot."""
+    if sys.platform != "linux":
+        return "Ray's clusters need Linux."
+    return None if importlib.util.find_spec("ray") else "Ray is not installed here."
 
 
 def ray_version() -> str:
-    if importlib.util.find_spec("ray") is None:
-        raise RidgelineError("Measuring needs Ray, which is not installed here. Use a lab: ridgeline login URL")
+    if why := why_no_ray():
+        raise RidgelineError(f"{why} This machine can run local sweeps, use a lab or join one, but not serve one.")
     return version("ray")
 
 
@@ -44,6 +55,8 @@ class RayLink:
         self._connect()  # first, since Ray reads its settings when it is imported
         import ray
 
+        if not self._alive():
+            raise AgentLost(GONE)
         if self._actor is None:
             # No restarts or retries: a trial that Ray ran twice would be measured in secret.
             options = {"num_cpus": 0, "max_restarts": 0, "max_task_retries": 0, "max_concurrency": 2}
@@ -55,11 +68,17 @@ class RayLink:
             answer = getattr(self._actor, method).remote(*arguments)
             while not ray.wait([answer], timeout=PATIENCE_S)[0]:
                 if not self._alive():
-                    raise AgentLost("Its machine stopped answering.")
+                    raise AgentLost(GONE)
             return str(ray.get(answer))
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, OSError) as error:  # the second is from the pipe to our own raylet
+            self._wait_in_case_node_is_ending()
             self.close()
             raise AgentLost(str(error).strip().splitlines()[-1]) from None
+
+    def _wait_in_case_node_is_ending(self) -> None:
+        deadline = time.monotonic() + DYING_S
+        while self._alive() and time.monotonic() < deadline:
+            time.sleep(DYING_POLL_S)
 
     def describe(self) -> Host:
         return codec.decode(Host, self._call("describe"))
@@ -71,15 +90,23 @@ class RayLink:
         return codec.decode(Reply, self._call("store", codec.encode(header), chunk))
 
     def abort(self) -> None:
-        if actor := self._actor:
+        actor = self._actor
+        if actor and _is_connected():
             actor.abort.remote()
 
     def close(self) -> None:
         actor, self._actor = self._actor, None
-        if actor:
+        if actor and _is_connected():
             import ray
 
             ray.kill(actor)
+
+
+def _is_connected() -> bool:
+    """An abort or a close may come after the end."""
+    import ray
+
+    return bool(ray.is_initialized())
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from ridgeline.sweeps.submission import Submission
 from ridgeline.text import printable
 from ridgeline_agents.errors import AGENT_LOST
 from ridgeline_agents.protocol.devices import Host, device_id
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import Status, Transport
 from ridgeline_agents.protocol.measurements import Executed
 from ridgeline_agents.protocol.tasks import Outcome
 from ridgeline_db import inventory, queue, reads
@@ -37,12 +37,15 @@ MAX_LOSSES = 3
 NAME_CHARS = 30
 
 
-def register(connection: sa.Connection, host: Host) -> Machine:
-    described = {"id": host.id, "name": host.name, "system": host.system, "labels": host.labels}
+def register(connection: sa.Connection, host: Host, transport: Transport) -> Machine:
+    described: dict[str, object] = {"id": host.id, "name": host.name, "system": host.system, "labels": host.labels}
+    described |= {"architecture": host.architecture, "transport": transport}
     inventory.register(
         connection, described, {device_id(host.id, device.key): asdict(device) for device in host.devices}
     )
-    machine = Machine(host.id, host.name, host.system, host.devices, host.labels)
+    machine = Machine(
+        host.id, host.name, host.system, host.devices, host.labels, architecture=host.architecture, transport=transport
+    )
     calibrating.retire_stale(connection, machine)
     return machine
 
@@ -132,10 +135,11 @@ def cancel(connection: sa.Connection, sweep_id: str, reason: str, machine_id: st
         queue.mark_cancelled(connection, sweep_id)
 
 
-def record_loss(connection: sa.Connection, claims: Sequence[Claim], why: str) -> None:
+def record_loss(connection: sa.Connection, claims: Sequence[Claim], why: str, what: str = AGENT_LOST) -> None:
+    """`what` and `why` make the reason of a point that has been lost too often."""
     for claim in claims:
         if queue.end_attempt(connection, claim, AttemptState.LOST) and queue.losses(connection, claim) >= MAX_LOSSES:
-            reason = f"{AGENT_LOST} {MAX_LOSSES} times while running this. The last time: {why}"
+            reason = f"{what} {MAX_LOSSES} times while running this. The last time: {why}"
             close_point(connection, claim.point, Status.FAILED, reason)
 
 

@@ -1,6 +1,8 @@
 """The coordinator's side of one machine: claim points, have the agent run them, store what came back."""
 
+import contextlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,16 +13,20 @@ from ridgeline.coordinator import calibrating, grouping, recording, rounds, sear
 from ridgeline.coordinator.assignment import Assignment, Change
 from ridgeline.coordinator.kinds import carry_out
 from ridgeline.coordinator.link import AgentClient, AgentLost, Link
+from ridgeline.errors import RidgelineError
 from ridgeline.records import Machine
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.fairness import FairShare
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.stopping import StoppingRule
+from ridgeline_agents.errors import AGENT_LOST, MESSAGE_CHARS, NOT_RECORDED
 from ridgeline_db import inventory, queue
 from ridgeline_db.database import OUTAGES, Database, first_line
 
 # How long to wait before trying a database that is down again.
 RETRY_S = 2
+# An abort that reaches an agent just before its task is missed, so it is repeated this often.
+ABORT_AGAIN_S = 0.5
 Value = TypeVar("Value")
 log = logging.getLogger("ridgeline")
 
@@ -46,23 +52,88 @@ class Scheduler:
         self._database = database
         self._model_store = model_store
         self._machine = machine
+        self._link = link
         self._agent = AgentClient(link, model_store)
         self._share = FairShare()
+        self._assignment: Assignment | None = None
+        self._step_ended = threading.Event()
         self.sweep: sa.RowMapping | None = None
+        # Set when the lab itself is stopping, so that the agent's going is no fault of its task.
+        self.stopping = False
 
     def step(self, only: str | None = None) -> bool:
         """Run this machine's next task, of the sweep `only` or else of whichever has its turn. False if none waits."""
-        assignment = persist(self._database, lambda connection: self._claim(connection, only))
-        sweep = self.sweep
+        self._agent.aborted = False
+        self._step_ended = threading.Event()
+        try:
+            return self._claim_and_run(only)
+        finally:
+            self.sweep = self._assignment = None
+            self._step_ended.set()
+
+    def abort(self) -> None:
+        """From another thread: end the present task, whether its files are being sent or it is running."""
+        step_ended = self._step_ended
+        if self.sweep is None or self._agent.aborted:
+            return
+        self._agent.aborted = True
+
+        def keep_aborting() -> None:
+            while not step_ended.is_set():
+                self._link.abort()
+                step_ended.wait(ABORT_AGAIN_S)
+
+        threading.Thread(target=keep_aborting, daemon=True).start()
+
+    def abort_if_given_up(self) -> None:
+        assignment = self._assignment
+        if assignment is None:
+            return
+        with contextlib.suppress(*OUTAGES), self._database.read() as connection:
+            if not any(queue.is_running(connection, claim) for claim in assignment.claims):
+                self.abort()
+
+    def _claim_and_run(self, only: str | None) -> bool:
+        try:
+            self._assignment = persist(self._database, lambda connection: self._claim(connection, only))
+        except Exception as error:
+            self._set_sweep_aside(error)
+            return True
+        assignment, sweep = self._assignment, self.sweep
         if assignment is None or sweep is None:
             return False
         start = time.monotonic()
-        try:
-            self._store(assignment, _carry_out_or_note_loss(assignment))
-        finally:
-            self.sweep = None
+        self._run(assignment)
         self._share.charge(sweep["id"], sweep["owner"] or "", time.monotonic() - start)
         return True
+
+    def _run(self, assignment: Assignment) -> None:
+        """Whatever goes wrong counts against the points, so that none can hold the machine for ever."""
+        try:
+            self._store(assignment, carry_out(assignment))
+        except AgentLost as lost:
+            if not self.stopping:
+                self._count_loss(assignment, AGENT_LOST, str(lost))
+        except RidgelineError:  # a local lab's Ray has stopped
+            raise
+        except Exception as error:
+            log.exception("A task of %s could not be recorded.", self._machine.name)
+            self._count_loss(assignment, NOT_RECORDED, _described(error))
+
+    def _count_loss(self, assignment: Assignment, what: str, why: str) -> None:
+        try:
+            self._store(assignment, lambda connection: recording.record_loss(connection, assignment.claims, why, what))
+        except Exception as error:  # the fault lies in ending a round, or in the search
+            self._set_sweep_aside(error)
+
+    def _set_sweep_aside(self, error: Exception) -> None:
+        """Cancel this machine's part of a sweep that cannot be scheduled, so that the others get their turns."""
+        sweep = self.sweep
+        if sweep is None:
+            raise error
+        log.error("%s could not be scheduled on %s.", sweep["name"], self._machine.name, exc_info=error)
+        reason = f"The lab could not schedule this, through a fault in Ridgeline: {_described(error)}"
+        persist(self._database, lambda connection: recording.cancel(connection, sweep["id"], reason, self._machine.id))
 
     def _claim(self, connection: sa.Connection, only: str | None) -> Assignment | None:
         sweeps = queue.waiting_sweeps(connection, self._machine.id)
@@ -101,9 +172,5 @@ class Scheduler:
         persist(self._database, change_and_advance)
 
 
-def _carry_out_or_note_loss(assignment: Assignment) -> Change:
-    try:
-        return carry_out(assignment)
-    except AgentLost as lost:
-        why = str(lost)
-    return lambda connection: recording.record_loss(connection, assignment.claims, why)
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {first_line(getattr(error, 'orig', error))[:MESSAGE_CHARS]}"

@@ -1,8 +1,10 @@
 """The one machine of a local lab. It measures only while `measure` is being called."""
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 
-from ridgeline.coordinator import recording
+from ridgeline.coordinator import local_link, recording
 from ridgeline.coordinator.link import Link
 from ridgeline.coordinator.scheduler import Scheduler
 from ridgeline.errors import RidgelineError
@@ -10,6 +12,25 @@ from ridgeline.records import Machine
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_db import queue
+
+# How often a running task asks the database whether it was cancelled. That takes under a millisecond.
+CANCEL_CHECK_S = 2
+
+
+@contextlib.contextmanager
+def _heeding_cancel(scheduler: Scheduler) -> Iterator[None]:
+    """`ridgeline cancel` is another process, which can only change the database."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(CANCEL_CHECK_S):
+            scheduler.abort_if_given_up()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 class ThisMachine:
@@ -28,7 +49,7 @@ class ThisMachine:
                 return machine
         host = Agent(self._config).describe(runtimes)
         with self._storage.database.write() as connection:
-            self._described[runtimes] = recording.register(connection, host)
+            self._described[runtimes] = recording.register(connection, host, local_link.transport())
         return self._described[runtimes]
 
     def machines(self) -> list[Machine]:
@@ -40,11 +61,14 @@ class ThisMachine:
     def pause(self, name: str, paused: bool) -> Machine:
         raise RidgelineError("Only the machines of a served lab can be paused.")
 
+    def forget(self, name: str) -> Machine:
+        raise RidgelineError("Only the machines of a served lab can be forgotten.")
+
     def wake(self) -> None:
         """Nothing here waits for work."""
 
     def abort_sweep(self, sweep_id: str) -> None:
-        """The trial belongs to another process, which drops its result when it ends."""
+        """The process that is measuring finds out from the database."""
 
     def measure(self, sweep_id: str, link: Link, between_trials: Callable[[], None]) -> None:
         """Run all of the sweep's trials on this machine. Progress is drawn between them, so that it disturbs none."""
@@ -52,5 +76,8 @@ class ThisMachine:
             points = queue.open_points(connection, sweep_id)
         machine = self._describe(frozenset(point.settings["runtime"] for point in points))
         scheduler = Scheduler(self._storage.database, self._storage.models, machine, link)
-        while scheduler.step(sweep_id):
+        while True:
+            with _heeding_cancel(scheduler):
+                if not scheduler.step(sweep_id):
+                    return
             between_trials()

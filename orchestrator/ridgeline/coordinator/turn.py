@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from ridgeline.coordinator import ray_link
+from ridgeline.coordinator import local_link
 from ridgeline.coordinator.link import Link
 from ridgeline.storage.machine_settings import agent_config
 from ridgeline_agents.agent import AgentConfig
@@ -26,7 +26,7 @@ class Turn:
         return agent_config(socket.gethostname())
 
     def _start_agent(self) -> Link:
-        self._link = self._stack.enter_context(ray_link.private_agent(self.config))
+        self._link = self._stack.enter_context(local_link.local_agent(self.config))
         return self._link
 
     def start_early(self) -> None:

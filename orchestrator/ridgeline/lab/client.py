@@ -17,7 +17,12 @@ CONNECT_S = 5
 # Longer than the limit on a query.
 ANSWER_S = 120
 # What a restarting lab, or a proxy before it, answers.
-AWAY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+AWAY = (
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+)
 BYTES = "application/octet-stream"
 
 Reply = TypeVar("Reply")
@@ -88,7 +93,7 @@ class Client:
         except httpx.TransportError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise RidgelineError(f"The certificate of {self.url} is not trusted: {error}. See --tls-ca.") from None
-            why = str(error) or "it does not answer"
+            why = str(error).rstrip(".") or "it does not answer"
             raise Unreachable(f"Cannot reach the lab at {self.url}: {why}.") from None
 
     def _check(self, response: httpx.Response) -> None:

@@ -5,16 +5,17 @@ import os
 import secrets
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ridgeline.errors import RidgelineError
 from ridgeline.files import write_whole
 from ridgeline.home import home
+from ridgeline_agents.protocol.address import checked_url
 
 # The environment variables that hold the tokens.
 USER_TOKEN = "RIDGELINE_TOKEN"
 AGENT_TOKEN = "RIDGELINE_AGENT_TOKEN"
-TOKEN_FILES = {USER_TOKEN: "user.token", AGENT_TOKEN: "agent.token"}
+GUEST_TOKEN = "RIDGELINE_GUEST_TOKEN"
+TOKEN_FILES = {USER_TOKEN: "user.token", AGENT_TOKEN: "agent.token", GUEST_TOKEN: "guest.token"}
 LOGIN_FILE = "login.json"
 # Written by `serve`, and believed only while that process holds the lock beside it.
 SERVED_FILE = "served.json"
@@ -28,23 +29,12 @@ class Login:
     tls_ca: str | None = None
 
 
-def _is_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        has_host_and_port = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return parts.scheme in ("http", "https") and has_host_and_port and url.isprintable()
-
-
 def lab_url(given: str) -> str:
     """A lab's address as a user wrote it, with its scheme and no final slash."""
-    url = given.strip().rstrip("/")
-    if "://" not in url:
-        url = f"http://{url}"
-    if not _is_address(url):
-        raise RidgelineError(f"{given} is not a lab's address. Write it like http://lab-1:8470.")
-    return url
+    try:
+        return checked_url(given)
+    except ValueError as error:
+        raise RidgelineError(str(error)) from None
 
 
 def _write_private(path: Path, text: str) -> None:

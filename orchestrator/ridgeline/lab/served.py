@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ridgeline.base_lab import OnProgress, ignore
 from ridgeline.coordinator.coordinator import Coordinator
+from ridgeline.coordinator.guests import Guests
 from ridgeline.coordinator.members import Members
 from ridgeline.home import home
 from ridgeline.lab.interface import Lab
@@ -28,6 +29,7 @@ class ServedLab(Lab):
         self._storage = self.storage
         self.storage.models.drop_partials()
         self.members = Members(self.storage)
+        self.guests = Guests(self.members)
         self._statuses = Statuses(self.storage.database, self.members.activity)
         self._coordinator = Coordinator(self.storage, self.members)
 

@@ -1,4 +1,4 @@
-"""`ridgeline agent`: keeps this machine in a lab, through restarts of either side and partitions between them."""
+"""Keeps this machine in a lab as a Ray node, through restarts of either side and partitions between them."""
 
 import logging
 import socket
@@ -10,25 +10,30 @@ from types import NoneType
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from ridgeline.coordinator.ray_link import ray_version
+from ridgeline.coordinator.ray_link import ray_version, why_no_ray
 from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import CONNECT_S, Client, Unreachable
 from ridgeline_agents.agent import AgentConfig
 from ridgeline_agents.machine import host
+from ridgeline_agents.protocol.guests import PATIENCE_S, RETRY_S
 from ridgeline_agents.transports.ray import Access, Node
 
-# The lab holds each report open this long, so that either side notices at once when the other's process ends.
-HOLD_S = 10
-# An agent stops its trial before the lab gives it up for silence.
-PATIENCE_S = 25
-# The pause before joining again. A restart of the lab takes a few of these.
-RETRY_S = 2
+# A restart of the lab can spoil one try.
+RAY_TRIES = 2
 VERSION_FIXES = {
     "Python": "Install Ridgeline in an environment made with python{}.",
     "Ray": "Run: pip install ray=={}",
     "Ridgeline": "Install Ridgeline {} here, or upgrade the whole lab.",
 }
 log = logging.getLogger("ridgeline")
+
+
+class NoRay(RidgelineError):
+    """This machine cannot be a node of the lab's Ray. It could still be a guest."""
+
+
+class _RayFailed(Unreachable):
+    """The lab is there, but this try did not get through to its Ray."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,9 @@ def check_invitation(invitation: Invitation, access: Access) -> None:
         theirs = invitation.versions.get(name)
         if theirs != mine:
             fix = VERSION_FIXES[name].format(theirs)
-            raise RidgelineError(f"The lab runs {name} {theirs} and this machine {name} {mine}. {fix}")
+            raise NoRay(f"The lab runs {name} {theirs} and this machine {name} {mine}. {fix}")
     if invitation.ray_tls and not access.tls_variables():
-        raise RidgelineError("This lab's Ray uses TLS. Add --tls-cert, --tls-key and --tls-ca.")
+        raise NoRay("This lab's Ray uses TLS. Add --tls-cert, --tls-key and --tls-ca.")
 
 
 def _own_address(ray_address: str) -> str:
@@ -74,13 +79,32 @@ def _own_address(ray_address: str) -> str:
         with socket.create_connection((head.hostname, head.port or 0), timeout=CONNECT_S) as probe:
             return str(probe.getsockname()[0])
     except OSError as error:
-        raise Unreachable(f"The lab answers, but not its Ray at {ray_address}: {error}. Check the firewall.") from None
+        raise _RayFailed(f"The lab answers, but not its Ray at {ray_address}: {error}. Check the firewall.") from None
 
 
 def _start_node(invitation: Invitation, config: AgentConfig, own_access: Access) -> Node:
     token = invitation.ray_token
     access = replace(own_access, token=token) if invitation.ray_tls else Access(token)
     return Node(_own_address(invitation.ray_address), access, [f"--address={invitation.ray_address}"], config)
+
+
+def _was_never_reached(client: Client, node: Node) -> bool:
+    """False too if the lab cannot say."""
+    try:
+        return client.get(f"/agent/unreached/{node.label}", bool, timeout_s=CONNECT_S)
+    except RidgelineError:
+        return False
+
+
+def _report(client: Client, node: Node) -> NoReturn:
+    try:
+        while node.process.poll() is None:
+            client.post(f"/agent/report/{node.label}", NoneType, timeout_s=PATIENCE_S)
+        raise Unreachable(f"Ray stopped: {node.last_words()}")
+    except Unreachable:
+        if _was_never_reached(client, node):
+            raise _RayFailed("The lab's Ray could not reach this machine. It needs open ports both ways.") from None
+        raise
 
 
 def _join_and_report(client: Client, config: AgentConfig, access: Access) -> NoReturn:
@@ -90,30 +114,34 @@ def _join_and_report(client: Client, config: AgentConfig, access: Access) -> NoR
     node = _start_node(invitation, config, access)
     try:
         if not node.wait_until_up():
-            raise Unreachable(f"Ray did not start: {node.last_words()}")
+            raise _RayFailed(f"Ray did not start: {node.last_words()}")
         request = JoinRequest(
             machine_id=host.machine_id(config.name), name=config.name, label=node.label, ray_token=invitation.ray_token
         )
         client.post("/agent/join", NoneType, body=asdict(request), timeout_s=PATIENCE_S)
         log.info("Joined %s as %s.", client.url, config.name)
-        while node.process.poll() is None:
-            client.post(f"/agent/report/{node.label}", NoneType, timeout_s=PATIENCE_S)
-        raise Unreachable(f"Ray stopped: {node.last_words()}")
+        _report(client, node)
     finally:
         node.stop()
 
 
-def keep_joined(client: Client, config: AgentConfig, access: Access) -> None:
-    """Runs until interrupted, or until something is wrong that only a person can fix."""
-    last_trouble = None
+def keep_joined(client: Client, config: AgentConfig, access: Access, may_give_up: bool) -> None:
+    """Runs until interrupted, or until something is wrong that only a person can fix. That may be NoRay."""
+    if why := why_no_ray():
+        raise NoRay(why)
+    last_trouble, ray_failures = None, 0
     while True:
         start = time.monotonic()
         try:
             _join_and_report(client, config, access)
         except Unreachable as error:
+            ray_failures = ray_failures + 1 if isinstance(error, _RayFailed) else 0
+            if may_give_up and ray_failures == RAY_TRIES:
+                raise NoRay(str(error)) from None
             # A lab that stays away is mentioned once, and not at every try.
             lasted_a_while = time.monotonic() - start > PATIENCE_S
-            if lasted_a_while or str(error) != last_trouble:
+            gist, _, _ = str(error).partition(": ")
+            if lasted_a_while or gist != last_trouble:
                 log.warning("%s Trying again.", error)
-            last_trouble = str(error)
+            last_trouble = gist
         time.sleep(RETRY_S)

@@ -14,8 +14,8 @@ from onnx import TensorProto, helper
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
+from ridgeline.models.builder import GraphBuilder
 from ridgeline.models.generated import write_once
-from ridgeline_agents.prepare.builder import GraphBuilder
 
 # Part of the file name. Raise it when a built-in changes, since its hash and its results change with it.
 EDITION = 1

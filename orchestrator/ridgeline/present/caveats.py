@@ -15,6 +15,7 @@ SENTENCES = {
         "They were measured by different methods (versions {values}): in 1, trials did not take turns."
     ),
     Unfairness.OTHER_WORK: "Other work was running during {values}.",
+    Unfairness.ON_BATTERY: "Some ran on battery, which can slow a machine: {values}.",
     Unfairness.SEPARATE_SWEEPS: (
         "Some come from separate sweeps on one machine; its drift between them is not in the intervals."
     ),

@@ -18,6 +18,7 @@ NEXT_STEPS = {
     Doubt.FAILED_AFRESH: "Loosen the limits, or sweep more settings.",
     Doubt.IMPOSSIBLE_TIME: "Check that the timer waits for the device.",
     Doubt.OTHER_WORK: "Sweep again when the machine is quiet.",
+    Doubt.ON_BATTERY: "Plug that machine in, and sweep again.",
     Doubt.FROM_LOGS: "Sweep the model with Ridgeline to settle it.",
     Doubt.ONE_TRIAL: "Sweep with --rounds {rounds} to settle it.",
     Doubt.SEPARATE_SWEEPS: "Measure them in one sweep to settle it.",
@@ -175,6 +176,8 @@ class _Wording:
                     return "other work was running"
                 first, *others = verdict.disturbed
                 return f"other work was running during {first.short_id}{f' and {len(others)} more' if others else ''}"
+            case Doubt.ON_BATTERY:
+                return "another result ran on battery, and may be faster on the mains"
             case Doubt.FROM_LOGS:
                 return "logs give no intervals, and do not show that the work was the same"
             case Doubt.ONE_TRIAL:

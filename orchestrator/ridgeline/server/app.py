@@ -8,8 +8,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
+from ridgeline.coordinator.members import NotNow
 from ridgeline.errors import RidgelineError
-from ridgeline.server import agents, pages, users
+from ridgeline.server import agents, guests, pages, users
 from ridgeline.server.context import Context
 from ridgeline.server.gate import Gate
 from ridgeline.text import printable
@@ -29,6 +30,8 @@ def _explain(_: Request, error: Exception) -> JSONResponse:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         return _error_reply(HTTPStatus.UNPROCESSABLE_ENTITY, f"{where}: {fault['msg']}.")
+    if isinstance(error, NotNow):  # an agent that gets this answer starts over
+        return _error_reply(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
     if isinstance(error, OUTAGES):
         return _error_reply(HTTPStatus.SERVICE_UNAVAILABLE, "The lab's database is away.")
     if isinstance(error, OSError):
@@ -39,7 +42,7 @@ def _explain(_: Request, error: Exception) -> JSONResponse:
 def build(context: Context) -> FastAPI:
     app = FastAPI(title="Ridgeline", version=version("ridgeline"), docs_url=None, redoc_url=None)
     app.state.context = context
-    for routes in (users, agents, pages):
+    for routes in (users, agents, guests, pages):
         app.include_router(routes.router)
     app.add_middleware(Gate, context.tokens, context.upload_bytes)
     for error_type in EXPECTED_ERRORS:

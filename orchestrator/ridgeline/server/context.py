@@ -11,10 +11,11 @@ from ridgeline.machine.joining import Invitation
 
 @dataclass(frozen=True)
 class Tokens:
-    """A user's token runs no code. An agent's gets it into Ray, which can."""
+    """A user's token runs no code. An agent's gets it into Ray, which can. A guest's only takes tasks."""
 
     user: str
     agent: str
+    guest: str
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import contextlib
 import ipaddress
 import logging
+import os
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,14 +20,19 @@ from ridgeline.home import home
 from ridgeline.lab import login
 from ridgeline.lab.served import ServedLab
 from ridgeline.machine.joining import Invitation, versions
+from ridgeline.server.agent_archive import agent_archive
 from ridgeline.server.app import build
 from ridgeline.server.context import Context, Tokens
+from ridgeline_agents.protocol import guests
 from ridgeline_agents.transports.ray import LOOPBACK, Access, Node, free_port
 
 # A command that only looks for a served lab holds its lock for a moment too.
 LOCK_S = 1
 # Held requests never end by themselves, so stopping waits for them only briefly.
 SHUTDOWN_S = 1
+# Ray's own shutdown can hang. The process ends after this long regardless, and its Ray dies with it.
+EXIT_S = 10
+RAY_STOPPED = "The Ray head stopped. Start the lab again; its sweeps will go on."
 
 
 @dataclass(frozen=True)
@@ -41,10 +48,19 @@ class Options:
 
 
 def _tokens() -> Tokens:
-    tokens = Tokens(user=login.lab_token(login.USER_TOKEN), agent=login.lab_token(login.AGENT_TOKEN))
-    if tokens.user == tokens.agent:
-        raise RidgelineError("The user token and the agent token must differ: an agent's can run code in the lab.")
-    return tokens
+    tokens = [login.lab_token(variable) for variable in (login.USER_TOKEN, login.AGENT_TOKEN, login.GUEST_TOKEN)]
+    if len(set(tokens)) < len(tokens):
+        raise RidgelineError("The user, agent and guest tokens must differ: an agent's can run code in the lab.")
+    return Tokens(*tokens)
+
+
+def _allow_many_connections() -> None:
+    """Each guest keeps one open, and the usual limit is 1,024 files."""
+    assert sys.platform == "linux"
+    import resource
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @contextlib.contextmanager
@@ -92,19 +108,43 @@ def _configure(context: Context, options: Options) -> uvicorn.Config:
     return config
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, lab: ServedLab) -> None:
+        super().__init__(config)
+        self._lab = lab
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._lab.members.dismiss()  # which answers their held requests
+        await super().shutdown(sockets)
+
+
+def _exit_soon_regardless(code: int) -> None:
+    deadline = threading.Timer(EXIT_S, os._exit, [code])
+    deadline.daemon = True
+    deadline.start()
+
+
 def _run_while_ray_does(server: uvicorn.Server, listener: socket.socket, head: Node) -> None:
     def stop_with_ray() -> None:
         head.process.wait()
         server.should_exit = True
 
     threading.Thread(target=stop_with_ray, daemon=True).start()
-    server.run([listener])
-    if head.process.poll() is not None:
-        raise RidgelineError("The Ray head stopped. Start the lab again; its sweeps will go on.")
+    try:
+        server.run([listener])
+    finally:
+        ray_stopped = head.process.poll() is not None
+        _exit_soon_regardless(2 if ray_stopped else 0)
+    if ray_stopped:
+        raise RidgelineError(RAY_STOPPED)
 
 
-def serve(options: Options, on_ready: Callable[[str, str, str], None]) -> None:
-    """Runs until interrupted. `on_ready` gets the lab's URL, the user token and the agent token."""
+def serve(options: Options, on_ready: Callable[[str, Tokens], None]) -> None:
+    """Runs until interrupted. `on_ready` gets the lab's URL and its tokens."""
+    ray_link.ray_version()  # first, since it says if this machine cannot serve
+    _allow_many_connections()
+    agent_archive()  # now, so that it is of the code that is running, whatever is installed later
+    guests.build()
     tokens = _tokens()
     with _only_server(), contextlib.ExitStack() as stack:
         try:
@@ -126,8 +166,9 @@ def serve(options: Options, on_ready: Callable[[str, str, str], None]) -> None:
         context = Context(lab=lab, invitation=invitation, tokens=tokens, upload_bytes=options.upload_bytes)
         config = _configure(context, options)
         head = stack.enter_context(ray_link.head(ip, ray_port, access, agent=None))
+        stack.callback(lab.members.close)  # before Ray goes
 
         url = _url(options, ip, listener.getsockname()[1])
         login.save_login(login.Login(url, tokens.user, options.tls_ca), login.SERVED_FILE)
-        on_ready(url, tokens.user, tokens.agent)
-        _run_while_ray_does(uvicorn.Server(config), listener, head)
+        on_ready(url, tokens)
+        _run_while_ray_does(_Server(config, lab), listener, head)

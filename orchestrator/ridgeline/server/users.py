@@ -20,7 +20,7 @@ from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.derived import add_route
 from ridgeline.sweeps.submission import SHA256
 from ridgeline_agents.cache.store import Arrival
-from ridgeline_agents.machine.slot import slot
+from ridgeline_agents.machine.slot import slot_for_transfer
 
 # The longest that a watcher waits for news.
 HOLD_S = 5
@@ -49,7 +49,7 @@ async def status(lab: GivenLab, sweep: str | None = None, after: int | None = No
         return current
     await asyncio.sleep(GLANCE_S)
     if current.trials == after:
-        while lab.members.changes == changes_seen and time.monotonic() < deadline:
+        while lab.members.changes == changes_seen and time.monotonic() < deadline and not lab.members.closed:
             await asyncio.sleep(GLANCE_S)
     return await run_in_threadpool(lab.status, current.id)
 
@@ -77,7 +77,7 @@ async def upload(
 ) -> StoredFile:
     """Upload a file as the raw body. It is kept only if it arrives whole and has this hash."""
     with contextlib.ExitStack() as stack:
-        await asyncio.to_thread(stack.enter_context, slot())  # an agent may be measuring on this machine
+        await asyncio.to_thread(stack.enter_context, slot_for_transfer())  # an agent may be measuring on this machine
         with contextlib.closing(context.lab.storage.models.arrival(sha256, content_length)) as arrival:
             await _receive(request, arrival)
     return StoredFile(present=True, limit_bytes=context.upload_bytes)

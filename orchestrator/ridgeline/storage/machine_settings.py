@@ -1,8 +1,5 @@
 """A machine's own settings, from `settings.yaml` in its home. They may name code, so no sweep can set them."""
 
-import os
-import re
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -11,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.sweeps.file import read_yaml
+from ridgeline_agents import options
 from ridgeline_agents.agent import DEFAULT_CACHE_GB, AgentConfig
 
 
@@ -47,13 +45,6 @@ def _read_settings() -> MachineSettings:
         raise RidgelineError(f"{path}: {where}: {fault['msg']}.") from None
 
 
-def _find_interpreter(name: str, given: str) -> str:
-    path = shutil.which(os.path.expanduser(given))
-    if path is None or not re.fullmatch(r"[\w.-]+", name):
-        raise RidgelineError(f"{name}={given} is not a name and a Python interpreter, such as gpu=/opt/gpu/bin/python.")
-    return os.path.abspath(path)  # not resolved: a virtual environment is known by its link
-
-
 def agent_config(
     name: str,
     *,
@@ -63,10 +54,11 @@ def agent_config(
 ) -> AgentConfig:
     """The set-up of an agent on this machine. `python_flags` are NAME=PATH, and add to the file's interpreters."""
     settings = _read_settings()
-    pythons = {alias: _find_interpreter(alias, given) for alias, given in settings.python.items()}
-    for flag in python_flags:
-        alias, _, given = flag.partition("=")
-        pythons[alias] = _find_interpreter(alias, given)
+    try:
+        pythons = {alias: options.interpreter(alias, given) for alias, given in settings.python.items()}
+        pythons |= options.interpreters(python_flags)
+    except ValueError as error:
+        raise RidgelineError(str(error)) from None
     return AgentConfig(
         name=name,
         cache=str(home() / "cache"),

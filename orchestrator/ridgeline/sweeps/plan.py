@@ -108,6 +108,8 @@ def _notes(asked: Settings, workload: Workload, device: Device) -> list[str]:
     notes = list(workload.guesses)
     if asked.threads and device.cores and asked.threads > device.cores:
         notes.append(f"{asked.threads} threads share {device.cores} usable cores.")
+    if asked.provider == "coreml":
+        notes.append("Core ML may run some or all layers on the CPU, and does not say which.")
     return notes
 
 

@@ -22,7 +22,7 @@ DISCOUNT = 0.5
 
 SWEEP_THE_MODEL = Advice("Sweep the ONNX model on this device with Ridgeline.")
 CALIBRATE = Advice("Run `ridgeline calibrate` on it.")
-CALIBRATE_WHEN_QUIET = Advice("Run `ridgeline calibrate` when the machine is quiet.")
+CALIBRATE_WHEN_QUIET = Advice("Run `ridgeline calibrate` when the machine is quiet and plugged in.")
 MEND_THE_PROBE = Advice("Mend what stopped that probe.")
 TRY_ANOTHER_RUNTIME = "Try another --runtime. `ridgeline explain {{ result.short_id }}` lists its slowest layers."
 SEE_THE_LAYERS = "`ridgeline explain {{ result.short_id }}` lists its slowest layers."
@@ -66,7 +66,7 @@ class NoCeiling(Fact):
 @dataclass(frozen=True, kw_only=True)
 class NoQuietCeiling(Fact):
     WORDING = (
-        "Other work kept the machine too busy for a true {{ precision or 'compute' }} ceiling, "
+        "The machine was too busy, or on battery, for a true {{ precision or 'compute' }} ceiling, "
         "so nothing says whether {{ gflops | number }} GFLOP/s is good."
     )
     EVIDENCE = ("missing",)

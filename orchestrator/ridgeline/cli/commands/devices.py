@@ -10,12 +10,19 @@ from ridgeline.lab.connect import connect
 from ridgeline.records import CeilingRow, Machine, ProbeFailure, describe_probe_failures
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.devices import Device, device_id, runtime_label
+from ridgeline_agents.protocol.enums import Transport
 
 PLACE = 20
+LINKS: dict[Transport | None, str] = {Transport.RAY: "through Ray", Transport.HTTP: "a guest over HTTP"}
 
 
 def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
     return Roof(ceilings, device_id(machine.id, device.key))
+
+
+def _system_name(machine: Machine) -> str | None:
+    """Such as Linux, Windows or macOS."""
+    return machine.system.partition("-")[0] if machine.system else None
 
 
 def _json_row(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> dict[str, Any]:
@@ -24,6 +31,10 @@ def _json_row(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> d
         "machine": machine.name,
         "state": machine.state,
         "labels": machine.labels,
+        "system": _system_name(machine),
+        "system_version": machine.system,
+        "architecture": machine.architecture,
+        "transport": machine.transport,
         "device": device.name,
         "device_kind": device.kind,
         **vars(device),
@@ -66,7 +77,15 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
 
 def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[ProbeFailure]) -> None:
     doing = f"measuring {machine.running}" if machine.running else machine.state
-    say(", ".join([machine.name, doing, *map("=".join, machine.labels.items())]), "bold")
+    system = " on ".join(filter(None, [_system_name(machine), machine.architecture]))
+    emulated = "emulated" if "emulated" in (machine.system or "") else None
+    link = LINKS.get(machine.transport)
+    say(
+        ", ".join(
+            [machine.name, doing, *filter(None, [system, emulated, link]), *map("=".join, machine.labels.items())]
+        ),
+        "bold",
+    )
     for device in machine.devices:
         own = [failure for failure in failures if failure.device_id == device_id(machine.id, device.key)]
         _print_device(device, _roof(machine, device, ceilings), own)

@@ -1,6 +1,7 @@
 """Run a lab's coordinator and HTTP API."""
 
 import contextlib
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,28 @@ from ridgeline.cli.tls import Cert, Key, file_option, path_text
 from ridgeline.errors import RidgelineError
 from ridgeline.home import home
 from ridgeline.server import serving
+from ridgeline.server.context import Tokens
 
 PLACE = 180
+
+
+def _lines_to_paste(url: str, tokens: Tokens, *, has_tls: bool, ray_has_tls: bool) -> str:
+    trust = " --tls-ca CA.pem" if has_tls else ""
+    own = " --tls-cert CERT.pem --tls-key KEY.pem" if ray_has_tls else ""
+    download = f"{'--cacert CA.pem ' if has_tls else ''}-O {url}/agent.pyz"
+    for_powershell = tokens.guest.replace("'", "''")
+    return (
+        "On each Linux machine that has Ridgeline:\n"
+        f"  RIDGELINE_AGENT_TOKEN={shlex.quote(tokens.agent)} ridgeline agent --lab {url}{trust}{own}\n"
+        "On any other, with Python 3.10 or later and `pip install numpy psutil onnxruntime`:\n"
+        f"  curl {download}\n"
+        f"  RIDGELINE_GUEST_TOKEN={shlex.quote(tokens.guest)} python3 agent.pyz --lab {url}{trust}\n"
+        "The same in PowerShell:\n"
+        f"  curl.exe {download}\n"
+        f"  $env:RIDGELINE_GUEST_TOKEN = '{for_powershell}'; python agent.pyz --lab {url}{trust}\n"
+        "To submit sweeps and read results:\n"
+        f"  ridgeline login {url} --token {shlex.quote(tokens.user)}{trust}\n"
+    )
 
 
 def run(
@@ -35,14 +56,11 @@ def run(
     if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert):
         raise RidgelineError("TLS needs both --tls-cert and --tls-key.")
 
-    def announce(url: str, user_token: str, agent_token: str) -> None:
-        trust = " --tls-ca CA.pem" if tls_cert else ""
-        own = " --tls-cert CERT.pem --tls-key KEY.pem" if tls_ca else ""
+    def announce(url: str, tokens: Tokens) -> None:
         if not sys.stdout.isatty():  # logs are read by more people than hold the tokens
-            user_token, agent_token = "<user.token>", "<agent.token>"
+            tokens = Tokens(user="<user.token>", agent="<agent.token>", guest="<guest.token>")
         print(f"The lab is at {url}, for browsers too. Its tokens are in {home()}.\n")
-        print(f"On each lab machine:\n  RIDGELINE_AGENT_TOKEN={agent_token} ridgeline agent --lab {url}{trust}{own}")
-        print(f"On each laptop:\n  ridgeline login {url} --token {user_token}{trust}\n")
+        print(_lines_to_paste(url, tokens, has_tls=bool(tls_cert), ray_has_tls=bool(tls_ca)))
         if "//127." in url or "//localhost" in url:
             print("Only this machine can reach it. For others, start it with --host 0.0.0.0.")
         sys.stdout.flush()

@@ -9,8 +9,8 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper
 
+from ridgeline.models.builder import GraphBuilder
 from ridgeline.models.darknet.files import Section, Weights
-from ridgeline_agents.prepare.builder import GraphBuilder
 
 # Both as in Darknet's source.
 BATCH_NORM_EPSILON = 1e-6

@@ -1,0 +1,131 @@
+"""Processes on Linux and macOS. A child leads a process group, which dies when the pipe from its parent closes."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+assert sys.platform != "win32"
+
+import fcntl  # noqa: E402
+
+if TYPE_CHECKING:
+    import socket
+    import subprocess
+
+# Lets killed processes finish their last writes, before their folder is removed.
+LAST_WRITES_S = 0.05
+# After standard input, output and error.
+FIRST_OTHER_DESCRIPTOR = 3
+# Where the system sets no limit, closing every possible descriptor would never end.
+MOST_DESCRIPTORS = 2**16
+
+
+class ProcessGroup:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.process = process
+
+    def _signal(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def hold(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def release(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        with self.process:  # leaving it closes the pipe, and waits
+            self.kill()
+
+
+def start(
+    command: Sequence[str],
+    *,
+    folder: Path,
+    log: IO[bytes],
+    variables: Mapping[str, str],
+    shared: socket.socket | None = None,
+) -> ProcessGroup:
+    import subprocess  # which a child has no need to load
+
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        cwd=folder,
+        env=variables,
+        start_new_session=True,
+        pass_fds=[shared.fileno()] if shared else (),
+    )
+    return ProcessGroup(process)
+
+
+def die_with_parent(folder: str) -> None:
+    """Starts a watcher, which kills this process's group and removes `folder` once the parent has gone."""
+    # A process, because a hung native call can keep a thread from running. It sits one level down, because Ray
+    # kills a worker's direct children first.
+    group = os.getpgrp()
+    if os.fork() == 0:
+        try:
+            os.setsid()
+            os.closerange(FIRST_OTHER_DESCRIPTOR, MOST_DESCRIPTORS)  # or its sockets would outlive it
+            os.read(0, 1)  # the parent never writes, so this returns only when the pipe closes
+            os.killpg(group, signal.SIGKILL)
+            time.sleep(LAST_WRITES_S)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            os._exit(0)
+
+
+def become_child(folder: str) -> None:
+    die_with_parent(folder)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")  # when memory runs out, Linux should pick this process and not the agent
+
+
+def open_shared(number: int) -> io.RawIOBase:
+    os.set_inheritable(number, False)
+    return io.FileIO(number, "r+", closefd=False)
+
+
+def can_pin() -> bool:
+    return sys.platform == "linux"
+
+
+def pin(cpu: int) -> None:
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [cpu])
+
+
+def lock_folder() -> Path:
+    return Path("/tmp")  # TMPDIR differs between users
+
+
+@contextlib.contextmanager
+def locked(path: Path, shared: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+    with contextlib.suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(file, kind)
+        yield
