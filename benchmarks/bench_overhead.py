@@ -1,4 +1,4 @@
-"""What the lab itself costs: the coordinator's time for each trial, and an idle agent's share of a core."""
+"""What the lab itself costs: the coordinator's time for each trial, and an idle agent's or guest's share of a core."""
 
 import contextlib
 import json
@@ -31,14 +31,24 @@ def ask(lab, *arguments):
     return json.loads(process.communicate()[0] or "[]")
 
 
+def joined(lab, name):
+    while not any(row["machine"] == name for row in ask(lab, "devices")):
+        time.sleep(2)
+
+
+def idle_share(process):
+    before = cpu_s(process)
+    time.sleep(IDLE_S)
+    return (cpu_s(process) - before) / IDLE_S
+
+
 with (
     tempfile.TemporaryDirectory() as folder,
     contextlib.closing(testlab.Lab(Path(folder), f"sqlite:///{folder}/lab.db", False)) as lab,
 ):
     lab.start("head")
-    lab.start("b")
-    while not ask(lab, "devices"):
-        time.sleep(2)
+    lab.start("a")
+    joined(lab, "a")
     ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1, "--no-calibrate")
 
     head = psutil.Process(lab.processes["head"].pid)
@@ -50,8 +60,12 @@ with (
     assert ask(lab, "status")[0]["trials"] == TRIALS
     report("Coordinator CPU time for each trial", f"{each_ms:.1f} ms", "under 20 ms", each_ms < 20)
 
-    before = cpu_s(lab.processes["b"])
-    time.sleep(IDLE_S)
-    idle = (cpu_s(lab.processes["b"]) - before) / IDLE_S
+    idle = idle_share(lab.processes["a"])
     report("An idle agent, Ray included", f"{idle:.2%} of a core", "under 1.5%", idle < 0.015)
+
+    lab.start("guest")
+    joined(lab, "guest")
+    ask(lab, "sweep", "builtin:mobilenet", "--rounds", 1, "--no-calibrate", "--machine", "guest")
+    idle = idle_share(lab.processes["guest"])
+    report("An idle guest", f"{idle:.3%} of a core", "under 0.2%", idle < 0.002)
 finish()

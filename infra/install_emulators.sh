@@ -14,3 +14,4 @@ if [ ! -d .lavapipe/share/vulkan ]; then
 fi
 infra/gpu_rig/install
 infra/install_nvidia_bindings.sh
+infra/systems/install

@@ -3,6 +3,7 @@
 import contextlib
 import random
 
+import onnx
 import pytest
 
 import rows
@@ -11,13 +12,15 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.records import Machine
 from ridgeline.sweeps.calibration import before_sweep
 from ridgeline_agents.errors import WrongOutput
-from ridgeline_agents.probes import compute, launch, memory, runner, transfer
+from ridgeline_agents.probes import compute, graphs, launch, memory, runner, transfer
+from ridgeline_agents.probes.cases import Case, Form, Numbers
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.measurements import LOWER_BOUND
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import ProbeJob
 
 ROUTE = RuntimeBinding("openvino", "1", "NPU", {"int8": "int8-static", "fp16": ""}, on_cpu=False)
+KINDS_OF_NUMBER = [*((numbers, False) for numbers in Numbers), (Numbers.U8S8, True), (Numbers.S8S8, True)]
 
 
 def probes_before_a_sweep(device):
@@ -124,3 +127,18 @@ def test_a_late_probe_times_only_what_can_set_its_ceiling(monkeypatch):
     monkeypatch.setattr(runner, "DEVICE_CARE_S", -1)
     (ceiling,) = measured(compute, lambda case: False, monkeypatch)
     assert [point.case for point in ceiling.curve] == [f"matmul {n}x{n}x{n}" for n in compute.MATRIX_SIDES[:-1]]
+
+
+CASES = [
+    *(Case(Form.CONV, (1, 8, 6), numbers, integer) for numbers, integer in KINDS_OF_NUMBER),
+    *(Case(Form.MATMUL, (3, 200, 5), numbers, integer) for numbers, integer in KINDS_OF_NUMBER),
+    *(Case(form, (3,)) for form in Form if form not in (Form.CONV, Form.MATMUL)),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.file} {case.integer}")
+def test_a_probes_model_is_what_the_onnx_package_would_write(case):
+    written = graphs.build(case)
+    model = onnx.load_from_string(written)
+    onnx.checker.check_model(onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True))
+    assert len(model.SerializeToString()) == len(written)

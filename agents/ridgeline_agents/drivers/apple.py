@@ -10,6 +10,9 @@ from ridgeline_agents.drivers.identity import vendor_named
 from ridgeline_agents.protocol.devices import DetectedDevice
 from ridgeline_agents.protocol.enums import DeviceKind
 
+if sys.platform == "darwin":
+    from ridgeline_agents.systems import macos
+
 
 def from_profile(profile: str) -> list[DetectedDevice]:
     """`profile` is what `system_profiler` printed. Drivers come with the system, and so have its version."""
@@ -26,8 +29,6 @@ def from_profile(profile: str) -> list[DetectedDevice]:
 
 
 def devices() -> list[DetectedDevice]:
-    if sys.platform != "darwin":
-        return []
-    from ridgeline_agents.systems.macos import output_of  # which Windows cannot import
-
-    return from_profile(output_of("/usr/sbin/system_profiler", "-json", "SPDisplaysDataType"))
+    if sys.platform == "darwin":
+        return from_profile(macos.output_of("/usr/sbin/system_profiler", "-json", "SPDisplaysDataType"))
+    return []

@@ -63,7 +63,8 @@ def _run(module: str, folder: str) -> str:
 
 
 def main(module: str, folder: str) -> None:
-    control.become_child(folder)
+    control.die_with_parent(folder)
+    control.prepare_to_measure()
     _load_numpy()
     try:
         result = _run(module, folder)

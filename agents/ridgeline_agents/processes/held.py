@@ -1,21 +1,17 @@
 """A child that works only in the turns that it is given, and is held still between them."""
 
-import contextlib
-import socket
 from typing import Generic
 
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.processes.running import Reply, Running
 from ridgeline_agents.processes.turns import Message
-
-# A timeout of zero would make the socket refuse to wait at all.
-LEAST_WAIT_S = 1e-3
+from ridgeline_agents.systems.interface import Channel
 
 
 class Held(Generic[Reply]):
     """A child that only waited for its turn would not be still, since thread pools spin. So it is stopped."""
 
-    def __init__(self, child: Running[Reply], channel: socket.socket) -> None:
+    def __init__(self, child: Running[Reply], channel: Channel) -> None:
         self.child = child
         self._channel = channel
 
@@ -26,21 +22,17 @@ class Held(Generic[Reply]):
         """
         answer = b""
         with self.child.waiting() as left_s:
-            self._channel.settimeout(max(left_s * at_once, LEAST_WAIT_S))
             try:
-                answer = self._channel.recv(1)
+                answer = self._channel.receive(left_s * at_once)
             except TimeoutError:
                 self.child.expire()
-            except ConnectionError:
-                pass
         if answer != Message.DONE.value:
             self.child.reply()
             raise JobError("The process ended before its last turn.")
         self.child.family.hold()
 
     def _wake(self, message: Message) -> None:
-        with contextlib.suppress(ConnectionError):  # it has died, and waiting for it will say how
-            self._channel.sendall(message.value)
+        self._channel.send(message.value)  # if it has died, waiting for it will say how
         self.child.family.release()
 
     def give_turn(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,6 +14,7 @@ from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.versions import PROTOCOL_VERSION
 from ridgeline_agents.systems import control
+from ridgeline_agents.systems.interface import Channel
 
 CHILD = Path(__file__).with_name("child.py")
 
@@ -65,9 +65,9 @@ class Runner:
         request: ProgramRequest,
         timeout_s: float,
         interpreter: str | None = None,
-        shared: socket.socket | None = None,
+        shared: Channel | None = None,
     ) -> Iterator[Running[ProgramReply]]:
-        """The child lives no longer than the block. It inherits the socket `shared`, under the same descriptor."""
+        """The child lives no longer than the block. It inherits `shared`, under the same number."""
         with contextlib.ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(dir=self.scratch()))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)

@@ -17,12 +17,12 @@ class Message(Enum):
 
 
 class TurnChannel:
-    """The child's end. `descriptor` is of a socket that it inherited."""
+    """The child's end. `descriptor` is of the channel that it inherited."""
 
     def __init__(self, descriptor: int) -> None:
-        self._socket = control.open_shared(descriptor)
+        self._channel = control.inherited_channel(descriptor)
 
     def wait_for_turn(self) -> bool:
         """Say that the last step is done, and sleep until the next. False if there is none."""
-        self._socket.write(Message.DONE.value)
-        return self._socket.read(1) == Message.GO.value
+        self._channel.send(Message.DONE.value)
+        return self._channel.receive() == Message.GO.value

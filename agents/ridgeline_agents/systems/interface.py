@@ -11,8 +11,6 @@ from typing import IO, TYPE_CHECKING, Protocol
 from ridgeline_agents.protocol.enums import PowerSource
 
 if TYPE_CHECKING:
-    import io
-    import socket
     import subprocess
 
 
@@ -59,6 +57,20 @@ class Facts(Protocol):
         """Of this process."""
 
 
+class Channel(Protocol):
+    """One end of a line between two processes. Each message is one byte."""
+
+    number: int
+
+    def send(self, message: bytes) -> None:
+        """Does nothing if the other end has closed."""
+
+    def receive(self, timeout_s: float | None = None) -> bytes:
+        """Empty if the other end has closed. Raises TimeoutError."""
+
+    def close(self) -> None: ...
+
+
 class Family(Protocol):
     """A child process and all that it starts."""
 
@@ -83,15 +95,19 @@ class Control(Protocol):
         folder: Path,
         log: IO[bytes],
         variables: Mapping[str, str],
-        shared: socket.socket | None = None,
+        shared: Channel | None = None,
     ) -> Family:
-        """It gets no Ctrl-C, and inherits the socket `shared` under the same number."""
+        """It gets no Ctrl-C, and inherits `shared` under the same number."""
 
-    def become_child(self, folder: str) -> None:
-        """For a process that `start` made, to call first. From then on it cannot outlive its parent."""
+    def die_with_parent(self, folder: str) -> None:
+        """For a process that `start` made, to call first. `folder` is its own, and may be removed at its end."""
 
-    def open_shared(self, number: int) -> io.RawIOBase:
-        """The socket that this process inherited."""
+    def prepare_to_measure(self) -> None:
+        """Undo what would distort this process's times, or its ending."""
+
+    def channel_ends(self) -> tuple[Channel, Channel]: ...
+
+    def inherited_channel(self, number: int) -> Channel: ...
 
     def can_pin(self) -> bool: ...
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
+import select
 import shutil
 import signal
 import sys
@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from ridgeline_agents.systems.interface import Channel
+
 assert sys.platform != "win32"
 
 import fcntl  # noqa: E402
 
 if TYPE_CHECKING:
-    import socket
     import subprocess
 
 # Lets killed processes finish their last writes, before their folder is removed.
@@ -27,6 +28,8 @@ LAST_WRITES_S = 0.05
 FIRST_OTHER_DESCRIPTOR = 3
 # Where the system sets no limit, closing every possible descriptor would never end.
 MOST_DESCRIPTORS = 2**16
+# Its milliseconds must fit in 32 bits.
+LONGEST_POLL_S = 2e6
 
 
 class ProcessGroup:
@@ -57,7 +60,7 @@ def start(
     folder: Path,
     log: IO[bytes],
     variables: Mapping[str, str],
-    shared: socket.socket | None = None,
+    shared: Channel | None = None,
 ) -> ProcessGroup:
     import subprocess  # which a child has no need to load
 
@@ -69,7 +72,7 @@ def start(
         cwd=folder,
         env=variables,
         start_new_session=True,
-        pass_fds=[shared.fileno()] if shared else (),
+        pass_fds=[shared.number] if shared else (),
     )
     return ProcessGroup(process)
 
@@ -91,16 +94,45 @@ def die_with_parent(folder: str) -> None:
             os._exit(0)
 
 
-def become_child(folder: str) -> None:
-    die_with_parent(folder)
+def prepare_to_measure() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers block SIGINT
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # when memory runs out, Linux should pick this process and not the agent
 
 
-def open_shared(number: int) -> io.RawIOBase:
-    os.set_inheritable(number, False)
-    return io.FileIO(number, "r+", closefd=False)
+class SocketChannel:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        os.set_inheritable(number, False)
+
+    def send(self, message: bytes) -> None:
+        with contextlib.suppress(ConnectionError):
+            os.write(self.number, message)
+
+    def receive(self, timeout_s: float | None = None) -> bytes:
+        if timeout_s is not None:
+            watcher = select.poll()
+            watcher.register(self.number, select.POLLIN)
+            if not watcher.poll(min(timeout_s, LONGEST_POLL_S) * 1e3):
+                raise TimeoutError
+        try:
+            return os.read(self.number, 1)
+        except ConnectionError:
+            return b""
+
+    def close(self) -> None:
+        os.close(self.number)
+
+
+def channel_ends() -> tuple[Channel, Channel]:
+    import socket  # which a child has no need to load
+
+    ours, theirs = socket.socketpair()
+    return SocketChannel(ours.detach()), SocketChannel(theirs.detach())
+
+
+def inherited_channel(number: int) -> Channel:
+    return SocketChannel(number)
 
 
 def can_pin() -> bool:

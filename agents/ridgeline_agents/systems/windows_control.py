@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import io
 import os
-import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+from ridgeline_agents.systems.interface import Channel
 
 assert sys.platform == "win32"
 
 import msvcrt  # noqa: E402
+from multiprocessing.connection import Pipe, PipeConnection  # noqa: E402
 
 kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 kernel32.CreateJobObjectW.restype = kernel32.OpenProcess.restype = c_void_p
@@ -123,12 +124,12 @@ def start(
     folder: Path,
     log: IO[bytes],
     variables: Mapping[str, str],
-    shared: socket.socket | None = None,
+    shared: Channel | None = None,
 ) -> Job:
     startup = subprocess.STARTUPINFO()
     if shared:
-        shared.set_inheritable(True)
-        startup.lpAttributeList = {"handle_list": [shared.fileno()]}
+        os.set_handle_inheritable(shared.number, True)
+        startup.lpAttributeList = {"handle_list": [shared.number]}
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -146,7 +147,11 @@ def start(
         raise
 
 
-def become_child(folder: str) -> None:
+def die_with_parent(folder: str) -> None:
+    """Its job sees to that."""
+
+
+def prepare_to_measure() -> None:
     """Windows slows a process whose window is out of sight, and lets its sleeps run 15 ms over. Ask for neither."""
     for controlled in (THROTTLE_SPEED, THROTTLE_SPEED | IGNORE_TIMER_RESOLUTION):  # Windows 10 refuses the second
         asked = _Throttling(version=1, controlled=controlled, enabled=0)
@@ -155,10 +160,37 @@ def become_child(folder: str) -> None:
         ctypes.WinDLL("winmm").timeBeginPeriod(1)
 
 
-def open_shared(number: int) -> io.RawIOBase:
-    shared = socket.socket(fileno=number)
-    shared.set_inheritable(False)
-    return shared.makefile("rwb", buffering=0)
+class PipeChannel:
+    """A pipe, since not every socket can be inherited on Windows."""
+
+    def __init__(self, pipe: PipeConnection[Any, Any]) -> None:
+        self._pipe = pipe
+        self.number = pipe.fileno()
+        os.set_handle_inheritable(self.number, False)
+
+    def send(self, message: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(message)
+
+    def receive(self, timeout_s: float | None = None) -> bytes:
+        try:
+            if timeout_s is None or self._pipe.poll(timeout_s):
+                return self._pipe.recv_bytes()
+        except (EOFError, OSError):
+            return b""
+        raise TimeoutError
+
+    def close(self) -> None:
+        self._pipe.close()
+
+
+def channel_ends() -> tuple[Channel, Channel]:
+    ours, theirs = Pipe()
+    return PipeChannel(ours), PipeChannel(theirs)
+
+
+def inherited_channel(number: int) -> Channel:
+    return PipeChannel(PipeConnection(number))
 
 
 def can_pin() -> bool:

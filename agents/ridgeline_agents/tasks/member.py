@@ -1,7 +1,6 @@
 """The members of a group: trials, and the yardsticks that they are set against."""
 
 import contextlib
-import socket
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.measurements import Layer, Slice
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
+from ridgeline_agents.systems import control
 from ridgeline_agents.tasks import examination, probe, verify
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.lost_slices import without_lost_slices
@@ -50,10 +50,10 @@ class Starter:
     ) -> Held[ProgramReply]:
         # Where several threads go is the runtime's choice, and part of what is measured.
         pinned = binding.on_cpu and threads == 1
-        ours, theirs = socket.socketpair()
-        self._stack.enter_context(ours)
-        with theirs:
-            turns = Turns(theirs.fileno(), self._cpu if pinned else None)
+        ours, theirs = control.channel_ends()
+        self._stack.callback(ours.close)
+        with contextlib.closing(theirs):
+            turns = Turns(theirs.number, self._cpu if pinned else None)
             interpreter = self.workplace.interpreter(binding)
             starting = self.workplace.runner.start(program, request(turns), timeout_s, interpreter, theirs)
             return Held(self._stack.enter_context(starting), ours)

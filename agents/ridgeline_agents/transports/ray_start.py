@@ -5,6 +5,8 @@ import subprocess
 import sys
 from typing import Any
 
+from ridgeline_agents.systems import control
+
 # Ray's command line does without these if they cannot be imported, which saves a third of its start.
 UNUSED_COMMANDS = ("ray.serve.scripts", "ray.util.state.state_cli")
 # The raylet starts two Python processes, for metrics and for installing packages. Each takes as long to start as the
@@ -50,10 +52,7 @@ def _leave_out_helpers() -> None:
 
 
 def main(folder: str, ip: str, *arguments: str) -> None:
-    assert sys.platform == "linux"  # the coordinator imports this module on every system
-    from ridgeline_agents.systems.posix_control import die_with_parent
-
-    die_with_parent(folder)
+    control.die_with_parent(folder)
     gc.set_threshold(50_000)  # collecting during imports finds nothing
     pin_address(ip)
     _leave_out_helpers()

@@ -33,7 +33,7 @@ Streams = Sequence[Sequence[Call]]
 
 @dataclass(frozen=True)
 class Turns:
-    """How a child takes turns: through the socket with the descriptor `channel`, and on one `cpu` if that is set."""
+    """How a child takes turns: through the `channel` with that number, and on one `cpu` if that is set."""
 
     channel: int
     cpu: int | None = None

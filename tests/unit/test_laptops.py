@@ -1,0 +1,139 @@
+"""What laptops say of themselves, from invented replies: macOS, batteries, and the providers that they have."""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from generated import lab_of
+from ridgeline.analysis.caveats import Unfairness, caveats
+from ridgeline_agents.drivers import apple
+from ridgeline_agents.runtimes import ort_laptops
+from ridgeline_agents.runtimes.ort_session import COREML, CPU, DIRECTML, QNN
+from ridgeline_agents.systems import linux, macos
+from rows import details, result
+
+SYSCTL = """hw.physicalcpu: 10
+hw.nperflevels: 2
+hw.perflevel0.physicalcpu: 8
+hw.perflevel0.l2cachesize: 12582912
+hw.optional.arm.FEAT_DotProd: 1
+hw.optional.arm.FEAT_I8MM: 0
+machdep.cpu.brand_string: Apple M1 Pro
+"""
+
+
+@pytest.fixture
+def mac_says(monkeypatch):
+    def set_output(text):
+        monkeypatch.setattr(macos, "output_of", lambda *command: text)
+        macos._hardware.cache_clear()
+
+    yield set_output
+    macos._hardware.cache_clear()
+
+
+def test_a_macs_cpu(mac_says):
+    mac_says(SYSCTL)
+    assert (macos.cpu_name(), macos.cpu_flags(), macos.last_cache_bytes()) == ("Apple M1 Pro", {"asimddp"}, 12582912)
+    assert (macos.cores().physical, macos.cores().fast) == (10, 8)
+
+
+@pytest.mark.parametrize(
+    ("said", "source", "mode"),
+    [
+        ("Now drawing from 'AC Power'\n lowpowermode         0\n", "mains", "automatic"),
+        ("Now drawing from 'Battery Power'\n powermode            1\n", "battery", "low power"),
+        ("", None, None),
+    ],
+)
+def test_a_macs_power(mac_says, said, source, mode):
+    mac_says(said)
+    assert (macos.power_source(), macos.power_mode()) == (source, mode)
+
+
+def test_a_macs_gpus():
+    gpus = [
+        {"sppci_model": "Apple M2", "sppci_bus": "spdisplays_builtin"},
+        {"sppci_model": "AMD Radeon Pro 5500M", "sppci_bus": "spdisplays_pcie_device"},
+    ]
+    listed = apple.from_profile(json.dumps({"SPDisplaysDataType": gpus}))
+    assert [(gpu.name, gpu.kind, gpu.vendor) for gpu in listed] == [
+        ("Apple M2 GPU", "igpu", "apple"),
+        ("AMD Radeon Pro 5500M", "dgpu", "amd"),
+    ]
+
+
+DRAINING = {"type": "Battery", "status": "Discharging"}
+
+
+@pytest.mark.parametrize(
+    ("supplies", "source"),
+    [
+        ([], None),
+        ([DRAINING | {"scope": "Device"}], None),
+        ([DRAINING, {"type": "Mains", "online": "0"}], "battery"),
+        ([DRAINING, {"type": "USB", "online": "1"}], "mains"),
+        ([{"type": "Battery", "status": "Charging"}], "mains"),
+    ],
+    ids=["a server", "a mouse", "unplugged", "full and plugged in", "no charger listed"],
+)
+def test_a_linux_machines_power_source(tmp_path, supplies, source):
+    for number, files in enumerate(supplies):
+        folder = tmp_path / f"sys/class/power_supply/{number}"
+        folder.mkdir(parents=True)
+        for name, text in files.items():
+            (folder / name).write_text(f"{text}\n")
+    assert linux.power_source(tmp_path) == source
+
+
+def on(source, latency_ms, **fields):
+    return details(result(latency_ms, **fields), environment={"power_source": source})
+
+
+def test_a_loser_on_battery_leaves_the_verdict_unsure_however_far_behind():
+    laptop, desktop = on("battery", 40, machine="laptop", device_id="other"), on("mains", 10)
+    (verdict,) = lab_of(laptop, desktop).explain().verdicts
+    assert verdict.sureness == "unsure" and "ran on battery" in str(verdict)
+    raised = caveats([laptop.result, desktop.result], [*laptop.trials, *desktop.trials])
+    assert [one.values for one in raised if one.kind == Unfairness.ON_BATTERY] == [[laptop.result.short_id]]
+
+
+def test_settings_of_one_laptop_on_battery_can_still_be_ranked():
+    (verdict,) = lab_of(on("battery", 40, threads=1), on("battery", 10, threads=2)).explain().verdicts
+    assert verdict.sureness == "sure"
+
+
+def adapter(provider, number, **metadata):
+    hardware = SimpleNamespace(vendor_id=0x8086, metadata={"DxgiAdapterNumber": number, **metadata})
+    return SimpleNamespace(ep_name=provider, device=hardware)
+
+
+def candidates(monkeypatch, provider, machine, offered=()):
+    runtime = SimpleNamespace(get_available_providers=lambda: [provider, CPU], get_ep_devices=lambda: offered)
+    monkeypatch.setattr(ort_laptops, "ort", runtime)
+    monkeypatch.setattr(ort_laptops.platform, "machine", lambda: machine)
+    monkeypatch.setitem(sys.modules, ort_laptops.QNN_PLUGIN, None)
+    return list(ort_laptops.candidates())
+
+
+def test_directml_reaches_each_gpu_by_its_own_number(monkeypatch):
+    offered = [
+        adapter(DIRECTML, "1", Description="Arc A380", Discrete="1", DxgiVideoMemory="6144 MB"),
+        adapter(DIRECTML, "0", Description="Iris Xe", Discrete="0", DxgiVideoMemory="128 MB"),
+        adapter("Another", "0"),
+    ]
+    found = candidates(monkeypatch, DIRECTML, "AMD64", offered)
+    assert [(one.device.name, one.device.kind, one.device.memory_mb, one.target.options) for one in found] == [
+        ("Arc A380", "dgpu", 6442, {"device_id": "1"}),
+        ("Iris Xe", "igpu", None, {"device_id": "0"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("provider", "machine", "kinds"),
+    [(COREML, "arm64", ["gpu", "npu"]), (COREML, "x86_64", ["gpu"]), (QNN, "ARM64", ["npu"]), (QNN, "AMD64", [])],
+)
+def test_an_npu_is_offered_only_on_a_chip_that_has_one(monkeypatch, provider, machine, kinds):
+    assert [one.device.kind for one in candidates(monkeypatch, provider, machine)] == kinds
