@@ -33,12 +33,13 @@ with scratch_lab() as local, contextlib.chdir(local.storage.home):
             time.sleep(2)
             sizes_mb.append(psutil.Process().memory_info().rss / 1e6)
         rate, early = total / (time.monotonic() - start), sizes_mb[len(sizes_mb) // 4]
-        figure = f"{rate:.0f} trials/s, {early:.0f} then {sizes_mb[-1]:.0f} MB, {stored_and_distinct(lab)} stored and distinct"
+        counts = stored_and_distinct(lab)
+        figure = f"{rate:.0f} trials/s, {early:.0f} then {sizes_mb[-1]:.0f} MB, {counts} stored and distinct"
         report(
             "100 simulated agents",
             figure,
             "100/s, flat, exactly once",
-            rate >= 100 and sizes_mb[-1] < 1.2 * early and stored_and_distinct(lab) == [total] * 2,
+            rate >= 100 and sizes_mb[-1] < 1.2 * early and counts == [total] * 2,
         )
 
     with contextlib.closing(

@@ -194,6 +194,8 @@ class Lab:
         """Until so many machines are online."""
         deadline = time.monotonic() + 300
         while time.monotonic() < deadline:
+            for host, process in self.processes.items():
+                assert process.poll() is None, f"{host} ended: {self.log(host)}"
             with contextlib.suppress(RidgelineError):
                 if sum(machine.state == "online" for machine in remote.machines()) >= count:
                     return

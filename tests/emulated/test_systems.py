@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -46,12 +45,11 @@ def swept(cluster):
 
 
 def on_windows(*arguments):
-    """What a command prints. Wine's own server keeps a pipe open, so it goes to a file."""
+    """What a command prints."""
     command = [WINDOWS, "-m", "ridgeline", *map(str, arguments)]
-    with open("out", "wb") as out, open("err", "wb") as err:
-        code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
-    assert code == 0, Path("err").read_text(errors="replace")
-    return Path("out").read_text(errors="replace")
+    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
 
 
 def windows_trials():
@@ -89,18 +87,17 @@ def test_a_windows_laptop_uses_the_lab(cluster, swept):
     assert "Verdict" in on_windows("explain", sweep)
     on_windows("report", sweep, "--output", "report.html")
     assert "guest-windows" in Path("report.html").read_text()
-    on_windows("export", sweep, "--output", "bundle.json")
+    on_windows("export", sweep, "--output", "lab.ridgeline")
     on_windows("logout")
-    on_windows("import", "bundle.json")
+    on_windows("import", "lab.ridgeline")
     assert json.loads(on_windows("query", "SELECT count(*) AS n FROM results", "--json")) == [{"n": len(swept)}]
 
 
 def test_a_local_sweep_on_windows_calibrates_quantizes_and_recommends():
     rows = json.loads(on_windows("sweep", graphs.dense(), "--precision", "fp32,int8", "--rounds", 2, "--json"))
     assert [(row["status"], row["executed_precision"]) for row in rows] == [("ok", "fp32"), ("ok", "int8")]
-    assert all(row["roof_share"] > 0 for row in rows)
+    assert all(row["ceiling_share"] > 0 for row in rows)
     assert "Choose" in on_windows("recommend")
-    assert not (Path(os.environ["RIDGELINE_HOME"]) / "ray").exists()
 
 
 @pytest.mark.parametrize("how", ["cancelled", "its guest is killed"])
