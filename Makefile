@@ -8,13 +8,13 @@ SOFTWARE_GPU = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/
 EMULATED = $(SOFTWARE_GPU) infra/gpu_rig/run
 TENSORRT_ADAPTER = */runtimes/tensorrt*.py,*/runtimes/cuda_runtime.py
 
-.PHONY: demo test emulators test-emulated contract test-faults lint docs bench constraints
+.PHONY: demo test emulators test-emulated contract test-faults test-partitions lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults
 
 emulators: .venv/installed-dev
 	infra/install_emulators.sh
@@ -29,6 +29,9 @@ contract: .venv/installed-dev
 	$(BIN)/pytest -v --noconftest tests/contract
 
 test-faults: .venv/installed-dev
+	$(BIN)/pytest -q tests/faults
+
+test-partitions: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --timeout 600
 
 lint: .venv/installed-dev

@@ -18,7 +18,7 @@ from ridgeline_agents.protocol import guests
 from ridgeline_agents.transports.guest import Guest
 from ridgeline_agents.transports.lab_connection import LabAddress
 
-GUESTS, POINTS, ROUNDS, SWEEPS = 1000, 2, 3, 4
+GUESTS, POINTS, ROUNDS, SWEEPS = 1000, 2, 2, 4
 _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 

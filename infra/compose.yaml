@@ -29,6 +29,7 @@ services:
       RIDGELINE_DB: postgresql://ridgeline:${POSTGRES_PASSWORD}@127.0.0.1:5433/ridgeline
       RIDGELINE_TOKEN: ${RIDGELINE_TOKEN:?choose a token for users}
       RIDGELINE_AGENT_TOKEN: ${RIDGELINE_AGENT_TOKEN:?choose another for agents}
+      RIDGELINE_GUEST_TOKEN: ${RIDGELINE_GUEST_TOKEN:-}
     volumes: ["lab:/data", "/tmp:/tmp"]
     depends_on:
       database: {condition: service_healthy}

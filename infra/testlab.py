@@ -1,7 +1,7 @@
 """A lab on one computer, for the fault tests: a head with PostgreSQL, a Ray agent, a guest and a laptop.
 
 With `namespaces` each is a network namespace on a private bridge with no route out, which needs root and iproute2.
-Without, they share loopback. `make test-faults` runs the first kind and `make test` the second.
+Without, they share loopback. `make test-partitions` runs the first kind and `make test-faults` the second.
 """
 
 import contextlib
