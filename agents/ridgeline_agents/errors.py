@@ -33,6 +33,7 @@ NOT_RECORDED = "The lab could not record a trial"
 PASSING_REASONS = (DISK_FULL, AGENT_LOST, SLEPT, NOT_RECORDED)
 # What a guest may lack, by the module that is then not found.
 MODEL_TOOLS = "onnx onnx-ir onnx-shape-inference"
+LACKS_PACKAGES = "The machine lacks the packages for this."
 PACKAGES = dict.fromkeys(("onnx", "onnx_ir", "onnx_shape_inference"), MODEL_TOOLS) | {
     "ml_dtypes": "ml-dtypes",
     "onnxruntime": "onnxruntime",
@@ -79,7 +80,7 @@ def _last_place_in_ridgeline(error: Exception) -> str:
 def _as_job_error(error: Exception, failure: str) -> JobError:
     message = plain_message(error)[:MESSAGE_CHARS].rstrip(".")
     if isinstance(error, ModuleNotFoundError) and error.name in PACKAGES:
-        return Unsupported(f"This needs more than the machine has. Run there: pip install {PACKAGES[error.name]}")
+        return Unsupported(f"{LACKS_PACKAGES} Run there: pip install {PACKAGES[error.name]}")
     if isinstance(error, MemoryError) or OUT_OF_MEMORY_SIGNS.search(str(error)):
         said = f" ({message})" if message else ""
         return JobError(f"{failure}: it ran out of memory{said}. Try a smaller batch.", Status.OUT_OF_MEMORY)

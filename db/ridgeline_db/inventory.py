@@ -71,6 +71,10 @@ def names(connection: sa.Connection) -> dict[str, str]:
     return {row.id: row.name for row in connection.execute(sa.select(machines.c.id, machines.c.name).where(is_known))}
 
 
+def is_known(connection: sa.Connection, machine_id: str) -> bool:
+    return bool(connection.scalar(sa.select(sa.exists().where(devices.c.machine_id == machine_id, devices.c.present))))
+
+
 def set_paused(connection: sa.Connection, machine_id: str, paused: bool) -> None:
     connection.execute(machines.update().where(machines.c.id == machine_id), {"paused": paused})
 

@@ -129,6 +129,19 @@ def test_a_name_stays_its_machines_until_it_is_forgotten(served, cli, name):
     assert ByHand(served, name, key="o" * 32).joined.is_success
 
 
+def test_no_sweep_waits_for_a_machine_that_was_forgotten(served):
+    ByHand(served).describe()
+    online(served)
+    served.lab.pause("laptop")
+    served.lab.submit(SweepSpec(models=[graphs.dense()], machine=["laptop"]))
+    for member in served.lab.members._everyone():
+        member.leave()
+    served.lab.forget("laptop")
+    assert [(row.status, row.reason) for row in served.lab.results()] == [
+        ("cancelled", "laptop was forgotten. Sweep again.")
+    ]
+
+
 def test_a_guest_that_joins_again_takes_the_place_of_its_old_session(served):
     old = ByHand(served).describe()
     (machine,) = online(served)

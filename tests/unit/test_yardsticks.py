@@ -58,4 +58,7 @@ def test_the_yardstick_is_a_product_that_reached_the_ceiling_and_not_a_lucky_one
 
 def test_a_devices_headline_names_the_ceilings_that_were_taken_under_load():
     ceilings = [rows.ceiling("compute", 372), rows.ceiling("compute", 689, precision="int8", under_load=True)]
-    assert headline(Roof(ceilings, "cpu")) == "fp32 372, int8 689 GFLOP/s; measured under load, so perhaps low: int8"
+    assert (
+        headline(Roof(ceilings, "cpu"))
+        == "fp32 372, int8 689 GFLOP/s; measured under load or on battery, so perhaps low: int8"
+    )

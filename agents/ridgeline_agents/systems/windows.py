@@ -62,9 +62,12 @@ def _registry(key: str, name: str) -> str | None:
         return None
 
 
+def _is_wine() -> bool:
+    return hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
 def description() -> str:
-    is_emulated = hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
-    return platform.platform() + ("-emulated-by-Wine" if is_emulated else "")
+    return platform.platform() + ("-emulated-by-Wine" if _is_wine() else "")
 
 
 def installation_id() -> str:
@@ -72,7 +75,8 @@ def installation_id() -> str:
 
 
 def cpu_name() -> str | None:
-    return _registry(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0", "ProcessorNameString")
+    name = _registry(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0", "ProcessorNameString")
+    return f"{name} under Wine" if name and _is_wine() else name
 
 
 def cpu_flags() -> set[str] | None:

@@ -72,7 +72,9 @@ class _Session:
 
     def _reply_to(self, order: Order) -> str:
         if order.kind == OrderKind.DESCRIBE:
-            return codec.encode(self._agent.describe())
+            described = self._agent.describe()
+            log.info("Ready for sweeps, on: %s.", ", ".join(device.name for device in described.devices))
+            return codec.encode(described)
         if order.kind == OrderKind.STORE:
             header = codec.decode(ChunkHeader, order.message)
             return codec.encode(self._agent.store(header, self._post(f"chunk/{order.number}")))
@@ -97,7 +99,7 @@ class Guest:
     def _join_and_work(self) -> NoReturn:
         with contextlib.closing(LabConnection(self._lab)) as connection:
             welcome = codec.decode(Welcome, connection.post("join", codec.encode(self._joining)))
-        log.info("Joined %s as %s, a guest.", self._lab.url, self._joining.name)
+        log.info("Joined %s as %s, a guest. Looking for devices.", self._lab.url, self._joining.name)
         self._has_joined, self._last_trouble = True, ""
         with contextlib.closing(LabConnection(self._lab, welcome.session)) as connection:
             _Session(self._lab, welcome, self._agent).follow_orders(connection)

@@ -248,6 +248,8 @@ class Members:
         with self._database.write() as connection:
             for machine in named:
                 inventory.forget(connection, machine.id)
+            self._give_up_on_absent(connection)
+        self.changes += 1
         return named[-1]
 
     def pause(self, name: str, paused: bool) -> Machine:
@@ -299,12 +301,15 @@ class Members:
             persist(self._database, self._give_up_on_absent)
 
     def _give_up_on_absent(self, connection: sa.Connection) -> None:
-        """Cancel the points of each sweep that has waited long enough for their machine."""
+        """Cancel the points of each sweep that has waited long enough for their machine, or waits in vain."""
         for machine_id, name in inventory.names_with_open_points(connection).items():
-            if self._state(machine_id) != MachineState.ABSENT:
+            if self._state(machine_id) == MachineState.ONLINE:
                 continue
+            is_forgotten = not inventory.is_known(connection, machine_id)
             for row in queue.waiting_sweeps(connection, machine_id):
                 sweep = StoredSweep.from_row(row)
-                if self._patience_s(sweep, machine_id) == 0:
+                if is_forgotten:  # a machine that takes its name is another
+                    recording.cancel(connection, sweep.id, f"{name} was forgotten. Sweep again.", machine_id)
+                elif machine_id not in self._paused and self._patience_s(sweep, machine_id) == 0:
                     reason = f"{name} stayed absent past --wait. When it is back: ridgeline resume {sweep.id[:12]}"
                     recording.cancel(connection, sweep.id, reason, machine_id)

@@ -106,7 +106,7 @@ def run(
         if as_json:
             print_json([*results, *shown_ceilings])
         else:
-            print_results(results[:SHOWN], [])
+            print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]]))
             print_ceilings(shown_ceilings, lab.ceilings())
     held = f"{counted(len(results), 'result')} and {counted(len(ceilings), 'ceiling')}"
     notice(
