@@ -90,6 +90,12 @@ def add_sweep(connection: sa.Connection, sweep: Values, new_points: Sequence[Val
     connection.execute(points.insert(), rows)
 
 
+def add_files(connection: sa.Connection, sweep_id: str, files: Values) -> None:
+    is_it = sweeps.c.id == sweep_id
+    present = connection.scalar(sa.select(sweeps.c.files).where(is_it)) or {}
+    connection.execute(sweeps.update().where(is_it), {"files": {**present, **files}})
+
+
 def _open_on(machine_id: str) -> sa.ColumnElement[bool]:
     return (points.c.open == sa.true()) & (points.c.machine_id == machine_id)
 

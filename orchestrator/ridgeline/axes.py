@@ -75,7 +75,7 @@ class AxisValues(RuntimeValues):
     """The values that a sweep asks for on each axis. An empty list takes the default."""
 
     precision: Annotated[
-        Listed[Precision], Axis("fp32, tf32, fp16, bf16, int8. Default: the file's own.", "P,...", bare=True)
+        Listed[Precision], Axis("fp32, tf32, fp16, bf16, int8, mixed. Default: the file's own.", "P,...", bare=True)
     ] = []
     io: Annotated[Listed[IoMode], Axis("host times the copies too; device does not. Default: host.", "MODE,...")] = []
     batch: Annotated[Listed[Annotated[int, Field(ge=1, le=2**20)]], Axis("Samples in a call. Default: 1.")] = []
@@ -105,6 +105,15 @@ class AxisValues(RuntimeValues):
             comes_with=("offered_rate",),
         ),
     ] = Arrivals.POISSON
+    batch_delay_ms: Annotated[
+        Listed[Annotated[Milliseconds, Field(ge=0, le=60_000)]],
+        Axis(
+            "With --rate: the longest that a sample waits for its batch to fill. Default: until it is full.",
+            "MS,...",
+            only_with="offered_rate",
+            comes_with=("offered_rate",),
+        ),
+    ] = []
 
     def values_on(self, axis: Axis) -> list[Any]:
         """Empty if none was asked for."""

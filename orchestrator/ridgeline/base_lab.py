@@ -74,6 +74,10 @@ class BaseLab(Operations, ABC):
         """A bundle's bytes, in chunks. Unlike `export`, it never holds all the rows."""
         return self._storage.transfers.bundle(sweeps, anonymize, compress)
 
+    def download(self, file: HashedFile) -> Iterator[bytes]:
+        """The bytes of a file that the lab has, in chunks."""
+        return self._storage.models.chunks(file.sha256)
+
     def restore_file(self, file: IO[bytes], name: str = "The file") -> Imported:
         """Add a bundle of any size from a file that can seek, all or none. `name` is what messages call it."""
         return self._storage.transfers.restore_file(file, name)

@@ -1,8 +1,10 @@
-"""Writes a file so that it is replaced whole or not at all."""
+"""Writes a file so that it is replaced whole or not at all, and keeps a folder for passing ones."""
 
+import functools
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,3 +38,13 @@ def write_chunks(path: Path, chunks: Iterable[bytes], mode: int | None = None) -
     finally:
         if partial.exists():
             partial.unlink()
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="ridgeline-samples-")
+
+
+def scratch_folder() -> Path:
+    """It is removed when the program ends. A lab keeps its own copy of what was submitted."""
+    return Path(_scratch().name)

@@ -26,12 +26,18 @@ class Better(Enum):
 
 
 class Format(Enum):
-    """How a value is written: to three or two significant digits, as a percentage, or as a small error."""
+    """How a value is written: to three or two significant digits, as a percentage, or as a small error.
+
+    A score is a percentage with a decimal, points are a difference of two, and a cosine has four decimals.
+    """
 
     NUMBER = "number"
     ROUGH = "rough"
     SHARE = "share"
     ERROR = "error"
+    SCORE = "score"
+    POINTS = "points"
+    COSINE = "cosine"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,8 @@ class Metric:
     format: Format = Format.NUMBER
     # Its heading in the table of results, if it is shown there.
     column: str | None = None
+    # The same for the table that follows, about real requests.
+    request_column: str | None = None
     # It is taken from the field that declares the metric.
     name: str = ""
 
@@ -135,8 +143,8 @@ class Summary:
     ] = None
     latency_low_ms: Figure = None
     latency_high_ms: Figure = None
-    p90_ms: Annotated[Figure, Metric("p90 latency", "ms", LOWER, Percentile(90))] = None
-    p99_ms: Annotated[Figure, Metric("p99 latency", "ms", LOWER, Percentile(99))] = None
+    p90_ms: Annotated[Figure, Metric("p90 latency", "ms", LOWER, Percentile(90), request_column="p90 ms")] = None
+    p99_ms: Annotated[Figure, Metric("p99 latency", "ms", LOWER, Percentile(99), request_column="p99 ms")] = None
     rounds: int | None = None
     calls: int | None = None
     stopped: StopReason | None = None
@@ -166,7 +174,9 @@ class Summary:
     input_bytes: int | None = None
     output_bytes: int | None = None
     output_error: Annotated[Figure, Metric("error", "", LOWER, format=Format.ERROR, column="error")] = None
-    top1_agreement: Annotated[Figure, Metric("top-1 agreement", "", HIGHER, format=Format.SHARE)] = None
+    top1_agreement: Annotated[
+        Figure, Metric("top-1 agreement", "", HIGHER, format=Format.SCORE, request_column="agreement")
+    ] = None
     precision_share: Annotated[Figure, Metric("work in the precision asked for", "", None, format=Format.SHARE)] = None
 
     fills: dict[str, str] | None = None
@@ -204,6 +214,38 @@ class Summary:
     workload: str | None = None
     service_ms: Annotated[Figure, Metric("a call under load", "ms", LOWER, Median())] = None
     uncounted_share: Annotated[Figure, Metric("time in uncounted layers", "", LOWER, format=Format.SHARE)] = None
+
+    batch_delay_ms: float | None = None
+    mean_batch: Annotated[Figure, Metric("samples in a call", "", None, Median(), request_column="mean batch")] = None
+    # How many shapes its calls have, where requests differ in size.
+    shape_count: float | None = None
+    padding_share: Annotated[Figure, Metric("padding", "", LOWER, format=Format.SHARE, request_column="padding")] = None
+    new_shape_ms: Annotated[
+        Figure, Metric("first call at a shape", "ms", LOWER, Median(), request_column="new shape ms")
+    ] = None
+    known_shape_ms: Annotated[
+        Figure, Metric("second call at a shape", "ms", LOWER, Median(), request_column="again ms")
+    ] = None
+    audio_s: Annotated[Figure, Metric("sound in a sample", "s", None)] = None
+    real_time_factor: Annotated[Figure, Metric("real-time factor", "", LOWER, column="RTF")] = None
+    scored_samples: float | None = None
+    cosine: Annotated[Figure, Metric("cosine", "", HIGHER, format=Format.COSINE, request_column="cosine")] = None
+    accuracy: Annotated[Figure, Metric("accuracy", "", HIGHER, format=Format.SCORE, request_column="accuracy")] = None
+    accuracy_drop: Annotated[
+        Figure,
+        Metric(
+            "accuracy drop",
+            "points",
+            LOWER,
+            interval=("accuracy_drop_low", "accuracy_drop_high"),
+            format=Format.POINTS,
+            request_column="drop, points",
+        ),
+    ] = None
+    accuracy_drop_low: Figure = None
+    accuracy_drop_high: Figure = None
+    # How many layers a mixed variant keeps in float, or a wrong int8 one would have to.
+    float_layers: float | None = None
 
     def __post_init__(self) -> None:
         """A database gives an enum's text."""
@@ -243,6 +285,12 @@ class Summary:
     def least_bytes(self) -> int:
         """What a call must move: its weights, inputs and outputs, once each."""
         return (self.weight_bytes or 0) + (self.input_bytes or 0) + (self.output_bytes or 0)
+
+    def with_real_time_factor(self) -> Self:
+        """The seconds of work for each second of sound. A rate that pauses set says nothing of that."""
+        if not self.audio_s or not self.samples_per_s or self.paced:
+            return self
+        return replace(self, real_time_factor=1 / (self.samples_per_s * self.audio_s))
 
     @property
     def paced(self) -> bool:

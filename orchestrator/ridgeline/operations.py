@@ -33,6 +33,7 @@ from ridgeline.records import (
     Trial,
 )
 from ridgeline_agents.protocol.measurements import OutputSketch
+from ridgeline_agents.protocol.tasks import Job
 
 if TYPE_CHECKING:
     from ridgeline.coordinator.coordinator import Coordinator
@@ -208,6 +209,11 @@ class Operations:
     def output_sketch(self, result_id: str) -> OutputSketch | None:
         """What `check` compares a new file's outputs with, if the result has it."""
         return self._storage.reads.output_sketch(result_id)
+
+    @operation(GET, "/job")
+    def job(self, result_id: str) -> Job:
+        """What a result's trials were asked to do: their files, inputs and settings."""
+        return self._storage.reads.job(result_id)
 
     @operation(POST, "/missing-files")
     def missing_files(self, submission: Submission) -> list[str]:

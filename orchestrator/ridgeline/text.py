@@ -1,5 +1,6 @@
 """Numbers and users' text, as people should see them."""
 
+import json
 import math
 import re
 
@@ -30,3 +31,8 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def decoded(data: bytes) -> str:
+    """A file's text, in whichever form of Unicode it was saved. Raises UnicodeDecodeError."""
+    return data.decode(json.detect_encoding(data))

@@ -20,8 +20,8 @@ from ridgeline.models.batching import find_batch
 from ridgeline.models.graph import Port
 from ridgeline.models.sources import open_model
 from ridgeline.sweeps.inspection import inspect_model
+from ridgeline_agents.checks import verify
 from ridgeline_agents.runtimes.ort_session import ort
-from ridgeline_agents.tasks import verify
 
 
 def once(lab, model, **settings):

@@ -10,7 +10,7 @@ import pytest
 import graphs
 from graphs import node, noise, port, save
 from ridgeline import SweepSpec
-from ridgeline_agents.tasks import verify
+from ridgeline_agents.checks import verify
 from ridgeline_agents.trial.tensors import Feeder
 
 

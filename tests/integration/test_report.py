@@ -173,5 +173,5 @@ def test_the_command_repeats_the_sweep():
     )
     assert (
         repeat_command(spec)
-        == "ridgeline sweep 'a b.onnx' --batch 1,4 --dim n=8,9 --shape 'x[1,3]' --input d.npy --no-calibrate"
+        == "ridgeline sweep 'a b.onnx' --batch 1,4 --input d.npy --dim n=8,9 --shape 'x[1,3]' --no-calibrate"
     )

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from generated import lab_of
 from ridgeline.analysis.caveats import Unfairness, caveats
 from ridgeline_agents.drivers import apple
+from ridgeline_agents.errors import LACKS_PACKAGES
 from ridgeline_agents.runtimes import ort_laptops
 from ridgeline_agents.runtimes.ort_session import COREML, CPU, DIRECTML, QNN
 from ridgeline_agents.systems import linux, macos
@@ -137,3 +139,12 @@ def test_directml_reaches_each_gpu_by_its_own_number(monkeypatch):
 )
 def test_an_npu_is_offered_only_on_a_chip_that_has_one(monkeypatch, provider, machine, kinds):
     assert [one.device.kind for one in candidates(monkeypatch, provider, machine)] == kinds
+
+
+def test_a_machine_that_could_not_try_int8_has_not_lost():
+    there = {"machine": "guest", "device_id": "other"}
+    refused = replace(
+        result(1, precision="int8", **there), status="unsupported", reason=LACKS_PACKAGES, latency_ms=None
+    )
+    lab = lab_of(result(5, precision="int8", output_error=0.1), result(10), result(10, **there), refused)
+    assert "not sure: guest lacks the packages to try int8" in str(lab.recommend().verdict)

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
+from ridgeline_agents.checks import verify
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.measurements import Slice, Timing
 from ridgeline_agents.runtimes.openvino_profile import typical_cpu_ms
 from ridgeline_agents.runtimes.ort_profile import read_layers
-from ridgeline_agents.tasks import verify
 from ridgeline_agents.tasks.lost_slices import without_lost_slices
 from ridgeline_agents.trial import preemption, slices
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ridgeline_agents.cache.product import Product
-from ridgeline_agents.cache.store import Arrival, Store
+from ridgeline_agents.cache.store import Arrival, Store, describe_file
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ChunkHeader, MissingFile, ModelFiles
@@ -32,6 +32,9 @@ class Files:
         """Where the main file is. Asking counts as a use."""
         self._cache.touch(files.sha256)
         return self._store_of(files).path(files)
+
+    def product_folder(self, key: str) -> Path:
+        return self._cache.root / key
 
     def missing(self, needed: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
         return tuple(MissingFile(files, file) for files in needed for file in self._store_of(files).missing(files))
@@ -62,12 +65,19 @@ class Files:
 
         The entries in `keep` are not evicted to make room for it.
         """
-        folder = self._cache.root / key
+        folder = self.product_folder(key)
         if not (folder / PRODUCT_FILE).exists():
             _make_whole_or_not_at_all(folder, make)
             self._cache.make_room(0, self._budget_bytes, keep=[key, *keep])
         self._cache.touch(key)
         return folder, codec.decode(Product, (folder / PRODUCT_FILE).read_bytes())
+
+
+def files_of_product(folder: Path, main: str) -> ModelFiles:
+    """Hashes them all."""
+    paths = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    others = sorted(path for path in paths if path not in (main, PRODUCT_FILE))
+    return ModelFiles(tuple(describe_file(folder / path, path) for path in [main, *others]))
 
 
 def _make_whole_or_not_at_all(folder: Path, make: Callable[[Path], Product]) -> None:

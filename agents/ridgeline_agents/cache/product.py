@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ridgeline_agents.protocol.measurements import Blame
+
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
@@ -16,3 +18,7 @@ class Product:
     build_ms: float | None = None
     # The hash of the changed model. None if the model is still the user's own.
     sha256: str | None = None
+    # What a search of its layers found.
+    blame: Blame | None = None
+    # The numbers of the real samples that set its ranges, or chose its layers.
+    calibrated_on: tuple[int, ...] = ()

@@ -12,7 +12,7 @@ from ridgeline_agents.trial.tensors import LocalInputs
 
 MAIN_FILE = "_main.onnx"
 # Part of every product's cache key. Raise it when a recipe changes.
-EDITION = 1
+EDITION = 2
 REBATCH_FAILURE = "The file is fixed at batch 1, and rewriting it failed"
 
 
@@ -27,6 +27,21 @@ class ConvertRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SearchRequest:
+    """For an int8 model with the fewest layers in float that meet the tolerance. The search stops after `limit_s`.
+
+    With samples to `blame_on`, it judges by those and makes no model.
+    """
+
+    conversion: ConvertRequest
+    tolerance: float
+    ranked_outputs: tuple[str, ...]
+    limit_s: float
+    threads: int
+    blame_on: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class RebatchRequest:
     """`inputs` are at batch 1."""
 
@@ -37,4 +52,5 @@ class RebatchRequest:
 
 
 CONVERT = Program(f"{__name__}.precision", ConvertRequest, Product, failure="The converter failed")
+MIX = Program(f"{__name__}.mixed", SearchRequest, Product, failure="The search of its layers failed")
 REBATCH = Program(f"{__name__}.rebatch", RebatchRequest, Product, failure=REBATCH_FAILURE)

@@ -39,6 +39,14 @@ class RuntimeBinding:
     python: str | None = None
     sensor: str | None = None
     on_cpu: bool = True
+    # Whether one session takes calls of different shapes, on the axes that `Load.varying_axes` names.
+    takes_varying_shapes: bool = False
+
+    def recipe_for(self, precision: str) -> str | None:
+        """None if it cannot reach that precision from an fp32 file."""
+        if precision == Precision.MIXED:
+            return self.recipes.get(Precision.INT8) or None
+        return self.recipes.get(precision)
 
     def serves(self, settings: Settings) -> bool:
         if settings.runtime != self.runtime or settings.python != self.python:

@@ -44,6 +44,8 @@ class Precision(TextEnum):
     TF32 = "tf32"
     FP16 = "fp16"
     BF16 = "bf16"
+    # int8, with as few layers left in float as bring the outputs within their tolerance.
+    MIXED = "mixed"
     INT8 = "int8"
     # Of a file's weights only. Nothing is derived in it, and the arithmetic runs in a wider type.
     INT4 = "int4"
@@ -136,3 +138,11 @@ class Transport(TextEnum):
     RAY = "ray"
     HTTP = "http"
     LOCAL = "local"
+
+
+class Wanted(TextEnum):
+    """The files that a trial can send back: the model as it ran, that as its runtime built it, and its outputs."""
+
+    MODEL = "model"
+    BUILT = "built"
+    OUTPUTS = "outputs"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.codec import CodecError
 from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
+from ridgeline_agents.protocol.files import ModelFiles
 
 # The operators that do matrix work, in any runtime's spelling.
 MATRIX_LAYER = re.compile(r"(?i)(?!.*convert).*(conv|matmul|gemm|fullyconnected|attention|lstm|gru|rnn|einsum)")
@@ -187,6 +188,56 @@ class Check:
     sketch: OutputSketch | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """How a model did on so many real `samples`.
+
+    It labelled `right` of them rightly. Only fp32 had those `lost` right, and only this model those `gained`.
+    """
+
+    samples: int
+    right: int | None = None
+    lost: int | None = None
+    gained: int | None = None
+    agreement: float | None = None
+    cosine: float | None = None
+
+    def __post_init__(self) -> None:
+        counts = (self.right or 0, self.lost or 0, self.gained or 0)
+        if self.samples < 1 or min(counts) < 0 or max(counts[0] + counts[1], counts[1] + counts[2]) > self.samples:
+            raise CodecError("the counts of a score must fit its samples")
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """A layer, by the model's own name for its node. `error` is the outputs' when it alone is quantized."""
+
+    name: str
+    error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blame:
+    """Which of a model's `layer_count` layers must stay in float, the most harmful first, on ONNX Runtime's CPU.
+
+    `error` is with none of them in float, and `error_left` with all. `suffices` says that this met the limit.
+    """
+
+    culprits: list[Culprit]
+    layer_count: int
+    error: float
+    error_left: float
+    suffices: bool
+
+
+@dataclass(frozen=True)
+class CachedFiles:
+    """Files in the entry `key` of an agent's cache."""
+
+    key: str
+    files: ModelFiles
+
+
 @dataclass(frozen=True)
 class Examination:
     """What is found out once for a point. `recipe` and `variant_sha256` describe the file that ran, if we made it."""
@@ -197,3 +248,10 @@ class Examination:
     recipe: str | None = None
     variant_sha256: str | None = None
     build_ms: float | None = None
+    scores: Scores | None = None
+    # The seconds of sound in an average sample.
+    audio_s: float | None = None
+    # Why the int8 that we made is wrong; or for mixed precision, what was kept in float.
+    blame: Blame | None = None
+    # What the job wanted sent back, by the text of each `Wanted`.
+    offered: dict[str, CachedFiles] = field(default_factory=dict)

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, replace
 from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
 from ridgeline_agents.protocol.files import ModelFiles
 
+# The first file of packed requests.
+REQUESTS_INDEX = "requests.json"
+
 
 @dataclass(frozen=True)
 class Fill:
@@ -24,17 +27,45 @@ class Fill:
 
 @dataclass(frozen=True)
 class Samples:
-    """Real values for an input: a `.npy` file, or the `member` of a `.npz`. `axis` counts its `count` samples."""
+    """Real values for an input: a `.npy` file, or the `member` of a `.npz`. `axis` counts its `count` samples.
+
+    Or else a `member` of packed requests, each with its own shape. `axis` is then the batch axis, if they lack it.
+    """
 
     file: ModelFiles
     member: str | None
     axis: int | None
     count: int
 
+    @property
+    def are_requests(self) -> bool:
+        return any(file.path == REQUESTS_INDEX for file in self.file.files)
+
+
+@dataclass(frozen=True)
+class SizeOf:
+    """A size that each request has for itself: that of one axis of an input with real samples."""
+
+    input: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class VaryingAxis:
+    """An axis whose size changes from request to request, up to `most`."""
+
+    axis: int
+    follows: SizeOf
+    most: int
+
 
 @dataclass(frozen=True)
 class Input:
-    """One model input with every size bound. With `samples`, the fill is not used."""
+    """One model input with every size bound. With `samples`, the fill is not used.
+
+    Where sizes are `varying`, `shape` is that of the call nearest to the average. An input with `length_of` is filled
+    with that size of each request.
+    """
 
     name: str
     dtype: str
@@ -42,13 +73,24 @@ class Input:
     batch_axis: int | None
     fill: Fill
     samples: Samples | None = None
+    varying: tuple[VaryingAxis, ...] = ()
+    length_of: SizeOf | None = None
 
     @property
     def single(self) -> Input:
-        """The same input at batch 1."""
-        return replace(
-            self, shape=tuple(1 if axis == self.batch_axis else size for axis, size in enumerate(self.shape))
-        )
+        """The same input at batch 1. Varying sizes are at their most, so that it is the same whatever the batch was."""
+        sizes = {varying.axis: varying.most for varying in self.varying}
+        if self.batch_axis is not None:
+            sizes[self.batch_axis] = 1
+        return replace(self, shape=tuple(sizes.get(axis, size) for axis, size in enumerate(self.shape)))
+
+
+@dataclass(frozen=True)
+class Audio:
+    """The input or output that holds sound, and its samples a second."""
+
+    name: str
+    hz: float
 
 
 @dataclass(frozen=True)
@@ -67,3 +109,5 @@ class Settings:
     idle_ms: float = 0
     offered_rate: float | None = None
     arrivals: Arrivals | None = None
+    # Under a load, the longest that a sample waits for its batch to fill. With None, it waits until it is full.
+    batch_delay_ms: float | None = None

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe, Status
+from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe, Status, Wanted
 from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.files import MissingFile, ModelFiles
 from ridgeline_agents.protocol.measurements import (
@@ -24,7 +24,7 @@ from ridgeline_agents.protocol.measurements import (
     Slice,
     Timing,
 )
-from ridgeline_agents.protocol.settings import Input, Settings
+from ridgeline_agents.protocol.settings import Audio, Input, Settings
 
 # A probe's reason when it did not start.
 TOO_BUSY = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
@@ -52,14 +52,24 @@ class Job:
     examine: bool = False
     # The outputs whose rows are in the order of their scores, so that near ties may change places.
     ranked_outputs: tuple[str, ...] = ()
+    # A .npy file with the class of each real sample.
+    labels: ModelFiles | None = None
+    audio: Audio | None = None
+    # For packed requests: the share of its calls' values that is padding, and how many shapes those calls have.
+    padding_share: float | None = None
+    shape_count: int | None = None
+    # The files to send back to the lab.
+    wanted: tuple[Wanted, ...] = ()
 
     @property
     def files(self) -> tuple[ModelFiles, ...]:
-        """The model, its parent and the inputs' samples, each once."""
+        """The model, its parent, the inputs' samples and their labels, each once."""
         needed = [self.model]
         if self.parent:
             needed.append(self.parent)
         needed += [spec.samples.file for spec in self.inputs if spec.samples]
+        if self.labels:
+            needed.append(self.labels)
         return tuple(dict.fromkeys(needed))
 
 
@@ -177,6 +187,20 @@ class GroupOutcome(Reply):
     outcomes: list[Outcome] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class ReadRequest(Request):
+    """For a piece of a file that an examination offered."""
+
+    key: str
+    path: str
+    offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece(Reply):
+    base64: str = ""
+
+
 AnyRequest = TypeVar("AnyRequest", bound=Request)
 AnyReply = TypeVar("AnyReply", bound=Reply)
 
@@ -194,7 +218,8 @@ class Task(Generic[AnyRequest, AnyReply]):
 MEASURE = Task("measure", 1, MeasureRequest, Outcome)
 SIDE_BY_SIDE = Task("side_by_side", 1, GroupRequest, GroupOutcome)
 PROBE = Task("probe", 1, ProbeRequest, ProbeOutcome)
-TASKS: list[Task[Any, Any]] = [MEASURE, SIDE_BY_SIDE, PROBE]
+READ = Task("read", 1, ReadRequest, Piece)
+TASKS: list[Task[Any, Any]] = [MEASURE, SIDE_BY_SIDE, PROBE, READ]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,10 @@ from ridgeline_agents.trial.timing import Call
 
 @dataclass(frozen=True)
 class Load:
-    """`short_inputs` has the values of scalars and short vectors, for a `build` whose shapes may depend on them."""
+    """`short_inputs` has the values of scalars and short vectors, for a `build` whose shapes may depend on them.
+
+    `varying_axes` has, by input, the axes on which calls will differ from `shapes`.
+    """
 
     path: str
     target: str
@@ -30,6 +33,7 @@ class Load:
     shapes: dict[str, tuple[int, ...]]
     profiling: bool = False
     short_inputs: Feed = field(default_factory=dict)
+    varying_axes: dict[str, list[int]] = field(default_factory=dict)
 
 
 class Session(Protocol):

@@ -24,17 +24,14 @@ BACKEND_INFO, OPENCL = 2, 3
 FILE = "_main.mnn"
 
 
+def _binding(backend: str, recipes: dict[str, str]) -> RuntimeBinding:
+    return RuntimeBinding("mnn", MNN.version(), backend, recipes, compiles=Compilation.ONCE, takes_varying_shapes=True)
+
+
 def sightings(providers: object) -> list[DetectedDevice]:
-    found = [
-        DetectedDevice(DeviceKind.CPU, route=RuntimeBinding("mnn", MNN.version(), "CPU", compiles=Compilation.ONCE))
-    ]
+    found = [DetectedDevice(DeviceKind.CPU, route=_binding("CPU", {}))]
     if MNN.Interpreter.createRuntime(({"backend": "OPENCL"},))[1][0]:
-        found.append(
-            DetectedDevice(
-                DeviceKind.GPU,
-                route=RuntimeBinding("mnn", MNN.version(), "OPENCL", {"fp16": ""}, compiles=Compilation.ONCE),
-            )
-        )
+        found.append(DetectedDevice(DeviceKind.GPU, route=_binding("OPENCL", {"fp16": ""})))
     return found
 
 
@@ -68,11 +65,15 @@ class MnnSession:
             config | ({"numThread": request.settings.threads or 1} if self._on_cpu else {})
         )
         self._inputs = {name: self._net.getSessionInput(self._session, name) for name in request.shapes}
-        for name, shape in request.shapes.items():
-            self._net.resizeTensor(self._inputs[name], tuple(shape))
-        self._net.resizeSession(self._session)
+        self._resize(request.shapes)
         if not self._on_cpu and self._net.getSessionInfo(self._session, BACKEND_INFO) != OPENCL:
             raise Unsupported("This build of MNN has no OpenCL, and would run on the CPU.")
+
+    def _resize(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        for name, shape in shapes.items():
+            self._net.resizeTensor(self._inputs[name], tuple(shape))
+        self._net.resizeSession(self._session)
         self._outputs = self._net.getSessionOutputAll(self._session)
         self._copies = {
             name: _host_tensor(np.zeros(tensor.getShape(), tensor.getNumpyData().dtype if self._on_cpu else np.float32))
@@ -89,8 +90,11 @@ class MnnSession:
 
     def bind(self, stream: int, feed: Feed) -> Call:
         tensors = {name: _host_tensor(array) for name, array in feed.items()}
+        shapes = {name: array.shape for name, array in feed.items()}
 
         def call() -> None:
+            if shapes != self._shapes:  # a service pays for this too, whenever a request's size is not the last one's
+                self._resize(shapes)
             self._copy_in(tensors)
             self._check(self._net.runSession(self._session))
             for name, tensor in self._outputs.items():  # on a GPU this is also what waits for the work

@@ -13,8 +13,8 @@ import numpy as np
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
-from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
+from ridgeline_agents.runtimes.ort_options import ort_options, uses_cuda_graph
 from ridgeline_agents.runtimes.ort_profile import Node, read_layers
 from ridgeline_agents.runtimes.ort_providers import sightings
 from ridgeline_agents.runtimes.ort_session import (
@@ -33,46 +33,21 @@ from ridgeline_agents.trial.timing import Call
 
 __all__ = ["load", "sightings"]
 
-LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-SWITCHES = {"flush_denormals": "session.set_denormal_as_zero", "spinning": "session.intra_op.allow_spinning"}
 # The number of the type in ONNX.
 ONNX_BFLOAT16 = 16
 # The operators that TF32 changes.
 TENSOR_CORE_OPS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 
 
-def _uses_cuda_graph(settings: Settings) -> bool:
-    switch = settings.options.get("cuda_graph", "0")
-    if switch not in ("0", "1"):
-        raise Unsupported("cuda_graph is 0 or 1.")
-    if switch == "1" and settings.io != "device":
-        raise Unsupported("CUDA graphs need fixed buffers: add --io device.")
-    if switch == "1" and settings.streams > 1:
-        raise Unsupported("ONNX Runtime runs CUDA graphs on one thread only: use --streams 1.")
-    return switch == "1"
-
-
 def _open(request: Load, target: Target, threads: int) -> Any:
-    asked, options = dict(request.settings.options), ort.SessionOptions()
+    asked = ort_options(request.settings, target.provider, allow_cuda_graph=not request.profiling)
+    options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_profiling = request.profiling
-    if (level := asked.pop("optimization", "all")) not in LEVELS:
-        raise Unsupported(f"optimization is one of {', '.join(LEVELS)}.")
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
-    for name in SWITCHES.keys() & asked.keys():
-        if asked[name] not in ("0", "1"):
-            raise Unsupported(f"{name} is 0 or 1.")
-        options.add_session_config_entry(SWITCHES[name], asked.pop(name))
-    if target.provider == CUDA:
-        asked["use_tf32"] = str(int(request.settings.precision == "tf32"))  # its default is on
-        asked.pop("cuda_graph", None)
-        asked["enable_cuda_graph"] = str(int(_uses_cuda_graph(request.settings) and not request.profiling))
-    return open_session(request.path, options, replace(target, options=target.options | asked))
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, asked.optimization_level)
+    for entry in asked.config_entries.items():
+        options.add_session_config_entry(*entry)
+    return open_session(request.path, options, replace(target, options=target.options | asked.provider_options))
 
 
 def _is_bfloat16(array: Any) -> bool:
@@ -134,7 +109,7 @@ class OnnxRuntimeSession:
         for name in self._names:
             binding.bind_output(name, self._memory, self._index)
         options = None  # with any, each call spends tens of microseconds looking for a graph's id
-        if _uses_cuda_graph(self._settings):  # a graph replays its own buffers, so each binding needs one
+        if uses_cuda_graph(self._settings):  # a graph replays its own buffers, so each binding needs one
             options = ort.RunOptions()
             self._bindings += 1
             options.add_run_config_entry("gpu_graph_id", str(self._bindings))
@@ -157,7 +132,7 @@ class OnnxRuntimeSession:
             return dict(zip(self._names, map(_as_checked, outputs), strict=True))
         call, binding = self._bound(self._sessions[0], feed)
         call()
-        if _uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it
+        if uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it
             call()
         return dict(zip(self._names, map(np.array, binding.copy_outputs_to_cpu()), strict=True))
 

@@ -12,6 +12,7 @@ from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Load, require
+from ridgeline_agents.runtimes.openvino_options import OPTIONS, openvino_config
 from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
 from ridgeline_agents.trial.tensors import Feed
 from ridgeline_agents.trial.timing import Call
@@ -19,10 +20,7 @@ from ridgeline_agents.trial.timing import Call
 ov = require("openvino", "pip install openvino")
 
 VERSION = ov.__version__.partition("-")[0]
-PRECISION_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-# What a sweep may set, and OpenVINO's names for it.
-OPTIONS = {"hint": "PERFORMANCE_HINT", "pinning": "ENABLE_CPU_PINNING", "flush_denormals": "CPU_DENORMALS_OPTIMIZATION"}
-SWITCHES = {"0": "NO", "1": "YES"}
+ANY_SIZE = -1
 GPU_KINDS = {"INTEGRATED": DeviceKind.IGPU, "DISCRETE": DeviceKind.DGPU}
 
 
@@ -39,7 +37,14 @@ def _binding(core: Any, target: str) -> RuntimeBinding:
     options = tuple(OPTIONS) if target == "CPU" else ("hint",)
     recipes = floats | {"int8": "int8-static"}
     return RuntimeBinding(
-        "openvino", VERSION, target, recipes, options=options, formats=("onnx", "xml", "tflite"), reference="CPU"
+        "openvino",
+        VERSION,
+        target,
+        recipes,
+        options=options,
+        formats=("onnx", "xml", "tflite"),
+        reference="CPU",
+        takes_varying_shapes=not target.startswith("NPU"),
     )
 
 
@@ -67,27 +72,14 @@ def sightings(providers: object) -> list[DetectedDevice]:
     return [_detected(core, target) for target in core.available_devices]
 
 
-def _precision_hint(core: Any, request: Load) -> str:
-    """Left alone, it runs fp32 files as bf16 or fp16. What int8 leaves in float runs at a GPU's fastest."""
-    has_fp16 = request.target != "CPU" and "FP16" in _capabilities(core, request.target)
-    return PRECISION_HINTS.get(request.settings.precision, "f16" if has_fp16 else "f32")
-
-
 def _config(core: Any, request: Load) -> dict[str, Any]:
-    settings, target = request.settings, request.target
-    config: dict[str, Any] = {"PERF_COUNT": request.profiling}
-    if target.startswith("NPU"):
-        if settings.precision == "fp32":
-            raise Unsupported("An NPU has no fp32. Ask for --precision fp16 or int8.")
-    else:
-        config["INFERENCE_PRECISION_HINT"] = _precision_hint(core, request)
-        if "hint" not in settings.options:
-            config["NUM_STREAMS"] = str(settings.streams)
-    if target != "CPU":  # or hint=throughput gathers calls into larger batches, and waits a second for each to fill
-        config["ALLOW_AUTO_BATCHING"] = False
-    if target == "CPU" and settings.threads:
-        config["INFERENCE_NUM_THREADS"] = settings.threads
-    return config | {OPTIONS[name]: SWITCHES.get(value, value.upper()) for name, value in settings.options.items()}
+    has_fp16 = request.target.startswith("GPU") and "FP16" in _capabilities(core, request.target)
+    return {"PERF_COUNT": request.profiling} | openvino_config(request.settings, request.target, has_fp16)
+
+
+def _shape(request: Load, name: str) -> Any:
+    varying = request.varying_axes.get(name, ())
+    return ov.PartialShape([ANY_SIZE if axis in varying else size for axis, size in enumerate(request.shapes[name])])
 
 
 def _name_of(port: Any, unnamed: str) -> str:
@@ -116,7 +108,7 @@ class OpenVinoSession:
         model = self._core.read_model(request.path)
         ports = {name: port for port in model.inputs for name in (port.node.friendly_name, *port.names)}
         try:
-            model.reshape({ports[name]: ov.PartialShape(list(shape)) for name, shape in request.shapes.items()})
+            model.reshape({ports[name]: _shape(request, name) for name in request.shapes})
         except RuntimeError as error:
             raise Unsupported(f"OpenVINO cannot reshape the model: {plain_message(error)[-300:]}") from None
         self._places = {name: model.inputs.index(ports[name]) for name in request.shapes}

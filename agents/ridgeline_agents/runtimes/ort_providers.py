@@ -46,7 +46,9 @@ PROBLEM_CHARS = 300
 
 def _binding(name: str, target: Target, recipes: dict[str, str]) -> RuntimeBinding:
     options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
-    return RuntimeBinding("onnxruntime", ort.__version__, str(target), recipes, name, options)
+    return RuntimeBinding(
+        "onnxruntime", ort.__version__, str(target), recipes, name, options, takes_varying_shapes=True
+    )
 
 
 def _problem(name: str, target: Target, remedy: str = "") -> str | None:
@@ -162,6 +164,7 @@ def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
         SESSION_OPTIONS,
         formats=("onnx", "ort"),
         reference=CPU,
+        takes_varying_shapes=True,
     )
     configured = [
         _configured(name, given)

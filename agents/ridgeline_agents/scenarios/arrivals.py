@@ -1,8 +1,10 @@
-"""Samples arrive at a set rate. A call starts when its batch is full and a stream is free."""
+"""Samples arrive at a set rate. A call starts once a stream is free, and its batch is full or has waited enough."""
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import math
 import random
 import statistics
 import threading
@@ -15,6 +17,8 @@ from ridgeline_agents.trial.timing import MAX_CALLS, MIN_CALLS, Call, Window, no
 
 # Long enough for a queue to build if it is going to.
 LOAD_S = 3.0
+# A queue of slow calls takes as long as about so many of them to reach its usual length.
+CALLS_TO_BUILD, LONGEST_LOAD_S = 100, 20.0
 
 
 def arrival_times(rate: float, count: int, arrivals: str | None, draw: random.Random) -> list[float]:
@@ -22,33 +26,67 @@ def arrival_times(rate: float, count: int, arrivals: str | None, draw: random.Ra
     return list(itertools.accumulate(gaps))
 
 
+def load_s(call_s: float) -> float:
+    """How long one trial offers its load."""
+    return min(max(LOAD_S, CALLS_TO_BUILD * call_s), LONGEST_LOAD_S)
+
+
+class Batcher:
+    """Hands out samples as a server's batcher does. `due_s` says when each arrives, counted from its creation."""
+
+    def __init__(self, due_s: Sequence[float], batch: int, delay_s: float) -> None:
+        self._due_s = due_s
+        self._batch = batch
+        self._delay_s = delay_s
+        self._next = 0
+        self._taking = threading.Lock()
+        self._began = now()
+
+    def elapsed_s(self) -> float:
+        return now() - self._began
+
+    def take(self) -> Sequence[float]:
+        """Waits for the next batch, and returns when its samples arrived. Empty once all have been taken."""
+        with self._taking:
+            most = self._due_s[self._next : self._next + self._batch]
+            if not most:
+                return most
+            ready_s = min(most[-1], most[0] + self._delay_s)
+            wait_s = ready_s - self.elapsed_s()
+            if wait_s > 0:
+                time.sleep(wait_s)
+            arrived = bisect.bisect_right(most, max(ready_s, self.elapsed_s()))
+            self._next += arrived
+            return most[:arrived]
+
+
 def drive(session: WarmSession) -> Window:
     """Each sample is timed from when it was due. The calls alone are timed too, as `service_ms`."""
-    batch, rate = session.settings.batch, session.settings.offered_rate
+    settings = session.settings
+    batch, rate = settings.batch, settings.offered_rate
     assert rate
-    batches = max(MIN_CALLS, min(int(LOAD_S * rate), MAX_CALLS) // batch)
-    due = arrival_times(rate, batches * batch, session.settings.arrivals, random.Random())
-    waiting, taking, began = iter(range(batches)), threading.Lock(), now()
+    sample_count = batch * max(MIN_CALLS, min(int(load_s(session.call_s) * rate), MAX_CALLS) // batch)
+    delay_s = math.inf if settings.batch_delay_ms is None else settings.batch_delay_ms / 1e3
+    by_size = {**session.smaller, batch: session.streams}
+    batcher = Batcher(arrival_times(rate, sample_count, settings.arrivals, random.Random()), batch, delay_s)
     calls_s: list[float] = []
 
-    def stream(calls: Sequence[Call]) -> list[float]:
+    def stream(own_calls: Sequence[Call]) -> list[float]:
+        place = next(place for place, calls in enumerate(session.streams) if calls is own_calls)
+        calls = {size: itertools.cycle(streams[place]) for size, streams in by_size.items()}
         times_s: list[float] = []
-        for call in itertools.cycle(calls):
-            with taking:
-                index = next(waiting, None)
-            if index is None:
-                break
-            samples = due[index * batch : (index + 1) * batch]
-            time.sleep(max(0.0, began + samples[-1] - now()))
-            calls_s.append(time_once(call))
-            ended = now() - began
-            times_s += [ended - arrived for arrived in samples]
+        while samples := batcher.take():
+            calls_s.append(time_once(next(calls[min(size for size in calls if size >= len(samples))])))
+            ended_s = batcher.elapsed_s()
+            times_s += [ended_s - arrived_s for arrived_s in samples]
         return times_s
 
     times_s = [sample_s for found in on_each_stream(stream, session.streams) for sample_s in found]
-    duration_s = now() - began
+    duration_s = batcher.elapsed_s()
     figures = {"service_ms": 1e3 * statistics.median(calls_s)}
-    return Window(times_s, batches / duration_s, WindowEnd.WINDOW, duration_s, figures)
+    if settings.batch_delay_ms is not None:
+        figures["mean_batch"] = sample_count / len(calls_s)
+    return Window(times_s, len(calls_s) / duration_s, WindowEnd.WINDOW, duration_s, figures)
 
 
 SCENARIO = Scenario(

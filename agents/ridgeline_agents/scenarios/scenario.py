@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.trial.timing import Call, Window
@@ -17,6 +17,8 @@ class WarmSession:
     settings: Settings
     window_s: float
     call_s: float
+    # The same for batches that are not full, by their size. Without one, a larger call stands in.
+    smaller: Mapping[int, Sequence[Sequence[Call]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """One group: its processes are loaded and held still, and take turns on the same cores."""
 
 import contextlib
+import math
 import secrets
 import time
 from collections import deque
@@ -141,6 +142,8 @@ class Group:
     def _take_turns(self) -> None:
         """There and back again, so that a steady drift favours nobody."""
         began, allowed_s = time.monotonic(), MEMBER_S * len(self._members)
+        if any(spec.varying for trial in self._trials for spec in trial.local.job.inputs):
+            allowed_s = math.inf  # its requests are shared out over all the turns
         for passes in range(1, MOST_TURNS // 2 + 1):
             for member in [*self._members, *reversed(self._members)]:
                 if member in self._members:

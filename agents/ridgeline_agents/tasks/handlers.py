@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ridgeline_agents.protocol.tasks import MEASURE, PROBE, SIDE_BY_SIDE, Reply, Task
-from ridgeline_agents.tasks import measure, probe, side_by_side
+from ridgeline_agents.protocol.tasks import MEASURE, PROBE, READ, SIDE_BY_SIDE, Reply, Task
+from ridgeline_agents.tasks import measure, probe, sending, side_by_side
 from ridgeline_agents.tasks.workplace import Workplace
 
 HANDLERS: dict[Task[Any, Any], Callable[[Any, Workplace], Reply]] = {
     MEASURE: measure.run,
     SIDE_BY_SIDE: side_by_side.run,
     PROBE: probe.run,
+    READ: sending.read,
 }

@@ -37,12 +37,14 @@ class LocalJob:
 
     def model(self, path: Path) -> LocalModel:
         """The file at `path`, to be run as the job asks."""
+        has_delay = self.job.settings.batch_delay_ms is not None
         return LocalModel(
             path=str(path),
             adapter=self.adapter,
             target=self.binding.target,
             settings=self.job.settings,
             inputs=self.locate(self.job.inputs),
+            partial_batches=has_delay and self.binding.takes_varying_shapes and not self.job.rebatch,
         )
 
     def cached(self, key: str, make: Callable[[Path], Product]) -> tuple[Path, Product]:

@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from ridgeline_agents import prepare
+from ridgeline_agents.checks import verify
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.machine import host, sensors
 from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.tasks import Job, MeasureRequest, Outcome
-from ridgeline_agents.tasks import examination, verify
+from ridgeline_agents.tasks import examination
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_for
 from ridgeline_agents.tasks.workplace import Workplace
@@ -31,11 +32,12 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
     with workplace.runner.temporary_folder() as folder:
         outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls)
         outcome = _run_trial(local, variant, outputs)
-        check = examination.check_outputs(local, planned, outputs.path)
-    assert outcome.timing
-    asked = examination.profile_request(local, variant, outcome.timing)
-    profile = partial(local.runner.run, profiling.PROGRAM, asked, local.job.timeout_s, local.interpreter)
-    return replace(outcome, examination=examination.examine(variant, check, profile))
+        assert outcome.timing
+        asked = examination.profile_request(local, variant, outcome.timing)
+        profile = partial(local.runner.run, profiling.PROGRAM, asked, local.job.timeout_s, local.interpreter)
+        return replace(
+            outcome, examination=examination.Examiner(local, variant).examine(planned, outputs.path, profile)
+        )
 
 
 def explained(error: JobError, job: Job) -> JobError:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from ridgeline_agents.checks import verify
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import sensors
 from ridgeline_agents.probes import yardstick
@@ -16,7 +17,7 @@ from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.measurements import Layer, Slice
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
 from ridgeline_agents.systems import control
-from ridgeline_agents.tasks import examination, probe, verify
+from ridgeline_agents.tasks import examination, probe
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.lost_slices import without_lost_slices
 from ridgeline_agents.tasks.variants import Variant
@@ -128,9 +129,13 @@ class TrialMember:
         profile = self._profile
         if self._outputs is None or profile is None:
             return
-        check = examination.check_outputs(self.local, self._planned, self._outputs.path)
-        profile.release()
-        self.outcome = replace(self.outcome, examination=examination.examine(self._variant, check, profile.child.reply))
+
+        def run_profile() -> list[Layer]:
+            profile.release()
+            return profile.child.reply()
+
+        found = examination.Examiner(self.local, self._variant).examine(self._planned, self._outputs.path, run_profile)
+        self.outcome = replace(self.outcome, examination=found)
 
 
 class YardstickMember:

@@ -1,20 +1,22 @@
 """Makes the file that a trial runs: in the precision asked for, at its batch, and in the runtime's own format."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ridgeline_agents import prepare
-from ridgeline_agents.cache.files import PRODUCT_FILE
+from ridgeline_agents.cache.files import files_of_product
 from ridgeline_agents.cache.product import Product
-from ridgeline_agents.cache.store import describe_file
 from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.machine import host
 from ridgeline_agents.processes.program import Program, ProgramRequest
 from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol import codec
-from ridgeline_agents.protocol.enums import Compilation, Recipe
-from ridgeline_agents.protocol.files import ModelFiles, digest
+from ridgeline_agents.protocol.enums import Compilation, Precision, Recipe
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.measurements import Blame
 from ridgeline_agents.protocol.settings import Input, Settings
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.tasks.local_job import LocalJob
@@ -24,11 +26,16 @@ from ridgeline_agents.trial import building
 PREPARE_TIMEOUTS = 4
 # The most values in an input that sets shapes, by TensorRT's own limit.
 MOST_SHAPE_VALUES = 64
+# Nobody asked for the search that explains a wrong int8, so it gets little time, and the samples of the smallest check.
+BLAME_S, BLAME_SAMPLES = 60, 4
 
 
 @dataclass(frozen=True)
 class Variant:
-    """The file to run, and its key in the cache. `sha256` is None while the model is still the user's own."""
+    """The file to run, and its key in the cache. `sha256` is None while the model is still the user's own.
+
+    `calibrated_on` has the numbers of real samples. `built_from` is set if the file is in its runtime's own format.
+    """
 
     path: Path
     key: str
@@ -36,6 +43,9 @@ class Variant:
     recipes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     build_ms: float | None = None
+    calibrated_on: tuple[int, ...] = ()
+    blame: Blame | None = None
+    built_from: "Variant | None" = None
 
     def followed_by(self, product: Product, path: Path, key: str) -> "Variant":
         """The variant that was made from this one."""
@@ -46,6 +56,8 @@ class Variant:
             recipes=(*self.recipes, product.recipe) if product.recipe else self.recipes,
             notes=(*self.notes, product.note) if product.note else self.notes,
             build_ms=product.build_ms,
+            calibrated_on=product.calibrated_on or self.calibrated_on,
+            blame=product.blame or self.blame,
         )
 
 
@@ -57,7 +69,7 @@ def variant_for(local: LocalJob) -> Variant:
     """Each step runs only if the job needs it, and only if the cache lacks its product."""
     job = local.job
     variant = Variant(local.files.path(job.model), job.model.sha256)
-    recipe = local.binding.recipes.get(job.settings.precision)
+    recipe = local.binding.recipe_for(job.settings.precision)
     if recipe and job.settings.precision != job.file_precision:
         variant = _converted(local, variant, recipe)
     if needs_rebatching(job):
@@ -67,17 +79,47 @@ def variant_for(local: LocalJob) -> Variant:
     return variant
 
 
-def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
+def _conversion(local: LocalJob, source: Path, recipe: str, folder: str) -> prepare.ConvertRequest:
     # Without data in its request, one fp16 file serves every shape and fill.
     calibration = local.locate(() if recipe == Recipe.FP16 else local.single_inputs)
+    return prepare.ConvertRequest(source=str(source), recipe=recipe, calibration=calibration, folder=folder)
 
-    def request(folder: str) -> prepare.ConvertRequest:
-        return prepare.ConvertRequest(source=str(source.path), recipe=recipe, calibration=calibration, folder=folder)
 
+def _search(local: LocalJob, conversion: prepare.ConvertRequest, limit_s: float) -> prepare.SearchRequest:
+    job = local.job
+    return prepare.SearchRequest(
+        conversion=conversion,
+        tolerance=job.tolerance,
+        ranked_outputs=job.ranked_outputs,
+        limit_s=limit_s,
+        threads=host.usable_cores(),
+    )
+
+
+def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
+    conversion = partial(_conversion, local, source.path, recipe)
     try:
-        return _rewritten(local, source, prepare.CONVERT, request)
+        if local.job.settings.precision == Precision.MIXED:
+            limit_s = local.job.timeout_s * (PREPARE_TIMEOUTS - 1)
+            return _rewritten(local, source, prepare.MIX, lambda folder: _search(local, conversion(folder), limit_s))
+        return _rewritten(local, source, prepare.CONVERT, conversion)
     except JobError as error:
         raise JobError(f"Converting to {local.job.settings.precision}: {error}", error.status) from None
+
+
+def blame_for(local: LocalJob, samples: Sequence[int]) -> Blame | None:
+    """The layers that make the job's int8 wrong on these samples. None if the runtime quantizes by itself."""
+    job = local.job
+    recipe = local.binding.recipe_for(Precision.INT8)
+    if not recipe:
+        return None
+    conversion = _conversion(local, local.files.path(job.model), recipe, folder="")
+    request = replace(_search(local, conversion, BLAME_S), blame_on=tuple(samples[:BLAME_SAMPLES]))
+
+    def make(folder: Path) -> Product:
+        return local.runner.run(prepare.MIX, request, job.timeout_s * PREPARE_TIMEOUTS)
+
+    return local.cached(digest(codec.to_data([request, prepare.EDITION])), make)[1].blame
 
 
 def _rebatched(local: LocalJob, source: Variant) -> Variant:
@@ -99,7 +141,7 @@ def _rewritten(
 
     def make(folder: Path) -> Product:
         product = local.runner.run(program, request(str(folder)), local.job.timeout_s * PREPARE_TIMEOUTS)
-        return replace(product, sha256=_hash_of_model(folder, folder / product.main))
+        return replace(product, sha256=files_of_product(folder, product.main).sha256)
 
     key = _key(source, program.module, request(""))
     path, product = local.cached(key, make)
@@ -120,7 +162,7 @@ def _built(local: LocalJob, source: Variant) -> Variant:
         path, product = local.cached(key, make)
     except Died as error:
         raise Unsupported(f"{binding.runtime} crashed while converting the model. {error}") from None
-    return source.followed_by(product, path, key)
+    return replace(source.followed_by(product, path, key), built_from=source)
 
 
 def _build_request(local: LocalJob, source: Variant) -> building.BuildRequest:
@@ -142,9 +184,3 @@ def _may_set_shapes(spec: Input) -> bool:
 
 def _key(source: Variant, *made_by: object) -> str:
     return digest([source.key, codec.to_data(made_by), prepare.EDITION])
-
-
-def _hash_of_model(folder: Path, main: Path) -> str:
-    others = [path for path in folder.rglob("*") if path.is_file() and path != main and path.name != PRODUCT_FILE]
-    files = [describe_file(path, path.relative_to(folder).as_posix()) for path in [main, *others]]
-    return ModelFiles(tuple(files)).sha256

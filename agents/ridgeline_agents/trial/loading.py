@@ -21,13 +21,23 @@ class LocalModel:
     target: str
     settings: Settings
     inputs: LocalInputs
+    # Whether a call may hold fewer samples than the batch.
+    partial_batches: bool = False
+
+    @property
+    def varying_axes(self) -> dict[str, list[int]]:
+        axes = {spec.name: [varying.axis for varying in spec.varying] for spec in self.inputs.specs}
+        for spec in self.inputs.specs:
+            if self.partial_batches and spec.batch_axis is not None:
+                axes[spec.name].append(spec.batch_axis)
+        return {name: varying for name, varying in axes.items() if varying}
 
 
 def open_session(model: LocalModel, feed: Feed, profiling: bool = False) -> tuple[Session, float]:
     """A session for the shapes of `feed`, and the seconds that loading took."""
     adapter = importlib.import_module(model.adapter)
     shapes = {name: array.shape for name, array in feed.items()}
-    load = Load(model.path, model.target, model.settings, shapes, profiling=profiling)
+    load = Load(model.path, model.target, model.settings, shapes, profiling=profiling, varying_axes=model.varying_axes)
     start = now()
     with failing_as(f"{model.settings.runtime} could not load the model"):
         session: Session = adapter.load(load)

@@ -16,8 +16,9 @@ from ridgeline_agents.protocol.measurements import Executed, Timing
 from ridgeline_agents.runtimes import Session
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.scenarios.scenario import WarmSession
-from ridgeline_agents.trial import control, process, slices, timing
+from ridgeline_agents.trial import control, mixed_slices, process, slices, timing
 from ridgeline_agents.trial.loading import LocalModel, open_session
+from ridgeline_agents.trial.mix import Mixer, smaller_batches
 from ridgeline_agents.trial.tensors import Feed, Feeder, save_outputs
 from ridgeline_agents.trial.timing import Window
 
@@ -62,14 +63,14 @@ PROGRAM = Program(__name__, TrialRequest, TrialReply)
 
 def run(request: TrialRequest) -> TrialReply:
     feeder = Feeder(request.model.inputs)
-    feeds = feeder.rotation()
+    feeds = [feeder.average_feed()] if feeder.varies else feeder.rotation()
     channel = None
     if request.turns:
         importlib.import_module(request.model.adapter)  # before its turn, while the others of its group do the same
         channel = request.turns.wait_for_first()
     session, load_s = open_session(request.model, feeds[0])
     with failing_as(f"{request.model.settings.runtime} could not run the model"):
-        reply = _time(session, feeds, request, load_s, channel)
+        reply = _time(session, feeder, feeds, request, load_s, channel)
         if request.outputs:  # from the very session that was timed
             calls = [session.outputs(feeder.feed_of(samples)) for samples in request.outputs.calls]
             save_outputs(request.outputs.path, calls)
@@ -82,6 +83,11 @@ def _bind(session: Session, feeds: list[Feed], streams_asked: int) -> list[list[
     return [[session.bind(stream, feed) for feed in feeds] for stream in range(count)]
 
 
+def _smaller_batches(mixer: Mixer, batch: int, call_s: float) -> dict[int, slices.Streams]:
+    sizes = smaller_batches(batch)
+    return {size: mixer.mix(size, call_s * size / batch, share=1 / size).streams for size in sizes}
+
+
 def _unbroken_window(session: WarmSession) -> Window:
     if not session.window_s:
         return Window([], 0.0, WindowEnd.WINDOW, 0.0)
@@ -89,7 +95,12 @@ def _unbroken_window(session: WarmSession) -> Window:
 
 
 def _time(
-    session: Session, feeds: list[Feed], request: TrialRequest, load_s: float, channel: TurnChannel | None
+    session: Session,
+    feeder: Feeder,
+    feeds: list[Feed],
+    request: TrialRequest,
+    load_s: float,
+    channel: TurnChannel | None,
 ) -> TrialReply:
     """Warm up, then time the calls: in slices if there is a channel, and otherwise as the scenario drives them."""
     settings = request.model.settings
@@ -100,11 +111,20 @@ def _time(
     warm = timing.warm_up(streams, prime=settings.io == IoMode.DEVICE)
     call_s = warm.times_s[-1]
 
-    unbroken = _unbroken_window(WarmSession(streams, settings, request.window_s, call_s))
+    mixer = Mixer(session, request.model, feeder, feeds[0], len(streams))
+    mix = mixer.mix(feeder.batch, call_s) if feeder.varies else None
+    smaller = _smaller_batches(mixer, feeder.batch, call_s) if request.model.partial_batches else {}
+    unbroken = _unbroken_window(
+        WarmSession(mix.streams if mix else streams, settings, request.window_s, call_s, smaller)
+    )
     ended_at = time.monotonic()
     denormals = control.denormals_seen() if len(streams) == 1 else None  # each thread has its own flag
     control_ms = control.control_ms()
-    sliced = slices.take_turns(channel, streams, call_s) if channel else None
+    sliced = None
+    if channel and mix:
+        sliced = mixed_slices.take_turns(channel, mix, streams, call_s)
+    elif channel:
+        sliced = slices.take_turns(channel, streams, call_s)
     window = sliced.window if sliced else unbroken
 
     pinned_to = request.turns.cpu if request.turns else None
@@ -119,7 +139,7 @@ def _time(
         peak_memory_mb=process.peak_memory_mb(),
         control_ms=control_ms,
         denormals=denormals,
-        figures=window.figures,
+        figures=window.figures | mixer.figures,
         slices=sliced.slices if sliced else [],
         cpu=pinned_to,
     )

@@ -23,7 +23,7 @@ PROGRAM = Program(__name__, ProfileRequest, list[Layer])
 
 
 def run(request: ProfileRequest) -> list[Layer]:
-    feed = Feeder(request.model.inputs).feed()
+    feed = Feeder(request.model.inputs).average_feed()
     session, _ = open_session(request.model, feed, profiling=True)
     if request.turns:
         request.turns.wait_for_first()

@@ -71,12 +71,21 @@ def settle(block_s: Callable[[], float], best_s: float) -> None:
         previous_s = call_s
 
 
-def _take_turn(streams: Streams, best_s: float) -> tuple[Slice, Window]:
+def settled_call_s(streams: Streams, best_s: float) -> float:
+    """Make the untimed calls with which a turn begins. Returns the time of the last, or `best_s` if none is needed."""
+    blocks_s = [best_s]
+
     def block_s() -> float:
-        return statistics.median(run_together(_rotated(streams, -1), SETTLE_BLOCK_S, 1, now).times_s)
+        blocks_s.append(statistics.median(run_together(streams, SETTLE_BLOCK_S, 1, now).times_s))
+        return blocks_s[-1]
 
     if best_s < LONG_CALL_S:
         settle(block_s, best_s)
+    return blocks_s[-1]
+
+
+def _take_turn(streams: Streams, best_s: float) -> tuple[Slice, Window]:
+    settled_call_s(_rotated(streams, -1), best_s)
     before = preemption.Counters.now()
     window = run_together(streams, SLICE_S, 1, now, max_calls=MAX_CALLS // MOST_TURNS)
     disturbed = preemption.lost_a_core(before, preemption.Counters.now())

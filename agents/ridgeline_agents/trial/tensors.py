@@ -6,13 +6,15 @@ import importlib
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgeline_agents.protocol.settings import Input, Samples
+from ridgeline_agents.protocol.settings import Fill, Input, Samples, SizeOf
+from ridgeline_agents.trial import requests
+from ridgeline_agents.trial.requests import Requests
 
 Array = NDArray[Any]
 # Arrays by the name of an input or an output.
@@ -40,8 +42,10 @@ def batch_of(inputs: Sequence[Input]) -> int:
     return max((spec.shape[spec.batch_axis] for spec in inputs if spec.batch_axis is not None), default=1)
 
 
-def _read_samples(path: str, samples: Samples) -> Array:
-    """An array whose first axis counts the samples."""
+def _read_samples(path: str, samples: Samples) -> Array | Requests:
+    """An array's first axis counts the samples."""
+    if samples.are_requests:
+        return Requests(path, samples.member, samples.axis)
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
     array: Array = loaded if samples.member is None else loaded[samples.member]
     if samples.axis is None:
@@ -49,9 +53,13 @@ def _read_samples(path: str, samples: Samples) -> Array:
     return np.moveaxis(array, samples.axis, 0)
 
 
-def _made_up(spec: Input, seed: int) -> Array:
+def _corner(shape: Sequence[int]) -> tuple[slice, ...]:
+    """Where an array of this shape lies in one that is padded."""
+    return tuple(slice(size) for size in shape)
+
+
+def _made_up(spec: Input, shape: tuple[int, ...], seed: int) -> Array:
     """One sample, by the input's fill."""
-    shape = spec.single.shape
     fill = spec.fill
     random = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
     values: Any
@@ -79,51 +87,113 @@ class Feeder:
             if spec.samples
         }
 
+    @property
+    def count(self) -> int:
+        """Of the real samples."""
+        return max(map(len, self._real_samples.values()), default=0)
+
+    @property
+    def batch(self) -> int:
+        return max(batch_of(self._inputs), 1)
+
+    @property
+    def varies(self) -> bool:
+        """Whether calls differ in their shapes."""
+        return any(spec.varying for spec in self._inputs)
+
+    def _size(self, size: SizeOf, number: int) -> int:
+        real = self._real_samples[size.input]
+        assert isinstance(real, Requests)
+        return int(real.shapes[number % len(real), size.axis])
+
+    def _shape(self, spec: Input, numbers: Sequence[int]) -> tuple[int, ...]:
+        """Of a call on these samples, which are padded to the longest."""
+        sizes = {axis.axis: max(self._size(axis.follows, number) for number in numbers) for axis in spec.varying}
+        if spec.batch_axis is not None:
+            sizes[spec.batch_axis] = len(numbers)
+        return tuple(sizes.get(axis, size) for axis, size in enumerate(spec.shape))
+
     def _sample(self, spec: Input, number: int) -> Array:
+        """At batch 1, with no padding."""
         real = self._real_samples.get(spec.name)
         if real is None:
-            return _made_up(spec, seed=number)
-        return np.array(real[number % len(real)], numpy_type(spec.dtype), order="C").reshape(spec.single.shape)
+            if spec.length_of:
+                spec = replace(spec, fill=Fill("constant", self._size(spec.length_of, number)))
+            return _made_up(spec, self._shape(spec, [number]), seed=number)
+        values = np.array(real[number % len(real)], numpy_type(spec.dtype), order="C")
+        return values if isinstance(real, Requests) else values.reshape(self._shape(spec, [number]))
+
+    def _padding(self, spec: Input, numbers: Sequence[int]) -> Array:
+        real = self._real_samples.get(spec.name)
+        shape, dtype = self._shape(spec, numbers), numpy_type(spec.dtype)
+        return np.full(shape, real.pad, dtype) if isinstance(real, Requests) and real.pad else np.zeros(shape, dtype)
 
     def _tensor(self, spec: Input, numbers: Sequence[int]) -> Array:
-        if spec.batch_axis is not None:
-            return self._batch(spec, spec.batch_axis, numbers)
-        # Beside batched inputs it belongs to the whole call, so every sample must see the same.
-        if any(other.batch_axis is not None for other in self._inputs):
-            return self._sample(spec, 0)
-        return self._sample(spec, numbers[0])
-
-    def _batch(self, spec: Input, axis: int, numbers: Sequence[int]) -> Array:
-        batch = np.empty(spec.shape, numpy_type(spec.dtype))  # allocated first, so that an absurd size fails at once
-        if batch.size == 0:
-            return batch
-        whole_earlier_axes = (slice(None),) * axis
-        for index in range(spec.shape[axis]):
-            batch[(*whole_earlier_axes, slice(index, index + 1))] = self._sample(spec, numbers[index])
-        return batch
+        if spec.batch_axis is None:
+            # Beside batched inputs it belongs to the whole call, so every sample must see the same.
+            is_shared = any(other.batch_axis is not None for other in self._inputs)
+            numbers = [0] if is_shared else numbers[:1]
+        tensor = self._padding(spec, numbers)  # allocated first, so that an absurd size fails at once
+        if tensor.size == 0:
+            return tensor
+        for index, number in enumerate(numbers):
+            sample = self._sample(spec, number)
+            place = list(_corner(sample.shape))
+            if spec.batch_axis is not None:
+                place[spec.batch_axis] = slice(index, index + 1)
+            tensor[tuple(place)] = sample
+        return tensor
 
     def feed_of(self, numbers: Sequence[int]) -> Feed:
         """`numbers` has a sample for each place in the batch."""
         return {spec.name: self._tensor(spec, numbers) for spec in self._inputs}
 
-    def feed(self, first_sample: int = 0) -> Feed:
-        return self.feed_of(range(first_sample, first_sample + max(batch_of(self._inputs), 1)))
+    def feed(self, first_sample: int = 0, batch: int | None = None) -> Feed:
+        return self.feed_of(range(first_sample, first_sample + (batch or self.batch)))
+
+    def shapes(self, spec: Input) -> Array:
+        """A row for each sample, with its shape before any padding. One row, if all have the same."""
+        real = self._real_samples.get(spec.name)
+        return real.shapes if isinstance(real, Requests) else np.array([self._shape(spec, [0])])
+
+    def call_sizes(self, batch: int) -> Array:
+        """For requests that vary: the size of each call that they make at this batch, in their order."""
+        varying = [self._real_samples.get(spec.name) for spec in self._inputs if spec.varying]
+        return requests.call_sizes([real.shapes for real in varying if isinstance(real, Requests)], batch)
+
+    def average_feed(self) -> Feed:
+        """The one whose shapes the inputs state."""
+        return self.feed(requests.average_call(self.call_sizes(self.batch)) * self.batch if self.varies else 0)
+
+    def token_mask(self, number: int) -> Array | None:
+        """Which positions of a sample hold real tokens, if the model is told that."""
+        masks = [spec for spec in self._inputs if "mask" in spec.name.lower() and len(spec.shape) == 2]
+        if not masks:
+            return None
+        spec = max(masks, key=lambda spec: spec.name == "attention_mask")
+        mask: Array = self._tensor(spec, [number]).ravel()
+        is_ones_and_zeros = mask.any() and np.isin(mask, (0, 1)).all()
+        return mask != 0 if is_ones_and_zeros else None
+
+    def token_masks(self, numbers: Sequence[int]) -> dict[int, Array]:
+        return {number: mask for number in numbers if (mask := self.token_mask(number)) is not None}
 
     def rotation(self) -> list[Feed]:
         """The feeds that timed calls take in turn: one of made-up values, or enough to cover the real samples."""
-        batch = batch_of(self._inputs)
-        sample_count = max(map(len, self._real_samples.values()), default=1)
-        feed_count = min(math.ceil(sample_count / batch), MAX_FEEDS)
-        return [self.feed(index * batch) for index in range(feed_count)]
+        feed_count = min(math.ceil(max(self.count, 1) / self.batch), MAX_FEEDS)
+        return [self.feed(index * self.batch) for index in range(feed_count)]
+
+
+def numeric(outputs: Feed) -> Feed:
+    """Without those that are not tensors of numbers."""
+    arrays = {name: value for name, value in outputs.items() if isinstance(value, np.ndarray)}
+    return {name: array for name, array in arrays.items() if array.dtype.kind in "biuf"}
 
 
 def save_outputs(path: str, calls: Sequence[Feed]) -> None:
-    """Keys are `call/name`. Outputs that are not numeric tensors are left out."""
+    """Keys are `call/name`."""
     arrays: dict[str, Any] = {
-        f"{index}/{name}": value
-        for index, outputs in enumerate(calls)
-        for name, value in outputs.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        f"{index}/{name}": value for index, outputs in enumerate(calls) for name, value in numeric(outputs).items()
     }
     np.savez(path, **arrays)
 

@@ -8,6 +8,8 @@ from ridgeline.analysis.compare import group
 from ridgeline.analysis.contention import was_busy
 from ridgeline.analysis.power import was_on_battery
 from ridgeline.records import Result, Trial
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.measurements import REBATCHED
 
 
 class Unfairness(Enum):
@@ -15,6 +17,7 @@ class Unfairness(Enum):
     MODEL_FILES = auto()
     UNKNOWN_INPUTS = auto()
     PRECISIONS = auto()
+    RECIPES = auto()
     VERSIONS = auto()
     COPIES = auto()
     PACES = auto()
@@ -49,6 +52,21 @@ def _precision_was_swept(results: Sequence[Result]) -> bool:
     return as_asked and in_one_place
 
 
+def recipe_caveat(results: Sequence[Result]) -> Caveat | None:
+    """Each runtime gets the int8 that suits it, so rows that look alike can have run different files."""
+    quantized = [
+        result for result in results if result.precision in (Precision.INT8, Precision.MIXED) and result.recipe
+    ]
+    by_recipe = group(quantized, lambda result: (result.recipe or "").partition(",")[0])
+    by_recipe = {recipe: members for recipe, members in by_recipe.items() if not recipe.startswith(REBATCHED)}
+    if len(by_recipe) < 2:
+        return None
+    places = {
+        recipe: _known(result.provider or result.runtime for result in members) for recipe, members in by_recipe.items()
+    }
+    return Caveat(Unfairness.RECIPES, [f"{recipe} on {' and '.join(where)}" for recipe, where in places.items()])
+
+
 def caveats(results: Sequence[Result], trials: Sequence[Trial]) -> list[Caveat]:
     raised = []
     if _differ(result.workload for result in results):
@@ -57,6 +75,8 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial]) -> list[Caveat]:
     precisions = _known(result.executed_precision or result.precision for result in results)
     if len(precisions) > 1 and not _precision_was_swept(results):
         raised.append(Caveat(Unfairness.PRECISIONS, precisions))
+    if unlike_recipes := recipe_caveat(results):
+        raised.append(unlike_recipes)
     for runtime, members in group(results, lambda result: result.runtime).items():
         versions = _known(result.runtime_version for result in members)
         if len(versions) > 1:

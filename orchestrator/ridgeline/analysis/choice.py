@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.statistics import percentile
+from ridgeline.analysis.statistics import passes_tail, percentile
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Arrivals, Status, TextEnum
 from ridgeline_agents.scenarios.arrivals import arrival_times
@@ -22,7 +22,10 @@ NEARLY = 1.4
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What a deployment needs. `max_latency_ms` applies at `percentile`, and `rate` is in samples a second."""
+    """What a deployment needs. `max_latency_ms` applies at `percentile`, and `rate` is in samples a second.
+
+    `max_accuracy_drop` is in percentage points.
+    """
 
     max_latency_ms: float | None = None
     percentile: float = MEDIAN
@@ -30,6 +33,12 @@ class Limits:
     max_error: float | None = None
     rate: float | None = None
     arrivals: str = Arrivals.POISSON
+    max_accuracy_drop: float | None = None
+    min_cosine: float | None = None
+
+    @property
+    def has_tail_limit(self) -> bool:
+        return bool(self.max_latency_ms) and self.percentile > MEDIAN
 
 
 class Requirement(TextEnum):
@@ -40,6 +49,8 @@ class Requirement(TextEnum):
     LATENCY = "latency"
     MEMORY = "memory"
     ERROR = "error"
+    ACCURACY_DROP = "accuracy drop"
+    COSINE = "cosine"
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class Miss:
             return math.inf
         if self.requirement == Requirement.RATE:
             return self.limit / (self.value * MOST_LOAD)
+        if self.requirement == Requirement.COSINE:
+            return (1 - self.value) / (1 - self.limit) if self.limit < 1 else math.inf
         return self.value / self.limit
 
 
@@ -74,7 +87,25 @@ class CloseToLimit:
     """The latency meets its limit, but the upper end of its interval does not."""
 
 
-Note = TooFewCalls | CloseToLimit
+@dataclass(frozen=True)
+class AccuracyInDoubt:
+    """The drop meets its limit, but the upper end of its interval does not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tail:
+    """Of `count` samples under a real load, so many were `late`. MLPerf's rule says whether that is few enough."""
+
+    late: int
+    count: int
+    percentile: float
+
+    @property
+    def passes(self) -> bool:
+        return passes_tail(self.late, self.count, self.percentile)
+
+
+Note = TooFewCalls | CloseToLimit | AccuracyInDoubt | Tail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +121,10 @@ class Assessment:
     @property
     def fits(self) -> bool:
         return not self.misses
+
+    @property
+    def tail(self) -> Tail | None:
+        return next((note for note in self.notes if isinstance(note, Tail)), None)
 
     @property
     def missed(self) -> set[Requirement]:
@@ -180,12 +215,17 @@ def _keeps_up(result: Result, limits: Limits) -> bool:
     return (result.samples_per_s or 0) * MOST_LOAD >= (limits.rate or 0)
 
 
+def _in_points(share: float | None) -> float | None:
+    return None if share is None else round(100 * share, 9)
+
+
 def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Miss]:
     memory_mb = max(filter(None, (result.peak_memory_mb, result.device_memory_mb)), default=None)
     figures = (
         (Requirement.LATENCY, latency_ms, limits.max_latency_ms),
         (Requirement.MEMORY, memory_mb, limits.max_memory_mb),
         (Requirement.ERROR, result.output_error, limits.max_error),
+        (Requirement.ACCURACY_DROP, _in_points(result.accuracy_drop), limits.max_accuracy_drop),
     )
     misses = []
     for requirement, value, limit in figures:
@@ -193,6 +233,9 @@ def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> li
             continue
         if value is None or value > limit:
             misses.append(Miss(requirement, value, limit))
+    # Rounding keeps fp32 a little under 1.
+    if limits.min_cosine and (result.cosine is None or round(result.cosine, 6) < limits.min_cosine):
+        misses.append(Miss(Requirement.COSINE, result.cosine, limits.min_cosine))
     return misses
 
 
@@ -202,6 +245,19 @@ def _is_close_to_limit(result: Result, latency_ms: float | None, limits: Limits)
         return False
     high_ms = latency_ms * (result.latency_high_ms or 0) / (result.latency_ms or 1)
     return high_ms > limits.max_latency_ms
+
+
+def _tail(result: Result, trials: Sequence[Trial], limits: Limits) -> Tail | None:
+    times_ms = [time_ms for trial in trials for time_ms in trial.times_ms]
+    if not (result.offered_rate and limits.has_tail_limit and limits.max_latency_ms and times_ms):
+        return None
+    late = sum(time_ms > limits.max_latency_ms for time_ms in times_ms)
+    return Tail(late=late, count=len(times_ms), percentile=limits.percentile)
+
+
+def _is_accuracy_in_doubt(result: Result, limits: Limits) -> bool:
+    most_points = _in_points(result.accuracy_drop_high)
+    return limits.max_accuracy_drop is not None and most_points is not None and most_points > limits.max_accuracy_drop
 
 
 def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessment:
@@ -216,6 +272,11 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
         return Assessment(result=result, modelled=modelled, misses=misses)
     latency_ms, notes = _latency(result, trials, limits)
     misses = _over_limits(result, latency_ms, limits)
-    if not misses and _is_close_to_limit(result, latency_ms, limits):
+    tail = _tail(result, trials, limits)
+    if not misses and tail:  # which says all that the other notes on latency would
+        notes = [tail]
+    elif not misses and _is_close_to_limit(result, latency_ms, limits):
         notes.append(CloseToLimit())
+    if not misses and _is_accuracy_in_doubt(result, limits):
+        notes.append(AccuracyInDoubt())
     return Assessment(result=result, latency_ms=latency_ms, modelled=modelled, misses=misses, notes=notes)

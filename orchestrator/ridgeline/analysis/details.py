@@ -48,7 +48,7 @@ class ResultDetails:
             return result.service_ms or 0.0
         if result.paced or not result.calls_per_s:
             return result.latency_ms or 0.0
-        if result.latency_ms and (result.streams or 1) == 1:
+        if result.latency_ms and (result.streams or 1) == 1 and not result.shape_count:  # whose work is a mean's
             return result.latency_ms
         return 1e3 / result.calls_per_s
 

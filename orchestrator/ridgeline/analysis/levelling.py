@@ -103,4 +103,4 @@ def at_level(summary: AnySummary, level: Level) -> AnySummary:
         samples_low_per_s=_at_most(summary.samples_low_per_s, samples_per_s),
         samples_high_per_s=_at_least(summary.samples_high_per_s, samples_per_s),
         joules_per_sample=summary.power_w / samples_per_s if summary.power_w else None,
-    )
+    ).with_real_time_factor()

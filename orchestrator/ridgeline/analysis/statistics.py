@@ -119,3 +119,37 @@ def percentile(ordered: Sequence[float], rank: float) -> float | None:
     if none_above + one_above > PERCENTILE_RISK:
         return None
     return ordered[math.ceil(count * rank / 100) - 1]
+
+
+def samples_to_pass(late: int, rank: float) -> int:
+    """MLPerf's rule: the fewest samples among which so few late ones show that the percentile meets its limit."""
+    count = math.ceil(late / (1 - rank / 100))
+    step = max(count, 1)
+    while step:  # each step is taken while it still fails, and then halved
+        if passes_tail(late, count + step, rank):
+            step //= 2
+        else:
+            count += step
+    return count + 1
+
+
+def passes_tail(late: int, count: int, rank: float) -> bool:
+    """Whether a system that only just met the limit would have so few late samples less than once in a hundred."""
+    late_share = 1 - rank / 100
+    if late >= count * late_share:
+        return False
+
+    def chance_of(exactly: int) -> float:
+        ways = math.lgamma(count + 1) - math.lgamma(exactly + 1) - math.lgamma(count - exactly + 1)
+        return math.exp(ways + exactly * math.log(late_share) + (count - exactly) * math.log1p(-late_share))
+
+    return sum(map(chance_of, range(late + 1))) < PERCENTILE_RISK
+
+
+def paired_drop(lost: int, gained: int, count: int) -> tuple[float, float, float]:
+    """The fall in accuracy and its 95% interval, by Bonett and Price. Only the answers that changed bear on it."""
+    lost_share, gained_share = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
+    centre = lost_share - gained_share
+    reach = 1.96 * math.sqrt((lost_share + gained_share - centre**2) / (count + 2))
+    drop = (lost - gained) / count
+    return drop, min(drop, max(centre - reach, -1.0)), max(drop, min(centre + reach, 1.0))

@@ -9,13 +9,15 @@ from ridgeline.analysis.power import ran_on_battery
 from ridgeline.analysis.statistics import estimate, is_one_spell, percentile, slices_range
 from ridgeline.metrics import METRICS, Least, Median, Metric, Percentile, Quotient, Summary
 from ridgeline.records import Trial
-from ridgeline.text import counted
+from ridgeline.text import counted, number
 from ridgeline_agents.protocol.measurements import Slice, clean_turns, counted_turns
 
 # Below this, Python's lock is a visible part of a call when several streams compete for it.
 SHORT_CALL_MS = 0.2
 # Accidents disturb fewer slices than this.
 NOTABLY_DISTURBED = 0.25
+# A new shape is worth a warning where it adds so much to a call, as a ratio and in time.
+COSTLY_NEW_SHAPE, NOTICEABLE_MS = 1.5, 1.0
 
 
 def span_s(trials: Sequence[Trial]) -> float:
@@ -30,7 +32,7 @@ def figure_in(trial: Trial, metric: Metric, batch: int) -> float | None:
         return None
     value = trial.figure(metric.reducer.of or metric.name)
     if value is not None and metric.reducer.per_sample:
-        return value * batch
+        return value * (trial.figure("mean_batch") or batch)
     return value
 
 
@@ -136,11 +138,15 @@ def with_trials(summary: Summary, trials: Sequence[Trial]) -> Summary:
     """`trials` all succeeded, and hold their raw times."""
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
-    summary = replace(summary, rounds=len(trials), calls=len(times_ms))
+    summary = replace(summary, rounds=len(trials), calls=len(times_ms)).with_real_time_factor()
     warnings = summary.warnings + _warnings_about_the_machine(trials)
     warnings += _warnings_about_slices(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
+    new_ms, known_ms = summary.new_shape_ms, summary.known_shape_ms
+    if new_ms and known_ms and new_ms > COSTLY_NEW_SHAPE * known_ms and new_ms - known_ms > NOTICEABLE_MS:
+        slower = f"{number(new_ms / known_ms, 2)}x as long as the next"
+        warnings.append(f"The first call at each new shape takes {slower}. Warm a service up on the sizes it will get.")
     if summary.overloaded:
         warnings.append("It did not keep up with the load, so its latency only grows with the length of a trial.")
     return replace(summary, warnings=warnings)

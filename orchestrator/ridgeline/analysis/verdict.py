@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ridgeline.analysis.choice import Assessment, CloseToLimit, Limits, TooFewCalls, assess
+from ridgeline.analysis.choice import AccuracyInDoubt, Assessment, CloseToLimit, Limits, Tail, TooFewCalls, assess
 from ridgeline.analysis.compare import (
     TIE_WITHIN,
     Rank,
@@ -25,6 +25,7 @@ from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.timing_fault import is_impossible
 from ridgeline.metrics import CALL_RATE, LATENCY, THROUGHPUT, Metric
 from ridgeline.records import Result, Trial
+from ridgeline_agents.errors import LACKS_PACKAGES
 from ridgeline_agents.protocol.enums import TextEnum
 
 # Other work seldom leaves a result less than this share of its speed, so one that trails by more has lost anyway.
@@ -54,11 +55,14 @@ class Doubt(Enum):
     IMPOSSIBLE_TIME = auto()
     OTHER_WORK = auto()
     ON_BATTERY = auto()
+    NOT_TRIED_ELSEWHERE = auto()
     FROM_LOGS = auto()
     ONE_TRIAL = auto()
     SEPARATE_SWEEPS = auto()
     TOO_NOISY = auto()
     BETTER_MAY_FIT = auto()
+    ACCURACY = auto()
+    TAIL_UNPROVEN = auto()
     TOO_FEW_CALLS = auto()
     CLOSE_TO_LIMIT = auto()
     MODELLED = auto()
@@ -66,7 +70,7 @@ class Doubt(Enum):
 
 
 # These are about whether the choice meets its limits, which measuring it afresh answers anew.
-ABOUT_LIMITS = (Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT, Doubt.MODELLED)
+ABOUT_LIMITS = (Doubt.ACCURACY, Doubt.TAIL_UNPROVEN, Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT, Doubt.MODELLED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +114,16 @@ class Verdict:
         if choice.modelled or self.by != THROUGHPUT:  # latency decides, so one that is over the limit has lost
             return []
         return [assessment for assessment in near if assessment.throughput > TIE_WITHIN * choice.throughput]
+
+    @property
+    def not_tried(self) -> list[Result]:
+        """The choice's precision on other devices, where only a missing package kept it from running."""
+        choice = self.choice
+        if not choice:
+            return []
+        elsewhere = [result for result in self.results if result.device_id != choice.result.device_id]
+        alike = [result for result in elsewhere if result.precision == choice.result.precision]
+        return [result for result in alike if LACKS_PACKAGES in (result.reason or "")]
 
     @property
     def ties(self) -> list[Standing]:
@@ -219,6 +233,10 @@ def _doubts_about_limits(choice: Assessment) -> Iterator[Doubt]:
                 yield Doubt.TOO_FEW_CALLS
             case CloseToLimit():
                 yield Doubt.CLOSE_TO_LIMIT
+            case AccuracyInDoubt():
+                yield Doubt.ACCURACY
+            case Tail(passes=False):
+                yield Doubt.TAIL_UNPROVEN
     if choice.modelled:
         yield Doubt.MODELLED
 
@@ -259,6 +277,9 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
 
     if verdict.may_fit:
         doubts.append(Doubt.BETTER_MAY_FIT)
+
+    if verdict.not_tried:
+        doubts.append(Doubt.NOT_TRIED_ELSEWHERE)
 
     on_battery = [result for result in candidates if was_on_battery(result, own_trials(result))]
     if choice and _battery_may_have_decided(choice.result, on_battery):

@@ -1,9 +1,12 @@
 """The best device and settings under limits, with what a deployment needs to know of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ridgeline.analysis.choice import Assessment, Limits
 from ridgeline.analysis.compare import Rank
+from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.analysis.like_for_like import worth_a_verdict
 from ridgeline.analysis.verdict import Verdict
 from ridgeline.errors import RidgelineError
@@ -11,6 +14,7 @@ from ridgeline.experiments import Experiments
 from ridgeline.present.choices import WordedAssessment, word_assessment
 from ridgeline.present.snippets import snippet
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
+from ridgeline.records import Result
 from ridgeline.text import printable
 
 
@@ -34,6 +38,10 @@ class Recommendation:
     tied: bool
     # Python that loads `model` as the best result did.
     code: str | None
+    # Under a tail limit, the most samples a second that meet it: modelled, unless it was asked for.
+    highest_rate: HighestRate | None = None
+    # The folder into which the best was saved.
+    saved: Path | None = None
     # Where a sweep has several models or sizes, this one is for the fastest, and these are for the rest.
     others: list["Recommendation"] = field(default_factory=list)
 
@@ -42,7 +50,7 @@ def _worded(assessment: Assessment | None) -> WordedAssessment | None:
     return word_assessment(assessment) if assessment else None
 
 
-def _recommendation(verdict: Verdict, worded: WordedVerdict) -> Recommendation:
+def _recommendation(verdict: Verdict, worded: WordedVerdict, highest_rate: HighestRate | None) -> Recommendation:
     choice = verdict.choice
     return Recommendation(
         verdict=worded,
@@ -55,6 +63,7 @@ def _recommendation(verdict: Verdict, worded: WordedVerdict) -> Recommendation:
         pareto=[word_assessment(assessment) for assessment in verdict.pareto],
         tied=bool(verdict.rivals) and verdict.rivals[0].rank == Rank.TIE,
         code="\n".join(map(printable, snippet(choice.result))) if choice else None,
+        highest_rate=highest_rate,
     )
 
 
@@ -65,16 +74,37 @@ def _promise(verdict: Verdict) -> tuple[bool, float]:
     return False, 1 / verdict.nearest_miss.distance if verdict.nearest_miss else 0.0
 
 
-def recommend(experiments: Experiments, sweep: str | None, limits: Limits, confirm: bool) -> Recommendation:
-    """With no limits, a search is judged by its own."""
+def _judge(
+    experiments: Experiments, alike: Sequence[Result], limits: Limits, confirm: bool
+) -> tuple[Verdict, HighestRate | None]:
+    verdict = experiments.verdict(alike, limits)
+    if confirm:
+        verdict = experiments.measure_afresh(verdict)
+    if not (verdict.choice and verdict.holds and limits.has_tail_limit):
+        return verdict, None
+    return verdict, experiments.modelled_rate(verdict.choice.result, limits)
+
+
+def recommend(
+    experiments: Experiments, sweep: str | None, limits: Limits, confirm: bool, find_rate: bool = False
+) -> Recommendation:
+    """With no limits, a search is judged by its own. With `find_rate`, it is for the highest rate that meets them."""
     results = experiments.lab.results(sweep)
     if not results:
         raise RidgelineError("No trial of this sweep has finished.")
     if limits == Limits():
         limits = experiments.own_limits(results)
-    verdicts = [experiments.verdict(alike, limits) for alike in worth_a_verdict(results)]
-    verdicts.sort(key=_promise, reverse=True)
-    if confirm:
-        verdicts = [experiments.measure_afresh(verdict) for verdict in verdicts]
-    first, *others = map(_recommendation, verdicts, word_verdicts(verdicts))
+    groups = worth_a_verdict(results)
+    if not find_rate:
+        judged = [_judge(experiments, alike, limits, confirm) for alike in groups]
+        judged.sort(key=lambda found: _promise(found[0]), reverse=True)
+    elif not limits.max_latency_ms:
+        raise RidgelineError("--rate max needs a limit to meet. Add --max-latency-ms, and --percentile for a tail.")
+    elif all(result.paced for result in results):
+        raise RidgelineError("--rate max starts from each setting's capacity. Sweep without --rate or --idle-ms.")
+    else:
+        judged = [experiments.at_highest_rate(alike, limits) for alike in groups]
+        judged.sort(key=lambda found: found[1].rate if found[1] else 0, reverse=True)
+    verdicts, rates = zip(*judged, strict=True)
+    first, *others = map(_recommendation, verdicts, word_verdicts(verdicts), rates)
     return replace(first, others=others)

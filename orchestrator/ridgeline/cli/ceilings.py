@@ -13,7 +13,7 @@ from ridgeline.text import number
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
 
 # The precisions that can have a ceiling.
-ARITHMETIC = [precision for precision in Precision if precision != Precision.INT4]
+ARITHMETIC = [precision for precision in Precision if precision not in (Precision.MIXED, Precision.INT4)]
 
 
 def headline(roof: Roof) -> str | None:

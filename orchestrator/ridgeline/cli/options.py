@@ -16,7 +16,16 @@ Shape = Annotated[
 
 Input = Annotated[
     list[str] | None,
-    typer.Option(metavar="[NAME=]FILE", help="Real samples, from .npy or .npz. Calls take them in turn. Repeatable."),
+    typer.Option(
+        metavar="[NAME=]FILE", help="Real samples: .npy, .npz, a folder of those or of pictures, or text. Repeatable."
+    ),
+]
+Tokenizer = Annotated[
+    str | None, typer.Option(metavar="T", help="For text: a tokenizer.json, its folder, or hf:OWNER/REPO.")
+]
+Preprocess = Annotated[
+    str | None,
+    typer.Option(metavar="P", help="For pictures: a preprocessor_config.json, its folder, or hf:OWNER/REPO."),
 ]
 Fill = Annotated[
     list[str] | None,
@@ -37,5 +46,10 @@ MaxLatency = Annotated[str | None, axis("The most that a sample may take, at --p
 Percentile = Annotated[float | None, axis("The percentile that the latency limit is for. Default: 50.", "P")]
 MaxMemory = Annotated[float | None, axis("The most memory, on the host and on the device.", "MB")]
 MaxError = Annotated[float | None, axis("The largest relative L2 error from the fp32 reference.", "E")]
-Rate = Annotated[float | None, axis("Samples arriving each second. Filling a batch and queueing then count.", "N")]
+MaxAccuracyDrop = Annotated[float | None, axis("The most accuracy to lose from fp32, in percentage points.", "POINTS")]
+MinCosine = Annotated[float | None, axis("The least mean cosine between its embeddings and those of fp32.", "C")]
+Rate = Annotated[
+    str | None,
+    axis("Samples arriving each second, so that queueing counts. `max` finds and measures the highest.", "N"),
+]
 Arrivals = Annotated[str | None, axis("How they arrive: poisson or paced. Default: poisson.", "KIND")]

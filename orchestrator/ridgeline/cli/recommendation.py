@@ -1,14 +1,16 @@
 """A recommendation as text."""
 
+import shlex
 from collections.abc import Sequence
 
 from ridgeline.analysis.choice import Limits
+from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.answers.recommend import Recommendation
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.cli.verdicts import print_verdict
 from ridgeline.present import labels
 from ridgeline.present.choices import WordedAssessment
-from ridgeline.present.figures import error
+from ridgeline.present.figures import error, quality
 from ridgeline.text import number
 
 
@@ -22,13 +24,15 @@ def _latency_basis(found: WordedAssessment) -> str:
 
 def _figures(found: WordedAssessment, limits: Limits) -> str:
     figures = []
-    if found.result.samples_per_s:
+    if found.result.real_time_factor:
+        figures.append(f"real-time factor {number(found.result.real_time_factor)}")
+    elif found.result.samples_per_s:
         figures.append(f"{number(found.result.samples_per_s)} samples/s")
     if found.latency_ms:
         figures.append(f"p{limits.percentile:g} latency {number(found.latency_ms)} ms{_latency_basis(found)}")
     if found.result.output_error is not None:
         figures.append(f"output error {error(found.result.output_error)}")
-    return "; ".join(figures)
+    return "; ".join(figures + quality(found.result))
 
 
 def _print_choice(label: str, found: WordedAssessment, limits: Limits) -> None:
@@ -59,6 +63,14 @@ def _print_pareto_front(front: Sequence[WordedAssessment], best: WordedAssessmen
     print_grid(columns, rows, left=["Pareto front", "settings", "fits"])
 
 
+def _word_rate(found: HighestRate) -> str:
+    rate = f"{number(found.rate)} samples/s"
+    if not found.measured:
+        return f"Modelled, {found.result.short_id} meets the latency limit up to {rate}. --rate max measures that."
+    above = f"{number(found.failed_at)} did not" if found.failed_at else "no higher one was tried"
+    return f"The highest rate that {found.result.short_id} passed under a real load is {rate}; {above}."
+
+
 def print_recommendation(chosen: Recommendation, named: bool) -> None:
     """With `named`, its verdict says which work it is for."""
     shown = {
@@ -72,7 +84,13 @@ def print_recommendation(chosen: Recommendation, named: bool) -> None:
     for label, found in shown.items():
         if found:
             _print_choice(label, found, chosen.limits)
+    if chosen.highest_rate:
+        say()
+        say(_word_rate(chosen.highest_rate))
     if len(chosen.pareto) > 1:
         _print_pareto_front(chosen.pareto, chosen.best)
-    if chosen.code and chosen.fits:
+    if chosen.saved:
+        say()
+        say(f"Saved in {chosen.saved}. To run it: python {shlex.quote(str(chosen.saved / 'run.py'))}")
+    elif chosen.code and chosen.fits:
         print(f"\n{chosen.code}")

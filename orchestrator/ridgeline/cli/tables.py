@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ridgeline.analysis.caveats import recipe_caveat
 from ridgeline.analysis.compare import Rank, Standing, group, hardware_ratio, rank
-from ridgeline.analysis.like_for_like import like_for_like
+from ridgeline.analysis.like_for_like import by_work, like_for_like
+from ridgeline.cli.request_table import print_requests, request_legends
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.metrics import CALL_RATE, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
+from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.figures import interval, written
 from ridgeline.present.sureness import between_models, how_sure
 from ridgeline.records import Result, Trial
 from ridgeline.text import counted, number
-from ridgeline_agents.protocol.enums import IoMode, Status
+from ridgeline_agents.protocol.enums import IoMode, Precision, Status
 
 STOPS = {
     StopReason.TIGHT: "settled",
@@ -62,14 +65,15 @@ def _marks(results: Sequence[Result], trials: Sequence[Trial]) -> Marks:
     return marks
 
 
-def _figure_cells(result: Result, metrics: Sequence[Metric], marks: Marks) -> dict[str, str]:
+def _figure_cells(result: Result, metrics: Sequence[Metric], marks: Marks, of_sound: bool) -> dict[str, str]:
     """By the heading of their column."""
     cells = {}
     for metric in metrics:
         cell = written(metric, metric.of(result))
         if metric.interval:
             cell += " " + marks.get(metric, {}).get(result.result_id, " ")
-        cells[metric.column or metric.name] = cell
+        # To an audio engineer, a sample is something else.
+        cells["clips/s" if metric == THROUGHPUT and of_sound else metric.column or metric.name] = cell
         if metric == LATENCY:
             succeeded = result.status == Status.OK
             cells["95% interval"] = interval(*metric.interval_of(result)) if succeeded else result.status
@@ -101,11 +105,12 @@ def _print_block(results: Sequence[Result], marks: Marks) -> None:
     metrics = _shown_metrics(results)
     rows = []
     for result, settings in zip(results, _setting_cells(results, axes), strict=True):
-        figures = _figure_cells(result, metrics, marks)
+        figures = _figure_cells(result, metrics, marks, of_sound=any(result.audio_s for result in results))
         columns = ["result", *settings, *figures]
         rows.append([result.short_id, *settings.values(), *figures.values()])
     print_grid(columns, rows, left=["result", "settings"])
     say()
+    print_requests(results)
 
 
 def _print_legend(results: Sequence[Result], marks: Marks) -> None:
@@ -117,6 +122,8 @@ def _print_legend(results: Sequence[Result], marks: Marks) -> None:
         legend = "roof: the share reached of the ceiling that binds, compute or memory."
         if max(shares) > 1:
             legend += " Over 100% means Winograd's method, or a probe that ran slowly."
+        say(legend, "dim")
+    for legend in request_legends(results):
         say(legend, "dim")
 
 
@@ -135,6 +142,8 @@ def print_notes(results: Sequence[Result]) -> None:
         if result.reason:
             ids_by_note.setdefault(f"{result.status}: {result.reason}", []).append(result.short_id)
     for result in results:
+        if result.precision == Precision.MIXED and result.recipe:
+            ids_by_note.setdefault(f"mixed is {result.recipe}.", []).append(result.short_id)
         for warning in result.warnings:
             ids_by_note.setdefault(warning, []).append(result.short_id)
     for note, ids in ids_by_note.items():
@@ -154,6 +163,8 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
     for sentence in between_models(results, trials):
         say(sentence)
     _print_legend(results, marks)
+    for unlike in filter(None, map(recipe_caveat, by_work(results))):
+        say(describe_caveat(unlike), "yellow")
     _print_stop_reasons(results)
     for sentence in how_sure(results, trials):
         say(sentence, "dim")
@@ -175,7 +186,7 @@ def _print_share_of_hardware(best: Result, other: Result) -> None:
 def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
     results = [standing.result for standing in standings]
     best = results[0]
-    axes = labels.varying(results) or ["batch", "threads"]
+    axes = labels.varying(results) or ["precision", "batch", "threads"]
     if "io" not in axes and best.io == IoMode.DEVICE:  # times that leave out the copies must say so
         axes.append("io")
     devices = len({result.device_id for result in results})

@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ridgeline.analysis.statistics import paired_drop
 from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.metrics import Summary
 from ridgeline.text import counted, printable
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
-from ridgeline_agents.protocol.measurements import Examination, OutputSketch
+from ridgeline_agents.protocol.measurements import Blame, Examination, OutputSketch, Scores
 from ridgeline_agents.protocol.tasks import Job, Outcome
 
 # The largest integer that both databases store.
@@ -17,6 +18,10 @@ MAX_COUNT = 2**63 - 1
 NOTABLE_FALLBACK = 0.02
 # Less than this share of the work in the precision asked for is worth a warning.
 MOSTLY = 0.8
+# A reason names so many of the layers that make int8 wrong.
+NAMED_LAYERS = 5
+# Some or all of their arithmetic is meant to run in another type.
+NOT_ARITHMETIC = (Precision.MIXED, Precision.INT4)
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,28 @@ class Examined:
     sketch: OutputSketch | None
 
 
-def _status_and_reason(examination: Examination) -> tuple[Status, str | None]:
+def _blame(blame: Blame) -> str:
+    """What experiments on ONNX Runtime's CPU showed of a wrong int8 variant."""
+    if not blame.culprits and blame.suffices:
+        return f"On ONNX Runtime's CPU provider the same file is only {blame.error:.2g} away, so no layer is to blame."
+    if not blame.culprits:
+        return "There was no time to find the layers at fault."
+    worst = [f"{culprit.name} ({culprit.error:.2g})" for culprit in blame.culprits[:NAMED_LAYERS]]
+    kept = f"{len(blame.culprits)} of its {counted(blame.layer_count, 'layer')} in float"
+    ending = "" if blame.suffices else ", where the search's time ran out"
+    return (
+        f"The most harmful layers, each with the error when it alone is int8: {', '.join(worst)}. "
+        f"With {kept}, the error falls from {blame.error:.2g} to {blame.error_left:.2g}{ending}."
+    )
+
+
+def _status_and_reason(examination: Examination, is_mixed: bool) -> tuple[Status, str | None]:
     matrix_layers = [layer for layer in examination.layers if layer.is_matrix]
     if matrix_layers and all(layer.on_host for layer in matrix_layers):
         return Status.UNSUPPORTED, "All of its matrix work falls back to the CPU on this device."
     if examination.check.verdict == CheckVerdict.WRONG:
-        return Status.WRONG_OUTPUT, printable(examination.check.reason or "")
+        blamed = _blame(examination.blame) if examination.blame and not is_mixed else ""
+        return Status.WRONG_OUTPUT, printable(f"{examination.check.reason or ''} {blamed}".strip())
     return Status.OK, None
 
 
@@ -69,6 +90,18 @@ def _with_work(summary: Summary, work: Work, file_precision: Precision) -> Summa
     )
 
 
+def _with_scores(summary: Summary, scores: Scores, precision: Precision) -> Summary:
+    summary = replace(summary, scored_samples=scores.samples, cosine=scores.cosine, top1_agreement=scores.agreement)
+    if scores.right is not None:
+        summary = replace(summary, accuracy=scores.right / scores.samples)
+    if scores.lost is None or scores.gained is None:
+        return summary
+    drop, low, high = paired_drop(scores.lost, scores.gained, scores.samples)
+    if precision == Precision.FP32 and scores.agreement == 1:  # it is what the others are set against
+        low = high = drop
+    return replace(summary, accuracy_drop=drop, accuracy_drop_low=low, accuracy_drop_high=high)
+
+
 def _parent_sha256(job: Job, examination: Examination) -> str | None:
     """Of the float model behind a quantized file, or of the file from which we derived the one that ran."""
     if job.parent:
@@ -87,7 +120,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     fallback_share = min(1.0, on_host_ms / statistics.median(outcome.timing.times_ms))
 
     warnings = list(examination.notes)
-    if asked != Precision.INT4:  # whose arithmetic is meant to run in a wider type
+    if asked not in NOT_ARITHMETIC:
         warnings += _precision_warnings(asked, shares, examination)
     if check.verdict == CheckVerdict.UNVERIFIED:
         warnings.append(f"Could not verify the outputs: {check.reason}.")
@@ -95,7 +128,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so macs is a lower bound.")
     warnings += _fallback_warnings(on_host, fallback_share)
 
-    status, reason = _status_and_reason(examination)
+    status, reason = _status_and_reason(examination, is_mixed=asked == Precision.MIXED)
     summary = Summary(
         status=status,
         reason=reason,
@@ -103,13 +136,19 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         output_error=check.error,
         top1_agreement=check.top1,
         executed_precision=next(iter(shares), None),
-        precision_share=shares.get(asked, 0.0) if shares and asked != Precision.INT4 else None,
+        precision_share=shares.get(asked, 0.0) if shares and asked not in NOT_ARITHMETIC else None,
         fallback_share=fallback_share if layers else None,
         build_ms=examination.build_ms,
         recipe=examination.recipe,
         variant_sha256=examination.variant_sha256,
         parent_sha256=_parent_sha256(job, examination),
+        shape_count=job.shape_count,
+        padding_share=job.padding_share if job.settings.batch_delay_ms is None else None,
+        audio_s=examination.audio_s,
+        float_layers=len(examination.blame.culprits) if examination.blame else None,
     )
+    if examination.scores:
+        summary = _with_scores(summary, examination.scores, asked)
     if work:
         summary = _with_work(summary, work, job.file_precision)
         summary = replace(summary, uncounted_share=uncounted_share(work.uncounted, layers) if work.uncounted else None)

@@ -9,11 +9,13 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.coordinator import recording
 from ridgeline.coordinator.assignment import Assignment, Change, close_unasked
 from ridgeline.coordinator.examining import examine
+from ridgeline.coordinator.fetching import fetch
 from ridgeline.coordinator.grouping import takes_turns
 from ridgeline.storage.graphs import work_of
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline.sweeps.yardsticks import PlannedYardstick, plan_yardstick
 from ridgeline_agents.errors import JobError
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.tasks import (
@@ -25,6 +27,7 @@ from ridgeline_agents.protocol.tasks import (
     MeasureRequest,
     Outcome,
 )
+from ridgeline_db import queue
 from ridgeline_db.queue import Claim
 
 
@@ -87,11 +90,23 @@ def _recording(assignment: Assignment, trial: _Planned, outcome: Outcome) -> Cha
     if trial.yardstick and outcome.timing:
         figures = outcome.timing.figures | trial.yardstick.figures(outcome.yardstick_slices, outcome.timing.slices)
         outcome = replace(outcome, timing=replace(outcome.timing, figures=figures))
+    sent = {}
+    if outcome.examination and trial.job.wanted:
+        try:
+            sent = codec.to_data(fetch(assignment, trial.job, outcome.examination))
+        except JobError as error:
+            outcome = Outcome(error.status, str(error))
     examined = None
     if outcome.examination:
         examined = examine(trial.job, outcome, work_of(assignment.model_store, trial.job))
     rule = StoppingRule.of(assignment.spec)
-    return lambda connection: recording.record(connection, trial.claim, outcome, examined, rule)
+
+    def record(connection: sa.Connection) -> None:
+        recording.record(connection, trial.claim, outcome, examined, rule)
+        if sent:
+            queue.add_files(connection, trial.claim.point.sweep_id, sent)
+
+    return record
 
 
 def measure(assignment: Assignment) -> Change:

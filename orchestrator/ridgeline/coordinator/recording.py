@@ -62,7 +62,7 @@ def _point_row(point: Point, submission: Submission) -> dict[str, Any]:
         "settings": point.settings,
         "fingerprint": point.fingerprint,
         "workload": point.workload,
-        "job": asdict(point.job),
+        "job": asdict(replace(point.job, wanted=tuple(submission.wanted))),
         "notes": point.notes,
         "probe": None,
     }
@@ -83,7 +83,8 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
     rows = [_point_row(point, submission) for point in points]
     probes = calibrating.lacking(connection, points) if spec.calibrate else []
     probe_rows = [calibrating.probe_row(probe) for probe in probes]
-    queue.add_sweep(connection, sweep | submission.model_dump(mode="json", exclude={"locations"}), rows + probe_rows)
+    asked = submission.model_dump(mode="json", exclude={"locations", "wanted"})
+    queue.add_sweep(connection, sweep | asked, rows + probe_rows)
 
     refusals = {row["id"]: point.refusal for row, point in zip(rows, points, strict=True) if point.refusal}
     if refusals:

@@ -1,11 +1,13 @@
 """Questions put to a lab: why, which, and is it still as fast. Each reads records, and may run further sweeps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from ridgeline.analysis import choice, confirmation
+from ridgeline.analysis import choice, confirmation, highest_rate
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Certainty, Finding, ordered
+from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.analysis.verdict import Verdict, decide, with_fresh
 from ridgeline.base_lab import BaseLab, OnProgress, ignore
 from ridgeline.errors import RidgelineError
@@ -18,6 +20,8 @@ from ridgeline_agents.protocol.enums import Status
 
 # Each is a sweep of its own, so only the most important suspicions are tested.
 MOST_EXPERIMENTS = 4
+# Where nothing meets the limits under any load, the nearest miss is shown at this share of the best throughput.
+LIGHT_LOAD = 0.05
 
 
 class Experiments:
@@ -25,7 +29,7 @@ class Experiments:
 
     def __init__(self, lab: BaseLab, on_progress: OnProgress = ignore) -> None:
         self.lab = lab
-        self._replays = Replays(lab, on_progress, self.details_of)
+        self.replays = Replays(lab, on_progress, self.details_of)
         self._checker = Checker(lab, on_progress, self.details_of)
         self._details: dict[str, ResultDetails] = {}
 
@@ -54,7 +58,7 @@ class Experiments:
         assert finding.experiment
         result = self.lab.result(finding.result_ids[0])
         try:
-            same, changed = self._replays.measure_pair(result, finding.experiment.setting, finding.experiment.value)
+            same, changed = self.replays.measure_pair(result, finding.experiment.setting, finding.experiment.value)
         except RidgelineError as error:
             return confirmation.not_tested(finding, str(error))
         return confirmation.tested(finding, same=same, changed=changed, target=target)
@@ -78,12 +82,33 @@ class Experiments:
         needs_each_call = bool(limits.rate) or limits.percentile != choice.MEDIAN
         return decide(alike, self.lab.trials(succeeded, raw=needs_each_call), limits, by)
 
-    def measure_afresh(self, verdict: Verdict) -> Verdict:
-        """The verdict, after its choice was measured again."""
+    def measure_afresh(self, verdict: Verdict, fresh: choice.Assessment | None = None) -> Verdict:
+        """The verdict, after its choice was measured again. `fresh` is that measurement, if it has been made."""
         if not verdict.choice:
             return verdict
-        fresh = self._replays.measure_afresh(verdict.choice.result, verdict.limits)
+        fresh = fresh or self.replays.measure_afresh(verdict.choice.result, verdict.limits)
         return with_fresh(verdict, fresh, self.details_of(fresh.result).trials)
+
+    def modelled_rate(self, result: Result, limits: choice.Limits) -> HighestRate | None:
+        return highest_rate.modelled(result, self.details_of(result).trials, limits)
+
+    def at_highest_rate(self, alike: Sequence[Result], limits: choice.Limits) -> tuple[Verdict, HighestRate | None]:
+        """Puts real loads on the result that should bear most. The verdict is for the highest that it passed."""
+        expectations = [self.modelled_rate(result, limits) for result in alike if result.status == Status.OK]
+        expected = max(filter(None, expectations), key=lambda found: found.rate, default=None)
+        if expected is None:
+            lightest = LIGHT_LOAD * max(result.samples_per_s or 0 for result in alike)
+            return self.verdict(alike, replace(limits, rate=float(f"{lightest:.1g}") or None)), None
+        tried: dict[float, choice.Assessment] = {}
+        while rate := highest_rate.next_to_measure(expected.rate, tried):
+            tried[rate] = self.replays.measure_afresh(expected.result, replace(limits, rate=rate))
+        highest, failed_at = highest_rate.bounds(tried)
+        rate = highest or min(tried)
+        verdict = self.verdict(alike, replace(limits, rate=min(rate, expected.rate)))
+        verdict = replace(verdict, limits=replace(limits, rate=rate))
+        was_measured = verdict.choice is not None and verdict.choice.result == expected.result
+        verdict = self.measure_afresh(verdict, tried[rate] if was_measured else None)
+        return verdict, replace(expected, rate=highest, measured=True, failed_at=failed_at) if highest else None
 
     def check(
         self, baseline: str | None, given: Given | None = None, threshold: float = 0.07, rounds: int | None = None

@@ -111,7 +111,9 @@ class Checker:
             baseline = _Baseline(results, machines)
             spec = baseline.replay_spec(before.spec, rounds or CHECK_ROUNDS)
             supplies = supply(lab, before, spec.models, given)
-            spec = spec.model_copy(update={"input": supplies.input, "parent": supplies.parent})
+            spec = spec.model_copy(
+                update={"input": supplies.input, "parent": supplies.parent, "labels": supplies.labels}
+            )
             candidate = before.model_copy(update={"spec": spec, "files": supplies.files, "purpose": Purpose.CHECK})
             twins = Twins(copies_models=False, pythons={})
             if supplies.has_baseline_models:

@@ -1,7 +1,7 @@
 """Measures again what a lab has measured before."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ridgeline.analysis import choice
@@ -12,12 +12,18 @@ from ridgeline.errors import RidgelineError
 from ridgeline.point_key import PointKey
 from ridgeline.records import Result
 from ridgeline.sweeps.spec import SweepSpec, parse_spec
-from ridgeline.sweeps.submission import Purpose
-from ridgeline_agents.protocol.enums import Status
+from ridgeline.sweeps.submission import Purpose, sent_name
+from ridgeline_agents.protocol.enums import Status, Wanted
+from ridgeline_agents.protocol.files import ModelFiles
+from ridgeline_agents.scenarios.arrivals import load_s
+from ridgeline_agents.trial.timing import MAX_CALLS
 
 EXPERIMENT_ROUNDS = 5
 # Each trial under an offered load lasts seconds, and times every sample.
 LOADED_ROUNDS = 3
+# Under a load, so many samples are expected above a percentile that is only just met. MLPerf's rule then passes one
+# that is exceeded half as often as allowed.
+SAMPLES_IN_LOADED_TAIL, MOST_LOADED_ROUNDS = 20, 30
 # A percentile is trusted with this many calls above it. Getting them may take at most so many rounds.
 CALLS_IN_TAIL, MOST_ROUNDS = 7, 60
 # What an option of a runtime is taken to be when a sweep did not set it.
@@ -39,9 +45,20 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
         "shape": {name: shape for name, shape in spec.shape.items() if name in inputs},
         "input": {name: file for name, file in spec.input.items() if name in inputs},
         "fill": {name: rule for name, rule in spec.fill.items() if name in inputs},
+        "labels": spec.labels,
+        "audio": spec.audio if result.audio_s else {},
         "tolerance": spec.tolerance,
         "timeout": spec.timeout,
     }
+
+
+def _loaded_rounds(result: Result, limits: choice.Limits) -> int:
+    if not limits.has_tail_limit or not limits.rate:
+        return LOADED_ROUNDS
+    call_ms = result.service_ms or result.latency_ms or 0
+    each_round = min(limits.rate * load_s(call_ms / 1e3), MAX_CALLS)
+    needed = SAMPLES_IN_LOADED_TAIL / (1 - limits.percentile / 100)
+    return max(LOADED_ROUNDS, min(math.ceil(needed / each_round), MOST_LOADED_ROUNDS))
 
 
 class Replays:
@@ -50,13 +67,14 @@ class Replays:
         self._on_progress = on_progress
         self._details_of = details_of
 
-    def _again(self, result: Result, **changes: Any) -> list[Result]:
+    def _again(self, result: Result, wanted: Sequence[Wanted] = (), **changes: Any) -> list[Result]:
         """Measure one result afresh, with some fields of its sweep changed."""
         before = self._lab.submission(result.sweep_id)
         values = _asking_only_for(result, before.spec) | {"rounds": EXPERIMENT_ROUNDS, "calibrate": False}
         spec = parse_spec(values | changes)
+        again = before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT, "wanted": list(wanted)})
         with self._lab.about_to_measure():
-            queued = self._lab.enqueue(before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT}))
+            queued = self._lab.enqueue(again)
             return self._lab.results(self._lab.wait(queued.id, self._on_progress).id)
 
     def measure_pair(self, result: Result, name: str, value: Any) -> tuple[ResultDetails, ResultDetails]:
@@ -78,10 +96,27 @@ class Replays:
         """The best of many results is partly the luckiest. With a rate, the load is real and not modelled."""
         changes: dict[str, Any] = {}
         if limits.rate:
-            changes = {"offered_rate": limits.rate, "arrivals": limits.arrivals, "rounds": LOADED_ROUNDS}
+            changes = {
+                "offered_rate": limits.rate,
+                "arrivals": limits.arrivals,
+                "rounds": _loaded_rounds(result, limits),
+            }
         elif limits.percentile > 50 and result.calls and result.rounds:
             calls_needed = CALLS_IN_TAIL / (1 - limits.percentile / 100)
             rounds_needed = math.ceil(calls_needed / (result.calls / result.rounds))
             changes = {"rounds": max(EXPERIMENT_ROUNDS, min(rounds_needed, MOST_ROUNDS))}
         (fresh,) = self._again(result, **changes)
         return choice.assess(fresh, self._details_of(fresh).trials, limits)
+
+    def have_sent(self, result: Result, wanted: Sequence[Wanted]) -> dict[Wanted, ModelFiles]:
+        """Run it once more, and have its agent give the lab these files, as far as it made them."""
+        unpaced: dict[str, Any] = {"offered_rate": None, "batch_delay_ms": [], "idle_ms": []}
+        (again,) = self._again(result, wanted, rounds=1, **unpaced)
+        if again.status not in (Status.OK, Status.WRONG_OUTPUT):
+            raise RidgelineError(f"{result.short_id} could not be run again on {result.machine}: {again.reason}")
+        if again.variant_sha256 != result.variant_sha256:
+            raise RidgelineError(
+                f"{result.machine} has lost the file that {result.short_id} ran, and now makes another. Sweep again."
+            )
+        sent = self._lab.submission(again.sweep_id).files
+        return {kind: sent[sent_name(kind)] for kind in wanted if sent_name(kind) in sent}

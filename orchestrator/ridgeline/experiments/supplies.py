@@ -1,12 +1,14 @@
 """Finds the files that a replay needs. A lab that imported its baseline has none of them."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
 from ridgeline.point_key import SHORT_HASH
+from ridgeline.sweeps.collection import Collection
+from ridgeline.sweeps.spec import Samples, SweepSpec
 from ridgeline.sweeps.submission import Submission
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.files import ModelFiles
@@ -17,21 +19,22 @@ FETCHED = ("builtin:", "hf:")
 
 @dataclass(frozen=True, kw_only=True)
 class Given:
-    """What the user adds to a baseline. `input` is as in a sweep's spec."""
+    """What the user adds to a baseline. Without a tokenizer or a preprocessor, `samples` take the baseline's."""
 
     model: str | None = None
     baseline_model: str | None = None
-    input: Mapping[str, str] | None = None
+    samples: Samples | None = None
     new_outputs: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Supplies:
-    """The replay's `files`, with its `input` and `parent`, which name some of them."""
+    """The replay's `files`, with its `input`, `parent` and `labels`, which name some of them."""
 
     files: dict[str, ModelFiles]
     input: dict[str, str]
     parent: str | None
+    labels: str | None
     has_baseline_models: bool
 
 
@@ -52,13 +55,19 @@ def _fetch_what_has_a_name(lab: BaseLab, missing: Sequence[str]) -> None:
                 lab.send_model(name)
 
 
-def _send_samples(lab: BaseLab, inputs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, ModelFiles]]:
-    from ridgeline.sweeps.gather import gather_samples  # loads onnx
+def _send_samples(lab: BaseLab, given: Given, baseline: SweepSpec) -> tuple[dict[str, str], dict[str, ModelFiles]]:
+    # These load onnx.
+    from ridgeline.models.sources import open_model
+    from ridgeline.sweeps.gather_samples import Destination, gather_samples
 
-    samples = gather_samples(inputs)
-    for file, path in samples.paths.items():
+    assert given.samples
+    tools = {name: getattr(given.samples, name) or getattr(baseline, name) for name in ("tokenizer", "preprocess")}
+    destination = Destination([open_model(given.model).graph] if given.model else [], baseline.dim)
+    collection = Collection()
+    samples = gather_samples(given.samples.model_copy(update=tools), collection, destination)
+    for file, path in collection.paths.items():
         lab.upload(file, path)
-    return samples.names, samples.files
+    return samples.names, collection.named
 
 
 def _keeps_parent(given: Given) -> bool:
@@ -79,8 +88,8 @@ def supply(lab: BaseLab, baseline: Submission, models: Sequence[str], given: Giv
         files[models[0]] = lab.send_model(given.model)
     if given.baseline_model:
         _send_baseline_model(lab, given.baseline_model, [baseline.files[name] for name in models])
-    if given.input:
-        inputs, sample_files = _send_samples(lab, given.input)
+    if given.samples:
+        inputs, sample_files = _send_samples(lab, given, baseline.spec)
         files |= sample_files
     _fetch_what_has_a_name(lab, lab.missing_files(baseline))
 
@@ -92,11 +101,12 @@ def supply(lab: BaseLab, baseline: Submission, models: Sequence[str], given: Giv
             "Give the file to check with --model, and the baseline's own with --baseline-model."
         )
     missing_samples = [name for name in inputs.values() if name in missing]
-    if missing_samples and not given.input:
+    if missing_samples and not given.samples:
         raise RidgelineError(
             f"The baseline ran on {missing_samples[0]}, and a bundle holds no samples. Give that file with --input."
         )
     parent = baseline.spec.parent
     if parent and (parent in missing or not _keeps_parent(given)):
         parent = None
-    return Supplies(files=files, input=inputs, parent=parent, has_baseline_models=not missing_models)
+    labels = None if given.samples or baseline.spec.labels in missing else baseline.spec.labels
+    return Supplies(files=files, input=inputs, parent=parent, labels=labels, has_baseline_models=not missing_models)

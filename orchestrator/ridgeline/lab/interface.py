@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ridgeline.base_lab import BaseLab, OnProgress, ignore
@@ -11,7 +13,7 @@ from ridgeline.records import Result
 
 # The answers are imported when they are asked for, since reading results needs none of them.
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from ridgeline.answers.check import Check
     from ridgeline.answers.compare import Comparison
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from ridgeline.answers.recommend import Recommendation
     from ridgeline.answers.report import Report
     from ridgeline.experiments import Experiments
+
+# The rate that asks for the highest.
+HIGHEST = "max"
 
 File = str | os.PathLike[str]
 
@@ -39,6 +44,9 @@ class Lab(BaseLab):
         from ridgeline.experiments import Experiments
 
         return Experiments(self, on_progress)
+
+    def _whole(self, result: str | Result) -> Result:
+        return result if isinstance(result, Result) else self.result(result)
 
     def compare(
         self,
@@ -79,16 +87,22 @@ class Lab(BaseLab):
         percentile: float | None = None,
         max_memory_mb: float | None = None,
         max_error: float | None = None,
-        rate: float | None = None,
+        max_accuracy_drop: float | None = None,
+        min_cosine: float | None = None,
+        rate: float | str | None = None,
         arrivals: str | None = None,
         confirm: bool = False,
+        save: File | None = None,
         on_progress: OnProgress = ignore,
     ) -> Recommendation:
         """Choose the best device and settings under limits. With none, a search is judged by its own.
 
-        With `confirm`, measure the choice afresh, under a real load if there is a `rate`.
+        With `confirm`, measure the choice afresh, under a real load if there is a `rate`. The rate "max" finds and
+        measures the highest that meets the latency limit. `max_accuracy_drop` is in percentage points.
+        `save` is a folder for the choice, if it fits: see `save`.
         """
         from ridgeline.answers.recommend import recommend
+        from ridgeline.answers.saving import check_folder
         from ridgeline.sweeps.spec import Goal, parse
 
         limits: dict[str, Any] = {
@@ -96,11 +110,38 @@ class Lab(BaseLab):
             "percentile": percentile,
             "max_memory_mb": max_memory_mb,
             "max_error": max_error,
-            "rate": rate,
+            "max_accuracy_drop": max_accuracy_drop,
+            "min_cosine": min_cosine,
+            "rate": None if rate == HIGHEST else rate,
             "arrivals": arrivals,
         }
         goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
-        return recommend(self._experiments(on_progress), sweep, goal.limits, confirm)
+        if save is not None:
+            check_folder(Path(save))  # better now than after minutes of measuring
+        chosen = recommend(self._experiments(on_progress), sweep, goal.limits, confirm, find_rate=rate == HIGHEST)
+        if save is None or not chosen.best or not chosen.fits:
+            return chosen
+        return replace(chosen, saved=self.save(chosen.best.result, save, on_progress=on_progress))
+
+    def save(self, result: str | Result, folder: File, *, on_progress: OnProgress = ignore) -> Path:
+        """Write the very file that a result ran, its `settings.json`, some of its inputs, and a `run.py`.
+
+        A file that its agent derived is fetched from there, so that machine must be in the lab.
+        """
+        from ridgeline.answers.saving import save
+
+        return save(self._experiments(on_progress), self._whole(result), Path(folder))
+
+    def outputs(
+        self, result: str | Result, *, on_progress: OnProgress = ignore
+    ) -> dict[str, NDArray[Any] | list[NDArray[Any]]]:
+        """Run a result's model on all its real samples, on its own device, and return each output by name.
+
+        An output is an array with a row for each sample, in their order. Where their shapes differ, it is a list.
+        """
+        from ridgeline.answers.outputs import outputs
+
+        return outputs(self._experiments(on_progress), self._whole(result))
 
     def check(
         self,
@@ -109,6 +150,8 @@ class Lab(BaseLab):
         *,
         baseline_model: File | None = None,
         input: File | ArrayLike | Mapping[str, File | ArrayLike] | None = None,
+        tokenizer: File | None = None,
+        preprocess: File | None = None,
         new_outputs: bool = False,
         threshold: float = 7,
         rounds: int | None = None,
@@ -123,10 +166,11 @@ class Lab(BaseLab):
         from ridgeline.experiments.supplies import Given
         from ridgeline.sweeps.spec import Samples, parse
 
+        samples = {"input": input, "tokenizer": tokenizer, "preprocess": preprocess}
         given = Given(
             model=_path_of(model),
             baseline_model=_path_of(baseline_model),
-            input=None if input is None else parse(Samples, {"input": input}).input,
+            samples=None if input is None else parse(Samples, samples),
             new_outputs=new_outputs,
         )
         return check(self._experiments(on_progress), baseline, given, threshold, rounds)

@@ -102,6 +102,9 @@ class RemoteLab(Lab):
     def bundle(self, sweeps: Sequence[str] = (), anonymize: bool = False, compress: bool = True) -> Iterator[bytes]:
         return self._client.download("/bundle", {"sweeps": list(sweeps), "anonymize": anonymize, "compress": compress})
 
+    def download(self, file: HashedFile) -> Iterator[bytes]:
+        return self._client.download("/download", {"sha256": file.sha256})
+
     def restore(self, tables: Tables, relabel: bool = False) -> Imported:
         return self._import(io.BytesIO(b"".join(write_bundle(tables.items()))), "The bundle", relabel)
 

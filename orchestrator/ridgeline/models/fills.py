@@ -11,7 +11,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.models.graph import Graph, Port
 from ridgeline.models.shapes import Shape, past_length
 from ridgeline.models.tracing import Uses, tracer_for
-from ridgeline_agents.protocol.settings import Fill
+from ridgeline_agents.protocol.settings import Fill, SizeOf
 
 FEEDABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 
@@ -34,6 +34,8 @@ class FillChoice:
 
     fill: Fill
     reason: str | None = None
+    # The size that it states, if it is a length.
+    length_of: SizeOf | None = None
 
 
 def _check_feedable(port: Port, graph: Graph) -> None:
@@ -129,7 +131,7 @@ class FillChooser:
         if uses.is_length or is_named_as_length:
             length = self._described_length(port)
             if length is not None:
-                return FillChoice(Fill("constant", length))
+                return length
         if is_vector:
             return _unknown_integer_vector(port, uses)
         return _unknown_integer_array(port)
@@ -143,21 +145,22 @@ class FillChooser:
             raise RidgelineError(f"{port.name} would count to {last}, but the model has {uses.high + 1} positions.")
         return FillChoice(Fill("count", first))
 
-    def _described_length(self, port: Port) -> int | None:
+    def _described_length(self, port: Port) -> FillChoice | None:
         """What a length input should hold: the length of the sequence input that is most like it by name."""
         sequences = [other for other in self.graph.inputs if other is not port and len(self.shapes[other.name]) > 1]
         if not sequences:
             return None
         if "past" in port.name:
-            return self._past_tokens()
+            return FillChoice(Fill("constant", self._past_tokens()))
         most_alike = max(sequences, key=lambda other: difflib.SequenceMatcher(None, other.name, port.name).ratio())
-        return self._sequence_length(most_alike)
+        axis = self._sequence_axis(most_alike)
+        return FillChoice(Fill("constant", self.shapes[most_alike.name][axis]), length_of=SizeOf(most_alike.name, axis))
 
-    def _sequence_length(self, port: Port) -> int:
-        """The first size other than the batch that the file leaves variable, or else the first other than the batch."""
+    def _sequence_axis(self, port: Port) -> int:
+        """The first axis other than the batch that the file leaves variable, or else the first other than the batch."""
         shape = self.shapes[port.name]
         axes = [axis for axis in range(len(shape)) if axis != self.batch_axes.get(port.name)]
         for axis in axes:
             if not port.sizes or not isinstance(port.sizes[axis], int):
-                return shape[axis]
-        return shape[axes[0]]
+                return axis
+        return axes[0]

@@ -1,5 +1,6 @@
-"""Real input data from `.npy` and `.npz` files. Only their headers are read here."""
+"""Real input data from `.npy` and `.npz` files, and from packed requests. Only their headers are read here."""
 
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,20 @@ import numpy as np
 from ridgeline.errors import RidgelineError
 from ridgeline.models.graph import Graph, Port
 from ridgeline.models.shapes import Shape, check_names
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.files import ModelFiles
-from ridgeline_agents.protocol.settings import Samples
+from ridgeline_agents.protocol.settings import REQUESTS_INDEX, Samples
+from ridgeline_agents.trial import requests
 
 ZIP_SIGNATURE = b"PK"
 # Numpy's letters for booleans, signed and unsigned integers, and floats.
 NUMBER_KINDS = "biuf"
+# What models call each of a tokenizer's arrays. TensorFlow's exports add a number.
+TOKEN_INPUTS = {
+    "input_ids": re.compile(r"(input_(word_)?ids|token_ids|tokens|ids)(:0)?"),
+    "attention_mask": re.compile(r"((attention|input|padding)_)?mask(:0)?"),
+    "token_type_ids": re.compile(r"(token_type|segment|input_type)_ids(:0)?"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,10 @@ class Array:
     member: str | None
     shape: Shape
     dtype: str
+    # The rest is for packed requests: a row with the shape of each, whose largest sizes are `shape`.
+    shapes: requests.Array | None = None
+    optional: bool = False
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -66,8 +79,31 @@ def _read_npz(label: str, path: Path, files: ModelFiles) -> list[Array]:
     return arrays
 
 
+def _read_requests(label: str, path: Path, files: ModelFiles) -> list[Array]:
+    index = codec.decode(requests.Index, path.read_bytes())
+    arrays = []
+    for place, packed in enumerate(index.inputs):
+        shapes = np.load(path.with_name(requests.shapes_file(place)), allow_pickle=False)
+        dtype = np.dtype(packed.dtype)
+        if shapes.ndim != 2 or shapes.dtype.kind != "i" or not len(shapes) or (shapes < 1).any():
+            raise ValueError("not a shape for each request")
+        needed_bytes = shapes.prod(axis=1, dtype=float).sum() * dtype.itemsize
+        if dtype.kind not in NUMBER_KINDS or needed_bytes != path.with_name(requests.values_file(place)).stat().st_size:
+            raise ValueError("not the values of those shapes")
+        largest = tuple(shapes.max(axis=0).tolist())
+        arrays.append(Array(label, files, packed.name, largest, dtype.name, shapes, packed.optional, index.notes))
+    if not arrays:
+        raise ValueError("no input")
+    return arrays
+
+
 def read_arrays(label: str, path: Path, files: ModelFiles) -> list[Array]:
     """The arrays in the file at `path`, which the lab knows as `files`."""
+    if any(file.path == REQUESTS_INDEX for file in files.files):
+        try:
+            return _read_requests(label, path, files)
+        except (ValueError, TypeError, OSError, EOFError, MemoryError):
+            raise RidgelineError(f"The requests of {label} are damaged. Submit the sweep again.") from None
     with path.open("rb") as file:
         is_npz = file.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
     read = _read_npz if is_npz else _read_npy
@@ -83,21 +119,43 @@ def _by_member(arrays: Sequence[Array]) -> dict[str, Array]:
 
 def _array_for(name: str, arrays: Sequence[Array]) -> Array:
     """Of a file that was given for one input: its only array, or the one with the input's name."""
-    if len(arrays) == 1:
-        return arrays[0]
     members = _by_member(arrays)
+    needed = [array for array in arrays if not array.optional]
+    if len(needed) == 1 and name not in members:
+        return needed[0]
     if name not in members:
         raise RidgelineError(f"The file for {name} holds no array of that name, but: {', '.join(members)}.")
     return members[name]
 
 
+def _assign_tokens(graph: Graph, members: Mapping[str, Array]) -> dict[str, Array]:
+    """Gives a tokenizer's arrays to the inputs that have their names, in any usual spelling."""
+    assigned = {}
+    for port in graph.inputs:
+        for member, spelling in TOKEN_INPUTS.items():
+            if member in members and (
+                spelling.fullmatch(port.name) or (len(graph.inputs) == 1 and member == "input_ids")
+            ):
+                assigned[port.name] = members[member]
+    if all(array.optional for array in assigned.values()):
+        names = ", ".join(port.name for port in graph.inputs)
+        raise RidgelineError(f"Write --input NAME=FILE, for the input that takes tokens. {graph.name} has: {names}.")
+    return assigned
+
+
 def _assign_unnamed(graph: Graph, arrays: Sequence[Array]) -> dict[str, Array]:
     """A file given with no input's name feeds the model's only input, or the inputs that its members name."""
     names = [port.name for port in graph.inputs]
+    if any(array.optional for array in arrays):
+        return _assign_tokens(graph, _by_member(arrays))
     if len(names) <= 1 and len(arrays) <= 1:
         return {names[0]: _array_for(names[0], arrays)}
     members = _by_member(arrays)
     if "" in members:
+        ranks = {port.name: len(port.sizes or ()) for port in graph.inputs}
+        widest = [name for name in names if ranks[name] == max(ranks.values())]
+        if arrays[0].shapes is not None and len(widest) == 1:  # as a picture is, beside its mask or its size
+            return {widest[0]: arrays[0]}
         raise RidgelineError(f"Write --input NAME=FILE. The inputs of {graph.name} are: {', '.join(names)}.")
     check_names(arrays[0].label, list(members), names, what="input")
     return members
@@ -136,11 +194,15 @@ def _fits(shape: Shape, port: Port, batch_axis: int | None) -> bool:
     return batch_axis is None or shape[batch_axis] == 1
 
 
-def layout(array: Array, port: Port, batch_axis: int | None) -> Layout:
-    """How this array would feed this input. It is an error if its type or its shape does not fit."""
+def check_type(array: Array, port: Port) -> None:
     castable = np.can_cast(array.dtype, port.dtype or array.dtype, "same_kind")
     if not castable and "int" not in array.dtype:
         raise RidgelineError(f"{array.label} holds {array.dtype}, but {port.name} takes {port.dtype}.")
+
+
+def layout(array: Array, port: Port, batch_axis: int | None) -> Layout:
+    """How this array would feed this input. It is an error if its type or its shape does not fit."""
+    check_type(array, port)
     divided = _divide(array, port, batch_axis)
     if not _fits(divided.shape, port, batch_axis):
         declared = divided.shape if port.sizes is None else port.sizes

@@ -54,13 +54,13 @@ class _HubFile:
     path: Path
 
     def beside(self, name: str) -> Path:
-        return _download(self.repository, posixpath.join(self.folder, name), self.revision)
+        return download(self.repository, posixpath.join(self.folder, name), self.revision)
 
 
 _MainFile = _LocalFile | _HubFile
 
 
-def _download(repository: str, file: str, revision: str | None = None) -> Path:
+def download(repository: str, file: str, revision: str | None = None) -> Path:
     import huggingface_hub  # slow to load, and only hf: models need it
     from huggingface_hub import errors
 
@@ -83,7 +83,7 @@ def _fetch_from_hub(reference: str) -> _HubFile:
         raise RidgelineError(f"{reference} names no file. Write hf:OWNER/REPO/FILE.")
     owner, name, file = parts
     repository = f"{owner}/{name}"
-    path = _download(repository, file)
+    path = download(repository, file)
     # The hub's cache keeps a file in a folder named for its commit. Weights from a later one might not fit the graph.
     revision = path.parents[len(PurePosixPath(file).parts) - 1].name
     return _HubFile(repository, revision, folder=posixpath.dirname(file), path=path)

@@ -8,9 +8,10 @@ from ridgeline.models import samples, shapes
 from ridgeline.models.batching import find_batch
 from ridgeline.models.fills import FillChoice, FillChooser
 from ridgeline.models.graph import Graph
+from ridgeline.models.request_sizes import RequestSizes, SizedRequests
 from ridgeline.models.shapes import Shape
 from ridgeline.models.traits import Traits, find_traits
-from ridgeline_agents.protocol.settings import Fill, Input, Samples
+from ridgeline_agents.protocol.settings import Fill, Input, Samples, SizeOf
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,12 @@ class Workload:
     rebatch: bool
     erratic: str | None
     ranked_outputs: tuple[str, ...] = ()
+    padding_share: float | None = None
+    shape_count: int | None = None
 
     def sample_shapes(self) -> list[list[int]]:
         """The shapes without the batch. Results are comparable only when these agree."""
-        return [_without_batch(model_input) for model_input in self.inputs]
+        return [_without_batch(model_input.single) for model_input in self.inputs]
 
 
 def _without_batch(model_input: Input) -> list[int]:
@@ -60,8 +63,11 @@ class Binder:
         self._given_fills = fills
         self._shapes = shapes.given_shapes(graph, given_shapes)
         self._batching = find_batch(graph.inputs, dims)
-        self._samples: dict[str, Samples] = {}
-        self._use_arrays(samples.assign(graph, arrays))
+        assigned = samples.assign(graph, arrays)
+        packed = {name: array for name, array in assigned.items() if array.shapes is not None}
+        self._requests = RequestSizes(graph, packed, self._batching.adjustable_axes, self._shapes)
+        self._samples: dict[str, Samples] = dict(self._requests.samples)
+        self._use_arrays({name: array for name, array in assigned.items() if name not in packed})
         self._traits: Traits | None = None
         own_names = set(shapes.size_names(graph)) - self._batch_names()
         self.dims = {name: sizes for name, sizes in dims.items() if name in own_names}
@@ -121,7 +127,13 @@ class Binder:
         chooser = FillChooser(self._graph, shapes=call_shapes, batch_axes=self._batching.adjustable_axes, dims=dims)
         return {port.name: chooser.choose(port, self._given_fills.get(port.name)) for port in self._graph.inputs}
 
-    def _inputs(self, call_shapes: Mapping[str, Shape], fills: Mapping[str, FillChoice]) -> tuple[Input, ...]:
+    def _inputs(
+        self, call_shapes: Mapping[str, Shape], fills: Mapping[str, FillChoice], sized: SizedRequests
+    ) -> tuple[Input, ...]:
+        def length_of(name: str) -> SizeOf | None:
+            size = fills[name].length_of
+            return size if size and size.input in self._requests.samples else None
+
         return tuple(
             Input(
                 name=port.name,
@@ -130,6 +142,8 @@ class Binder:
                 batch_axis=self._batching.adjustable_axes.get(port.name),
                 fill=fills[port.name].fill,
                 samples=self._samples.get(port.name),
+                varying=sized.varying.get(port.name, ()),
+                length_of=length_of(port.name),
             )
             for port in self._graph.inputs
         )
@@ -142,7 +156,7 @@ class Binder:
         return self._traits
 
     def _guesses(self, batch: int, fills: Mapping[str, FillChoice], traits: Traits) -> list[str]:
-        guesses = []
+        guesses = list(self._requests.notes)
         if batch != self._batching.fixed:
             guesses += self._batching.guesses
         for name, choice in fills.items():
@@ -158,21 +172,32 @@ class Binder:
             return False
         return self._batching.fixed == 1 or traits.reshape_fixes_batch
 
+    def _sizes(
+        self, batch: int, dims: Mapping[str, int], of_requests: Mapping[str, Shape]
+    ) -> tuple[dict[str, int], dict[str, Shape]]:
+        """Every named size, and every input's shape."""
+        given = {**self._shapes, **of_requests}
+        known = shapes.known_dims(self._graph, self._batching, dims=dims, shapes=given)
+        return known, shapes.call_shapes(self._graph, self._batching, batch=batch, dims=known, shapes=given)
+
     def bind(self, batch: int, dims: Mapping[str, int]) -> Workload:
         """The call at this batch, with one value for each of `self.dims`."""
-        known = shapes.known_dims(self._graph, self._batching, dims=dims, shapes=self._shapes)
-        call_shapes = shapes.call_shapes(self._graph, self._batching, batch=batch, dims=known, shapes=self._shapes)
-        fills = self._choose_fills(call_shapes, known)
-        inputs = self._inputs(call_shapes, fills)
+        sized = self._requests.at(batch, dims)
+        known, largest_shapes = self._sizes(batch, dims, sized.largest)
+        fills = self._choose_fills(largest_shapes, known)
+        _, call_shapes = self._sizes(batch, dims, sized.average)
+        inputs = self._inputs(call_shapes, fills, sized)
         traits = self._find_traits(inputs)
         operator = traits.data_dependent_op
         return Workload(
             batch=batch,
-            dims=known,
+            dims={name: size for name, size in known.items() if name not in sized.varying_dims},
             inputs=inputs,
             guesses=self._guesses(batch, fills, traits),
             refusal=self._refusal(batch),
             rebatch=self._needs_rewriting(traits),
             erratic=f"they depend on the data, through {operator}" if operator else None,
             ranked_outputs=traits.ranked_outputs,
+            padding_share=sized.padding_share,
+            shape_count=sized.shape_count,
         )

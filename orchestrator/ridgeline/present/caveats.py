@@ -6,6 +6,7 @@ SENTENCES = {
     Unfairness.INPUTS: "The inputs differ, so the work is not the same.",
     Unfairness.MODEL_FILES: "The model files differ, so the work is not the same.",
     Unfairness.PRECISIONS: "The precisions that ran differ ({values}).",
+    Unfairness.RECIPES: "int8 was made by different recipes, so the files and their errors differ: {values}.",
     Unfairness.UNKNOWN_INPUTS: "A log does not show that it ran the same file on the same inputs.",
     Unfairness.VERSIONS: "The versions of {runtime} differ ({values}).",
     Unfairness.COPIES: "Some times include the copies to and from the device, and some do not.",

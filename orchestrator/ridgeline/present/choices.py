@@ -2,11 +2,27 @@
 
 from dataclasses import dataclass
 
-from ridgeline.analysis.choice import MOST_LOAD, Assessment, CloseToLimit, Miss, Note, Requirement, TooFewCalls
+from ridgeline.analysis.choice import (
+    MOST_LOAD,
+    AccuracyInDoubt,
+    Assessment,
+    CloseToLimit,
+    Miss,
+    Note,
+    Requirement,
+    Tail,
+    TooFewCalls,
+)
+from ridgeline.analysis.statistics import samples_to_pass
 from ridgeline.records import Result
 from ridgeline.text import counted, number
 
-UNITS = {Requirement.LATENCY: " ms", Requirement.MEMORY: " MB"}
+UNITS = {Requirement.LATENCY: " ms", Requirement.MEMORY: " MB", Requirement.ACCURACY_DROP: " points"}
+# What a sweep needs, for a figure to be known.
+NEEDED = {
+    Requirement.COSINE: " (it needs real --input, an embedding as output, and an fp32 model to compare with)",
+    Requirement.ACCURACY_DROP: " (it needs --labels, and an fp32 model to compare with)",
+}
 
 
 def _apart_from(value: float, limit: float) -> str:
@@ -32,11 +48,20 @@ def _miss(miss: Miss, result: Result) -> str:
     if miss.requirement == Requirement.STATUS:
         return f"it is {result.status}"
     if miss.value is None:
-        return f"its {miss.requirement} is unknown"
+        return f"its {miss.requirement} is unknown{NEEDED.get(miss.requirement, '')}"
     if miss.requirement == Requirement.RATE:
         return _short_of_rate(miss.value, miss.limit or 0, result)
     figure = _apart_from(miss.value, miss.limit or 0)
-    return f"its {miss.requirement} is {figure}{UNITS.get(miss.requirement, '')}, over {miss.limit:g}"
+    side = "under" if miss.requirement == Requirement.COSINE else "over"
+    return f"its {miss.requirement} is {figure}{UNITS.get(miss.requirement, '')}, {side} {miss.limit:g}"
+
+
+def word_tail(tail: Tail) -> str:
+    late = f"{tail.late:,} of {tail.count:,} samples {'was' if tail.late == 1 else 'were'} late"
+    if tail.passes:
+        return f"{late}, so p{tail.percentile:g} passes by MLPerf's rule"
+    needed = samples_to_pass(tail.late, tail.percentile)
+    return f"{late}, and MLPerf's rule passes p{tail.percentile:g} with that many only among {needed:,}"
 
 
 def _note(note: Note) -> str:
@@ -48,6 +73,10 @@ def _note(note: Note) -> str:
             return f"{note.calls} calls are too few for p{note.percentile:g}, so the slowest stands in for it."
         case CloseToLimit():
             return "Its interval reaches past the latency limit."
+        case AccuracyInDoubt():
+            return "The interval of its accuracy drop reaches past the limit."
+        case Tail():
+            return f"{word_tail(note)}."
 
 
 def word_misses(assessment: Assessment) -> list[str]:
@@ -71,6 +100,8 @@ class WordedAssessment:
     modelled: bool
     misses: list[str]
     notes: list[str]
+    # Under a real load with a tail limit: whether it passes by MLPerf's rule.
+    tail_passes: bool | None = None
 
     @property
     def fits(self) -> bool:
@@ -84,4 +115,5 @@ def word_assessment(assessment: Assessment) -> WordedAssessment:
         modelled=assessment.modelled,
         misses=word_misses(assessment),
         notes=word_notes(assessment),
+        tail_passes=assessment.tail.passes if assessment.tail else None,
     )

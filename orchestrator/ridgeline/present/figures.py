@@ -1,8 +1,10 @@
 """A metric's values as text."""
 
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import Format, Metric
+from ridgeline.metrics import METRICS, Format, Metric, Summary
+from ridgeline.records import Result
 from ridgeline.text import number
+from ridgeline_agents.protocol.enums import Precision
 
 MISSING = "-"
 # A smaller error is written with an exponent.
@@ -56,3 +58,31 @@ def written(metric: Metric, value: float | None) -> str:
             return f"{value:.0%}"
         case Format.ERROR:
             return error(value)
+        case Format.SCORE:
+            return f"{value:.1%}" if value == 1 or value < 0.9995 else ">99.9%"
+        case Format.POINTS:
+            return f"{100 * value:z.2f}"
+        case Format.COSINE:
+            return f"{value:.4f}"
+
+
+def with_interval(metric: Metric, result: Summary) -> str:
+    """Such as `0.11 (-0.45 to 0.68)`, for a figure that may be negative."""
+    value, (low, high) = written(metric, metric.of(result)), metric.interval_of(result)
+    return value if low == high else f"{value} ({written(metric, low)} to {written(metric, high)})"
+
+
+def quality(result: Result) -> list[str]:
+    """What real samples showed of its answers. That fp32 agrees with itself goes without saying."""
+    said = []
+    if result.accuracy is not None:
+        said.append(f"accuracy {written(METRICS['accuracy'], result.accuracy)}")
+    if result.precision == Precision.FP32:
+        return said
+    if result.accuracy_drop is not None:
+        said.append(f"a drop of {with_interval(METRICS['accuracy_drop'], result)} points")
+    elif result.scored_samples and result.top1_agreement is not None:
+        said.append(f"{written(METRICS['top1_agreement'], result.top1_agreement)} agreement with fp32")
+    if result.cosine is not None:
+        said.append(f"cosine {written(METRICS['cosine'], result.cosine)}")
+    return said

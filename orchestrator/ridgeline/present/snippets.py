@@ -90,7 +90,7 @@ def _comments(result: Result) -> list[str]:
     if (result.streams or 1) > 1:
         lines.append(f"# Keep {result.streams} calls in flight.")
     if result.recipe:
-        lines.append(f"# `model` is a derived file: {result.recipe}.")
+        lines.append(f"# `model` is a derived file: {result.recipe}. `recommend --save` writes it.")
     if result.io == IoMode.DEVICE and result.device_kind != DeviceKind.CPU:
         lines.append("# Keep inputs and outputs on the device.")
     if result.options:

@@ -8,8 +8,8 @@ from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
 from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
 from ridgeline.metrics import LATENCY
 from ridgeline.present import labels
-from ridgeline.present.choices import word_misses
-from ridgeline.present.figures import error, times
+from ridgeline.present.choices import word_misses, word_tail
+from ridgeline.present.figures import error, quality, times
 from ridgeline.records import Result
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import Precision, Status
@@ -19,11 +19,14 @@ NEXT_STEPS = {
     Doubt.IMPOSSIBLE_TIME: "Check that the timer waits for the device.",
     Doubt.OTHER_WORK: "Sweep again when the machine is quiet.",
     Doubt.ON_BATTERY: "Plug that machine in, and sweep again.",
+    Doubt.NOT_TRIED_ELSEWHERE: "Install them there, and sweep again.",
     Doubt.FROM_LOGS: "Sweep the model with Ridgeline to settle it.",
     Doubt.ONE_TRIAL: "Sweep with --rounds {rounds} to settle it.",
     Doubt.SEPARATE_SWEEPS: "Measure them in one sweep to settle it.",
     Doubt.TOO_NOISY: "Sweep with --rounds {rounds} to settle it.",
     Doubt.BETTER_MAY_FIT: "Sweep that one with more --rounds to settle it.",
+    Doubt.ACCURACY: "More labelled samples would settle it.",
+    Doubt.TAIL_UNPROVEN: "`ridgeline recommend --confirm` times more.",
     Doubt.TOO_FEW_CALLS: "`ridgeline recommend --confirm` times more.",
     Doubt.CLOSE_TO_LIMIT: "`ridgeline recommend --confirm` measures it afresh.",
     Doubt.MODELLED: "`ridgeline recommend --confirm` measures it under a real load.",
@@ -68,13 +71,19 @@ def describe_limits(limits: Limits) -> str:
         parts.append(f"memory up to {limits.max_memory_mb:g} MB")
     if limits.max_error is not None:
         parts.append(f"error up to {limits.max_error:g}")
-    return " and ".join(parts)
+    if limits.max_accuracy_drop is not None:
+        parts.append(f"an accuracy drop up to {limits.max_accuracy_drop:g} points")
+    if limits.min_cosine:
+        parts.append(f"cosine from {limits.min_cosine:g}")
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
     """A narrow precision is never chosen without a word on what it costs."""
     figures = []
-    if capacity.samples_per_s and not capacity.paced:
+    if capacity.real_time_factor:
+        figures.append(f"real-time factor {number(capacity.real_time_factor)}")
+    elif capacity.samples_per_s and not capacity.paced:
         figures.append(f"{'up to ' if limits.rate else ''}{number(capacity.samples_per_s)} samples/s")
     elif capacity.calls_per_s and not capacity.paced:
         figures.append(f"{number(capacity.calls_per_s)} calls/s")
@@ -83,7 +92,8 @@ def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
         figures.append(f"{'modelled ' if judged.modelled else ''}{tail}latency {number(judged.latency_ms)} ms")
     if capacity.precision == Precision.FP32 and capacity.workload and capacity.output_error is None:
         figures.append("outputs not verified")
-    if capacity.precision not in (None, Precision.FP32):
+    figures += quality(capacity)
+    if capacity.precision not in (None, Precision.FP32) and capacity.cosine is None and capacity.accuracy_drop is None:
         checked = capacity.output_error is not None
         figures.append(
             f"output error {error(capacity.output_error)}" if checked else "outputs not checked against fp32"
@@ -178,6 +188,9 @@ class _Wording:
                 return f"other work was running during {first.short_id}{f' and {len(others)} more' if others else ''}"
             case Doubt.ON_BATTERY:
                 return "another result ran on battery, and may be faster on the mains"
+            case Doubt.NOT_TRIED_ELSEWHERE:
+                other = verdict.not_tried[0]
+                return f"{other.machine} lacks the packages to try {other.precision}"
             case Doubt.FROM_LOGS:
                 return "logs give no intervals, and do not show that the work was the same"
             case Doubt.ONE_TRIAL:
@@ -192,6 +205,12 @@ class _Wording:
                 return (
                     f"{'it' if is_named_already else self._name(near)} misses the latency limit by less than its noise"
                 )
+            case Doubt.ACCURACY:
+                return "the interval of its accuracy drop reaches past the limit"
+            case Doubt.TAIL_UNPROVEN:
+                judged = verdict.fresh or verdict.choice
+                assert judged and judged.tail
+                return word_tail(judged.tail)
             case Doubt.TOO_FEW_CALLS:
                 return self._too_few_calls()
             case Doubt.CLOSE_TO_LIMIT:
@@ -219,7 +238,7 @@ class _Wording:
         if not verdict.doubts:
             return None
         doubt = verdict.doubts[0]
-        if verdict.fresh and doubt in (Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT):
+        if verdict.fresh and doubt in (Doubt.TAIL_UNPROVEN, Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT):
             return AFTER_CONFIRMING
         return NEXT_STEPS[doubt].format(rounds=verdict.rounds_to_settle)
 

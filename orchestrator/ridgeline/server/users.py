@@ -94,6 +94,12 @@ def bundle(
     return StreamingResponse(lab.bundle(sweeps, anonymize, compress), media_type=BYTES)
 
 
+@router.post("/download", responses={HTTPStatus.OK.value: {"content": {BYTES: {}}}})
+def download(lab: GivenLab, sha256: Annotated[str, Body(pattern=SHA256, embed=True)]) -> StreamingResponse:
+    """Download a file that the lab has, by its hash."""
+    return StreamingResponse(lab.storage.models.chunks(sha256), media_type=BYTES)
+
+
 @router.post("/import")
 def restore(
     lab: GivenLab,

@@ -7,7 +7,7 @@ from pathlib import Path
 from ridgeline.analysis.work import Work
 from ridgeline.errors import RidgelineError
 from ridgeline.models.foreign import read_graph
-from ridgeline.models.samples import read_arrays
+from ridgeline.models.samples import Array, read_arrays
 from ridgeline.models.work import count_work
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.binding import Model, SweepFiles
@@ -35,16 +35,19 @@ def _open_model(store: ModelStore, submission: Submission, name: str) -> Model:
     return Model(graph, model_files)
 
 
+def _open_arrays(store: ModelStore, submission: Submission, name: str) -> list[Array]:
+    files = _assemble(store, submission, name)
+    return read_arrays(name, store.path(files), files)
+
+
 def open_sweep_files(store: ModelStore, submission: Submission) -> SweepFiles:
     """Reads the uploaded files themselves, since what a client says of them is not to be trusted."""
     spec = submission.spec
-    arrays = {}
-    for input_name, file_name in spec.input.items():
-        samples = _assemble(store, submission, file_name)
-        arrays[input_name] = read_arrays(file_name, store.path(samples), samples)
+    arrays = {input_name: _open_arrays(store, submission, name) for input_name, name in spec.input.items()}
+    labels = _open_arrays(store, submission, spec.labels)[0] if spec.labels else None
     parent = _open_model(store, submission, spec.parent) if spec.parent else None
     models = [_open_model(store, submission, name) for name in spec.models]
-    return SweepFiles(models, parent, arrays)
+    return SweepFiles(models, parent, arrays, labels)
 
 
 @functools.lru_cache(maxsize=64)

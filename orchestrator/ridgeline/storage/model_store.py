@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -27,6 +27,11 @@ class ModelStore(Store):
         if not self.has(sha256):
             raise RidgelineError("The lab has no such file.")
         return self._blob(sha256).open("rb")
+
+    def chunks(self, sha256: str) -> Iterator[bytes]:
+        if not self.has(sha256):
+            raise RidgelineError("The lab no longer has that file. Sweep again.")
+        return read_chunks(self._blob(sha256))
 
     def discard(self, sha256: str) -> None:
         """Drop an upload. A model's folder keeps its own copy."""

@@ -18,6 +18,7 @@ from ridgeline.storage.summaries import SKETCH_KEY
 from ridgeline.text import printable
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.measurements import OutputSketch
+from ridgeline_agents.protocol.tasks import Job
 from ridgeline_db import calibrations, readonly, reads, views
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError, layers, points, summaries, sweeps
@@ -117,6 +118,14 @@ class Reads:
             return codec.from_data(OutputSketch, examination[SKETCH_KEY])
         except codec.CodecError as error:
             raise RidgelineError(f"The record of the outputs of {result_id} is damaged: {error}.") from None
+
+    def job(self, result_id: str) -> Job:
+        result = self.result(result_id)
+        with self._database.read() as connection:
+            stored = connection.scalar(sa.select(points.c.job).where(points.c.id == result.result_id))
+        if not stored:
+            raise RidgelineError(f"{result.short_id} was imported, so this lab has none of its files. Sweep it here.")
+        return codec.from_data(Job, stored)
 
     def trials(self, result_ids: Sequence[str], raw: bool) -> list[Trial]:
         with self._database.read() as connection:

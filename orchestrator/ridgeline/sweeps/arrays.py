@@ -1,22 +1,15 @@
 """Lets a program give NumPy arrays wherever a sweep takes files of samples."""
 
-import functools
 import hashlib
 import io
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ridgeline.values import as_optionally_named
+from ridgeline.files import scratch_folder
+from ridgeline.values import as_optionally_named, as_text
 
 HASH_DIGITS = 12
-
-
-@functools.cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
-    """It is removed when the program ends. A lab keeps its own copy of what was submitted."""
-    return tempfile.TemporaryDirectory(prefix="ridgeline-arrays-")
 
 
 def _holds_a_number(value: Any) -> bool:
@@ -40,7 +33,7 @@ def _saved(array: Any) -> Path:
     content = io.BytesIO()
     np.save(content, numbers, allow_pickle=False)
     digest = hashlib.sha256(content.getbuffer()).hexdigest()
-    path = Path(_folder().name) / f"array-{digest[:HASH_DIGITS]}.npy"
+    path = scratch_folder() / f"array-{digest[:HASH_DIGITS]}.npy"
     path.write_bytes(content.getbuffer())
     return path
 
@@ -52,3 +45,8 @@ def as_sample_files(value: Any) -> dict[Any, Any]:
     if isinstance(value, Mapping):
         value = {name: _saved(samples) if _is_array(samples) else samples for name, samples in value.items()}
     return as_optionally_named(value)
+
+
+def as_label_file(value: Any) -> Any:
+    """From a file, an array or a list of numbers."""
+    return as_text(_saved(value) if _is_array(value) or _holds_a_number(value) else value)

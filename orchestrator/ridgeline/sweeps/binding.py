@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ridgeline.axes import SWEPT_AXES
+from ridgeline.axes import AXIS_NAMED, SWEPT_AXES
 from ridgeline.errors import RidgelineError
 from ridgeline.models import shapes
 from ridgeline.models.graph import Graph
@@ -13,6 +13,7 @@ from ridgeline.models.samples import Array
 from ridgeline.models.workload import Binder, Workload
 from ridgeline.sweeps.search import search_batches
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, flag_for
+from ridgeline.text import counted
 from ridgeline.values import parse_fill
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.files import ModelFiles
@@ -32,6 +33,7 @@ class SweepFiles:
     models: list[Model]
     parent: Model | None = None
     arrays: Mapping[str, list[Array]] = field(default_factory=dict)
+    labels: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,10 @@ def check_size(spec: SweepSpec, devices: int = 1) -> None:
 
 
 def _check_goal(spec: SweepSpec) -> None:
-    has_limits = spec.max_latency_ms or spec.max_memory_mb or spec.max_error is not None
-    if has_limits and not spec.search:
+    limits = (spec.max_latency_ms, spec.max_memory_mb, spec.max_error, spec.max_accuracy_drop, spec.min_cosine)
+    if spec.batch_delay_ms and not spec.values_on(AXIS_NAMED["offered_rate"]):
+        raise RidgelineError("--batch-delay-ms is for measuring under a load. Add --rate, and leave out --search.")
+    if any(limit is not None for limit in limits) and not spec.search:
         raise RidgelineError("Limits steer a search: add --search, or give them to `ridgeline recommend`.")
     if spec.search and isinstance(spec.offered_rate, list):
         raise RidgelineError("A search keeps up with one --rate. To measure under several, leave out --search.")
@@ -93,6 +97,17 @@ def _check_names(spec: SweepSpec, files: SweepFiles) -> None:
     inputs = [port.name for graph in graphs for port in graph.inputs]
     for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
         shapes.check_names(flag, list(given), inputs, "input")
+    outputs = [port.name for graph in graphs for port in graph.outputs]
+    shapes.check_names("--audio", list(spec.audio), inputs + outputs, "input or output")
+
+
+def _check_labels(labels: Array, workload: Workload) -> None:
+    count = max((spec.samples.count for spec in workload.inputs if spec.samples), default=0)
+    if not count:
+        raise RidgelineError("--labels needs the samples that they belong to. Add --input.")
+    if labels.shape != (count,) or labels.member is not None or "int" not in labels.dtype:
+        given = counted(math.prod(labels.shape), "label")
+        raise RidgelineError(f"{labels.label} has {given}, but there are {count:,} samples.")
 
 
 def _workloads_of(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Workload]:
@@ -112,4 +127,8 @@ def bind(spec: SweepSpec, files: SweepFiles) -> BoundSweep:
     _check_goal(spec)
     _check_one_scenario(spec)
     _check_names(spec, files)
-    return BoundSweep(spec, files, [_workloads_of(model.graph, spec, files) for model in files.models])
+    workloads = [_workloads_of(model.graph, spec, files) for model in files.models]
+    if files.labels:
+        for of_model in workloads:
+            _check_labels(files.labels, of_model[0])
+    return BoundSweep(spec, files, workloads)

@@ -71,8 +71,8 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in document.items() if value not in YAML_NULLS}
     if "models" in values:
         values["models"] = [_beside(path.parent, model) for model in as_texts(values["models"])]
-    if "parent" in values:
-        values["parent"] = [_beside(path.parent, parent) for parent in as_texts(values["parent"])]
+    for key in values.keys() & {"parent", "tokenizer", "preprocess", "labels"}:
+        values[key] = [_beside(path.parent, file) for file in as_texts(values[key])]
     if "input" in values:
         values["input"] = _inputs_beside(path.parent, values["input"])
     return values

@@ -10,7 +10,8 @@ from ridgeline.models.sources import open_model
 from ridgeline.models.work import count_work
 from ridgeline.models.workload import Workload
 from ridgeline.sweeps.binding import Model, SweepFiles, bind
-from ridgeline.sweeps.gather import gather_samples
+from ridgeline.sweeps.collection import Collection
+from ridgeline.sweeps.gather_samples import Destination, gather_samples
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Input
@@ -71,6 +72,8 @@ def _heaviest(work: Work) -> list[HeavyNode]:
 
 def _warnings(workload: Workload, work: Work, is_onnx: bool) -> list[str]:
     warnings = list(workload.guesses)
+    if workload.shape_count:
+        warnings.append(f"Its calls have {workload.shape_count} shapes. These are of the one nearest to the average.")
     if workload.refusal:
         warnings.append(workload.refusal)
     if workload.rebatch and is_onnx:
@@ -126,7 +129,8 @@ def inspect_model(spec: SweepSpec) -> Inspection:
     source = open_model(spec.models[0])
     graph = source.graph
     # The model is not hashed, since that would read all its weights.
-    files = SweepFiles([Model(graph, ModelFiles(()))], arrays=gather_samples(spec.input).arrays)
+    samples = gather_samples(spec, Collection(), Destination([graph], spec.dim))
+    files = SweepFiles([Model(graph, ModelFiles(()))], arrays=samples.arrays)
     try:
         inspection = _of_one_call(graph, bind(spec, files).workloads[0][0])
     except UnboundSizes as unbound:

@@ -1,6 +1,7 @@
 """Expands a bound sweep into its points."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -17,8 +18,11 @@ from ridgeline.sweeps.targets import bindings_for, check_bindings, select
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, Precision
 from ridgeline_agents.protocol.files import ModelFiles, digest
-from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.settings import Audio, Settings
 from ridgeline_agents.protocol.tasks import Job
+
+# The names of inputs and outputs that only a model of sound has. The last is Piper's.
+SOUND = re.compile(r"audio|waveform|speech|^wav$|^input_values$|^scales$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -90,16 +94,19 @@ def _grid(spec: SweepSpec, graph: Graph, device: Device, binding: RuntimeBinding
         yield replace(settings, options=options)
 
 
-def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding) -> str | None:
+def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding, workload: Workload) -> str | None:
+    if workload.shape_count and not binding.takes_varying_shapes:
+        return f"{binding.runtime} runs one shape on this device. Pad the requests to one with --dim or --shape."
     if asked.threads and asked.streams > asked.threads:
         return f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
     if asked.precision == graph.precision:
         return None
     if graph.precision != Precision.FP32:
         return f"The file is {graph.precision}. Other precisions are derived only from an fp32 file."
-    if asked.precision not in binding.recipes:
+    recipe = binding.recipe_for(asked.precision)
+    if recipe is None:
         return f"{binding.runtime} has no {asked.precision} on this device."
-    if binding.recipes[asked.precision] and graph.format != "onnx":
+    if recipe and graph.format != "onnx":
         return f"{asked.precision} is derived only from ONNX files."
     return None
 
@@ -126,6 +133,18 @@ def _workload_key(spec: SweepSpec, model: ModelFiles, workload: Workload) -> str
     return digest(parts)[:FINGERPRINT_DIGITS]
 
 
+def _audio_hint(spec: SweepSpec, graph: Graph) -> list[str]:
+    names = [port.name for port in (*graph.inputs, *graph.outputs)]
+    if spec.audio or not any(map(SOUND.search, names)):
+        return []
+    return ["A sample here is one request, however long its sound. For a real-time factor, add --audio NAME=HZ."]
+
+
+def _audio(spec: SweepSpec, graph: Graph) -> Audio | None:
+    ports = {port.name for port in (*graph.inputs, *graph.outputs)}
+    return next((Audio(name, hz) for name, hz in spec.audio.items() if name in ports), None)
+
+
 def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model, workload: Workload) -> list[Point]:
     spec, graph = bound.spec, model.graph
     parent = None
@@ -147,6 +166,10 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 tolerance=spec.tolerance_for(settings.precision),
                 erratic=workload.erratic,
                 ranked_outputs=workload.ranked_outputs,
+                labels=bound.files.labels.file if bound.files.labels else None,
+                audio=_audio(spec, graph),
+                padding_share=workload.padding_share,
+                shape_count=workload.shape_count,
             )
             point = Point(
                 model=graph.name,
@@ -157,8 +180,8 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 dims=workload.dims,
                 job=job,
                 workload=workload_key,
-                notes=_notes(settings, workload, device),
-                refusal=workload.refusal or _refusal(settings, graph, binding),
+                notes=_notes(settings, workload, device) + _audio_hint(spec, graph),
+                refusal=workload.refusal or _refusal(settings, graph, binding, workload),
             )
             points.append(point)
     return points

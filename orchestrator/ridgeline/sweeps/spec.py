@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from ridgeline.analysis.choice import Limits
 from ridgeline.axes import AXIS_NAMED, Axis, AxisValues, RuntimeValues
 from ridgeline.errors import RidgelineError, choices
-from ridgeline.sweeps.arrays import as_sample_files
+from ridgeline.sweeps.arrays import as_label_file, as_sample_files
 from ridgeline.values import (
     FillRule,
     Listed,
@@ -51,6 +51,7 @@ Spec = TypeVar("Spec", bound=Strict)
 Shape = Annotated[tuple[Size, ...], BeforeValidator(as_sizes)]
 # A tolerance with the name "" is for every precision.
 ToleranceName = Annotated[Precision | Literal[""], Field(union_mode="left_to_right")]
+File = Annotated[Text, BeforeValidator(as_text)]
 SampleFiles = Annotated[dict[str, Text], BeforeValidator(as_sample_files)]
 
 
@@ -65,9 +66,11 @@ def _as_tags(given: Any) -> dict[Any, Any]:
 
 
 class Samples(Strict):
-    """For a command that takes a sweep's --input, and none of its other settings."""
+    """A sweep's --input, and what turns it into arrays."""
 
-    input: SampleFiles
+    input: SampleFiles = {}
+    tokenizer: File | None = None
+    preprocess: File | None = None
 
 
 class Selection(RuntimeValues):
@@ -80,7 +83,7 @@ class Selection(RuntimeValues):
 
 
 class Goal(Strict):
-    """What a result must meet. `rate` is samples arriving each second."""
+    """What a result must meet. `rate` is samples arriving each second, and `max_accuracy_drop` is in points."""
 
     max_latency_ms: Annotated[Milliseconds, Field(gt=0)] | None = None
     percentile: Annotated[float, Field(ge=50, lt=100)] = 50
@@ -88,13 +91,15 @@ class Goal(Strict):
     max_error: NotNegative | None = None
     rate: Positive | None = None
     arrivals: Arrivals = Arrivals.POISSON
+    max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = None
+    min_cosine: Annotated[float, Field(gt=0, le=1)] | None = None
 
     @property
     def limits(self) -> Limits:
         return Limits(**{name: getattr(self, name) for name in Goal.model_fields})
 
 
-class SweepSpec(AxisValues, Selection, Goal):
+class SweepSpec(Samples, AxisValues, Selection, Goal):
     """Models times settings times devices. An empty axis takes its default.
 
     With `search`, only enough is measured to find the best point that meets the goal. Without, `rate` is a load to
@@ -106,9 +111,10 @@ class SweepSpec(AxisValues, Selection, Goal):
     dim: Annotated[dict[Text, NonEmpty[Size]], BeforeValidator(as_assignments)] = {}
     shape: Annotated[dict[str, Shape], BeforeValidator(as_shapes)] = {}
     option: Annotated[dict[Word, NonEmpty[Word]], BeforeValidator(as_assignments)] = {}
-    input: SampleFiles = {}
     fill: Annotated[dict[Text, FillRule], BeforeValidator(as_assignments)] = {}
-    parent: Annotated[Text, BeforeValidator(as_text)] | None = None
+    parent: File | None = None
+    labels: Annotated[Text, BeforeValidator(as_label_file)] | None = None
+    audio: Annotated[dict[Text, Positive], BeforeValidator(as_assignments), Field(max_length=1)] = {}
     tolerance: Annotated[dict[ToleranceName, NotNegative], BeforeValidator(as_optionally_named)] = {}
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
     budget: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 3
@@ -134,6 +140,8 @@ class SweepSpec(AxisValues, Selection, Goal):
         return super().values_on(axis)
 
     def tolerance_for(self, precision: Precision) -> float:
+        if precision == Precision.MIXED and precision not in self.tolerance:
+            precision = Precision.INT8
         for_any_precision = self.tolerance.get("", TOLERANCES[precision])
         return self.tolerance.get(precision, for_any_precision)
 

@@ -10,7 +10,7 @@ from ridgeline.models.names import stays_inside
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import DEFAULT_RUNTIMES
 from ridgeline.values import Text, Word
-from ridgeline_agents.protocol.enums import TextEnum
+from ridgeline_agents.protocol.enums import TextEnum, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 
 SHA256 = "^[0-9a-f]{64}$"
@@ -23,7 +23,11 @@ class Purpose(TextEnum):
     CHECK = "check"
 
 
-def _checked(model_files: ModelFiles) -> ModelFiles:
+def sent_name(wanted: str) -> str:
+    return f"{wanted}, from its agent"
+
+
+def checked(model_files: ModelFiles) -> ModelFiles:
     names = [file.path for file in model_files.files]
     if not names or len(set(names)) < len(names):
         raise ValueError("a model needs files with distinct names")
@@ -46,11 +50,13 @@ class Submission(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     spec: SweepSpec
-    files: dict[Text, Annotated[ModelFiles, AfterValidator(_checked)]]
+    files: dict[Text, Annotated[ModelFiles, AfterValidator(checked)]]
     owner: Text = Field(default_factory=_user)
     purpose: Purpose | None = None
     # For each model's name, a hash of where its file lies.
     locations: dict[Text, Word] = {}
+    # What its agent is to send back. The files are then among those of the stored sweep, under `sent_name`.
+    wanted: list[Wanted] = []
 
     @property
     def runtimes(self) -> frozenset[str]:

@@ -142,7 +142,7 @@ def _advice(fact: Fact, result: Result) -> Advice:
 
 def find(details: ResultDetails) -> Finding | None:
     result = details.result
-    if result.precision is None or result.precision == Precision.FP32:
+    if result.precision is None or result.precision in (Precision.FP32, Precision.MIXED):
         return None
     ceilings = PrecisionCeilings(
         precision=result.precision,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Severity
+from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
 from ridgeline.analysis.kernels import was_derived
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Precision, Status
@@ -18,6 +18,9 @@ CALIBRATE_ON_REAL_DATA = Advice(
     "Do not ship it. Made-up inputs can mislead the quantizer and the check, so sweep again with real --input."
 )
 JUDGE_ON_THE_TASK = Advice("Do not ship it, unless your task can bear that error. If it can, raise --tolerance.")
+TRY_MIXED = Advice(
+    "Do not ship it. --precision mixed keeps such layers in float.", Proposal(Step.TRY, "precision", Precision.MIXED)
+)
 DO_NOT_SHIP = Advice("Do not ship it.")
 
 
@@ -36,7 +39,9 @@ def advice_for(result: Result) -> Advice:
         return DO_NOT_SHIP
     had_real_inputs = "file" in (result.fills or {}).values()
     we_quantized_it = result.precision == Precision.INT8 and was_derived(result)
-    return CALIBRATE_ON_REAL_DATA if we_quantized_it and not had_real_inputs else JUDGE_ON_THE_TASK
+    if we_quantized_it and not had_real_inputs:
+        return CALIBRATE_ON_REAL_DATA
+    return in_turn(TRY_MIXED, JUDGE_ON_THE_TASK) if we_quantized_it and result.float_layers else JUDGE_ON_THE_TASK
 
 
 def fault(details: ResultDetails) -> Finding | None:

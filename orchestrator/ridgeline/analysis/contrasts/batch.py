@@ -6,6 +6,7 @@ from ridgeline.analysis.causes import (
     compute_bound,
     launch_bound,
     memory_bound,
+    padding,
     transfer_bound,
     underfilled,
     unexplained,
@@ -91,6 +92,10 @@ def _gained(pair: Contrast, gain: BatchGain) -> Finding:
 
 
 def _did_not_gain(pair: Contrast, gain: BatchGain) -> Finding:
+    added_padding = (pair.changed.result.padding_share or 0) - (pair.base.result.padding_share or 0)
+    padded = padding.find(pair.changed)
+    if padded and added_padding >= padding.NOTABLE:
+        return pair.explained_by(padded, gain, at_least=ANSWERED)
     limit = first_finding(pair.base, GROWING_WITH_BATCH)
     if not limit:
         advice = Advice(STAY_WITH_THE_SMALLER, Proposal(Step.USE, "batch", gain.small))

@@ -17,7 +17,8 @@ ADD_CAPACITY = Advice(
     "Samples wait their turn at this load. Allow for that, or spread it over more streams or devices."
 )
 SHRINK_THE_BATCH = Advice(
-    "Samples wait for their batch to fill. At this load, try a smaller --batch.", Proposal(Step.LESS, "batch")
+    "Samples wait for their batch to fill. At this load, try a smaller --batch, or a short --batch-delay-ms.",
+    Proposal(Step.LESS, "batch"),
 )
 CHECK_FOR_WAKING = Advice(
     "Few samples queue at this load, but the device may sleep between them: compare --idle-ms 0,1000."
@@ -57,6 +58,8 @@ def _advice(loaded: Result, other: Result) -> Advice:
         return SHRINK_THE_BATCH if batch > 1 else CHECK_FOR_WAKING
     slower_calls_ms = loaded.service_ms - (other.service_ms or other.latency_ms)
     filling_ms = 1e3 * (batch - 1) / 2 / loaded.offered_rate  # the middle sample waits for half of the others
+    if loaded.batch_delay_ms is not None:
+        filling_ms = min(filling_ms, loaded.batch_delay_ms)
     queueing_ms = loaded.latency_ms - loaded.service_ms - filling_ms
     if slower_calls_ms > max(filling_ms, queueing_ms):
         return CHECK_FOR_WAKING

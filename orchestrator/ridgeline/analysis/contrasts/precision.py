@@ -26,6 +26,7 @@ WIDTHS: dict[str | None, float] = {
     Precision.TF32: 3,
     Precision.BF16: 2,
     Precision.FP16: 2,
+    Precision.MIXED: 1.5,
     Precision.INT8: 1,
     Precision.INT4: 0.5,
 }

@@ -7,7 +7,7 @@ import typer
 
 from ridgeline.analysis.regression import CheckStatus
 from ridgeline.answers.check import Check
-from ridgeline.cli.options import Json
+from ridgeline.cli.options import Json, Preprocess, Tokenizer
 from ridgeline.cli.output import write_output
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.errors import RidgelineError
@@ -44,6 +44,8 @@ def run(
     input: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]FILE", help="Samples in place of the baseline's. Repeatable.")
     ] = None,
+    tokenizer: Tokenizer = None,
+    preprocess: Preprocess = None,
     new_outputs: Annotated[
         bool, typer.Option("--new-outputs", help="The outputs are meant to differ, as after retraining.")
     ] = False,
@@ -65,6 +67,8 @@ def run(
             model,
             baseline_model=baseline_model,
             input=input or None,
+            tokenizer=tokenizer,
+            preprocess=preprocess,
             new_outputs=new_outputs,
             threshold=threshold,
             rounds=rounds,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ridgeline.cli.options import Dim, Fill, Input, Json, Shape
+from ridgeline.cli.options import Dim, Fill, Input, Json, Preprocess, Shape, Tokenizer
 from ridgeline.cli.terminal import print_grid, print_json, say
 from ridgeline.models.graph import Size
 from ridgeline.sweeps.inspection import Inspection, inspect_model
@@ -52,10 +52,13 @@ def run(
     dim: Dim = None,
     shape: Shape = None,
     input: Input = None,
+    tokenizer: Tokenizer = None,
+    preprocess: Preprocess = None,
     fill: Fill = None,
     as_json: Json = False,
 ) -> None:
-    flags = {"batch": batch, "dim": dim, "shape": shape, "input": input, "fill": fill}
+    flags: dict[str, object] = {"batch": batch, "dim": dim, "shape": shape, "input": input, "fill": fill}
+    flags |= {"tokenizer": tokenizer, "preprocess": preprocess}
     given = {name: value for name, value in flags.items() if value not in (None, [])}
     found = inspect_model(parse_spec({"models": [model]} | given))
     if as_json:

@@ -1,18 +1,33 @@
 """Choose the best device and settings under limits."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.answers.recommend import Recommendation
-from ridgeline.cli.options import Arrivals, Json, MaxError, MaxLatency, MaxMemory, Percentile, Rate, Sweep
+from ridgeline.cli.options import (
+    Arrivals,
+    Json,
+    MaxAccuracyDrop,
+    MaxError,
+    MaxLatency,
+    MaxMemory,
+    MinCosine,
+    Percentile,
+    Rate,
+    Sweep,
+)
 from ridgeline.cli.recommendation import print_recommendation
 from ridgeline.cli.terminal import notice, print_json, progress, say
 from ridgeline.cli.verdicts import verdict_fields
 from ridgeline.lab.connect import connect
+from ridgeline.lab.interface import HIGHEST
 from ridgeline.present.choices import WordedAssessment
 
 PLACE = 130
+CANNOT_TELL = 3
 
 
 def _fields(found: WordedAssessment | None) -> dict[str, Any] | None:
@@ -23,7 +38,25 @@ def _fields(found: WordedAssessment | None) -> dict[str, Any] | None:
         "modelled": found.modelled,
         "misses": found.misses,
         "notes": found.notes,
+        "tail_passes": found.tail_passes,
     }
+
+
+def _rate_fields(found: HighestRate | None) -> dict[str, Any] | None:
+    if found is None:
+        return None
+    return {
+        "result_id": found.result.result_id,
+        "rate": found.rate,
+        "measured": found.measured,
+        "failed_at": found.failed_at,
+    }
+
+
+def _exit_code(chosen: Recommendation) -> int:
+    if not chosen.fits:
+        return 1
+    return CANNOT_TELL if chosen.confirmed and chosen.confirmed.tail_passes is False else 0
 
 
 def _document(chosen: Recommendation) -> dict[str, Any]:
@@ -36,6 +69,8 @@ def _document(chosen: Recommendation) -> dict[str, Any]:
         "pareto": [_fields(found) for found in chosen.pareto],
         "tied": chosen.tied,
         "code": chosen.code,
+        "highest_rate": _rate_fields(chosen.highest_rate),
+        "saved": str(chosen.saved) if chosen.saved else None,
         "others": [_document(other) for other in chosen.others],
     }
 
@@ -46,23 +81,32 @@ def run(
     percentile: Percentile = None,
     max_memory_mb: MaxMemory = None,
     max_error: MaxError = None,
+    max_accuracy_drop: MaxAccuracyDrop = None,
+    min_cosine: MinCosine = None,
     rate: Rate = None,
     arrivals: Arrivals = None,
     confirm: Annotated[
         bool, typer.Option("--confirm", help="Measure the winner afresh, under real load if --rate is given.")
     ] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the winner's file, its settings and a run.py.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    with connect(notice) as lab, progress(quiet=not confirm) as update:
+    measures = confirm or save is not None or rate == HIGHEST
+    with connect(notice) as lab, progress(quiet=not measures) as update:
         chosen = lab.recommend(
             sweep,
             max_latency_ms=max_latency_ms,
             percentile=percentile,
             max_memory_mb=max_memory_mb,
             max_error=max_error,
+            max_accuracy_drop=max_accuracy_drop,
+            min_cosine=min_cosine,
             rate=rate,
             arrivals=arrivals,
             confirm=confirm,
+            save=save,
             on_progress=update,
         )
         results = lab.results(sweep)
@@ -78,4 +122,6 @@ def run(
         for other in chosen.others:
             say()
             print_recommendation(other, named=True)
-    raise typer.Exit(0 if chosen.fits else 1)
+    if save and not chosen.saved:
+        notice("Nothing fits, so nothing was saved.")
+    raise typer.Exit(_exit_code(chosen))

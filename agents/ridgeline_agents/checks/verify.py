@@ -2,21 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from ridgeline_agents.checks import rankings
+from ridgeline_agents.checks.held_out import CHECKED_SAMPLES
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
-from ridgeline_agents.tasks import rankings
+from ridgeline_agents.trial.padding import real_tokens, without_padding
 from ridgeline_agents.trial.sketch import QUANTIZED_TYPES
 from ridgeline_agents.trial.tensors import Array, Feed
 
 # Small batches run until this many samples are covered.
 MIN_SAMPLES = 4
 # Large batches are checked at this many places, since each costs a run of the reference.
-MAX_SAMPLES = 8
+MAX_SAMPLES = CHECKED_SAMPLES
 # Threads may add in another order, so two runs of one sample agree only this far.
 REPEATABLE = 1e-4
 RANDOM_OUTPUTS = "the model's outputs are random"
@@ -40,6 +42,18 @@ class Plan:
     @property
     def samples(self) -> list[int]:
         return list(range(len(self.places)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fed:
+    """What the check must know of the samples, by their numbers."""
+
+    # Whether a batch's samples were padded to its longest.
+    padded: bool = False
+    # Which positions hold real tokens, for those that have a mask.
+    masks: Mapping[int, Array] = field(default_factory=dict)
+    # Those that calibrated the model, and so show too little of it.
+    left_out: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -98,18 +112,22 @@ def _sample_of(name: str, got: Array, single: Array, *, index: int, batch: int) 
     raise Mismatch(f"Output {name} has the shape {list(got.shape)}, where one sample gives {list(single.shape)}.")
 
 
-def _pairs_by_output(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed]) -> dict[str, list[_Pair]]:
+def _pairs_by_output(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed], fed: Fed) -> dict[str, list[_Pair]]:
     pairs: dict[str, list[_Pair]] = {}
-    for place, single in zip(planned.places, singles, strict=False):
+    for number, (place, single) in enumerate(zip(planned.places, singles, strict=False)):
+        if number in fed.left_out:
+            continue
         call, index = divmod(place, planned.batch)
         outputs = calls[call] if call < len(calls) else {}
         if outputs.keys() != single.keys() and len(outputs) == len(single):  # some converters rename outputs
             outputs = dict(zip(single, outputs.values(), strict=True))
+        mask = fed.masks.get(number)
         for name, expected in single.items():
             if name not in outputs:
                 raise Mismatch(f"Output {name} is missing.")
-            got = _sample_of(name, outputs[name], expected, index=index, batch=planned.batch)
-            pairs.setdefault(name, []).append(_Pair(got, expected))
+            whole = without_padding(outputs[name], expected.shape, planned.batch) if fed.padded else outputs[name]
+            got = _sample_of(name, whole, expected, index=index, batch=planned.batch)
+            pairs.setdefault(name, []).append(_Pair(real_tokens(name, got, mask), real_tokens(name, expected, mask)))
     return pairs
 
 
@@ -127,8 +145,7 @@ def _distance_over_all(pairs: Sequence[_Pair]) -> float:
 
 def _top1(pairs: Sequence[_Pair]) -> float | None:
     """The share of samples with the same best class. None unless a sample's output is one row of scores."""
-    first = pairs[0].expected
-    if not _is_float(first) or first.squeeze().ndim != 1:
+    if not all(_is_float(pair.expected) and pair.expected.squeeze().ndim == 1 for pair in pairs):
         return None
     return float(np.mean([pair.got.argmax() == pair.expected.argmax() for pair in pairs]))
 
@@ -155,18 +172,20 @@ def compare(
     tolerance: float,
     erratic: str | None,
     ranked: Sequence[str] = (),
+    fed: Fed | None = None,
 ) -> Check:
     """`singles` has the reference's outputs for the planned samples, then for the first again.
 
     `erratic` says why outputs may differ without being wrong. With it, a difference leaves them unverified.
     `ranked` names the outputs whose rows may change places.
     """
+    fed = fed or Fed()
     if not _has_finite_numbers(singles):
         return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
     if not is_repeatable(singles):
         return Check(CheckVerdict.UNVERIFIED, RANDOM_OUTPUTS)
     try:
-        deciding = _deciding_outputs(_pairs_by_output(planned, calls, singles))
+        deciding = _deciding_outputs(_pairs_by_output(planned, calls, singles, fed))
     except Mismatch as mismatch:
         if erratic:
             return Check(CheckVerdict.UNVERIFIED, erratic)
@@ -185,6 +204,8 @@ def compare(
             return Check(CheckVerdict.UNVERIFIED, erratic)
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
         reason = f"Output {worst_output} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
+        if fed.padded and not fed.masks:
+            reason += " The model takes no mask, so the padding of a batch may be the cause."
         return Check(CheckVerdict.WRONG, reason, error=error, top1=top1)
     for name, pairs in deciding.items():
         expected = np.concatenate([pair.expected.ravel() for pair in pairs])

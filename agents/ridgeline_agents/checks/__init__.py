@@ -1,0 +1,1 @@
+"""Sets outputs against the reference's and against labels. Arrays in, figures out."""

@@ -1,0 +1,71 @@
+"""Runs a job's reference: its float model, one sample a call, on the CPU."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from ridgeline_agents.cache.product import Product
+from ridgeline_agents.errors import JobError
+from ridgeline_agents.machine import host
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.tasks.local_job import LocalJob
+from ridgeline_agents.trial import evaluation, reference
+from ridgeline_agents.trial.loading import LocalModel
+
+# What runs the reference for an ONNX file.
+RUNTIME = "onnxruntime"
+ADAPTER = "ridgeline_agents.runtimes.onnxruntime"
+TARGET = "CPUExecutionProvider"
+# A run over all the samples may take this many times as long as a trial is allowed.
+EVALUATION_TIMEOUTS = 12
+
+
+class Reference:
+    """What it makes is cached, so that all of a model's points share it. Each step raises JobError if it fails."""
+
+    def __init__(self, local: LocalJob) -> None:
+        self._local = local
+        job, binding = local.job, local.binding
+        files = job.parent or job.model
+        # A quantized file with no parent is its own reference.
+        self.is_fp32 = job.parent is not None or job.file_precision == Precision.FP32
+        self._model = LocalModel(
+            path=str(local.files.path(files)),
+            adapter=ADAPTER,
+            target=TARGET,
+            settings=Settings(runtime=RUNTIME, threads=host.usable_cores()),
+            inputs=local.locate(local.single_inputs),
+        )
+        self._interpreter = self._version = None
+        lacks_usual_runtime = binding.reference is not None and find_spec(RUNTIME) is None
+        if files.format != "onnx" or lacks_usual_runtime:  # the point's own runtime then gives it, on the CPU
+            if binding.reference is None:
+                raise JobError(f"{binding.runtime} names no device for a reference")
+            settings = replace(self._model.settings, runtime=binding.runtime)
+            self._model = replace(self._model, adapter=local.adapter, target=binding.reference, settings=settings)
+            self._interpreter, self._version = local.interpreter, binding.version
+
+    def _key(self, *asked: object) -> str:
+        # Made-up inputs come from numpy's generator, which may change between its versions.
+        return digest(codec.to_data([self._model, asked, self._version, version("numpy")]))
+
+    def outputs(self, samples: list[int]) -> Path:
+        def make(folder: Path) -> Product:
+            request = reference.ReferenceRequest(self._model, samples, str(folder))
+            return self._local.runner.run(reference.PROGRAM, request, self._local.job.timeout_s, self._interpreter)
+
+        return self._local.cached(self._key(samples), make)[0]
+
+    def answers(self, reading: evaluation.Reading, count: int, limit_s: float | None) -> Path:
+        request = evaluation.EvaluationRequest(model=self._model, count=count, reading=reading, limit_s=limit_s)
+        timeout_s = self._local.job.timeout_s * EVALUATION_TIMEOUTS
+
+        def make(folder: Path) -> Product:
+            asked = replace(request, folder=str(folder))
+            return self._local.runner.run(evaluation.PROGRAM, asked, timeout_s, self._interpreter)
+
+        return self._local.cached(self._key(reading, count, limit_s), make)[0]

@@ -1,0 +1,107 @@
+"""The settings and the script that are saved beside a model."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.resources import files
+from typing import Any
+
+from ridgeline.errors import RidgelineError
+from ridgeline.records import Result
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.tasks import Job
+from ridgeline_agents.runtimes import threads_per_stream
+from ridgeline_agents.runtimes.openvino_options import openvino_config
+from ridgeline_agents.runtimes.ort_options import ort_options
+
+# Marks a folder as one that a later save may replace.
+MARK = "saved_by_ridgeline"
+ASKED = (
+    "runtime",
+    "runtime_version",
+    "provider",
+    "precision",
+    "recipe",
+    "batch",
+    "threads",
+    "streams",
+    "io",
+    "options",
+)
+MEASURED = (
+    *("result_id", "sweep", "model", "machine", "device", "latency_ms", "p99_ms", "samples_per_s", "offered_rate"),
+    *("output_error", "cosine", "accuracy", "accuracy_drop"),
+)
+
+
+def _onnxruntime(settings: Settings, binding: RuntimeBinding) -> dict[str, Any]:
+    """The script passes arrays, which a CUDA graph cannot take."""
+    target: dict[str, Any] = (
+        json.loads(binding.target) if binding.target.startswith("{") else {"provider": binding.target}
+    )
+    options = ort_options(settings, target["provider"], allow_cuda_graph=False)
+    return asdict(options) | {
+        "provider": target["provider"],
+        "provider_options": target.get("options", {}) | options.provider_options,
+        "plugin": target.get("plugin"),
+        "device_type": {"cpu": "CPU", "npu": "NPU", None: None}.get(target.get("kind"), "GPU"),
+        "threads_of_streams": threads_per_stream(settings),
+    }
+
+
+def _openvino(settings: Settings, binding: RuntimeBinding) -> dict[str, Any]:
+    config = openvino_config(settings, binding.target, has_fp16=Precision.FP16 in binding.recipes)
+    return {"device": binding.target, "config": config}
+
+
+def _mnn(settings: Settings, binding: RuntimeBinding) -> dict[str, Any]:
+    config = {"backend": binding.target, "precision": "low" if settings.precision == Precision.FP16 else "high"}
+    return {"config": config | ({"numThread": settings.threads or 1} if binding.target == "CPU" else {})}
+
+
+def _device_alone(settings: Settings, binding: RuntimeBinding) -> dict[str, Any]:
+    return {"device": binding.target}
+
+
+# For each runtime that has a script, what that needs to open a session.
+SESSIONS: dict[str | None, Callable[[Settings, RuntimeBinding], dict[str, Any]]] = {
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "mnn": _mnn,
+    "tensorrt": _device_alone,
+    "armnn": _device_alone,
+}
+
+
+def check_has_script(result: Result) -> None:
+    if result.runtime not in SESSIONS:
+        raise RidgelineError(f"Ridgeline has no script for {result.runtime}, so it cannot save {result.short_id}.")
+
+
+def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: str, sha256: str) -> str:
+    """`file` is the one that the runtime opens. `sha256` is the model's, as the result gives it."""
+    inputs = {}
+    for spec in job.inputs:
+        varying = {axis.axis for axis in spec.varying}
+        shape = [None if axis in varying else size for axis, size in enumerate(spec.shape)]
+        inputs[spec.name] = {"dtype": spec.dtype, "shape": shape}
+    settings = {
+        MARK: 1,
+        "file": file,
+        "model_sha256": sha256,
+        **{name: getattr(result, name) for name in ASKED},
+        "batch_delay_ms": result.batch_delay_ms,
+        "inputs": inputs,
+        "session": SESSIONS[result.runtime](job.settings, binding),
+        "measured": {name: getattr(result, name) for name in MEASURED},
+    }
+    return json.dumps(settings, indent=2) + "\n"
+
+
+def script(result: Result) -> str:
+    """It holds nothing from the lab: all that differs is in the settings."""
+    parts = files("ridgeline.present") / "scripts"
+    whole = (parts / "run.py.txt").read_text("utf-8")
+    return whole.replace("RUNTIME\n", (parts / f"{result.runtime}.py.txt").read_text("utf-8"))

@@ -1,0 +1,22 @@
+"""The files of a submission, under the names by which the lab will know them. Those names hold no home path."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+
+
+class Collection:
+    """`paths` says where each file lies on this computer."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, ModelFiles] = {}
+        self.paths: dict[HashedFile, Path] = {}
+
+    def add(self, name: str, files: ModelFiles, paths: Mapping[str, Path]) -> str:
+        """Returns their name, which gains a hash if other files already have it."""
+        if name in self.named and self.named[name] != files:
+            name = f"{name}@{files.sha256[:8]}"
+        self.named[name] = files
+        self.paths.update({file: paths[file.path] for file in files.files})
+        return name

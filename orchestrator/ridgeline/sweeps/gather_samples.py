@@ -1,0 +1,124 @@
+"""Finds what --input and --labels name on the user's computer, and makes arrays of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ridgeline.errors import RidgelineError
+from ridgeline.models.graph import Graph
+from ridgeline.models.names import user_path
+from ridgeline.models.samples import TOKEN_INPUTS, Array, read_arrays
+from ridgeline.real_data import folders, images
+from ridgeline.real_data.labels import LABELS_FILE, pack_labels
+from ridgeline.real_data.packing import Packed, pack
+from ridgeline.real_data.text import pack_text
+from ridgeline.sweeps.collection import Collection
+from ridgeline.sweeps.spec import Samples
+from ridgeline_agents.cache.store import describe_file
+from ridgeline_agents.protocol.files import ModelFiles
+
+SAMPLES_FILE = "samples"
+NPY_SIGNATURE, NPZ_SIGNATURE = b"\x93NUMPY", b"PK\x03\x04"
+TEXT_SUFFIXES = (".txt", ".text", ".md", ".csv", ".tsv", ".jsonl")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The models that will take the samples, and the values of --dim."""
+
+    graphs: Sequence[Graph] = ()
+    dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def longest_text(self) -> int | None:
+        """In tokens, if a file or --dim fixes it."""
+        ports = [
+            port for graph in self.graphs for port in graph.inputs if TOKEN_INPUTS["input_ids"].fullmatch(port.name)
+        ]
+        sizes = [port.sizes[-1] for port in ports if port.sizes]
+        fixed = [size for size in sizes if isinstance(size, int) and size > 1]
+        given = [max(self.dims[size]) for size in sizes if isinstance(size, str) and size in self.dims]
+        return min(fixed + given, default=None)
+
+    @property
+    def channels_last(self) -> bool:
+        pictures = [port.sizes for graph in self.graphs for port in graph.inputs if port.sizes and len(port.sizes) == 4]
+        return bool(pictures) and pictures[0][3] in (1, 3) and pictures[0][1] not in (1, 3)
+
+
+@dataclass(frozen=True)
+class GatheredSamples:
+    """`names` and `arrays` are by the name of the input. `file_names` are those of a folder's requests, in order."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    arrays: dict[str, list[Array]] = field(default_factory=dict)
+    file_names: list[str] = field(default_factory=list)
+
+
+def _pack_folder(folder: Path, preprocess: str | None, destination: Destination) -> Packed:
+    pictures, arrays = (folders.files_in(folder, kind) for kind in (folders.IMAGE_SUFFIXES, folders.ARRAY_SUFFIXES))
+    if preprocess and pictures:
+        steps = images.read_steps(preprocess)
+        return pack(images.read_image(folder, name, steps, destination.channels_last) for name in pictures)
+    if arrays:
+        return pack(folders.read_request(folder, name) for name in arrays)
+    if pictures:
+        raise RidgelineError(f"{folder} holds pictures. Add --preprocess, with the model's preprocessor_config.json.")
+    raise RidgelineError(f"{folder}, given with --input, holds no .npy or .npz file, and no picture.")
+
+
+def _is_text(path: Path) -> bool:
+    """Arrays are known by their first bytes, whatever their file is called."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return not file.read(len(NPY_SIGNATURE)).startswith((NPY_SIGNATURE, NPZ_SIGNATURE))
+
+
+def _check_tools_are_used(asked: Samples, paths: Sequence[Path]) -> None:
+    if asked.tokenizer and not any(map(_is_text, paths)):
+        raise RidgelineError("--tokenizer needs text. Add --input FILE.txt, with a request on each line.")
+    if asked.preprocess and not any(path.is_dir() and folders.files_in(path, folders.IMAGE_SUFFIXES) for path in paths):
+        raise RidgelineError("--preprocess needs pictures. Add --input FOLDER.")
+
+
+def _described(paths: Mapping[str, Path]) -> ModelFiles:
+    return ModelFiles(tuple(describe_file(path, name) for name, path in paths.items()))
+
+
+def _existing(given: str, flag: str) -> Path:
+    path = user_path(given)
+    if not path.is_file() and not path.is_dir():
+        raise RidgelineError(f"{given}, given with {flag}, does not exist.")
+    return path
+
+
+def gather_samples(asked: Samples, collection: Collection, destination: Destination) -> GatheredSamples:
+    sources = {name: _existing(given, "--input") for name, given in asked.input.items()}
+    _check_tools_are_used(asked, list(sources.values()))
+    gathered = GatheredSamples()
+    for input_name, source in sources.items():
+        paths = {SAMPLES_FILE: source}
+        if source.is_dir():
+            packed = _pack_folder(source, asked.preprocess, destination)
+            paths, gathered.file_names[:] = packed.paths, packed.names
+        elif asked.tokenizer and _is_text(source):
+            paths = pack_text(source, asked.tokenizer, destination.longest_text).paths
+        elif source.suffix.lower() in TEXT_SUFFIXES and _is_text(source):
+            raise RidgelineError(
+                f"{source} is text. Add --tokenizer, with the model's tokenizer.json or hf:OWNER/REPO."
+            )
+        files = _described(paths)
+        gathered.names[input_name] = collection.add(
+            source.resolve().name if source.is_dir() else source.name, files, paths
+        )
+        gathered.arrays[input_name] = read_arrays(asked.input[input_name], next(iter(paths.values())), files)
+    return gathered
+
+
+def gather_labels(given: str, samples: GatheredSamples, collection: Collection) -> tuple[str, Array]:
+    """Their name in the collection, and their array."""
+    source = _existing(given, "--labels")
+    paths = {LABELS_FILE: pack_labels(source, samples.file_names)}
+    files = _described(paths)
+    return collection.add(source.name, files, paths), read_arrays(given, paths[LABELS_FILE], files)[0]
