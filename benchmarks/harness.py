@@ -16,7 +16,8 @@ from ridgeline_agents.agent import Agent
 # For the test suite's model builders and the test lab.
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "infra")]
 
-MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+MINILM_REPOSITORY = "hf:Xenova/all-MiniLM-L6-v2"
+MINILM = f"{MINILM_REPOSITORY}/onnx/model.onnx"
 missed = []
 
 

@@ -16,7 +16,7 @@ from ridgeline.analysis.caveats import recipe_caveat
 from ridgeline.analysis.choice import Assessment, Limits, Miss, Tail, assess
 from ridgeline.analysis.statistics import paired_drop, passes_tail, samples_to_pass
 from ridgeline_agents.checks import culprits
-from ridgeline_agents.checks.held_out import CHECKED_SAMPLES, calibration_samples
+from ridgeline_agents.checks.held_out import CHECKED_SAMPLES, calibration_samples, judging_samples
 from ridgeline_agents.scenarios import arrivals
 from ridgeline_agents.trial.mixed_slices import as_slices
 from ridgeline_agents.trial.requests import spread_over
@@ -27,7 +27,8 @@ from rows import details, result, sliced
 def test_calibration_leaves_the_first_samples_to_the_check(count):
     chosen = calibration_samples(count)
     assert len(set(chosen)) == len(chosen) == min(count // 2, 32)
-    assert min(CHECKED_SAMPLES, count / 2) <= min(chosen) <= max(chosen) < count
+    for used in (chosen, judging_samples(count)):
+        assert min(CHECKED_SAMPLES, count / 2) <= min(used) <= max(used) < count
 
 
 def test_a_few_calls_stand_for_all_on_average():
@@ -118,7 +119,7 @@ def test_the_fewest_layers_are_kept_in_float(harms, limit):
     def error_with(layers):
         return math.hypot(*(harms[int(layer)] for layer in layers))
 
-    blame = culprits.find([str(place) for place in range(len(harms))], error_with, limit, lambda: True)
+    blame = culprits.find([str(place) for place in range(len(harms))], error_with, error_with, limit, lambda: True)
     fewest = next(kept for kept in range(len(harms) + 1) if math.hypot(*sorted(harms)[::-1][kept:]) <= limit)
     assert blame.suffices and len(blame.culprits) == fewest
 

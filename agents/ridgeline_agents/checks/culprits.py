@@ -13,7 +13,15 @@ from ridgeline_agents.protocol.measurements import Blame, Culprit
 ErrorWith = Callable[[Sequence[str]], float]
 
 
-def find(layers: Sequence[str], error_with: ErrorWith, limit: float, has_time: Callable[[], bool]) -> Blame:
+def find(
+    layers: Sequence[str],
+    error_with: ErrorWith,
+    rough_error_with: ErrorWith,
+    limit: float,
+    has_time: Callable[[], bool],
+) -> Blame:
+    """`rough_error_with` is quicker, and only orders the layers."""
+
     def error_without(kept: Sequence[Culprit]) -> float:
         names = {culprit.name for culprit in kept}
         return error_with([layer for layer in layers if layer not in names])
@@ -28,7 +36,7 @@ def find(layers: Sequence[str], error_with: ErrorWith, limit: float, has_time: C
             error_left = error_without(culprits)
             continue
         for half in (group[: len(group) // 2], group[len(group) // 2 :]):
-            heapq.heappush(groups, (-error_with(half), half))
+            heapq.heappush(groups, (-rough_error_with(half), half))
 
     # A later one may have made an earlier one needless.
     for culprit in reversed(culprits[:-1]):

@@ -6,10 +6,24 @@ MOST_CALIBRATION_SAMPLES = 32
 CHECKED_SAMPLES = 8
 
 
-def calibration_samples(count: int) -> list[int]:
-    """At most half of `count` samples, spread over those that the check does not take. A lone one must do for both."""
-    if count == 1:
-        return [0]
-    wanted = min(count // 2, MOST_CALIBRATION_SAMPLES)
-    first = min(CHECKED_SAMPLES, count - wanted)
+def _spread(count: int, wanted: int) -> list[int]:
+    first = _first_unchecked(count)
     return [first + step * (count - first) // wanted for step in range(wanted)]
+
+
+def _first_unchecked(count: int) -> int:
+    """A lone sample must do for both."""
+    return min(CHECKED_SAMPLES, count - count // 2, count - 1)
+
+
+def calibration_samples(count: int) -> list[int]:
+    """At most half of `count` samples, spread over those that the check does not take."""
+    return _spread(count, max(min(count // 2, MOST_CALIBRATION_SAMPLES), 1))
+
+
+def judging_samples(count: int) -> list[int]:
+    """Those by which a search chooses layers. Samples that set no range come first, since only they can be clipped."""
+    calibrating = calibration_samples(count)
+    others = [number for number in range(_first_unchecked(count), count) if number not in calibrating]
+    step = max(len(others) // MOST_CALIBRATION_SAMPLES, 1)
+    return (others[::step] + calibrating)[:MOST_CALIBRATION_SAMPLES]

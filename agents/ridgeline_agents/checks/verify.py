@@ -11,9 +11,10 @@ from ridgeline_agents.checks import rankings
 from ridgeline_agents.checks.held_out import CHECKED_SAMPLES
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Check
+from ridgeline_agents.protocol.settings import Input
 from ridgeline_agents.trial.padding import real_tokens, without_padding
 from ridgeline_agents.trial.sketch import QUANTIZED_TYPES
-from ridgeline_agents.trial.tensors import Array, Feed
+from ridgeline_agents.trial.tensors import Array, Feed, batch_of
 
 # Small batches run until this many samples are covered.
 MIN_SAMPLES = 4
@@ -64,8 +65,14 @@ class _Pair:
     expected: Array
 
 
-def plan(batch: int) -> Plan:
-    calls = math.ceil(MIN_SAMPLES / batch)
+def plan_for(inputs: Sequence[Input]) -> Plan:
+    """Real samples differ more than made-up ones, so as many are checked as can be."""
+    real_count = max((spec.samples.count for spec in inputs if spec.samples), default=0)
+    return plan(batch_of(inputs), MAX_SAMPLES if real_count > MIN_SAMPLES else MIN_SAMPLES)
+
+
+def plan(batch: int, least_samples: int = MIN_SAMPLES) -> Plan:
+    calls = math.ceil(least_samples / batch)
     sample_count = calls * batch
     spread = np.linspace(0, sample_count - 1, min(sample_count, MAX_SAMPLES))
     places = [round(place) for place in spread]

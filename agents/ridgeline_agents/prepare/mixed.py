@@ -9,6 +9,7 @@ import onnx
 
 from ridgeline_agents.cache.product import Product
 from ridgeline_agents.checks import culprits, verify
+from ridgeline_agents.checks.held_out import CHECKED_SAMPLES, judging_samples
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import SearchRequest, opening
 from ridgeline_agents.prepare.int8 import QUANTIZED_FILE, RANDOM_CALIBRATION, Quantizer
@@ -21,10 +22,8 @@ from ridgeline_agents.runtimes.onnxruntime import OnnxRuntimeSession
 from ridgeline_agents.runtimes.ort_session import CPU
 from ridgeline_agents.trial.tensors import Feed, numeric
 
-# Each experiment runs these, so the search's time grows with them.
-MOST_SAMPLES = 8
 # The search aims under the tolerance, since the check then takes samples that it never saw.
-MARGIN = 0.75
+MARGIN = 0.8
 # Stands for the error of outputs that hold NaN. Unrelated outputs are about 1 apart.
 RUINED = 1e6
 # A recipe names only so many layers.
@@ -45,23 +44,43 @@ def layers_of(graph: onnx.GraphProto, operators: Sequence[str]) -> dict[str, lis
     return layers
 
 
+def _outputs(path: str, feeds: Sequence[Feed], threads: int) -> list[Feed]:
+    session = OnnxRuntimeSession(Load(path, CPU, Settings(threads=threads), {}))
+    return [numeric(session.outputs(feed)) for feed in feeds]
+
+
+class _Check:
+    """As many samples as a point's check takes, with the float model's outputs."""
+
+    def __init__(self, quantizer: Quantizer, samples: Sequence[int], request: SearchRequest) -> None:
+        self._request = request
+        self.feeds = [quantizer.feeder.feed(number) for number in samples]
+        masks = quantizer.feeder.token_masks(samples)
+        self._fed = verify.Fed(masks={samples.index(number): mask for number, mask in masks.items()})
+        self._plan = verify.Plan(1, [[number] for number in samples], list(range(len(samples))))
+        self._singles = _outputs(str(quantizer.float_path), [*self.feeds, self.feeds[0]], request.threads)
+
+    def error(self) -> float:
+        """Of the model that was last quantized."""
+        request = self._request
+        calls = _outputs(QUANTIZED_FILE, self.feeds, request.threads)
+        check = verify.compare(
+            self._plan, calls, self._singles, request.tolerance, None, request.ranked_outputs, self._fed
+        )
+        if check.error is None and check.verdict == CheckVerdict.UNVERIFIED:
+            raise Unsupported(f"Its layers cannot be judged, since {check.reason}.")
+        return RUINED if check.error is None else min(check.error, RUINED)
+
+
 class _Experiments:
-    """Quantizes some of the layers, and sets the outputs against the float model's, as the check does."""
+    """Quantizes some of the layers, and checks the outputs. Errors differ much between samples, so the worst counts."""
 
     def __init__(self, quantizer: Quantizer, samples: Sequence[int], request: SearchRequest) -> None:
         self._quantizer = quantizer
-        self._request = request
         self.layers = layers_of(quantizer.graph, quantizer.operators)
-        feeder = quantizer.feeder
-        self._feeds = [feeder.feed(number) for number in samples]
-        masks = feeder.token_masks(samples)
-        self._fed = verify.Fed(masks={samples.index(number): mask for number, mask in masks.items()})
-        self._plan = verify.Plan(1, [[number] for number in samples], list(range(len(samples))))
-        self._singles = self._outputs(str(quantizer.float_path), [*self._feeds, self._feeds[0]])
-
-    def _outputs(self, path: str, feeds: Sequence[Feed]) -> list[Feed]:
-        session = OnnxRuntimeSession(Load(path, CPU, Settings(threads=self._request.threads), {}))
-        return [numeric(session.outputs(feed)) for feed in feeds]
+        starts = range(0, max(len(samples) - CHECKED_SAMPLES, 0) + 1, CHECKED_SAMPLES)
+        self._checks = [_Check(quantizer, samples[start : start + CHECKED_SAMPLES], request) for start in starts]
+        self._hardest = self._checks[0]
 
     def write(self, quantized: Sequence[str]) -> None:
         self._quantizer.write(
@@ -72,13 +91,14 @@ class _Experiments:
         if not quantized:
             return 0.0
         self.write(quantized)
-        calls, request = self._outputs(QUANTIZED_FILE, self._feeds), self._request
-        check = verify.compare(
-            self._plan, calls, self._singles, request.tolerance, None, request.ranked_outputs, self._fed
-        )
-        if check.error is None and check.verdict == CheckVerdict.UNVERIFIED:
-            raise Unsupported(f"Its layers cannot be judged, since {check.reason}.")
-        return RUINED if check.error is None else min(check.error, RUINED)
+        errors = {check: check.error() for check in self._checks}
+        if len(quantized) == len(self.layers):
+            self._hardest = max(errors, key=lambda check: errors[check])
+        return max(errors.values())
+
+    def rough_error_with(self, quantized: Sequence[str]) -> float:
+        self.write(quantized)
+        return self._hardest.error()
 
 
 def _what_stays_float(blame: Blame) -> str:
@@ -92,10 +112,17 @@ def run(request: SearchRequest) -> Product:
     logging.disable(logging.WARNING)
     deadline = time.monotonic() + request.limit_s
     quantizer = Quantizer(request.conversion)
-    step = max(len(quantizer.samples) // MOST_SAMPLES, 1)
-    experiments = _Experiments(quantizer, request.blame_on or quantizer.samples[::step][:MOST_SAMPLES], request)
+    real_count = quantizer.feeder.count
+    judging = judging_samples(real_count) if real_count else quantizer.samples
+    experiments = _Experiments(quantizer, request.blame_on or judging, request)
     limit = request.tolerance if request.blame_on else MARGIN * request.tolerance
-    blame = culprits.find(list(experiments.layers), experiments.error_with, limit, lambda: time.monotonic() < deadline)
+    blame = culprits.find(
+        list(experiments.layers),
+        experiments.error_with,
+        experiments.rough_error_with,
+        limit,
+        lambda: time.monotonic() < deadline,
+    )
     if request.blame_on:
         return Product(blame=blame)
     if not blame.suffices:
@@ -109,6 +136,6 @@ def run(request: SearchRequest) -> Product:
     experiments.write([layer for layer in experiments.layers if layer not in kept])
     save(opening.load(QUANTIZED_FILE), request.conversion)
     product = replace(quantizer.product, recipe=f"{quantizer.product.recipe}; {_what_stays_float(blame)}", blame=blame)
-    if quantizer.feeder.count:
-        return replace(product, calibrated_on=tuple(quantizer.samples))
+    if real_count:
+        return replace(product, calibrated_on=tuple(sorted({*product.calibrated_on, *judging})))
     return replace(product, note=RANDOM_CALIBRATION)

@@ -19,7 +19,6 @@ from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_f
 from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import main as trial
 from ridgeline_agents.trial import profiling
-from ridgeline_agents.trial.tensors import batch_of
 from ridgeline_agents.trial.timing import DEVICE_WINDOW_S, WINDOW_S
 
 
@@ -28,7 +27,7 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
     variant = variant_for(local)
     if not request.job.examine:
         return _run_trial(local, variant)
-    planned = verify.plan(batch_of(request.job.inputs))
+    planned = verify.plan_for(request.job.inputs)
     with workplace.runner.temporary_folder() as folder:
         outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls)
         outcome = _run_trial(local, variant, outputs)

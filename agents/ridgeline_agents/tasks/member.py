@@ -25,7 +25,6 @@ from ridgeline_agents.tasks.workplace import Workplace
 from ridgeline_agents.trial import main as trial
 from ridgeline_agents.trial import profiling
 from ridgeline_agents.trial.slices import Turns
-from ridgeline_agents.trial.tensors import batch_of
 from ridgeline_agents.trial.timing import DEVICE_WINDOW_S
 
 
@@ -70,7 +69,7 @@ class TrialMember:
         self._calls_by_turn: list[int] = []
         self._variant = variant
         self._readings: list[sensors.Reading] = []
-        self._planned = verify.plan(batch_of(local.job.inputs))
+        self._planned = verify.plan_for(local.job.inputs)
         self._outputs = None
         if local.job.examine:
             path = starter.scratch_folder() / "outputs.npz"

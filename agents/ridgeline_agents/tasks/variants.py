@@ -26,8 +26,8 @@ from ridgeline_agents.trial import building
 PREPARE_TIMEOUTS = 4
 # The most values in an input that sets shapes, by TensorRT's own limit.
 MOST_SHAPE_VALUES = 64
-# Nobody asked for the search that explains a wrong int8, so it gets little time, and the samples of the smallest check.
-BLAME_S, BLAME_SAMPLES = 60, 4
+# Nobody asked for the search that explains a wrong int8, so it gets little time.
+BLAME_S = 60
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def blame_for(local: LocalJob, samples: Sequence[int]) -> Blame | None:
     if not recipe:
         return None
     conversion = _conversion(local, local.files.path(job.model), recipe, folder="")
-    request = replace(_search(local, conversion, BLAME_S), blame_on=tuple(samples[:BLAME_SAMPLES]))
+    request = replace(_search(local, conversion, BLAME_S), blame_on=tuple(samples))
 
     def make(folder: Path) -> Product:
         return local.runner.run(prepare.MIX, request, job.timeout_s * PREPARE_TIMEOUTS)

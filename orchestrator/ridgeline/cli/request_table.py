@@ -7,7 +7,7 @@ from ridgeline.metrics import METRICS, Metric, Percentile
 from ridgeline.present.figures import with_interval
 from ridgeline.records import Result
 
-AGREEMENT = METRICS["top1_agreement"]
+AGREEMENT, PADDING = METRICS["top1_agreement"], METRICS["padding_share"]
 
 
 def _is_worth_showing(metric: Metric, result: Result) -> bool:
@@ -16,6 +16,8 @@ def _is_worth_showing(metric: Metric, result: Result) -> bool:
         return False
     if isinstance(metric.reducer, Percentile):
         return bool(result.shape_count or result.offered_rate)
+    if metric == PADDING:
+        return bool(result.padding_share)
     return metric != AGREEMENT or bool(result.scored_samples)
 
 

@@ -31,8 +31,10 @@ class Examined:
     sketch: OutputSketch | None
 
 
-def _blame(blame: Blame) -> str:
-    """What experiments on ONNX Runtime's CPU showed of a wrong int8 variant."""
+def _blame(blame: Blame, is_mixed: bool) -> str:
+    """What experiments on ONNX Runtime's CPU showed of a variant that is wrong."""
+    if is_mixed:
+        return f"On ONNX Runtime's CPU provider, and the samples that chose its layers, it was {blame.error_left:.2g}."
     if not blame.culprits and blame.suffices:
         return f"On ONNX Runtime's CPU provider the same file is only {blame.error:.2g} away, so no layer is to blame."
     if not blame.culprits:
@@ -51,7 +53,7 @@ def _status_and_reason(examination: Examination, is_mixed: bool) -> tuple[Status
     if matrix_layers and all(layer.on_host for layer in matrix_layers):
         return Status.UNSUPPORTED, "All of its matrix work falls back to the CPU on this device."
     if examination.check.verdict == CheckVerdict.WRONG:
-        blamed = _blame(examination.blame) if examination.blame and not is_mixed else ""
+        blamed = _blame(examination.blame, is_mixed) if examination.blame else ""
         return Status.WRONG_OUTPUT, printable(f"{examination.check.reason or ''} {blamed}".strip())
     return Status.OK, None
 

@@ -44,7 +44,10 @@ DID_NOT_GAIN = Impact(severity=Severity.FAULT, priority=0.3)
 
 USE_THE_LOWER = (
     "Use {{ proposal.value }} if "
-    "{% if output_error %}an output error of {{ '%.2g' | format(output_error) }} will do."
+    "{% if most_accuracy_drop is not none %}"
+    "an accuracy drop of up to {{ '%.2f' | format(100 * most_accuracy_drop) }} points will do."
+    "{% elif cosine %}a cosine of {{ '%.4f' | format(cosine) }} to fp32 will do."
+    "{% elif output_error %}an output error of {{ '%.2g' | format(output_error) }} will do."
     "{% else %}its outputs are good enough.{% endif %}"
 )
 STAY_WITH_THE_WIDER = "Choose {{ wide }} over {{ narrow }}."
@@ -63,6 +66,8 @@ class PrecisionGain(Fact):
     gain: Estimate
     ceiling_gain: float | None
     output_error: float | None
+    cosine: float | None = None
+    most_accuracy_drop: float | None = None
 
 
 def position(result: Result) -> float:
@@ -73,12 +78,15 @@ def _precision_gain(pair: Contrast) -> PrecisionGain:
     wide, narrow = pair.values
     wide_ceiling = pair.base.roof.gflops(wide, pair.base.result.threads)
     narrow_ceiling = pair.changed.roof.gflops(narrow, pair.changed.result.threads)
+    most_drop = pair.changed.result.accuracy_drop_high
     return PrecisionGain(
         wide=wide,
         narrow=narrow,
         gain=pair.gain,
         ceiling_gain=narrow_ceiling / wide_ceiling if wide_ceiling and narrow_ceiling else None,
         output_error=pair.changed.result.output_error,
+        cosine=pair.changed.result.cosine,
+        most_accuracy_drop=max(most_drop, 0) if most_drop is not None else None,
     )
 
 
