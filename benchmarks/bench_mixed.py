@@ -77,7 +77,8 @@ with scratch_lab() as lab, contextlib.chdir(lab.storage.home):
 report("int8", f"{int8.status} at {int8.output_error:.2f}", "wrong_output", int8.status == "wrong_output")
 figure = (
     f"{mixed.status} at {mixed.output_error:.2f}, {mixed.float_layers:g} layers in float, "
-    f"{mixed.samples_per_s / fp32.samples_per_s:.2f}x fp32's speed (int8 {int8.samples_per_s / fp32.samples_per_s:.2f}x); "
+    f"{mixed.samples_per_s / fp32.samples_per_s:.2f}x fp32's speed "
+    f"(int8 {int8.samples_per_s / fp32.samples_per_s:.2f}x); "
     f"its sweep took {ours_s:.0f} s, and NNCF {theirs_s:.0f} s for an error of {their_error:.2f}"
 )
 report("mixed", figure, "ok", mixed.status == "ok")

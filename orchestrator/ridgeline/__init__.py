@@ -15,6 +15,7 @@ from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
     from ridgeline.analysis.compare import Standing
+    from ridgeline.analysis.highest_rate import HighestRate
     from ridgeline.analysis.statistics import Estimate
     from ridgeline.answers.check import Check
     from ridgeline.answers.compare import Comparison
@@ -45,6 +46,7 @@ _NAMES_IN = {
     "answers.explain": ["Explanation", "CallTimes", "Gap"],
     "present.sentences": ["WordedFinding"],
     "answers.recommend": ["Recommendation"],
+    "analysis.highest_rate": ["HighestRate"],
     "present.choices": ["WordedAssessment"],
     "answers.check": ["Check"],
     "present.checks": ["WordedJudgement"],
@@ -55,9 +57,10 @@ _NAMES_IN = {
 }
 
 __all__ = [
-    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "Estimate", "Explanation", "Gap", "Lab",
-    "Machine", "Recommendation", "Report", "Result", "RidgelineError", "Series", "Standing", "SweepSpec",
-    "SweepStatus", "Trial", "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict", "connect",
+    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "Estimate", "Explanation", "Gap",
+    "HighestRate", "Lab", "Machine", "Recommendation", "Report", "Result", "RidgelineError", "Series", "Standing",
+    "SweepSpec", "SweepStatus", "Trial", "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict",
+    "connect",
 ]  # fmt: skip
 
 
