@@ -29,7 +29,7 @@ contract: .venv/installed-dev
 	$(BIN)/pytest -v --noconftest tests/contract
 
 test-faults: .venv/installed-dev
-	$(BIN)/pytest -q tests/faults
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/faults
 
 test-partitions: .venv/installed-dev
 	$(BIN)/pytest -q -m slow --timeout 600

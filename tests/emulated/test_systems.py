@@ -97,7 +97,8 @@ def test_a_local_sweep_on_windows_calibrates_quantizes_and_recommends():
     rows = json.loads(on_windows("sweep", graphs.dense(), "--precision", "fp32,int8", "--rounds", 2, "--json"))
     assert [(row["status"], row["executed_precision"]) for row in rows] == [("ok", "fp32"), ("ok", "int8")]
     assert all(row["ceiling_share"] > 0 for row in rows)
-    assert "Choose" in on_windows("recommend")
+    assert "Choose" in on_windows("recommend", "--save", "ship")
+    assert Path("ship/model.onnx").exists()
 
 
 @pytest.mark.parametrize("how", ["cancelled", "its guest is killed"])

@@ -1,8 +1,11 @@
 """WebGPU on lavapipe, Mesa's software GPU."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import graphs
+import texts
 from graphs import node, noise, port
 from ridgeline_agents.agent import Agent, AgentConfig
 from ridgeline_agents.protocol.settings import Settings
@@ -52,3 +55,13 @@ def test_a_run_on_another_adapter_than_the_one_named_is_refused(tmp_path):
     outcome = agent.run(PROBE, ProbeRequest(ProbeJob(device.key, Settings(), "launch", "igpu", None, 60), elsewhere))
     assert outcome.status == "unsupported"
     assert outcome.reason.startswith("WebGPU opened llvmpipe") and "in place of Iris Xe" in outcome.reason
+
+
+def test_text_of_many_lengths_is_scored_and_saved(cli):
+    flags = ["--input", texts.sentences(), "--tokenizer", texts.tokenizer(), "--batch", 2, "--no-calibrate"]
+    rows = cli(
+        "sweep", texts.encoder(), *flags, "--device", "software", "--io", "host,device", "--rounds", 1, "--json"
+    ).json
+    assert [(row["status"], round(row["cosine"], 5)) for row in rows] == [("ok", 1)] * 2
+    assert cli("recommend", "--save", "ship").code == 0
+    assert "the median of" in subprocess.check_output([sys.executable, "ship/run.py", "0"], text=True)

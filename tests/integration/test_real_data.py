@@ -165,3 +165,21 @@ def test_a_folder_with_other_files_is_never_written_to(lab):
     Path("mine/model.onnx").write_text("mine")
     with pytest.raises(RidgelineError, match="mine is in use"):
         lab.recommend(save="mine")
+
+
+def test_a_model_with_a_file_of_weights_is_converted_and_saved(lab):
+    model = graphs.dense("m/m.onnx", rows=1, external="w.bin")
+    rows = lab.sweep(SweepSpec(models=[model], precision="fp32,fp16,int8", batch=2, rounds=1))
+    assert [(row.status, row.reason) for row in rows] == [("ok", None)] * 3
+    assert run_script(lab.save(rows[0], "ship")).startswith("latency ")
+    lab.save(rows[0], "ship")
+    Path("ship/run.py").write_text("mine")
+    with pytest.raises(RidgelineError, match="ship is in use"):
+        lab.save(rows[0], "ship")
+
+
+def test_labels_in_another_order_get_a_warning(lab):
+    samples = noise(200, 32)
+    labels = (samples @ noise(32, 8)).argmax(axis=1)[::-1]
+    (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], input=samples, labels=labels, batch=7, rounds=1))
+    assert row.accuracy == np.mean(labels == labels[::-1]) and "no better than chance" in row.warnings[0]

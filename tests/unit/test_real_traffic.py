@@ -17,6 +17,7 @@ from ridgeline.analysis.choice import Assessment, Limits, Miss, Tail, assess
 from ridgeline.analysis.statistics import paired_drop, passes_tail, samples_to_pass
 from ridgeline_agents.checks import culprits
 from ridgeline_agents.checks.held_out import CHECKED_SAMPLES, calibration_samples, judging_samples
+from ridgeline_agents.checks.scores import reading_for
 from ridgeline_agents.scenarios import arrivals
 from ridgeline_agents.trial.mixed_slices import as_slices
 from ridgeline_agents.trial.requests import spread_over
@@ -142,3 +143,36 @@ def test_measuring_brackets_the_true_rate(true_rate):
         tried[rate] = Assessment(result=row, notes=[tail], misses=[Miss("latency")] if rate > 1.2 * true_rate else [])
     highest, failed_at = highest_rate.bounds(tried)
     assert highest <= true_rate < failed_at <= 1.08 * highest
+
+
+ROW = np.random.default_rng(0).normal(size=(1, 64))
+
+
+@pytest.mark.parametrize(
+    ("singles", "classes", "embedding"),
+    [
+        ([{"logits": ROW}], "logits", None),
+        ([{"out": ROW}], "out", "out"),
+        ([{"out": ROW / np.linalg.norm(ROW)}], None, "out"),
+        ([{"out": np.abs(ROW) / np.abs(ROW).sum()}], "out", None),
+        ([{"states": np.ones((1, 5, 64)), "pooler_output": ROW}], None, "states"),
+        ([{"states": np.ones((1, 5, 64)), "sentence_embedding": ROW}], None, "sentence_embedding"),
+        ([{"logits": np.ones((1, 5, 9))}], None, None),
+        ([{"out": ROW}, {"out": ROW[:, :50]}], None, None),
+        ([{"label": np.int64([3]), "probabilities": np.abs(ROW)}], "label", None),
+    ],
+)
+def test_which_output_is_scored_and_how(singles, classes, embedding):
+    reading = reading_for(singles, np.ones(5, bool), has_labels=False)
+    assert [output and output.name for output in (reading.classes, reading.embedding)] == [classes, embedding]
+
+
+def test_with_a_batching_delay_no_batch_is_said_to_fill():
+    load = {"offered_rate": 200, "arrivals": "poisson", "batch_delay_ms": 2, "samples_per_s": 200}
+    (finding, *_) = lab_of(result(0.3, **load), result(2.3, 16, **load)).explain().findings
+    assert finding.summary.endswith("A sample waits up to the batching delay of 2 ms for others to join it.")
+
+
+def test_a_rate_that_was_not_served_does_not_pass():
+    served = result(1, offered_rate=501_000, samples_per_s=474_000, calls=30_000)
+    assert not highest_rate.passed(Assessment(result=served))

@@ -1,7 +1,8 @@
 """Scores a model's answers on real samples: against their labels, and against the answers of fp32."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ridgeline_agents.protocol.measurements import Scores
 from ridgeline_agents.trial.evaluation import Output, Reading
 from ridgeline_agents.trial.tensors import Array, Feed
 
-# What outputs' names suggest. A row of floats with neither sort of name is scored both ways.
+# What outputs' names suggest. A row of floats is scored both ways if neither its name nor its values tell.
 EMBEDDING = re.compile(r"embed|hidden|feature|pool", re.IGNORECASE)
 CLASS_SCORES = re.compile(r"logit|prob|score|class|label|softmax", re.IGNORECASE)
 # A narrower row of floats is no embedding.
@@ -47,9 +48,18 @@ def _is_token_states(name: str, output: Array, mask: Array | None) -> bool:
     return has_a_row_a_token and output.dtype.kind == "f" and not CLASS_SCORES.search(name)
 
 
+def _is_unit_vector(output: Array) -> bool:
+    return bool(output.min() < 0 and np.isclose(np.linalg.norm(output), 1, atol=1e-3))
+
+
+def _are_probabilities(output: Array) -> bool:
+    return bool(output.min() >= 0 and np.isclose(output.sum(), 1, atol=1e-3))
+
+
 def _class_output(single: Feed, has_labels: bool) -> str | None:
     labels = [name for name, output in single.items() if output.size == 1 and output.dtype.kind in "iub"]
     rows = [name for name, output in single.items() if _is_row(output) and not EMBEDDING.search(name)]
+    rows = [name for name in rows if not _is_unit_vector(single[name])]
     named = [name for name in (*labels, *rows) if CLASS_SCORES.search(name)]
     lone_scores = [name for name, output in single.items() if output.size == 1] if has_labels else []
     return next(iter(named + rows + lone_scores), None)
@@ -58,18 +68,25 @@ def _class_output(single: Feed, has_labels: bool) -> str | None:
 def _embedding_output(single: Feed, mask: Array | None) -> str | None:
     """BERT's pooler was trained for another task, so its token states come before it."""
     rows = [name for name, output in single.items() if _is_row(output) and not CLASS_SCORES.search(name)]
+    rows = [name for name in rows if not _are_probabilities(single[name])]
     named = [name for name in rows if "embed" in name.lower()]
     states = [name for name, output in single.items() if _is_token_states(name, output, mask)]
     wide = [name for name in rows if EMBEDDING.search(name) or single[name].size >= LEAST_EMBEDDING]
     return next(iter(named + states + wide), None)
 
 
-def reading_for(single: Feed, mask: Array | None, has_labels: bool) -> Reading:
-    """`single` has the reference's outputs for one sample."""
+def reading_for(singles: Sequence[Feed], mask: Array | None, has_labels: bool) -> Reading:
+    """`singles` has the reference's outputs for the first samples, and `mask` is the first one's."""
+    first = singles[0]
 
     def output(name: str | None) -> Output | None:
-        return Output(name, list(single).index(name)) if name else None
+        return Output(name, list(first).index(name)) if name else None
 
+    def can_be_scored(name: str) -> bool:
+        has_one_shape = all(other[name].shape == first[name].shape for other in singles)
+        return has_one_shape or _is_token_states(name, first[name], mask)
+
+    single = {name: array for name, array in first.items() if can_be_scored(name)}
     classes = _class_output(single, has_labels)
     if has_labels and not classes:
         raise JobError(NO_CLASSES)
@@ -101,12 +118,17 @@ def _mean_cosine(first: Array, second: Array) -> float:
     return float(np.nan_to_num(cosines, posinf=0, neginf=0).clip(-1, 1).mean())
 
 
+def _by_chance(classes: Array, labels: Array) -> float:
+    answered = Counter(classes.tolist())
+    return sum(answered[label] for label in labels.tolist()) / len(labels) ** 2
+
+
 def score(answers: Answers, of_fp32: Answers | None, labels: Array | None, calibrating: Collection[int]) -> Scores:
     """Calibration sees no label, so accuracy counts every sample. Agreement and cosine leave `calibrating` out."""
     scores = Scores(samples=len(answers))
     if labels is not None:
         is_right = answers.classes == labels
-        scores = replace(scores, right=int(is_right.sum()))
+        scores = replace(scores, right=int(is_right.sum()), by_chance=_by_chance(answers.classes, labels))
         if of_fp32:
             was_right = of_fp32.classes == labels
             scores = replace(scores, lost=int((was_right & ~is_right).sum()), gained=int((is_right & ~was_right).sum()))
@@ -115,6 +137,8 @@ def score(answers: Answers, of_fp32: Answers | None, labels: Array | None, calib
         return scores
     if len(answers.classes):
         scores = replace(scores, agreement=float((answers.classes[unseen] == of_fp32.classes[unseen]).mean()))
+    if answers.embeddings.shape != of_fp32.embeddings.shape:
+        raise JobError("its embeddings have another shape than the reference's.")
     if len(answers.embeddings):
         scores = replace(scores, cosine=_mean_cosine(answers.embeddings[unseen], of_fp32.embeddings[unseen]))
     return scores

@@ -65,7 +65,13 @@ class _Check:
         request = self._request
         calls = _outputs(QUANTIZED_FILE, self.feeds, request.threads)
         check = verify.compare(
-            self._plan, calls, self._singles, request.tolerance, None, request.ranked_outputs, self._fed
+            self._plan,
+            calls,
+            self._singles,
+            request.tolerance,
+            erratic=None,
+            ranked=request.ranked_outputs,
+            fed=self._fed,
         )
         if check.error is None and check.verdict == CheckVerdict.UNVERIFIED:
             raise Unsupported(f"Its layers cannot be judged, since {check.reason}.")

@@ -1,5 +1,8 @@
 """Reads a model into onnx_ir's form, which has no type for maps such as scikit-learn's probabilities."""
 
+import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import onnx
@@ -29,8 +32,17 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     return ir.from_proto(untyped)
 
 
+def _folder_of_weights(model: ir.Model, folder: Path) -> Path:
+    """onnx_ir refuses a file with several links, as a store's have. It then gets copies, in the scratch folder."""
+    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    names = {os.fspath(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    if all((folder / name).stat().st_nlink == 1 for name in names):
+        return folder
+    return Path(shutil.copytree(folder, Path(tempfile.mkdtemp(dir="."), "weights")))
+
+
 def load(path: Path | str) -> ir.Model:
     """Weights in files of their own are read when they are used."""
     model = from_proto(onnx.load(path, load_external_data=False))
-    ir.external_data.set_base_dir(model.graph, Path(path).parent)
+    ir.external_data.set_base_dir(model.graph, _folder_of_weights(model, Path(path).parent))
     return model

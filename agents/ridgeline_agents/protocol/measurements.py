@@ -199,6 +199,8 @@ class Scores:
     right: int | None = None
     lost: int | None = None
     gained: int | None = None
+    # The accuracy that its answers would have if the labels were shuffled.
+    by_chance: float | None = None
     agreement: float | None = None
     cosine: float | None = None
 

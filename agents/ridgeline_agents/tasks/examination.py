@@ -92,7 +92,7 @@ class Examiner:
         is_random = not verify.is_repeatable(self._singles)
         if self._feeder.count and (local.job.labels or not is_random):
             with self._step("It could not be scored on the samples"):
-                found = replace(found, scores=scoring.score(local, self._variant, self._feeder, single))
+                found = replace(found, scores=scoring.score(local, self._variant, self._feeder, self._singles))
         if local.job.audio:
             with self._step("The length of its sound is unknown"):
                 found = replace(found, audio_s=scoring.audio_s(local, local.job.audio, self._feeder, single))

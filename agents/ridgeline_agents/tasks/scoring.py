@@ -1,5 +1,6 @@
 """Runs a point's model over the real samples, on its own device, to score it or to keep its outputs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,10 +42,13 @@ def evaluate(local: LocalJob, variant: Variant, count: int, reading: Reading | N
     return key, local.cached(key, make)[0]
 
 
-def score(local: LocalJob, variant: Variant, feeder: Feeder, single: Feed) -> Scores | None:
-    """`single` has the reference's outputs for the first sample. None if there is nothing to score."""
+def score(local: LocalJob, variant: Variant, feeder: Feeder, singles: Sequence[Feed]) -> Scores | None:
+    """`singles` has the reference's outputs for the first samples. None if there is nothing to score."""
+    single = singles[0]
+    if local.job.audio and local.job.audio.name in single and not local.job.labels:
+        return None
     labels = np.load(local.files.path(local.job.labels), allow_pickle=False) if local.job.labels else None
-    reading = scores.reading_for(single, feeder.token_mask(0), has_labels=labels is not None)
+    reading = scores.reading_for(singles, feeder.token_mask(0), has_labels=labels is not None)
     reference = Reference(local)
     if not (reading.classes or reading.embedding) or (labels is None and not reference.is_fp32):
         return None

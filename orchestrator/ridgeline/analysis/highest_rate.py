@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.choice import MOST_LOAD, Assessment, Limits, assess
+from ridgeline.metrics import CHANCE_DEVIATIONS
 from ridgeline.records import Result, Trial
 
 # Loads are tried in these steps from the top down. A batch fills too slowly under a light one, so that may fail too.
@@ -13,6 +14,8 @@ COARSE_STEPS, HALVINGS = 10, 5
 CLOSE_ENOUGH, MOST_MEASURED = 1.06, 7
 # How far the next rate lies from the last, until one has passed and one failed. A real queue is seldom the shorter.
 FIRST_SHARE, STEP_UP, STEP_DOWN = 0.9, 1.12, 0.75
+# The last call ends after the last arrival, so a trial seems to serve a little less than it does.
+SERVED_SHARE = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,11 @@ def modelled(result: Result, trials: Sequence[Trial], limits: Limits) -> Highest
 
 
 def passed(loaded: Assessment) -> bool:
-    return loaded.fits and (loaded.tail is None or loaded.tail.passes)
+    """A short trial can end before a growing queue breaks the limit, so the rate must really have been served."""
+    result = loaded.result
+    least_share = SERVED_SHARE - CHANCE_DEVIATIONS / math.sqrt(result.calls or 1)
+    was_served = (result.samples_per_s or 0) >= least_share * (result.offered_rate or 0)
+    return loaded.fits and was_served and (loaded.tail is None or loaded.tail.passes)
 
 
 def bounds(tried: Mapping[float, Assessment]) -> tuple[float | None, float | None]:

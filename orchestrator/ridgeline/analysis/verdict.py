@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ridgeline.analysis.choice import AccuracyInDoubt, Assessment, CloseToLimit, Limits, Tail, TooFewCalls, assess
+from ridgeline.analysis.choice import (
+    AccuracyInDoubt,
+    Assessment,
+    CloseToLimit,
+    Limits,
+    Requirement,
+    Tail,
+    TooFewCalls,
+    assess,
+)
 from ridgeline.analysis.compare import (
     TIE_WITHIN,
     Rank,
@@ -69,6 +78,8 @@ class Doubt(Enum):
     MODELLED_LEAD = auto()
 
 
+# The requirements that other work can make a result miss.
+ABOUT_TIME = {Requirement.LATENCY, Requirement.RATE}
 # These are about whether the choice meets its limits, which measuring it afresh answers anew.
 ABOUT_LIMITS = (Doubt.ACCURACY, Doubt.TAIL_UNPROVEN, Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT, Doubt.MODELLED)
 
@@ -288,7 +299,8 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
     far_behind = {rival.result.result_id for rival in rivals if rival.speed.value < LEAST_SPEED_WHEN_BUSY}
     in_the_running = [result for result in candidates if result.result_id not in far_behind]
     disturbed = [result for result in in_the_running if was_disturbed(result, own_trials(result))]
-    if disturbed:
+    time_could_decide = any(assessment.missed <= ABOUT_TIME for assessment in assessments)
+    if disturbed and time_could_decide:
         doubts.append(Doubt.OTHER_WORK)
     return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts), disturbed=disturbed)
 

@@ -1,7 +1,6 @@
 """Writes a result's model into a folder, with its settings, some of its inputs, and a script that runs it."""
 
 import contextlib
-import json
 import tempfile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -33,9 +32,9 @@ def check_folder(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     with contextlib.suppress(OSError, ValueError, TypeError):
-        if deployment.MARK in json.loads((folder / SETTINGS_FILE).read_bytes()):
+        if deployment.is_as_saved(*((folder / name).read_text("utf-8") for name in (SETTINGS_FILE, SCRIPT_FILE))):
             return
-    raise RidgelineError(f"{folder} is in use. Save into a new or empty folder, or one that Ridgeline saved before.")
+    raise RidgelineError(f"{folder} is in use: it has other files, or ones that were edited. Save into a new folder.")
 
 
 def _binding(lab: BaseLab, result: Result, job: Job) -> RuntimeBinding:

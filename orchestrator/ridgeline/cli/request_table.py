@@ -47,5 +47,7 @@ def request_legends(results: Sequence[Result]) -> list[str]:
     counts = sorted({int(result.scored_samples) for result in results if result.scored_samples})
     if counts:
         samples = f"{counts[0]:,}" if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,}"
-        legends.append(f"Answers were scored on {samples} samples. Agreement, cosine and drop are against fp32.")
+        legends.append(
+            f"Scores are on {samples} samples, against fp32. Agreement and cosine leave out any that calibrated."
+        )
     return legends

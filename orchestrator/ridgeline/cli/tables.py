@@ -205,7 +205,8 @@ def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
         rows.append([result.short_id, label, *figures, *ratio, standing.rank])
     what = "device at its best" if each_at_its_best else "settings"
-    columns = ["result", what, "latency ms", rate.unit, "speed", "95% interval", "rank"]
+    unit = "clips/s" if rate == THROUGHPUT and best.audio_s else rate.unit
+    columns = ["result", what, "latency ms", unit, "speed", "95% interval", "rank"]
     print_grid(columns, rows, left=["result", what, "rank"])
     if each_at_its_best and by == THROUGHPUT.title:
         for other in standings[1:]:

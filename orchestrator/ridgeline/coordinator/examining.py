@@ -1,12 +1,13 @@
 """Turns a point's examination into its layers, and the part of its summary that later trials do not change."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.statistics import paired_drop
 from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers, uncounted_share
-from ridgeline.metrics import Summary
+from ridgeline.metrics import CHANCE_DEVIATIONS, Summary
 from ridgeline.text import counted, printable
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
 from ridgeline_agents.protocol.measurements import Blame, Examination, OutputSketch, Scores
@@ -20,6 +21,11 @@ NOTABLE_FALLBACK = 0.02
 MOSTLY = 0.8
 # A reason names so many of the layers that make int8 wrong.
 NAMED_LAYERS = 5
+# With fewer samples, even a good model may not stand clear of chance.
+LEAST_FOR_CHANCE = 30
+LIKE_CHANCE = (
+    "Its accuracy is no better than chance. Check that the labels are in the samples' order, or name each file."
+)
 # Some or all of their arithmetic is meant to run in another type.
 NOT_ARITHMETIC = (Precision.MIXED, Precision.INT4)
 
@@ -92,10 +98,21 @@ def _with_work(summary: Summary, work: Work, file_precision: Precision) -> Summa
     )
 
 
+def _is_no_better_than_chance(scores: Scores) -> bool:
+    """Judged by fp32's answers where there are any, since it is the labels that are in doubt."""
+    chance = scores.by_chance
+    if scores.right is None or chance is None or scores.samples < LEAST_FOR_CHANCE or not 0 <= chance < 1:
+        return False
+    best_right = max(scores.right, scores.right + (scores.lost or 0) - (scores.gained or 0))
+    return best_right / scores.samples < chance + CHANCE_DEVIATIONS * math.sqrt(chance * (1 - chance) / scores.samples)
+
+
 def _with_scores(summary: Summary, scores: Scores, precision: Precision) -> Summary:
     summary = replace(summary, scored_samples=scores.samples, cosine=scores.cosine, top1_agreement=scores.agreement)
     if scores.right is not None:
         summary = replace(summary, accuracy=scores.right / scores.samples)
+    if _is_no_better_than_chance(scores):
+        summary = replace(summary, warnings=[*summary.warnings, LIKE_CHANCE])
     if scores.lost is None or scores.gained is None:
         return summary
     drop, low, high = paired_drop(scores.lost, scores.gained, scores.samples)

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -91,7 +91,8 @@ def _read_requests(label: str, path: Path, files: ModelFiles) -> list[Array]:
         if dtype.kind not in NUMBER_KINDS or needed_bytes != path.with_name(requests.values_file(place)).stat().st_size:
             raise ValueError("not the values of those shapes")
         largest = tuple(shapes.max(axis=0).tolist())
-        arrays.append(Array(label, files, packed.name, largest, dtype.name, shapes, packed.optional, index.notes))
+        array = Array(label=label, file=files, member=packed.name, shape=largest, dtype=dtype.name)
+        arrays.append(replace(array, shapes=shapes, optional=packed.optional, notes=index.notes))
     if not arrays:
         raise ValueError("no input")
     return arrays

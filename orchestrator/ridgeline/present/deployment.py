@@ -10,13 +10,14 @@ from ridgeline.errors import RidgelineError
 from ridgeline.records import Result
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.runtimes import threads_per_stream
 from ridgeline_agents.runtimes.openvino_options import openvino_config
 from ridgeline_agents.runtimes.ort_options import ort_options
 
-# Marks a folder as one that a later save may replace.
+# Under this key lies a hash of the other settings and the script. A later save replaces them only if it still holds.
 MARK = "saved_by_ridgeline"
 ASKED = (
     "runtime",
@@ -31,7 +32,18 @@ ASKED = (
     "options",
 )
 MEASURED = (
-    *("result_id", "sweep", "model", "machine", "device", "latency_ms", "p99_ms", "samples_per_s", "offered_rate"),
+    *(
+        "result_id",
+        "sweep",
+        "model",
+        "machine",
+        "device",
+        "device_kind",
+        "latency_ms",
+        "p99_ms",
+        "samples_per_s",
+        "offered_rate",
+    ),
     *("output_error", "cosine", "accuracy", "accuracy_drop"),
 )
 
@@ -75,6 +87,12 @@ SESSIONS: dict[str | None, Callable[[Settings, RuntimeBinding], dict[str, Any]]]
 }
 
 
+def is_as_saved(settings_text: str, script_text: str) -> bool:
+    settings = dict(json.loads(settings_text))
+    mark = settings.pop(MARK, None)
+    return bool(mark == digest([settings, script_text]))
+
+
 def check_has_script(result: Result) -> None:
     if result.runtime not in SESSIONS:
         raise RidgelineError(f"Ridgeline has no script for {result.runtime}, so it cannot save {result.short_id}.")
@@ -88,7 +106,6 @@ def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: st
         shape = [None if axis in varying else size for axis, size in enumerate(spec.shape)]
         inputs[spec.name] = {"dtype": spec.dtype, "shape": shape}
     settings = {
-        MARK: 1,
         "file": file,
         "model_sha256": sha256,
         **{name: getattr(result, name) for name in ASKED},
@@ -97,7 +114,7 @@ def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: st
         "session": SESSIONS[result.runtime](job.settings, binding),
         "measured": {name: getattr(result, name) for name in MEASURED},
     }
-    return json.dumps(settings, indent=2) + "\n"
+    return json.dumps(settings | {MARK: digest([settings, script(result)])}, indent=2) + "\n"
 
 
 def script(result: Result) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from ridgeline.present import labels
-from ridgeline.present.figures import times
+from ridgeline.present.figures import quality, times
 from ridgeline.text import duration, number, printable
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
@@ -15,6 +15,7 @@ FILTERS = {
     "number": number,
     "duration": duration,
     "times": times,
+    "scores": lambda result: ", ".join(quality(result)),
     "device": labels.device_label,
     "model": labels.model_title,
     "settings": labels.describe,

@@ -63,7 +63,7 @@ def describe_limits(limits: Limits) -> str:
     """Such as `p99 latency up to 50 ms and error up to 0.01`. Empty if there are none."""
     parts = []
     if limits.rate:
-        parts.append(f"{limits.rate:g} samples/s")
+        parts.append(f"{limits.rate:,g} samples/s")
     if limits.max_latency_ms:
         tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
         parts.append(f"{tail}latency up to {limits.max_latency_ms:g} ms")
@@ -72,7 +72,9 @@ def describe_limits(limits: Limits) -> str:
     if limits.max_error is not None:
         parts.append(f"error up to {limits.max_error:g}")
     if limits.max_accuracy_drop is not None:
-        parts.append(f"an accuracy drop up to {limits.max_accuracy_drop:g} points")
+        parts.append(
+            f"an accuracy drop up to {limits.max_accuracy_drop:g} point{'' if limits.max_accuracy_drop == 1 else 's'}"
+        )
     if limits.min_cosine:
         parts.append(f"cosine from {limits.min_cosine:g}")
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

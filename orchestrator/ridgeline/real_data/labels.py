@@ -2,8 +2,11 @@
 
 import csv
 import re
+import reprlib
 import tempfile
+import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -13,45 +16,85 @@ from ridgeline.files import scratch_folder
 from ridgeline.real_data.text import numbered_lines
 
 LABELS_FILE = "labels.npy"
-CLASS_NUMBER = re.compile(r"(-?[0-9]{1,15})(\.0*)?")
+LABEL_HEADING = re.compile(r"(label|class|target|y)(s|es)?([ _]?(id|index|idx|number))?", re.IGNORECASE)
+NAME_HEADING = re.compile(r".*(file|path|name|image|img).*", re.IGNORECASE)
+# No class has a larger number, and a float holds every smaller one exactly.
+LARGEST_CLASS = 10**15
+
+
+@dataclass(frozen=True)
+class _Row:
+    """`name` is a file's, and may be empty."""
+
+    name: str
+    label: int
 
 
 def _cells(line: str) -> list[str]:
     """Without a comma, a semicolon or a tab, the last space parts a name from its number."""
+    line = line[: csv.field_size_limit()].replace("\0", "")
     for delimiter in "\t;,":
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         if len(cells) > 1:
             return [cell.strip() for cell in cells]
     return [cell.strip('"') for cell in line.strip().rsplit(maxsplit=1)]
 
 
-def _rows(path: Path) -> list[tuple[str, int]]:
-    """Each row's name, which may be empty, and its class. The first line may be a heading."""
+def _class_number(cell: str) -> int | None:
+    """`numpy.savetxt` writes 2 as 2.000e+00."""
+    try:
+        value = float(cell)
+    except ValueError:
+        return None
+    return int(value) if value.is_integer() and abs(value) < LARGEST_CLASS else None
+
+
+def _place_of(heading: re.Pattern[str], cells: Sequence[str]) -> int | None:
+    return next((place for place, cell in enumerate(cells) if heading.fullmatch(cell)), None)
+
+
+def _name_and_label(cells: Sequence[str], headings: Sequence[str]) -> list[str]:
+    """By their headings, where those name the labels. Otherwise the row's cells that are not empty."""
+    label_place, name_place = _place_of(LABEL_HEADING, headings), _place_of(NAME_HEADING, headings)
+    if label_place is None or len(cells) < len(headings) or (name_place is None and len(headings) == 2):
+        filled = [cell for cell in cells if cell]
+        return filled[::-1] if label_place == 0 else filled
+    return ["" if name_place is None else cells[name_place], cells[label_place]]
+
+
+def _rows(path: Path) -> list[_Row]:
+    """The first line has headings if it has no number."""
+    lines = [(number, cells) for number, line in numbered_lines(path) if any(cells := _cells(line))]
+    has_headings = bool(lines) and all(_class_number(cell) is None for cell in lines[0][1])
+    headings = lines.pop(0)[1] if has_headings else []
     rows = []
-    for place, (number, line) in enumerate(numbered_lines(path)):
-        *names, label = _cells(line[: csv.field_size_limit()].replace("\0", ""))
-        found = CLASS_NUMBER.fullmatch(label)
-        if found and len(names) <= 1:
-            rows.append(("".join(names), int(found[1])))
-        elif place > 0:
-            raise RidgelineError(
-                f"{path}, line {number}: write the class's number, counted from 0, alone or after a file's name."
-            )
+    for number, cells in lines:
+        *names, written = _name_and_label(cells, headings)
+        label = _class_number(written)
+        if len(names) > 1:
+            raise RidgelineError(f"{path}, line {number}, has several columns. Head them `file` and `label`.")
+        if label is None:
+            shown = reprlib.repr(written)
+            raise RidgelineError(f"{path}, line {number}: {shown} is not a class's number. Count classes from 0.")
+        rows.append(_Row("".join(names), label))
     return rows
 
 
-def _by_name(path: Path, rows: Sequence[tuple[str, int]], names: Sequence[str]) -> list[int]:
+def _plain_path(written: str) -> str:
+    return unicodedata.normalize("NFC", PurePosixPath(written.replace("\\", "/")).as_posix())
+
+
+def _by_name(path: Path, rows: Sequence[_Row], names: Sequence[str]) -> list[int]:
     """A row may leave out its file's suffix."""
     classes: dict[str, int] = {}
-    for written, label in rows:
-        name = PurePosixPath(written.replace("\\", "/")).as_posix()
-        if classes.setdefault(name, label) != label:
-            raise RidgelineError(f"{path} gives {written} two labels.")
+    for row in rows:
+        if classes.setdefault(_plain_path(row.name), row.label) != row.label:
+            raise RidgelineError(f"{path} gives {row.name} two labels.")
     labels = []
-    for name in names:
+    for name in map(_plain_path, names):
         found = classes.get(name, classes.get(name.rpartition(".")[0]))
         if found is None:
-            raise RidgelineError(f"{path} has no label for {name}.")
+            raise RidgelineError(f"{path} has no label for {name}. Name each file by its path within the folder.")
         labels.append(found)
     return labels
 
@@ -73,10 +116,10 @@ def pack_labels(path: Path, file_names: Sequence[str]) -> Path:
         labels = _from_array(path)
     else:
         rows = _rows(path)
-        has_names = bool(file_names) and any(name for name, _ in rows)
-        labels = _by_name(path, rows, file_names) if has_names else [label for _, label in rows]
+        has_names = bool(file_names) and any(row.name for row in rows)
+        labels = _by_name(path, rows, file_names) if has_names else [row.label for row in rows]
     if not labels:
-        raise RidgelineError(f"{path} holds no label.")
+        raise RidgelineError(f"{path} holds no label. Write a class's number on each line.")
     packed = Path(tempfile.mkdtemp(dir=scratch_folder())) / LABELS_FILE
     np.save(packed, np.array(labels, np.int64))
     return packed

@@ -7,6 +7,7 @@ from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast, as_gain
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Kind, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import LATENCY
+from ridgeline.records import Result
 
 USE_THE_QUICKER = "At this pace, use {{ proposal.value | setting(proposal.setting) }}."
 EITHER_WILL_DO = Advice("At this pace it makes little difference.")
@@ -16,8 +17,9 @@ MEASURE_MORE = Advice("These runs cannot tell whether the difference matters. Sw
 @dataclass(frozen=True, kw_only=True)
 class LatencyAtPace(Fact):
     WORDING = (
-        "With {{ setting }} {{ slow or 'at its default' }}, latency is {{ slowdown | times }} "
-        "that with {{ quick or 'the default' }}: {{ slow_ms | number }} ms, against {{ quick_ms | number }}."
+        "With {{ setting }} {{ 'at its default' if slow is none else slow }}, latency is {{ slowdown | times }} "
+        "that with {{ 'the default' if quick is none else quick }}: "
+        "{{ slow_ms | number }} ms, against {{ quick_ms | number }}."
     )
 
     setting: str
@@ -35,6 +37,24 @@ class BatchMustFill(Fact):
     rate: float
     batch: int
     fill_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitsForDelay(Fact):
+    WORDING = "A sample waits up to the batching delay of {{ delay_ms | plain }} ms for others to join it."
+
+    delay_ms: float
+
+
+def _waiting_for_batch(result: Result) -> Fact | None:
+    """With no delay at all, nothing waits."""
+    batch, delay_ms = result.batch or 1, result.batch_delay_ms
+    if not result.offered_rate or batch == 1 or delay_ms == 0:
+        return None
+    fill_ms = 1e3 * (batch - 1) / result.offered_rate
+    if delay_ms is not None and delay_ms < fill_ms:
+        return WaitsForDelay(delay_ms=delay_ms)
+    return BatchMustFill(rate=result.offered_rate, batch=batch, fill_ms=fill_ms)
 
 
 def explain(pair: Contrast) -> Finding | None:
@@ -64,8 +84,7 @@ def explain(pair: Contrast) -> Finding | None:
     impact = Impact(severity=Severity.FAULT, share=relief.share_saved)
     if overloads:
         return relief.finding(queueing.CAUSE, latency, *overloads, advice=advice, impact=impact)
-    rate = slow.result.offered_rate
-    if pair.setting == "batch" and rate and slow_value > quick_value:
-        filling = BatchMustFill(rate=rate, batch=slow_value, fill_ms=1e3 * (slow_value - 1) / rate)
-        return relief.finding(queueing.CAUSE, latency, filling, advice=advice, impact=impact)
+    waiting = _waiting_for_batch(slow.result)
+    if waiting and (pair.setting == "batch_delay_ms" or (pair.setting == "batch" and slow_value > quick_value)):
+        return relief.finding(queueing.CAUSE, latency, waiting, advice=advice, impact=impact)
     return as_gain(relief.finding(unexplained.CAUSE, latency, advice=advice, impact=impact))
