@@ -6,6 +6,8 @@ COMPILE = $(BIN)/python -m compileall -q agents db orchestrator
 # The emulated devices that infra/install_emulators.sh installs: a software GPU for WebGPU, and two GPUs for OpenVINO.
 SOFTWARE_GPU = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
 EMULATED = $(SOFTWARE_GPU) infra/gpu_rig/run
+# Its findings would be about other tests, if any ran beside it.
+NEEDS_QUIET = tests/emulated/test_gpu_rig.py
 TENSORRT_ADAPTER = */runtimes/tensorrt*.py,*/runtimes/cuda_runtime.py
 
 .PHONY: demo test emulators test-emulated contract test-faults test-partitions lint docs bench constraints
@@ -20,7 +22,8 @@ emulators: .venv/installed-dev
 	infra/install_emulators.sh
 
 test-emulated: emulators
-	$(EMULATED) $(BIN)/pytest -q --timeout 900 tests/emulated
+	$(EMULATED) $(BIN)/pytest -q --timeout 900 $(NEEDS_QUIET)
+	$(EMULATED) $(BIN)/pytest -q --timeout 900 -n 2 --dist loadfile tests/emulated --ignore $(NEEDS_QUIET)
 	$(EMULATED) env PYTHONPATH=$(CURDIR)/tests/standins $(BIN)/pytest -q -n 2 tests/contract -k "not cpu"
 	$(BIN)/coverage run --include '$(TENSORRT_ADAPTER)' -m pytest -q tests/unit/test_tensorrt.py
 	$(BIN)/coverage report --show-missing --fail-under 100

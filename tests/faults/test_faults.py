@@ -55,13 +55,16 @@ def both_online(lab):
 
 @contextlib.contextmanager
 def mid_trial(lab):
-    """The body runs while both agents are in a trial. Afterwards the sweep must end whole."""
+    """The body runs while both agents are in a trial. The laptop that follows the sweep must see it end whole."""
     both_online(lab)
-    flags = ("--no-calibrate", "--batch", "1,2", "--rounds", ROUNDS, "--detach")
-    sweep = laptop(lab, "sweep", graphs.dense(), *flags)["id"]
+    flags = ("--no-calibrate", "--batch", "1,2", "--rounds", ROUNDS, "--json")
+    follower = lab.popen("laptop", "sweep", graphs.dense(), *flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     until(lambda: all(running_job(below=psutil.Process(lab.processes[host].pid)) for host in AGENTS))
     yield
-    rows = until(lambda: laptop(lab, "watch", sweep))
+    out, err = follower.communicate()
+    assert follower.returncode == 0, err
+    rows = json.loads(out)
+    sweep = rows[0]["sweep_id"]
     assert sorted((row["machine"], row["batch"], row["status"], row["rounds"]) for row in rows) == [
         (machine, batch, "ok", ROUNDS) for machine in AGENTS for batch in (1, 2)
     ]
@@ -93,9 +96,6 @@ def test_a_sweep_survives_a_killed_agent(cluster):
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "its Ray dies"])
 def test_agents_and_a_laptop_outlast_a_coordinator_that_stops(cluster, how):
     with mid_trial(cluster):
-        watcher = cluster.popen("laptop", "watch", "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        until(lambda: psutil.Process(watcher.pid).net_connections())
-        time.sleep(0.5)
         head, logged = cluster.processes.pop("head"), len(cluster.log("head"))
         if how.startswith("SIG"):
             head.send_signal(getattr(signal, how))
@@ -105,8 +105,6 @@ def test_agents_and_a_laptop_outlast_a_coordinator_that_stops(cluster, how):
         until(lambda: not cluster.processes_of("head"), 10)
         last_words = cluster.log("head")[logged:]
         cluster.start("head")
-        out, err = watcher.communicate()
-        assert watcher.returncode == 0 and len(json.loads(out)) == 4, err
     assert "Traceback" not in last_words
     assert all(cluster.processes[host].poll() is None for host in AGENTS)
 

@@ -1,7 +1,8 @@
 """Finds what --input and --labels name on the user's computer, and makes arrays of it."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
@@ -50,9 +51,9 @@ class Destination:
 class GatheredSamples:
     """`names` and `arrays` are by the name of the input. `file_names` are those of a folder's requests, in order."""
 
-    names: dict[str, str] = field(default_factory=dict)
-    arrays: dict[str, list[Array]] = field(default_factory=dict)
-    file_names: list[str] = field(default_factory=list)
+    names: dict[str, str]
+    arrays: dict[str, list[Array]]
+    file_names: list[str]
 
 
 def _pack_folder(folder: Path, preprocess: str | None, destination: Destination) -> Packed:
@@ -93,27 +94,29 @@ def _existing(given: str, flag: str) -> Path:
     return path
 
 
+def _as_arrays(source: Path, asked: Samples, destination: Destination) -> Packed:
+    """A file of arrays stays as it is."""
+    if source.is_dir():
+        return _pack_folder(source, asked.preprocess, destination)
+    if asked.tokenizer and _is_text(source):
+        return replace(pack_text(source, asked.tokenizer, destination.longest_text), names=[])
+    if source.suffix.lower() in TEXT_SUFFIXES and _is_text(source):
+        raise RidgelineError(f"{source} is text. Add --tokenizer, with the model's tokenizer.json or hf:OWNER/REPO.")
+    return Packed({SAMPLES_FILE: source}, names=[])
+
+
 def gather_samples(asked: Samples, collection: Collection, destination: Destination) -> GatheredSamples:
     sources = {name: _existing(given, "--input") for name, given in asked.input.items()}
     _check_tools_are_used(asked, list(sources.values()))
-    gathered = GatheredSamples()
+    names, arrays = {}, {}
+    file_names: list[str] = []
     for input_name, source in sources.items():
-        paths = {SAMPLES_FILE: source}
-        if source.is_dir():
-            packed = _pack_folder(source, asked.preprocess, destination)
-            paths, gathered.file_names[:] = packed.paths, packed.names
-        elif asked.tokenizer and _is_text(source):
-            paths = pack_text(source, asked.tokenizer, destination.longest_text).paths
-        elif source.suffix.lower() in TEXT_SUFFIXES and _is_text(source):
-            raise RidgelineError(
-                f"{source} is text. Add --tokenizer, with the model's tokenizer.json or hf:OWNER/REPO."
-            )
-        files = _described(paths)
-        gathered.names[input_name] = collection.add(
-            source.resolve().name if source.is_dir() else source.name, files, paths
-        )
-        gathered.arrays[input_name] = read_arrays(asked.input[input_name], next(iter(paths.values())), files)
-    return gathered
+        packed = _as_arrays(source, asked, destination)
+        files = _described(packed.paths)
+        names[input_name] = collection.add(Path(os.path.abspath(source)).name, files, packed.paths)
+        arrays[input_name] = read_arrays(asked.input[input_name], packed.paths[files.files[0].path], files)
+        file_names = file_names or packed.names
+    return GatheredSamples(names, arrays, file_names)
 
 
 def gather_labels(given: str, samples: GatheredSamples, collection: Collection) -> tuple[str, Array]:
