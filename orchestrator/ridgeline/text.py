@@ -33,6 +33,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def decoded(data: bytes) -> str:
-    """A file's text, in whichever form of Unicode it was saved. Raises UnicodeDecodeError."""
-    return data.decode(json.detect_encoding(data))
+def decoded(data: bytes, errors: str = "strict") -> str:
+    """A file's text, in whichever form of Unicode it was saved. `errors` is as for `bytes.decode`."""
+    return data.decode(json.detect_encoding(data), errors)

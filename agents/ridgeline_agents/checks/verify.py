@@ -14,7 +14,7 @@ from ridgeline_agents.protocol.measurements import Check
 from ridgeline_agents.protocol.settings import Input
 from ridgeline_agents.trial.padding import real_tokens, without_padding
 from ridgeline_agents.trial.sketch import QUANTIZED_TYPES
-from ridgeline_agents.trial.tensors import Array, Feed, batch_of
+from ridgeline_agents.trial.tensors import Array, Feed, batch_of, real_sample_count
 
 # Small batches run until this many samples are covered.
 MIN_SAMPLES = 4
@@ -67,7 +67,7 @@ class _Pair:
 
 def plan_for(inputs: Sequence[Input]) -> Plan:
     """Real samples differ more than made-up ones, so as many are checked as can be."""
-    real_count = max((spec.samples.count for spec in inputs if spec.samples), default=0)
+    real_count = real_sample_count(inputs)
     return plan(batch_of(inputs), MAX_SAMPLES if real_count > MIN_SAMPLES else MIN_SAMPLES)
 
 

@@ -116,7 +116,7 @@ class Examiner:
             return replace(found, offered=sending.offer(local, variant, self._feeder.count))
         if self._singles:
             found = self._on_all_samples(found)
-        we_quantized_it = local.job.settings.precision == Precision.INT8 != local.job.file_precision
+        we_quantized_it = local.job.settings.precision == Precision.INT8 and local.job.file_precision != Precision.INT8
         if we_quantized_it and found.check.verdict == CheckVerdict.WRONG:
             left_out = self._fed(planned).left_out
             with self._step("The layers at fault could not be found"):

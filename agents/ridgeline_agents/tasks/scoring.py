@@ -57,11 +57,12 @@ def score(local: LocalJob, variant: Variant, feeder: Feeder, singles: Sequence[F
         answers = Answers.load(path)
         return scores.as_classes(answers, single[reading.classes.name]) if reading.classes else answers
 
-    count, limit_s = min(feeder.count, MOST_UNLABELLED), UNLABELLED_LIMIT_S
+    count = min(feeder.count, MOST_UNLABELLED)
+    limit_s: float | None = UNLABELLED_LIMIT_S
     if labels is not None and reading.classes:
         scores.check_labels(labels, single[reading.classes.name])
-        count, limit_s = feeder.count, 0
-    of_fp32 = read(reference.answers(reading, count, limit_s or None)) if reference.is_fp32 else None
+        count, limit_s = feeder.count, None
+    of_fp32 = read(reference.answers(reading, count, limit_s)) if reference.is_fp32 else None
     _, path = evaluate(local, variant, len(of_fp32) if of_fp32 else count, reading)
     return scores.score(read(path), of_fp32, labels, variant.calibrated_on)
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ridgeline_agents.protocol.measurements import OutputSketch, SketchedOutput
-from ridgeline_agents.trial.tensors import Array, Feed
+from ridgeline_agents.trial.tensors import Array, Feed, numeric
 
 # Every point's check covers at least these first samples.
 SAMPLES = 4
@@ -73,9 +73,8 @@ def _hash_of(feeds: Sequence[Feed]) -> str:
 
 def sketch(feeds: Sequence[Feed], outputs: Sequence[Feed]) -> OutputSketch:
     """`outputs` are those of `feeds`, one sample each."""
-    arrays = {name: value for name, value in outputs[0].items() if isinstance(value, np.ndarray)}
-    numeric = [name for name, array in arrays.items() if array.dtype.kind in "biuf"]
-    scores = [name for name in numeric if arrays[name].dtype.kind == "f"]
-    deciding = scores or numeric  # a label can flip on a near tie, so scores decide where there are any
+    arrays = numeric(outputs[0])
+    scores = [name for name, array in arrays.items() if array.dtype.kind == "f"]
+    deciding = scores or list(arrays)  # a label can flip on a near tie, so scores decide where there are any
     sketched = [_sketch_output(name, [sample[name] for sample in outputs]) for name in deciding]
     return OutputSketch(_hash_of(feeds), sketched)

@@ -42,6 +42,10 @@ def batch_of(inputs: Sequence[Input]) -> int:
     return max((spec.shape[spec.batch_axis] for spec in inputs if spec.batch_axis is not None), default=1)
 
 
+def real_sample_count(inputs: Sequence[Input]) -> int:
+    return max((spec.samples.count for spec in inputs if spec.samples), default=0)
+
+
 def _read_samples(path: str, samples: Samples) -> Array | Requests:
     """An array's first axis counts the samples."""
     if samples.are_requests:

@@ -26,4 +26,5 @@ def outputs(experiments: Experiments, result: Result) -> dict[str, Array | list[
         raise RidgelineError(f"{result.machine} sent no outputs.")
     with tempfile.TemporaryDirectory() as folder:
         samples = load_outputs(str(download(experiments.lab, sent[Wanted.OUTPUTS], Path(folder))))
-    return {name: _together([sample[name] for sample in samples]) for name in (samples[0] if samples else ())}
+    names = samples[0] if samples else ()
+    return {name: _together([sample[name] for sample in samples]) for name in names}

@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import io
 import itertools
-import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +12,7 @@ from dataclasses import replace
 from ridgeline.errors import RidgelineError
 from ridgeline.importers import armnn, benchmark_app, clpeak, darknet, loadgen, mnn, perf_test, results_table, trtexec
 from ridgeline.importers.runs import Run, check_figures
+from ridgeline.text import decoded
 
 TOOLS = {
     "benchmark_app": benchmark_app,
@@ -41,7 +41,7 @@ MAY_BE_CUT = "The log ends within its last figure, which may be cut short."
 
 def _plain_text(data: bytes) -> str:
     """The log as its tool printed it, whatever its encoding and wherever it was pasted."""
-    text = data.decode(json.detect_encoding(data), "replace")
+    text = decoded(data, "replace")
     text = "\n".join(text.splitlines())
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     return DECORATION.sub("", text)

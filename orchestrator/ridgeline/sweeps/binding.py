@@ -18,6 +18,7 @@ from ridgeline.values import parse_fill
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.scenarios import selected_by
+from ridgeline_agents.trial.tensors import real_sample_count
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _check_names(spec: SweepSpec, files: SweepFiles) -> None:
 
 
 def _check_labels(labels: Array, workload: Workload) -> None:
-    count = max((spec.samples.count for spec in workload.inputs if spec.samples), default=0)
+    count = real_sample_count(workload.inputs)
     if not count:
         raise RidgelineError("--labels needs the samples that they belong to. Add --input.")
     if labels.shape != (count,) or labels.member is not None or "int" not in labels.dtype:
