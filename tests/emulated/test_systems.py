@@ -94,7 +94,10 @@ def test_a_windows_laptop_uses_the_lab(cluster, swept):
 
 
 def test_a_local_sweep_on_windows_calibrates_quantizes_and_recommends():
-    rows = json.loads(on_windows("sweep", graphs.dense(), "--precision", "fp32,int8", "--rounds", 2, "--json"))
+    # A sweep leaves its probes out on a busy machine, and other tests run beside this one.
+    on_windows("calibrate", "--device", "cpu", "--probe", "compute")
+    flags = ("--precision", "fp32,int8", "--rounds", 2, "--no-calibrate", "--json")
+    rows = json.loads(on_windows("sweep", graphs.dense(), *flags))
     assert [(row["status"], row["executed_precision"]) for row in rows] == [("ok", "fp32"), ("ok", "int8")]
     assert all(row["ceiling_share"] > 0 for row in rows)
     assert "Choose" in on_windows("recommend", "--save", "ship")
