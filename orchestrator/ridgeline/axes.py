@@ -15,6 +15,12 @@ from ridgeline.values import Listed, Milliseconds, Positive, Strict, Word
 from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
 from ridgeline_agents.protocol.settings import Settings
 
+PROMPT, GENERATE = 128, 64
+# The axes of generation. Any one of them selects it, and the others then have these values.
+DEFAULT_LENGTHS = {"prompt": PROMPT, "generate": GENERATE, "depth": 0}
+# A trial stores the time of every token that it generates.
+MOST_TOKENS, MOST_GENERATED = 2**24, 8192
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -33,6 +39,8 @@ class Axis:
     # A sweep gives it one value, not a list.
     single: bool = False
     cpu_only: bool = False
+    # It is bound with the model's sizes, and so crossed there.
+    sizes_the_call: bool = False
     # It has a value only when this other axis has one.
     only_with: str | None = None
     # Where two points differ in one of these, it is no further difference that only one of them has this axis.
@@ -75,10 +83,14 @@ class AxisValues(RuntimeValues):
     """The values that a sweep asks for on each axis. An empty list takes the default."""
 
     precision: Annotated[
-        Listed[Precision], Axis("fp32, tf32, fp16, bf16, int8, mixed. Default: the file's own.", "P,...", bare=True)
+        Listed[Precision],
+        Axis("fp32, tf32, fp16, bf16, int8, mixed, int4. Default: the file's own.", "P,...", bare=True),
     ] = []
     io: Annotated[Listed[IoMode], Axis("host times the copies too; device does not. Default: host.", "MODE,...")] = []
-    batch: Annotated[Listed[Annotated[int, Field(ge=1, le=2**20)]], Axis("Samples in a call. Default: 1.")] = []
+    batch: Annotated[
+        Listed[Annotated[int, Field(ge=1, le=2**20)]],
+        Axis("Samples in a call, or sequences generated together. Default: 1.", sizes_the_call=True),
+    ] = []
     threads: Annotated[
         Listed[Annotated[int, Field(ge=1, le=1024)]],
         Axis("CPU threads over all streams. Default: all usable cores.", cpu_only=True, comes_with=("device",)),
@@ -114,10 +126,28 @@ class AxisValues(RuntimeValues):
             comes_with=("offered_rate",),
         ),
     ] = []
+    prompt: Annotated[
+        Listed[Annotated[int, Field(ge=1, le=MOST_TOKENS)]],
+        Axis(f"Generate text, after a prompt of so many tokens. Default: {PROMPT}.", sizes_the_call=True),
+    ] = []
+    generate: Annotated[
+        Listed[Annotated[int, Field(ge=2, le=MOST_GENERATED)]],
+        Axis(f"Generate text, of so many tokens. Default: {GENERATE}.", sizes_the_call=True),
+    ] = []
+    depth: Annotated[
+        Listed[Annotated[int, Field(ge=0, le=MOST_TOKENS)]],
+        Axis("Generate text, with so many tokens in the cache before the prompt. Default: 0.", sizes_the_call=True),
+    ] = []
+
+    @property
+    def generates(self) -> bool:
+        return bool(self.prompt or self.generate or self.depth)
 
     def values_on(self, axis: Axis) -> list[Any]:
         """Empty if none was asked for."""
         asked = getattr(self, axis.name)
+        if not asked and self.generates and axis.name in DEFAULT_LENGTHS:
+            return [DEFAULT_LENGTHS[axis.name]]
         if asked is None:
             return []
         return asked if isinstance(asked, list) else [asked]

@@ -247,6 +247,34 @@ class Summary:
     # How many layers a mixed variant keeps in float, or a wrong int8 one would have to.
     float_layers: float | None = None
 
+    # For generation, a call is one step of decoding, and a sample is a token.
+    prompt_tokens: int | None = None
+    generated_tokens: int | None = None
+    depth: int | None = None
+    ttft_ms: Annotated[Figure, Metric("first-token time", "ms", LOWER, Median(), ("ttft_low_ms", "ttft_high_ms"))] = (
+        None
+    )
+    ttft_low_ms: Figure = None
+    ttft_high_ms: Figure = None
+    prefill_tokens_per_s: Annotated[
+        Figure, Metric("prefill rate", "tokens/s", HIGHER, Median(), ("prefill_low_per_s", "prefill_high_per_s"))
+    ] = None
+    prefill_low_per_s: Figure = None
+    prefill_high_per_s: Figure = None
+    decode_tokens_per_s: Annotated[
+        Figure, Metric("decode rate", "tokens/s", HIGHER, interval=("decode_low_per_s", "decode_high_per_s"))
+    ] = None
+    decode_low_per_s: Figure = None
+    decode_high_per_s: Figure = None
+    joules_per_token: Annotated[Figure, Metric("energy for a token", "J", LOWER)] = None
+    kl_divergence: Annotated[Figure, Metric("KL divergence", "nats", LOWER, format=Format.ERROR)] = None
+    # What the middle step reads of the cache, and what it copies of it.
+    cache_bytes: int | None = None
+    cache_copy_bytes: int | None = None
+    prefill_macs: int | None = None
+    prefill_share: Annotated[Figure, Metric("prefill's share of ceiling", "", HIGHER, format=Format.SHARE)] = None
+    accuracy_level: int | None = None
+
     def __post_init__(self) -> None:
         """A database gives an enum's text."""
         object.__setattr__(self, "status", Status(self.status))
@@ -283,8 +311,31 @@ class Summary:
 
     @property
     def least_bytes(self) -> int:
-        """What a call must move: its weights, inputs and outputs, once each."""
-        return (self.weight_bytes or 0) + (self.input_bytes or 0) + (self.output_bytes or 0)
+        """What a call must move: its weights, inputs, outputs and cache, once each."""
+        return sum(size or 0 for size in (self.weight_bytes, self.input_bytes, self.output_bytes, self.cache_bytes))
+
+    @property
+    def generates(self) -> bool:
+        return self.prompt_tokens is not None
+
+    @property
+    def prefill_ms(self) -> float | None:
+        """The pass over the prompts of a batch."""
+        if not self.prefill_tokens_per_s or not self.prompt_tokens:
+            return None
+        return 1e3 * (self.batch or 1) * self.prompt_tokens / self.prefill_tokens_per_s
+
+    def with_token_figures(self) -> Self:
+        """What its throughput and its energy are called, where it generates."""
+        if not self.generated_tokens:
+            return self
+        return replace(
+            self,
+            decode_tokens_per_s=self.samples_per_s,
+            decode_low_per_s=self.samples_low_per_s,
+            decode_high_per_s=self.samples_high_per_s,
+            joules_per_token=self.joules_per_sample,
+        )
 
     def with_real_time_factor(self) -> Self:
         """The seconds of work for each second of sound. A rate that pauses set says nothing of that."""
@@ -324,3 +375,4 @@ def _declared() -> dict[str, Metric]:
 METRICS = _declared()
 LATENCY, THROUGHPUT = METRICS["latency_ms"], METRICS["samples_per_s"]
 CALL_RATE = METRICS["calls_per_s"]
+FIRST_TOKEN, PREFILL, DECODE = METRICS["ttft_ms"], METRICS["prefill_tokens_per_s"], METRICS["decode_tokens_per_s"]

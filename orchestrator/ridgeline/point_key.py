@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from ridgeline.axes import AXES, AXIS_NAMED
+from ridgeline.axes import AXES, AXIS_NAMED, DEFAULT_LENGTHS
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, Precision
 from ridgeline_agents.protocol.files import digest
@@ -131,7 +131,7 @@ class PointKey:
             names = device_name(self._device_name, self.device_kind), device_name(other._device_name, other.device_kind)
             differences.setdefault("device", names)
         for name, difference in self._differences_in_work(other).items():
-            if not differences.keys() & {"model", *self._dims}:
+            if not differences.keys() & {"model", *self._dims, *DEFAULT_LENGTHS}:
                 differences[name] = difference
         implied = [name for name, difference in differences.items() if _is_implied(name, difference, differences)]
         return {name: difference for name, difference in differences.items() if name not in implied}

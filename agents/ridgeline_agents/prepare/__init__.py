@@ -24,6 +24,17 @@ class ConvertRequest:
     recipe: str
     calibration: LocalInputs
     folder: str
+    # For a decoder in fp16, the one output that stays fp32.
+    logits: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelRequest:
+    """For a copy whose products with packed weights all have this accuracy level."""
+
+    source: str
+    level: int
+    folder: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,5 +63,6 @@ class RebatchRequest:
 
 
 CONVERT = Program(f"{__name__}.precision", ConvertRequest, Product, failure="The converter failed")
+SET_LEVEL = Program(f"{__name__}.accuracy_level", LevelRequest, Product, failure="Setting accuracy_level failed")
 MIX = Program(f"{__name__}.mixed", SearchRequest, Product, failure="The search of its layers failed")
 REBATCH = Program(f"{__name__}.rebatch", RebatchRequest, Product, failure=REBATCH_FAILURE)

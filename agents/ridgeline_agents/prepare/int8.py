@@ -1,7 +1,6 @@
 """Quantizes a model. The quantizer's own defaults can be four times slower than fp32, so we choose."""
 
 import inspect
-import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,22 +8,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
-import onnxruntime as ort
 from onnxruntime import quantization
 
 from ridgeline_agents.cache.product import Product
 from ridgeline_agents.checks.held_out import calibration_samples
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, opening
-from ridgeline_agents.prepare.flow import name_nodes
-from ridgeline_agents.prepare.saving import IR_WITH_UNLISTED_WEIGHTS, is_large
+from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest
+from ridgeline_agents.prepare.saving import is_large
+from ridgeline_agents.prepare.simplifying import simplified
 from ridgeline_agents.protocol.enums import Recipe
 from ridgeline_agents.trial.tensors import Feed, Feeder
 
-# Per-channel quantization needs opset 13. An older model is converted to one that every runtime reads.
-LEAST_OPSET = 13
-CONVERTED_OPSET = 17
 # Made-up samples are all alike, so a few give the ranges.
 CALIBRATION_SAMPLES = 8
 # Made-up samples from this number on are used for nothing else, so the check never sees the calibration data.
@@ -37,37 +31,6 @@ QUANTIZED_FILE, RANGES_FILE = "int8.onnx", "ranges.json"
 RANDOM_CALIBRATION = (
     "int8 was calibrated on random data, so it is evidence of speed only. Give real samples with --input."
 )
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), CONVERTED_OPSET)
-
-
-def _fold_constants(source: str, target: str) -> None:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath = target
-    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "simple.bin")
-    ort.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
-
-
-def _simplified(source: Path, large: bool) -> Path:
-    """A copy in the scratch folder with constants folded and batch norms merged. Else the quantizer misses weights."""
-    named = opening.load(source)
-    name_nodes(named)
-    has_weight_files = len(os.listdir(source.parent)) > 1
-    ir.save(named, "named.onnx", external_data="named.bin" if large or has_weight_files else None)
-    _fold_constants("named.onnx", "simple.onnx")
-    model = onnx.load("simple.onnx", load_external_data=not large)
-    weights = {tensor.name for tensor in model.graph.initializer} | named.graph.initializers.keys()
-    true_inputs = [value for value in model.graph.input if value.name not in weights]
-    model.graph.ClearField("input")
-    model.graph.input.extend(true_inputs)
-    model.ir_version = max(model.ir_version, IR_WITH_UNLISTED_WEIGHTS)
-    if _opset(model) < LEAST_OPSET:
-        model = onnx.version_converter.convert_version(model, CONVERTED_OPSET)
-    onnx.save(model, "simple.onnx")
-    return Path("simple.onnx")
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -91,7 +54,7 @@ class Quantizer:
 
     def __init__(self, request: ConvertRequest) -> None:
         self._large = is_large(Path(request.source))
-        self.float_path = _simplified(Path(request.source), self._large)
+        self.float_path = simplified(Path(request.source), self._large)
         self.graph = onnx.load(self.float_path, load_external_data=False).graph
         weights = _weights_by_operator(self.graph)
         if not any(weights[op] for op in QUANTIZABLE):

@@ -1,4 +1,4 @@
-"""Derives fp16 and int8 variants."""
+"""Derives fp16, int8 and int4 variants."""
 
 import logging
 from pathlib import Path
@@ -11,22 +11,35 @@ from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, opening
 from ridgeline_agents.prepare.flow import name_nodes
 from ridgeline_agents.prepare.int8 import QUANTIZED_FILE, Quantizer
 from ridgeline_agents.prepare.saving import is_large, save
+from ridgeline_agents.protocol.decoders import BLOCK_SIZE
 from ridgeline_agents.protocol.enums import Recipe
 
+PACKED_BITS: dict[str, int] = {Recipe.INT8_WEIGHTS: 8, Recipe.INT4_WEIGHTS: 4}
 
-def _to_fp16(source: Path) -> ir.Model:
+
+def _to_fp16(source: Path, in_fp32: bool | list[str]) -> ir.Model:
+    """`in_fp32` names the inputs and outputs that keep their type, or is True for all."""
     named = opening.load(source)
     name_nodes(named)
     with_weights = ir.to_proto(ir.external_data.load_to_model(named))
-    converted = convert_float_to_float16(with_weights, keep_io_types=True, disable_shape_infer=is_large(source))
+    converted = convert_float_to_float16(with_weights, keep_io_types=in_fp32, disable_shape_infer=is_large(source))
     return opening.from_proto(converted)
 
 
 def run(request: ConvertRequest) -> Product:
     logging.disable(logging.WARNING)
+    source = Path(request.source)
     if request.recipe == Recipe.FP16:
-        save(_to_fp16(Path(request.source)), request)
+        save(_to_fp16(source, in_fp32=True), request)
         return Product(main=MAIN_FILE, recipe="fp16 weights and activations, fp32 inputs and outputs")
+    if request.logits:
+        save(_to_fp16(source, in_fp32=[request.logits]), request)
+        return Product(main=MAIN_FILE, recipe="fp16 weights, activations and cache, fp32 logits")
+    if bits := PACKED_BITS.get(request.recipe):
+        from ridgeline_agents.prepare.packing import packed  # older releases of ONNX Runtime lack its quantizer
+
+        save(packed(source, bits), request)
+        return Product(main=MAIN_FILE, recipe=f"{bits}-bit weights of matrix products, in blocks of {BLOCK_SIZE}")
     quantizer = Quantizer(request)
     quantizer.write()
     save(opening.load(QUANTIZED_FILE), request)

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest
+from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, LevelRequest
 
 # Before this IR version, a graph lists every weight among its inputs.
 IR_WITH_UNLISTED_WEIGHTS = 4
@@ -29,7 +29,7 @@ def _make_portable(model: ir.Model, ir_version: int) -> None:
         model.graph.inputs.extend(value for value in model.graph.initializers.values() if value not in listed)
 
 
-def save(model: ir.Model, request: ConvertRequest) -> None:
+def save(model: ir.Model, request: ConvertRequest | LevelRequest) -> None:
     source = Path(request.source)
     _make_portable(model, onnx.load(source, load_external_data=False).ir_version)
     ir.save(model, Path(request.folder) / MAIN_FILE, external_data="weights.bin" if is_large(source) else None)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ridgeline_agents.onnx_writer import GraphWriter
 from ridgeline_agents.probes.cases import (
     KERNEL_SIDE,
     ROW,
@@ -15,7 +16,6 @@ from ridgeline_agents.probes.cases import (
     quantize,
     weights,
 )
-from ridgeline_agents.probes.onnx_writer import GraphWriter
 
 CONV_WINDOW = {"kernel_shape": [KERNEL_SIDE] * 2, "pads": [1] * 4}
 

@@ -5,16 +5,23 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 
-from ridgeline_agents.protocol.enums import Compilation, DeviceKind, Precision
+from ridgeline_agents.protocol.enums import Compilation, DeviceKind, Precision, Recipe
 from ridgeline_agents.protocol.settings import Settings
 
 # The key, in a device's `runtime_problems`, of a problem that every runtime shares.
 ANY_RUNTIME = "*"
 
+WEIGHTS_ONLY: dict[str, Recipe] = {Precision.INT8: Recipe.INT8_WEIGHTS, Precision.INT4: Recipe.INT4_WEIGHTS}
+
 
 def runtime_label(runtime: str, python: str | None) -> str:
     """A runtime in one environment, as `--runtime` names it."""
     return f"{runtime}@{python}" if python else runtime
+
+
+def packs_weights(precision: str, generating: bool) -> bool:
+    """Whether it is derived by weights only. A decoder's activations have outliers that one int8 scale ruins."""
+    return precision == Precision.INT4 or (generating and precision == Precision.INT8)
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,19 @@ class RuntimeBinding:
     on_cpu: bool = True
     # Whether one session takes calls of different shapes, on the axes that `Load.varying_axes` names.
     takes_varying_shapes: bool = False
+    # Whether its sessions are `DecoderSession`s too.
+    generates: bool = False
+    # The precisions whose packed weights it can multiply by.
+    packed: tuple[str, ...] = ()
 
-    def recipe_for(self, precision: str) -> str | None:
+    def recipe_for(self, precision: str, generating: bool = False) -> str | None:
         """None if it cannot reach that precision from an fp32 file."""
+        if packs_weights(precision, generating):
+            return WEIGHTS_ONLY[precision] if precision in self.packed else None
         if precision == Precision.MIXED:
-            return self.recipes.get(Precision.INT8) or None
-        return self.recipes.get(precision)
+            return None if generating else self.recipes.get(Precision.INT8) or None
+        recipe = self.recipes.get(precision)
+        return Recipe.FP16_WITH_CACHE if generating and recipe == Recipe.FP16 else recipe
 
     def serves(self, settings: Settings) -> bool:
         if settings.runtime != self.runtime or settings.python != self.python:

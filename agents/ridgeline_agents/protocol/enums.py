@@ -47,7 +47,7 @@ class Precision(TextEnum):
     # int8, with as few layers left in float as bring the outputs within their tolerance.
     MIXED = "mixed"
     INT8 = "int8"
-    # Of a file's weights only. Nothing is derived in it, and the arithmetic runs in a wider type.
+    # Of the weights only. The arithmetic runs in a wider type.
     INT4 = "int4"
 
 
@@ -118,6 +118,22 @@ class Recipe(TextEnum):
     INT8_STATIC = "int8-static"
     # Static, with signed activations and no zero point, as NVIDIA's runtimes need.
     INT8_SYMMETRIC = "int8-symmetric"
+    # Only the weights of matrix products are rounded, in blocks.
+    INT8_WEIGHTS = "int8-weights"
+    INT4_WEIGHTS = "int4-weights"
+    # For a decoder: its cache is fp16 too, so that nothing converts it at each token.
+    FP16_WITH_CACHE = "fp16-with-cache"
+
+
+class CacheUse(TextEnum):
+    """How a decoder's cache goes from one token to the next."""
+
+    # Past and present are one buffer on the device, to which each token is added.
+    SHARED = "shared"
+    # It stays on the device, but each token writes the whole of it anew.
+    COPIED = "copied"
+    # It goes to the device and back for each token.
+    ON_HOST = "on_host"
 
 
 class Compilation(TextEnum):

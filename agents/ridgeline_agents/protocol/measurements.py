@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.codec import CodecError
-from ridgeline_agents.protocol.enums import CeilingKind, CheckVerdict, WindowEnd
+from ridgeline_agents.protocol.enums import CacheUse, CeilingKind, CheckVerdict, WindowEnd
 from ridgeline_agents.protocol.files import ModelFiles
 
 # The operators that do matrix work, in any runtime's spelling.
@@ -98,6 +98,9 @@ class Executed:
     timer: str
     streams: int | None = None
     phases_ms: dict[str, float] = field(default_factory=dict)
+    # For generation: how the cache was kept, and its bytes for each token of one sequence.
+    cache_use: CacheUse | None = None
+    cache_token_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -179,13 +182,17 @@ class OutputSketch:
 
 @dataclass(frozen=True)
 class Check:
-    """Outputs against the reference. `error` is against fp32, and `top1` is the share of equal best classes."""
+    """Outputs against the reference. `error` is against fp32, and `top1` is the share of equal best classes.
+
+    For a decoder, `kl` is the mean KL divergence of its next tokens' odds from the reference's, in nats.
+    """
 
     verdict: CheckVerdict
     reason: str | None = None
     error: float | None = None
     top1: float | None = None
     sketch: OutputSketch | None = None
+    kl: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,3 +111,7 @@ class Settings:
     arrivals: Arrivals | None = None
     # Under a load, the longest that a sample waits for its batch to fill. With None, it waits until it is full.
     batch_delay_ms: float | None = None
+    # For generation, in tokens: the prompt, those generated, and those in the cache before the prompt.
+    prompt: int | None = None
+    generate: int | None = None
+    depth: int | None = None

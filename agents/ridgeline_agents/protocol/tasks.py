@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol import codec
-from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.decoders import Decoder
+from ridgeline_agents.protocol.devices import RuntimeBinding, packs_weights
 from ridgeline_agents.protocol.enums import DeviceKind, Precision, Probe, Status, Wanted
 from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.files import MissingFile, ModelFiles
@@ -60,6 +61,22 @@ class Job:
     shape_count: int | None = None
     # The files to send back to the lab.
     wanted: tuple[Wanted, ...] = ()
+    # For generation. `inputs` then has only the tokens, and so many positions' logits are checked.
+    decoder: Decoder | None = None
+    checked_tokens: int = 0
+    # That of the products with packed weights in the file that runs, if it has any.
+    accuracy_level: int | None = None
+
+    @property
+    def packs_weights(self) -> bool:
+        """Whether the file that runs is made from the user's, by packing its weights."""
+        precision = self.settings.precision
+        return precision != self.file_precision and packs_weights(precision, generating=self.decoder is not None)
+
+    @property
+    def counted_precision(self) -> Precision:
+        """That in which the bytes of its work are counted."""
+        return self.settings.precision if self.packs_weights else self.file_precision
 
     @property
     def files(self) -> tuple[ModelFiles, ...]:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
-from ridgeline_agents.runtimes import Load, one_stream, threads_per_stream
+from ridgeline_agents.runtimes import Cache, Load, one_stream, threads_per_stream
+from ridgeline_agents.runtimes.ort_cache import GrowingCache, Memory, SharedCache
 from ridgeline_agents.runtimes.ort_options import ort_options, uses_cuda_graph
 from ridgeline_agents.runtimes.ort_profile import Node, read_layers
 from ridgeline_agents.runtimes.ort_providers import sightings
@@ -44,6 +46,8 @@ def _open(request: Load, target: Target, threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_profiling = request.profiling
+    if request.decoder:  # no shape recurs in a real generation, so a plan of its memory would never be used
+        options.enable_mem_pattern = False
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, asked.optimization_level)
     for entry in asked.config_entries.items():
         options.add_session_config_entry(*entry)
@@ -143,8 +147,16 @@ class OnnxRuntimeSession:
         parts = [part for part in assigned_parts(self._sessions[0]) if part.ep_name != CPU]
         return [[Node(node.name, node.op_type) for node in part.get_nodes()] for part in parts]
 
+    def new_cache(self, decoder: Decoder, batch: int, capacity: int) -> Cache:
+        memory = Memory(self._sessions[0], self._target, self._memory or "cpu", self._index)
+        kind = SharedCache if decoder.can_share_cache else GrowingCache
+        return kind(memory, decoder, batch, capacity, self._profile)
+
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
-        call, provider = self.bind(0, feed), self._target.provider
+        return self._profile(self.bind(0, feed), runs)
+
+    def _profile(self, call: Call, runs: int) -> list[Layer]:
+        provider = self._target.provider
         for _ in range(runs + 1):
             call()
         with open(self._sessions[0].end_profiling(), encoding="utf-8") as file:

@@ -8,10 +8,12 @@ from typing import Any
 
 from ridgeline_agents.drivers.identity import pci_address, vendor_named
 from ridgeline_agents.errors import Unsupported, plain_message
+from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
-from ridgeline_agents.runtimes import Load, require
+from ridgeline_agents.runtimes import Cache, Load, require
+from ridgeline_agents.runtimes.openvino_cache import AlternatingCache
 from ridgeline_agents.runtimes.openvino_options import OPTIONS, openvino_config
 from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
 from ridgeline_agents.trial.tensors import Feed
@@ -45,6 +47,8 @@ def _binding(core: Any, target: str) -> RuntimeBinding:
         formats=("onnx", "xml", "tflite"),
         reference="CPU",
         takes_varying_shapes=not target.startswith("NPU"),
+        generates=not target.startswith("NPU"),
+        packed=("int8", "int4"),
     )
 
 
@@ -170,6 +174,9 @@ class OpenVinoSession:
             tensor.copy_to(host)
             found[name] = host.data.copy()
         return found
+
+    def new_cache(self, decoder: Decoder, batch: int, capacity: int) -> Cache:
+        return AlternatingCache(self._compiled, self._device_tensor, decoder, batch, capacity, on_cpu=self._on_cpu)
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         bound = self._bound(0, feed)

@@ -70,22 +70,24 @@ def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
     return layers
 
 
-def each_call_ms(running_means_ms: list[float]) -> list[float]:
-    """The CPU's counters are means over all calls so far. Undo that."""
-    totals_ms = [count * mean_ms for count, mean_ms in enumerate(running_means_ms, 1)]
+def each_call_ms(running_means_ms: list[float], calls_before: int = 0) -> list[float]:
+    """The CPU's counters are means over all calls so far. Undo that. The first includes any calls before."""
+    totals_ms = [count * mean_ms for count, mean_ms in enumerate(running_means_ms, calls_before + 1)]
     return [max(0.0, after - before) for before, after in itertools.pairwise([0.0, *totals_ms])]
 
 
-def typical_cpu_ms(running_means_ms: list[float]) -> float:
+def typical_cpu_ms(running_means_ms: list[float], calls_before: int = 0) -> float:
     """Of a layer on the CPU, without its cold first call."""
-    warm_ms = each_call_ms(running_means_ms)[1:] or running_means_ms
+    warm_ms = each_call_ms(running_means_ms, calls_before)[1:] or running_means_ms
     median_ms, mean_ms = statistics.median_low(warm_ms), statistics.fmean(warm_ms)
     # The means are in whole microseconds, so for a short layer their differences are mostly rounding.
-    rounding_ms = len(running_means_ms) * COUNTER_STEP_MS
+    rounding_ms = (calls_before + len(running_means_ms)) * COUNTER_STEP_MS
     return mean_ms if abs(mean_ms - median_ms) <= rounding_ms else median_ms
 
 
-def counted_layers(compiled: Any, request: Any, call: Call, runs: int, on_cpu: bool) -> list[Layer]:
+def counted_layers(
+    compiled: Any, request: Any, call: Call, runs: int, on_cpu: bool, calls_before: int = 0
+) -> list[Layer]:
     """From a request's counters, for a CPU or an NPU."""
     reported_ms: dict[str, list[float]] = defaultdict(list)
     for _ in range(runs + 1):
@@ -98,7 +100,7 @@ def counted_layers(compiled: Any, request: Any, call: Call, runs: int, on_cpu: b
     for counter in counters:
         node = nodes.get(counter.node_name, _GraphNode(counter.node_name))
         reported = reported_ms[node.name]
-        time_ms = typical_cpu_ms(reported) if on_cpu else statistics.median_low(reported)
+        time_ms = typical_cpu_ms(reported, calls_before) if on_cpu else statistics.median_low(reported)
         op = node.op or counter.node_type
         layers.append(Layer(node.name, op, counter.exec_type, node.precision, time_ms, origins=node.origins))
     return layers

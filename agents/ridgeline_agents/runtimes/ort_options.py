@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.settings import Settings
 
 CUDA = "CUDAExecutionProvider"
@@ -39,6 +40,7 @@ def ort_options(settings: Settings, provider: str, allow_cuda_graph: bool) -> Or
     asked = dict(settings.options)
     if (level := asked.pop("optimization", "all")) not in LEVELS:
         raise Unsupported(f"optimization is one of {', '.join(LEVELS)}.")
+    asked.pop(ACCURACY_LEVEL, None)  # it is written into the file
     entries = {}
     for name in SWITCHES.keys() & asked.keys():
         if asked[name] not in ("0", "1"):

@@ -10,12 +10,14 @@ from typing import Any
 from ridgeline_agents.drivers import cuda, vulkan
 from ridgeline_agents.drivers.identity import PCI_VENDORS
 from ridgeline_agents.errors import Unsupported, plain_message
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.runtimes import ort_laptops
 from ridgeline_agents.runtimes.ort_session import (
     CPU,
     CUDA,
+    DIRECTML,
     WEBGPU,
     TakesNoNode,
     Target,
@@ -27,7 +29,9 @@ from ridgeline_agents.runtimes.ort_session import (
 )
 
 # What a sweep may set. None of these names a file or a library.
-SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning")
+SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning", ACCURACY_LEVEL)
+# The precisions for which a provider has a MatMulNBits.
+PACKED: dict[str, tuple[str, ...]] = dict.fromkeys((CPU, CUDA, WEBGPU), ("int8", "int4")) | {DIRECTML: ("int4",)}
 PROVIDER_OPTIONS = {
     CUDA: ("cuda_graph", "cudnn_conv_algo_search", "prefer_nhwc", "cudnn_conv_use_max_workspace"),
     WEBGPU: ("preferredLayout",),
@@ -47,7 +51,15 @@ PROBLEM_CHARS = 300
 def _binding(name: str, target: Target, recipes: dict[str, str]) -> RuntimeBinding:
     options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
     return RuntimeBinding(
-        "onnxruntime", ort.__version__, str(target), recipes, name, options, takes_varying_shapes=True
+        "onnxruntime",
+        ort.__version__,
+        str(target),
+        recipes,
+        name,
+        options,
+        takes_varying_shapes=True,
+        generates=True,
+        packed=PACKED.get(target.provider, ()),
     )
 
 
@@ -165,6 +177,8 @@ def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
         formats=("onnx", "ort"),
         reference=CPU,
         takes_varying_shapes=True,
+        generates=True,
+        packed=PACKED[CPU],
     )
     configured = [
         _configured(name, given)

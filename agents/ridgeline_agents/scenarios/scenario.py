@@ -31,7 +31,8 @@ class Scenario:
     axis: str | None
     # The metric by which its results are ranked.
     main_metric: str
-    drive: Callable[[WarmSession], Window]
+    # Generation has none, since its calls depend on each other: `trial.generating` is its trial.
+    drive: Callable[[WarmSession], Window] | None
     # Whether calls follow each other at once, so that its rate is what the device can do.
     measures_capacity: bool = False
     # Whether it can be cut into slices. Any other needs an unbroken window, and so runs alone.

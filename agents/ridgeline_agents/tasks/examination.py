@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ridgeline_agents.checks import verify
+from ridgeline_agents.checks import logits, verify
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
@@ -44,9 +44,9 @@ class Examiner:
     def __init__(self, local: LocalJob, variant: Variant) -> None:
         self._local = local
         self._variant = variant
-        self._feeder = Feeder(local.locate(local.single_inputs))
+        self._feeder = Feeder(local.locate(() if local.job.decoder else local.single_inputs))
         self._notes = list(variant.notes)
-        # The reference's outputs, once it has run.
+        # The reference's outputs, once it has run. A decoder has none that could be scored.
         self._singles: list[Feed] = []
 
     @contextlib.contextmanager
@@ -67,24 +67,32 @@ class Examiner:
             left_out=seen_before if feeder.count > 1 else (),
         )
 
-    def _check(self, planned: verify.Plan, outputs_path: str) -> Check:
+    def _compare_outputs(self, planned: verify.Plan, calls: list[Feed], singles: list[Feed]) -> Check:
         job = self._local.job
+        self._singles = singles
+        return verify.compare(
+            planned, calls, singles, job.tolerance, job.erratic, job.ranked_outputs, self._fed(planned)
+        )
+
+    def _check(self, planned: verify.Plan, outputs_path: str) -> Check:
+        job, calls = self._local.job, load_outputs(outputs_path)
         try:
             float_model = Reference(self._local)
-            reference_path = float_model.outputs(planned.samples)
+            reference_path = float_model.outputs(list(range(len(calls))) if job.decoder else planned.samples)
         except JobError as error:
             if error.status == Status.CANCELLED:
                 raise
             return Check(CheckVerdict.UNVERIFIED, f"the reference did not run ({str(error).rstrip('.')})")
-        singles = self._singles = load_outputs(str(reference_path))
-        calls = load_outputs(outputs_path)
-        check = verify.compare(
-            planned, calls, singles, job.tolerance, job.erratic, job.ranked_outputs, self._fed(planned)
-        )
+        singles = load_outputs(str(reference_path))
+        if job.decoder:
+            got, expected = ([sequence["logits"] for sequence in side] for side in (calls, singles))
+            check = logits.compare(got, expected, job.tolerance)
+        else:
+            check = self._compare_outputs(planned, calls, singles)
         if not float_model.is_fp32:
             check = _against_itself(check)
         sketch = codec.decode(OutputSketch, reference_path.with_name(reference.SKETCH_FILE).read_text())
-        erratic = verify.RANDOM_OUTPUTS if singles and not verify.is_repeatable(singles) else job.erratic
+        erratic = verify.RANDOM_OUTPUTS if self._singles and not verify.is_repeatable(singles) else job.erratic
         return replace(check, sketch=replace(sketch, erratic=erratic))
 
     def _on_all_samples(self, found: Examination) -> Examination:
@@ -117,7 +125,7 @@ class Examiner:
         if self._singles:
             found = self._on_all_samples(found)
         we_quantized_it = local.job.settings.precision == Precision.INT8 and local.job.file_precision != Precision.INT8
-        if we_quantized_it and found.check.verdict == CheckVerdict.WRONG:
+        if we_quantized_it and not local.job.packs_weights and found.check.verdict == CheckVerdict.WRONG:
             left_out = self._fed(planned).left_out
             with self._step("The layers at fault could not be found"):
                 found = replace(found, blame=blame_for(local, [n for n in planned.samples if n not in left_out]))

@@ -12,7 +12,7 @@ from functools import partial
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import host, placement
 from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.tasks import Outcome, Yardstick
+from ridgeline_agents.protocol.tasks import Job, Outcome, Yardstick
 from ridgeline_agents.tasks import measure
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.lost_slices import believed
@@ -142,8 +142,8 @@ class Group:
     def _take_turns(self) -> None:
         """There and back again, so that a steady drift favours nobody."""
         began, allowed_s = time.monotonic(), MEMBER_S * len(self._members)
-        if any(spec.varying for trial in self._trials for spec in trial.local.job.inputs):
-            allowed_s = math.inf  # its requests are shared out over all the turns
+        if any(_needs_every_turn(trial.local.job) for trial in self._trials):
+            allowed_s = math.inf
         for passes in range(1, MOST_TURNS // 2 + 1):
             for member in [*self._members, *reversed(self._members)]:
                 if member in self._members:
@@ -174,6 +174,11 @@ class Group:
                 programs = programs_by_sensor.setdefault(trial.local.binding.sensor, outcome.sensors.other_processes)
                 outcome = replace(outcome, sensors=replace(outcome.sensors, other_processes=programs))
             self._end.outcomes[entrant.position] = outcome
+
+
+def _needs_every_turn(job: Job) -> bool:
+    """Its requests, or its tokens, are shared out over all the turns."""
+    return job.decoder is not None or any(spec.varying for spec in job.inputs)
 
 
 def _may_be_due_to_company(error: JobError, trial: TrialMember) -> bool:

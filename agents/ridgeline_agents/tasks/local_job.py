@@ -45,6 +45,7 @@ class LocalJob:
             settings=self.job.settings,
             inputs=self.locate(self.job.inputs),
             partial_batches=has_delay and self.binding.takes_varying_shapes and not self.job.rebatch,
+            decoder=self.job.decoder,
         )
 
     def cached(self, key: str, make: Callable[[Path], Product]) -> tuple[Path, Product]:

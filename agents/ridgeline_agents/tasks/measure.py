@@ -9,6 +9,7 @@ from ridgeline_agents import prepare
 from ridgeline_agents.checks import verify
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.machine import host, sensors
+from ridgeline_agents.processes.program import Program
 from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.environment import Environment
@@ -17,8 +18,8 @@ from ridgeline_agents.tasks import examination
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_for
 from ridgeline_agents.tasks.workplace import Workplace
+from ridgeline_agents.trial import generating, profiling
 from ridgeline_agents.trial import main as trial
-from ridgeline_agents.trial import profiling
 from ridgeline_agents.trial.timing import DEVICE_WINDOW_S, WINDOW_S
 
 
@@ -29,7 +30,7 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
         return _run_trial(local, variant)
     planned = verify.plan_for(request.job.inputs)
     with workplace.runner.temporary_folder() as folder:
-        outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls)
+        outputs = trial.OutputsToSave(str(Path(folder) / "outputs.npz"), planned.calls, request.job.checked_tokens)
         outcome = _run_trial(local, variant, outputs)
         assert outcome.timing
         asked = examination.profile_request(local, variant, outcome.timing)
@@ -37,6 +38,10 @@ def run(request: MeasureRequest, workplace: Workplace) -> Outcome:
         return replace(
             outcome, examination=examination.Examiner(local, variant).examine(planned, outputs.path, profile)
         )
+
+
+def program_for(job: Job) -> Program[trial.TrialRequest, trial.TrialReply]:
+    return generating.PROGRAM if job.decoder else trial.PROGRAM
 
 
 def explained(error: JobError, job: Job) -> JobError:
@@ -55,7 +60,7 @@ def _run_trial(local: LocalJob, variant: Variant, outputs: trial.OutputsToSave |
     start = time.monotonic()
     try:
         with sensors.sampling(local.binding.sensor) as readings:
-            reply = local.runner.run(trial.PROGRAM, request, local.job.timeout_s, local.interpreter)
+            reply = local.runner.run(program_for(local.job), request, local.job.timeout_s, local.interpreter)
     except JobError as error:
         raise explained(error, local.job) from None
     return Outcome(

@@ -17,7 +17,7 @@ from ridgeline_agents.protocol.environment import Environment
 from ridgeline_agents.protocol.measurements import Layer, Slice
 from ridgeline_agents.protocol.tasks import Outcome, Yardstick
 from ridgeline_agents.systems import control
-from ridgeline_agents.tasks import examination, probe
+from ridgeline_agents.tasks import examination, measure, probe
 from ridgeline_agents.tasks.local_job import LocalJob
 from ridgeline_agents.tasks.lost_slices import without_lost_slices
 from ridgeline_agents.tasks.variants import Variant
@@ -73,10 +73,10 @@ class TrialMember:
         self._outputs = None
         if local.job.examine:
             path = starter.scratch_folder() / "outputs.npz"
-            self._outputs = trial.OutputsToSave(str(path), self._planned.calls)
+            self._outputs = trial.OutputsToSave(str(path), self._planned.calls, local.job.checked_tokens)
         self._starter = starter
         self._profile: Held[list[Layer]] | None = None
-        self.process = self._start(trial.PROGRAM, self._request)
+        self.process = self._start(measure.program_for(local.job), self._request)
 
     def _start(
         self, program: Program[ProgramRequest, ProgramReply], request: Callable[[Turns], ProgramRequest]

@@ -40,6 +40,10 @@ class Reference:
             settings=Settings(runtime=RUNTIME, threads=host.usable_cores()),
             inputs=local.locate(local.single_inputs),
         )
+        if job.decoder:  # with no shared buffer, so that it also checks the sharing
+            asked = job.settings
+            settings = replace(self._model.settings, prompt=asked.prompt, generate=asked.generate, depth=asked.depth)
+            self._model = replace(self._model, settings=settings, decoder=replace(job.decoder, can_share_cache=False))
         self._interpreter = self._version = None
         lacks_usual_runtime = binding.reference is not None and find_spec(RUNTIME) is None
         if files.format != "onnx" or lacks_usual_runtime:  # the point's own runtime then gives it, on the CPU
@@ -54,11 +58,13 @@ class Reference:
         return digest(codec.to_data([self._model, asked, self._version, version("numpy")]))
 
     def outputs(self, samples: list[int]) -> Path:
+        tokens = self._local.job.checked_tokens
+
         def make(folder: Path) -> Product:
-            request = reference.ReferenceRequest(self._model, samples, str(folder))
+            request = reference.ReferenceRequest(self._model, samples, str(folder), tokens)
             return self._local.runner.run(reference.PROGRAM, request, self._local.job.timeout_s, self._interpreter)
 
-        return self._local.cached(self._key(samples), make)[0]
+        return self._local.cached(self._key(samples, tokens), make)[0]
 
     def answers(self, reading: evaluation.Reading, count: int, limit_s: float | None) -> Path:
         request = evaluation.EvaluationRequest(model=self._model, count=count, reading=reading, limit_s=limit_s)

@@ -14,6 +14,7 @@ from ridgeline_agents.machine import host
 from ridgeline_agents.processes.program import Program, ProgramRequest
 from ridgeline_agents.processes.running import Died
 from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.enums import Compilation, Precision, Recipe
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.measurements import Blame
@@ -28,6 +29,8 @@ PREPARE_TIMEOUTS = 4
 MOST_SHAPE_VALUES = 64
 # Nobody asked for the search that explains a wrong int8, so it gets little time.
 BLAME_S = 60
+NEED_DATA = (Recipe.INT8, Recipe.INT8_STATIC, Recipe.INT8_SYMMETRIC)
+ACCURACY_LEVELS = ("0", "1", "2", "3", "4")
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,11 @@ def variant_for(local: LocalJob) -> Variant:
     """Each step runs only if the job needs it, and only if the cache lacks its product."""
     job = local.job
     variant = Variant(local.files.path(job.model), job.model.sha256)
-    recipe = local.binding.recipe_for(job.settings.precision)
+    recipe = local.binding.recipe_for(job.settings.precision, generating=job.decoder is not None)
     if recipe and job.settings.precision != job.file_precision:
         variant = _converted(local, variant, recipe)
+    if ACCURACY_LEVEL in job.settings.options:
+        variant = _at_accuracy_level(local, variant, job.settings.options[ACCURACY_LEVEL])
     if needs_rebatching(job):
         variant = _rebatched(local, variant)
     if local.binding.compiles:
@@ -80,9 +85,13 @@ def variant_for(local: LocalJob) -> Variant:
 
 
 def _conversion(local: LocalJob, source: Path, recipe: str, folder: str) -> prepare.ConvertRequest:
-    # Without data in its request, one fp16 file serves every shape and fill.
-    calibration = local.locate(() if recipe == Recipe.FP16 else local.single_inputs)
-    return prepare.ConvertRequest(source=str(source), recipe=recipe, calibration=calibration, folder=folder)
+    # Without data in its request, one file serves every shape and fill.
+    calibration = local.locate(local.single_inputs if recipe in NEED_DATA else ())
+    decoder = local.job.decoder
+    logits = decoder.logits if decoder and recipe == Recipe.FP16_WITH_CACHE else None
+    return prepare.ConvertRequest(
+        source=str(source), recipe=recipe, calibration=calibration, folder=folder, logits=logits
+    )
 
 
 def _search(local: LocalJob, conversion: prepare.ConvertRequest, limit_s: float) -> prepare.SearchRequest:
@@ -120,6 +129,16 @@ def blame_for(local: LocalJob, samples: Sequence[int]) -> Blame | None:
         return local.runner.run(prepare.MIX, request, job.timeout_s * PREPARE_TIMEOUTS)
 
     return local.cached(digest(codec.to_data([request, prepare.EDITION])), make)[1].blame
+
+
+def _at_accuracy_level(local: LocalJob, source: Variant, level: str) -> Variant:
+    if level not in ACCURACY_LEVELS:
+        raise Unsupported(f"{ACCURACY_LEVEL} is 0 (the input's type), 1 (fp32), 2 (fp16), 3 (bf16) or 4 (int8).")
+
+    def request(folder: str) -> prepare.LevelRequest:
+        return prepare.LevelRequest(source=str(source.path), level=int(level), folder=folder)
+
+    return _rewritten(local, source, prepare.SET_LEVEL, request)
 
 
 def _rebatched(local: LocalJob, source: Variant) -> Variant:

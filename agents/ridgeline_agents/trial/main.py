@@ -28,10 +28,14 @@ WARMUP_CALLS_KEPT = 200
 
 @dataclass(frozen=True)
 class OutputsToSave:
-    """After the timing, make a call on each list of samples, and save the outputs to `path`."""
+    """After the timing, make a call on each list of samples, and save the outputs to `path`.
+
+    For a decoder, save the logits of so many `tokens` instead.
+    """
 
     path: str
     calls: list[list[int]]
+    tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,9 @@ def _smaller_batches(mixer: Mixer, batch: int, call_s: float) -> dict[int, slice
 def _unbroken_window(session: WarmSession) -> Window:
     if not session.window_s:
         return Window([], 0.0, WindowEnd.WINDOW, 0.0)
-    return scenario_of(vars(session.settings)).drive(session)
+    drive = scenario_of(vars(session.settings)).drive
+    assert drive
+    return drive(session)
 
 
 def _time(

@@ -35,6 +35,8 @@ class Limits:
     arrivals: str = Arrivals.POISSON
     max_accuracy_drop: float | None = None
     min_cosine: float | None = None
+    max_ttft_ms: float | None = None
+    max_kl: float | None = None
 
     @property
     def has_tail_limit(self) -> bool:
@@ -51,6 +53,8 @@ class Requirement(TextEnum):
     ERROR = "error"
     ACCURACY_DROP = "accuracy drop"
     COSINE = "cosine"
+    FIRST_TOKEN = "first-token time"
+    KL = "KL divergence"
 
 
 @dataclass(frozen=True)
@@ -226,6 +230,8 @@ def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> li
         (Requirement.MEMORY, memory_mb, limits.max_memory_mb),
         (Requirement.ERROR, result.output_error, limits.max_error),
         (Requirement.ACCURACY_DROP, _in_points(result.accuracy_drop), limits.max_accuracy_drop),
+        (Requirement.FIRST_TOKEN, result.ttft_ms, limits.max_ttft_ms),
+        (Requirement.KL, result.kl_divergence, limits.max_kl),
     )
     misses = []
     for requirement, value, limit in figures:

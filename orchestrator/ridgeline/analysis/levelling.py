@@ -91,16 +91,20 @@ def _at_least(bound: float | None, value: float) -> float | None:
 def at_level(summary: AnySummary, level: Level) -> AnySummary:
     """Its intervals and percentiles stay its own, but never lie on the wrong side of the new figures."""
     samples_per_s = level.calls_per_s * (summary.batch or 1)
-    return replace(
-        summary,
-        latency_ms=level.latency_ms,
-        latency_low_ms=_at_most(summary.latency_low_ms, level.latency_ms),
-        latency_high_ms=_at_least(summary.latency_high_ms, level.latency_ms),
-        p90_ms=_at_least(summary.p90_ms, level.latency_ms),
-        p99_ms=_at_least(summary.p99_ms, level.latency_ms),
-        calls_per_s=level.calls_per_s,
-        samples_per_s=samples_per_s,
-        samples_low_per_s=_at_most(summary.samples_low_per_s, samples_per_s),
-        samples_high_per_s=_at_least(summary.samples_high_per_s, samples_per_s),
-        joules_per_sample=summary.power_w / samples_per_s if summary.power_w else None,
-    ).with_real_time_factor()
+    return (
+        replace(
+            summary,
+            latency_ms=level.latency_ms,
+            latency_low_ms=_at_most(summary.latency_low_ms, level.latency_ms),
+            latency_high_ms=_at_least(summary.latency_high_ms, level.latency_ms),
+            p90_ms=_at_least(summary.p90_ms, level.latency_ms),
+            p99_ms=_at_least(summary.p99_ms, level.latency_ms),
+            calls_per_s=level.calls_per_s,
+            samples_per_s=samples_per_s,
+            samples_low_per_s=_at_most(summary.samples_low_per_s, samples_per_s),
+            samples_high_per_s=_at_least(summary.samples_high_per_s, samples_per_s),
+            joules_per_sample=summary.power_w / samples_per_s if summary.power_w else None,
+        )
+        .with_real_time_factor()
+        .with_token_figures()
+    )

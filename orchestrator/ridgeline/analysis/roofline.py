@@ -106,6 +106,8 @@ def against_ceilings(summary: AnySummary, roof: Roof) -> AnySummary:
     summary = replace(summary, gflops=gflops, intensity=intensity, ceiling_gflops=compute, ceiling_gb_per_s=memory)
     if not compute:
         return summary
+    if summary.prefill_macs and summary.prefill_ms:
+        summary = replace(summary, prefill_share=2 * summary.prefill_macs / summary.prefill_ms / 1e6 / compute)
     if not memory and not gflops:  # a model with no arithmetic can only be set against memory
         return summary
     shares = {Bound.COMPUTE: gflops / compute}

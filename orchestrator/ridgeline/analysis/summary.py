@@ -138,7 +138,7 @@ def with_trials(summary: Summary, trials: Sequence[Trial]) -> Summary:
     """`trials` all succeeded, and hold their raw times."""
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
-    summary = replace(summary, rounds=len(trials), calls=len(times_ms)).with_real_time_factor()
+    summary = replace(summary, rounds=len(trials), calls=len(times_ms)).with_real_time_factor().with_token_figures()
     warnings = summary.warnings + _warnings_about_the_machine(trials)
     warnings += _warnings_about_slices(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:

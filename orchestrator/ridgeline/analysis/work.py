@@ -47,6 +47,9 @@ class Work:
     uncounted: list[str]
     input_bytes: int
     output_bytes: int
+    # For generation, whose call is the middle step of decoding.
+    cache_bytes: int = 0
+    prefill_macs: int | None = None
 
     @property
     def macs(self) -> int:
@@ -108,6 +111,11 @@ def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeW
     other_nodes = [node for node in nodes if not node.macs]
     _assign(other_nodes, _layer_positions(layers, matrix=False), OWN_ALIASES, traced)
     return traced
+
+
+def arithmetic_of(precision: str) -> str:
+    """The precision whose compute ceiling is the most that this one could reach."""
+    return Precision.INT8 if precision in (Precision.MIXED, Precision.INT4) else precision
 
 
 def narrowing(file_precision: Precision, executed: str | None) -> float:

@@ -32,8 +32,8 @@ def print_points(points: Sequence[Point], as_json: bool) -> None:
     varying = [name for name in names if len({row.get(name) for row in rows}) > 1] or ["batch"]
     shared = {name: value for name, value in rows[0].items() if name not in varying and value is not None}
     say(", ".join(f"{name} {value}" for name, value in shared.items()))
-    cells = [[str(row.get(name) or "-") for name in varying] for row in rows]
+    cells = [["-" if row.get(name) is None else str(row[name]) for name in varying] for row in rows]
     print_grid(varying, cells, left=["model", "device"])
-    for refusal in dict.fromkeys(point.refusal for point in points if point.refusal):
-        say(f"unsupported: {refusal}", "yellow")
+    for refusal in dict.fromkeys(f"{point.refused_as}: {point.refusal}" for point in points if point.refusal):
+        say(refusal, "yellow")
     say(f"{counted(len(points), 'point')}. Nothing was run.")

@@ -9,8 +9,9 @@ from ridgeline.analysis.statistics import paired_drop
 from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.metrics import CHANCE_DEVIATIONS, Summary
 from ridgeline.text import counted, printable
-from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Status
-from ridgeline_agents.protocol.measurements import Blame, Examination, OutputSketch, Scores
+from ridgeline_agents.protocol.decoders import INT8_LEVEL, Lengths
+from ridgeline_agents.protocol.enums import CacheUse, CheckVerdict, Precision, Status
+from ridgeline_agents.protocol.measurements import Blame, Check, Examination, Executed, Layer, OutputSketch, Scores
 from ridgeline_agents.protocol.tasks import Job, Outcome
 
 # The largest integer that both databases store.
@@ -26,6 +27,7 @@ LEAST_FOR_CHANCE = 30
 LIKE_CHANCE = (
     "Its accuracy is no better than chance. Check that the labels are in the samples' order, or name each file."
 )
+CACHE_ON_HOST = "This provider keeps no tensor on its device, so the cache goes there and back for each token."
 # Some or all of their arithmetic is meant to run in another type.
 NOT_ARITHMETIC = (Precision.MIXED, Precision.INT4)
 
@@ -85,17 +87,40 @@ def _storable(count: int) -> int | None:
     return count if count <= MAX_COUNT else None
 
 
-def _with_work(summary: Summary, work: Work, file_precision: Precision) -> Summary:
+def _with_work(summary: Summary, work: Work, counted_in: Precision, layers: Sequence[TracedLayer]) -> Summary:
     nothing_counted = work.macs == 0 and work.uncounted
-    weight_bytes = int(work.weight_bytes * narrowing(file_precision, summary.executed_precision))
+    weight_bytes = int(work.weight_bytes * narrowing(counted_in, summary.executed_precision))
     return replace(
         summary,
         macs=None if nothing_counted else _storable(work.macs),
         uncounted=work.uncounted,
+        uncounted_share=uncounted_share(work.uncounted, layers) if work.uncounted else None,
         weight_bytes=_storable(weight_bytes),
         input_bytes=_storable(work.input_bytes),
         output_bytes=_storable(work.output_bytes) or None,
+        prefill_macs=work.prefill_macs,
     )
+
+
+def _with_generation(summary: Summary, job: Job, executed: Executed, check: Check) -> Summary:
+    cache_bytes = job.settings.batch * Lengths.of(job.settings).mean_past * (executed.cache_token_bytes or 0)
+    on_host = [CACHE_ON_HOST] if executed.cache_use == CacheUse.ON_HOST else []
+    return replace(
+        summary,
+        cache_bytes=cache_bytes,
+        cache_copy_bytes=0 if executed.cache_use == CacheUse.SHARED else cache_bytes,
+        kl_divergence=check.kl,
+        scored_samples=job.checked_tokens if check.kl is not None else None,
+        warnings=summary.warnings + on_host,
+    )
+
+
+def _as_computed(layers: Sequence[Layer], job: Job) -> list[Layer]:
+    """A profile gives the type of a packed product's input, which ONNX Runtime's CPU kernel may round to int8."""
+    on_its_cpu = job.settings.runtime == "onnxruntime" and job.settings.provider is None
+    if job.accuracy_level != INT8_LEVEL or not on_its_cpu:
+        return list(layers)
+    return [replace(layer, precision=Precision.INT8) if layer.op == "MatMulNBits" else layer for layer in layers]
 
 
 def _is_no_better_than_chance(scores: Scores) -> bool:
@@ -128,34 +153,42 @@ def _parent_sha256(job: Job, examination: Examination) -> str | None:
     return job.model.sha256 if examination.variant_sha256 else None
 
 
+def _warnings(job: Job, examination: Examination, shares: Mapping[str, float], work: Work | None) -> list[str]:
+    warnings = list(examination.notes)
+    if _is_arithmetic(job):
+        warnings += _precision_warnings(job.settings.precision, shares, examination)
+    if examination.check.verdict == CheckVerdict.UNVERIFIED:
+        warnings.append(f"Could not verify the outputs: {examination.check.reason}.")
+    if work and work.uncounted:
+        warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so macs is a lower bound.")
+    return warnings
+
+
+def _is_arithmetic(job: Job) -> bool:
+    """Whether the precision that it asks for is meant to be that of all its arithmetic."""
+    return job.settings.precision not in NOT_ARITHMETIC and job.accuracy_level is None
+
+
 def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
-    assert outcome.examination and outcome.timing
+    assert outcome.examination and outcome.timing and outcome.executed
     examination, asked = outcome.examination, job.settings.precision
     check = examination.check
-    layers = traced_layers(examination.layers, work, job.file_precision)
-    shares = precision_shares(examination.layers, [layer.macs for layer in layers], work.macs if work else None)
+    profiled = _as_computed(examination.layers, job)
+    layers = traced_layers(profiled, work, job.counted_precision)
+    shares = precision_shares(profiled, [layer.macs for layer in layers], work.macs if work else None)
     on_host = [layer for layer in layers if layer.on_host]
     on_host_ms = sum(layer.time_ms or 0 for layer in on_host)
     fallback_share = min(1.0, on_host_ms / statistics.median(outcome.timing.times_ms))
-
-    warnings = list(examination.notes)
-    if asked not in NOT_ARITHMETIC:
-        warnings += _precision_warnings(asked, shares, examination)
-    if check.verdict == CheckVerdict.UNVERIFIED:
-        warnings.append(f"Could not verify the outputs: {check.reason}.")
-    if work and work.uncounted:
-        warnings.append(f"The work of {', '.join(work.uncounted)} is not counted, so macs is a lower bound.")
-    warnings += _fallback_warnings(on_host, fallback_share)
 
     status, reason = _status_and_reason(examination, is_mixed=asked == Precision.MIXED)
     summary = Summary(
         status=status,
         reason=reason,
-        warnings=warnings,
+        warnings=_warnings(job, examination, shares, work) + _fallback_warnings(on_host, fallback_share),
         output_error=check.error,
         top1_agreement=check.top1,
         executed_precision=next(iter(shares), None),
-        precision_share=shares.get(asked, 0.0) if shares and asked not in NOT_ARITHMETIC else None,
+        precision_share=shares.get(asked, 0.0) if shares and _is_arithmetic(job) else None,
         fallback_share=fallback_share if layers else None,
         build_ms=examination.build_ms,
         recipe=examination.recipe,
@@ -165,10 +198,12 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         padding_share=job.padding_share if job.settings.batch_delay_ms is None else None,
         audio_s=examination.audio_s,
         float_layers=len(examination.blame.culprits) if examination.blame else None,
+        accuracy_level=job.accuracy_level,
     )
     if examination.scores:
         summary = _with_scores(summary, examination.scores, asked)
+    if job.decoder:
+        summary = _with_generation(summary, job, outcome.executed, check)
     if work:
-        summary = _with_work(summary, work, job.file_precision)
-        summary = replace(summary, uncounted_share=uncounted_share(work.uncounted, layers) if work.uncounted else None)
+        summary = _with_work(summary, work, job.counted_precision, layers)
     return Examined(summary, layers, check.sketch)

@@ -11,13 +11,14 @@ from ridgeline.coordinator.assignment import Assignment, Change, close_unasked
 from ridgeline.coordinator.examining import examine
 from ridgeline.coordinator.fetching import fetch
 from ridgeline.coordinator.grouping import takes_turns
+from ridgeline.models.decoder_work import MemoryNeed
 from ridgeline.storage.graphs import work_of
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline.sweeps.yardsticks import PlannedYardstick, plan_yardstick
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.enums import CeilingKind, Status
 from ridgeline_agents.protocol.tasks import (
     MEASURE,
     SIDE_BY_SIDE,
@@ -51,7 +52,10 @@ def _yardstick(assignment: Assignment, claim: Claim, job: Job, device: Device) -
     if claim.point.id not in assignment.yardsticks_due or not roof.rows or not takes_turns(claim.point):
         return None
     work = work_of(assignment.model_store, job)
-    return plan_yardstick(job, work, assignment.machine, device, roof) if work else None
+    kind = None
+    if job.decoder:  # decoding is set against one ceiling and the prompt against the other, so they take turns
+        kind = CeilingKind.MEMORY if claim.round % 2 else CeilingKind.COMPUTE
+    return plan_yardstick(job, work, assignment.machine, device, roof, kind) if work else None
 
 
 def _plan(assignment: Assignment, claim: Claim) -> _Planned:
@@ -86,6 +90,8 @@ def _ask(assignment: Assignment, trials: Sequence[_Planned]) -> list[Outcome]:
 def _recording(assignment: Assignment, trial: _Planned, outcome: Outcome) -> Change:
     if outcome.status == Status.OK and not (outcome.timing and outcome.executed):
         outcome = Outcome(Status.FAILED, "The agent said that the trial succeeded, but gave no times.")
+    if outcome.status == Status.OUT_OF_MEMORY and trial.job.decoder:
+        outcome = replace(outcome, reason=f"{outcome.reason} {MemoryNeed(trial.job)}")
     outcome = replace(outcome, environment=replace(outcome.environment, driver=trial.device.driver))
     if trial.yardstick and outcome.timing:
         figures = outcome.timing.figures | trial.yardstick.figures(outcome.yardstick_slices, outcome.timing.slices)

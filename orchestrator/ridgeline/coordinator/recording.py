@@ -86,7 +86,7 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
     asked = submission.model_dump(mode="json", exclude={"locations", "wanted"})
     queue.add_sweep(connection, sweep | asked, rows + probe_rows)
 
-    refusals = {row["id"]: point.refusal for row, point in zip(rows, points, strict=True) if point.refusal}
+    refusals = {row["id"]: point for row, point in zip(rows, points, strict=True) if point.refusal}
     if refusals:
         _close_refused(connection, sweep_id, refusals)
     if spec.search:
@@ -95,10 +95,10 @@ def add_sweep(connection: sa.Connection, submission: Submission, points: Sequenc
     return sweep_id
 
 
-def _close_refused(connection: sa.Connection, sweep_id: str, reasons: dict[str, str]) -> None:
+def _close_refused(connection: sa.Connection, sweep_id: str, refused: dict[str, Point]) -> None:
     for point in queue.open_points(connection, sweep_id):
-        if point.id in reasons:
-            close_point(connection, point, Status.UNSUPPORTED, reasons[point.id])
+        if point.id in refused:
+            close_point(connection, point, refused[point.id].refused_as, refused[point.id].refusal)
 
 
 def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Sequence[ProbePoint]) -> str:
@@ -113,6 +113,9 @@ def add_calibration(connection: sa.Connection, spec: CalibrationSpec, probes: Se
 def _with_settings(summary: Summary, point: QueuedPoint) -> Summary:
     """With what the point asked for, and what was noted when it was planned."""
     summary = summary.with_fields(Summary.fields_in(point.settings))
+    summary = replace(
+        summary, prompt_tokens=point.settings.get("prompt"), generated_tokens=point.settings.get("generate")
+    )
     return replace(summary, settings=point.settings, warnings=point.notes + summary.warnings)
 
 

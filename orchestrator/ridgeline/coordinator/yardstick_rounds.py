@@ -21,6 +21,11 @@ def _first_round(claim: Claim) -> int:
     return FIRST_ROUND_IN_SEARCH if claim.point.wanted else FIRST_ROUND
 
 
+def _needs_both_ceilings(claim: Claim) -> bool:
+    """Generation has its second in the round after its first."""
+    return bool(claim.point.settings.get("prompt")) and claim.round == _first_round(claim) + 1
+
+
 def _in_doubt(connection: sa.Connection, point_ids: Sequence[str], ceilings: Sequence[CeilingRow]) -> set[str]:
     results = [Result.from_row(row) for row in reads.results_by_id(connection, point_ids)]
     trials = [Trial(**row) for row in reads.result_trials(connection, point_ids, raw=False)]
@@ -37,5 +42,6 @@ def points_due(connection: sa.Connection, claims: Sequence[Claim], ceilings: Seq
     if not ceilings:
         return set()
     first_time = {claim.point.id for claim in claims if claim.round == _first_round(claim)}
+    first_time |= {claim.point.id for claim in claims if _needs_both_ceilings(claim)}
     may_repeat = [claim.point.id for claim in claims if _first_round(claim) < claim.round <= LAST_ROUND]
     return first_time | _in_doubt(connection, may_repeat, ceilings)

@@ -14,7 +14,7 @@ from ridgeline.experiments.supplies import Given, supply
 from ridgeline.experiments.twins import Twins, is_twin, own_devices
 from ridgeline.point_key import PointKey, has_files_precision
 from ridgeline.records import Machine, Result
-from ridgeline.sweeps.spec import Goal, SweepSpec
+from ridgeline.sweeps.spec import TOLERANCES, Goal, SweepSpec
 from ridgeline.sweeps.submission import Purpose
 from ridgeline_agents.protocol.enums import Precision, Status
 
@@ -150,5 +150,7 @@ class Checker:
         # A twin had the very inputs and machine of the replay. For the same file, only the record can show a change.
         of_twin = self._lab.output_sketch(twin.result_id) if twin and judgement.has_new_file else None
         expected = of_twin or self._lab.output_sketch(old.result_id)
-        tolerance = max(spec.tolerance_for(_file_precision(result)) for result in (old, new))
+        # A sketch keeps distances, so a tolerance in nats does not apply to it.
+        tolerance_for = TOLERANCES.__getitem__ if spec.generates else spec.tolerance_for
+        tolerance = max(tolerance_for(_file_precision(result)) for result in (old, new))
         return compare_outputs(expected, self._lab.output_sketch(new.result_id), tolerance, given.new_outputs)

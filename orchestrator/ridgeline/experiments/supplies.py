@@ -62,7 +62,7 @@ def _send_samples(lab: BaseLab, given: Given, baseline: SweepSpec) -> tuple[dict
 
     assert given.samples
     tools = {name: getattr(given.samples, name) or getattr(baseline, name) for name in ("tokenizer", "preprocess")}
-    destination = Destination([open_model(given.model).graph] if given.model else [], baseline.dim)
+    destination = Destination([open_model(given.model).graph] if given.model else [], baseline.dim, baseline.generates)
     collection = Collection()
     samples = gather_samples(given.samples.model_copy(update=tools), collection, destination)
     for file, path in collection.paths.items():

@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 # Old enough for every runtime that we drive.
 IR_VERSION = 8
 OPSET = 17
+# The key of a model's metadata that marks it as synthetic.
+SYNTHETIC_KEY = "ridgeline.synthetic"
 
 
 class GraphBuilder:
@@ -32,3 +34,14 @@ class GraphBuilder:
     ) -> onnx.ModelProto:
         graph = helper.make_graph(self.nodes, name, inputs, outputs, self.stored)
         return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+
+
+class RandomLayers(GraphBuilder):
+    """For a synthetic model. The order in which weights are drawn decides its bytes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.random = np.random.default_rng(0)
+
+    def weights(self, *shape: int, deviation: float) -> str:
+        return self.constant(self.random.standard_normal(shape, dtype=np.float32) * np.float32(deviation))

@@ -6,6 +6,7 @@ The order in which a builder adds nodes and draws weights decides the file's byt
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,13 @@ from onnx import TensorProto, helper
 
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.home import home
-from ridgeline.models.builder import GraphBuilder
+from ridgeline.models.builder import SYNTHETIC_KEY, RandomLayers
+from ridgeline.models.builtin_decoder import LARGE, SMALL, decoder
 from ridgeline.models.generated import write_once
 
 # Part of the file name. Raise it when a built-in changes, since its hash and its results change with it.
 EDITION = 1
-# Keys of a model's metadata: one marks it as synthetic, and one, followed by a size's name, gives that a default.
-SYNTHETIC_KEY = "ridgeline.synthetic"
+# A key of a model's metadata. Followed by a size's name, it gives that a default.
 DEFAULT_DIM_KEY = "ridgeline.dim."
 # Small beside the signal, but not zero, which a runtime could optimize away.
 BIAS_DEVIATION = 0.01
@@ -29,15 +30,8 @@ IMAGE_SHAPE = (3, 224, 224)
 CLASSES = 1000
 
 
-class Builder(GraphBuilder):
+class Builder(RandomLayers):
     """Layers with random weights. Each takes and returns a tensor's name. `gain` multiplies the signal's variance."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.random = np.random.default_rng(0)
-
-    def weights(self, *shape: int, deviation: float) -> str:
-        return self.constant(self.random.standard_normal(shape, dtype=np.float32) * np.float32(deviation))
 
     def scalar(self, value: float) -> str:
         return self.constant(np.float32(value))
@@ -205,6 +199,8 @@ BUILTINS: dict[str, Callable[[], onnx.ModelProto]] = {
     "resnet18": resnet18,
     "mobilenet": mobilenet,
     "transformer": transformer,
+    "decoder": partial(decoder, SMALL),
+    "decoder-large": partial(decoder, LARGE),
 }
 
 

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from ridgeline.errors import RidgelineError
 from ridgeline.models.names import stays_inside
 from ridgeline.models.skim import CutShort, skim
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.enums import Precision
 
 # A size is a number, a name, or None when the file says only that it varies.
@@ -107,8 +108,12 @@ def _external_end(entries: dict[str, str]) -> int:
     return sum(int(text) for text in texts if text.isdecimal())
 
 
+def whole_attribute(node: onnx.NodeProto, name: str) -> int | None:
+    return next((attribute.i for attribute in node.attribute if attribute.name == name), None)
+
+
 def _packed_bits(node: onnx.NodeProto) -> int:
-    return next((attribute.i for attribute in node.attribute if attribute.name == "bits"), 4)
+    return whole_attribute(node, "bits") or 4
 
 
 class Graph:
@@ -170,6 +175,13 @@ class Graph:
             if node.op_type == "MatMulNBits" and len(node.input) > 1:
                 per_byte[node.input[1]] = 8 // max(_packed_bits(node), 1)
         return sum(math.prod(tensor.dims) * per_byte.get(tensor.name, 1) for tensor in self.tensors())
+
+    @cached_property
+    def accuracy_level(self) -> int | None:
+        """That of most of its products with packed weights. None if it has none."""
+        products = [node for node in self.nodes if node.op_type == "MatMulNBits"]
+        levels = [whole_attribute(node, ACCURACY_LEVEL) or 0 for node in products]
+        return statistics.mode(levels) if levels else None
 
     def _weight_count(self, types: Sequence[int]) -> int:
         return sum(math.prod(tensor.dims) for tensor in self.tensors() if tensor.data_type in types)

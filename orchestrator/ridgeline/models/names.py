@@ -19,7 +19,7 @@ def model_name(reference: str) -> str:
     """The name under which a MODEL argument's results are stored. It leaves out the path of the user's home."""
     if reference.startswith(("hf:", "builtin:")):
         return reference
-    path = Path(reference).absolute()
+    path = Path(os.path.abspath(reference))
     first_word = path.stem.split("_")[0]
     if first_word in GENERIC_NAMES:
         return f"{path.parent.name}/{path.name}"

@@ -1,5 +1,7 @@
-"""Turns a MODEL argument into files: a path, `hf:OWNER/REPO/FILE` or `builtin:NAME`."""
+"""Turns a MODEL argument into files: a file, a folder, `hf:OWNER/REPO[/FILE]` or `builtin:NAME`."""
 
+import contextlib
+import json
 import posixpath
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from ridgeline.errors import RidgelineError
 from ridgeline.models import darknet
 from ridgeline.models.builtin import builtin_path
+from ridgeline.models.decoder import CONTEXT_KEY, looks_like_decoder
 from ridgeline.models.foreign import read_graph
 from ridgeline.models.graph import Graph
 from ridgeline.models.names import model_name, user_path
@@ -16,6 +19,10 @@ from ridgeline_agents.protocol.files import ModelFiles
 
 # Every graph's file has this name in the lab, so that renaming a file does not make a new model.
 MAIN_STEM = "_main"
+# Where exporters put the model in a folder or a repository, in the order in which they are tried.
+USUAL_FILES = ("model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx", "onnx/decoder_model_merged.onnx")
+GENAI_CONFIG, HUB_CONFIG = "genai_config.json", "config.json"
+CONTEXT_FIELDS = ("context_length", "max_position_embeddings", "n_positions")
 
 
 @dataclass(frozen=True)
@@ -54,10 +61,14 @@ class _HubFile:
     path: Path
 
     def beside(self, name: str) -> Path:
-        return download(self.repository, posixpath.join(self.folder, name), self.revision)
+        return download(self.repository, posixpath.normpath(posixpath.join(self.folder, name)), self.revision)
 
 
 _MainFile = _LocalFile | _HubFile
+
+
+class _NoSuchFile(RidgelineError):
+    """The repository exists, and lacks this file."""
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
@@ -72,21 +83,39 @@ def download(repository: str, file: str, revision: str | None = None) -> Path:
         why = "there is no such repository, or it is private. Check its spelling; for a private one, set HF_TOKEN."
     except errors.RemoteEntryNotFoundError:
         why = "the repository has no such file. Give its whole path, such as onnx/model.onnx."
+        raise _NoSuchFile(f"Cannot download {file} from {repository}: {why}") from None
     except Exception as error:  # the hub's client lets its transport's errors through
         why = str(error).partition("\n")[0]
     raise RidgelineError(f"Cannot download {file} from {repository}: {why}")
 
 
-def _fetch_from_hub(reference: str) -> _HubFile:
-    parts = reference.removeprefix("hf:").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise RidgelineError(f"{reference} names no file. Write hf:OWNER/REPO/FILE.")
-    owner, name, file = parts
-    repository = f"{owner}/{name}"
+def _hub_file(repository: str, file: str) -> _HubFile:
     path = download(repository, file)
     # The hub's cache keeps a file in a folder named for its commit. Weights from a later one might not fit the graph.
     revision = path.parents[len(PurePosixPath(file).parts) - 1].name
     return _HubFile(repository, revision, folder=posixpath.dirname(file), path=path)
+
+
+def _fetch_from_hub(reference: str) -> _HubFile:
+    parts = reference.removeprefix("hf:").rstrip("/").split("/", 2)
+    if len(parts) < 2 or not all(parts):
+        raise RidgelineError(f"{reference} names no repository. Write hf:OWNER/REPO, or hf:OWNER/REPO/FILE.")
+    repository, within = "/".join(parts[:2]), "".join(parts[2:])
+    if PurePosixPath(within).suffix[1:].isalpha():  # a folder's name may end in a version
+        return _hub_file(repository, within)
+    for name in USUAL_FILES:
+        with contextlib.suppress(_NoSuchFile):
+            return _hub_file(repository, posixpath.join(within, name))
+    raise RidgelineError(f"{reference} has none of {', '.join(USUAL_FILES)}. Name an ONNX file: hf:OWNER/REPO/FILE.")
+
+
+def _in_folder(folder: Path, reference: str) -> Path:
+    usual = [folder / name for name in USUAL_FILES if (folder / name).is_file()]
+    found = usual[:1] or sorted(folder.glob("*.onnx"))
+    if len(found) == 1:
+        return found[0]
+    holds = f"several ONNX files, such as {found[0].name} and {found[1].name}" if found else "no ONNX file"
+    raise RidgelineError(f"{reference} is a folder with {holds}. Name the model's file.")
 
 
 def _locate(reference: str) -> _MainFile:
@@ -95,10 +124,24 @@ def _locate(reference: str) -> _MainFile:
     if reference.startswith("builtin:"):
         return _LocalFile(builtin_path(reference.removeprefix("builtin:")))
     path = user_path(reference)
+    if path.is_dir():
+        return _LocalFile(_in_folder(path, reference))
     if not path.is_file():
-        problem = "is a folder" if path.is_dir() else "does not exist"
-        raise RidgelineError(f"{reference} {problem}. MODEL is a file, hf:OWNER/REPO/FILE or builtin:NAME.")
+        raise RidgelineError(f"{reference} does not exist. MODEL is a file, a folder, hf:OWNER/REPO or builtin:NAME.")
     return _LocalFile(path)
+
+
+def _stated_context(main: _MainFile) -> int | None:
+    """From a configuration beside a decoder. A repository keeps it above its folder `onnx`."""
+    in_onnx_folder = main.path.parent.name == "onnx"
+    for name in (GENAI_CONFIG, HUB_CONFIG, *([f"../{HUB_CONFIG}"] if in_onnx_folder else [])):
+        with contextlib.suppress(RidgelineError, OSError, ValueError, AttributeError, RecursionError):
+            config = json.loads(main.beside(name).read_bytes())
+            fields = config.get("model", {}) if name == GENAI_CONFIG else config
+            for field in CONTEXT_FIELDS:
+                if isinstance(fields.get(field), int):
+                    return int(fields[field])
+    return None
 
 
 def _weights_file(main: _MainFile, relative: str, *, model: str, least_bytes: int = 0) -> Path:
@@ -132,6 +175,8 @@ def open_model(reference: str) -> OpenedModel:
     if main.path.suffix.lower() in darknet.SUFFIXES:
         return _open_darknet(main, name)
     graph = read_graph(main.path, name)
+    if looks_like_decoder(graph) and (context := _stated_context(main)):
+        graph.metadata[CONTEXT_KEY] = str(context)
     paths = {f"{MAIN_STEM}.{graph.format}": main.path}
     if graph.format == "xml":
         paths[f"{MAIN_STEM}.bin"] = _weights_file(main, f"{main.path.stem}.bin", model=name)

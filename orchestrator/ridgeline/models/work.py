@@ -12,12 +12,14 @@ from ridgeline.models.graph import Graph
 from ridgeline.models.ir_model import ConstantValues, Unknown, load_ir
 from ridgeline.models.macs import count_macs
 from ridgeline_agents.prepare.flow import downstream, infer_shapes, sizes
+from ridgeline_agents.protocol.decoders import BLOCK_SIZE
+from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.settings import Input
 
 # They only relabel their input, or read its shape.
 MOVE_NO_DATA = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant", "Dropout"}
 # They read only as much of their first input as they write.
-READ_A_PART = {"Gather", "GatherElements", "GatherND", "Slice"}
+READ_A_PART = {"Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "Slice"}
 # The operators after which a runtime may name a fused layer, and how many in a row.
 FUSABLE = {
     *("Add", "Sum", "Mul", "Div", "BatchNormalization"),
@@ -25,6 +27,8 @@ FUSABLE = {
     *("Cast", "Reshape", "QuantizeLinear", "DequantizeLinear"),
 }
 MAX_FUSED = 5
+# What is left of fp32 weights once they are packed, with an fp32 scale for each block.
+PACKED_SHARE = {Precision.INT8: 8 / 32 + 1 / BLOCK_SIZE, Precision.INT4: 4 / 32 + 1 / BLOCK_SIZE}
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ def _stored_bytes(value: ir.Value | None) -> float:
     if producer and producer.op_type in ("Transpose", "Reshape"):
         return _stored_bytes(producer.inputs[0])
     return _bytes(value)
+
+
+def _is_table_of_angles(node: ir.Node, index: int) -> bool:
+    """Of a rotary embedding, which reads only the rows of its positions."""
+    return index in {"GroupQueryAttention": (7, 8), "RotaryEmbedding": (2, 3)}.get(node.op_type, ())
 
 
 def _aliases(node: ir.Node) -> tuple[str, ...]:
@@ -148,7 +157,8 @@ class _Counter:
         data_bytes = written
         for index, value in enumerate(node.inputs):
             read = _bytes(value) if value in self._varying else _stored_bytes(value)
-            if node.op_type in READ_A_PART and index == 0:
+            is_table = index == 0 or (node.op_type == "GatherBlockQuantized" and index > 1)
+            if (node.op_type in READ_A_PART and is_table) or _is_table_of_angles(node, index):
                 read = min(read, written)
             if value in self._varying:
                 data_bytes += read
@@ -198,3 +208,14 @@ def count_work(graph: Graph, inputs: Sequence[Input], rebatch: bool) -> Work:
     single = _count_call(graph, [item.single for item in inputs])
     nodes = [_repeated(node, batch) if node.varies else node for node in single.nodes]
     return replace(single, nodes=nodes, input_bytes=_input_bytes(inputs), output_bytes=single.output_bytes * batch)
+
+
+def with_packed_weights(work: Work, precision: Precision) -> Work:
+    """The work of an fp32 model, once the weights of its matrix products are packed."""
+
+    def packed(node: NodeWork) -> NodeWork:
+        if node.op not in ("MatMul", "Gemm"):
+            return node
+        return replace(node, weight_bytes=int(node.weight_bytes * PACKED_SHARE[precision]))
+
+    return replace(work, nodes=list(map(packed, work.nodes)))

@@ -11,6 +11,7 @@ from ridgeline.models.graph import Graph
 from ridgeline.models.request_sizes import RequestSizes, SizedRequests
 from ridgeline.models.shapes import Shape
 from ridgeline.models.traits import Traits, find_traits
+from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.settings import Fill, Input, Samples, SizeOf
 
 
@@ -34,6 +35,10 @@ class Workload:
     ranked_outputs: tuple[str, ...] = ()
     padding_share: float | None = None
     shape_count: int | None = None
+    # For generation. `inputs` then has only the prompt.
+    decoder: Decoder | None = None
+    lengths: Lengths | None = None
+    checked_tokens: int = 0
 
     def sample_shapes(self) -> list[list[int]]:
         """The shapes without the batch. Results are comparable only when these agree."""

@@ -1,6 +1,7 @@
-"""A text file with a request on each line, through a Hugging Face tokenizer."""
+"""A text file through a Hugging Face tokenizer: as a request on each line, or as one text for a decoder."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ridgeline.errors import RidgelineError
+from ridgeline.files import scratch_folder
 from ridgeline.real_data import sources
 from ridgeline.real_data.packing import Packed, Request, check_count, pack
 from ridgeline.text import decoded
@@ -19,20 +21,26 @@ MOST_TEXT_BYTES = 2**27
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
 # A tokenizer with no limit states a huge one.
 LONGEST_REAL_LIMIT = 10**7
+# A decoder reads no more of a text than this, which is about a million tokens.
+MOST_WHOLE_CHARS = 2**22
 
 
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """Without the blank ones."""
+def _read_text(path: Path) -> str:
+    """With every line ended as on Linux."""
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise RidgelineError(f"{path} is over the limit of {MOST_TEXT_BYTES // 2**20} MiB. Give a part of it.")
     try:
         text = decoded(path.read_bytes())
     except UnicodeDecodeError:
         raise RidgelineError(f"{path} is not Unicode text. Save it as UTF-8.") from None
-    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1) if line.strip()]
-    if not lines:
+    if not text.strip():
         raise RidgelineError(f"{path} is empty.")
-    return lines
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """Without the blank ones."""
+    return [(number, line) for number, line in enumerate(_read_text(path).split("\n"), 1) if line.strip()]
 
 
 def _settings_beside(reference: str) -> dict[str, Any]:
@@ -100,3 +108,12 @@ def pack_text(path: Path, reference: str, longest: int | None) -> Packed:
         PackedInput(name="token_type_ids", dtype="int8", optional=True),
     ]
     return pack(_requests(lines, encodings, path.name), inputs, notes)
+
+
+def tokenize_whole(path: Path, reference: str) -> Path:
+    """A .npy file with the text's tokens."""
+    text = _read_text(path).strip()[:MOST_WHOLE_CHARS]
+    (encoding,) = Tokenizer(reference).encode([text], cut=False)
+    tokens = Path(tempfile.mkdtemp(dir=scratch_folder()), "tokens.npy")
+    np.save(tokens, np.array(encoding.ids, np.int32))
+    return tokens

@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ridgeline.axes import AXIS_NAMED, SWEPT_AXES
 from ridgeline.errors import RidgelineError
 from ridgeline.models import shapes
+from ridgeline.models.decoder import GENERATION_FLAGS, PAST, looks_like_decoder
 from ridgeline.models.graph import Graph
 from ridgeline.models.samples import Array
 from ridgeline.models.workload import Binder, Workload
+from ridgeline.sweeps.generation import check_flags, generation_workloads
 from ridgeline.sweeps.search import search_batches
 from ridgeline.sweeps.spec import MAX_POINTS, SweepSpec, flag_for
 from ridgeline.text import counted
@@ -57,7 +59,15 @@ def check_size(spec: SweepSpec, devices: int = 1) -> None:
 
 
 def _check_goal(spec: SweepSpec) -> None:
-    limits = (spec.max_latency_ms, spec.max_memory_mb, spec.max_error, spec.max_accuracy_drop, spec.min_cosine)
+    limits = (
+        spec.max_latency_ms,
+        spec.max_memory_mb,
+        spec.max_error,
+        spec.max_accuracy_drop,
+        spec.min_cosine,
+        spec.max_ttft_ms,
+        spec.max_kl,
+    )
     if spec.batch_delay_ms and not spec.values_on(AXIS_NAMED["offered_rate"]):
         raise RidgelineError("--batch-delay-ms is for measuring under a load. Add --rate, and leave out --search.")
     if any(limit is not None for limit in limits) and not spec.search:
@@ -74,11 +84,12 @@ def _check_one_scenario(spec: SweepSpec) -> None:
         raise RidgelineError(f"{named} each say when a call starts. Measure them in separate sweeps.")
 
 
-def _inputs_of(graph: Graph) -> set[tuple[str, str | None]]:
-    return {(port.name, port.dtype) for port in graph.inputs}
+def _inputs_of(graph: Graph, generates: bool) -> set[tuple[str, str | None]]:
+    """Generation makes a cache in whatever type a file takes."""
+    return {(port.name, None if generates and PAST.match(port.name) else port.dtype) for port in graph.inputs}
 
 
-def _check_parent(files: SweepFiles) -> None:
+def _check_parent(files: SweepFiles, generates: bool) -> None:
     if files.parent is None:
         return
     parent = files.parent.graph
@@ -86,7 +97,7 @@ def _check_parent(files: SweepFiles) -> None:
     if parent.precision != Precision.FP32 or not children:
         raise RidgelineError("--parent names the fp32 model that a quantized or fp16 MODEL was made from.")
     for child in children:
-        if _inputs_of(child) != _inputs_of(parent):
+        if _inputs_of(child, generates) != _inputs_of(parent, generates):
             raise RidgelineError(f"{child.name} and its --parent {parent.name} take different inputs.")
 
 
@@ -111,7 +122,7 @@ def _check_labels(labels: Array, workload: Workload) -> None:
         raise RidgelineError(f"{labels.label} has {given}, but there are {count:,} samples.")
 
 
-def _workloads_of(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Workload]:
+def _single_calls(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Workload]:
     fills = {name: parse_fill(rule) for name, rule in spec.fill.items()}
     binder = Binder(graph, spec.dim, spec.shape, files.arrays, fills)
     batches = binder.batches(search_batches(spec.batch) if spec.search else spec.batch)
@@ -122,9 +133,24 @@ def _workloads_of(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Work
     return workloads
 
 
+def _workloads_of(graph: Graph, spec: SweepSpec, files: SweepFiles) -> list[Workload]:
+    if spec.generates:
+        return generation_workloads(graph, spec, files.arrays)
+    if not looks_like_decoder(graph):
+        return _single_calls(graph, spec, files)
+    hint = f"To time its generation, add {GENERATION_FLAGS}."
+    try:
+        steps = _single_calls(graph, spec, files)
+    except shapes.UnboundSizes as unbound:
+        raise shapes.UnboundSizes(f"{graph.name} is a decoder. {hint} For a single step instead: {unbound}") from None
+    return [replace(step, guesses=[*step.guesses, f"This is a single step of a decoder. {hint}"]) for step in steps]
+
+
 def bind(spec: SweepSpec, files: SweepFiles) -> BoundSweep:
     check_size(spec)
-    _check_parent(files)
+    if spec.generates:
+        check_flags(spec)
+    _check_parent(files, spec.generates)
     _check_goal(spec)
     _check_one_scenario(spec)
     _check_names(spec, files)

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ridgeline.analysis.contention import busy_above
+from ridgeline.analysis.work import arithmetic_of
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.records import Machine
 from ridgeline.sweeps.spec import Selection
@@ -78,7 +79,7 @@ def probe_points(
 ) -> Iterator[ProbePoint]:
     """Compute is probed in the device's plainest precision and in `precisions`, and the rest in the first alone."""
     offered = device.precisions(binding)
-    precisions = [Precision.INT8 if name == Precision.MIXED else name for name in precisions]
+    precisions = [arithmetic_of(name) for name in precisions]
     plainest = offered[0]
     for_compute = [name for name in dict.fromkeys([plainest, *precisions]) if name in offered]
     for probe in _probes_for(device, binding, wanted):

@@ -40,7 +40,7 @@ def gather(spec: SweepSpec) -> Gathered:
     opened = [_add_model(collection, reference) for reference in spec.models]
     models = list({model.graph.name: model for model in opened}.values())  # a file named twice is measured once
     parent = _add_model(collection, spec.parent) if spec.parent else None
-    samples = gather_samples(spec, collection, Destination([model.graph for model in models], spec.dim))
+    samples = gather_samples(spec, collection, Destination([model.graph for model in models], spec.dim, spec.generates))
     labels_name, labels = gather_labels(spec.labels, samples, collection) if spec.labels else (None, None)
     lab_names = {
         "models": [model.graph.name for model in models],

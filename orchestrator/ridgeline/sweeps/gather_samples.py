@@ -12,7 +12,7 @@ from ridgeline.models.samples import TOKEN_INPUTS, Array, read_arrays
 from ridgeline.real_data import folders, images
 from ridgeline.real_data.labels import LABELS_FILE, pack_labels
 from ridgeline.real_data.packing import Packed, pack
-from ridgeline.real_data.text import pack_text
+from ridgeline.real_data.text import pack_text, tokenize_whole
 from ridgeline.sweeps.collection import Collection
 from ridgeline.sweeps.spec import Samples
 from ridgeline_agents.cache.store import describe_file
@@ -25,10 +25,11 @@ TEXT_SUFFIXES = (".txt", ".text", ".md", ".csv", ".tsv", ".jsonl")
 
 @dataclass(frozen=True)
 class Destination:
-    """The models that will take the samples, and the values of --dim."""
+    """The models that will take the samples, and the values of --dim. One that `generates` takes a text whole."""
 
     graphs: Sequence[Graph] = ()
     dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    generates: bool = False
 
     @property
     def longest_text(self) -> int | None:
@@ -98,6 +99,8 @@ def _as_arrays(source: Path, asked: Samples, destination: Destination) -> Packed
     """A file of arrays stays as it is."""
     if source.is_dir():
         return _pack_folder(source, asked.preprocess, destination)
+    if asked.tokenizer and _is_text(source) and destination.generates:
+        return Packed({SAMPLES_FILE: tokenize_whole(source, asked.tokenizer)}, names=[])
     if asked.tokenizer and _is_text(source):
         return replace(pack_text(source, asked.tokenizer, destination.longest_text), names=[])
     if source.suffix.lower() in TEXT_SUFFIXES and _is_text(source):

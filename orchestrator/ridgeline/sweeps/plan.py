@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ridgeline.axes import SWEPT_AXES
-from ridgeline.models.builtin import SYNTHETIC_KEY
+from ridgeline.models.builder import SYNTHETIC_KEY
+from ridgeline.models.decoder_work import MemoryNeed
 from ridgeline.models.graph import Graph
 from ridgeline.models.workload import Workload
 from ridgeline.point_key import FINGERPRINT_DIGITS, PointKey
@@ -15,8 +16,9 @@ from ridgeline.records import Machine
 from ridgeline.sweeps.binding import BoundSweep, Model, check_size
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import bindings_for, check_bindings, select
-from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind, Precision
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, INT8_LEVEL
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding, packs_weights
+from ridgeline_agents.protocol.enums import DeviceKind, Precision, Status
 from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.settings import Audio, Settings
 from ridgeline_agents.protocol.tasks import Job
@@ -27,7 +29,7 @@ SOUND = re.compile(r"audio|waveform|speech|^wav$|^input_values$|^scales$", re.IG
 
 @dataclass(frozen=True)
 class Point:
-    """One combination in a sweep. With a `refusal` it is `unsupported` without being tried."""
+    """One combination in a sweep. With a `refusal` it ends as `refused_as` without being tried."""
 
     model: str
     synthetic: bool
@@ -39,6 +41,7 @@ class Point:
     workload: str
     notes: list[str]
     refusal: str | None
+    refused_as: Status = Status.UNSUPPORTED
 
     @property
     def route(self) -> RuntimeBinding:
@@ -59,10 +62,10 @@ class Point:
 
 
 def _crossed(spec: SweepSpec, defaults: Settings, device: Device) -> list[Settings]:
-    """Every combination of the values asked for. The runtime and the batch are in `defaults` already."""
+    """Every combination of the values asked for. The runtime and the call's sizes are in `defaults` already."""
     grid = [defaults]
     for axis in SWEPT_AXES:
-        if axis.picks_binding or axis.name == "batch":
+        if axis.picks_binding or axis.sizes_the_call:
             continue
         if axis.cpu_only and device.kind != DeviceKind.CPU:
             continue
@@ -75,26 +78,47 @@ def _crossed(spec: SweepSpec, defaults: Settings, device: Device) -> list[Settin
     return grid
 
 
-def _option_choices(spec: SweepSpec, binding: RuntimeBinding) -> list[dict[str, str]]:
-    """Every combination of the options that this runtime has."""
+def _has_packed_weights(asked: Settings, graph: Graph) -> bool:
+    return graph.accuracy_level is not None or packs_weights(asked.precision, generating=bool(asked.prompt))
+
+
+def _accuracy_level(asked: Settings, graph: Graph) -> int | None:
+    if not _has_packed_weights(asked, graph):
+        return None
+    given = asked.options.get(ACCURACY_LEVEL, "")
+    if given.isdecimal():
+        return int(given[:2])
+    return INT8_LEVEL if graph.precision == Precision.FP32 else graph.accuracy_level
+
+
+def _option_choices(spec: SweepSpec, binding: RuntimeBinding, has_packed_weights: bool) -> list[dict[str, str]]:
+    """Every combination of the options that this runtime has, and that can bear on this file."""
     offered = {key: values for key, values in spec.option.items() if key in binding.options}
+    if not has_packed_weights:
+        offered.pop(ACCURACY_LEVEL, None)
     return [dict(zip(offered, values, strict=True)) for values in itertools.product(*offered.values())]
 
 
-def _grid(spec: SweepSpec, graph: Graph, device: Device, binding: RuntimeBinding, batch: int) -> Iterator[Settings]:
+def _grid(
+    spec: SweepSpec, graph: Graph, device: Device, binding: RuntimeBinding, workload: Workload
+) -> Iterator[Settings]:
     defaults = Settings(
         runtime=binding.runtime,
         provider=None if binding.provider == "cpu" else binding.provider,
         python=binding.python,
         precision=Precision(graph.precision),
-        batch=batch,
+        batch=workload.batch,
         threads=device.cores if device.kind == DeviceKind.CPU else None,
+        **(asdict(workload.lengths) if workload.lengths else {}),
     )
-    for settings, options in itertools.product(_crossed(spec, defaults, device), _option_choices(spec, binding)):
-        yield replace(settings, options=options)
+    for settings in _crossed(spec, defaults, device):
+        for options in _option_choices(spec, binding, _has_packed_weights(settings, graph)):
+            yield replace(settings, options=options)
 
 
 def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding, workload: Workload) -> str | None:
+    if workload.decoder and not binding.generates:
+        return f"{binding.runtime} cannot generate on this device: it needs calls of changing shapes, and a cache."
     if workload.shape_count and not binding.takes_varying_shapes:
         return f"{binding.runtime} runs one shape on this device. Pad the requests to one with --dim or --shape."
     if asked.threads and asked.streams > asked.threads:
@@ -103,7 +127,7 @@ def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding, workload: W
         return None
     if graph.precision != Precision.FP32:
         return f"The file is {graph.precision}. Other precisions are derived only from an fp32 file."
-    recipe = binding.recipe_for(asked.precision)
+    recipe = binding.recipe_for(asked.precision, generating=workload.decoder is not None)
     if recipe is None:
         return f"{binding.runtime} has no {asked.precision} on this device."
     if recipe and graph.format != "onnx":
@@ -130,6 +154,8 @@ def _workload_key(spec: SweepSpec, model: ModelFiles, workload: Workload) -> str
     parts: list[object] = [model.sha256, workload.sample_shapes()]
     if chosen_data:
         parts.append(sorted(chosen_data))
+    if workload.lengths:
+        parts.append(asdict(workload.lengths))
     return digest(parts)[:FINGERPRINT_DIGITS]
 
 
@@ -145,6 +171,13 @@ def _audio(spec: SweepSpec, graph: Graph) -> Audio | None:
     return next((Audio(name, hz) for name, hz in spec.audio.items() if name in ports), None)
 
 
+def _unless_too_large(point: Point) -> Point:
+    if point.refusal or not point.job.decoder:
+        return point
+    too_large = MemoryNeed(point.job).beyond(point.device.memory_mb)
+    return replace(point, refusal=too_large, refused_as=Status.OUT_OF_MEMORY) if too_large else point
+
+
 def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model, workload: Workload) -> list[Point]:
     spec, graph = bound.spec, model.graph
     parent = None
@@ -153,7 +186,7 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
     workload_key = _workload_key(spec, parent or model.files, workload)
     points = []
     for binding in bindings_for(spec, device, graph.format):
-        for settings in _grid(spec, graph, device, binding, workload.batch):
+        for settings in _grid(spec, graph, device, binding, workload):
             job = Job(
                 device_key=device.key,
                 settings=settings,
@@ -170,6 +203,9 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 audio=_audio(spec, graph),
                 padding_share=workload.padding_share,
                 shape_count=workload.shape_count,
+                decoder=workload.decoder,
+                checked_tokens=workload.checked_tokens,
+                accuracy_level=_accuracy_level(settings, graph),
             )
             point = Point(
                 model=graph.name,
@@ -183,7 +219,7 @@ def _points_on(machine: Machine, device: Device, bound: BoundSweep, model: Model
                 notes=_notes(settings, workload, device) + _audio_hint(spec, graph),
                 refusal=workload.refusal or _refusal(settings, graph, binding, workload),
             )
-            points.append(point)
+            points.append(_unless_too_large(point))
     return points
 
 

@@ -47,6 +47,16 @@ TOLERANCES = {
     Precision.INT4: 0.5,
 }
 
+# For generation: the mean KL divergence, in nats, past which logits are wrong. Another model's would be 3 or more.
+KL_TOLERANCES = {
+    Precision.FP32: 0.001,
+    Precision.TF32: 0.01,
+    Precision.FP16: 0.02,
+    Precision.BF16: 0.02,
+    Precision.INT8: 0.1,
+    Precision.INT4: 1.0,
+}
+
 Spec = TypeVar("Spec", bound=Strict)
 Shape = Annotated[tuple[Size, ...], BeforeValidator(as_sizes)]
 # A tolerance with the name "" is for every precision.
@@ -93,6 +103,8 @@ class Goal(Strict):
     arrivals: Arrivals = Arrivals.POISSON
     max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = None
     min_cosine: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_ttft_ms: Annotated[Milliseconds, Field(gt=0)] | None = None
+    max_kl: NotNegative | None = None
 
     @property
     def limits(self) -> Limits:
@@ -140,9 +152,10 @@ class SweepSpec(Samples, AxisValues, Selection, Goal):
         return super().values_on(axis)
 
     def tolerance_for(self, precision: Precision) -> float:
+        """A relative L2 error; for generation, a KL divergence."""
         if precision == Precision.MIXED and precision not in self.tolerance:
             precision = Precision.INT8
-        for_any_precision = self.tolerance.get("", TOLERANCES[precision])
+        for_any_precision = self.tolerance.get("", (KL_TOLERANCES if self.generates else TOLERANCES)[precision])
         return self.tolerance.get(precision, for_any_precision)
 
 

@@ -13,7 +13,7 @@ from ridgeline.analysis.yardsticks import PER_CALL
 from ridgeline.records import CeilingRow, Machine
 from ridgeline.sweeps.calibration import probe_points
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import CeilingKind
+from ridgeline_agents.protocol.enums import CeilingKind, Precision
 from ridgeline_agents.protocol.measurements import CurvePoint, Slice
 from ridgeline_agents.protocol.tasks import Job, ProbeRequest, Yardstick
 
@@ -93,15 +93,18 @@ def _best_point(row: CeilingRow, need: _Need) -> CurvePoint | None:
     return CurvePoint(best.case, best.size, best.value) if best and best.case else None
 
 
-def plan_yardstick(job: Job, work: Work, machine: Machine, device: Device, roof: Roof) -> PlannedYardstick | None:
-    """For the ceiling that binds the job. None if the device has none that can be measured again here."""
+def plan_yardstick(
+    job: Job, work: Work, machine: Machine, device: Device, roof: Roof, kind: CeilingKind | None = None
+) -> PlannedYardstick | None:
+    """By default, for the ceiling that binds the job. None if the device has none that can be measured again here."""
     asked = job.settings
+    precision = Precision.INT8 if asked.precision == Precision.INT4 else asked.precision
     threads = min(asked.threads, device.cores or asked.threads) if asked.threads else None
-    weight_bytes = int(work.weight_bytes * narrowing(job.file_precision, asked.precision))
-    need = _Need(asked.precision, threads, 2 * work.macs, weight_bytes + work.input_bytes + work.output_bytes)
-    kind = max(PER_CALL, key=lambda kind: need.floor(kind, roof))
+    stored_bytes = int((work.weight_bytes + work.cache_bytes) * narrowing(job.counted_precision, asked.precision))
+    need = _Need(precision, threads, 2 * work.macs, stored_bytes + work.input_bytes + work.output_bytes)
+    kind = kind or max(PER_CALL, key=lambda kind: need.floor(kind, roof))
 
-    rows = [row for row in roof.of(kind) if kind == CeilingKind.MEMORY or row.precision == asked.precision]
+    rows = [row for row in roof.of(kind) if kind == CeilingKind.MEMORY or row.precision == precision]
     runnable = [row for row in rows if row.curve and _binding_of(row, device)]
     if not runnable:
         return None
@@ -111,8 +114,8 @@ def plan_yardstick(job: Job, work: Work, machine: Machine, device: Device, roof:
     device_best = need.ceiling(kind, roof)
     if not (binding and point and calibrated and device_best):
         return None
-    *_, probe = probe_points(machine, device, binding, [kind], [asked.precision])
-    if kind == CeilingKind.COMPUTE and probe.job.settings.precision != asked.precision:
+    *_, probe = probe_points(machine, device, binding, [kind], [precision])
+    if kind == CeilingKind.COMPUTE and probe.job.settings.precision != precision:
         return None
     request = Yardstick(probe=ProbeRequest(probe.job, binding), point=point, variant=row.variant, threads=threads)
     return PlannedYardstick(request=request, kind=kind, calibrated=calibrated, device_best=device_best)

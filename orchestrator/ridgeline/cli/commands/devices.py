@@ -10,7 +10,7 @@ from ridgeline.lab.connect import connect
 from ridgeline.records import CeilingRow, Machine, ProbeFailure, describe_probe_failures
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.devices import Device, device_id, runtime_label
-from ridgeline_agents.protocol.enums import Transport
+from ridgeline_agents.protocol.enums import Precision, Transport
 
 PLACE = 20
 LINKS: dict[Transport | None, str] = {Transport.RAY: "through Ray", Transport.HTTP: "a guest over HTTP"}
@@ -69,7 +69,10 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
     for binding in device.routes:
         name = runtime_label(binding.runtime, binding.python)
         provider = f", provider {binding.provider}" if binding.provider not in (None, "cpu") else ""
-        precisions = " ".join(device.precisions(binding)) if binding.formats else "probes only"
+        offered = dict.fromkeys(
+            [*device.precisions(binding), *(name for name in binding.packed if name == Precision.INT4)]
+        )
+        precisions = " ".join(offered) if binding.formats else "probes only"
         say(f"{name} {binding.version}{provider}: {precisions}", indent=4)
     for problem in device.problems:
         say(problem, "yellow", indent=4)

@@ -1,4 +1,4 @@
-"""Writes the little of ONNX that probes need, so that a guest can calibrate without the onnx package.
+"""Writes the little of ONNX that probes and adapters need, so that a guest can do without the onnx package.
 
 A message of protobuf is its fields one after another. The numbers are those of onnx.proto.
 """
@@ -73,7 +73,7 @@ class GraphWriter:
         )
         return name
 
-    def finish(self, shapes: Mapping[str, Sequence[int]], input_type: str, output_type: str) -> bytes:
+    def finish(self, shapes: Mapping[str, Sequence[int] | None], input_type: str, output_type: str) -> bytes:
         inputs = [_value_info(name, input_type, shape) for name, shape in shapes.items()]
         graph = _field(1, *self._nodes) + _field(2, "probe") + _field(5, *self._stored)
         graph += _field(11, *inputs) + _field(12, _value_info(self._output, output_type, None))

@@ -1,0 +1,96 @@
+"""A language model with a cache, as far as driving it needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ridgeline_agents.protocol.settings import Settings
+
+# The option that sets the arithmetic of products with packed weights, and its value for int8.
+ACCURACY_LEVEL, INT8_LEVEL = "accuracy_level", 4
+# So many packed weights share a scale, as in onnxruntime-genai's builder and llama.cpp's Q4_0.
+BLOCK_SIZE = 32
+
+
+@dataclass(frozen=True)
+class TypedInput:
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePart:
+    """The keys or the values of one layer: the input that takes them, and the output that gives them back longer.
+
+    `sizes` are those for one token of one sequence. The first axis is the batch.
+    """
+
+    past: str
+    present: str
+    dtype: str
+    sizes: tuple[int, ...]
+    length_axis: int
+
+    def shape(self, batch: int, length: int) -> tuple[int, ...]:
+        growing = {0: batch, self.length_axis: length}
+        return tuple(growing.get(axis, size) for axis, size in enumerate(self.sizes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    tokens: TypedInput
+    mask: TypedInput | None
+    positions: TypedInput | None
+    # In a merged export, the input that says whether there is a past.
+    branch: str | None
+    logits: str
+    cache: tuple[CachePart, ...]
+    # Whether its attention can add a token to a buffer in place.
+    can_share_cache: bool
+    vocabulary: int
+    # The most tokens that it has positions for, if that is known.
+    context: int | None
+
+    def shapes(self, batch: int, new: int, past: int) -> dict[str, tuple[int, ...]]:
+        """Of every input, for a pass over `new` tokens that follow `past` others."""
+        shapes: dict[str, tuple[int, ...]] = {self.tokens.name: (batch, new)}
+        if self.mask:
+            shapes[self.mask.name] = (batch, past + new)
+        if self.positions:
+            shapes[self.positions.name] = (batch, new)
+        if self.branch:
+            shapes[self.branch] = (1,)
+        return shapes | {part.past: part.shape(batch, past) for part in self.cache}
+
+    @property
+    def varying_axes(self) -> dict[str, list[int]]:
+        by_token = [given.name for given in (self.tokens, self.mask, self.positions) if given]
+        return {name: [1] for name in by_token} | {part.past: [part.length_axis] for part in self.cache}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lengths:
+    """Of one generation, in tokens."""
+
+    depth: int
+    prompt: int
+    generate: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Lengths:
+        assert settings.prompt and settings.generate
+        return cls(depth=settings.depth or 0, prompt=settings.prompt, generate=settings.generate)
+
+    @property
+    def given(self) -> int:
+        """The tokens that are fed before any is generated."""
+        return self.depth + self.prompt
+
+    @property
+    def total(self) -> int:
+        return self.given + self.generate
+
+    @property
+    def mean_past(self) -> int:
+        """The tokens in the cache at the middle step of decoding."""
+        return self.given + (self.generate - 2) // 2

@@ -1,0 +1,144 @@
+"""A decoder's cache on ONNX Runtime, bound to the session so that it never leaves the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgeline_agents.errors import Unsupported
+from ridgeline_agents.onnx_writer import GraphWriter
+from ridgeline_agents.protocol.decoders import CachePart, Decoder
+from ridgeline_agents.protocol.enums import CacheUse
+from ridgeline_agents.protocol.measurements import Layer
+from ridgeline_agents.runtimes.ort_session import CPU, Target, open_session, ort
+from ridgeline_agents.trial.tensors import Array, Feed
+from ridgeline_agents.trial.timing import Call
+
+ELEMENT_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16"}
+
+Profile = Callable[[Call, int], list[Layer]]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where a session's tensors can stay. `kind` and `index` are ONNX Runtime's name and number for it."""
+
+    session: Any
+    target: Target
+    kind: str
+    index: int
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.kind != "cpu" or self.target.provider == CPU
+
+    def output_type(self, name: str) -> str:
+        declared = next(output.type for output in self.session.get_outputs() if output.name == name)
+        if declared not in ELEMENT_TYPES:
+            raise Unsupported(f"{name} is a {declared}. Generation takes a cache and logits in fp32 or fp16.")
+        return ELEMENT_TYPES[declared]
+
+    def zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
+        array = np.full(shape, 0, dtype)  # unlike np.zeros, this touches its pages before anything is timed
+        if self.kind != "webgpu":
+            return ort.OrtValue.ortvalue_from_numpy(array, self.kind, self.index)
+        value = self.session.create_ortvalue_from_shape_and_type(shape, array.dtype.type, "webgpu", 0)
+        value.update_inplace(array)
+        return value
+
+
+class _LastPosition:
+    """Picks the last position's logits on a GPU. Those of a whole prompt can take longer to copy than to compute."""
+
+    def __init__(self, memory: Memory, dtype: str) -> None:
+        graph = GraphWriter()
+        self._output = graph.op("Gather", "logits", graph.constant(np.int64(-1)), axis=1)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = open_session(graph.finish({"logits": None}, dtype, dtype), options, memory.target)
+
+    def of(self, logits: Any) -> Array:
+        binding = self._session.io_binding()
+        binding.bind_ortvalue_input("logits", logits)
+        binding.bind_output(self._output, "cpu")
+        self._session.run_with_iobinding(binding)
+        last: Array = binding.copy_outputs_to_cpu()[0]
+        return last
+
+
+class _BoundCache:
+    """The logits are the first output that is bound, and the cache's parts follow in their order."""
+
+    def __init__(self, memory: Memory, decoder: Decoder, profile: Profile) -> None:
+        self._memory = memory
+        self._decoder = decoder
+        self.profile = profile
+        self._dtype = memory.output_type(decoder.cache[0].present)
+        self.token_bytes = sum(math.prod(part.sizes) for part in decoder.cache) * np.dtype(self._dtype).itemsize
+        logits_type = memory.output_type(decoder.logits)
+        self._last_position = None if memory.kind == "cpu" else _LastPosition(memory, logits_type)
+        self._binding = memory.session.io_binding()
+        self._binding.bind_output(decoder.logits, "cpu")
+
+    def _run(self, feed: Feed) -> Array:
+        binding, memory = self._binding, self._memory
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        picker = self._last_position if feed[self._decoder.tokens.name].shape[1] > 1 else None
+        if picker:
+            binding.bind_output(self._decoder.logits, memory.kind, memory.index)
+        else:
+            binding.bind_output(self._decoder.logits, "cpu")
+        memory.session.run_with_iobinding(binding)
+        # `get_outputs` would wrap every part of the cache too.
+        logits = ort.OrtValue(binding.get_outputs_as_ortvaluevector()[0])
+        last: Array = picker.of(logits) if picker else logits.numpy()[:, -1]
+        return last
+
+
+class SharedCache(_BoundCache):
+    """One buffer is both past and present. The mask says how much of it is in use."""
+
+    def __init__(self, memory: Memory, decoder: Decoder, batch: int, capacity: int, profile: Profile) -> None:
+        super().__init__(memory, decoder, profile)
+        self.use = CacheUse.SHARED if memory.is_on_device else CacheUse.ON_HOST
+        self._buffers = [memory.zeros(part.shape(batch, capacity), self._dtype) for part in decoder.cache]
+        for part, buffer in zip(decoder.cache, self._buffers, strict=True):
+            self._binding.bind_ortvalue_input(part.past, buffer)
+            self._binding.bind_ortvalue_output(part.present, buffer)
+
+    def forward(self, feed: Feed) -> Array:
+        return self._run(feed)
+
+    def clear(self) -> None:
+        """What lies past the mask is never read."""
+
+
+class GrowingCache(_BoundCache):
+    """Each pass makes a longer present, which becomes the next past where it lies."""
+
+    def __init__(self, memory: Memory, decoder: Decoder, batch: int, capacity: int, profile: Profile) -> None:
+        super().__init__(memory, decoder, profile)
+        self.use = CacheUse.COPIED if memory.is_on_device else CacheUse.ON_HOST
+        self._empty = [np.zeros(part.shape(batch, 0), self._dtype) for part in decoder.cache]
+        self.clear()
+
+    def _unbind_present(self, part: CachePart) -> None:
+        self._binding.bind_output(part.present, self._memory.kind, self._memory.index)
+
+    def forward(self, feed: Feed) -> Array:
+        logits = self._run(feed)
+        _, *presents = self._binding.get_outputs()
+        for part, present in zip(self._decoder.cache, presents, strict=True):
+            self._binding.bind_ortvalue_input(part.past, present)
+            self._unbind_present(part)
+        return logits
+
+    def clear(self) -> None:
+        for part, empty in zip(self._decoder.cache, self._empty, strict=True):
+            self._binding.bind_cpu_input(part.past, empty)
+            self._unbind_present(part)

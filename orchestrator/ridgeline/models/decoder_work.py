@@ -1,0 +1,78 @@
+"""The work of a generation, and the memory that it needs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ridgeline.analysis.work import WIDTH_BYTES, Work
+from ridgeline.models.graph import Graph
+from ridgeline.models.work import PACKED_SHARE, count_work
+from ridgeline.text import number
+from ridgeline_agents.protocol.decoders import Decoder, Lengths
+from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.settings import Fill, Input
+from ridgeline_agents.protocol.tasks import Job
+
+
+def _count_pass(graph: Graph, decoder: Decoder, batch: int, *, new: int, past: int) -> Work:
+    dtypes = {port.name: str(port.dtype) for port in graph.inputs}
+    fills = {decoder.branch: Fill("constant", past > 0)}
+    inputs = [
+        Input(name, dtypes[name], shape, batch_axis=None, fill=fills.get(name, Fill("normal")))
+        for name, shape in decoder.shapes(batch, new, past).items()
+    ]
+    return count_work(graph, inputs, rebatch=False)
+
+
+def _cache_bytes(decoder: Decoder, batch: int, length: int) -> int:
+    return sum(math.prod(part.shape(batch, length)) * np.dtype(part.dtype).itemsize for part in decoder.cache)
+
+
+def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Lengths) -> Work:
+    """Of its middle step. The cache stays on the device, so it counts as neither input nor output."""
+    step = _count_pass(graph, decoder, batch, new=1, past=lengths.mean_past)
+    prefill = _count_pass(graph, decoder, batch, new=lengths.prompt, past=lengths.depth)
+    cache_bytes = _cache_bytes(decoder, batch, lengths.mean_past)
+    logits_type = next(str(port.dtype) for port in graph.outputs if port.name == decoder.logits)
+    return replace(
+        step,
+        input_bytes=step.input_bytes - cache_bytes,
+        output_bytes=batch * decoder.vocabulary * np.dtype(logits_type).itemsize,
+        cache_bytes=cache_bytes,
+        prefill_macs=None if prefill.uncounted else prefill.macs,
+    )
+
+
+def _size(size_bytes: float) -> str:
+    return f"{number(size_bytes / 1e9)} GB" if size_bytes >= 1e9 else f"{number(size_bytes / 1e6)} MB"
+
+
+class MemoryNeed:
+    """The least that a job's generation takes. A runtime needs more, for activations and for copies of weights."""
+
+    def __init__(self, job: Job) -> None:
+        decoder, asked = job.decoder, job.settings
+        assert decoder
+        self._lengths = Lengths.of(asked)
+        narrowed = 1.0
+        if job.file_precision == Precision.FP32 and not job.packs_weights:
+            narrowed = WIDTH_BYTES.get(asked.precision, 4) / WIDTH_BYTES[Precision.FP32]
+        self._weights = job.model.size * (PACKED_SHARE[asked.precision] if job.packs_weights else narrowed)
+        copies = 1 if decoder.can_share_cache and asked.runtime == "onnxruntime" else 2
+        self._cache = copies * narrowed * _cache_bytes(decoder, asked.batch, self._lengths.total)
+        self._batch = asked.batch
+        self.bytes = self._weights + self._cache
+
+    def __str__(self) -> str:
+        sequences = f"{self._batch:,} sequences of " if self._batch > 1 else ""
+        return (
+            f"It needs at least {_size(self.bytes)}: {_size(self._weights)} of weights, and {_size(self._cache)} "
+            f"of cache for {sequences}{self._lengths.total:,} tokens."
+        )
+
+    def beyond(self, memory_mb: float | None) -> str | None:
+        """Why it cannot fit in so much, if it cannot."""
+        if not memory_mb or self.bytes <= memory_mb * 1e6:
+            return None
+        return f"{self} The device has {_size(memory_mb * 1e6)}."
