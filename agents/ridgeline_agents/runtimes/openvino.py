@@ -13,7 +13,7 @@ from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Cache, Load, require
-from ridgeline_agents.runtimes.openvino_cache import AlternatingCache
+from ridgeline_agents.runtimes.openvino_cache import StateCache, make_stateful
 from ridgeline_agents.runtimes.openvino_options import OPTIONS, openvino_config
 from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
 from ridgeline_agents.trial.tensors import Feed
@@ -118,6 +118,8 @@ class OpenVinoSession:
         self._places = {name: model.inputs.index(ports[name]) for name in request.shapes}
         self._input_names = {name: _name_of(ports[name], name) for name in request.shapes}
         self._output_names = [_name_of(port, str(index)) for index, port in enumerate(model.outputs)]
+        if request.decoder:
+            make_stateful(model, request.decoder)
         self._compiled = self._core.compile_model(model, request.target, config)
         chooses = request.settings.options.get("hint", "").lower() == "throughput" and request.settings.streams == 1
         self._queue = ov.AsyncInferQueue(self._compiled, 0 if chooses else request.settings.streams)
@@ -176,7 +178,7 @@ class OpenVinoSession:
         return found
 
     def new_cache(self, decoder: Decoder, batch: int, capacity: int) -> Cache:
-        return AlternatingCache(self._compiled, self._device_tensor, decoder, batch, capacity, on_cpu=self._on_cpu)
+        return StateCache(self._compiled, decoder, self._on_cpu)
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         bound = self._bound(0, feed)

@@ -11,7 +11,7 @@ from typing import Any
 from ridgeline_agents.protocol.measurements import Layer
 from ridgeline_agents.trial.timing import Call
 
-PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8", "i4": "int4", "u4": "int4"}
 # The ends of a GPU's graph. They run no kernel, and carry the time of a wait or of the layer before.
 ENDS = ("Input", "Result")
 COUNTER_STEP_MS = 0.001
@@ -51,6 +51,10 @@ def _graph(compiled: Any) -> list[_GraphNode]:
         return [_graph_node(node) for node in compiled.get_runtime_model().get_ordered_ops()]
     except RuntimeError:  # an NPU's graph is opaque
         return []
+
+
+def operators(compiled: Any) -> set[str]:
+    return {node.op for node in _graph(compiled)}
 
 
 def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:

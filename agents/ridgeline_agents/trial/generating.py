@@ -26,6 +26,8 @@ PROGRAM = Program(__name__, TrialRequest, TrialReply)
 
 # The generation whose steps begin each turn. It is short, so that its cache takes no room.
 SPARE = Lengths(depth=0, prompt=1, generate=16)
+# Some runtimes prepare each new length once. That is notable only beside a short step, so this long is enough.
+FIRST_GENERATION_S = 0.7
 TIMERS = {
     CacheUse.SHARED: "token to token; the cache grows in place",
     CacheUse.COPIED: "token to token; the cache is copied on the device",
@@ -52,6 +54,7 @@ def _time(
     gc.disable()
     warm = timing.warm_up([[generation.advance]])
     step_s = min(warm.times_s)
+    generation.decode(min(generation.steps_left, int(FIRST_GENERATION_S / step_s)))
     spare.advance()
     unbroken_s = _decode_unbroken(session, model, request.window_s, step_s) if request.window_s else 0.0
     ended_at = time.monotonic()

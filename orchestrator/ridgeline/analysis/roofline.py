@@ -64,6 +64,8 @@ class Roof:
         return [row for row in self.rows if row.kind == kind]
 
     def gflops(self, precision: str | None, threads: int | None = None) -> float | None:
+        """No runtime multiplies in int4, so the most that such weights can reach is int8's."""
+        precision = Precision.INT8 if precision == Precision.INT4 else precision
         rows = [row for row in self.of(CeilingKind.COMPUTE) if row.precision == precision]
         return _for_threads(_best_by_threads((row.threads, row.value) for row in rows), threads)
 

@@ -11,6 +11,7 @@ from ridgeline.analysis.work import NodeWork, Work
 from ridgeline.models.graph import Graph
 from ridgeline.models.ir_model import ConstantValues, Unknown, load_ir
 from ridgeline.models.macs import count_macs
+from ridgeline.models.shape_rules import simplify_expansions
 from ridgeline_agents.prepare.flow import downstream, infer_shapes, sizes
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE
 from ridgeline_agents.protocol.enums import Precision
@@ -189,6 +190,7 @@ class _Counter:
 
 def _count_call(graph: Graph, inputs: Sequence[Input]) -> Work:
     model = load_ir(graph)
+    simplify_expansions(model)
     infer_shapes(model, {item.name: item.shape for item in inputs})
     counter = _Counter(model, inputs)
     nodes = counter.count(model.graph)

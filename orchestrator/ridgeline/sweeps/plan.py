@@ -119,6 +119,9 @@ def _grid(
 def _refusal(asked: Settings, graph: Graph, binding: RuntimeBinding, workload: Workload) -> str | None:
     if workload.decoder and not binding.generates:
         return f"{binding.runtime} cannot generate on this device: it needs calls of changing shapes, and a cache."
+    has_fused_attention = workload.decoder and workload.decoder.can_share_cache and binding.runtime == "onnxruntime"
+    if has_fused_attention and asked.depth and asked.prompt != 1 and asked.batch > 1:
+        return "ONNX Runtime reads a prompt after a --depth only at batch 1. Add the depth to --prompt instead."
     if workload.shape_count and not binding.takes_varying_shapes:
         return f"{binding.runtime} runs one shape on this device. Pad the requests to one with --dim or --shape."
     if asked.threads and asked.streams > asked.threads:
