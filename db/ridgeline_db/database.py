@@ -68,10 +68,10 @@ def migrate(connection: sa.Connection, revision: str) -> None:
 
 
 class Database:
-    """`figures` names the stored figures that the `results` view is to show as columns."""
+    """`figures` names the stored figures that the `results` view is to show as columns, some as `whole` numbers."""
 
-    def __init__(self, url: str | sa.URL, figures: Sequence[str] = ()) -> None:
-        self.views = views.with_figures(figures)
+    def __init__(self, url: str | sa.URL, figures: Sequence[str] = (), whole: Sequence[str] = ()) -> None:
+        self.views = views.with_figures(figures, whole)
         try:
             self.url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):

@@ -3,7 +3,7 @@
 Any other change here needs a revision.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -98,10 +98,12 @@ VIEWS: Views = {
 }
 
 
-def with_figures(names: Sequence[str]) -> Views:
+def with_figures(names: Sequence[str], whole: Collection[str] = ()) -> Views:
     """The views as users see them: in `results`, each of these stored figures is a column of its own."""
     columns = [column for column in results.selected_columns if column is not summaries.c.figures]
-    columns += [summaries.c.figures[name].as_float().label(name) for name in names]
+    for name in names:
+        figure = summaries.c.figures[name].as_float()
+        columns.append((sa.cast(figure, sa.BigInteger) if name in whole else figure).label(name))
     return VIEWS | {"results": results.with_only_columns(*columns)}
 
 

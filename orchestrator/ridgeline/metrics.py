@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
+from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.scenarios.scenario import Scenario
@@ -317,6 +318,13 @@ class Summary:
     @property
     def generates(self) -> bool:
         return self.prompt_tokens is not None
+
+    @property
+    def lengths(self) -> Lengths | None:
+        """A log of one phase has no tokens of the other."""
+        if self.prompt_tokens is None:
+            return None
+        return Lengths(depth=self.depth or 0, prompt=self.prompt_tokens, generate=self.generated_tokens or 0)
 
     @property
     def prefill_ms(self) -> float | None:

@@ -72,9 +72,9 @@ class Decoder:
 class Lengths:
     """Of one generation, in tokens."""
 
-    depth: int
     prompt: int
     generate: int
+    depth: int
 
     @classmethod
     def of(cls, settings: Settings) -> Lengths:

@@ -13,6 +13,7 @@ from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.runtimes import Cache, Load, require
+from ridgeline_agents.runtimes.openvino_attention import INTEL_DRIVER, unfuse
 from ridgeline_agents.runtimes.openvino_cache import StateCache, make_stateful
 from ridgeline_agents.runtimes.openvino_options import OPTIONS, openvino_config
 from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
@@ -32,6 +33,10 @@ def _property(core: Any, target: str, name: str) -> Any:
 
 def _capabilities(core: Any, target: str) -> list[str]:
     return _property(core, target, "OPTIMIZATION_CAPABILITIES") or []
+
+
+def _lacks_intel_driver(core: Any, target: str) -> bool:
+    return INTEL_DRIVER not in (_property(core, target, "DEVICE_ARCHITECTURE") or INTEL_DRIVER)
 
 
 def _binding(core: Any, target: str) -> RuntimeBinding:
@@ -118,6 +123,9 @@ class OpenVinoSession:
         self._places = {name: model.inputs.index(ports[name]) for name in request.shapes}
         self._input_names = {name: _name_of(ports[name], name) for name in request.shapes}
         self._output_names = [_name_of(port, str(index)) for index, port in enumerate(model.outputs)]
+        if request.decoder and not self._on_cpu and _lacks_intel_driver(self._core, request.target):
+            unfuse(model)
+            config["GPU_ENABLE_SDPA_OPTIMIZATION"] = False
         if request.decoder:
             make_stateful(model, request.decoder)
         self._compiled = self._core.compile_model(model, request.target, config)

@@ -15,23 +15,27 @@ from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layer
 from ridgeline_agents.trial.tensors import Array, Feed
 from ridgeline_agents.trial.timing import Call
 
-ov = require("openvino", "pip install openvino")
+ops = require("openvino.opset13", "pip install openvino")
+passes = require("openvino.passes", "pip install openvino")
 
 # What a GPU makes of a state that it can add to in place.
 IN_PLACE = "KVCache"
 
 
 def make_stateful(model: Any, decoder: Decoder) -> None:
-    """In place. Each past and its present become one state, which starts empty."""
-    operations, passes = (require(f"openvino.{name}", "pip install openvino") for name in ("opset13", "passes"))
+    """In place. Each past and its present become one state, which starts empty.
+
+    Only the last position's logits are given out, since those of a whole prompt can be slow to copy from a GPU.
+    """
+    result = model.output(decoder.logits).get_node()
+    every_position = result.input_value(0)
+    last = ops.gather(every_position, np.array([-1]), 1).output(0)
+    every_position.set_names(set())
+    result.input(0).replace_source_output(last)
+    result.output(0).set_names({decoder.logits})
     manager = passes.Manager()
     manager.register_pass(passes.MakeStateful({part.past: part.present for part in decoder.cache}))
     manager.run_passes(model)
-    for node in model.get_ops():
-        if node.get_type_name() == "ReadValue":
-            sizes = [0 if size.is_dynamic else size.get_length() for size in node.get_output_partial_shape(0)]
-            zero = operations.constant(0, node.get_output_element_type(0))
-            node.set_arguments([operations.broadcast(zero, np.array(sizes))])
     model.validate_nodes_and_infer_types()
 
 

@@ -21,20 +21,21 @@ def sequence_numbers(batch: int) -> list[int]:
     return [0, *range(2, batch), 1][:batch]
 
 
-def tokens_for(model: LocalModel, numbers: Sequence[int], length: int) -> Array:
+def tokens_of(text_path: str | None, vocabulary: int, numbers: Sequence[int], length: int) -> Array:
     """A row for each sequence: from the real text if there is one, and otherwise at random."""
+    if text_path is None:
+        return np.array([np.random.default_rng(number).integers(vocabulary, size=length) for number in numbers])
+    text = np.load(text_path, mmap_mode="r", allow_pickle=False).ravel()
+    tokens = np.array([text.take(np.arange(length) + number * TEXT_STRIDE, mode="wrap") for number in numbers])
+    if tokens.min() < 0 or tokens.max() >= vocabulary:
+        raise JobError(f"The text has tokens outside the model's {vocabulary:,}. Use the model's own tokenizer.")
+    return tokens
+
+
+def tokens_for(model: LocalModel, numbers: Sequence[int], length: int) -> Array:
     decoder = model.decoder
     assert decoder
-    path = model.inputs.sample_paths.get(decoder.tokens.name)
-    if path is None:
-        return np.array([np.random.default_rng(n).integers(decoder.vocabulary, size=length) for n in numbers])
-    text = np.load(path, mmap_mode="r", allow_pickle=False).ravel()
-    tokens = np.array([text.take(np.arange(length) + number * TEXT_STRIDE, mode="wrap") for number in numbers])
-    if tokens.min() < 0 or tokens.max() >= decoder.vocabulary:
-        raise JobError(
-            f"The text has tokens outside the model's {decoder.vocabulary:,}. Use the model's own tokenizer."
-        )
-    return tokens
+    return tokens_of(model.inputs.sample_paths.get(decoder.tokens.name), decoder.vocabulary, numbers, length)
 
 
 class Sequences:

@@ -10,7 +10,7 @@ from ridgeline.records import Result, Trial
 def model_standings(results: Sequence[Result], trials: Sequence[Trial]) -> list[list[Standing]]:
     """Each model at its best, fastest first. There is a list for each device and size on which several took turns."""
     sliced = that_took_turns(fastest_first(results, THROUGHPUT), trials)
-    meetings = group(sliced, lambda result: (result.sweep_id, result.device_id, str(result.dims)))
+    meetings = group(sliced, lambda result: (result.sweep_id, result.device_id, str(result.dims), result.lengths))
     found = []
     for members in meetings.values():
         models = list(group(members, lambda result: result.model).values())

@@ -45,9 +45,14 @@ def _differ(values: Iterable[object]) -> bool:
     return len(_known(values)) > 1
 
 
+def _precision(result: Result) -> str | None:
+    """What ran. For packed weights, it is they that count, and not the arithmetic."""
+    return result.precision if result.accuracy_level is not None else result.executed_precision or result.precision
+
+
 def _precision_was_swept(results: Sequence[Result]) -> bool:
     """Each ran in the precision that it asked for, and they were set side by side on purpose."""
-    as_asked = all(result.executed_precision in (None, result.precision) for result in results)
+    as_asked = all(_precision(result) == result.precision for result in results)
     in_one_place = not _differ(result.sweep_id for result in results) or not _differ(r.device_id for r in results)
     return as_asked and in_one_place
 
@@ -72,7 +77,7 @@ def caveats(results: Sequence[Result], trials: Sequence[Trial]) -> list[Caveat]:
     if _differ(result.workload for result in results):
         several_files = _differ(result.model_sha256 for result in results)
         raised.append(Caveat(Unfairness.MODEL_FILES if several_files else Unfairness.INPUTS))
-    precisions = _known(result.executed_precision or result.precision for result in results)
+    precisions = _known(_precision(result) for result in results)
     if len(precisions) > 1 and not _precision_was_swept(results):
         raised.append(Caveat(Unfairness.PRECISIONS, precisions))
     if unlike_recipes := recipe_caveat(results):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.statistics import passes_tail, percentile
+from ridgeline.metrics import FIRST_TOKEN, LATENCY
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Arrivals, Status, TextEnum
 from ridgeline_agents.scenarios.arrivals import arrival_times
@@ -92,6 +93,11 @@ class CloseToLimit:
 
 
 @dataclass(frozen=True)
+class FirstTokenInDoubt:
+    """The first-token time meets its limit, but the upper end of its interval does not."""
+
+
+@dataclass(frozen=True)
 class AccuracyInDoubt:
     """The drop meets its limit, but the upper end of its interval does not."""
 
@@ -109,7 +115,7 @@ class Tail:
         return passes_tail(self.late, self.count, self.percentile)
 
 
-Note = TooFewCalls | CloseToLimit | AccuracyInDoubt | Tail
+Note = TooFewCalls | CloseToLimit | FirstTokenInDoubt | AccuracyInDoubt | Tail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,16 +152,17 @@ class Assessment:
 
     @property
     def nearly(self) -> bool:
-        """It misses only its latency, and by so little that more trials may show it to fit."""
-        return self.missed == {Requirement.LATENCY} and self.distance < NEARLY
+        """It misses only one limit on time, and by so little that more trials may show it to fit."""
+        return self.missed in ({Requirement.LATENCY}, {Requirement.FIRST_TOKEN}) and self.distance < NEARLY
 
     @property
     def may_fit(self) -> bool:
-        """It misses only its latency limit, and the lower end of its interval would not."""
-        result = self.result
-        if self.missed != {Requirement.LATENCY} or not result.latency_low_ms or not result.latency_ms:
+        """It misses only one limit on time, and the lower end of its interval would not."""
+        metric = FIRST_TOKEN if self.missed == {Requirement.FIRST_TOKEN} else LATENCY
+        value, (low, _) = metric.of(self.result), metric.interval_of(self.result)
+        if not self.nearly or not value or not low:
             return False
-        return self.distance < min(NEARLY, result.latency_ms / result.latency_low_ms)
+        return self.distance < value / low
 
     @property
     def throughput(self) -> float:
@@ -283,6 +290,8 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
         notes = [tail]
     elif not misses and _is_close_to_limit(result, latency_ms, limits):
         notes.append(CloseToLimit())
+    if not misses and limits.max_ttft_ms and (result.ttft_high_ms or 0) > limits.max_ttft_ms:
+        notes.append(FirstTokenInDoubt())
     if not misses and _is_accuracy_in_doubt(result, limits):
         notes.append(AccuracyInDoubt())
     return Assessment(result=result, latency_ms=latency_ms, modelled=modelled, misses=misses, notes=notes)

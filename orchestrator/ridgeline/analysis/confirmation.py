@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.contrasts.pair import Contrast
 from ridgeline.analysis.details import DetailsOf, ResultDetails
-from ridgeline.analysis.findings import Advice, Certainty, Experiment, Fact, Finding, Proposal, Step
+from ridgeline.analysis.findings import Advice, Certainty, Experiment, Fact, Finding, Phase, Proposal, Step
 from ridgeline.analysis.gap import differences, traits
+from ridgeline.analysis.knee import speed_score
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import LATENCY
+from ridgeline.axes import DEFAULT_LENGTHS
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Status
 
@@ -22,7 +23,8 @@ OTHER_WORK = "other work was running during the experiment."
 @dataclass(frozen=True, kw_only=True)
 class Tested(Fact):
     WORDING = (
-        "Tested: {{ experiment.value | setting(experiment.setting) }} is {{ gain | times }} as fast "
+        "Tested: {{ experiment.value | setting(experiment.setting) }} "
+        "{{ 'reads tokens' if of_prefill else 'is' }} {{ gain | times }} as fast "
         "as {{ before | setting(experiment.setting) }}"
         "{% if experiment.helps and gap_closed is not none %}"
         ", which closes {{ [gap_closed, 0] | max | percent }} of the gap"
@@ -35,6 +37,7 @@ class Tested(Fact):
     gain: Estimate
     gained: bool
     gap_closed: float | None
+    of_prefill: bool = False
 
     def evidence(self) -> dict[str, object]:
         return {"experiment": self.sweep, "experiment_ratio": self.gain.value, "gap_closed": self.gap_closed}
@@ -77,14 +80,15 @@ def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, tar
     assert experiment
     if any(was_disturbed(side.result, side.trials) for side in (same, changed)):
         return not_tested(finding, OTHER_WORK)
-    pair = Contrast(same, changed, experiment.setting, by=LATENCY if experiment.by_latency else None)
+    pair = Contrast(same, changed, experiment.setting, by=experiment.by)
     outcome = Tested(
         experiment=experiment,
         before=pair.values[0],
         sweep=same.result.sweep,
         gain=pair.gain,
         gained=pair.gained,
-        gap_closed=_gap_closed(pair, target),
+        gap_closed=None if finding.phase and not target else _gap_closed(pair, target),
+        of_prefill=finding.phase == Phase.PREFILL,
     )
     return replace(
         finding,
@@ -92,6 +96,16 @@ def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, tar
         certainty=_certainty(pair, experiment),
         advice=_advice_after(finding, pair, experiment),
     )
+
+
+def _answers(experiment: Experiment, same: Result, other: Result) -> bool:
+    """Whether `other` is the changed copy that it asks for. For a cache, any that is shorter will do."""
+    if list(differences(same, other)) != [experiment.setting]:
+        return False
+    value = traits(other).get(experiment.setting)
+    if experiment.setting in DEFAULT_LENGTHS:
+        return bool(value < same.setting(experiment.setting))
+    return bool(value == experiment.value)
 
 
 def _already_measured(finding: Finding, sweep: Sequence[Result]) -> tuple[Result, Result] | None:
@@ -102,24 +116,26 @@ def _already_measured(finding: Finding, sweep: Sequence[Result]) -> tuple[Result
     if finding.comparison and finding.comparison.setting == experiment.setting:
         return None
     same = next(result for result in sweep if result.result_id == finding.result_ids[0])
-    for other in sweep:
-        if other.sweep_id != same.sweep_id or other.status != Status.OK or not other.workload:
-            continue
-        has_value = traits(other).get(experiment.setting) == experiment.value
-        if has_value and list(differences(same, other)) == [experiment.setting]:
-            return same, other
-    return None
+    others = [other for other in sweep if other.sweep_id == same.sweep_id and other.status == Status.OK]
+    copies = [other for other in others if other.workload and _answers(experiment, same, other)]
+    return (same, max(copies, key=speed_score)) if copies else None
 
 
 def against_the_sweep(finding: Finding, sweep: Sequence[Result], details_of: DetailsOf) -> Finding:
-    """A suspicion whose remedy the sweep measured, to no gain, says so. Any other finding stays as it is."""
+    """A suspicion whose remedy the sweep measured, to no gain, says so.
+
+    A gain is told by the finding about that pair, except between lengths of text, which no pair is made of.
+    """
     measured = _already_measured(finding, sweep)
     if not measured or not finding.experiment:
         return finding
     same, changed = map(details_of, measured)
-    if Contrast(same, changed, finding.experiment.setting).gained:
+    setting = finding.experiment.setting
+    gained = Contrast(same, changed, setting).gained
+    if gained != (setting in DEFAULT_LENGTHS):
         return finding
-    return tested(finding, same=same, changed=changed, target=None)
+    as_measured = replace(finding.experiment, value=traits(changed.result)[setting])
+    return tested(replace(finding, experiment=as_measured), same=same, changed=changed, target=None)
 
 
 def not_tested(finding: Finding, reason: str) -> Finding:

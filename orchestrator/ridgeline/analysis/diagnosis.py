@@ -5,10 +5,10 @@ import importlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from ridgeline.analysis import causes, timing_fault
+from ridgeline.analysis import causes, generation, timing_fault
 from ridgeline.analysis.causes import Cause, contention, queueing, throttled, unexplained, wrong_output
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.analysis.findings import Finding, ordered
+from ridgeline.analysis.findings import Finding, Phase, ordered
 
 Rule = Callable[[ResultDetails], Finding | None]
 
@@ -37,6 +37,8 @@ def _about_time(details: ResultDetails) -> list[Finding]:
     fault = timing_fault.find(details)
     if fault:
         return [fault]  # nothing else can be concluded from a time that cannot be true
+    if details.result.generates:
+        return generation.findings(details)
     answers = [rule(details) for rule in _rules()]
     findings = [finding for finding in answers if finding]
     remainder = unexplained.remainder(details, findings)
@@ -53,5 +55,6 @@ def diagnose(details: ResultDetails) -> list[Finding]:
 
 
 def first_finding(details: ResultDetails, among: Collection[Cause]) -> Finding | None:
-    """The most important of a result's findings that names one of these causes."""
-    return next((finding for finding in diagnose(details) if finding.cause in among), None)
+    """The most important of a result's findings that names one of these causes, and is about its calls."""
+    about_calls = [finding for finding in diagnose(details) if finding.phase != Phase.PREFILL]
+    return next((finding for finding in about_calls if finding.cause in among), None)

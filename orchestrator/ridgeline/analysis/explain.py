@@ -16,6 +16,7 @@ from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Kind, Sev
 from ridgeline.analysis.gap import differences, gain, metric_for, traits
 from ridgeline.analysis.knee import knee, speed_score
 from ridgeline.analysis.wrong_results import explain_wrong_results
+from ridgeline.axes import DEFAULT_LENGTHS
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Status
@@ -83,7 +84,9 @@ def _settings_to_contrast(slow: Result, fast: Result) -> list[str]:
     """Where the work or the device differs, a ratio says nothing of any setting, so only that is named."""
     differing = list(differences(slow, fast))
     if slow.workload and fast.workload and slow.workload != fast.workload:
-        return [name for name in differing if name in ("model", "inputs", *(slow.dims or ()))] or differing
+        return [
+            name for name in differing if name in ("model", "inputs", *DEFAULT_LENGTHS, *(slow.dims or ()))
+        ] or differing
     return ["device"] if "device" in differing else differing
 
 
@@ -217,7 +220,7 @@ def _settings_shown_by(first: Result, second: Result) -> list[str]:
     if first.source != second.source or not metric_for(first, second):
         return []
     differing = differences(first, second)
-    if "model" in differing:
+    if differing.keys() & {"model", *DEFAULT_LENGTHS}:
         return []
     if "device" in differing:  # each device has defaults of its own, and none of them is what the pair shows
         return ["device"]
@@ -256,7 +259,7 @@ def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> 
     for finding in pairs_first:
         # Only `unexplained` has several meanings: a pair's says nothing of what evidence one result lacks.
         of_one_result = finding.cause == unexplained.CAUSE and finding.comparison is None
-        cause_on_device = (finding.cause, of_one_result, device_of[finding.result_ids[0]])
+        cause_on_device = (finding.cause, of_one_result, finding.phase, device_of[finding.result_ids[0]])
         if finding.comparison or _is_invalid(finding) or cause_on_device not in given:
             yield finding
         if _tells_of_its_cause(finding):

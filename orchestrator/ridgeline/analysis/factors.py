@@ -78,7 +78,10 @@ def _fp32_floor_ms(work: ResultDetails, device: ResultDetails) -> float | None:
         return None
     fp32_width = WIDTH_BYTES[Precision.FP32]
     widening = fp32_width / WIDTH_BYTES.get(work.precision or "", fp32_width)
-    fp32_bytes = work.io_bytes + (work.result.weight_bytes or 0) * widening
+    weight_bytes = (work.result.weight_bytes or 0) * widening
+    if work.result.generates and work.macs:  # packed weights have no width, but a step uses each once for a sequence
+        weight_bytes = fp32_width * work.macs / (work.result.batch or 1)
+    fp32_bytes = work.io_bytes + weight_bytes + (work.result.cache_bytes or 0)
     floor_ms = max(compute_ms, device.memory_ms(fp32_bytes, fp32_bytes) or 0)
     return _ratio(floor_ms, work.result.batch or 1)
 

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import Metric
 from ridgeline_agents.protocol.enums import TextEnum
 
 
@@ -30,6 +31,13 @@ class Kind(TextEnum):
     GAIN = "gain"
     # Two results were too noisy to tell apart.
     OPEN = "open"
+
+
+class Phase(TextEnum):
+    """The part of a generation that a finding is about."""
+
+    PREFILL = "prefill"
+    DECODE = "decode"
 
 
 class Severity(IntEnum):
@@ -131,8 +139,8 @@ class Experiment:
     value: object
     # What the cause predicts: that the change makes it faster, or that it does not.
     helps: bool = True
-    # Judge by latency, even where throughputs are known.
-    by_latency: bool = False
+    # What to judge by. By default, throughput where both have one.
+    by: Metric | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,6 +165,7 @@ class Finding:
     experiment: Experiment | None = None
     comparison: Comparison | None = None
     result_ids: tuple[str, ...] = ()
+    phase: Phase | None = None
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:

@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline.analysis.change_points import find_steps
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.contention import BUSY_CORES, was_disturbed
 from ridgeline.analysis.setup import Setup, SetupChange, setup_changes, setup_of
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import FIRST_TOKEN, LATENCY, Metric
 from ridgeline.point_key import SHORT_HASH, PointKey
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import DeviceKind, Status
@@ -31,6 +32,8 @@ class ChangePoint:
     changes: list[SetupChange]
     # The same for the control, which shows the speed of the machine itself, where it applies.
     machine: float | None
+    # Latency, or for generation that or the first token's time.
+    metric: Metric = LATENCY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,9 +103,11 @@ def series_of(results: Sequence[Result], trials_of: TrialsOf) -> Series:
     disturbed = [result for result in suspects if was_disturbed(result, trials)]
     left_out = {result.result_id for result in disturbed}
     sound = [old for old in results if old.status == Status.OK and old.latency_ms and old.result_id not in left_out]
-    times = [Estimate(result.latency_ms or 0, result.latency_low_ms, result.latency_high_ms) for result in sound]
-    change_points = [
-        _change_point(sound[step.position - 1], sound[step.position], step.ratio, trials_of)
-        for step in find_steps(times)
-    ]
+    change_points = []
+    for metric in (LATENCY, FIRST_TOKEN) if results[0].generates else (LATENCY,):
+        times = [Estimate(metric.of(result) or 0, *metric.interval_of(result)) for result in sound]
+        for step in find_steps(times):
+            point = _change_point(sound[step.position - 1], sound[step.position], step.ratio, trials_of)
+            change_points.append(replace(point, metric=metric))
+    change_points.sort(key=lambda point: point.after.measured_at)
     return Series(results=list(results), disturbed=disturbed, change_points=change_points)

@@ -6,6 +6,9 @@ from ridgeline.analysis.compare import group
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Status
 
+# So many tokens more in a cache change a step by a few percent at most, for any but a tiny model.
+NEARLY_AS_DEEP = 128
+
 
 def _shapes_may_agree(log: Result, other: Result) -> bool:
     """A log's batch is taken to be its first size."""
@@ -15,12 +18,24 @@ def _shapes_may_agree(log: Result, other: Result) -> bool:
     return ours == theirs
 
 
+def _lengths_may_agree(log: Result, other: Result) -> bool:
+    """llama-bench times each phase apart, so its decoding has no prompt before it, and can only come near to ours."""
+    ours, theirs = log.lengths, other.lengths
+    if not ours or not theirs or not other.workload:
+        return ours == theirs
+    if not ours.generate:
+        return (ours.depth, ours.prompt) == (theirs.depth, theirs.prompt)
+    return not ours.prompt and abs(ours.mean_past - theirs.mean_past) <= NEARLY_AS_DEEP
+
+
 def _may_join(log: Result, members: Sequence[Result]) -> bool:
     """Only its model's name can tie a log to another result. One that names none joins only its own tool's."""
     named_alike = [member for member in members if member.model == log.model]
     if log.model is None:
         named_alike = [member for member in named_alike if member.source == log.source]
-    return bool(named_alike) and all(_shapes_may_agree(log, member) for member in named_alike)
+    if not named_alike or not _lengths_may_agree(log, members[0]):
+        return False
+    return all(_shapes_may_agree(log, member) for member in named_alike)
 
 
 def _says_as_little(log: Result, other: Result) -> bool:

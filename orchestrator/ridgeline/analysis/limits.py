@@ -2,6 +2,7 @@
 
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Experiment, Impact, Severity
+from ridgeline.metrics import Metric
 
 # A limit binds when it accounts for this much of a call. Real models reach less of a ceiling than a lone product.
 BINDS = 0.45
@@ -23,3 +24,14 @@ def limit_impact(share: float) -> Impact:
 def larger_batch(details: ResultDetails, *, helps: bool) -> Experiment:
     step = STEP_TO_SHOW_GAIN if helps else STEP_TO_SHOW_NO_GAIN
     return Experiment("batch", (details.result.batch or 1) * step, helps=helps)
+
+
+def more_sequences(details: ResultDetails, *, helps: bool, by: Metric | None = None) -> Experiment | None:
+    """A larger batch for generation, in smaller steps, since each sequence has a prompt to read.
+
+    None after a depth, where ONNX Runtime's fused attention takes only one sequence.
+    """
+    result = details.result
+    if result.depth and result.runtime == "onnxruntime" and not result.cache_copy_bytes:
+        return None
+    return Experiment("batch", (result.batch or 1) * (4 if helps else 2), helps=helps, by=by)

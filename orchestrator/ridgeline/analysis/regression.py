@@ -15,7 +15,7 @@ from ridgeline.analysis.outputs import CHANGED, NOT_COMPARED, OutputComparison, 
 from ridgeline.analysis.setup import SetupChange, setup_changes, setup_of
 from ridgeline.analysis.statistics import Estimate, estimate, paired_ratio, unpaired_ratio
 from ridgeline.analysis.work import WIDTH_BYTES
-from ridgeline.metrics import LATENCY
+from ridgeline.metrics import FIRST_TOKEN, LATENCY
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
 from ridgeline_agents.protocol.measurements import REBATCHED
@@ -96,6 +96,8 @@ class Judgement:
     outputs: OutputComparison | None = None
     # For a point that is gone: the replay's result that comes nearest to it.
     nearest: Result | None = None
+    # For generation, whose calls are steps of decoding: the same for its first token.
+    first_token: "Judgement | None" = None
 
     @property
     def has_new_file(self) -> bool:
@@ -123,7 +125,7 @@ class Judgement:
             found = None
         if self.has_widened or self.has_lost_its_batch or found in CHANGED:
             return CheckStatus.REGRESSION
-        of_speed = STATUS_FOR[self.reason]
+        of_speed = gravest(STATUS_FOR[part.reason] for part in (self, self.first_token) if part)
         if self.has_new_file and found in NOT_COMPARED:
             return gravest([of_speed, CheckStatus.CANNOT_TELL])
         return of_speed
@@ -203,11 +205,18 @@ def _call_ms_of(*compared: ResultDetails) -> Callable[[Trial], float]:
     return partial(_call_ms, result=compared[0].result, by_service_time=by_service_time)
 
 
-def _against_the_control(before: ResultDetails, after: ResultDetails, threshold: float) -> Judgement:
+def _first_token_ms(trial: Trial) -> float:
+    return trial.figure(FIRST_TOKEN.name) or 0.0
+
+
+def _against_the_control(
+    before: ResultDetails, after: ResultDetails, threshold: float, figure: Callable[[Trial], float] | None = None
+) -> Judgement:
+    """By default, `figure` is the time of a call."""
     methods = {before.result.method_version, after.result.method_version}
     if not before.trials or (len(methods) > 1 and methods != COMPARABLE_METHODS):
         return Judgement(reason=Reason.OTHER_METHOD, baseline=before.result, replay=after.result)
-    call_ms = _call_ms_of(before, after)
+    call_ms = figure or _call_ms_of(before, after)
     raw = _growth(call_ms, before, after)
     adjusted, machine = raw, None
     if _control_applies(before, after):
@@ -274,6 +283,17 @@ def _judge_speed(
     return _against_the_control(before, after, threshold)
 
 
+def _judge_first_token(
+    before: ResultDetails, after: ResultDetails, twin: ResultDetails | None, threshold: float
+) -> Judgement:
+    """`twin` is given if it decided the calls' speed."""
+    if twin is None:
+        return _against_the_control(before, after, threshold, _first_token_ms)
+    slowdown = speed_ratio(twin.result, after.result, [*after.trials, *twin.trials], FIRST_TOKEN)
+    reason = _reason(raw=slowdown, adjusted=slowdown, machine=None, threshold=threshold)
+    return Judgement(reason=reason, baseline=before.result, replay=after.result, twin=twin.result, slowdown=slowdown)
+
+
 def judge(
     before: ResultDetails, after: ResultDetails | None, threshold: float, twin: ResultDetails | None = None
 ) -> Judgement:
@@ -288,4 +308,7 @@ def judge(
     if replay.status != Status.OK:
         reason = Reason.CANCELLED if replay.status == Status.CANCELLED else Reason.NOW_FAILS
         return Judgement(reason=reason, baseline=baseline, replay=replay)
-    return replace(_judge_speed(before, after, twin, threshold), changes=_changes(before, after))
+    of_calls = replace(_judge_speed(before, after, twin, threshold), changes=_changes(before, after))
+    if not (baseline.ttft_ms and of_calls.slowdown):
+        return of_calls
+    return replace(of_calls, first_token=_judge_first_token(before, after, twin if of_calls.twin else None, threshold))

@@ -62,6 +62,7 @@ NOTHING_FITS = Advice("No result on this device meets the limits, so there is no
 ALREADY_IN_USE = Advice("It already runs with the setting that would help.")
 NO_MORE_CORES = Advice("Every core is in use, so more threads would need a larger machine.")
 NO_MORE_STREAMS = Advice("Each stream needs a thread, and none is left.")
+ONE_STREAM = Advice("Generation has one stream, so further cores can serve only as threads.")
 BATCH_BREAKS_LIMITS = Advice("A larger batch would add more latency than the limits leave room for.")
 BATCH_HAS_LEVELLED = Advice("The gain from batching has levelled off, so a larger batch is unlikely to help.")
 NOT_FROM_THIS_FILE = Advice("Other precisions need the fp32 model: sweep it beside this file, with --parent.")
@@ -196,6 +197,8 @@ class _Scene:
         match proposal.step, proposal.setting:
             case Step.MORE, "threads" if self.cores and (start.threads or 0) >= self.cores:
                 return NO_MORE_CORES
+            case Step.MORE, "streams" if start.generates:
+                return ONE_STREAM
             case Step.MORE, "streams" if start.device_kind == DeviceKind.CPU:
                 return NO_MORE_STREAMS if (start.streams or 1) >= (start.threads or 1) else None
             case Step.MORE, "batch":
@@ -207,7 +210,8 @@ class _Scene:
     def _against_a_larger_batch(self, start: Result) -> Advice | None:
         limits = self.verdict.limits
         too_slow = limits.max_latency_ms and (start.latency_ms or 0) * NEXT_BATCH_LATENCY > limits.max_latency_ms
-        if too_slow or (self.best and limits.rate) or self.verdict.by != THROUGHPUT:
+        starts_late = limits.max_ttft_ms and (start.ttft_ms or 0) * NEXT_BATCH_LATENCY > limits.max_ttft_ms
+        if too_slow or starts_late or (self.best and limits.rate) or self.verdict.by != THROUGHPUT:
             return BATCH_BREAKS_LIMITS
         in_batch_alone = [result for result in self.measured if list(differences(start, result)) == ["batch"]]
         smaller = [result for result in in_batch_alone if (result.batch or 0) <= (start.batch or 0) / 2]

@@ -12,6 +12,7 @@ from ridgeline.analysis.choice import (
     AccuracyInDoubt,
     Assessment,
     CloseToLimit,
+    FirstTokenInDoubt,
     Limits,
     Requirement,
     Tail,
@@ -32,7 +33,7 @@ from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.power import was_on_battery
 from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.timing_fault import is_impossible
-from ridgeline.metrics import CALL_RATE, LATENCY, THROUGHPUT, Metric
+from ridgeline.metrics import CALL_RATE, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT, Metric
 from ridgeline.records import Result, Trial
 from ridgeline_agents.errors import LACKS_PACKAGES
 from ridgeline_agents.protocol.enums import TextEnum
@@ -74,14 +75,22 @@ class Doubt(Enum):
     TAIL_UNPROVEN = auto()
     TOO_FEW_CALLS = auto()
     CLOSE_TO_LIMIT = auto()
+    FIRST_TOKEN = auto()
     MODELLED = auto()
     MODELLED_LEAD = auto()
 
 
 # The requirements that other work can make a result miss.
-ABOUT_TIME = {Requirement.LATENCY, Requirement.RATE}
+ABOUT_TIME = {Requirement.LATENCY, Requirement.RATE, Requirement.FIRST_TOKEN}
 # These are about whether the choice meets its limits, which measuring it afresh answers anew.
-ABOUT_LIMITS = (Doubt.ACCURACY, Doubt.TAIL_UNPROVEN, Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT, Doubt.MODELLED)
+ABOUT_LIMITS = (
+    Doubt.ACCURACY,
+    Doubt.TAIL_UNPROVEN,
+    Doubt.TOO_FEW_CALLS,
+    Doubt.CLOSE_TO_LIMIT,
+    Doubt.FIRST_TOKEN,
+    Doubt.MODELLED,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +108,8 @@ class Verdict:
     disturbed: Sequence[Result] = ()
     # The choice, measured afresh.
     fresh: Assessment | None = None
+    # Where decoding chose it: another that fits, and surely gives its first token much sooner.
+    starts_sooner: Result | None = None
 
     @property
     def fitting(self) -> list[Assessment]:
@@ -161,10 +172,16 @@ class Verdict:
 
     @property
     def pareto(self) -> list[Assessment]:
-        """The results that no other beats on both latency and throughput, whatever the limits."""
-        timed = [assessment for assessment in self.assessments if assessment.latency_ms]
+        """The results that no other beats on both latency and throughput, whatever the limits.
+
+        For generation, the first token's time takes the place of latency.
+        """
+
+        def wait_ms(assessment: Assessment) -> float:
+            return (assessment.result.ttft_ms if assessment.result.generates else assessment.latency_ms) or 0
+
         front: list[Assessment] = []
-        for assessment in sorted(timed, key=lambda assessment: assessment.latency_ms or 0):
+        for assessment in sorted(filter(wait_ms, self.assessments), key=wait_ms):
             if not front or (self.by == THROUGHPUT and assessment.throughput > front[-1].throughput):
                 front.append(assessment)
         return front
@@ -201,7 +218,7 @@ def main_metric(results: Sequence[Result]) -> Metric:
     batches = {result.batch for result in results} - {None}
     if len(batches) > 1:  # by calls, the smallest batch would always win
         return THROUGHPUT if fastest_first(results, THROUGHPUT) else LATENCY
-    return max((THROUGHPUT, CALL_RATE, LATENCY), key=lambda metric: len(fastest_first(results, metric)))
+    return max((THROUGHPUT, CALL_RATE, LATENCY, PREFILL), key=lambda metric: len(fastest_first(results, metric)))
 
 
 def _speaks_for(result: Result, limits: Limits) -> bool:
@@ -244,6 +261,8 @@ def _doubts_about_limits(choice: Assessment) -> Iterator[Doubt]:
                 yield Doubt.TOO_FEW_CALLS
             case CloseToLimit():
                 yield Doubt.CLOSE_TO_LIMIT
+            case FirstTokenInDoubt():
+                yield Doubt.FIRST_TOKEN
             case AccuracyInDoubt():
                 yield Doubt.ACCURACY
             case Tail(passes=False):
@@ -257,6 +276,17 @@ def _battery_may_have_decided(choice: Result, on_battery: Sequence[Result]) -> b
     if choice in on_battery:
         return any(result.device_id != choice.device_id for result in on_battery)
     return bool(on_battery)
+
+
+def _starts_sooner(verdict: Verdict, trials: Sequence[Trial]) -> Result | None:
+    choice = verdict.choice
+    if not choice or not choice.result.ttft_ms or verdict.by != THROUGHPUT or verdict.limits.max_ttft_ms:
+        return None
+    soonest = fastest_first((assessment.result for assessment in verdict.fitting), FIRST_TOKEN)[0]
+    if soonest == choice.result:
+        return None
+    lead = speed_ratio(soonest, choice.result, trials, FIRST_TOKEN)
+    return soonest if lead.value > TIE_WITHIN and (lead.low or 0) > 1 else None
 
 
 def _gravest_first(doubts: Sequence[Doubt | None]) -> list[Doubt]:
@@ -302,6 +332,7 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
     time_could_decide = any(assessment.missed <= ABOUT_TIME for assessment in assessments)
     if disturbed and time_could_decide:
         doubts.append(Doubt.OTHER_WORK)
+    verdict = replace(verdict, starts_sooner=_starts_sooner(verdict, trials))
     return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts), disturbed=disturbed)
 
 

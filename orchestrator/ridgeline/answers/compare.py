@@ -11,13 +11,13 @@ from ridgeline.analysis.verdict import Verdict, main_metric
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.experiments import Experiments
-from ridgeline.metrics import LATENCY, THROUGHPUT
+from ridgeline.metrics import DECODE, FIRST_TOKEN, LATENCY, THROUGHPUT
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
 from ridgeline.records import Result, Trial
 
-RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)}
+RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)} | {"first-token": FIRST_TOKEN}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,7 @@ class Comparison:
 
     verdict: WordedVerdict
     # `throughput` or `latency`; `call rate` for logs with no batch; `modelled latency` for a search with a rate.
+    # For generation: `decode rate`, `first-token time`, or for logs of prompts `prefill rate`.
     by: str
     # The best first, and those that miss a limit last.
     standings: list[Standing]
@@ -60,13 +61,19 @@ def _each_device_at_its_best(standings: list[Standing]) -> list[Standing]:
     return [members[0] for members in by_device.values()] if len(by_device) > 1 else standings
 
 
+def _ranked_by(verdict: Verdict) -> str:
+    if verdict.choice and verdict.choice.modelled:
+        return "modelled latency"
+    return DECODE.title if verdict.by == THROUGHPUT and verdict.results[0].generates else verdict.by.title
+
+
 def compare(experiments: Experiments, subject: str | None, by: str, every_setting: bool) -> list[Comparison]:
     if by not in RANKED_BY:
         raise RidgelineError(f"Results cannot be ranked by {by}. {choices(by, RANKED_BY)}")
     lab = experiments.lab
     verdicts = []
     for alike in like_for_like(_subject(lab, subject)):
-        metric = LATENCY if RANKED_BY[by] == LATENCY else main_metric(alike)
+        metric = main_metric(alike) if RANKED_BY[by] == THROUGHPUT else RANKED_BY[by]
         if fastest_first(alike, metric):
             verdicts.append(experiments.verdict(alike, experiments.own_limits(alike), metric))
     comparisons = []
@@ -78,7 +85,7 @@ def compare(experiments: Experiments, subject: str | None, by: str, every_settin
         rows = [standing.result for standing in standings]
         comparison = Comparison(
             verdict=worded,
-            by="modelled latency" if verdict.choice and verdict.choice.modelled else verdict.by.title,
+            by=_ranked_by(verdict),
             standings=standings,
             caveats=[describe_caveat(caveat) for caveat in caveats(rows, trials)],
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from ridgeline.analysis import history as analysis
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
+from ridgeline.metrics import FIRST_TOKEN, LATENCY
 from ridgeline.models.names import model_location, model_name
 from ridgeline.point_key import SHORT_HASH
 from ridgeline.present import labels
@@ -16,6 +17,7 @@ from ridgeline.text import number
 
 # The machine is a suspect when its control moved the same way, by at least this share of the step.
 MACHINE_SHARE = 0.5
+PHASES = {FIRST_TOKEN: "the first token", LATENCY: "decoding"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,8 @@ class ChangePoint:
     # What differs between the two in file, runtime, driver, machine and tags.
     changes: list[str]
     summary: str
+    # The column that changed: `latency_ms`, or for generation `ttft_ms` too.
+    figure: str = "latency_ms"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +55,8 @@ class Series:
 
 def _summary(point: analysis.ChangePoint) -> str:
     way = f"{number(point.slowdown)}x slower" if point.slowdown > 1 else f"{number(1 / point.slowdown)}x faster"
-    sentences = [f"From {point.after.sweep} on, it is {way}."]
+    what = PHASES[point.metric] if point.after.generates else "it"
+    sentences = [f"From {point.after.sweep} on, {what} is {way}."]
     if point.changes:
         sentences.append(f"Changed there: {'; '.join(map(describe_change, point.changes))}.")
     else:
@@ -69,11 +74,12 @@ def _change_point(point: analysis.ChangePoint) -> ChangePoint:
         machine=point.machine,
         changes=[describe_change(change) for change in point.changes],
         summary=_summary(point),
+        figure=point.metric.name,
     )
 
 
 def _lineages(lab: BaseLab, model: str) -> list[list[Result]]:
-    results = lab.model_history(model_name(model)) if Path(model).is_file() else lab.model_history(model)
+    results = lab.model_history(model_name(model)) if Path(model).exists() else lab.model_history(model)
     lineages = analysis.by_lineage(results or lab.model_history(model_name(model)))
     if not lineages:
         raise RidgelineError(f"No sweep has measured a model called {model}. `ridgeline results` shows the latest.")

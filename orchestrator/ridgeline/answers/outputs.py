@@ -19,6 +19,10 @@ def _together(arrays: list[Array]) -> Array | list[Array]:
 
 def outputs(experiments: Experiments, result: Result) -> dict[str, Array | list[Array]]:
     job = experiments.lab.job(result.result_id)
+    if job.decoder:
+        raise RidgelineError(
+            f"{result.short_id} generates text, so it has no outputs for samples. `save` gives its file."
+        )
     if not any(spec.samples for spec in job.inputs):
         raise RidgelineError(f"{result.short_id} ran on made-up values. Sweep with real --input to get outputs.")
     sent = experiments.replays.have_sent(result, [Wanted.OUTPUTS])

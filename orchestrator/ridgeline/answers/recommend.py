@@ -94,6 +94,10 @@ def recommend(
         raise RidgelineError("No trial of this sweep has finished.")
     if limits == Limits():
         limits = experiments.own_limits(results)
+    if (limits.rate or find_rate) and any(result.generates for result in results):
+        raise RidgelineError(
+            "--rate is not for generation. Limit it with --max-ttft-ms, or --max-latency-ms for a token."
+        )
     groups = worth_a_verdict(results)
     if not find_rate:
         judged = [_judge(experiments, alike, limits, confirm) for alike in groups]

@@ -91,6 +91,15 @@ class Report:
         return labels.varying(self.results) or ["batch"]
 
     @property
+    def of_calls(self) -> list[Result]:
+        return [result for result in self.results if not result.generates]
+
+    @property
+    def of_generation(self) -> list[Result]:
+        """These have a table of their own."""
+        return [result for result in self.results if result.generates]
+
+    @property
     def name_columns(self) -> list[str]:
         """The table has a column for the model, or for the device, only if its rows differ in that."""
         columns = {"Model": labels.model_title, "Device": labels.device_label}
@@ -147,7 +156,7 @@ def _section(
         title=title,
         verdicts=verdicts,
         model=succeeded[0].model if succeeded else None,
-        quickest=None if is_chosen else quickest,
+        quickest=None if is_chosen or results[0].generates else quickest,
         findings=findings[:FINDINGS_SHOWN],
         caveats=list(map(describe_caveat, raised)),
         charts=charts(succeeded, experiments.details_of),

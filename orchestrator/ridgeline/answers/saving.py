@@ -13,11 +13,13 @@ from ridgeline.experiments import Experiments
 from ridgeline.experiments.downloading import download
 from ridgeline.present import deployment
 from ridgeline.records import Result
+from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.devices import RuntimeBinding, device_id
 from ridgeline_agents.protocol.enums import Status, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.trial.requests import spread_over
+from ridgeline_agents.trial.sequences import sequence_numbers, tokens_of
 from ridgeline_agents.trial.tensors import Feeder, LocalInputs
 
 SETTINGS_FILE, SCRIPT_FILE, EXAMPLES_FILE = "settings.json", "run.py", "examples.npz"
@@ -76,6 +78,16 @@ def _save_examples(lab: BaseLab, job: Job, path: Path) -> None:
     np.savez(path, **arrays)
 
 
+def _save_prompt(lab: BaseLab, job: Job, path: Path) -> None:
+    assert job.decoder
+    samples = job.inputs[0].samples
+    with tempfile.TemporaryDirectory() as scratch:
+        text = str(download(lab, samples.file, Path(scratch))) if samples else None
+        numbers, length = sequence_numbers(job.settings.batch), Lengths.of(job.settings).given
+        arrays: dict[str, Any] = {"0/input_ids": tokens_of(text, job.decoder.vocabulary, numbers, length)}
+    np.savez(path, **arrays)
+
+
 def _write(experiments: Experiments, result: Result, folder: Path) -> None:
     lab = experiments.lab
     job = lab.job(result.result_id)
@@ -91,7 +103,8 @@ def _write(experiments: Experiments, result: Result, folder: Path) -> None:
     opened = _download_model(lab, model, folder)
     if Wanted.BUILT in sent:
         opened = _download_model(lab, sent[Wanted.BUILT], folder)
-    _save_examples(lab, job, folder / EXAMPLES_FILE)
+    save_inputs = _save_prompt if job.decoder else _save_examples
+    save_inputs(lab, job, folder / EXAMPLES_FILE)
     settings = deployment.settings_text(result, job, binding, file=opened.name, sha256=model.sha256)
     (folder / SETTINGS_FILE).write_text(settings, "utf-8")
     (folder / SCRIPT_FILE).write_text(deployment.script(result), "utf-8")

@@ -48,7 +48,9 @@ def print_call_times(call: CallTimes) -> None:
         say("Its latency includes waiting, and the time of a call alone was not recorded.")
         return
     sentences = f"A call takes {number(call.call_ms)} ms of the device's time."
-    if result.first_ms:
+    if result.generates:
+        sentences = f"A call is one step of decoding, and takes {number(call.call_ms)} ms."
+    elif result.first_ms:
         loading = f", after {number(result.load_ms)} ms of loading" if result.load_ms else ""
         sentences += f" The first call takes {number(result.first_ms)} ms{loading}."
     say(sentences)

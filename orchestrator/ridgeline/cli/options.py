@@ -42,12 +42,14 @@ Provider = Annotated[list[str] | None, axis("Such as cuda, webgpu or CpuAcc. Def
 Machine = Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")]
 Device = Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")]
 Label = Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")]
-MaxLatency = Annotated[str | None, axis("The most that a sample may take, at --percentile.", "MS")]
+MaxLatency = Annotated[str | None, axis("The most that a sample or a token may take, at --percentile.", "MS")]
 Percentile = Annotated[float | None, axis("The percentile that the latency limit is for. Default: 50.", "P")]
 MaxMemory = Annotated[float | None, axis("The most memory, on the host and on the device.", "MB")]
 MaxError = Annotated[float | None, axis("The largest relative L2 error from the fp32 reference.", "E")]
 MaxAccuracyDrop = Annotated[float | None, axis("The most accuracy to lose from fp32, in percentage points.", "POINTS")]
 MinCosine = Annotated[float | None, axis("The least mean cosine between its embeddings and those of fp32.", "C")]
+MaxTtft = Annotated[str | None, axis("For generation: the most that the first token may take.", "MS")]
+MaxKl = Annotated[float | None, axis("For generation: the largest KL divergence from fp32's logits.", "NATS")]
 Rate = Annotated[
     str | None,
     axis("Samples arriving each second, so that queueing counts. `max` finds and measures the highest.", "N"),

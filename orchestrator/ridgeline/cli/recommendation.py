@@ -10,7 +10,7 @@ from ridgeline.cli.terminal import print_grid, say
 from ridgeline.cli.verdicts import print_verdict
 from ridgeline.present import labels
 from ridgeline.present.choices import WordedAssessment
-from ridgeline.present.figures import error, quality
+from ridgeline.present.figures import error, generation_figures, quality
 from ridgeline.text import number
 
 
@@ -23,6 +23,8 @@ def _latency_basis(found: WordedAssessment) -> str:
 
 
 def _figures(found: WordedAssessment, limits: Limits) -> str:
+    if found.result.generates:
+        return "; ".join(generation_figures(found.result, found.latency_ms, limits.percentile))
     figures = []
     if found.result.real_time_factor:
         figures.append(f"real-time factor {number(found.result.real_time_factor)}")
@@ -56,10 +58,12 @@ def _print_pareto_front(front: Sequence[WordedAssessment], best: WordedAssessmen
         settings = labels.describe(result, axes)
         if several_devices:
             settings = f"{labels.device_label(result)}: {settings}"
+        time_ms = result.ttft_ms if result.generates else found.latency_ms
         fits = "yes" if found.fits else "no"
-        rows.append([result.short_id, settings, number(found.latency_ms), number(result.samples_per_s), fits])
+        rows.append([result.short_id, settings, number(time_ms), number(result.samples_per_s), fits])
     say()
-    columns = ["Pareto front", "settings", "latency ms", "samples/s", "fits"]
+    figures = ["first token ms", "tokens/s"] if results[0].generates else ["latency ms", "samples/s"]
+    columns = ["Pareto front", "settings", *figures, "fits"]
     print_grid(columns, rows, left=["Pareto front", "settings", "fits"])
 
 

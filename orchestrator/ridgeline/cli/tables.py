@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from ridgeline.analysis.caveats import recipe_caveat
 from ridgeline.analysis.compare import Rank, Standing, group, hardware_ratio, rank
 from ridgeline.analysis.like_for_like import by_work, like_for_like
+from ridgeline.cli.generation_table import HEADLINES, generation_legends, print_generation
 from ridgeline.cli.request_table import print_requests, request_legends
 from ridgeline.cli.terminal import print_grid, say
-from ridgeline.metrics import CALL_RATE, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
+from ridgeline.metrics import CALL_RATE, DECODE, FIRST_TOKEN, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.figures import interval, written
@@ -58,7 +59,11 @@ def _marks_in(metric: Metric, results: Sequence[Result], trials: Sequence[Trial]
 
 def _marks(results: Sequence[Result], trials: Sequence[Trial]) -> Marks:
     """Results compete in latency, and in their scenario's main metric. A rate that pauses set is no achievement."""
-    marks = {LATENCY: _marks_in(LATENCY, results, trials)}
+    generating = [result for result in results if result.generates]
+    marks = {
+        LATENCY: _marks_in(LATENCY, [result for result in results if not result.generates], trials),
+        FIRST_TOKEN: _marks_in(FIRST_TOKEN, generating, trials),
+    }
     for metric, members in group(results, lambda result: METRICS[result.scenario.main_metric]).items():
         if metric not in marks:
             marks[metric] = _marks_in(metric, members, trials)
@@ -102,6 +107,9 @@ def _print_block(results: Sequence[Result], marks: Marks) -> None:
     axes = labels.varying(results) or ["batch"]
     say(f"{labels.model_title(first)}: {labels.device_label(first)}", "bold")
     say(labels.describe(first, [name for name in labels.axes_of(first) if name not in axes]))
+    if first.generates:
+        print_generation(results, _setting_cells(results, axes), marks)
+        return
     metrics = _shown_metrics(results)
     rows = []
     for result, settings in zip(results, _setting_cells(results, axes), strict=True):
@@ -117,6 +125,9 @@ def _print_legend(results: Sequence[Result], marks: Marks) -> None:
     used = {mark for of_metric in marks.values() for mark in of_metric.values()}
     if used:
         say("   ".join(f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in used), "dim")
+    for legend in generation_legends([result for result in results if result.generates]):
+        say(legend, "dim")
+    results = [result for result in results if not result.generates]
     shares = [result.ceiling_share for result in results if result.ceiling_share is not None]
     if shares:
         legend = "roof: the share reached of the ceiling that binds, compute or memory."
@@ -157,7 +168,9 @@ def print_notes(results: Sequence[Result]) -> None:
 
 def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
     marks = _marks(results, trials)
-    blocks = group(results, lambda result: (result.model, result.model_sha256, result.device_id, result.source))
+    blocks = group(
+        results, lambda result: (result.model, result.model_sha256, result.device_id, result.source, result.generates)
+    )
     for block in blocks.values():
         _print_block(block, marks)
     for sentence in between_models(results, trials):
@@ -180,7 +193,8 @@ def _print_share_of_hardware(best: Result, other: Result) -> None:
         else:
             by_use = gap / hardware
             split = f"their ceilings account for {number(hardware)}x, and how well each is used for {number(by_use)}x"
-        say(f"{best.short_id} has {number(gap)}x the throughput of {other.short_id}: {split}.")
+        rate = DECODE.title if best.generates else THROUGHPUT.title
+        say(f"{best.short_id} has {number(gap)}x the {rate} of {other.short_id}: {split}.")
 
 
 def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
@@ -195,20 +209,22 @@ def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
     title = f"{about}, by {by}"
     say(title if several_devices else f"{title}: {labels.device_label(best)}", "bold")
     rate = CALL_RATE if by == CALL_RATE.title else THROUGHPUT
+    headings = {LATENCY: "latency ms", rate: labels.rate_unit(best) if rate == THROUGHPUT else rate.unit}
+    if best.generates:
+        headings = HEADLINES
     rows = []
     for standing in standings:
         result, speed = standing.result, standing.speed
         label = labels.describe(result, axes)
         if several_devices:
             label = ": ".join(filter(None, [labels.device_label(result), label]))
-        figures = [written(metric, metric.of(result)) for metric in (LATENCY, rate)]
+        figures = [written(metric, metric.of(result)) for metric in headings]
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
         rows.append([result.short_id, label, *figures, *ratio, standing.rank])
     what = "device at its best" if each_at_its_best else "settings"
-    unit = "clips/s" if rate == THROUGHPUT and best.audio_s else rate.unit
-    columns = ["result", what, "latency ms", unit, "speed", "95% interval", "rank"]
+    columns = ["result", what, *headings.values(), "speed", "95% interval", "rank"]
     print_grid(columns, rows, left=["result", what, "rank"])
-    if each_at_its_best and by == THROUGHPUT.title:
+    if each_at_its_best and by in (THROUGHPUT.title, DECODE.title):
         for other in standings[1:]:
             if other.speed.value < 1:
                 _print_share_of_hardware(best, other.result)

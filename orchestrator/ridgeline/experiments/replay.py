@@ -13,6 +13,7 @@ from ridgeline.point_key import PointKey
 from ridgeline.records import Result
 from ridgeline.sweeps.spec import SweepSpec, parse_spec
 from ridgeline.sweeps.submission import Purpose, sent_name
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.enums import Status, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.scenarios.arrivals import load_s
@@ -34,6 +35,7 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
     """The fields of a sweep that has this one point of `spec`, without what `spec` says of its other models."""
     asked = result.settings
     inputs = {"", *asked["shapes"]}  # "" is a model's only input
+    own_dims = {name: size for name, size in asked["dims"].items() if name in spec.dim}
     has_parent = result.parent_sha256 not in (None, result.model_sha256)
     return asking_for(asked) | {
         "models": [result.model],
@@ -41,7 +43,7 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
         "machine": [result.machine],
         "device": [result.device_id],
         "option": asked.get("options") or {},
-        "dim": {name: size for name, size in asked["dims"].items() if name in spec.dim},
+        "dim": spec.dim if spec.generates else own_dims,
         "shape": {name: shape for name, shape in spec.shape.items() if name in inputs},
         "input": {name: file for name, file in spec.input.items() if name in inputs},
         "fill": {name: rule for name, rule in spec.fill.items() if name in inputs},
@@ -83,7 +85,8 @@ class Replays:
             arms = self._again(result, **{name: [result.settings.get(name, AXIS_NAMED[name].default), value]})
         else:
             options = result.options or {}
-            arms = self._again(result, option=options | {name: [options.get(name, OPTION_OFF), value]})
+            unset = str(result.accuracy_level) if name == ACCURACY_LEVEL else OPTION_OFF
+            arms = self._again(result, option=options | {name: [options.get(name, unset), value]})
         for arm in arms:
             if arm.status != Status.OK:
                 raise RidgelineError(arm.reason or arm.status)

@@ -10,7 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ridgeline.errors import RidgelineError
-from ridgeline.importers import armnn, benchmark_app, clpeak, darknet, loadgen, mnn, perf_test, results_table, trtexec
+from ridgeline.importers import (
+    armnn,
+    benchmark_app,
+    clpeak,
+    darknet,
+    llama_bench,
+    loadgen,
+    mnn,
+    perf_test,
+    results_table,
+    trtexec,
+)
 from ridgeline.importers.runs import Run, check_figures
 from ridgeline.text import decoded
 
@@ -23,6 +34,7 @@ TOOLS = {
     "darknet": darknet,
     "mnn": mnn,
     "clpeak": clpeak,
+    "llama-bench": llama_bench,
 }
 # These two bound the time and memory that one file can take.
 MAX_BYTES = 32 * 2**20

@@ -43,6 +43,8 @@ class Run:
     counted_calls_per_s: float | None = None
     # How the batch was guessed, or why it was not. It is a warning, unless the user gives the batch.
     batch_doubt: str | None = None
+    # Shared by the runs that are known to be of one device, though it has no name.
+    device_key: str | None = None
 
     @property
     def named_model(self) -> str | None:

@@ -72,7 +72,7 @@ def _stated(run: Run) -> dict[str, object]:
     Tools name one device or model in several ways, and benchmark_app's precision is only a hint.
     """
     said = run.extras | run.columns
-    has_exact_names = run.tool in ("table", "clpeak")
+    has_exact_names = run.tool in ("table", "clpeak", "llama-bench")
     return {
         "model": run.model if has_exact_names else None,
         "device": run.device if has_exact_names else run.device_kind,

@@ -18,6 +18,7 @@ from ridgeline.records import CeilingRow, Tables
 from ridgeline_agents.protocol.devices import device_id
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_db.packing import pack
+from ridgeline_db.schema import summaries
 
 # The columns that say how a run was set up, and not what it measured.
 SETTING_COLUMNS = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
@@ -59,7 +60,7 @@ class _TableBuilder:
         run, labels = placed.run, placed.labels
         machine, device_name = labels.machine or run.machine, labels.device or run.device
         device = self._calibrated_device(machine, device_name) or self._add_device(
-            run, machine, device_name, placed.key
+            run, machine, device_name, run.device_key or placed.key
         )
         point = _Point(
             run=run,
@@ -104,6 +105,8 @@ class _TableBuilder:
     def _add_point(self, point: _Point) -> None:
         run, model = point.run, point.model
         settings = {name: point.summary[name] for name in SETTING_COLUMNS if name in point.summary}
+        if lengths := Summary.from_row(point.summary).lengths:
+            settings |= asdict(lengths)
         row: dict[str, Any] = {
             "id": point.id,
             "sweep_id": point.sweep_id,
@@ -125,7 +128,10 @@ class _TableBuilder:
     def _add_summary(self, point: _Point) -> None:
         roof = Roof(self._lab_ceilings, point.device_id)
         summary = against_ceilings(Summary.from_row(point.summary), roof)
-        self.tables["summaries"].append({"point_id": point.id, "measured_at": point.measured_at, **summary.known()})
+        known = summary.known()
+        figures = {name: known.pop(name) for name in list(known) if name not in summaries.c and name in point.summary}
+        row = {"point_id": point.id, "measured_at": point.measured_at, **known}
+        self.tables["summaries"].append(row | {"figures": figures} if figures else row)
 
     def _add_layers(self, point: _Point) -> None:
         rows = self.tables["layers"]

@@ -52,7 +52,7 @@ class Lab(BaseLab):
         self,
         subject: File | None = None,
         *,
-        by: Literal["throughput", "latency"] = "throughput",
+        by: Literal["throughput", "latency", "first-token"] = "throughput",
         settings: bool = False,
     ) -> list[Comparison]:
         """Rank a model's results over all sweeps, or one sweep's. There is a list for each file and input size.
@@ -93,12 +93,15 @@ class Lab(BaseLab):
         arrivals: str | None = None,
         confirm: bool = False,
         save: File | None = None,
+        max_ttft_ms: float | str | None = None,
+        max_kl: float | None = None,
         on_progress: OnProgress = ignore,
     ) -> Recommendation:
         """Choose the best device and settings under limits. With none, a search is judged by its own.
 
         With `confirm`, measure the choice afresh, under a real load if there is a `rate`. The rate "max" finds and
         measures the highest that meets the latency limit. `max_accuracy_drop` is in percentage points.
+        For generation, `max_ttft_ms` limits the first token, and `max_latency_ms` the time between tokens.
         `save` is a folder for the choice, if it fits: see `save`.
         """
         from ridgeline.answers.recommend import recommend
@@ -112,6 +115,8 @@ class Lab(BaseLab):
             "max_error": max_error,
             "max_accuracy_drop": max_accuracy_drop,
             "min_cosine": min_cosine,
+            "max_ttft_ms": max_ttft_ms,
+            "max_kl": max_kl,
             "rate": None if rate == HIGHEST else rate,
             "arrivals": arrivals,
         }

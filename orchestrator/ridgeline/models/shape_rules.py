@@ -6,7 +6,6 @@ from onnx_shape_inference import ShapeInferenceContext, registry
 from ridgeline_agents.prepare.flow import sizes
 
 
-@registry.register("com.microsoft", "GatherBlockQuantized", since_version=1)
 def _infer_packed_gather(context: ShapeInferenceContext, node: ir.Node) -> None:
     """Rows of a table, whose bytes may each hold several values."""
     table, indices, scales = node.inputs[:3]
@@ -18,6 +17,9 @@ def _infer_packed_gather(context: ShapeInferenceContext, node: ir.Node) -> None:
     axis = (node.attributes.get_int("gather_axis") or 0) % len(unpacked)
     shape = ir.Shape([*unpacked[:axis], *indices_shape, *unpacked[axis + 1 :]])
     context.set_shape_and_dtype(node.outputs[0], shape, scales.dtype)
+
+
+registry.register("com.microsoft", "GatherBlockQuantized", since_version=1)(_infer_packed_gather)
 
 
 def _made_by(value: ir.Value | None, operator: str) -> ir.Node | None:

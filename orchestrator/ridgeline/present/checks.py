@@ -49,18 +49,20 @@ class WordedJudgement:
     twin_id: str | None
     # The relative L2 error from the baseline's outputs, where they were compared.
     output_distance: float | None
+    # For generation, where `slowdown` is that of the time between tokens.
+    first_token_slowdown: Estimate | None = None
 
 
-def _against_stored_times(slowdown: Estimate, machine: Estimate | None, adjusted: Estimate | None) -> str:
-    calls = f"Calls take {times(slowdown)} as long as the baseline's stored times."
+def _against_stored_times(what: str, slowdown: Estimate, machine: Estimate | None, adjusted: Estimate | None) -> str:
+    calls = f"{what} take {times(slowdown)} as long as the baseline's stored times."
     if not machine or not adjusted:
         return calls
     return f"{calls} The control takes {number(machine.value)}x as long, which leaves {times(adjusted)}."
 
 
-def _beside_twin(slowdown: Estimate, machine: Estimate | None) -> str:
+def _beside_twin(what: str, slowdown: Estimate, machine: Estimate | None) -> str:
     bounds = f"{slowdown.low:.3f}-{slowdown.high:.3f}"
-    calls = f"Calls take {slowdown.value:.3f}x as long ({bounds}) as the baseline's, which ran again beside them."
+    calls = f"{what} take {slowdown.value:.3f}x as long ({bounds}) as the baseline's, which ran again beside them."
     if machine is None or 1 / MACHINE_CHANGED < machine.value < MACHINE_CHANGED:
         return calls
     return (
@@ -86,11 +88,20 @@ def _speed(judgement: Judgement) -> str:
         assert judgement.replay
         return f"It was ok, and is now {judgement.replay.status}. {judgement.replay.reason or ''}".strip()
     assert judgement.slowdown
+    what = "Steps of decoding" if judgement.baseline.generates else "Calls"
     if judgement.twin:
-        measured = _beside_twin(judgement.slowdown, judgement.machine)
+        measured = _beside_twin(what, judgement.slowdown, judgement.machine)
     else:
-        measured = _against_stored_times(judgement.slowdown, judgement.machine, judgement.adjusted)
+        measured = _against_stored_times(what, judgement.slowdown, judgement.machine, judgement.adjusted)
     return f"{measured} {DOUBTS[judgement.reason]}" if judgement.reason in DOUBTS else measured
+
+
+def _first_token(judgement: Judgement) -> str | None:
+    of_token = judgement.first_token
+    if not of_token or not of_token.slowdown:
+        return None
+    doubt = DOUBTS.get(of_token.reason) if of_token.reason != judgement.reason else None
+    return " ".join(filter(None, [f"The first token takes {times(of_token.slowdown)} as long.", doubt]))
 
 
 def _outputs(judgement: Judgement) -> str | None:
@@ -143,7 +154,8 @@ def _reason(judgement: Judgement) -> str:
     """What decided it comes first."""
     outputs = _outputs(judgement)
     outputs_are_news = judgement.outputs and judgement.outputs.found not in (Outputs.SAME, Outputs.EXPECTED_TO_DIFFER)
-    sentences = [outputs, _speed(judgement)] if outputs_are_news else [_speed(judgement), outputs]
+    speeds = [_speed(judgement), _first_token(judgement)]
+    sentences = [outputs, *speeds] if outputs_are_news else [*speeds, outputs]
     return " ".join(filter(None, [_about_the_file(judgement), *sentences]))
 
 
@@ -172,4 +184,5 @@ def word_judgement(judgement: Judgement, axes: Sequence[str] = ("batch",)) -> Wo
         changes=[describe_change(change) for change in judgement.changes],
         twin_id=judgement.twin.result_id if judgement.twin else None,
         output_distance=judgement.outputs.distance if judgement.outputs else None,
+        first_token_slowdown=judgement.first_token.slowdown if judgement.first_token else None,
     )

@@ -7,6 +7,7 @@ from ridgeline.analysis.choice import (
     AccuracyInDoubt,
     Assessment,
     CloseToLimit,
+    FirstTokenInDoubt,
     Miss,
     Note,
     Requirement,
@@ -17,9 +18,16 @@ from ridgeline.analysis.statistics import samples_to_pass
 from ridgeline.records import Result
 from ridgeline.text import counted, number
 
-UNITS = {Requirement.LATENCY: " ms", Requirement.MEMORY: " MB", Requirement.ACCURACY_DROP: " points"}
+UNITS = {
+    Requirement.LATENCY: " ms",
+    Requirement.MEMORY: " MB",
+    Requirement.ACCURACY_DROP: " points",
+    Requirement.FIRST_TOKEN: " ms",
+}
 # What a sweep needs, for a figure to be known.
 NEEDED = {
+    Requirement.FIRST_TOKEN: " (it needs a sweep with --prompt)",
+    Requirement.KL: " (it needs a sweep with --prompt, and an fp32 model to compare with)",
     Requirement.COSINE: " (it needs real --input, an embedding as output, and an fp32 model to compare with)",
     Requirement.ACCURACY_DROP: " (it needs --labels, and an fp32 model to compare with)",
 }
@@ -53,7 +61,8 @@ def _miss(miss: Miss, result: Result) -> str:
         return _short_of_rate(miss.value, miss.limit or 0, result)
     figure = _apart_from(miss.value, miss.limit or 0)
     side = "under" if miss.requirement == Requirement.COSINE else "over"
-    return f"its {miss.requirement} is {figure}{UNITS.get(miss.requirement, '')}, {side} {miss.limit:g}"
+    name = "time between tokens" if result.generates and miss.requirement == Requirement.LATENCY else miss.requirement
+    return f"its {name} is {figure}{UNITS.get(miss.requirement, '')}, {side} {miss.limit:g}"
 
 
 def word_tail(tail: Tail) -> str:
@@ -73,6 +82,8 @@ def _note(note: Note) -> str:
             return f"{note.calls} calls are too few for p{note.percentile:g}, so the slowest stands in for it."
         case CloseToLimit():
             return "Its interval reaches past the latency limit."
+        case FirstTokenInDoubt():
+            return "The interval of its first-token time reaches past the limit."
         case AccuracyInDoubt():
             return "The interval of its accuracy drop reaches past the limit."
         case Tail():

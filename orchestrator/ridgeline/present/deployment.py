@@ -8,8 +8,9 @@ from typing import Any
 
 from ridgeline.errors import RidgelineError
 from ridgeline.records import Result
+from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.enums import Precision, Recipe
 from ridgeline_agents.protocol.files import digest
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.protocol.tasks import Job
@@ -46,6 +47,7 @@ MEASURED = (
     ),
     *("output_error", "cosine", "accuracy", "accuracy_drop"),
 )
+OF_GENERATION = ("prompt_tokens", "generated_tokens", "depth", "ttft_ms", "kl_divergence")
 
 
 def _onnxruntime(settings: Settings, binding: RuntimeBinding) -> dict[str, Any]:
@@ -98,21 +100,42 @@ def check_has_script(result: Result) -> None:
         raise RidgelineError(f"Ridgeline has no script for {result.runtime}, so it cannot save {result.short_id}.")
 
 
-def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: str, sha256: str) -> str:
-    """`file` is the one that the runtime opens. `sha256` is the model's, as the result gives it."""
+def _inputs(job: Job) -> dict[str, dict[str, Any]]:
     inputs = {}
     for spec in job.inputs:
         varying = {axis.axis for axis in spec.varying}
         shape = [None if axis in varying else size for axis, size in enumerate(spec.shape)]
         inputs[spec.name] = {"dtype": spec.dtype, "shape": shape}
+    return inputs
+
+
+def _of_decoder(job: Job, decoder: Decoder, binding: RuntimeBinding) -> dict[str, Any]:
+    """All its inputs, and the output that gives back each part of its cache."""
+    is_derived = job.settings.precision != job.file_precision
+    has_fp16_cache = (
+        is_derived and binding.recipe_for(job.settings.precision, generating=True) == Recipe.FP16_WITH_CACHE
+    )
+    dtypes = {part.past: "float16" if has_fp16_cache else part.dtype for part in decoder.cache}
+    dtypes |= {given.name: given.dtype for given in (decoder.tokens, decoder.mask, decoder.positions) if given}
+    inputs = {}
+    for name, sizes in decoder.shapes(job.settings.batch, new=1, past=1).items():
+        varying = decoder.varying_axes.get(name, [])
+        shape = [None if axis in varying else size for axis, size in enumerate(sizes)]
+        inputs[name] = {"dtype": dtypes.get(name, "bool"), "shape": shape}
+    return {"inputs": inputs, "cache": {part.past: part.present for part in decoder.cache}}
+
+
+def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: str, sha256: str) -> str:
+    """`file` is the one that the runtime opens. `sha256` is the model's, as the result gives it."""
+    measured = [*MEASURED, *(OF_GENERATION if job.decoder else ())]
     settings = {
         "file": file,
         "model_sha256": sha256,
         **{name: getattr(result, name) for name in ASKED},
         "batch_delay_ms": result.batch_delay_ms,
-        "inputs": inputs,
+        **(_of_decoder(job, job.decoder, binding) if job.decoder else {"inputs": _inputs(job)}),
         "session": SESSIONS[result.runtime](job.settings, binding),
-        "measured": {name: getattr(result, name) for name in MEASURED},
+        "measured": {name: getattr(result, name) for name in measured},
     }
     return json.dumps(settings | {MARK: digest([settings, script(result)])}, indent=2) + "\n"
 
@@ -120,5 +143,5 @@ def settings_text(result: Result, job: Job, binding: RuntimeBinding, *, file: st
 def script(result: Result) -> str:
     """It holds nothing from the lab: all that differs is in the settings."""
     parts = files("ridgeline.present") / "scripts"
-    whole = (parts / "run.py.txt").read_text("utf-8")
+    whole = (parts / ("generate.py.txt" if result.generates else "run.py.txt")).read_text("utf-8")
     return whole.replace("RUNTIME\n", (parts / f"{result.runtime}.py.txt").read_text("utf-8"))

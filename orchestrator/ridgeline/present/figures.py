@@ -79,6 +79,10 @@ def quality(result: Result) -> list[str]:
         said.append(f"accuracy {written(METRICS['accuracy'], result.accuracy)}")
     if result.precision == Precision.FP32:
         return said
+    if result.kl_divergence is not None:
+        tokens = "real text" if "file" in (result.fills or {}).values() else "made-up tokens"
+        agreement = written(METRICS["top1_agreement"], result.top1_agreement)
+        return [f"KL divergence {error(result.kl_divergence)} and {agreement} agreement with fp32 on {tokens}"]
     if result.accuracy_drop is not None:
         said.append(f"a drop of {with_interval(METRICS['accuracy_drop'], result)} points")
     elif result.scored_samples and result.top1_agreement is not None:
@@ -86,3 +90,20 @@ def quality(result: Result) -> list[str]:
     if result.cosine is not None:
         said.append(f"cosine {written(METRICS['cosine'], result.cosine)}")
     return said
+
+
+def generation_figures(result: Result, token_ms: float | None = None, percentile: float = 50) -> list[str]:
+    """Its speed, and what its precision costs. `token_ms` is its time between tokens at that percentile."""
+    said = []
+    if rate := result.decode_tokens_per_s:
+        batch = result.batch or 1
+        said.append(f"{number(rate)} tokens/s" + (f" ({number(rate / batch)} for each sequence)" if batch > 1 else ""))
+    if result.ttft_ms:
+        said.append(f"first token in {number(result.ttft_ms)} ms")
+    if token_ms:
+        said.append(f"p{percentile:g} time between tokens {number(token_ms)} ms")
+    if result.workload and result.kl_divergence is None:
+        said.append(
+            "outputs not verified" if result.precision == Precision.FP32 else "outputs not checked against fp32"
+        )
+    return said + quality(result)

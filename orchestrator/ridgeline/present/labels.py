@@ -1,6 +1,7 @@
 """Short names for results, made of the settings in which they differ."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 from ridgeline.axes import AXES, AXIS_NAMED
 from ridgeline.point_key import NOT_SET, SHORT_HASH, device_name
@@ -72,6 +73,13 @@ def among(result: Result, results: Sequence[Result]) -> str:
     return f"{named} ({result.short_id})" if named else result.short_id
 
 
+def rate_unit(result: Result) -> str:
+    """What its throughput counts. To an audio engineer, a sample is something else."""
+    if result.generates:
+        return "tokens/s"
+    return "clips/s" if result.audio_s else "samples/s"
+
+
 def load_label(result: Result) -> str:
     """Such as `200 samples/s arriving at random`."""
     if not result.offered_rate:
@@ -101,6 +109,8 @@ def _workload(result: Result) -> str:
 
 def _title(result: Result) -> str:
     sizes = [f"{name} {size}" for name, size in (result.dims or {}).items()]
+    if lengths := result.lengths:
+        sizes += [f"{name} {size}" for name, size in asdict(lengths).items() if size]
     return ", ".join(filter(None, [model_title(result), *sizes, _pace(result)]))
 
 

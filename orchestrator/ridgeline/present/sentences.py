@@ -104,6 +104,8 @@ def _evidence(finding: Finding) -> dict[str, object]:
         gain = comparison.gain
         evidence = {"ratio": gain.value, "ratio_low": gain.low, "ratio_high": gain.high}
         evidence[comparison.setting] = comparison.values
+    if finding.phase:
+        evidence["phase"] = finding.phase
     for fact in finding.facts:
         evidence |= fact.evidence()
     return evidence
@@ -112,7 +114,8 @@ def _evidence(finding: Finding) -> dict[str, object]:
 def _title(finding: Finding) -> str:
     comparison = finding.comparison
     if finding.kind == Kind.CAUSE or not comparison:
-        return f"{finding.cause} ({finding.certainty.replace('_', ' ')})"
+        phase = f" in {finding.phase}" if finding.phase else ""
+        return f"{finding.cause}{phase} ({finding.certainty.replace('_', ' ')})"
     base, changed = (labels.setting_label(value, comparison.setting) for value in comparison.values)
     if finding.kind == Kind.OPEN:
         return f"Not settled: {changed} against {base}"

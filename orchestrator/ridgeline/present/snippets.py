@@ -2,6 +2,7 @@
 
 from ridgeline.analysis.causes import denormals
 from ridgeline.records import Result
+from ridgeline.text import counted
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
 
 OPENVINO_TYPES: dict[str | None, str] = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16"}
@@ -85,7 +86,11 @@ WRITERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "mnn": _mnn, "ten
 def _comments(result: Result) -> list[str]:
     """What the user's own code must do, whatever the runtime."""
     lines = []
-    if result.batch:
+    if result.generates:
+        lines.append(
+            f"# Generate {counted(result.batch or 1, 'sequence')} at a time, with the cache bound to the session."
+        )
+    elif result.batch:
         lines.append(f"# Feed batches of {result.batch}.")
     if (result.streams or 1) > 1:
         lines.append(f"# Keep {result.streams} calls in flight.")

@@ -52,6 +52,8 @@ def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials))
     absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []
+    if sliced and all(result.generates for result in sliced):  # their tables give each absolute figure's interval
+        return [f"Ratios of decode rates to the best, measured side by side, are sure to {ratios}."] if ratios else []
     if ratios:
         sentences.append(f"Ratios to the best that were measured side by side are sure to {ratios}.")
     if absolute:
@@ -65,9 +67,10 @@ def between_models(results: Sequence[Result], trials: Sequence[Trial]) -> list[s
     for best, *others in model_standings(results, trials):
         leader = f"{best.result.model} ({best.result.short_id})"
         sizes = "".join(f", with {name} {size}" for name, size in (best.result.dims or {}).items())
+        rate = "decode rate" if best.result.generates else "throughput"
         for other in others:
             rival = f"{other.result.model} ({other.result.short_id})"
             ending = ENDINGS.get(other.rank, ".")
-            ratio = f"{rival} has {times(other.speed)} the throughput of {leader}"
+            ratio = f"{rival} has {times(other.speed)} the {rate} of {leader}"
             sentences.append(f"At their best in {best.result.sweep}{sizes}, {ratio}{ending}")
     return sentences

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
 from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
-from ridgeline.metrics import LATENCY
+from ridgeline.metrics import FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT
 from ridgeline.present import labels
 from ridgeline.present.choices import word_misses, word_tail
-from ridgeline.present.figures import error, quality, times
+from ridgeline.present.figures import error, generation_figures, quality, times
 from ridgeline.records import Result
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import Precision, Status
@@ -29,9 +29,11 @@ NEXT_STEPS = {
     Doubt.TAIL_UNPROVEN: "`ridgeline recommend --confirm` times more.",
     Doubt.TOO_FEW_CALLS: "`ridgeline recommend --confirm` times more.",
     Doubt.CLOSE_TO_LIMIT: "`ridgeline recommend --confirm` measures it afresh.",
+    Doubt.FIRST_TOKEN: "`ridgeline recommend --confirm` measures it afresh.",
     Doubt.MODELLED: "`ridgeline recommend --confirm` measures it under a real load.",
     Doubt.MODELLED_LEAD: "Sweep both with --rate to settle it.",
 }
+AIMS = {LATENCY: "the lowest latency", FIRST_TOKEN: "the earliest first token", PREFILL: "the fastest prefill"}
 # Where the choice was measured afresh already, and its limits are still in doubt.
 AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
 
@@ -67,6 +69,10 @@ def describe_limits(limits: Limits) -> str:
     if limits.max_latency_ms:
         tail = "" if limits.percentile == MEDIAN else f"p{limits.percentile:g} "
         parts.append(f"{tail}latency up to {limits.max_latency_ms:g} ms")
+    if limits.max_ttft_ms:
+        parts.append(f"a first token within {limits.max_ttft_ms:g} ms")
+    if limits.max_kl is not None:
+        parts.append(f"KL divergence up to {limits.max_kl:g}")
     if limits.max_memory_mb:
         parts.append(f"memory up to {limits.max_memory_mb:g} MB")
     if limits.max_error is not None:
@@ -82,6 +88,10 @@ def describe_limits(limits: Limits) -> str:
 
 def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
     """A narrow precision is never chosen without a word on what it costs."""
+    if capacity.generates:
+        return generation_figures(
+            judged.result, judged.latency_ms if limits.max_latency_ms else None, limits.percentile
+        )
     figures = []
     if capacity.real_time_factor:
         figures.append(f"real-time factor {number(capacity.real_time_factor)}")
@@ -123,12 +133,18 @@ class _Wording:
             return f"{self._name(choice.result)} gives {figures}."
         if Doubt.FROM_LOGS in verdict.doubts:  # too little is known of them to advise one
             return f"The fastest{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
-        opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by == LATENCY else "Choose"
-        return f"{opening} {self._name(choice.result)}: {figures}."
+        opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by in AIMS else "Choose"
+        return f"{opening} {self._name(choice.result)}: {figures}.{self._sooner()}"
+
+    def _sooner(self) -> str:
+        other = self._verdict.starts_sooner
+        return (
+            f" The first token comes sooner with {self._name(other)}, in {number(other.ttft_ms)} ms." if other else ""
+        )
 
     def _aim(self, choice: Result) -> str:
         limits = self._verdict.limits
-        aim = describe_limits(limits) or "the lowest latency"
+        aim = describe_limits(limits) or AIMS[self._verdict.by]
         return f"{aim} at {choice.offered_rate:g} samples/s" if choice.offered_rate and not limits.rate else aim
 
     def confidence(self) -> str:
@@ -150,7 +166,8 @@ class _Wording:
             case Sureness.SURE:
                 runner_up = verdict.rivals[0]
                 lead = times(runner_up.speed.inverse)
-                return f"That is sure: it is {lead} as fast as the next, {self._name(runner_up.result)}."
+                does = "decodes" if runner_up.result.generates and verdict.by == THROUGHPUT else "is"
+                return f"That is sure: it {does} {lead} as fast as the next, {self._name(runner_up.result)}."
 
     def _why_unopposed(self) -> str:
         verdict = self._verdict
@@ -161,6 +178,8 @@ class _Wording:
     def _ties(self) -> str:
         """The one with the lowest latency is named, since that may well decide between them."""
         first, *others = sorted((tie.result for tie in self._verdict.ties), key=lambda tie: tie.latency_ms or math.inf)
+        if first.generates:
+            return f"It ties with {self._name(first)}{f', and with {len(others)} more' if others else ''}."
         latency = f", at a latency of {number(first.latency_ms)} ms" if first.latency_ms else ""
         more = f", and with {len(others)} more" if others else ""
         return f"It ties with {self._name(first)}{latency}{more}."
@@ -204,8 +223,9 @@ class _Wording:
             case Doubt.BETTER_MAY_FIT:
                 near = verdict.may_fit[0].result
                 is_named_already = verdict.nearest_miss and verdict.nearest_miss.result == near
+                missed = verdict.may_fit[0].misses[0].requirement
                 return (
-                    f"{'it' if is_named_already else self._name(near)} misses the latency limit by less than its noise"
+                    f"{'it' if is_named_already else self._name(near)} misses the {missed} limit by less than its noise"
                 )
             case Doubt.ACCURACY:
                 return "the interval of its accuracy drop reaches past the limit"
@@ -217,6 +237,8 @@ class _Wording:
                 return self._too_few_calls()
             case Doubt.CLOSE_TO_LIMIT:
                 return "its interval reaches past the latency limit"
+            case Doubt.FIRST_TOKEN:
+                return "the interval of its first-token time reaches past the limit"
             case Doubt.MODELLED:
                 return "that latency comes from a simulated queue"
             case Doubt.MODELLED_LEAD:
@@ -240,7 +262,12 @@ class _Wording:
         if not verdict.doubts:
             return None
         doubt = verdict.doubts[0]
-        if verdict.fresh and doubt in (Doubt.TAIL_UNPROVEN, Doubt.TOO_FEW_CALLS, Doubt.CLOSE_TO_LIMIT):
+        if verdict.fresh and doubt in (
+            Doubt.TAIL_UNPROVEN,
+            Doubt.TOO_FEW_CALLS,
+            Doubt.CLOSE_TO_LIMIT,
+            Doubt.FIRST_TOKEN,
+        ):
             return AFTER_CONFIRMING
         return NEXT_STEPS[doubt].format(rounds=verdict.rounds_to_settle)
 

@@ -11,7 +11,7 @@ from ridgeline.records import Removal
 from ridgeline.storage import removing
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.storage.reads import Reads
-from ridgeline.storage.summaries import FIGURES_IN_JSON
+from ridgeline.storage.summaries import FIGURES_IN_JSON, WHOLE_FIGURES
 from ridgeline.storage.transfers import Transfers
 from ridgeline_db.database import Database
 from ridgeline_db.schema import DatabaseError
@@ -21,7 +21,7 @@ def _open_database(home: Path) -> Database:
     """The one that RIDGELINE_DB names, or else the SQLite file in `home`."""
     url = os.environ.get("RIDGELINE_DB") or sa.URL.create("sqlite", database=str(home / "ridgeline.db"))
     try:
-        return Database(url, FIGURES_IN_JSON)
+        return Database(url, FIGURES_IN_JSON, WHOLE_FIGURES)
     except DatabaseError as error:
         raise RidgelineError(str(error)) from None
 

@@ -9,6 +9,7 @@ from ridgeline_db.schema import summaries
 
 # The `results` view gives each a column all the same. They are numbers.
 FIGURES_IN_JSON = tuple(field.name for field in fields(Summary) if field.name not in views.results.selected_columns)
+WHOLE_FIGURES = tuple(field.name for field in fields(Summary) if field.type == int | None)
 # A point's stored examination holds the fields of a Summary, and under this key the sketch of its outputs.
 SKETCH_KEY = "sketch"
 

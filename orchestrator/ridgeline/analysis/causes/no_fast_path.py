@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ridgeline.analysis import packed_kernels
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step, in_turn
@@ -143,6 +144,11 @@ def _advice(fact: Fact, result: Result) -> Advice:
 def find(details: ResultDetails) -> Finding | None:
     result = details.result
     if result.precision is None or result.precision in (Precision.FP32, Precision.MIXED):
+        return None
+    if slow := packed_kernels.slow_packed_kernel(details):
+        advice, experiment = packed_kernels.remedy(slow, details)
+        return Finding(cause=CAUSE, facts=(slow,), advice=advice, impact=IMPACT, experiment=experiment)
+    if result.accuracy_level is not None:  # packed weights save traffic, and promise no faster arithmetic
         return None
     ceilings = PrecisionCeilings(
         precision=result.precision,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.findings import Advice, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
+from ridgeline.metrics import LATENCY
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind
 
@@ -69,5 +70,5 @@ def find(details: ResultDetails) -> Finding | None:
         facts=(CallsInFlight(streams=streams, latency_ms=result.latency_ms, interval_ms=details.call_ms),),
         advice=USE_ONE_STREAM,
         impact=IMPACT,
-        experiment=Experiment("streams", 1, by_latency=True),
+        experiment=Experiment("streams", 1, by=LATENCY),
     )

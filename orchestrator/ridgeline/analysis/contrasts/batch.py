@@ -25,7 +25,10 @@ ANSWERED = Impact(severity=Severity.FAULT)
 
 USE_THE_LARGER = (
     "Use batch {{ proposal.value }} if "
-    "{% if large_latency_ms %}a latency of {{ large_latency_ms | number }} ms{% else %}its latency{% endif %} will do."
+    "{% if large_ttft_ms %}{{ large_ttft_ms | number }} ms to the first token, "
+    "and {{ large_latency_ms | number }} to each next,"
+    "{% elif large_latency_ms %}a latency of {{ large_latency_ms | number }} ms"
+    "{% else %}its latency{% endif %} will do."
 )
 STAY_WITH_THE_SMALLER = "Stay with batch {{ proposal.value }}."
 
@@ -35,7 +38,7 @@ class BatchGain(Fact):
     """`knee` is known for a sweep's curve. The flags say whether the curve rose to it, and whether it ends there."""
 
     WORDING = (
-        "Batch {{ large }} gives {{ gain | times }} the throughput of batch {{ small }}"
+        "Batch {{ large }} gives {{ gain | times }} the {{ rate }} of batch {{ small }}"
         "{% if rose_to_knee and knee_is_last %}, and it is still rising there"
         "{% elif rose_to_knee %}, and the knee is at batch {{ knee }}{% endif %}."
     )
@@ -44,6 +47,8 @@ class BatchGain(Fact):
     large: int
     large_latency_ms: float | None
     gain: Estimate
+    rate: str
+    large_ttft_ms: float | None = None
     knee: int | None = None
     rose_to_knee: bool = False
     knee_is_last: bool = False
@@ -61,7 +66,15 @@ class SmallBatchUnderfills(Fact):
 
 def _batch_gain(pair: Contrast) -> BatchGain:
     small, large = pair.values
-    gain = BatchGain(small=small, large=large, large_latency_ms=pair.changed.result.latency_ms, gain=pair.gain)
+    of_large = pair.changed.result
+    gain = BatchGain(
+        small=small,
+        large=large,
+        large_latency_ms=of_large.latency_ms,
+        gain=pair.gain,
+        rate=pair.rate_name,
+        large_ttft_ms=of_large.ttft_ms,
+    )
     if not pair.series:
         return gain
     bend = knee(pair.series)

@@ -46,7 +46,7 @@ class DeviceGain(Fact):
 
     WORDING = (
         "{{ fast | device(with_machine=same_name) }} gives {{ gain | times }} "
-        "the throughput of {{ slow | device(with_machine=same_name) }}."
+        "the {{ rate }} of {{ slow | device(with_machine=same_name) }}."
         "{% if hardware_gain and hardware_gain > gain.value %} Their ceilings alone would give "
         "{{ hardware_gain | number }}x, but the faster one uses less of its own."
         "{% elif hardware_gain %} Their ceilings account for {{ hardware_gain | number }}x of that, "
@@ -58,6 +58,7 @@ class DeviceGain(Fact):
     same_name: bool
     gain: Estimate
     hardware_gain: float | None
+    rate: str
 
     @property
     def is_mostly_hardware(self) -> bool:
@@ -84,6 +85,7 @@ def explain(pair: Contrast) -> Finding | None:
         same_name=fast.result.device == slow.result.device,
         gain=pair.gain,
         hardware_gain=factors(fast, slow).hardware,
+        rate=pair.rate_name,
     )
     reason = first_finding(slow, HOLDING_IT_BACK)
     closes_most_of_the_gap = reason is not None and (reason.impact.share or 0) > pair.share_saved / 2

@@ -15,6 +15,7 @@ from ridgeline.analysis.diagnosis import first_finding
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.gap import differences, layer_changes
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.axes import DEFAULT_LENGTHS
 from ridgeline.records import Result
 
 SLOWING_A_RUNTIME = (no_fast_path.CAUSE, cpu_fallback.CAUSE, denormals.CAUSE, conversion_overhead.CAUSE)
@@ -31,13 +32,14 @@ ONE_TOOL = Advice("Measure both with one tool, since each times a call in its ow
 class SettingGain(Fact):
     WORDING = (
         "With {{ setting }} {{ 'not set' if fast is none else fast }}, "
-        "throughput is {{ gain | times }} that with {{ slow or 'the default' }}."
+        "{{ rate }} is {{ gain | times }} that with {{ 'the default' if slow is none else slow }}."
     )
 
     setting: str
     slow: object
     fast: object
     gain: Estimate
+    rate: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,7 @@ class LayerAddsMost(Fact):
 def work_differs(first: Result, second: Result) -> bool:
     if first.workload and second.workload:
         return first.workload != second.workload
-    return "model" in differences(first, second)
+    return bool(differences(first, second).keys() & {"model", *DEFAULT_LENGTHS})
 
 
 def _finding(pair: Contrast, gain: Fact, advice: Advice) -> Finding | None:
@@ -82,7 +84,7 @@ def _finding(pair: Contrast, gain: Fact, advice: Advice) -> Finding | None:
 
 def explain(pair: Contrast) -> Finding | None:
     slow, fast = pair.values
-    gain = SettingGain(setting=pair.setting, slow=slow, fast=fast, gain=pair.gain)
+    gain = SettingGain(setting=pair.setting, slow=slow, fast=fast, gain=pair.gain, rate=pair.rate_name)
     if work_differs(pair.base.result, pair.changed.result):
         return _finding(pair, gain, DIFFERENT_WORK)
     if pair.setting == "source":

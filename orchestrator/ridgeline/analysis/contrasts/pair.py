@@ -38,6 +38,10 @@ class Contrast:
         return gain(self.changed, self.base, self.by)
 
     @property
+    def rate_name(self) -> str:
+        return "decode rate" if self.base.result.generates else "throughput"
+
+    @property
     def share_saved(self) -> float:
         """The share of `base`'s time that the change saves."""
         return 1 - 1 / self.gain.value
@@ -121,7 +125,7 @@ class Contrast:
         finding = self.finding(
             reason.cause, *facts, *reason.facts, advice=reason.advice, impact=impact, certainty=certainty
         )
-        return replace(finding, experiment=reason.experiment)
+        return replace(finding, experiment=reason.experiment, phase=reason.phase)
 
 
 def as_gain(finding: Finding) -> Finding:

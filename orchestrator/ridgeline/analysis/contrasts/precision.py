@@ -1,6 +1,7 @@
 """What a lower precision gains beside what its ceiling allows, or why it does not gain."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from ridgeline.analysis.causes import (
     compute_bound,
@@ -16,6 +17,7 @@ from ridgeline.analysis.contrasts.pair import Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
 from ridgeline.analysis.findings import Advice, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import PREFILL
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import Precision
@@ -30,6 +32,7 @@ WIDTHS: dict[str | None, float] = {
     Precision.INT8: 1,
     Precision.INT4: 0.5,
 }
+GGUF_BITS = re.compile(r"[IT]?Q(\d)")
 EASED_BY_NARROW_NUMBERS = (compute_bound.CAUSE, memory_bound.CAUSE)
 SPOILING_THE_GAIN = (
     no_fast_path.CAUSE,
@@ -46,6 +49,7 @@ USE_THE_LOWER = (
     "Use {{ proposal.value }} if "
     "{% if most_accuracy_drop is not none %}"
     "an accuracy drop of up to {{ '%.2f' | format(100 * most_accuracy_drop) }} points will do."
+    "{% elif kl_divergence %}a KL divergence of {{ '%.2g' | format(kl_divergence) }} from fp32 will do."
     "{% elif cosine %}a cosine of {{ '%.4f' | format(cosine) }} to fp32 will do."
     "{% elif output_error %}an output error of {{ '%.2g' | format(output_error) }} will do."
     "{% else %}its outputs are good enough.{% endif %}"
@@ -68,13 +72,45 @@ class PrecisionGain(Fact):
     output_error: float | None
     cosine: float | None = None
     most_accuracy_drop: float | None = None
+    kl_divergence: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationGain(PrecisionGain):
+    """`ceiling_gain` is what the bytes that a step reads would give."""
+
+    WORDING = (
+        "{{ narrow }} decodes {{ gain | times }} as fast as {{ wide }}"
+        "{% if ceiling_gain %}, from {{ (1 / ceiling_gain) | percent }} of the bytes{% endif %}"
+        "{% if prefill_gain %}, and reads a prompt {{ prefill_gain | times }} as fast{% endif %}."
+    )
+
+    prefill_gain: Estimate | None
 
 
 def position(result: Result) -> float:
-    return -WIDTHS.get(result.precision, 0)
+    """A GGUF type begins with its bits, as Q4_K_M does."""
+    bits = GGUF_BITS.match(result.precision or "")
+    return -(int(bits[1]) / 8 if bits else WIDTHS.get(result.precision, 0))
+
+
+def _generation_gain(pair: Contrast) -> GenerationGain:
+    wide, narrow = pair.base.result, pair.changed.result
+    both_prefill = wide.prefill_tokens_per_s and narrow.prefill_tokens_per_s
+    return GenerationGain(
+        wide=pair.values[0],
+        narrow=pair.values[1],
+        gain=pair.gain,
+        ceiling_gain=wide.least_bytes / narrow.least_bytes if wide.weight_bytes and narrow.weight_bytes else None,
+        output_error=narrow.output_error,
+        kl_divergence=narrow.kl_divergence,
+        prefill_gain=replace(pair, by=PREFILL).gain if both_prefill else None,
+    )
 
 
 def _precision_gain(pair: Contrast) -> PrecisionGain:
+    if pair.base.result.generates:
+        return _generation_gain(pair)
     wide, narrow = pair.values
     wide_ceiling = pair.base.roof.gflops(wide, pair.base.result.threads)
     narrow_ceiling = pair.changed.roof.gflops(narrow, pair.changed.result.threads)
@@ -107,7 +143,7 @@ def _did_not_gain(pair: Contrast, gain: PrecisionGain) -> Finding:
     if reason:
         certainty = pair.confirmed_if(pair.surely_did_not_gain)
         return pair.explained_by(reason, gain, at_least=DID_NOT_GAIN, certainty=certainty)
-    if not pair.changed.layers and pair.changed.result.source != MEASURED:
+    if not pair.changed.layers and pair.changed.result.source != MEASURED and not pair.changed.result.generates:
         return pair.finding(no_fast_path.CAUSE, gain, advice=PROFILE_IT, impact=DID_NOT_GAIN)
     advice = Advice(STAY_WITH_THE_WIDER, Proposal(Step.USE, "precision", gain.wide), gain)
     return pair.finding(unexplained.CAUSE, gain, advice=advice, impact=DID_NOT_GAIN)

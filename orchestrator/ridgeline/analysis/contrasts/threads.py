@@ -30,15 +30,18 @@ ADD_STREAMS = Advice("The cores may do more as separate --streams.", Proposal(St
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadsGain(Fact):
-    WORDING = "{{ many }} threads give {{ gain | times }} the throughput of {{ few }}."
+    WORDING = "{{ many }} threads give {{ gain | times }} the {{ rate }} of {{ few }}."
 
     few: int
     many: int
     gain: Estimate
+    rate: str
 
 
 def explain(pair: Contrast) -> Finding:
-    gain = ThreadsGain(few=pair.base.result.threads or 1, many=pair.changed.result.threads or 1, gain=pair.gain)
+    gain = ThreadsGain(
+        few=pair.base.result.threads or 1, many=pair.changed.result.threads or 1, gain=pair.gain, rate=pair.rate_name
+    )
 
     shortage = first_finding(pair.changed, (oversubscribed.CAUSE,))
     if shortage:

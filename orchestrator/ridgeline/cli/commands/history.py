@@ -1,5 +1,6 @@
 """Show each point of a model over time, where it changed, and what else changed there."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,7 @@ from ridgeline.answers.history import Series
 from ridgeline.cli.options import Json
 from ridgeline.cli.terminal import print_grid, print_json, say
 from ridgeline.lab.connect import connect
+from ridgeline.metrics import DECODE, FIRST_TOKEN, LATENCY, Metric
 from ridgeline.point_key import SHORT_HASH
 from ridgeline.present.figures import interval
 from ridgeline.records import Result
@@ -16,7 +18,8 @@ from ridgeline_agents.protocol.enums import Status
 
 PLACE = 145
 LATEST_SHOWN = 20
-COLUMNS = ["measured (UTC)", "sweep", "file", "latency ms", "95% interval", "tags", "note"]
+FIGURES = {LATENCY: "latency ms"}
+FIGURES_OF_GENERATION = {FIRST_TOKEN: "first ms", DECODE: "decode/s"}
 WORDS = ["measured (UTC)", "sweep", "file", "tags", "note"]
 
 
@@ -31,24 +34,22 @@ def _note(result: Result, series: Series) -> str:
     return ""
 
 
-def _row(result: Result, series: Series) -> list[str]:
-    return [
-        f"{result.measured_at:%Y-%m-%d %H:%M}",
-        result.sweep,
-        (result.model_sha256 or "")[:SHORT_HASH],
-        number(result.latency_ms),
-        interval(result.latency_low_ms, result.latency_high_ms),
-        " ".join(f"{key}={value}" for key, value in (result.tags or {}).items()),
-        _note(result, series),
-    ]
+def _row(result: Result, series: Series, metrics: Iterable[Metric]) -> list[str]:
+    cells = [f"{result.measured_at:%Y-%m-%d %H:%M}", result.sweep, (result.model_sha256 or "")[:SHORT_HASH]]
+    for metric in metrics:
+        cells += [number(metric.of(result)), interval(*metric.interval_of(result))]
+    return [*cells, " ".join(f"{key}={value}" for key, value in (result.tags or {}).items()), _note(result, series)]
 
 
 def _print_series(series: Series) -> None:
     say(series.model, "bold")
     say(series.point)
-    rows = [_row(result, series) for result in series.results[-LATEST_SHOWN:]]
-    filled = [index for index in range(len(COLUMNS)) if any(row[index] for row in rows)]
-    columns = [COLUMNS[index] for index in filled]
+    figures = FIGURES_OF_GENERATION if series.results[0].generates else FIGURES
+    of_figures = [name for heading in figures.values() for name in (heading, "95% interval")]
+    headings = ["measured (UTC)", "sweep", "file", *of_figures, "tags", "note"]
+    rows = [_row(result, series, figures) for result in series.results[-LATEST_SHOWN:]]
+    filled = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    columns = [headings[index] for index in filled]
     print_grid(columns, [[row[index] for index in filled] for row in rows], left=WORDS)
     if len(series.results) > len(rows):
         say(f"--json has {counted(len(series.results) - len(rows), 'earlier result')} too.", "dim")

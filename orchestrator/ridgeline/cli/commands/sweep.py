@@ -18,8 +18,10 @@ from ridgeline.cli.options import (
     Machine,
     MaxAccuracyDrop,
     MaxError,
+    MaxKl,
     MaxLatency,
     MaxMemory,
+    MaxTtft,
     MinCosine,
     Percentile,
     Preprocess,
@@ -53,7 +55,9 @@ def run(
     context: typer.Context,
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help="Files, hf:OWNER/REPO/FILE, builtin:NAME, or one FILE.yaml."),
+        typer.Argument(
+            metavar="MODEL...", help="Files, folders, hf:OWNER/REPO[/FILE], builtin:NAME, or one FILE.yaml."
+        ),
     ],
     *,
     option: Annotated[list[str] | None, axis("Values for a runtime option. Repeatable.", "KEY=V,...")] = None,
@@ -69,7 +73,9 @@ def run(
     audio: Annotated[str | None, axis("The input or output that is sound, for a real-time factor.", "NAME=HZ")] = None,
     fill: Fill = None,
     parent: Annotated[str | None, axis("The fp32 model to check a quantized or fp16 file against.", "MODEL")] = None,
-    tolerance: Annotated[list[str] | None, axis("The relative L2 error past which outputs are wrong.", "[P=]E")] = None,
+    tolerance: Annotated[
+        list[str] | None, axis("The error past which outputs are wrong: relative L2, or KL for generation.", "[P=]E")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
     tag: Annotated[
         list[str] | None, axis("A label for `history`, such as commit=1a2b3c. Repeatable.", "KEY=VALUE")
@@ -88,6 +94,8 @@ def run(
     max_error: MaxError = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
     min_cosine: MinCosine = None,
+    max_ttft_ms: MaxTtft = None,
+    max_kl: MaxKl = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
     as_json: Json = False,

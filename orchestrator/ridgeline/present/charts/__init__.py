@@ -18,6 +18,14 @@ def charts(results: Sequence[Result], details_of: DetailsOf) -> list[Chart]:
     ranked = fastest_first(unpaced, THROUGHPUT) or fastest_first(results, LATENCY)
     leaders = [details_of(result) for result in ranked[:MOST_BARS]]
     devices = list(group(ranked, lambda result: result.device_id).values())[:MOST_BARS]
+    if any(result.generates for result in results):
+        of_generation = [
+            throughput.side_by_side(results, names),
+            throughput.first_tokens(results, names),
+            batches.throughput_by_batch(results, names),
+            calls.where_time_goes(leaders, names),
+        ]
+        return [chart for chart in of_generation if chart]
     candidates = [
         throughput.side_by_side(unpaced, names),
         batches.throughput_by_batch(unpaced, names),

@@ -16,6 +16,7 @@ from ridgeline.present.charts.plotting import (
     latency_of,
     linear_axis,
     log_axis,
+    rate_axis,
     style,
     throughput_of,
     whiskers,
@@ -78,7 +79,7 @@ def _by_batch(
 
 
 def throughput_by_batch(results: Sequence[Result], names: Names) -> Chart | None:
-    y = linear_axis("Throughput (samples/s)")
+    y = rate_axis(results)
     return _by_batch(results, names, title="Throughput against batch", figure_of=throughput_of, y=y)
 
 

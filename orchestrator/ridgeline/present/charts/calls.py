@@ -37,11 +37,12 @@ def where_time_goes(results: Sequence[ResultDetails], names: Names) -> Chart | N
             "marker": {"color": UNEXPLAINED_COLOUR if part == "unexplained" else COLOURS[index]},
         }
         traces.append(bars | tooltips([f"{name}: {number(time_ms)} ms" for time_ms in times_ms]))
+    of_steps = shown[0].result.generates
     return chart(
-        "Where the time goes",
+        "Where a step of decoding goes" if of_steps else "Where the time goes",
         note="A floor is the least that the device's ceilings allow.",
         traces=traces,
-        x=linear_axis("Share of a call (%)"),
+        x=linear_axis("Share of a step (%)" if of_steps else "Share of a call (%)"),
         y=names.bar_axis([details.result for details in shown]),
         barmode="stack",
     )

@@ -45,6 +45,8 @@ class Names:
 
     def _tooltip(self, result: Result) -> str:
         figures = f"{number(result.latency_ms)} ms, {number(result.samples_per_s)} samples/s"
+        if result.generates:
+            figures = f"{number(result.decode_tokens_per_s)} tokens/s, first token {number(result.ttft_ms)} ms"
         return f"{self.of(result)}<br>{figures}<br>{result.short_id}"
 
     def bar_axis(self, results: Sequence[Result]) -> Options:

@@ -42,6 +42,11 @@ def linear_axis(title: str) -> Options:
     return _axis(title) | {"rangemode": "tozero"}
 
 
+def rate_axis(results: Sequence[Result]) -> Options:
+    generates = any(result.generates for result in results)
+    return linear_axis("Decode rate (tokens/s)" if generates else "Throughput (samples/s)")
+
+
 def log_axis(title: str) -> Options:
     return _axis(title) | {"type": "log", "exponentformat": "SI", "dtick": "D2", "minorloglabels": "complete"}
 

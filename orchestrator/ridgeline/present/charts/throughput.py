@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ridgeline.analysis.compare import best_per_device, fastest_first
 from ridgeline.analysis.history import by_lineage, by_point
-from ridgeline.metrics import THROUGHPUT
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.metrics import FIRST_TOKEN, THROUGHPUT
 from ridgeline.point_key import SHORT_HASH
 from ridgeline.present.charts.names import Names
 from ridgeline.present.charts.plotting import (
@@ -14,6 +15,7 @@ from ridgeline.present.charts.plotting import (
     Options,
     chart,
     linear_axis,
+    rate_axis,
     style,
     throughput_of,
     whiskers,
@@ -48,7 +50,29 @@ def side_by_side(results: Sequence[Result], names: Names) -> Chart | None:
         title,
         note=legend if has_intervals else "These runs have no intervals.",
         traces=[bars],
-        x=linear_axis("Throughput (samples/s)"),
+        x=rate_axis(shown),
+        y=names.bar_axis(shown),
+    )
+
+
+def first_tokens(results: Sequence[Result], names: Names) -> Chart | None:
+    shown = fastest_first(results, FIRST_TOKEN)[:MOST_BARS]
+    if not shown:
+        return None
+    times = [Estimate(result.ttft_ms or 0, result.ttft_low_ms, result.ttft_high_ms) for result in shown]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [time.value for time in times],
+        "error_x": whiskers(times),
+        "marker": {"color": COLOURS[1]},
+        **names.tooltips(shown),
+    }
+    return chart(
+        "Time to the first token",
+        note="Shorter is better.",
+        traces=[bars],
+        x=linear_axis("First token (ms)"),
         y=names.bar_axis(shown),
     )
 
@@ -87,6 +111,6 @@ def over_time(results: Sequence[Result]) -> Chart | None:
         note=f"Each line keeps its device, settings and input sizes.{left_out}",
         traces=traces,
         x=linear_axis("Measured (UTC)"),
-        y=linear_axis("Throughput (samples/s)"),
+        y=rate_axis(timed),
         showlegend=True,
     )
