@@ -124,7 +124,7 @@ def _already_measured(finding: Finding, sweep: Sequence[Result]) -> tuple[Result
 def against_the_sweep(finding: Finding, sweep: Sequence[Result], details_of: DetailsOf) -> Finding:
     """A suspicion whose remedy the sweep measured, to no gain, says so.
 
-    A gain is told by the finding about that pair, except between lengths of text, which no pair is made of.
+    A gain is left to the finding about that pair, except in generation, where no pair is made of two lengths.
     """
     measured = _already_measured(finding, sweep)
     if not measured or not finding.experiment:
@@ -132,7 +132,9 @@ def against_the_sweep(finding: Finding, sweep: Sequence[Result], details_of: Det
     same, changed = map(details_of, measured)
     setting = finding.experiment.setting
     gained = Contrast(same, changed, setting).gained
-    if gained != (setting in DEFAULT_LENGTHS):
+    if gained and not same.result.generates:
+        return finding
+    if not gained and setting in DEFAULT_LENGTHS:  # it may be only a little shorter
         return finding
     as_measured = replace(finding.experiment, value=traits(changed.result)[setting])
     return tested(replace(finding, experiment=as_measured), same=same, changed=changed, target=None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ridgeline.analysis.compare import fastest_first, group, speed_ratio
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import LATENCY, THROUGHPUT, Metric
+from ridgeline.metrics import FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.records import Result, Trial
 
 
@@ -17,6 +17,7 @@ class Contest:
     rival: Result
     leader: Result
     speed: Estimate
+    by: Metric = THROUGHPUT
 
     @property
     def gap(self) -> float:
@@ -28,14 +29,14 @@ def _against_the_best(results: Sequence[Result], trials_of: Mapping[str, list[Tr
     leader, *rivals = fastest_first(results, by)
     for rival in rivals:
         both = trials_of.get(rival.result_id, []) + trials_of.get(leader.result_id, [])
-        yield Contest(rival, leader, speed_ratio(rival, leader, both, by))
+        yield Contest(rival, leader, speed_ratio(rival, leader, both, by), by)
 
 
 def contests(results: Sequence[Result], trials: Sequence[Trial]) -> list[Contest]:
-    """In throughput and in latency: each result against its workload's best, and those against the best of all."""
+    """In each figure that ranks: each result against its workload's best, and those against the best of all."""
     trials_of = group(trials, lambda trial: trial.result_id)
     found: list[Contest] = []
-    for metric in (THROUGHPUT, LATENCY):
+    for metric in (THROUGHPUT, LATENCY, FIRST_TOKEN):
         workloads = group(fastest_first(results, metric), lambda result: result.workload).values()
         for members in workloads:
             found += _against_the_best(members, trials_of, metric)

@@ -11,8 +11,8 @@ from ridgeline_agents.protocol.enums import DeviceKind, Precision
 
 # Slower products matter only if they are this much of a call.
 MOST_OF_A_CALL = 0.5
-# A good kernel takes less than this many times the floor.
-FAR_FROM_FLOOR = 2.0
+# A kernel that unpacks to floats is suspected from this many times its floor, and any other from that of fp32's.
+FAR_FROM_FLOOR = 1.5
 
 COMPUTE_IN_INT8 = Advice(
     "Level 4 computes in int8: try --option accuracy_level=4, and export with that level.",

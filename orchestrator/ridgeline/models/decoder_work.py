@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ridgeline.analysis.work import WIDTH_BYTES, Work
+from ridgeline.analysis.work import WIDTH_BYTES, NodeWork, Work
+from ridgeline.models.decoder import SHARING_ATTENTION
 from ridgeline.models.graph import Graph
 from ridgeline.models.work import PACKED_SHARE, count_work
 from ridgeline.text import number
@@ -48,6 +49,15 @@ def _cache_bytes(decoder: Decoder, batch: int, length: int) -> int:
     return sum(math.prod(part.shape(batch, length)) * np.dtype(part.dtype).itemsize for part in decoder.cache)
 
 
+def _without_copies(nodes: list[NodeWork], cache_bytes: int) -> list[NodeWork]:
+    """An attention that adds to its cache in place does not write all of it again."""
+    each = cache_bytes // max(sum(node.op == SHARING_ATTENTION for node in nodes), 1)
+    return [
+        replace(node, data_bytes=max(node.data_bytes - each, 0)) if node.op == SHARING_ATTENTION else node
+        for node in nodes
+    ]
+
+
 def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Lengths) -> Work:
     """Of its middle step. The cache stays on the device, so it counts as neither input nor output."""
     step = _count_pass(graph, decoder, batch, new=1, past=lengths.mean_past)
@@ -56,6 +66,7 @@ def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Length
     logits_type = next(str(port.dtype) for port in graph.outputs if port.name == decoder.logits)
     return replace(
         step,
+        nodes=_without_copies(step.nodes, cache_bytes) if decoder.can_share_cache else step.nodes,
         input_bytes=step.input_bytes - cache_bytes,
         output_bytes=batch * decoder.vocabulary * np.dtype(logits_type).itemsize,
         cache_bytes=cache_bytes,

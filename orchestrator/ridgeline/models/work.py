@@ -159,8 +159,10 @@ class _Counter:
         for index, value in enumerate(node.inputs):
             read = _bytes(value) if value in self._varying else _stored_bytes(value)
             is_table = index == 0 or (node.op_type == "GatherBlockQuantized" and index > 1)
-            if (node.op_type in READ_A_PART and is_table) or _is_table_of_angles(node, index):
+            if node.op_type in READ_A_PART and is_table:
                 read = min(read, written)
+            if _is_table_of_angles(node, index):
+                read = min(read, _bytes(node.outputs[0]))
             if value in self._varying:
                 data_bytes += read
             else:

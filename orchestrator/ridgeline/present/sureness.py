@@ -6,7 +6,7 @@ from ridgeline.analysis.across_models import model_standings
 from ridgeline.analysis.compare import Rank, group, is_paired_by_slices, speed, that_took_turns
 from ridgeline.analysis.contests import Contest, contests
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import LATENCY
+from ridgeline.metrics import FIRST_TOKEN, LATENCY
 from ridgeline.present.figures import times
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
@@ -41,7 +41,7 @@ def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Co
     for members in group(results, lambda result: (result.sweep_id, result.machine)).values():
         for contest in contests(members, trials):
             both = trials_of[contest.rival.result_id] + trials_of[contest.leader.result_id]
-            if is_paired_by_slices(contest.rival, contest.leader, both, LATENCY):
+            if contest.by != FIRST_TOKEN and is_paired_by_slices(contest.rival, contest.leader, both, LATENCY):
                 found.append(contest)
     return found
 

@@ -33,6 +33,8 @@ NEXT_STEPS = {
     Doubt.MODELLED: "`ridgeline recommend --confirm` measures it under a real load.",
     Doubt.MODELLED_LEAD: "Sweep both with --rate to settle it.",
 }
+# A choice is made by speed alone, so from this divergence on, the verdict says how to limit it.
+NOTABLE_KL = 0.1
 AIMS = {LATENCY: "the lowest latency", FIRST_TOKEN: "the earliest first token", PREFILL: "the fastest prefill"}
 # Where the choice was measured afresh already, and its limits are still in doubt.
 AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
@@ -134,7 +136,15 @@ class _Wording:
         if Doubt.FROM_LOGS in verdict.doubts:  # too little is known of them to advise one
             return f"The fastest{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
         opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by in AIMS else "Choose"
-        return f"{opening} {self._name(choice.result)}: {figures}.{self._sooner()}"
+        return f"{opening} {self._name(choice.result)}: {figures}.{self._far_from_fp32()}{self._sooner()}"
+
+    def _far_from_fp32(self) -> str:
+        choice = self._verdict.choice
+        if not choice or self._verdict.limits.max_kl is not None or (choice.result.kl_divergence or 0) < NOTABLE_KL:
+            return ""
+        if "file" not in (choice.result.fills or {}).values():  # made-up tokens say little of quality
+            return ""
+        return " That is far from fp32, and `recommend --max-kl` limits it."
 
     def _sooner(self) -> str:
         other = self._verdict.starts_sooner

@@ -32,7 +32,8 @@ ONE_TOOL = Advice("Measure both with one tool, since each times a call in its ow
 class SettingGain(Fact):
     WORDING = (
         "With {{ setting }} {{ 'not set' if fast is none else fast }}, "
-        "{{ rate }} is {{ gain | times }} that with {{ 'the default' if slow is none else slow }}."
+        "{{ 'the ' if rate != 'throughput' }}{{ rate }} is {{ gain | times }} "
+        "that with {{ 'the default' if slow is none else slow }}."
     )
 
     setting: str
@@ -71,7 +72,9 @@ def _finding(pair: Contrast, gain: Fact, advice: Advice) -> Finding | None:
     slow, fast = pair.base, pair.changed
     reason = first_finding(slow, SLOWING_A_RUNTIME)
     if reason:
-        return pair.explained_by(reason, gain, at_least=IMPACT)
+        is_its_experiment = reason.experiment is not None and reason.experiment.setting == pair.setting
+        certainty = pair.confirmed_if(is_its_experiment and pair.surely_gained)
+        return pair.explained_by(reason, gain, at_least=IMPACT, certainty=certainty)
     facts = [gain]
     changes = layer_changes(slow, fast)
     comparable = slow.result.runtime == fast.result.runtime  # two runtimes' layers do not correspond

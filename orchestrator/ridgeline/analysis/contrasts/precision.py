@@ -83,9 +83,12 @@ class GenerationGain(PrecisionGain):
         "{{ narrow }} decodes {{ gain | times }} as fast as {{ wide }}"
         "{% if ceiling_gain %}, from {{ (1 / ceiling_gain) | percent }} of the bytes{% endif %}"
         "{% if prefill_gain %}, and reads a prompt {{ prefill_gain | times }} as fast{% endif %}."
+        "{% if wide_share %} Decoding in {{ wide }} reaches {{ wide_share | percent }} of the bandwidth floor's speed."
+        "{% endif %}"
     )
 
     prefill_gain: Estimate | None
+    wide_share: float
 
 
 def position(result: Result) -> float:
@@ -105,6 +108,7 @@ def _generation_gain(pair: Contrast) -> GenerationGain:
         output_error=narrow.output_error,
         kl_divergence=narrow.kl_divergence,
         prefill_gain=replace(pair, by=PREFILL).gain if both_prefill else None,
+        wide_share=pair.base.share(pair.base.memory_floor_ms),
     )
 
 
