@@ -1,7 +1,7 @@
 """SmolLM2-135M-Instruct: our prefill and decoding beside onnxruntime-genai's, and our own work for a token.
 
 onnxruntime-genai and PyTorch go into a scratch environment, where the builder makes the decoders. Name a folder in
-GENERATION_FOLDER to keep all that for the next run. Each side is a process that is held still while the other generates.
+GENERATION_FOLDER to keep all that for the next run. The two sides take turns, a prompt or a few tokens at a time.
 """
 
 import json
@@ -31,34 +31,37 @@ from ridgeline_agents.trial.tensors import LocalInputs
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ("config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 VOCABULARY, GENERATED = 49_152, 64
-TURNS = {64: 21, 1024: 11}
+# For each prompt, the generations that are timed.
+REPEATS = {64: 21, 1024: 15}
+STEPS_IN_A_TURN = 7
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
 PEER = """
 import json, sys, time
 import onnxruntime_genai as og
 folder, threads, generated, prompt = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), json.loads(sys.argv[4])
 config = og.Config(folder)
-config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
+# We go on past the end of a text, so it is given an end token that the model never chooses.
+changes = {"eos_token_id": 16, "decoder": {"session_options": {"intra_op_num_threads": threads}}}
+config.overlay(json.dumps({"model": changes}))
 model = og.Model(config)
-for _ in sys.stdin:
-    params = og.GeneratorParams(model)
-    params.set_search_options(max_length=len(prompt) + generated, min_length=len(prompt) + generated, do_sample=False)
-    generator = og.Generator(model, params)
+for line in sys.stdin:
+    steps = int(line)
+    if not steps:
+        params = og.GeneratorParams(model)
+        params.set_search_options(max_length=len(prompt) + generated, do_sample=False)
+        generator = og.Generator(model, params)
     start = time.perf_counter()
-    generator.append_tokens(prompt)
-    generator.generate_next_token()
-    first = time.perf_counter()
-    for _ in range(generated - 1):
+    if not steps:
+        generator.append_tokens(prompt)
+    for _ in range(steps or 1):
         generator.generate_next_token()
-    last = time.perf_counter()
-    tokens = generator.get_sequence(0)[len(prompt):].tolist()
-    del generator
-    print(json.dumps({"first_s": first - start, "decode_s": last - first, "tokens": tokens}), flush=True)
+    seconds = time.perf_counter() - start
+    print(json.dumps({"seconds": seconds, "tokens": generator.get_sequence(0)[len(prompt):].tolist()}), flush=True)
 """
 
 
 def serve_ours(folder, prompt):
-    """As the peer does: one generation for each line of input."""
+    """As the peer does: each line of input asks for so many steps, or with 0 for a new prompt."""
     opened = open_model(folder)
     lengths = Lengths(prompt=prompt, generate=GENERATED, depth=0)
     model = LocalModel(
@@ -80,17 +83,16 @@ def serve_ours(folder, prompt):
 
     native.run_with_iobinding = timed_run
     generation = Generation(session, model, lengths)
-    for _ in sys.stdin:
-        first_s = generation.start().first_token_s
-        tokens, steps_s = [generation.latest.item()], []
+    for line in sys.stdin:
         in_runtime_s.clear()
-        while generation.steps_left:
-            steps_s += generation.decode(1)
+        if not int(line):
+            seconds, tokens = generation.start().first_token_s, [generation.latest.item()]
+        else:
+            seconds = 0
+        for _ in range(int(line)):
+            seconds += sum(generation.decode(1))
             tokens.append(generation.latest.item())
-        own_share = 1 - sum(in_runtime_s) / sum(steps_s)
-        print(
-            json.dumps({"first_s": first_s, "decode_s": sum(steps_s), "tokens": tokens, "own": own_share}), flush=True
-        )
+        print(json.dumps({"seconds": seconds, "tokens": tokens, "own_s": seconds - sum(in_runtime_s)}), flush=True)
 
 
 def built(folder, precision):
@@ -109,16 +111,17 @@ def built(folder, precision):
     return python, decoder
 
 
-def generate_once(process):
+def take_turn(process, steps):
+    """It is held still afterwards, or its threads would spin beside the other's."""
     process.send_signal(signal.SIGCONT)
-    print(file=process.stdin, flush=True)
+    print(steps, file=process.stdin, flush=True)
     answer = json.loads(process.stdout.readline())
     process.send_signal(signal.SIGSTOP)
     return answer
 
 
 def side_by_side(python, decoder, prompt):
-    """Each side's generations, without its first."""
+    """Each side's turns, a list for each generation but its first."""
     tokens = tokens_of(None, VOCABULARY, [0], prompt)[0].tolist()
     commands = [
         [sys.executable, __file__, decoder, prompt],
@@ -128,24 +131,31 @@ def side_by_side(python, decoder, prompt):
     processes = [subprocess.Popen(list(map(str, command)), **pipes) for command in commands]
     answers = [[], []]
     try:
-        for turn in range(TURNS[prompt] + 1):
-            for side in (0, 1) if turn % 2 else (1, 0):
-                answers[side].append(generate_once(processes[side]))
+        for repeat in range(REPEATS[prompt] + 1):
+            for of_side in answers:
+                of_side.append([])
+            for turn, steps in enumerate([0, *[STEPS_IN_A_TURN] * ((GENERATED - 1) // STEPS_IN_A_TURN)]):
+                for side in (0, 1) if (repeat + turn) % 2 else (1, 0):
+                    answers[side][-1].append(take_turn(processes[side], steps))
     finally:
         for process in processes:
             process.kill()
     return answers[0][1:], answers[1][1:]
 
 
+def total(turns, figure):
+    return sum(turn[figure] for turn in turns)
+
+
 def compare(python, decoder, prompt):
     ours, theirs = side_by_side(python, decoder, prompt)
     about = f"{decoder.name}, prompt {prompt}"
-    for phase, figure in (("prefill", "first_s"), ("decode", "decode_s")):
-        speed = paired_ratio([each[figure] for each in theirs], [each[figure] for each in ours])
+    for phase, turns in (("prefill", slice(1)), ("decode", slice(1, None))):
+        speed = paired_ratio(*([total(each[turns], "seconds") for each in side] for side in (theirs, ours)))
         report(f"{about}: {phase} over onnxruntime-genai's", ratio(speed), "0.97x", speed.value >= 0.97)
-    same = sum(our == their for our, their in zip(ours[0]["tokens"], theirs[0]["tokens"], strict=True))
+    same = sum(our == their for our, their in zip(ours[0][-1]["tokens"], theirs[0][-1]["tokens"], strict=True))
     report(f"{about}: equal greedy tokens", f"{same} of {GENERATED}", "all", same == GENERATED)
-    own = statistics.median(each["own"] for each in ours)
+    own = statistics.median(total(each[1:], "own_s") / total(each[1:], "seconds") for each in ours)
     report(f"{about}: our own work in a step", f"{own:.2%}", "under 2%", own < 0.02)
 
 
@@ -154,6 +164,6 @@ if sys.argv[1:]:
 else:
     with tempfile.TemporaryDirectory() as scratch:
         for precision in ("int4", "fp32"):
-            for prompt in TURNS:
+            for prompt in REPEATS:
                 compare(*built(Path(os.environ.get("GENERATION_FOLDER", scratch)), precision), prompt)
     finish()

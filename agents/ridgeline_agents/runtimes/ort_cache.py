@@ -73,7 +73,7 @@ class _LastPosition:
 class _BoundCache:
     """The logits are the first output that is bound, and the cache's parts follow in their order."""
 
-    def __init__(self, memory: Memory, decoder: Decoder, profile: Profile) -> None:
+    def __init__(self, memory: Memory, decoder: Decoder, batch: int, profile: Profile) -> None:
         self._memory = memory
         self._decoder = decoder
         self.profile = profile
@@ -82,29 +82,38 @@ class _BoundCache:
         logits_type = memory.output_type(decoder.logits)
         self._last_position = None if memory.kind == "cpu" else _LastPosition(memory, logits_type)
         self._binding = memory.session.io_binding()
-        self._binding.bind_output(decoder.logits, "cpu")
+        # Steps write to one array, so that each needs no new output.
+        self._step_logits = np.zeros((batch, 1, decoder.vocabulary), logits_type)
+        self._bind_step_logits()
 
-    def _run(self, feed: Feed) -> Array:
+    def _bind_step_logits(self) -> None:
+        array = self._step_logits
+        self._binding.bind_output(self._decoder.logits, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+
+    def _run_on_prompt(self) -> Array:
         binding, memory = self._binding, self._memory
-        for name, array in feed.items():
-            binding.bind_cpu_input(name, array)
-        picker = self._last_position if feed[self._decoder.tokens.name].shape[1] > 1 else None
-        if picker:
-            binding.bind_output(self._decoder.logits, memory.kind, memory.index)
-        else:
-            binding.bind_output(self._decoder.logits, "cpu")
+        binding.bind_output(self._decoder.logits, memory.kind, memory.index)
         memory.session.run_with_iobinding(binding)
         # `get_outputs` would wrap every part of the cache too.
         logits = ort.OrtValue(binding.get_outputs_as_ortvaluevector()[0])
-        last: Array = picker.of(logits) if picker else logits.numpy()[:, -1]
+        last: Array = self._last_position.of(logits) if self._last_position else logits.numpy()[:, -1].copy()
+        self._bind_step_logits()
         return last
+
+    def _run(self, feed: Feed) -> Array:
+        for name, array in feed.items():
+            self._binding.bind_cpu_input(name, array)
+        if feed[self._decoder.tokens.name].shape[1] > 1:
+            return self._run_on_prompt()
+        self._memory.session.run_with_iobinding(self._binding)
+        return self._step_logits[:, 0]
 
 
 class SharedCache(_BoundCache):
     """One buffer is both past and present. The mask says how much of it is in use."""
 
     def __init__(self, memory: Memory, decoder: Decoder, batch: int, capacity: int, profile: Profile) -> None:
-        super().__init__(memory, decoder, profile)
+        super().__init__(memory, decoder, batch, profile)
         self.use = CacheUse.SHARED if memory.is_on_device else CacheUse.ON_HOST
         self._buffers = [memory.zeros(part.shape(batch, capacity), self._dtype) for part in decoder.cache]
         for part, buffer in zip(decoder.cache, self._buffers, strict=True):
@@ -122,7 +131,7 @@ class GrowingCache(_BoundCache):
     """Each pass makes a longer present, which becomes the next past where it lies."""
 
     def __init__(self, memory: Memory, decoder: Decoder, batch: int, capacity: int, profile: Profile) -> None:
-        super().__init__(memory, decoder, profile)
+        super().__init__(memory, decoder, batch, profile)
         self.use = CacheUse.COPIED if memory.is_on_device else CacheUse.ON_HOST
         self._empty = [np.zeros(part.shape(batch, 0), self._dtype) for part in decoder.cache]
         self.clear()
