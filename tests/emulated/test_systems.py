@@ -5,6 +5,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import decoders
 import psutil
 import pytest
 
@@ -91,6 +92,14 @@ def test_a_windows_laptop_uses_the_lab(cluster, swept):
     on_windows("logout")
     on_windows("import", "lab.ridgeline")
     assert json.loads(on_windows("query", "SELECT count(*) AS n FROM results", "--json")) == [{"n": len(swept)}]
+
+
+def test_guests_generate(cluster):
+    model = decoders.fused(cluster.folder / "decoder.onnx")
+    spec = SweepSpec(models=[model], device=["cpu"], threads=[1], prompt=[4], generate=[3], rounds=1, calibrate=False)
+    rows = remote(cluster).sweep(spec)
+    assert sorted((row.machine, row.status) for row in rows) == [(machine, "ok") for machine in MACHINES]
+    assert all(row.kl_divergence < 1e-6 and row.ttft_ms for row in rows)
 
 
 def test_a_local_sweep_on_windows_calibrates_quantizes_and_recommends():

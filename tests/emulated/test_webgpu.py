@@ -4,6 +4,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import decoders
+
 import graphs
 import texts
 from graphs import node, noise, port
@@ -65,3 +67,11 @@ def test_text_of_many_lengths_is_scored_and_saved(cli):
     assert [(row["status"], round(row["cosine"], 5)) for row in rows] == [("ok", 1)] * 2
     assert cli("recommend", "--save", "ship").code == 0
     assert "the median of" in subprocess.check_output([sys.executable, "ship/run.py", "0"], text=True)
+
+
+def test_generation_keeps_its_cache_on_the_gpu(cli):
+    flags = ["--prompt", 4, "--generate", 3, "--device", "software", "--precision", "fp32,int4", "--rounds", 1]
+    rows = cli("sweep", decoders.fused(layers=1), decoders.plain(), *flags, "--json").json
+    assert [(row["status"], row["cache_copy_bytes"] > 0) for row in rows] == [("ok", False)] * 2 + [("ok", True)] * 2
+    assert all(row["kl_divergence"] < 1e-6 for row in rows if row["precision"] == "fp32")
+    assert not any("host" in row["timer"] for row in rows)

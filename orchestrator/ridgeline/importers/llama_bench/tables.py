@@ -131,6 +131,8 @@ def _csv_tests(lines: list[str]) -> list[Test]:
         elif headings and any(cells) and (len(cells) == len(headings) or re.match(r'"\w+",', line)):
             if len(cells) != len(headings):
                 raise ValueError(f"a row has {len(cells)} cells, and the headings {len(headings)}")
+            if line.count('"') % 2:
+                raise ValueError("a row ends within its last cell")
             tests.append(_from_fields(dict(zip(headings, cells, strict=True))))
     return tests
 

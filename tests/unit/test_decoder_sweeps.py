@@ -1,0 +1,172 @@
+"""What is worked out, and what is refused, before a generation runs."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import decoders
+import numpy as np
+import onnx
+import pytest
+
+import graphs
+import texts
+from ridgeline.errors import RidgelineError
+from ridgeline.models import sources
+from ridgeline.models.decoder import find_decoder
+from ridgeline.models.decoder_work import count_generation
+from ridgeline.models.sources import open_model
+from ridgeline.models.work import count_work, with_packed_weights
+from ridgeline.records import Machine
+from ridgeline.sweeps.gather import gather
+from ridgeline.sweeps.plan import expand
+from ridgeline.sweeps.spec import parse_spec
+from ridgeline_agents.protocol.decoders import Lengths
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding
+from ridgeline_agents.protocol.settings import Fill, Input
+
+ORT = RuntimeBinding("onnxruntime", "1", "CPU", options=("accuracy_level",), generates=True, packed=("int8", "int4"))
+CPU = Device("cpu", "Some CPU", "cpu", memory_mb=1000, cores=2, routes=(ORT, RuntimeBinding("mnn", "1", "CPU")))
+
+
+def points(model, device=CPU, **flags):
+    return expand(gather(parse_spec({"models": [model], **flags})).bound, [Machine("m", "m", None, (device,))])
+
+
+def test_any_one_length_selects_generation_and_the_others_take_their_defaults():
+    (point,) = points(decoders.fused(context=512), depth="0")
+    assert Lengths.of(point.job.settings) == Lengths(prompt=128, generate=64, depth=0)
+
+
+def test_each_length_of_text_is_other_work_and_a_batch_is_not():
+    found = points(decoders.fused(), prompt="8,16", generate=4, batch="1,2")
+    assert (len(found), len({point.workload for point in found})) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags", "message"),
+    [
+        (decoders.fused, {"prompt": 100, "generate": 20, "depth": 9}, "context of 128 tokens.* come to 129"),
+        (decoders.plain, {"prompt": 128}, "context of 128"),
+        (decoders.fused, {}, "is a decoder. To time its generation, add --prompt"),
+        (graphs.dense, {"prompt": 8}, "a decoder takes input_ids"),
+        (lambda: decoders.plain(length=1), {"prompt": 8}, "Give the merged export"),
+        (lambda: decoders.plain(more_inputs=[graphs.port("image", [1])]), {"prompt": 8}, "takes image"),
+        (decoders.fused, {"prompt": 8, "generate": 1}, "--generate cannot be"),
+        (decoders.fused, {"prompt": 8, "streams": 2}, "use --batch"),
+        (decoders.fused, {"prompt": 8, "rate": 5}, "--rate is not for generation"),
+        (decoders.fused, {"prompt": 8, "precision": "mixed"}, "mixed is not for generation"),
+    ],
+)
+def test_what_cannot_generate_is_refused_with_its_cause(layout, flags, message):
+    with pytest.raises(RidgelineError, match=message):
+        points(layout(), **flags)
+
+
+def test_a_single_step_still_runs_and_is_pointed_to_generation():
+    (point,) = points(decoders.fused(), dim=["sequence_length=1", "past_sequence_length=8"])
+    assert point.job.decoder is None and "add --prompt" in point.notes[-1]
+
+
+def test_a_text_is_one_sequence_and_must_be_long_enough():
+    flags = {"input": texts.sentences(), "tokenizer": texts.tokenizer(limit=4), "generate": 4}
+    assert points(decoders.fused(), prompt=20, **flags)[0].job.checked_tokens == 48 - 20
+    with pytest.raises(RidgelineError, match=r"has 48 tokens.* needs 56"):
+        points(decoders.fused(), prompt=40, **flags)
+
+
+def test_a_runtime_that_cannot_generate_is_unsupported():
+    assert "cannot generate" in points(decoders.fused(), prompt=8, runtime="mnn")[0].refusal
+
+
+def test_fused_attention_takes_a_depth_only_at_batch_one():
+    assert [bool(point.refusal) for point in points(decoders.fused(), prompt=8, depth=8, batch="1,2")] == [False, True]
+
+
+def test_a_model_that_does_not_fit_says_what_it_needs():
+    (point,) = points(decoders.fused(), replace(CPU, memory_mb=20), prompt=96, generate=4, batch=1000)
+    cache_mb = 1000 * 100 * 2 * 2 * 16 * 4 / 1e6
+    assert point.refused_as == "out_of_memory"
+    assert f"{cache_mb} MB of cache for 1,000 sequences of 100 tokens. The device has 20.0 MB." in point.refusal
+
+
+def test_the_accuracy_level_is_swept_only_where_weights_are_packed():
+    found = points(decoders.fused(), prompt=8, precision="fp32,int4", option="accuracy_level=1,4")
+    assert [point.job.accuracy_level for point in found] == [None, 1, 4]
+
+
+def test_a_head_size_that_is_only_a_name_comes_from_the_attention():
+    model = onnx.load(decoders.fused())
+    for port in model.graph.input[2:]:
+        port.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    onnx.save(model, "unstated.onnx")
+    with pytest.raises(RidgelineError, match="Add --dim kv_cache_dim=SIZE"):
+        points("unstated.onnx", prompt=8)
+    attended = [node.output[0] for node in model.graph.node if node.op_type == "GroupQueryAttention"]
+    model.graph.value_info.extend(graphs.port(name, ["batch_size", "sequence_length", 32]) for name in attended)
+    onnx.save(model, "stated.onnx")
+    assert points("stated.onnx", prompt=8)[0].job.decoder.cache[0].sizes == (1, 1, 1, 16)
+
+
+@pytest.mark.parametrize(
+    ("file", "config", "fields"),
+    [
+        ("model.onnx", "genai_config.json", {"model": {"context_length": 50}}),
+        ("onnx/decoder_model_merged.onnx", "config.json", {"max_position_embeddings": 50}),
+    ],
+)
+@pytest.mark.parametrize("reference", ["llm", "hf:owner/llm"])
+def test_a_folder_or_a_repository_gives_its_decoder_and_its_context(reference, file, config, fields, monkeypatch):
+    def download(repository, name, revision=None):
+        if not Path("llm", name).exists():
+            raise sources._NoSuchFile(name)
+        return Path("llm", name).absolute()
+
+    monkeypatch.setattr(sources, "download", download)
+    Path("llm/onnx").mkdir(parents=True)
+    decoders.merged(f"llm/{file}")
+    Path("llm", config).write_text(json.dumps(fields))
+    assert points(reference, prompt=40, generate=10)[0].model == reference
+    with pytest.raises(RidgelineError, match="context of 50"):
+        points(reference, prompt=41, generate=10)
+
+
+def work_of(path, lengths):
+    graph = open_model(path).graph
+    return count_generation(graph, find_decoder(graph, {}), 2, lengths)
+
+
+def test_a_step_reads_each_weight_and_the_cache_once_and_little_of_its_tables():
+    work = work_of(decoders.fused(context=4096), Lengths(prompt=100, generate=2, depth=900))
+    products = 2 * (32 * (32 + 16 + 16 + 32) + 3 * 32 * 64) + 32 * 96
+    assert work.macs == 2 * (products + 2 * 2 * 32 * 1001)
+    assert work.prefill_macs == 2 * 100 * (products + 2 * 2 * 32 * 1000)
+    assert work.cache_bytes == 2 * 1000 * 2 * 2 * 16 * 4
+    assert work.weight_bytes == pytest.approx(4 * products, rel=0.04)
+    assert with_packed_weights(work, "int4").weight_bytes == pytest.approx(products * 5 / 8, rel=0.2)
+
+
+def test_a_merged_export_does_the_work_of_a_plain_one():
+    lengths = Lengths(prompt=9, generate=4, depth=0)
+    merged, plain = work_of(decoders.merged(), lengths), work_of(decoders.plain(), lengths)
+    assert (merged.macs, merged.prefill_macs, merged.uncounted) == (plain.macs, plain.prefill_macs, [])
+
+
+def test_sizes_are_followed_through_a_packed_table_and_pytorchs_expansions():
+    node = graphs.node
+    nodes = [
+        node("GatherBlockQuantized", ["table", "ids", "scales"], ["rows"], domain="com.microsoft", block_size=32),
+        node("Shape", ["wanted"], ["rank"]),
+        node("ConstantOfShape", ["rank"], ["ones"], value=onnx.numpy_helper.from_array(np.array([1]))),
+        node("Neg", ["ones"], ["marks"]),
+        node("Equal", ["wanted", "marks"], ["is_kept"]),
+        node("Where", ["is_kept", "ones", "wanted"], ["shape"]),
+        node("Expand", ["rows", "shape"], ["repeated"]),
+        node("MatMul", ["repeated", "w"], ["y"]),
+    ]
+    stored = {"table": np.zeros((9, 16), np.uint8), "scales": graphs.noise(9, 1), "wanted": [3, -1, -1]}
+    path = graphs.save(
+        "m.onnx", nodes, [graphs.port("ids", [1, 5], graphs.INT64)], stored=stored | {"w": graphs.noise(32, 7)}
+    )
+    work = count_work(open_model(path).graph, [Input("ids", "int64", (1, 5), None, Fill("normal"))], rebatch=False)
+    assert work.macs == 3 * 5 * 32 * 7
