@@ -60,7 +60,7 @@ def test_a_profile_names_the_models_own_products(swept, rows):
     [
         ["results"],
         ["compare"],
-        ["compare", "--by", "first-token"],
+        ["compare", "--by", "ttft"],
         ["history", "fused.onnx"],
         ["explain"],
         ["recommend"],

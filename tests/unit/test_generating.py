@@ -42,7 +42,9 @@ def logits_with_no_cache(path, tokens):
     feed = {"input_ids": [tokens], "attention_mask": [[1] * len(tokens)], "position_ids": [range(len(tokens))]}
     feed = {name: np.array(values) for name, values in (feed | {"use_cache_branch": [False]}).items()}
     for port in session.get_inputs():
-        feed.setdefault(port.name, np.zeros((1, port.shape[1], 0, port.shape[-1]), np.float32) if "past" in port.name else None)
+        feed.setdefault(
+            port.name, np.zeros((1, port.shape[1], 0, port.shape[-1]), np.float32) if "past" in port.name else None
+        )
     return session.run(["logits"], {port.name: feed[port.name] for port in session.get_inputs()})[0][0]
 
 

@@ -17,7 +17,7 @@ from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
 from ridgeline.records import Result, Trial
 
-RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)} | {"first-token": FIRST_TOKEN}
+RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)} | {"ttft": FIRST_TOKEN}
 
 
 @dataclass(frozen=True, kw_only=True)

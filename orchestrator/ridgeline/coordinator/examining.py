@@ -170,7 +170,7 @@ def _is_arithmetic(job: Job) -> bool:
 
 
 def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
-    assert outcome.examination and outcome.timing and outcome.executed
+    assert outcome.examination and outcome.timing
     examination, asked = outcome.examination, job.settings.precision
     check = examination.check
     profiled = _as_computed(examination.layers, job)
@@ -203,6 +203,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     if examination.scores:
         summary = _with_scores(summary, examination.scores, asked)
     if job.decoder:
+        assert outcome.executed
         summary = _with_generation(summary, job, outcome.executed, check)
     if work:
         summary = _with_work(summary, work, job.counted_precision, layers)

@@ -52,7 +52,7 @@ class Lab(BaseLab):
         self,
         subject: File | None = None,
         *,
-        by: Literal["throughput", "latency", "first-token"] = "throughput",
+        by: Literal["throughput", "latency", "ttft"] = "throughput",
         settings: bool = False,
     ) -> list[Comparison]:
         """Rank a model's results over all sweeps, or one sweep's. There is a list for each file and input size.

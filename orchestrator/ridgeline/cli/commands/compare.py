@@ -78,8 +78,8 @@ def run(
         ),
     ] = None,
     by: Annotated[
-        Literal["throughput", "latency", "first-token"],
-        typer.Option(help="What counts as best. For generation, throughput is decoding; under a load, it is latency."),
+        Literal["throughput", "latency", "ttft"],
+        typer.Option(help="What counts as best. Under a load it is latency. For generation, ttft is first-token time."),
     ] = "throughput",
     settings: Annotated[bool, typer.Option("--settings", help="List every setting, not each device's best.")] = False,
     ceilings: Annotated[
