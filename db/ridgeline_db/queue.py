@@ -264,7 +264,10 @@ def searched(connection: sa.Connection, sweep_id: str, machine_id: str) -> list[
     cut = sa.select(summaries).join(points).where(mine, CANCELLED_UNTRIED | CUT_SHORT)
     if connection.scalar(sa.select(sa.exists().where(with_probes, points.c.open == sa.true()) | cut.exists())):
         return []
-    columns = [points.c[name] for name in ("id", "device_id", "model_sha256", "workload", "settings", "skipped")]
+    columns: list[sa.ColumnElement[Any]] = [
+        points.c[name] for name in ("id", "device_id", "model_sha256", "workload", "settings", "skipped")
+    ]
+    columns.append(points.c.job["predicted_ms"].as_float().label("predicted_ms"))
     return list(connection.execute(sa.select(*columns).where(mine).order_by(points.c.position)).mappings())
 
 

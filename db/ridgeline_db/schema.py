@@ -219,3 +219,6 @@ measured_ceilings = sa.Table(
     *_optional(sa.Boolean, "under_load", "current"),
     sa.Column("curve", JSON),
 )
+
+# `id` is a machine's or a device's. Prices are one lab's own business, so bundles leave them out.
+prices = sa.Table("prices", metadata, _id(), _required("per_hour", sa.Float), *_optional(sa.Float, "per_kwh", "watts"))

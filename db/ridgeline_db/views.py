@@ -15,6 +15,7 @@ from ridgeline_db.schema import (
     machines,
     measured_ceilings,
     points,
+    prices,
     summaries,
     sweeps,
     trials,
@@ -23,6 +24,15 @@ from ridgeline_db.schema import (
 # An imported point names its tool, and its machine may have no name.
 _SOURCE = sa.func.coalesce(points.c.source, "ridgeline").label("source")
 _MACHINE = sa.func.nullif(machines.c.name, "").label("machine")
+
+# A device's own price takes the place of its machine's.
+_own_price = prices.alias("own_price")
+_has_own_price = sa.exists().where(_own_price.c.id == points.c.device_id)
+_PRICED = prices.c.id == sa.case((_has_own_price, points.c.device_id), else_=points.c.machine_id)
+_ELECTRICITY = prices.c.per_kwh * sa.func.coalesce(prices.c.watts, sa.func.nullif(summaries.c.power_w, 0)) * 0.001
+_HOURLY = prices.c.per_hour + sa.case((prices.c.per_kwh > 0, _ELECTRICITY), else_=0)
+_IS_RATED = (summaries.c.status == "ok") & (summaries.c.samples_per_s > 0)
+_COST = sa.case((_IS_RATED, _HOURLY * (1e6 / 3600) / summaries.c.samples_per_s)).label("cost_per_million")
 
 results = (
     sa.select(
@@ -43,12 +53,14 @@ results = (
         *(column for column in summaries.c if column.name != "point_id"),
         sweeps.c.tags,
         points.c.model_location,
+        _COST,
     )
     .select_from(
         summaries.join(points)
         .join(sweeps)
         .join(devices, points.c.device_id == devices.c.id)
         .join(machines, points.c.machine_id == machines.c.id)
+        .outerjoin(prices, _PRICED)
     )
     .where(points.c.probe.is_(None))
 )

@@ -15,12 +15,16 @@ from ridgeline.errors import RidgelineError
 
 if TYPE_CHECKING:
     from ridgeline.analysis.compare import Standing
+    from ridgeline.analysis.cost import Fleet
     from ridgeline.analysis.highest_rate import HighestRate
+    from ridgeline.analysis.prediction.track_record import TrackRecord
     from ridgeline.analysis.statistics import Estimate
     from ridgeline.answers.check import Check
     from ridgeline.answers.compare import Comparison
+    from ridgeline.answers.duration import DryRun
     from ridgeline.answers.explain import CallTimes, Explanation, Gap
     from ridgeline.answers.history import ChangePoint, Series
+    from ridgeline.answers.predict import Prediction
     from ridgeline.answers.recommend import Recommendation
     from ridgeline.answers.report import Report
     from ridgeline.lab.connect import connect
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
     from ridgeline.present.choices import WordedAssessment
     from ridgeline.present.sentences import WordedFinding
     from ridgeline.present.verdicts import WordedVerdict
-    from ridgeline.records import Machine, Result, SweepStatus, Trial
+    from ridgeline.records import KnownDevice, Machine, Price, Result, SweepStatus, Trial
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.spec import SweepSpec
 
@@ -48,19 +52,23 @@ _NAMES_IN = {
     "answers.recommend": ["Recommendation"],
     "analysis.highest_rate": ["HighestRate"],
     "present.choices": ["WordedAssessment"],
+    "analysis.cost": ["Fleet"],
+    "answers.predict": ["Prediction"],
+    "analysis.prediction.track_record": ["TrackRecord"],
+    "answers.duration": ["DryRun"],
     "answers.check": ["Check"],
     "present.checks": ["WordedJudgement"],
     "answers.history": ["Series", "ChangePoint"],
     "answers.report": ["Report"],
-    "records": ["Result", "Trial", "Machine", "SweepStatus"],
+    "records": ["Result", "Trial", "Machine", "SweepStatus", "KnownDevice", "Price"],
     "errors": ["RidgelineError"],
 }
 
 __all__ = [
-    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "Estimate", "Explanation", "Gap",
-    "HighestRate", "Lab", "Machine", "Recommendation", "Report", "Result", "RidgelineError", "Series", "Standing",
-    "SweepSpec", "SweepStatus", "Trial", "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict",
-    "connect",
+    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "DryRun", "Estimate", "Explanation", "Fleet",
+    "Gap", "HighestRate", "KnownDevice", "Lab", "Machine", "Prediction", "Price", "Recommendation", "Report", "Result",
+    "RidgelineError", "Series", "Standing", "SweepSpec", "SweepStatus", "TrackRecord", "Trial", "WordedAssessment",
+    "WordedFinding", "WordedJudgement", "WordedVerdict", "connect",
 ]  # fmt: skip
 
 

@@ -384,3 +384,5 @@ METRICS = _declared()
 LATENCY, THROUGHPUT = METRICS["latency_ms"], METRICS["samples_per_s"]
 CALL_RATE = METRICS["calls_per_s"]
 FIRST_TOKEN, PREFILL, DECODE = METRICS["ttft_ms"], METRICS["prefill_tokens_per_s"], METRICS["decode_tokens_per_s"]
+# A Result has it, and no Summary, since it follows from today's price.
+COST = Metric("cost", "a million", LOWER, name="cost_per_million")

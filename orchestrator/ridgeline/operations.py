@@ -21,7 +21,9 @@ from pydantic import BaseModel, Field
 
 from ridgeline.records import (
     CeilingRow,
+    KnownDevice,
     LayerRow,
+    Lesson,
     Machine,
     ProbeFailure,
     Removal,
@@ -240,6 +242,43 @@ class Operations:
     def ceilings(self, sweep: str | None = None) -> list[CeilingRow]:
         """Every current ceiling; or with `sweep`, those that it measured."""
         return self._storage.reads.ceilings(sweep)
+
+    @operation(GET, "/known-devices")
+    def known_devices(self) -> list[KnownDevice]:
+        """Every device in the database, with its price. Unlike `machines`, it has those of bundles and logs."""
+        from ridgeline.storage import prices
+
+        with self._storage.database.read() as connection:
+            return prices.known_devices(connection)
+
+    @operation(POST, "/price")
+    def price(
+        self,
+        machine: str,
+        device: str | None = None,
+        per_hour: float | None = None,
+        purchase: float | None = None,
+        years: float | None = None,
+        per_kwh: float | None = None,
+        watts: float | None = None,
+        clear: bool = False,
+    ) -> list[KnownDevice]:
+        """Set what a machine or one of its devices costs: `per_hour`, or a `purchase` that lasts so many `years`."""
+        from ridgeline.storage import prices
+
+        price = prices.price_from(
+            per_hour=per_hour, purchase=purchase, years=years, per_kwh=per_kwh, watts=watts, clear=clear
+        )
+        with self._storage.database.write() as connection:
+            return prices.set_price(connection, machine, device, price)
+
+    @operation(GET, "/lessons")
+    def lessons(self, device_id: str) -> list[Lesson]:
+        """A device's measured points, as `predict` learns from them."""
+        from ridgeline.storage.lessons import lessons_of
+
+        with self._storage.database.read() as connection:
+            return lessons_of(connection, device_id)
 
     @operation(GET, "/probe-failures")
     def probe_failures(self) -> list[ProbeFailure]:

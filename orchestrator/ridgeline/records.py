@@ -1,7 +1,7 @@
 """What a lab answers with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,8 @@ from ridgeline.text import counted, duration, printable
 from ridgeline_agents.protocol.devices import Device
 from ridgeline_agents.protocol.enums import Status, TextEnum, Transport
 from ridgeline_agents.protocol.measurements import Slice
+
+KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 
 
 class MachineState(TextEnum):
@@ -61,6 +63,8 @@ class Result(Summary, Origin):
     tags: dict[str, str] | None = None
     # A hash of where the model's file lay. Files that replaced each other there are versions of one model.
     model_location: str | None = None
+    # Of samples, or of generated tokens, at the price that its machine has now.
+    cost_per_million: float | None = None
 
     @property
     def short_id(self) -> str:
@@ -157,6 +161,74 @@ class CeilingRow:
     source: str = "ridgeline"
     sweep_id: str = ""
     curve: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Price:
+    """In any one currency. With `per_kwh`, electricity is added: for `watts`, or else for the power measured."""
+
+    per_hour: float
+    per_kwh: float | None = None
+    watts: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownDevice:
+    """A device that the database knows, perhaps only from a bundle or a log. `price` is its own, or its machine's."""
+
+    device_id: str
+    machine_id: str
+    machine: str | None
+    device: str | None
+    device_kind: str | None
+    labels: dict[str, str]
+    cores: int | None
+    memory_mb: float | None
+    price: Price | None
+
+    def answers_to(self, wanted: str) -> bool:
+        return is_device(wanted, self.device_id, self.device or "", self.device_kind or "")
+
+
+def is_device(wanted: str, device_id: str, name: str, kind: str) -> bool:
+    """`wanted` is a kind, an id, or part of a name. `gpu` means any real one."""
+    if wanted.lower() in KINDS:
+        return kind == wanted.lower() or (wanted.lower() == "gpu" and kind.endswith("gpu"))
+    return wanted == device_id or wanted.casefold() in name.casefold()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """A measured point, as predictions learn from it. `predicted_ms` is what was predicted before it ran."""
+
+    model: str | None
+    model_sha256: str | None
+    device_id: str
+    runtime: str | None
+    provider: str | None
+    python: str | None
+    precision: str | None
+    # That of the layer probe whose table it belongs to.
+    table_precision: str
+    threads: int | None
+    latency_ms: float
+    predicted_ms: float | None
+    # What a call does, by measure; and the profiled time of the measures that the probe lacks.
+    amounts: dict[str, float]
+    profiled_ms: dict[str, float]
+    has_copies: bool
+    input_bytes: int
+    output_bytes: int
+
+    @property
+    def ratio(self) -> float | None:
+        """The predicted latency over the measured."""
+        return self.predicted_ms / self.latency_ms if self.predicted_ms else None
+
+    def without(self, copies_ms: float) -> "Lesson":
+        """Its ratio stays."""
+        latency_ms = self.latency_ms - copies_ms
+        return replace(self, latency_ms=latency_ms, predicted_ms=self.ratio * latency_ms if self.ratio else None)
 
 
 @dataclass(frozen=True)

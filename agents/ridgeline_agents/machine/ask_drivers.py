@@ -145,4 +145,5 @@ def run(request: DriversRequest) -> list[DetectedDevice]:
         import pynvml
 
         by_nvml += from_nvml(pynvml)
-    return [*by_nvml, *cuda.devices(), *from_sysfs(), *dxgi.devices(), *apple.devices()]
+    cpu = [DetectedDevice(DeviceKind.CPU, sensor=address)] if (address := sensors.cpu_address()) else []
+    return [*by_nvml, *cuda.devices(), *from_sysfs(), *dxgi.devices(), *apple.devices(), *cpu]

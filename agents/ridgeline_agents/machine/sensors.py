@@ -1,4 +1,4 @@
-"""Samples a GPU while a trial runs, where its driver allows. This runs in the agent, which is otherwise asleep."""
+"""Samples a device while a trial runs, where its driver allows. This runs in the agent, which is otherwise asleep."""
 
 import contextlib
 import itertools
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ridgeline_agents.machine import rapl
 from ridgeline_agents.protocol.measurements import SensorSummary
 from ridgeline_agents.systems.linux import read_text
 
@@ -131,8 +132,19 @@ def sysfs_address(folder: Path) -> str:
     return f"sysfs:{folder}"
 
 
+def cpu_address() -> str | None:
+    return f"rapl:{rapl.POWERCAP}" if rapl.packages(rapl.POWERCAP) else None
+
+
+def _rapl(folder: Path) -> Sensor:
+    counter = rapl.EnergyCounter(folder)
+    return lambda first: Reading(at=time.monotonic(), energy_j=counter.joules())
+
+
 def _open(address: str) -> Sensor | None:
     source, _, where = address.partition(":")
+    if source == "rapl":
+        return _rapl(Path(where))
     return _nvml(where) if source == "nvml" else _sysfs(Path(where))
 
 

@@ -17,14 +17,13 @@ from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest
 from ridgeline_agents.prepare.saving import is_large
 from ridgeline_agents.prepare.simplifying import simplified
 from ridgeline_agents.protocol.enums import Recipe
+from ridgeline_agents.protocol.network import CONVOLUTION_REUSE
 from ridgeline_agents.trial.tensors import Feed, Feeder
 
 # Made-up samples are all alike, so a few give the ranges.
 CALIBRATION_SAMPLES = 8
 # Made-up samples from this number on are used for nothing else, so the check never sees the calibration data.
 FIRST_CALIBRATION_SAMPLE = 2**20
-# A convolution uses each weight about this many times, so even a few of them are most of the work.
-CONVOLUTION_REUSE = 50
 QUANTIZABLE = ("Conv", "MatMul", "Gemm", "LSTM", "Attention")
 # In the process's scratch folder.
 QUANTIZED_FILE, RANGES_FILE = "int8.onnx", "ranges.json"

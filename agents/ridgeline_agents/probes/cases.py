@@ -112,7 +112,7 @@ class Case:
         return "float16" if self.numbers == Numbers.FP16 else "float32"
 
 
-def _random(shape: tuple[int, ...], seed: int) -> Array:
+def random_values(shape: tuple[int, ...], seed: int) -> Array:
     """In -1..1. Never zeros or ones, on which a GPU draws less power and runs faster."""
     count = math.prod(shape)
     one_period = np.random.default_rng(seed).random(min(count, PERIOD), np.float32) * 2 - 1
@@ -140,12 +140,12 @@ def conv_output_step(case: Case) -> np.float32:
 def weights(case: Case) -> Array:
     if case.form == Form.CONV:
         channels = case.sizes[1]
-        return _random((channels, channels, KERNEL_SIDE, KERNEL_SIDE), seed=0)
-    return _random(case.sizes[1:], seed=0)
+        return random_values((channels, channels, KERNEL_SIDE, KERNEL_SIDE), seed=0)
+    return random_values(case.sizes[1:], seed=0)
 
 
 def feed(case: Case) -> Feed:
-    values = {name: _random(shape, seed) for seed, (name, shape) in enumerate(case.shapes.items(), 1)}
+    values = {name: random_values(shape, seed) for seed, (name, shape) in enumerate(case.shapes.items(), 1)}
     if case.integer:
         return {name: quantize(array, case.input_type) for name, array in values.items()}
     return {name: array.astype(case.input_type, copy=False) for name, array in values.items()}

@@ -11,6 +11,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ridgeline_agents.errors import Unsupported, WrongOutput
 from ridgeline_agents.probes import cases
@@ -92,9 +93,17 @@ class ProbeRunner:
         """Whether to leave out what would only repeat a measurement or fill in a curve."""
         return timing.now() > self._late_at
 
+    def open(self, path: Path, shapes: dict[str, tuple[int, ...]], threads: int | None) -> Session:
+        """A model that is no Case. A CPU takes it as in a sweep, and any other device keeps its inputs."""
+        io = IoMode.HOST if self.binding.on_cpu else IoMode.DEVICE
+        settings = replace(self.job.settings, threads=threads, io=io)
+        return self._built(Load(str(path), self.binding.target, settings, shapes))
+
     def _load(self, case: Case, settings: Settings, profiling: bool) -> Session:
         path = os.path.join(self._folder, case.file)
-        request = Load(path, self.binding.target, settings, case.shapes, profiling=profiling)
+        return self._built(Load(path, self.binding.target, settings, case.shapes, profiling=profiling))
+
+    def _built(self, request: Load) -> Session:
         if self.binding.compiles:
             folder = tempfile.mkdtemp(dir=".")
             request = replace(request, path=os.path.join(folder, self._adapter.build(request, folder)))

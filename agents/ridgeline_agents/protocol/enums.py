@@ -93,6 +93,7 @@ class Probe(TextEnum):
     WAKE = "wake"
     SUSTAINED = "sustained"
     OPENCL = "opencl"
+    LAYERS = "layers"
 
 
 class CeilingKind(TextEnum):
@@ -105,6 +106,8 @@ class CeilingKind(TextEnum):
     LAUNCH = "launch"
     WAKE = "wake"
     SUSTAINED = "sustained"
+    # No limit, but the times of small stacks of layers, in ms. Its value is their count.
+    LAYERS = "layers"
 
 
 class Recipe(TextEnum):

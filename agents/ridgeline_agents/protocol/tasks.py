@@ -66,6 +66,8 @@ class Job:
     checked_tokens: int = 0
     # That of the products with packed weights in the file that runs, if it has any.
     accuracy_level: int | None = None
+    # The latency that was predicted, from which a search starts.
+    predicted_ms: float | None = None
 
     @property
     def packs_weights(self) -> bool:

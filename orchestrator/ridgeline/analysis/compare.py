@@ -8,7 +8,7 @@ from typing import TypeVar
 from ridgeline.analysis.pairing import process_pairs, sliced_ratio
 from ridgeline.analysis.statistics import Estimate, paired_ratio, unpaired_ratio
 from ridgeline.analysis.summary import figure_in, slice_figure, span_s
-from ridgeline.metrics import Better, Median, Metric, StopReason
+from ridgeline.metrics import COST, THROUGHPUT, Better, Median, Metric, StopReason
 from ridgeline.point_key import MEASURED
 from ridgeline.records import Result, Trial
 from ridgeline_agents.protocol.enums import Status, TextEnum
@@ -119,6 +119,9 @@ def speed_ratio(result: Result, base: Result, trials: Sequence[Trial], by: Metri
     """How many times as fast as `base`. Paired by slices where the two took turns, or else by rounds if they can be."""
     top, bottom = speed(result, by), speed(base, by)
     assert top and bottom
+    if by == COST:  # prices are exact, so it is as sure as the ratio of throughputs
+        of_throughput = speed_ratio(result, base, trials, THROUGHPUT)
+        return of_throughput.times(top.value / bottom.value / of_throughput.value)
     paired = _by_slices(result, base, trials, by) or _by_rounds(result, base, trials, by)
     if paired is None:
         return unpaired_ratio(top, bottom)

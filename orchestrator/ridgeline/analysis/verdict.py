@@ -30,10 +30,11 @@ from ridgeline.analysis.compare import (
     speed_ratio,
 )
 from ridgeline.analysis.contention import was_disturbed
+from ridgeline.analysis.cost import Fleet
 from ridgeline.analysis.power import was_on_battery
 from ridgeline.analysis.statistics import student_t
 from ridgeline.analysis.timing_fault import is_impossible
-from ridgeline.metrics import CALL_RATE, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT, Metric
+from ridgeline.metrics import CALL_RATE, COST, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT, Metric
 from ridgeline.records import Result, Trial
 from ridgeline_agents.errors import LACKS_PACKAGES
 from ridgeline_agents.protocol.enums import TextEnum
@@ -110,6 +111,8 @@ class Verdict:
     fresh: Assessment | None = None
     # Where decoding chose it: another that fits, and surely gives its first token much sooner.
     starts_sooner: Result | None = None
+    # Where the choice is one machine of the cheapest fleet: each device's fleet, that one first.
+    fleets: Sequence[Fleet] = ()
 
     @property
     def fitting(self) -> list[Assessment]:
@@ -133,6 +136,9 @@ class Verdict:
         choice = self.choice
         if not choice:
             return near
+        if self.by == COST:
+            most = (COST.of(choice.result) or 0) / TIE_WITHIN
+            return [assessment for assessment in near if (COST.of(assessment.result) or 0) < most]
         if choice.modelled or self.by != THROUGHPUT:  # latency decides, so one that is over the limit has lost
             return []
         return [assessment for assessment in near if assessment.throughput > TIE_WITHIN * choice.throughput]
@@ -182,7 +188,7 @@ class Verdict:
 
         front: list[Assessment] = []
         for assessment in sorted(filter(wait_ms, self.assessments), key=wait_ms):
-            if not front or (self.by == THROUGHPUT and assessment.throughput > front[-1].throughput):
+            if not front or (self.by in (THROUGHPUT, COST) and assessment.throughput > front[-1].throughput):
                 front.append(assessment)
         return front
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from ridgeline.text import printable
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.measurements import MATRIX_LAYER, Layer
+from ridgeline_agents.protocol.network import Node
 
 WIDTH_BYTES: dict[str, int] = {
     Precision.FP32: 4,
@@ -37,6 +38,8 @@ class NodeWork:
     data_bytes: int
     varies: bool
     aliases: tuple[str, ...]
+    # As prediction reads it, if it varies.
+    plain: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Work:
     # For generation, whose call is the middle step of decoding.
     cache_bytes: int = 0
     prefill_macs: int | None = None
+    prefill: "Work | None" = None
+
+    @property
+    def network(self) -> list[Node]:
+        return [node.plain for node in self.nodes if node.plain]
 
     @property
     def macs(self) -> int:

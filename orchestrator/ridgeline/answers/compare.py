@@ -1,23 +1,26 @@
 """Ranks results that do the same work, across devices or across settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ridgeline.analysis.caveats import caveats
+from ridgeline.analysis.choice import Limits
 from ridgeline.analysis.compare import Rank, Standing, fastest_first, group, speed_ratio
+from ridgeline.analysis.cost import Fleet
 from ridgeline.analysis.like_for_like import like_for_like
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.analysis.verdict import Verdict, main_metric
+from ridgeline.answers.cost import Judged, by_cost
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError, choices
 from ridgeline.experiments import Experiments
-from ridgeline.metrics import DECODE, FIRST_TOKEN, LATENCY, THROUGHPUT
+from ridgeline.metrics import COST, DECODE, FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
 from ridgeline.records import Result, Trial
 
-RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY)} | {"ttft": FIRST_TOKEN}
+RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY, COST)} | {"ttft": FIRST_TOKEN}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,13 +28,15 @@ class Comparison:
     """One model's file, at one input size and one pace."""
 
     verdict: WordedVerdict
-    # `throughput` or `latency`; `call rate` for logs with no batch; `modelled latency` for a search with a rate.
+    # `throughput`, `latency`, `cost`; `call rate` for logs with no batch; `modelled latency` for a search with a rate.
     # For generation: `decode rate`, `first-token time`, or for logs of prompts `prefill rate`.
     by: str
     # The best first, and those that miss a limit last.
     standings: list[Standing]
     # What to bear in mind, such as that the runtime's versions differ.
     caveats: list[str]
+    # By cost, with a rate: how many of each machine are needed. `standings` then has only the cheapest.
+    fleets: list[Fleet] = field(default_factory=list)
 
 
 def _subject(lab: BaseLab, name: str | None) -> list[Result]:
@@ -62,22 +67,36 @@ def _each_device_at_its_best(standings: list[Standing]) -> list[Standing]:
 
 
 def _ranked_by(verdict: Verdict) -> str:
+    if verdict.fleets:
+        return COST.title
     if verdict.choice and verdict.choice.modelled:
         return "modelled latency"
     return DECODE.title if verdict.by == THROUGHPUT and verdict.results[0].generates else verdict.by.title
 
 
-def compare(experiments: Experiments, subject: str | None, by: str, every_setting: bool) -> list[Comparison]:
+def _judged(experiments: Experiments, alike: Sequence[Result], by: Metric, limits: Limits) -> Judged | None:
+    """None if no result has the figure."""
+    metric = main_metric(alike) if by == THROUGHPUT else by
+    if not fastest_first(alike, THROUGHPUT if by == COST else metric):
+        return None
+    if limits == Limits():
+        limits = experiments.own_limits(alike)
+    return by_cost(experiments, alike, limits) if by == COST else Judged(experiments.verdict(alike, limits, metric))
+
+
+def compare(
+    experiments: Experiments, subject: str | None, by: str, every_setting: bool, limits: Limits | None = None
+) -> list[Comparison]:
     if by not in RANKED_BY:
         raise RidgelineError(f"Results cannot be ranked by {by}. {choices(by, RANKED_BY)}")
-    lab = experiments.lab
-    verdicts = []
-    for alike in like_for_like(_subject(lab, subject)):
-        metric = main_metric(alike) if RANKED_BY[by] == THROUGHPUT else RANKED_BY[by]
-        if fastest_first(alike, metric):
-            verdicts.append(experiments.verdict(alike, experiments.own_limits(alike), metric))
+    lab, limits = experiments.lab, limits or Limits()
+    if limits != Limits() and RANKED_BY[by] != COST:
+        raise RidgelineError("`compare` takes limits only with --by cost. For the fastest, use `ridgeline recommend`.")
+    groups = like_for_like(_subject(lab, subject))
+    all_judged = list(filter(None, (_judged(experiments, alike, RANKED_BY[by], limits) for alike in groups)))
     comparisons = []
-    for verdict, worded in zip(verdicts, word_verdicts(verdicts), strict=True):
+    for judged, worded in zip(all_judged, word_verdicts([judged.verdict for judged in all_judged]), strict=True):
+        verdict = judged.verdict
         trials = lab.trials([assessment.result.result_id for assessment in verdict.assessments])
         standings = _standings(verdict, trials)
         if not every_setting:
@@ -87,7 +106,8 @@ def compare(experiments: Experiments, subject: str | None, by: str, every_settin
             verdict=worded,
             by=_ranked_by(verdict),
             standings=standings,
-            caveats=[describe_caveat(caveat) for caveat in caveats(rows, trials)],
+            caveats=[describe_caveat(caveat) for caveat in caveats(rows, trials)] + judged.left_out,
+            fleets=judged.fleets,
         )
         comparisons.append(comparison)
     return comparisons

@@ -1,21 +1,27 @@
 """The best device and settings under limits, with what a deployment needs to know of it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ridgeline.analysis.choice import Assessment, Limits
 from ridgeline.analysis.compare import Rank
+from ridgeline.analysis.cost import Fleet
 from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.analysis.like_for_like import worth_a_verdict
 from ridgeline.analysis.verdict import Verdict
-from ridgeline.errors import RidgelineError
+from ridgeline.answers.cost import Judged, by_cost
+from ridgeline.errors import RidgelineError, choices
 from ridgeline.experiments import Experiments
+from ridgeline.metrics import COST
 from ridgeline.present.choices import WordedAssessment, word_assessment
 from ridgeline.present.snippets import snippet
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
 from ridgeline.records import Result
 from ridgeline.text import printable
+
+CHOSEN_BY = ("speed", COST.title)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +48,10 @@ class Recommendation:
     highest_rate: HighestRate | None = None
     # The folder into which the best was saved.
     saved: Path | None = None
+    # By cost, with a rate: how many of each machine are needed. `limits` then has one machine's share of the rate.
+    fleets: list[Fleet] = field(default_factory=list)
+    # By cost: a sentence for each device whose cost is not known.
+    left_out: list[str] = field(default_factory=list)
     # Where a sweep has several models or sizes, this one is for the fastest, and these are for the rest.
     others: list["Recommendation"] = field(default_factory=list)
 
@@ -85,10 +95,38 @@ def _judge(
     return verdict, experiments.modelled_rate(verdict.choice.result, limits)
 
 
+def _cheapest(
+    experiments: Experiments, groups: Sequence[Sequence[Result]], limits: Limits, confirm: bool
+) -> Recommendation:
+    def cost(judged: Judged) -> float:
+        if not judged.verdict.choice:
+            return math.inf
+        return (
+            judged.fleets[0].cost_per_million if judged.fleets else COST.of(judged.verdict.choice.result)
+        ) or math.inf
+
+    all_judged = sorted((by_cost(experiments, alike, limits) for alike in groups), key=cost)
+    verdicts = [experiments.measure_afresh(judged.verdict) if confirm else judged.verdict for judged in all_judged]
+    first, *others = (
+        replace(_recommendation(verdict, worded, None), fleets=judged.fleets, left_out=judged.left_out)
+        for judged, verdict, worded in zip(all_judged, verdicts, word_verdicts(verdicts), strict=True)
+    )
+    return replace(first, others=others)
+
+
 def recommend(
-    experiments: Experiments, sweep: str | None, limits: Limits, confirm: bool, find_rate: bool = False
+    experiments: Experiments,
+    sweep: str | None,
+    limits: Limits,
+    confirm: bool,
+    find_rate: bool = False,
+    by: str = "speed",
 ) -> Recommendation:
     """With no limits, a search is judged by its own. With `find_rate`, it is for the highest rate that meets them."""
+    if by not in CHOSEN_BY:
+        raise RidgelineError(f"A choice cannot be made by {by}. {choices(by, CHOSEN_BY)}")
+    if find_rate and by == COST.title:
+        raise RidgelineError("--by cost needs the rate as a number, to count machines for it.")
     results = experiments.lab.results(sweep)
     if not results:
         raise RidgelineError("No trial of this sweep has finished.")
@@ -99,6 +137,8 @@ def recommend(
             "--rate is not for generation. Limit it with --max-ttft-ms, or --max-latency-ms for a token."
         )
     groups = worth_a_verdict(results)
+    if by == COST.title:
+        return _cheapest(experiments, groups, limits, confirm)
     if not find_rate:
         judged = [_judge(experiments, alike, limits, confirm) for alike in groups]
         judged.sort(key=lambda found: _promise(found[0]), reverse=True)

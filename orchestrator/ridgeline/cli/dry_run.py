@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ridgeline.axes import AXES
 from ridgeline.cli.terminal import print_grid, print_json, say
-from ridgeline.text import counted
+from ridgeline.text import counted, duration
 
 if TYPE_CHECKING:  # it loads onnx, which takes long enough for Ray to start meanwhile
+    from ridgeline.answers.duration import DryRun
     from ridgeline.sweeps.plan import Point
 
 
@@ -23,9 +23,21 @@ def _flattened(point: Point) -> dict[str, Any]:
     return _place(point) | axes | point.dims | settings.options
 
 
-def print_points(points: Sequence[Point], as_json: bool) -> None:
+def _word_duration(found: DryRun, is_search: bool) -> str:
+    takes = f"{'Measuring them all' if is_search else 'It'} would take about {duration(float(f'{found.total_s:.2g}'))}"
+    if found.unknown_calls:
+        return f"{takes}, and longer if calls are slow: the time of a call is not known for {found.unknown_calls}."
+    return f"{takes}{'; a search measures only some' if is_search else ''}."
+
+
+def print_dry_run(found: DryRun, is_search: bool, as_json: bool) -> None:
+    points = found.points
     if as_json:
-        print_json([_place(point) | point.settings | {"reason": point.refusal} for point in points])
+        ends = [
+            {"reason": point.refusal, "estimated_s": seconds}
+            for point, seconds in zip(points, found.seconds, strict=True)
+        ]
+        print_json([_place(point) | point.settings | end for point, end in zip(points, ends, strict=True)])
         return
     rows = [_flattened(point) for point in points]
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -37,3 +49,5 @@ def print_points(points: Sequence[Point], as_json: bool) -> None:
     for refusal in dict.fromkeys(f"{point.refused_as}: {point.refusal}" for point in points if point.refusal):
         say(refusal, "yellow")
     say(f"{counted(len(points), 'point')}. Nothing was run.")
+    if any(found.seconds):
+        say(_word_duration(found, is_search))

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from ridgeline.analysis.choice import Limits
 from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.answers.recommend import Recommendation
+from ridgeline.cli.fleets import print_fleets
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.cli.verdicts import print_verdict
 from ridgeline.present import labels
 from ridgeline.present.choices import WordedAssessment
+from ridgeline.present.costs import word_cost
 from ridgeline.present.figures import error, generation_figures, quality
 from ridgeline.text import number
 
@@ -41,7 +43,9 @@ def _print_choice(label: str, found: WordedAssessment, limits: Limits) -> None:
     result = found.result
     say(f"{label}: {labels.model_title(result)}, {labels.device_label(result)} ({result.short_id})", "bold")
     say(labels.describe(result), indent=2)
-    say(_figures(found, limits), indent=2)
+    is_at_capacity = not limits.rate and not result.paced
+    cost = f"; {word_cost(result)}" if result.cost_per_million and is_at_capacity else ""
+    say(_figures(found, limits) + cost, indent=2)
     misses = [f"It misses: {sentence}." for sentence in found.misses]
     for note in [*misses, *found.notes, *result.warnings]:
         say(note, "yellow", indent=2)
@@ -84,6 +88,11 @@ def print_recommendation(chosen: Recommendation, named: bool) -> None:
         "Nearest miss": chosen.nearest_miss,
     }
     print_verdict(chosen.verdict, named)
+    for sentence in chosen.left_out:
+        say(sentence, "yellow")
+    if chosen.fleets:
+        say()
+        print_fleets(chosen.fleets)
     say()
     for label, found in shown.items():
         if found:

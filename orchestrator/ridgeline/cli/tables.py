@@ -9,7 +9,7 @@ from ridgeline.analysis.like_for_like import by_work, like_for_like
 from ridgeline.cli.generation_table import HEADLINES, generation_legends, print_generation
 from ridgeline.cli.request_table import print_requests, request_legends
 from ridgeline.cli.terminal import print_grid, say
-from ridgeline.metrics import CALL_RATE, DECODE, FIRST_TOKEN, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
+from ridgeline.metrics import CALL_RATE, COST, DECODE, FIRST_TOKEN, LATENCY, METRICS, THROUGHPUT, Metric, StopReason
 from ridgeline.present import labels
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.figures import interval, written
@@ -212,6 +212,8 @@ def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
     headings = {LATENCY: "latency ms", rate: labels.rate_unit(best) if rate == THROUGHPUT else rate.unit}
     if best.generates:
         headings = HEADLINES
+    if by == COST.title:
+        headings = {**headings, COST: "cost a million"}
     rows = []
     for standing in standings:
         result, speed = standing.result, standing.speed
@@ -220,9 +222,17 @@ def print_standings(about: str, standings: Sequence[Standing], by: str) -> None:
             label = ": ".join(filter(None, [labels.device_label(result), label]))
         figures = [written(metric, metric.of(result)) for metric in headings]
         ratio = [f"{number(speed.value)}x", interval(speed.low, speed.high)]
-        rows.append([result.short_id, label, *figures, *ratio, standing.rank])
+        rows.append(
+            [
+                result.short_id,
+                label,
+                *figures,
+                *ratio,
+                "dearer" if by == COST.title and standing.rank == Rank.SLOWER else standing.rank,
+            ]
+        )
     what = "device at its best" if each_at_its_best else "settings"
-    columns = ["result", what, *headings.values(), "speed", "95% interval", "rank"]
+    columns = ["result", what, *headings.values(), "value" if by == COST.title else "speed", "95% interval", "rank"]
     print_grid(columns, rows, left=["result", what, "rank"])
     if each_at_its_best and by in (THROUGHPUT.title, DECODE.title):
         for other in standings[1:]:

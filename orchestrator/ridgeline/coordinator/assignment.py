@@ -1,12 +1,13 @@
 """Points that a machine has claimed, and what is needed to have its agent run them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
 from ridgeline.coordinator import recording
+from ridgeline.coordinator.learning import KnownOfDevice
 from ridgeline.coordinator.link import AgentClient
 from ridgeline.records import CeilingRow, Machine
 from ridgeline.storage.model_store import ModelStore
@@ -27,6 +28,8 @@ class Assignment:
     claims: Sequence[queue.Claim]
     # The current ones of their devices.
     ceilings: Sequence[CeilingRow]
+    # For predicting, by the id of each device that has a point in its first round.
+    known: Mapping[str, KnownOfDevice] = field(default_factory=dict)
     # The ids of the points whose ceiling is to be measured beside them.
     yardsticks_due: Collection[str]
     spec: Mapping[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ridgeline.coordinator import recording
+from ridgeline.coordinator import learning, recording
 from ridgeline.records import Machine
 from ridgeline.storage.graphs import open_sweep_files
 from ridgeline.storage.lookup import find_sweep
@@ -63,6 +63,9 @@ class Coordinator:
         return self._add_sweep(submission, points)
 
     def _add_sweep(self, submission: Submission, points: Sequence[plan.Point]) -> str:
+        if submission.spec.search:
+            with self._database.read() as connection:
+                points = learning.with_predictions(connection, self._models, points, submission.spec)
         with self._database.write() as connection:
             sweep_id = recording.add_sweep(connection, submission, points)
         self.pool.wake()

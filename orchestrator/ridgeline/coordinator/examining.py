@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ridgeline.analysis.statistics import paired_drop
 from ridgeline.analysis.work import TracedLayer, Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.metrics import CHANCE_DEVIATIONS, Summary
+from ridgeline.storage.lessons import StoredLesson
 from ridgeline.text import counted, printable
 from ridgeline_agents.protocol.decoders import INT8_LEVEL, Lengths
 from ridgeline_agents.protocol.enums import CacheUse, CheckVerdict, Precision, Status
@@ -37,6 +38,7 @@ class Examined:
     summary: Summary
     layers: list[TracedLayer]
     sketch: OutputSketch | None
+    lesson: StoredLesson | None = None
 
 
 def _blame(blame: Blame, is_mixed: bool) -> str:

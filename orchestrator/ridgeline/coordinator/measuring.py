@@ -11,6 +11,7 @@ from ridgeline.coordinator.assignment import Assignment, Change, close_unasked
 from ridgeline.coordinator.examining import examine
 from ridgeline.coordinator.fetching import fetch
 from ridgeline.coordinator.grouping import takes_turns
+from ridgeline.coordinator.learning import with_lesson
 from ridgeline.models.decoder_work import MemoryNeed
 from ridgeline.storage.graphs import work_of
 from ridgeline.sweeps.stopping import StoppingRule
@@ -104,7 +105,10 @@ def _recording(assignment: Assignment, trial: _Planned, outcome: Outcome) -> Cha
             outcome = Outcome(error.status, str(error))
     examined = None
     if outcome.examination:
-        examined = examine(trial.job, outcome, work_of(assignment.model_store, trial.job))
+        work = work_of(assignment.model_store, trial.job)
+        examined = examine(trial.job, outcome, work)
+        if known := assignment.known.get(trial.claim.point.device_id):
+            examined = with_lesson(examined, trial.job, work, known)
     rule = StoppingRule.of(assignment.spec)
 
     def record(connection: sa.Connection) -> None:

@@ -15,6 +15,7 @@ from ridgeline.coordinator import calibrating, searching
 from ridgeline.coordinator.examining import Examined
 from ridgeline.metrics import StopReason, Summary
 from ridgeline.records import Machine, Trial
+from ridgeline.storage.lessons import LESSON_KEY
 from ridgeline.storage.summaries import SKETCH_KEY, summary_row
 from ridgeline.sweeps.calibration import CalibrationSpec, ProbePoint
 from ridgeline.sweeps.plan import Point
@@ -177,6 +178,8 @@ def _examination(connection: sa.Connection, point: QueuedPoint, examined: Examin
     found = examined.summary.known()
     if examined.sketch:
         found[SKETCH_KEY] = asdict(examined.sketch)
+    if examined.lesson:
+        found[LESSON_KEY] = examined.lesson.model_dump()
     queue.add_examination(connection, point.id, found, layers)
     return examined.summary
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from ridgeline.coordinator import calibrating, grouping, recording, rounds, searching, yardstick_rounds
+from ridgeline.coordinator import calibrating, grouping, learning, recording, rounds, searching, yardstick_rounds
 from ridgeline.coordinator.assignment import Assignment, Change
 from ridgeline.coordinator.kinds import carry_out
 from ridgeline.coordinator.link import AgentClient, AgentLost, Link
@@ -147,9 +147,11 @@ class Scheduler:
         claims = grouping.claim_next(connection, self._machine.id, self.sweep["id"])
         devices = {claim.point.device_id for claim in claims}
         ceilings = [row for device in devices for row in calibrating.roof(connection, device).rows]
+        beginning = {claim.point.device_id for claim in claims if not claim.point.examination and not claim.point.probe}
         return Assignment(
             claims=claims,
             ceilings=ceilings,
+            known={device: learning.known_of(connection, device, ceilings) for device in beginning},
             yardsticks_due=yardstick_rounds.points_due(connection, claims, ceilings),
             spec=self.sweep["spec"],
             machine=self._machine,

@@ -38,6 +38,7 @@ def _candidate(
         listed=asked["batch"] in (spec.batch or search.DEFAULT_BATCHES),
         ceiling_gflops=ceilings.gflops(asked["precision"], asked["threads"]),
         assessment=assessment,
+        predicted_ms=None if spec.rate else point["predicted_ms"],  # under a load, throughput is not what wins
     )
 
 

@@ -15,7 +15,7 @@ from ridgeline.experiments.checking import Checked, Checker
 from ridgeline.experiments.replay import Replays
 from ridgeline.experiments.supplies import Given
 from ridgeline.metrics import Metric, StopReason
-from ridgeline.records import CeilingRow, ProbeFailure, Result
+from ridgeline.records import CeilingRow, Price, ProbeFailure, Result
 from ridgeline_agents.protocol.enums import Status
 
 # Each is a sweep of its own, so only the most important suspicions are tested.
@@ -36,6 +36,11 @@ class Experiments:
     @cached_property
     def ceilings(self) -> list[CeilingRow]:
         return self.lab.ceilings()
+
+    @cached_property
+    def prices(self) -> dict[str, Price | None]:
+        """By the id of a device."""
+        return {device.device_id: device.price for device in self.lab.known_devices()}
 
     @cached_property
     def _probe_failures(self) -> list[ProbeFailure]:

@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 
     from ridgeline.answers.check import Check
     from ridgeline.answers.compare import Comparison
+    from ridgeline.answers.duration import DryRun
     from ridgeline.answers.explain import Explanation
     from ridgeline.answers.history import Series
+    from ridgeline.answers.predict import Prediction
     from ridgeline.answers.recommend import Recommendation
     from ridgeline.answers.report import Report
     from ridgeline.experiments import Experiments
+    from ridgeline.sweeps.spec import SweepSpec
 
 # The rate that asks for the highest.
 HIGHEST = "max"
@@ -52,16 +55,23 @@ class Lab(BaseLab):
         self,
         subject: File | None = None,
         *,
-        by: Literal["throughput", "latency", "ttft"] = "throughput",
+        by: Literal["throughput", "latency", "ttft", "cost"] = "throughput",
         settings: bool = False,
+        rate: float | None = None,
+        max_latency_ms: float | str | None = None,
+        percentile: float | None = None,
     ) -> list[Comparison]:
         """Rank a model's results over all sweeps, or one sweep's. There is a list for each file and input size.
 
         Each device appears at its best, unless there is only one or `settings` is true.
+        By cost, with a `rate` of samples a second, it says how many of each machine are needed.
         """
         from ridgeline.answers.compare import compare
+        from ridgeline.sweeps.spec import Goal, parse
 
-        return compare(self._experiments(), _path_of(subject), by, settings)
+        limits = {"rate": rate, "max_latency_ms": max_latency_ms, "percentile": percentile}
+        goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
+        return compare(self._experiments(), _path_of(subject), by, settings, goal.limits)
 
     def explain(
         self,
@@ -95,6 +105,7 @@ class Lab(BaseLab):
         save: File | None = None,
         max_ttft_ms: float | str | None = None,
         max_kl: float | None = None,
+        by: Literal["speed", "cost"] = "speed",
         on_progress: OnProgress = ignore,
     ) -> Recommendation:
         """Choose the best device and settings under limits. With none, a search is judged by its own.
@@ -103,6 +114,7 @@ class Lab(BaseLab):
         measures the highest that meets the latency limit. `max_accuracy_drop` is in percentage points.
         For generation, `max_ttft_ms` limits the first token, and `max_latency_ms` the time between tokens.
         `save` is a folder for the choice, if it fits: see `save`.
+        By cost, the cheapest wins; with a `rate`, that may take several machines.
         """
         from ridgeline.answers.recommend import recommend
         from ridgeline.answers.saving import check_folder
@@ -123,7 +135,7 @@ class Lab(BaseLab):
         goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
         if save is not None:
             check_folder(Path(save))  # better now than after minutes of measuring
-        chosen = recommend(self._experiments(on_progress), sweep, goal.limits, confirm, find_rate=rate == HIGHEST)
+        chosen = recommend(self._experiments(on_progress), sweep, goal.limits, confirm, rate == HIGHEST, by)
         if save is None or not chosen.best or not chosen.fits:
             return chosen
         return replace(chosen, saved=self.save(chosen.best.result, save, on_progress=on_progress))
@@ -179,6 +191,23 @@ class Lab(BaseLab):
             new_outputs=new_outputs,
         )
         return check(self._experiments(on_progress), baseline, given, threshold, rounds)
+
+    def predict(self, spec: SweepSpec | File, **axes: Any) -> list[Prediction]:
+        """What a sweep would measure on every device that the database knows. It runs and stores nothing.
+
+        Give a SweepSpec, or a model with the spec's other fields, as in `predict("model.onnx", batch=[1, 8])`.
+        """
+        from ridgeline.answers.predict import predict
+        from ridgeline.sweeps.spec import SweepSpec, parse_spec
+
+        given = spec.model_dump() if isinstance(spec, SweepSpec) else {"models": [os.fspath(spec)]}
+        return predict(self, parse_spec(given | axes))
+
+    def dry_run(self, spec: SweepSpec) -> DryRun:
+        """The points that the sweep would measure, and about how long it would take. It runs and stores nothing."""
+        from ridgeline.answers.duration import dry_run
+
+        return dry_run(self, spec)
 
     def history(self, model: File) -> list[Series]:
         """Each point of a model over time, with its change points. `model` is a name, a path or a hash."""

@@ -71,7 +71,17 @@ def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Length
         output_bytes=batch * decoder.vocabulary * np.dtype(logits_type).itemsize,
         cache_bytes=cache_bytes,
         prefill_macs=None if prefill.uncounted else prefill.macs,
+        prefill=prefill,
     )
+
+
+def count_job(graph: Graph, job: Job) -> Work | None:
+    """Of the file as it is. None if its graph cannot be read."""
+    if graph.format != "onnx":
+        return None
+    if job.decoder:
+        return count_generation(graph, job.decoder, job.settings.batch, Lengths.of(job.settings))
+    return count_work(graph, job.inputs, job.rebatch)
 
 
 def _size(size_bytes: float) -> str:

@@ -11,6 +11,7 @@ from ridgeline.analysis.work import NodeWork, Work
 from ridgeline.models.graph import Graph
 from ridgeline.models.ir_model import ConstantValues, Unknown, load_ir
 from ridgeline.models.macs import count_macs
+from ridgeline.models.network import batched, plain_node
 from ridgeline.models.shape_rules import simplify_expansions
 from ridgeline_agents.prepare.flow import downstream, infer_shapes, sizes
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE
@@ -78,6 +79,15 @@ def _aliases(node: ir.Node) -> tuple[str, ...]:
 def _repeated(work: NodeWork, times: int) -> NodeWork:
     """The weights are counted once, however often they are used."""
     return replace(work, macs=work.macs * times, data_bytes=work.data_bytes * times)
+
+
+def _looped(work: NodeWork, trips: int) -> NodeWork:
+    plain = replace(work.plain, times=work.plain.times * trips) if work.plain else None
+    return replace(_repeated(work, trips), plain=plain)
+
+
+def _batched(work: NodeWork, batch: int) -> NodeWork:
+    return replace(_repeated(work, batch), plain=batched(work.plain, batch) if work.plain else None)
 
 
 def _total_macs(nodes: Sequence[NodeWork]) -> int:
@@ -150,7 +160,7 @@ class _Counter:
         except Unknown:
             self._note_uncounted(node)
             return []
-        return [_repeated(work, trips) for work in one_trip]
+        return [_looped(work, trips) for work in one_trip]
 
     def _traffic(self, node: ir.Node) -> _Traffic:
         written = sum(map(_bytes, node.outputs))
@@ -173,7 +183,7 @@ class _Counter:
         try:
             macs = count_macs(node)
         except Unknown:
-            macs = 0
+            macs = None
             self._note_uncounted(node)
         # A node that does not depend on the inputs is folded away when the model loads.
         varies = any(value in self._varying for value in node.inputs)
@@ -182,11 +192,12 @@ class _Counter:
         return NodeWork(
             name=node.name or "",
             op=node.op_type,
-            macs=macs,
+            macs=macs or 0,
             weight_bytes=int(traffic.weight_bytes),
             data_bytes=int(traffic.data_bytes),
             varies=varies,
             aliases=_aliases(node),
+            plain=plain_node(node, self._varying, macs) if node.outputs[0] in self._varying else None,
         )
 
 
@@ -210,7 +221,7 @@ def count_work(graph: Graph, inputs: Sequence[Input], rebatch: bool) -> Work:
         return _count_call(graph, inputs)
     batch = max((item.shape[item.batch_axis] for item in inputs if item.batch_axis is not None), default=1)
     single = _count_call(graph, [item.single for item in inputs])
-    nodes = [_repeated(node, batch) if node.varies else node for node in single.nodes]
+    nodes = [_batched(node, batch) if node.varies else node for node in single.nodes]
     return replace(single, nodes=nodes, input_bytes=_input_bytes(inputs), output_bytes=single.output_bytes * batch)
 
 

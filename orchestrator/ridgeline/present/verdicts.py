@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
 from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
-from ridgeline.metrics import FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT
+from ridgeline.metrics import COST, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT
 from ridgeline.present import labels
 from ridgeline.present.choices import word_misses, word_tail
+from ridgeline.present.costs import word_cost, word_fleet
 from ridgeline.present.figures import error, generation_figures, quality, times
 from ridgeline.records import Result
 from ridgeline.text import counted, number
@@ -35,7 +36,12 @@ NEXT_STEPS = {
 }
 # A choice is made by speed alone, so from this divergence on, the verdict says how to limit it.
 NOTABLE_KL = 0.1
-AIMS = {LATENCY: "the lowest latency", FIRST_TOKEN: "the earliest first token", PREFILL: "the fastest prefill"}
+AIMS = {
+    LATENCY: "the lowest latency",
+    FIRST_TOKEN: "the earliest first token",
+    PREFILL: "the fastest prefill",
+    COST: "the lowest cost",
+}
 # Where the choice was measured afresh already, and its limits are still in doubt.
 AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
 
@@ -131,12 +137,23 @@ class _Wording:
         if not verdict.holds:
             return f"Nothing is shown to fit{f' {limits}' if limits else ''}."
         figures = ", ".join(_figures(verdict.fresh or choice, verdict.limits, choice.result))
+        if verdict.fleets:
+            return self._cheapest_fleet(figures)
+        if verdict.by == COST:
+            figures = f"{word_cost(choice.result)}, {figures}"
         if len(verdict.results) == 1 and not limits:
             return f"{self._name(choice.result)} gives {figures}."
         if Doubt.FROM_LOGS in verdict.doubts:  # too little is known of them to advise one
-            return f"The fastest{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
+            best = "cheapest" if verdict.by == COST else "fastest"
+            return f"The {best}{' that fits' if limits else ''} is {self._name(choice.result)}: {figures}."
         opening = f"For {self._aim(choice.result)}, choose" if limits or verdict.by in AIMS else "Choose"
         return f"{opening} {self._name(choice.result)}: {figures}.{self._far_from_fp32()}{self._sooner()}"
+
+    def _cheapest_fleet(self, figures: str) -> str:
+        verdict, fleet = self._verdict, self._verdict.fleets[0]
+        limits = describe_limits(replace(verdict.limits, rate=fleet.rate_each * fleet.count))
+        share = f"takes {number(fleet.rate_each)} samples/s, with {labels.describe(fleet.result)}"
+        return f"For {limits}, the cheapest is {word_fleet(fleet)}. Each {share}: {figures}."
 
     def _far_from_fp32(self) -> str:
         choice = self._verdict.choice
@@ -155,6 +172,8 @@ class _Wording:
     def _aim(self, choice: Result) -> str:
         limits = self._verdict.limits
         aim = describe_limits(limits) or AIMS[self._verdict.by]
+        if self._verdict.by == COST and describe_limits(limits):
+            aim = f"{AIMS[COST]} with {aim}"
         return f"{aim} at {choice.offered_rate:g} samples/s" if choice.offered_rate and not limits.rate else aim
 
     def confidence(self) -> str:
@@ -176,11 +195,15 @@ class _Wording:
             case Sureness.SURE:
                 runner_up = verdict.rivals[0]
                 lead = times(runner_up.speed.inverse)
+                if verdict.by == COST:
+                    return f"That is sure: the next, {self._name(runner_up.result)}, costs {lead} as much."
                 does = "decodes" if runner_up.result.generates and verdict.by == THROUGHPUT else "is"
                 return f"That is sure: it {does} {lead} as fast as the next, {self._name(runner_up.result)}."
 
     def _why_unopposed(self) -> str:
         verdict = self._verdict
+        if verdict.fleets:
+            return "The counts of the other machines are modelled."
         if len(verdict.assessments) == 1:
             return "No other result has right outputs and the figure that it is ranked by."
         return "No other result fits." if describe_limits(verdict.limits) else "No other result kept up with the load."
@@ -258,6 +281,9 @@ class _Wording:
 
     def _open_rivals(self) -> str:
         first, *others = self._verdict.unsettled
+        if self._verdict.by == COST:
+            more = f", and {len(others)} more may be as cheap" if others else ""
+            return f"{self._name(first.result)} costs {times(first.speed.inverse)} as much{more}"
         more = f", and {len(others)} more may be as fast" if others else ""
         return f"{self._name(first.result)} runs at {times(first.speed)} its speed{more}"
 

@@ -24,6 +24,7 @@ from ridgeline_agents.protocol.tasks import ProbeJob
 TIMEOUT_S = 900
 # Ten times what a probe takes on a slow CPU.
 CPU_TIMEOUT_S = 120
+BY_PRECISION = (Probe.COMPUTE, Probe.LAYERS)
 
 
 class CalibrationSpec(Selection):
@@ -48,7 +49,7 @@ class ProbePoint:
 
     @property
     def name(self) -> str:
-        return f"{self.job.probe} {self.job.settings.precision}" if self.job.probe == "compute" else self.job.probe
+        return f"{self.job.probe} {self.job.settings.precision}" if self.job.probe in BY_PRECISION else self.job.probe
 
 
 def binding_key(binding: RuntimeBinding) -> str:
@@ -77,13 +78,13 @@ def probe_points(
     precisions: Sequence[str],
     seconds: float = 0,
 ) -> Iterator[ProbePoint]:
-    """Compute is probed in the device's plainest precision and in `precisions`, and the rest in the first alone."""
+    """Compute and layers are probed in the device's plainest precision and in `precisions`; the rest in the first."""
     offered = device.precisions(binding)
     precisions = [arithmetic_of(name) for name in precisions]
     plainest = offered[0]
     for_compute = [name for name in dict.fromkeys([plainest, *precisions]) if name in offered]
     for probe in _probes_for(device, binding, wanted):
-        for precision in for_compute if probe == "compute" else [plainest]:
+        for precision in for_compute if probe in BY_PRECISION else [plainest]:
             job = ProbeJob(
                 device_key=device.key,
                 settings=Settings(

@@ -1,7 +1,8 @@
 """Finds the best point without measuring the whole grid. It hears results and proposes trials; it runs nothing.
 
-A family is the points that differ only in batch. Each family is climbed with single trials, the most promising first,
-and then the leaders race side by side, so that no winner rests on one lucky trial.
+A family is the points that differ only in batch. The predicted best point runs first, if there is one. Each family is
+climbed with single trials, the most promising first, and then the leaders race side by side, so that no winner rests on
+one lucky trial.
 """
 
 import math
@@ -54,6 +55,11 @@ class Candidate:
     listed: bool
     ceiling_gflops: float | None
     assessment: Assessment | None
+    predicted_ms: float | None = None
+
+    @property
+    def predicted_rate(self) -> float:
+        return self.batch / self.predicted_ms if self.predicted_ms else 0.0
 
     @property
     def rate(self) -> float:
@@ -136,7 +142,7 @@ def _largest_within(ahead: Sequence[Candidate], reach: float) -> Candidate | Ski
 def _climb(family: Sequence[Candidate], limit_ms: float | None) -> Candidate | Skip:
     """The family's next point, or why it has none. `family` is in order of batch."""
     tried = [candidate for candidate in family if candidate.assessment]
-    if not tried:
+    if not family[0].assessment:  # a predicted start is no reason to leave out the smallest
         return family[0]
     largest = family[-1].batch
     too_big = min((candidate.batch for candidate in tried if candidate.too_big), default=largest + 1)
@@ -199,8 +205,18 @@ def _race(candidates: Sequence[Candidate], most_rounds: int | None) -> dict[str,
     return {runner.id: runner.rounds + 1 for runner in allowed}
 
 
+def _predicted_best(candidates: Sequence[Candidate], limit_ms: float | None) -> Candidate | None:
+    """The smallest batch that comes near the best predicted rate. `candidates` are in order of batch."""
+    fitting = [c for c in candidates if c.predicted_ms and c.predicted_ms <= (limit_ms or math.inf)]
+    best_rate = max((candidate.predicted_rate for candidate in fitting), default=0)
+    return next((candidate for candidate in fitting if candidate.predicted_rate * KNEE_GAIN >= best_rate), None)
+
+
 def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
     in_batch_order = sorted(candidates, key=lambda candidate: candidate.batch)
+    start = _predicted_best(in_batch_order, limit_ms)
+    if start and not start.assessment:
+        return Proposal({start.id: 1})
     by_family = group(in_batch_order, lambda candidate: candidate.family)
     highest_ceiling_first = sorted(by_family.values(), key=lambda family: -(family[0].ceiling_gflops or math.inf))
     skipped: dict[str, Skip] = {}

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from ridgeline.errors import RidgelineError, choices
-from ridgeline.records import Machine
+from ridgeline.records import KnownDevice, Machine, is_device
 from ridgeline.sweeps.spec import Selection
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
 
-KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
 # For each file format; the first that a machine offers is used.
 DEFAULT_RUNTIMES = {
     "onnx": ("onnxruntime",),
@@ -18,10 +17,7 @@ DEFAULT_RUNTIMES = {
 
 
 def _is(machine: Machine, device: Device, wanted: str) -> bool:
-    """`wanted` is a kind, an id, or part of a name. `gpu` means any real one."""
-    if wanted.lower() in KINDS:
-        return device.kind == wanted.lower() or (wanted.lower() == "gpu" and device.kind.endswith("gpu"))
-    return wanted == device_id(machine.id, device.key) or wanted.casefold() in device.name.casefold()
+    return is_device(wanted, device_id(machine.id, device.key), device.name, device.kind)
 
 
 def _machines(spec: Selection, machines: Sequence[Machine]) -> Sequence[Machine]:
@@ -107,3 +103,24 @@ def select(spec: Selection, machines: Sequence[Machine]) -> list[tuple[Machine, 
     else:
         pairs = [pair for pair in pairs if pair[1].kind != "software"]
     return [pair for pair in pairs if spec.machine or pair[0].state == "online"] or pairs
+
+
+def select_known(spec: Selection, known: Sequence[KnownDevice]) -> list[KnownDevice]:
+    """As `select`, of devices that need not be in the lab."""
+    if not known:
+        raise RidgelineError("No device is known yet. Run `ridgeline calibrate`, or import a bundle.")
+    names = dict.fromkeys(device.machine for device in known if device.machine)
+    for name in spec.machine:
+        if name not in names:
+            raise RidgelineError(f"No machine is called {name}. {choices(name, names)}")
+    chosen = [device for device in known if not spec.machine or device.machine in spec.machine]
+    for key, values in spec.label.items():
+        if not (chosen := [device for device in chosen if device.labels.get(key) in values]):
+            raise RidgelineError(f"No machine has the label {key}={','.join(values)}.")
+    for wanted in spec.device:
+        if not any(device.answers_to(wanted) for device in chosen):
+            offered = ", ".join(dict.fromkeys(f"{device.device} ({device.device_kind})" for device in chosen))
+            raise RidgelineError(f"No device matches {wanted}. There are: {offered}.")
+    if spec.device:
+        return [device for device in chosen if any(map(device.answers_to, spec.device))]
+    return [device for device in chosen if device.device_kind != "software"] or chosen

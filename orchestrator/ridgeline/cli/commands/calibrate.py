@@ -24,7 +24,7 @@ def run(
     device: Device = None,
     label: Label = None,
     probe: Annotated[
-        list[str] | None, axis("compute, memory, transfer, launch, wake. Default: all.", "NAME,...")
+        list[str] | None, axis("compute, memory, transfer, launch, wake, layers. Default: all.", "NAME,...")
     ] = None,
     sustained: Annotated[str | None, axis("Also follow the rate for this long, to show throttling.", "TIME")] = None,
     as_json: Json = False,

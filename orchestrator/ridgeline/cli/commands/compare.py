@@ -7,7 +7,8 @@ import typer
 from ridgeline.analysis.compare import Standing, hardware_ratio
 from ridgeline.answers.compare import Comparison
 from ridgeline.cli.ceilings import print_side_by_side
-from ridgeline.cli.options import Json
+from ridgeline.cli.fleets import fleet_fields, print_fleets
+from ridgeline.cli.options import Json, MaxLatency, Percentile, axis
 from ridgeline.cli.tables import print_standings
 from ridgeline.cli.terminal import print_json, say
 from ridgeline.cli.verdicts import print_verdict, verdict_fields
@@ -28,6 +29,7 @@ def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
         "hardware_ratio": hardware_ratio(standing.result, comparison.standings[0].result),
         "verdict": standing.rank,
         "caveats": comparison.caveats,
+        "fleets": [fleet_fields(fleet) for fleet in comparison.fleets],
         "comparison": verdict_fields(comparison.verdict),
     }
 
@@ -48,7 +50,11 @@ def _print_comparisons(comparisons: list[Comparison], across_models: list[str]) 
     for place, comparison in enumerate(comparisons):
         if place:
             say()
-        print_standings(comparison.verdict.about, comparison.standings, comparison.by)
+        if comparison.fleets:
+            say(f"{comparison.verdict.about}, by cost", "bold")
+            print_fleets(comparison.fleets)
+        else:
+            print_standings(comparison.verdict.about, comparison.standings, comparison.by)
         for caveat in comparison.caveats:
             say(f"Note: {caveat}", "yellow")
         print_verdict(comparison.verdict)
@@ -78,9 +84,12 @@ def run(
         ),
     ] = None,
     by: Annotated[
-        Literal["throughput", "latency", "ttft"],
+        Literal["throughput", "latency", "ttft", "cost"],
         typer.Option(help="What counts as best. Under a load it is latency. For generation, ttft is first-token time."),
     ] = "throughput",
+    rate: Annotated[float | None, axis("By cost: count the machines that so many samples a second need.", "N")] = None,
+    max_latency_ms: MaxLatency = None,
+    percentile: Percentile = None,
     settings: Annotated[bool, typer.Option("--settings", help="List every setting, not each device's best.")] = False,
     ceilings: Annotated[
         bool, typer.Option("--ceilings", help="Set the devices' ceilings side by side instead.")
@@ -91,8 +100,10 @@ def run(
         if ceilings:
             _compare_ceilings(lab, as_json)
             return
-        comparisons = lab.compare(subject, by=by, settings=settings)
-        across_models = [] if as_json else _compare_models(lab, comparisons)
+        comparisons = lab.compare(
+            subject, by=by, settings=settings, rate=rate, max_latency_ms=max_latency_ms, percentile=percentile
+        )
+        across_models = [] if as_json or by == "cost" else _compare_models(lab, comparisons)
     if as_json:
         print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
     else:

@@ -1,12 +1,13 @@
 """Choose the best device and settings under limits."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from ridgeline.analysis.highest_rate import HighestRate
 from ridgeline.answers.recommend import Recommendation
+from ridgeline.cli.fleets import fleet_fields
 from ridgeline.cli.options import (
     Arrivals,
     Json,
@@ -73,6 +74,8 @@ def _document(chosen: Recommendation) -> dict[str, Any]:
         "code": chosen.code,
         "highest_rate": _rate_fields(chosen.highest_rate),
         "saved": str(chosen.saved) if chosen.saved else None,
+        "fleets": [fleet_fields(fleet) for fleet in chosen.fleets],
+        "left_out": chosen.left_out,
         "others": [_document(other) for other in chosen.others],
     }
 
@@ -89,6 +92,10 @@ def run(
     max_kl: MaxKl = None,
     rate: Rate = None,
     arrivals: Arrivals = None,
+    by: Annotated[
+        Literal["speed", "cost"],
+        typer.Option(help="By cost, the cheapest wins; with --rate, on as many machines as it takes."),
+    ] = "speed",
     confirm: Annotated[
         bool, typer.Option("--confirm", help="Measure the winner afresh, under real load if --rate is given.")
     ] = False,
@@ -111,6 +118,7 @@ def run(
             max_kl=max_kl,
             rate=rate,
             arrivals=arrivals,
+            by=by,
             confirm=confirm,
             save=save,
             on_progress=update,

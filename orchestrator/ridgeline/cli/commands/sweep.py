@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ridgeline.cli.axis_flags import with_axis_flags
-from ridgeline.cli.dry_run import print_points
+from ridgeline.cli.dry_run import print_dry_run
 from ridgeline.cli.following import follow, print_status
 from ridgeline.cli.options import (
     Device,
@@ -97,14 +97,14 @@ def run(
     max_ttft_ms: MaxTtft = None,
     max_kl: MaxKl = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and stop.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and their time, and stop.")] = False,
     as_json: Json = False,
     **_axes: Any,
 ) -> None:
     spec = _spec(models, context.params)
     with connect(notice) as lab:
         if dry_run:
-            print_points(lab.plan(spec), as_json)
+            print_dry_run(lab.dry_run(spec), spec.search, as_json)
         elif not detach:
             with lab.about_to_measure():
                 follow(lab, lab.submit(spec), as_json)

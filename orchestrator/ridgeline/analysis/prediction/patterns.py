@@ -1,0 +1,138 @@
+"""Puts back together the functions that exporters spell out in several operators, as runtimes do."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ridgeline_agents.protocol.network import Node, Tensor
+
+ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow"}
+# A tensor times one of these functions of itself.
+GATES = {"Erf": "Gelu", "Tanh": "Gelu", "Sigmoid": "Swish", "HardSigmoid": "HardSwish", "Clip": "SpeltHardSwish"}
+MOST_IN_A_GATE = 8
+# Their time is in that of the quantized layers beside them.
+CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "Dropout"}
+
+
+class Links:
+    """Which node makes each tensor, and which read it."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._producers = {tensor.name: node for node in nodes for tensor in node.outputs}
+        self._consumers: dict[str, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for name in {tensor.name for tensor in node.data}:
+                self._consumers[name].append(node)
+
+    def producer(self, tensor: Tensor) -> Node | None:
+        return self._producers.get(tensor.name)
+
+    def consumers(self, tensor: Tensor) -> list[Node]:
+        return self._consumers.get(tensor.name, [])
+
+    def before(self, node: Node | None, *ops: str) -> Node | None:
+        """The producer of its first input, if that is one of `ops`."""
+        found = self.producer(node.data[0]) if node and node.data else None
+        return found if found and found.op in ops else None
+
+    def after(self, node: Node, *ops: str) -> Node | None:
+        """Its only consumer, if that is one of `ops`."""
+        found = self.consumers(node.output)
+        return found[0] if len(found) == 1 and found[0].op in ops else None
+
+    def constant_steps(self, node: Node, *ops: str) -> list[Node]:
+        """The chain of `ops` after it that have no other varying input."""
+        steps = []
+        while (following := self.after(node, *ops)) and len(following.data) == 1:
+            steps.append(following)
+            node = following
+        return steps
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The last of `parts` gives the output."""
+
+    op: str
+    source: Tensor
+    parts: list[Node]
+
+
+def _derivation(node: Node, source: Tensor, links: Links) -> list[Node] | None:
+    """The arithmetic that leads from `source` to this node. None if anything else does."""
+    found: list[Node] = []
+    waiting = list(node.data)
+    while waiting:
+        tensor = waiting.pop()
+        if tensor.name == source.name:
+            continue
+        producer = links.producer(tensor)
+        if producer is None or producer.op not in ARITHMETIC or len(found) > MOST_IN_A_GATE:
+            return None
+        found.append(producer)
+        waiting += producer.data
+    return found
+
+
+def _gated(gate: Node, links: Links) -> _Match | None:
+    after_gate = [gate, *links.constant_steps(gate, "Add", "Mul", "Div")]
+    join = links.after(after_gate[-1], "Mul")
+    others = [tensor for tensor in join.data if tensor.name != after_gate[-1].output.name] if join else []
+    if not join or not others:
+        return None
+    source, halving = others[0], []
+    before_gate = _derivation(gate, source, links)
+    if before_gate is None and (half := links.producer(source)) and half.op == "Mul" and len(half.data) == 1:
+        source, halving = half.data[0], [half]
+        before_gate = _derivation(gate, source, links)
+    if before_gate is None:
+        return None
+    last_step = links.constant_steps(join, "Mul", "Div")[:1] if gate.op in ("Erf", "Tanh", "Clip") else []
+    return _Match(GATES[gate.op], source, [*before_gate, *halving, *after_gate, join, *last_step])
+
+
+def _normalization(root: Node, links: Links) -> _Match | None:
+    """Around the square root of a mean of squares."""
+    epsilon = links.before(root, "Add")
+    mean = links.before(epsilon, "ReduceMean")
+    square = links.before(mean, "Pow", "Mul")
+    if not (epsilon and mean and square):
+        return None
+    parts, source = [square, mean, epsilon, root], square.data[0]
+    if centring := links.before(square, "Sub"):
+        parts = [*filter(None, [links.producer(centring.data[-1])]), centring, *parts]
+        source = centring.data[0]
+    parts += links.constant_steps(root, "Reciprocal", "Div")
+    division = links.after(parts[-1], "Div", "Mul")
+    if not division:
+        return None
+    return _Match(
+        "LayerNormalization", source, [*parts, division, *links.constant_steps(division, "Cast", "Mul", "Add")]
+    )
+
+
+def _without_conversions(nodes: Sequence[Node]) -> list[Node]:
+    sources: dict[str, Tensor] = {}
+    kept = []
+    for node in nodes:
+        inputs = tuple(sources.get(tensor.name, tensor) for tensor in node.inputs)
+        if node.op in CONVERSIONS:
+            sources |= {tensor.name: replace(tensor, stored=True) for tensor in node.outputs[1:]}
+            sources[node.output.name] = inputs[0]
+        elif any(not tensor.stored for tensor in inputs):
+            kept.append(replace(node, inputs=inputs))
+    return kept
+
+
+def recognized(nodes: Sequence[Node]) -> list[Node]:
+    nodes = _without_conversions(nodes)
+    links = Links(nodes)
+    # By the name of a node's output: what takes its place, if anything does.
+    replaced: dict[str, Node | None] = {}
+    for node in nodes:
+        match = _gated(node, links) if node.op in GATES else _normalization(node, links) if node.op == "Sqrt" else None
+        if match:
+            replaced |= dict.fromkeys(part.output.name for part in match.parts)
+            last = match.parts[-1]
+            replaced[last.output.name] = replace(last, op=match.op, inputs=(match.source,))
+    return list(filter(None, (replaced.get(node.output.name, node) for node in nodes)))

@@ -1,0 +1,56 @@
+"""Ranks by what the work costs. With a rate, that is the cost of enough machines to bear it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ridgeline.analysis.choice import Limits
+from ridgeline.analysis.cost import Fleet, fleets
+from ridgeline.analysis.verdict import Verdict
+from ridgeline.errors import RidgelineError
+from ridgeline.experiments import Experiments
+from ridgeline.metrics import COST
+from ridgeline.present import labels
+from ridgeline.records import Result
+from ridgeline_agents.protocol.enums import Status
+
+
+@dataclass(frozen=True)
+class Judged:
+    """With `fleets`, the verdict is on one machine of the cheapest, at its share of the load."""
+
+    verdict: Verdict
+    fleets: list[Fleet] = field(default_factory=list)
+    # A sentence for each device whose cost is not known.
+    left_out: list[str] = field(default_factory=list)
+
+
+def _unknown_costs(experiments: Experiments, results: Sequence[Result]) -> list[str]:
+    sentences = []
+    for result in results:
+        if result.status != Status.OK or not result.samples_per_s or result.cost_per_million:
+            continue
+        if experiments.prices.get(result.device_id):
+            why = "its power was not measured. Give `ridgeline price` its --watts"
+        else:
+            why = "it has no price. Give it one with `ridgeline price`"
+        sentences.append(f"{labels.device_label(result)} is not ranked: {why}.")
+    return list(dict.fromkeys(sentences))
+
+
+def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Judged:
+    """On one group of `like_for_like`."""
+    left_out = _unknown_costs(experiments, alike)
+    if left_out and not any(result.cost_per_million for result in alike):
+        raise RidgelineError(f"No cost is known. {left_out[0]}")
+    if not limits.rate:
+        return Judged(experiments.verdict(alike, limits, COST), [], left_out)
+    if any(result.generates for result in alike):
+        raise RidgelineError("--rate is not for generation. Without it, the cost is that of a million tokens.")
+    if all(result.paced for result in alike):
+        raise RidgelineError("Machines are counted from each setting's capacity. Sweep without --rate or --idle-ms.")
+    trials = experiments.lab.trials([result.result_id for result in alike if result.status == Status.OK], raw=True)
+    found = fleets(alike, trials, limits, experiments.prices)
+    if not found or found[0].cost_per_hour is None:  # the verdict then gives the nearest miss
+        return Judged(experiments.verdict(alike, limits, COST), found, left_out)
+    verdict = experiments.verdict([found[0].result], replace(limits, rate=found[0].rate_each))
+    return Judged(replace(verdict, results=alike, fleets=found), found, left_out)

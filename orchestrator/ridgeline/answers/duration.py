@@ -1,0 +1,98 @@
+"""How long a sweep would take, from the predicted time of each of its points."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgeline.analysis.prediction.duration import PROBES_S, PointWork
+from ridgeline.analysis.prediction.predictor import Predictor, bound_ms
+from ridgeline.analysis.roofline import Roof
+from ridgeline.analysis.work import Work
+from ridgeline.base_lab import BaseLab
+from ridgeline.models.decoder_work import count_job
+from ridgeline.sweeps.gather import gather
+from ridgeline.sweeps.plan import Point, expand
+from ridgeline.sweeps.spec import SweepSpec
+from ridgeline.sweeps.stopping import MIN_PAIRED_ROUNDS, MIN_ROUNDS
+from ridgeline_agents.protocol.devices import device_id
+
+# Models commonly reach about this share of what a device's ceilings allow.
+SHARE_OF_CEILINGS = 0.6
+# Counting the work of more calls than this would take longer than an estimate is worth.
+MOST_CALLS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun:
+    """`seconds` has each point's estimate, or None for one that is refused."""
+
+    points: list[Point]
+    seconds: list[float | None]
+    # Of the machine that has most to do, with any probes that it lacks.
+    total_s: float
+    # The points whose device has no ceilings, or whose work is not known. Their calls count as taking no time.
+    unknown_calls: int
+
+
+class _Estimator:
+    def __init__(self, lab: BaseLab, spec: SweepSpec) -> None:
+        self._spec = spec
+        self._ceilings = lab.ceilings()
+        self._predictor = Predictor(self._ceilings, [], with_ranges=False)
+
+    def roof(self, point: Point) -> Roof:
+        return Roof(self._ceilings, device_id(point.machine.id, point.device.key))
+
+    def call_ms(self, point: Point, work: Work | None) -> float | None:
+        if work is None:
+            return None
+        job = point.job
+        if forecast := self._predictor.forecast(device_id(point.machine.id, point.device.key), job.settings, work):
+            return forecast.time_ms
+        least_ms = bound_ms(self.roof(point), work, job.settings.precision, job.settings.threads, job.file_precision)
+        return least_ms / SHARE_OF_CEILINGS if least_ms else None
+
+    def seconds(self, point: Point, work: Work | None, has_rivals: bool) -> float:
+        job, call_ms = point.job, self.call_ms(point, work) or 0
+        generation_ms = None
+        if work and work.prefill:
+            generation_ms = (self.call_ms(point, work.prefill) or 0) + call_ms * (job.settings.generate or 0)
+        point_work = PointWork(
+            call_ms=call_ms + job.settings.idle_ms,
+            generation_ms=generation_ms,
+            model_mb=job.model.size / 1e6,
+            is_derived=bool(point.binding.recipe_for(job.settings.precision))
+            and job.settings.precision != job.file_precision,
+        )
+        least_rounds = MIN_PAIRED_ROUNDS if has_rivals else MIN_ROUNDS
+        return point_work.seconds(self._spec.rounds or max(least_rounds, self._spec.budget / point_work.trial_s))
+
+
+def dry_run(lab: BaseLab, spec: SweepSpec) -> DryRun:
+    gathered = gather(spec)
+    points = expand(gathered.bound, lab.machines_for(gathered.submission.runtimes))
+    graphs = {model.graph.name: model.graph for model in gathered.bound.files.models}
+    estimator = _Estimator(lab, spec)
+    works: dict[tuple[str, int], Work | None] = {}
+    seconds: list[float | None] = []
+    by_machine: dict[str, float] = defaultdict(float)
+    unknown_calls = 0
+    for point in points:
+        if point.refusal:
+            seconds.append(None)
+            continue
+        call = (point.workload, point.job.settings.batch)
+        if call not in works and len(works) < MOST_CALLS:
+            works[call] = count_job(graphs[point.model], point.job)
+        unknown_calls += estimator.call_ms(point, works.get(call)) is None
+        seconds.append(point_s := estimator.seconds(point, works.get(call), has_rivals=len(points) > 1))
+        by_machine[point.machine.id] += point_s
+    for machine_id, _ in _uncalibrated(points, estimator) if spec.calibrate else ():
+        by_machine[machine_id] += PROBES_S
+    return DryRun(
+        points=points, seconds=seconds, total_s=max(by_machine.values(), default=0), unknown_calls=unknown_calls
+    )
+
+
+def _uncalibrated(points: Sequence[Point], estimator: _Estimator) -> set[tuple[str, str]]:
+    return {(point.machine.id, point.device.key) for point in points if not estimator.roof(point).rows}

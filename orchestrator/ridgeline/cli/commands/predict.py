@@ -1,0 +1,40 @@
+"""Say how fast a model would be on every known device, without running it."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ridgeline.cli.axis_flags import with_axis_flags
+from ridgeline.cli.options import Device, Dim, Json, Label, Shape, axis
+from ridgeline.cli.predictions import print_predictions
+from ridgeline.cli.terminal import print_json
+from ridgeline.lab.connect import connect
+from ridgeline.sweeps.spec import SweepSpec, parse_spec
+
+PLACE = 133
+
+
+@with_axis_flags
+def run(
+    context: typer.Context,
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Files, folders, hf:OWNER/REPO[/FILE] or builtin:NAME.")
+    ],
+    *,
+    machine: Annotated[list[str] | None, axis("Machines by name. Default: all that are known.", "NAME,...")] = None,
+    device: Device = None,
+    label: Label = None,
+    dim: Dim = None,
+    shape: Shape = None,
+    as_json: Json = False,
+    **_axes: Any,
+) -> None:
+    settings = {name: value for name, value in context.params.items() if name in SweepSpec.model_fields}
+    spec = parse_spec({name: value for name, value in settings.items() if value not in (None, (), [])})
+    with connect() as lab:
+        rows = lab.predict(spec)
+    if as_json:
+        print_json(rows)
+    else:
+        print_predictions(rows)
+    raise typer.Exit(0 if any(row.latency_low_ms for row in rows) else 1)

@@ -1,0 +1,89 @@
+"""Every device that the database knows, and what each costs to run."""
+
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from ridgeline.errors import RidgelineError, choices
+from ridgeline.records import KnownDevice, Price
+from ridgeline_db.schema import devices, machines, measured_ceilings, points, prices
+
+HOURS_A_YEAR = 365.25 * 24
+# So that every sum of them stays finite.
+SMALLEST, LARGEST = 1e-9, 1e12
+
+
+def price_from(
+    *,
+    per_hour: float | None,
+    purchase: float | None,
+    years: float | None,
+    per_kwh: float | None,
+    watts: float | None,
+    clear: bool,
+) -> Price | None:
+    """None stands for `clear`. A machine that was bought is taken to work every hour of its life."""
+    figures = {"--per-hour": per_hour, "--purchase": purchase, "--years": years, "--per-kwh": per_kwh, "--watts": watts}
+    given = {flag: value for flag, value in figures.items() if value is not None}
+    for flag, value in given.items():
+        if not SMALLEST <= value <= LARGEST:
+            raise RidgelineError(f"{flag} must be a number above 0, and at most {LARGEST:g}.")
+    if clear and given:
+        raise RidgelineError(f"--clear removes the price, so it cannot go with {next(iter(given))}.")
+    if watts and not per_kwh:
+        raise RidgelineError("--watts needs --per-kwh, the price of electricity.")
+    if clear:
+        return None
+    if per_hour and not (purchase or years):
+        return Price(per_hour, per_kwh, watts)
+    if purchase and years and not per_hour:
+        return Price(purchase / (years * HOURS_A_YEAR), per_kwh, watts)
+    raise RidgelineError("Give either --per-hour, or --purchase with --years.")
+
+
+def _number(details: Any, name: str) -> Any:
+    """A bundle may hold anything there."""
+    value = details.get(name) if isinstance(details, dict) else None
+    return value if isinstance(value, int | float) and value > 0 else None
+
+
+def known_devices(connection: sa.Connection) -> list[KnownDevice]:
+    """Those that a machine has now, and any other that has a ceiling or a result."""
+    stored = {row.id: Price(row.per_hour, row.per_kwh, row.watts) for row in connection.execute(prices.select())}
+    has_figures = devices.c.id.in_(sa.union(sa.select(measured_ceilings.c.device_id), sa.select(points.c.device_id)))
+    query = sa.select(devices, machines.c.name.label("machine"), machines.c.labels).join(machines)
+    query = query.where(devices.c.present | has_figures).order_by(machines.c.name, devices.c.key)
+    return [
+        KnownDevice(
+            device_id=row.id,
+            machine_id=row.machine_id,
+            machine=row.machine or None,
+            device=row.name,
+            device_kind=row.kind,
+            labels=row.labels if isinstance(row.labels, dict) else {},
+            cores=_number(row.details, "cores"),
+            memory_mb=_number(row.details, "memory_mb"),
+            price=stored.get(row.id) or stored.get(row.machine_id),
+        )
+        for row in connection.execute(query)
+    ]
+
+
+def set_price(connection: sa.Connection, machine: str, device: str | None, price: Price | None) -> list[KnownDevice]:
+    """Returns the machine's devices. A reinstalled machine has its old name, so all of that name are priced."""
+    known = known_devices(connection)
+    own = [found for found in known if found.machine == machine]
+    if not own:
+        names = dict.fromkeys(found.machine for found in known if found.machine)
+        raise RidgelineError(f"No machine is called {machine}. {choices(machine, names)}")
+    priced = {found.machine_id for found in own}
+    if device is not None:
+        priced = {found.device_id for found in own if found.answers_to(device)}
+    if not priced:
+        offered = ", ".join(f"{found.device} ({found.device_kind})" for found in own)
+        raise RidgelineError(f"No device of {machine} matches {device}. There are: {offered}.")
+    connection.execute(prices.delete().where(prices.c.id.in_(priced)))
+    if price:
+        connection.execute(prices.insert(), [{"id": priced_id, **asdict(price)} for priced_id in priced])
+    return [found for found in known_devices(connection) if found.machine == machine]
