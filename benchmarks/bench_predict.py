@@ -1,7 +1,8 @@
 """Predicted latency against measured, on models that the predictor was not tuned on, beside a roofline alone.
 
-All predictions are made from the probes, before any model runs. PyTorch comes from conda-forge into a scratch
-environment, to write the models. Name a folder in PREDICT_FOLDER to keep them for the next run.
+All predictions are made from the probes, before any model runs. A point's time is the median of three trials, minutes
+apart. PyTorch comes from conda-forge into a scratch environment, to write the models. Name a folder in PREDICT_FOLDER
+to keep them for the next run.
 """
 
 import itertools
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import MINILM, finish, report, scratch_lab
@@ -20,22 +21,30 @@ from harness import MINILM, finish, report, scratch_lab
 from ridgeline import CalibrationSpec, SweepSpec
 from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.work import WIDTH_BYTES
-from ridgeline.models.decoder_work import count_job
-from ridgeline.models.sources import open_model
+from ridgeline.storage.graphs import work_of
+from ridgeline.storage.machine_settings import agent_config
+from ridgeline.sweeps.gather import gather
+from ridgeline.sweeps.plan import expand
+from ridgeline_agents.agent import Agent
+from ridgeline_agents.protocol.tasks import MEASURE, MeasureRequest
 
 RUNTIMES = ["onnxruntime", "openvino"]
 TARGETS = {"fp32": 0.10, "int8": 0.15}
-# Weights are random, so the outputs of int8 are not judged.
 AXES = {"device": "cpu", "runtime": RUNTIMES, "precision": list(TARGETS), "batch": [1, 4], "threads": 1}
-MEASURING = {"rounds": 1, "calibrate": False, "tolerance": 100}
+PASSES = 3
 OCR_SHAPES = {"det": "x[1,3,320,320]", "rec": "x[1,3,48,320]"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pair:
     predicted: object
-    measured_ms: float
+    request: MeasureRequest
     roofline_ms: float
+    times_ms: list = field(default_factory=list)
+
+    @property
+    def measured_ms(self):
+        return statistics.median(self.times_ms)
 
     @property
     def error(self):
@@ -64,11 +73,9 @@ def held_out_models(folder):
     return models + [{"models": [str(path)]} for path in sorted((folder / "held-out").glob("*.onnx"))]
 
 
-def roofline_ms(lab, model, result):
+def roofline_ms(roof, work, precision):
     """Each layer at its ceiling of compute or of memory, whichever is slower."""
-    work = count_job(open_model(model).graph, lab.job(result.result_id))
-    roof = Roof(lab.ceilings(), result.device_id, result.runtime)
-    gflops, narrowing = roof.gflops(result.precision, 1), WIDTH_BYTES[result.precision] / 4
+    gflops, narrowing = roof.gflops(precision, 1), WIDTH_BYTES[precision] / 4
     total_ns = 0
     for node in work.nodes:
         moved = (node.weight_bytes + node.data_bytes) * narrowing
@@ -85,18 +92,32 @@ def probe(lab):
         report(f"The layer probe on {runtime}, for each precision", f"{each_s:.0f} s", "under 60 s", each_s < 60)
 
 
-def measure(lab, asked, predictions):
-    by_point = {(row.runtime, row.precision, row.batch): row for row in predictions}
-    for result in lab.sweep(SweepSpec(**asked, **AXES, **MEASURING)):
-        point = (result.runtime, result.precision, result.batch)
-        if result.latency_ms is None:
-            print(f"       {result.model} {point} did not run: {result.reason}")
-            continue
-        pair = Pair(by_point[point], result.latency_ms, roofline_ms(lab, asked["models"][0], result))
+def predict(lab, machines, asked):
+    spec = SweepSpec(**asked, **AXES)
+    by_point = {(row.runtime, row.precision, row.batch): row for row in lab.predict(spec)}
+    lab.storage.models.assemble("model", lab.send_model(spec.models[0]))
+    for point in expand(gather(spec).bound, machines):
+        asked = point.job.settings
+        row = by_point[asked.runtime, asked.precision, asked.batch]
+        roof = Roof(lab.ceilings(), row.device_id, asked.runtime)
+        baseline_ms = roofline_ms(roof, work_of(lab.storage.models, point.job), asked.precision)
+        yield Pair(row, MeasureRequest(point.job, point.binding), baseline_ms)
+
+
+def measure(pairs):
+    """With a sweep's own trial, but no check of outputs: the weights are random. Returns those that ran."""
+    agent = Agent(agent_config("bench"))
+    for _, pair in itertools.product(range(PASSES), pairs):
+        outcome = agent.run(MEASURE, pair.request)
+        if outcome.timing:
+            pair.times_ms.append(statistics.median(outcome.timing.times_ms))
+        row = pair.predicted
+        found = f"{pair.times_ms[-1]:.3g} ms" if outcome.timing else outcome.reason
         print(
-            f"       {result.model} {point}: {pair.predicted.latency_ms:.3g} for {result.latency_ms:.3g} ms", flush=True
+            f"       {row.model} {row.runtime} {row.precision} {row.batch}: {row.latency_ms:.3g} for {found}",
+            flush=True,
         )
-        yield pair
+    return [pair for pair in pairs if pair.times_ms]
 
 
 def judge(what, pairs, target):
@@ -106,6 +127,8 @@ def judge(what, pairs, target):
     report(f"{what}: median error", figure, f"{target:.0%}", median <= target)
     near = statistics.mean(pair.error <= 0.3 for pair in pairs)
     report(f"{what}: within 30%", f"{near:.0%}", "90%", near >= 0.9)
+    scatter = statistics.median(max(pair.times_ms) / min(pair.times_ms) - 1 for pair in pairs)
+    print(f"       A point's slowest trial was typically {scatter:.0%} over its fastest.")
     covered = statistics.mean(pair.is_covered for pair in pairs)
     spread = pairs[0].predicted.latency_high_ms / pairs[0].predicted.latency_ms
     report(f"{what}: in a range of {spread:.2f}x either way", f"{covered:.0%}", "90%", covered >= 0.9)
@@ -114,8 +137,8 @@ def judge(what, pairs, target):
 with tempfile.TemporaryDirectory() as scratch, scratch_lab(ray=False) as lab:
     models = held_out_models(Path(os.environ.get("PREDICT_FOLDER", scratch)))
     probe(lab)
-    predicted = [lab.predict(SweepSpec(**asked, **AXES)) for asked in models]
-    pairs = [pair for asked, rows in zip(models, predicted, strict=True) for pair in measure(lab, asked, rows)]
+    machines = lab.machines_for(frozenset(RUNTIMES))
+    pairs = measure([pair for asked in models for pair in predict(lab, machines, asked)])
 for runtime, precision in itertools.product(RUNTIMES, TARGETS):
     own = [pair for pair in pairs if (pair.predicted.runtime, pair.predicted.precision) == (runtime, precision)]
     judge(f"{runtime} {precision}", own, TARGETS[precision])

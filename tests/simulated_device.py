@@ -10,13 +10,13 @@ from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 from ridgeline_agents.protocol.network import Arithmetic
 from ridgeline_agents.protocol.tasks import PROBE, ProbeOutcome
 
-CALL_MS, MACS_A_MS, WRITTEN_A_MS = 0.01, 5e7, 2e6
+CALL_MS, MACS_A_MS, WRITTEN_A_MS = 0.3, 5e7, 2e6
 SPEEDUPS = {"float": 1, "int8": 3, "rounding": 2, "packed8": 1.5, "packed4": 2.5}
 KINDS = {"fp32": ["float", "packed8", "packed4"], "int8": ["int8", "rounding"]}
 
 
 def time_ms(nodes, threads=1):
-    """Only products and pools take time, and threads share it."""
+    """Products take time for their arithmetic, and pools for what they read; threads share it."""
     products_ms = sum(node.macs / MACS_A_MS / SPEEDUPS[node.arithmetic] for node in nodes)
     pools_ms = sum(node.inputs[0].size / WRITTEN_A_MS for node in nodes if node.op.endswith("Pool"))
     return CALL_MS + (products_ms + pools_ms) / (threads or 1)
@@ -26,12 +26,13 @@ def curve(precision, threads, noise=0.0, on_cpu=True):
     draw = random.Random(0)
     cases = [case for kind in KINDS[precision] for case in catalogue(Arithmetic(kind), on_cpu).values()]
     return [
-        CurvePoint(case.name, 0, time_ms(case.build().nodes, threads) * draw.lognormvariate(0, noise)) for case in cases
+        CurvePoint(case.name, 1, time_ms(case.build().nodes, threads) * draw.lognormvariate(0, noise)) for case in cases
     ]
 
 
 def table(precision="fp32", threads=1, noise=0.0, **fields):
     points = [asdict(point) for point in curve(precision, threads, noise, on_cpu=threads is not None)]
+    fields = {"device_kind": "cpu"} | fields
     return rows.ceiling("layers", len(points), precision=precision, threads=threads, curve=points, **fields)
 
 

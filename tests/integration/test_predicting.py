@@ -72,10 +72,10 @@ def test_a_measured_point_keeps_its_error_and_teaches_an_unknown_layer(served, c
 
 def test_a_decoder_gets_its_first_token_its_rate_and_whether_it_fits(served):
     probed(served)
-    (short, long) = served.lab.predict(decoders.fused(), device="cpu", prompt=[8, 256], generate=4)
+    (short, long) = served.lab.predict(decoders.fused(), device="cpu", prompt=[8, 100], generate=4)
     assert short.ttft_ms < long.ttft_ms and short.fits_in_memory and not short.unknown_layers
     assert short.decode_tokens_per_s == pytest.approx(1e3 / short.latency_ms)
-    (huge,) = served.lab.predict(decoders.fused(), device="cpu", prompt=256, generate=4, batch=2**20)
+    (huge,) = served.lab.predict(decoders.fused(), device="cpu", prompt=100, generate=4, batch=2**20)
     assert huge.fits_in_memory is False and huge.latency_ms is None and "It needs at least" in huge.reason
 
 

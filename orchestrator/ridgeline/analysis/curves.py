@@ -12,7 +12,10 @@ STARTING_READINGS = 3
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """`size` is in FLOPs for a compute probe, bytes for a memory probe, and seconds for a sustained one."""
+    """`size` is in FLOPs for a compute probe, bytes for a memory probe, and seconds for a sustained one.
+
+    For the layer probe, it is how many times as slow as usual the machine was.
+    """
 
     case: str | None
     size: float

@@ -42,6 +42,8 @@ class BlockCase:
         x = net.input(*self.shape)
         for _ in range(self.count):
             x = self.block(net, x, *self.arguments)
+        if len(self.shape) == 4:  # as a classifier ends. Handing back whole maps would cost more than some blocks do
+            net.global_pool(x)
         net.nodes = with_arithmetic(net.nodes, self.arithmetic)
         return net
 
@@ -67,7 +69,7 @@ def _sequences(tokens: Sequence[int], widths: Sequence[int], batches: Sequence[i
 WIDE = _maps((112, [32, 64]), (56, [64, 128]), (28, [128, 256]), (14, [256, 512]), (7, [512, 1024]))
 WIDEST = _maps((56, [256]), (28, [512]), (14, [1024]), (7, [2048]))
 NARROW = _maps((112, [16]), (56, [16, 24]), (28, [32, 40, 48]), (14, [64, 80, 112]), (7, [96, 160, 192]))
-MIDDLE = _maps((160, [16, 32]), (80, [48, 96]), (56, [144]), (28, [96, 240]), (14, [192, 480]), (7, [384, 960]))
+MIDDLE = _maps((160, [16, 32]), (80, [48, 96]), (56, [72, 144]), (28, [120, 240]), (14, [200, 480]), (7, [384, 960]))
 SMALL = _maps((56, [24, 64, 96]), (28, [48, 128]), (14, [96, 256]))
 UNEVEN = _maps((28, [116, 136]), (14, [232, 272]), (7, [464, 544]))
 PHOTOS = _maps((224, [3]), (160, [3]), (320, [3]))
@@ -99,10 +101,11 @@ IMAGE_FAMILIES = [
     _Family(10, image.plain, WIDE + NARROW, _each([3, 3, 5], ["Relu", "Swish"])),
     _Family(16, image.plain, WIDE + MIDDLE, _each([1], ACTIVATIONS)),
     _Family(8, image.residual, WIDE),
-    _Family(10, image.bottleneck, WIDEST, [(4, 1), (4, 1), (2, 32), (4, 4)]),
+    _Family(8, image.bottleneck, WIDEST, [(4, 1), (2, 32)]),
+    _Family(5, image.grouped, SMALL + WIDE, _each([16, 8, 16, 32, 4])),
     _Family(6, image.widening, WIDE, [(3, 2), (1, 2), (1, 1)], most_blocks=1),
     _Family(10, image.stem, PHOTOS, STEMS, most_blocks=1),
-    _Family(12, image.depthwise, MIDDLE, [(3, 1), (5, 1), (3, 2), (7, 1)]),
+    _Family(14, image.depthwise, MIDDLE, [(3, 1), (5, 1), (3, 2), (7, 1)]),
     _Family(16, image.inverted, NARROW, GATED),
     _Family(4, image.excitation, MIDDLE, _each(["Sigmoid", "HardSigmoid"])),
     _Family(6, image.scaled, MIDDLE, _each([1, 3, 5], ["HardSwish", "SpeltHardSwish"])),
@@ -119,7 +122,8 @@ IMAGE_FAMILIES = [
 PRODUCT_FAMILIES = [
     _Family(8, token.linear, TEXT, [(0,)]),
     _Family(8, token.feed_forward, TEXT, [(4, "Gelu"), (2, "Relu"), (4, "Gelu"), (3, "Swish")]),
-    _Family(6, token.linear, FEW_TOKENS, [(0,)]),
+    _Family(4, token.linear, _sequences([1], [64, 128, 256, 384], [1]), [(0,)]),
+    _Family(5, token.linear, FEW_TOKENS, [(0,)]),
     _Family(2, token.linear, _sequences([1], [2048], [1]), [(8192,), (20480,)], most_blocks=1),
     _Family(3, token.linear, _sequences([4, 8, 16], [2048], [1]), [(8192,), (16384,)], most_blocks=1),
 ]
@@ -131,6 +135,10 @@ OTHER_TOKEN_FAMILIES = [
     _Family(4, token.operator, [(1, 2, 16)], _each(["Norm", "Softmax", "Swap", "Mean"]), most_blocks=16),
     _Family(1, token.operator, [(1, 2, 16)], [("Softmax",)], most_blocks=1),
 ]
+
+
+# It has dense arithmetic and lighter layers, as models do.
+CONTROL = BlockCase(image.inverted, (1, 32, 28, 28), (4, 3, "Relu", ""), count=2)
 
 
 def _stacked(family: _Family, shape: Shape, arguments: tuple[Any, ...]) -> BlockCase | None:

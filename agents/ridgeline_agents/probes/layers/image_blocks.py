@@ -20,13 +20,18 @@ def bottleneck(net: Builder, x: Tensor, narrowing: int, group: int) -> Tensor:
     return net.op("Relu", net.op("Add", net.conv(inner, x.shape[1]), x))
 
 
+def grouped(net: Builder, x: Tensor, group_width: int) -> Tensor:
+    channels = max(x.shape[1] // group_width, 2) * group_width
+    return net.op("Relu", net.conv(net.op("Relu", net.conv(x, channels)), channels, 3, group=channels // group_width))
+
+
 def widening(net: Builder, x: Tensor, kernel: int, stride: int) -> Tensor:
     return net.op("Relu", net.conv(x, 2 * x.shape[1], kernel, stride))
 
 
 def stem(net: Builder, x: Tensor, channels: int, kernel: int, stride: int, pooled: int) -> Tensor:
     x = net.op("Relu", net.conv(x, channels, kernel, stride))
-    return net.global_pool(net.pool("MaxPool", x, pooled, 2) if pooled else x)
+    return net.pool("MaxPool", x, pooled, 2) if pooled else x
 
 
 def depthwise(net: Builder, x: Tensor, kernel: int, stride: int) -> Tensor:

@@ -75,7 +75,11 @@ def _convolution_measures(node: Node, kind: Kind) -> Amounts:
         measures["strided"] = node.macs * (node.number("strides", 1) > 1)
     if kind in (Kind.CONVOLUTION, Kind.DEPTHWISE, Kind.WIDE_DEPTHWISE):  # the ends of a row take a slower path
         measures["edges"] = node.macs / max(node.output.shape[-1], 1)
-    if kind == Kind.UNEVEN and math.prod(weights.shape[2:]) > 1:
+    if kind in (Kind.POINTWISE, Kind.DEPTHWISE, Kind.WIDE_DEPTHWISE) and weights.shape[0] % CHANNEL_BLOCK:
+        measures["ragged"] = node.macs
+    if kind == Kind.CONVOLUTION and node.number("group", 1) > 1:
+        measures["grouped"] = node.macs
+    if kind in (Kind.UNEVEN, Kind.CONVOLUTION, Kind.FIRST_CONVOLUTION) and math.prod(weights.shape[2:]) > 1:
         measures["unfolded"] = node.macs / max(weights.shape[0] // node.number("group", 1), 1)
     return measures
 
@@ -159,7 +163,14 @@ class _Tally:
                 changed += [tensor for tensor in node.outputs if not self._links.consumers(tensor)]
             else:
                 changed = given
-            self._add(Kind.LAYOUT, node, {rule: sum(tensor.size for tensor in changed)})
+            self._add(Kind.LAYOUT, node, {rule: sum(tensor.size for tensor in changed if self._links.producer(tensor))})
+        for tensor in node.data:
+            if node.op == "Conv" and kind != Kind.FIRST_CONVOLUTION and not self._links.producer(tensor):
+                self._add(
+                    Kind.LAYOUT,
+                    node,
+                    {"input": tensor.size, "large input": tensor.size * _ramp(tensor.size, TENSOR_STEPS[0])},
+                )
 
     def count(self, node: Node) -> None:
         kind = kind_of(node)

@@ -74,11 +74,11 @@ def fit(samples: Sequence[Sample]) -> Costs:
 
 
 def held_out_errors(samples: Sequence[Sample]) -> list[float]:
-    """For each sample, the logarithm of its time over what a fit to the others gives. Sizes only, in their order."""
+    """For each sample, the logarithm of its time over what a fit to the others gives."""
     errors = [0.0] * len(samples)
     for fold in range(FOLDS):
         costs = fit([sample for index, sample in enumerate(samples) if index % FOLDS != fold])
         for index in range(fold, len(samples), FOLDS):
             sample = samples[index]
-            errors[index] = abs(math.log(sample.time_ms / max(costs.time_ms(sample.amounts), sample.time_ms / 100)))
+            errors[index] = math.log(sample.time_ms / max(costs.time_ms(sample.amounts), sample.time_ms / 100))
     return errors

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from ridgeline_agents.protocol.network import Arithmetic, Node
 FEWEST_CASES = 60
 # A range is to hold this share of the times.
 COVERED = 0.9
+# A model has many stacks, whose errors partly cancel: about as those of this many do.
+STACKS_A_MODEL = 2
 # A measured model counts for so many cases, however many of its points were measured.
 MODEL_WEIGHT = 4
 # Past this many times the largest that was timed, a layer or a model is of another sort.
@@ -90,12 +93,15 @@ class Table:
         self._under_load = any(row.under_load for row in rows)
         self._cases: list[_Case] = []
         self._samples: list[Sample] = []
+        # How many times as slow as usual the machine was, at each case.
+        self._slowdowns: list[float] = []
         self._first_own = 0
         for row in rows:
             self._first_own = len(self._samples)
             for point in curve_of(row):
                 case = _known_case(point.case, row.device_kind == DeviceKind.CPU)
-                if case and 0 < point.value < math.inf:
+                if case and 0 < point.value < math.inf and 0 < point.size < math.inf:
+                    self._slowdowns.append(point.size)
                     self._cases.append(case)
                     self._samples.append(Sample(case.amounts, point.value))
 
@@ -109,8 +115,14 @@ class Table:
 
     @functools.cached_property
     def _spread(self) -> float:
-        """From cases that a fit did not see. Where measured models were missed by more, from those."""
-        of_cases = _upper_quantile(held_out_errors(self._samples)[self._first_own :])
+        """From small models made of cases that a fit did not see, at the speeds that the machine then had.
+
+        Where measured models were missed by more, it is from those.
+        """
+        errors = held_out_errors(self._samples)[self._first_own :]
+        of_stacks = [statistics.mean(errors[start : start + STACKS_A_MODEL]) for start in range(len(errors))]
+        spells = self._slowdowns[self._first_own :]
+        of_cases = _upper_quantile([abs(error + math.log(slow)) for error, slow in zip(of_stacks, spells, strict=True)])
         of_models = [abs(math.log(lesson.ratio)) for lesson in self._lessons if lesson.ratio]
         return math.exp(max(of_cases, _upper_quantile(of_models or [0.0])))
 
