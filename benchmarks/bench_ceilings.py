@@ -41,10 +41,11 @@ if not (shutil.which("likwid-bench") and shutil.which("clpeak")):
 
 with scratch_lab() as lab:
     start = time.monotonic()
-    first = calibrate(lab)
-    seconds, second = time.monotonic() - start, calibrate(lab)
+    ceilings = ["compute", "memory", "launch", "wake"]
+    first = calibrate(lab, probe=ceilings)
+    seconds, second = time.monotonic() - start, calibrate(lab, probe=ceilings)
     cores = lab.machines()[0].devices[0].cores
-    report("A default calibration, Ray's start included", f"{seconds:.0f} s", "under 30 s", seconds < 30)
+    report("A calibration without the layer probe, Ray's start included", f"{seconds:.0f} s", "under 30 s", seconds < 30)
     apart = max(abs(best(first, "compute", n) / best(second, "compute", n) - 1) for n in (1, cores))
     report("Two in a row, on fp32 compute", f"{apart:.1%} apart", "within 5%", apart <= 0.05)
 

@@ -47,8 +47,7 @@ class Prediction:
     machine: str | None
     device: str | None
     device_id: str
-    # None for a bound, which holds for any runtime.
-    runtime: str | None
+    runtime: str
     provider: str | None
     precision: str
     batch: int
