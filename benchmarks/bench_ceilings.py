@@ -45,7 +45,9 @@ with scratch_lab() as lab:
     first = calibrate(lab, probe=ceilings)
     seconds, second = time.monotonic() - start, calibrate(lab, probe=ceilings)
     cores = lab.machines()[0].devices[0].cores
-    report("A calibration without the layer probe, Ray's start included", f"{seconds:.0f} s", "under 30 s", seconds < 30)
+    report(
+        "A calibration without the layer probe, Ray's start included", f"{seconds:.0f} s", "under 30 s", seconds < 30
+    )
     apart = max(abs(best(first, "compute", n) / best(second, "compute", n) - 1) for n in (1, cores))
     report("Two in a row, on fp32 compute", f"{apart:.1%} apart", "within 5%", apart <= 0.05)
 

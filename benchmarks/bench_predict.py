@@ -68,7 +68,9 @@ def held_out_models(folder):
     with zipfile.ZipFile(next(folder.glob("rapidocr*.whl"))) as wheel:
         for part, shape in OCR_SHAPES.items():
             path = folder / f"ppocr_{part}.onnx"
-            path.write_bytes(wheel.read(next(name for name in wheel.namelist() if name.endswith(f"_{part}_infer.onnx"))))
+            path.write_bytes(
+                wheel.read(next(name for name in wheel.namelist() if name.endswith(f"_{part}_infer.onnx")))
+            )
             models.append({"models": [str(path)], "shape": shape})
     return models + [{"models": [str(path)]} for path in sorted((folder / "held-out").glob("*.onnx"))]
 

@@ -98,6 +98,10 @@ def print_predictions(rows: Sequence[Prediction]) -> None:
         _print_device(own)
         say()
     if any(row.basis == Basis.PREDICTION for row in rows):
-        say("These are predictions: nothing was run. A range is meant to hold nine measurements in ten.", "dim")
+        say(
+            "These are predictions: nothing was run. "
+            "A range aims to hold nine measurements in ten, but misses more where a machine is shared.",
+            "dim",
+        )
     if any(row.basis == Basis.BOUND for row in rows):
         say("A bound is the least time that the ceilings allow. The true time may be many times that.", "dim")
