@@ -101,19 +101,23 @@ def test_prices_rank_results_and_count_machines(url, served, cli):
     cli("price", "dear", "--per-hour", "0.001")
     cli("price", "dear", "--device", "cpu", "--per-hour", "1000")
     cli("price", "cheap", "--purchase", "8766", "--years", "10", "--per-kwh", "0.5", "--watts", "200")
-    cli("price", "unpriced", "--per-hour", "0.001", "--per-kwh", "0.5")
+    if not any(result.power_w for result in results):  # electricity with no power is as unknown as no price
+        cli("price", "unpriced", "--per-hour", "0.001", "--per-kwh", "0.5")
     rates = {result.machine: result.samples_per_s for result in results}
     costs = dict(served.lab.query("SELECT machine, cost_per_million FROM results").rows)
     per_hour = {"cheap": 0.2, "dear": 1000}
     assert costs == {"unpriced": None} | {m: pytest.approx(x * 1e6 / 3600 / rates[m]) for m, x in per_hour.items()}
     assert [row["machine"] for row in cli("compare", "--by", "cost", "--json").json] == ["cheap", "dear"]
-    assert "its power was not measured" in cli("recommend", "--by", "cost").words
+    assert "on unpriced is not ranked" in cli("recommend", "--by", "cost").words
     load = ["--by", "cost", "--rate", 2.5 * rates["cheap"], "--max-latency-ms", "100"]
     fleet = cli("recommend", *load, "--json").json["fleets"][0]
     assert (fleet["machine"], fleet["cost_per_hour"]) == ("cheap", pytest.approx(0.2 * fleet["count"])) and fleet[
         "count"
     ] >= 3
     assert f"the cheapest is {fleet['count']} machines like" in cli("compare", *load).words
+    unmet = cli("recommend", *load[:4], "--max-latency-ms", "0.0001")
+    assert unmet.code == 1 and "its latency is" in unmet.words and "too few" not in unmet.words
+    assert "is for generation" in cli("compare", "--by", "ttft").err
     cli("price", "dear", "--device", "cpu", "--clear")
     assert cli("recommend", "--by", "cost", "--json").json["best"]["machine"] == "dear"
 

@@ -82,3 +82,9 @@ def test_imported_rows_have_the_columns_of_ours(cli, tmp_path):
     found = cli("query", "SELECT prompt_tokens, depth, decode_tokens_per_s FROM results ORDER BY depth", "--csv")
     assert found.out.split()[1:] == ["512,0,", "0,1024,50.0"]
     assert cli("explain").code == cli("report").code == cli("compare").code == 0
+
+
+def test_a_row_of_totals_is_no_test():
+    totals = dict.fromkeys(TESTS[0], "") | {"build_commit": "Total", "n_threads": 16, "n_prompt": 512, "n_gen": 128}
+    row = ",".join(map(str, (totals | {"n_depth": 1024, "avg_ts": 2050}).values()))
+    assert read(f"{CSV}{row}\n") == read(CSV)

@@ -93,6 +93,8 @@ def compare(
     if limits != Limits() and RANKED_BY[by] != COST:
         raise RidgelineError("`compare` takes limits only with --by cost. For the fastest, use `ridgeline recommend`.")
     groups = like_for_like(_subject(lab, subject))
+    if RANKED_BY[by] == FIRST_TOKEN and groups and not any(alike[0].generates for alike in groups):
+        raise RidgelineError(f"--by ttft is for generation, and {groups[0][0].model} was not swept with --prompt.")
     all_judged = list(filter(None, (_judged(experiments, alike, RANKED_BY[by], limits) for alike in groups)))
     comparisons = []
     for judged, worded in zip(all_judged, word_verdicts([judged.verdict for judged in all_judged]), strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ridgeline.analysis.choice import Limits
-from ridgeline.analysis.cost import Fleet, fleets
+from ridgeline.analysis.cost import LEAST_LOAD, Fleet, fleets
 from ridgeline.analysis.verdict import Verdict
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
@@ -37,6 +37,17 @@ def _unknown_costs(experiments: Experiments, results: Sequence[Result]) -> list[
     return list(dict.fromkeys(sentences))
 
 
+def _nearest_miss(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Verdict:
+    """Where no count of machines meets the limits. Capacity is then never the reason."""
+    unloaded = experiments.verdict(alike, replace(limits, rate=None), COST)
+    if not unloaded.choice:
+        return unloaded
+    quickest = min(unloaded.fitting, key=lambda found: found.latency_ms or 0).result
+    light_load = float(f"{2 * LEAST_LOAD * (quickest.samples_per_s or 0):.2g}")
+    verdict = experiments.verdict([quickest], replace(limits, rate=min(light_load, limits.rate or light_load)), COST)
+    return replace(verdict, results=alike)
+
+
 def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Judged:
     """On one group of `like_for_like`."""
     left_out = _unknown_costs(experiments, alike)
@@ -50,7 +61,7 @@ def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -
         raise RidgelineError("Machines are counted from each setting's capacity. Sweep without --rate or --idle-ms.")
     trials = experiments.lab.trials([result.result_id for result in alike if result.status == Status.OK], raw=True)
     found = fleets(alike, trials, limits, experiments.prices)
-    if not found or found[0].cost_per_hour is None:  # the verdict then gives the nearest miss
-        return Judged(experiments.verdict(alike, limits, COST), found, left_out)
+    if not found or found[0].cost_per_hour is None:
+        return Judged(_nearest_miss(experiments, alike, limits), found, left_out)
     verdict = experiments.verdict([found[0].result], replace(limits, rate=found[0].rate_each))
     return Judged(replace(verdict, results=alike, fleets=found), found, left_out)

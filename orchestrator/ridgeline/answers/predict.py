@@ -183,7 +183,7 @@ class _OnDevice:
         least = least_ms(call.work)
         remedy = f"Run `ridgeline calibrate --runtime {settings.runtime}` on it."
         if not least:
-            return replace(row, reason=f"It has no ceiling in {arithmetic_of(settings.precision)}. {remedy}")
+            return replace(row, reason=f"The device has no ceiling in {arithmetic_of(settings.precision)}. {remedy}")
         reason = f"Its layers were not probed with {settings.runtime} in {settings.precision}. {remedy}"
         return replace(
             row, basis=Basis.BOUND, latency_low_ms=least, ttft_low_ms=least_ms(call.work.prefill), reason=reason

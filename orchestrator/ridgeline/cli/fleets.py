@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ridgeline.analysis.cost import Fleet
-from ridgeline.cli.terminal import print_grid
+from ridgeline.cli.terminal import print_grid, say
 from ridgeline.present import labels
 from ridgeline.text import number
 
@@ -22,5 +22,10 @@ def print_fleets(fleets: Sequence[Fleet]) -> None:
         label = f"{labels.device_label(fleet.result)}: {labels.describe(fleet.result, axes)}"
         figures = (fleet.rate_each, fleet.latency_ms, fleet.cost_per_hour, fleet.cost_per_million)
         rows.append([fleet.result.short_id, label, f"{fleet.count:,}", *map(number, figures)])
-    columns = ["result", "device", "machines", "samples/s each", "modelled ms", "cost an hour", "a million"]
-    print_grid(columns, rows, left=["result", "device"])
+    what = "device at its cheapest"
+    columns = ["result", what, "machines", "load", "ms", "cost/h", "cost/million"]
+    print_grid(columns, rows, left=["result", what])
+    say(
+        "The load is each machine's samples a second, and ms its modelled latency, at --percentile or the median.",
+        "dim",
+    )

@@ -7,10 +7,12 @@ from ridgeline.analysis.compare import group
 from ridgeline.answers.predict import Basis, Prediction
 from ridgeline.cli.terminal import print_grid, say
 from ridgeline.text import counted, number
+from ridgeline_agents.protocol.enums import Precision
 
 AXES = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "prompt", "generate", "depth")
 ALWAYS_SHOWN = ("runtime", "precision", "batch", "threads", "prompt")
 NAMED_KINDS = 4
+FITS = {True: "yes", False: "no", None: "unknown"}
 
 
 def _settings(row: Prediction) -> dict[str, object]:
@@ -34,7 +36,7 @@ def _figures(row: Prediction) -> dict[str, str]:
     if not row.prompt:
         return {"latency ms": latency, "range": its_range, "samples/s": _about(row.samples_per_s)}
     first, first_range = _time_cells(row, row.ttft_ms, row.ttft_low_ms, row.ttft_high_ms)
-    fits = "unknown" if row.fits_in_memory is None else "yes" if row.fits_in_memory else "no"
+    fits = FITS[row.fits_in_memory]
     of_first = {"first token ms": first, "its range": first_range}
     return of_first | {"ms a token": latency, "range": its_range, "tokens/s": _about(row.samples_per_s), "fits": fits}
 
@@ -66,8 +68,8 @@ def _say_by_row(rows: Sequence[Prediction], sentences: Callable[[Prediction], li
     numbered = [(sentence, str(place)) for place, row in enumerate(rows, 1) for sentence in sentences(row)]
     for sentence, pairs in group(numbered, lambda pair: pair[0]).items():
         places = [place for _, place in pairs]
-        prefix = "" if len(places) == len(rows) else f"{'Rows' if len(places) > 1 else 'Row'} {', '.join(places)}: "
-        say(prefix + sentence, style)
+        which = "All rows" if len(places) == len(rows) else f"Row{'s' * (len(places) > 1)} {', '.join(places)}"
+        say(f"{which}: {sentence}" if len(rows) > 1 else sentence, style)
 
 
 def _print_device(rows: Sequence[Prediction]) -> None:
@@ -103,5 +105,7 @@ def print_predictions(rows: Sequence[Prediction]) -> None:
             "A range aims to hold nine measurements in ten, but misses more where a machine is shared.",
             "dim",
         )
+    if any(row.latency_ms and row.precision != Precision.FP32 for row in rows):
+        say("Only a sweep shows whether a narrow precision's outputs are right.", "dim")
     if any(row.basis == Basis.BOUND for row in rows):
         say("A bound is the least time that the ceilings allow. The true time may be many times that.", "dim")

@@ -6,7 +6,7 @@ from ridgeline.analysis.across_models import model_standings
 from ridgeline.analysis.compare import Rank, group, is_paired_by_slices, speed, that_took_turns
 from ridgeline.analysis.contests import Contest, contests
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import FIRST_TOKEN, LATENCY
+from ridgeline.metrics import FIRST_TOKEN, LATENCY, THROUGHPUT
 from ridgeline.present.figures import times
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
@@ -53,6 +53,7 @@ def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []
     if sliced and all(result.generates for result in sliced):  # their tables give each absolute figure's interval
+        ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials) if contest.by == THROUGHPUT)
         return [f"Ratios of decode rates to the best, measured side by side, are sure to {ratios}."] if ratios else []
     if ratios:
         sentences.append(f"Ratios to the best that were measured side by side are sure to {ratios}.")

@@ -54,9 +54,8 @@ class _Writer:
     def _stored(self, tensor: Tensor, node: Node) -> str:
         if tensor.name in self._net.values:
             values = np.array(self._net.values[tensor.name])
-            as_given = values.dtype.kind == "i"
-            dtype = np.int64 if as_given else np.float32 if node.op == "Resize" else self._float
-            return self._graph.constant(values.astype(dtype))
+            floats = np.float32 if node.op == "Resize" else self._float
+            return self._graph.constant(values.astype(np.int64 if values.dtype.kind == "i" else floats))
         values = self._random(tensor.shape)
         if tensor is node.weights:  # so that values neither grow nor fade from block to block
             values *= 2 / math.sqrt(node.macs / node.output.size)

@@ -187,12 +187,17 @@ class _Tally:
             if node.op in FUSED_ATTENTION:
                 self._add(Kind.SOFTMAX, node, {"written": node.macs / (2 * USUAL_HEAD)})
         if node.macs and kind:
-            family = Kind.CONVOLUTION if node.op == "Conv" else Kind.PRODUCT if kind in WITH_WEIGHTS else Kind.ATTENTION
-            self._fusable[node.output.name] = family
+            self._fusable[node.output.name] = _product_family(node, kind)
             self._linear.add(node.output.name)
         if not is_free:
             self._add(Kind.CALL, node, {"fusable layers" if source else "layers": 1})
         self._count_layout(node, kind, is_free)
+
+
+def _product_family(node: Node, kind: Kind) -> Kind:
+    if node.op == "Conv":
+        return Kind.CONVOLUTION
+    return Kind.PRODUCT if kind in WITH_WEIGHTS else Kind.ATTENTION
 
 
 def _share_of_float(node: Node) -> float:

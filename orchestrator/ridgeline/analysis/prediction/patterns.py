@@ -111,6 +111,12 @@ def _normalization(root: Node, links: Links) -> _Match | None:
     )
 
 
+def _match_around(node: Node, links: Links) -> _Match | None:
+    if node.op in GATES:
+        return _gated(node, links)
+    return _normalization(node, links) if node.op == "Sqrt" else None
+
+
 def _without_conversions(nodes: Sequence[Node]) -> list[Node]:
     sources: dict[str, Tensor] = {}
     kept = []
@@ -130,8 +136,7 @@ def recognized(nodes: Sequence[Node]) -> list[Node]:
     # By the name of a node's output: what takes its place, if anything does.
     replaced: dict[str, Node | None] = {}
     for node in nodes:
-        match = _gated(node, links) if node.op in GATES else _normalization(node, links) if node.op == "Sqrt" else None
-        if match:
+        if match := _match_around(node, links):
             replaced |= dict.fromkeys(part.output.name for part in match.parts)
             last = match.parts[-1]
             replaced[last.output.name] = replace(last, op=match.op, inputs=(match.source,))

@@ -32,7 +32,7 @@ class Novelty(TextEnum):
 
     LARGE_LAYER = "Its largest layer is far larger than any that was probed."
     LARGE_WEIGHTS = "Its weights are far larger than any that were probed."
-    MORE_THREADS = "It has more threads than the device has cores, which can only be slower than this."
+    MORE_THREADS = "It has more threads than the device has cores. The figures are those of all its cores."
     STREAMS = "Streams were not probed. Each is taken to run undisturbed on its share of the threads."
     NO_COPIES = "The copies to and from the device were not probed, and are left out."
     UNDER_LOAD = "The device was busy or on battery while it was probed."

@@ -1,4 +1,4 @@
-"""Say how fast a model would be on every known device, without running it."""
+"""Say how fast a model would be on every known device, without running it. Loads and idle gaps must be swept."""
 
 from typing import Annotated, Any
 

@@ -32,7 +32,9 @@ def run(
         if machine is None:
             devices = lab.known_devices()
         else:
-            devices = lab.price(machine, device, per_hour, purchase, years, per_kwh, watts, clear)
+            devices = lab.price(
+                machine, device, per_hour, purchase=purchase, years=years, per_kwh=per_kwh, watts=watts, clear=clear
+            )
     if as_json:
         print_json(devices)
     elif not devices:

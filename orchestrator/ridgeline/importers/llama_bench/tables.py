@@ -133,7 +133,9 @@ def _csv_tests(lines: list[str]) -> list[Test]:
                 raise ValueError(f"a row has {len(cells)} cells, and the headings {len(headings)}")
             if line.count('"') % 2:
                 raise ValueError("a row ends within its last cell")
-            tests.append(_from_fields(dict(zip(headings, cells, strict=True))))
+            fields = dict(zip(headings, cells, strict=True))
+            if fields["model_type"]:  # a spreadsheet's row of totals has none
+                tests.append(_from_fields(fields))
     return tests
 
 
