@@ -52,8 +52,8 @@ class _Estimator:
         least_ms = bound_ms(self.roof(point), work, job.settings.precision, job.settings.threads, job.file_precision)
         return least_ms / SHARE_OF_CEILINGS if least_ms else None
 
-    def seconds(self, point: Point, work: Work | None, has_rivals: bool) -> float:
-        job, call_ms = point.job, self.call_ms(point, work) or 0
+    def seconds(self, point: Point, work: Work | None, call_ms: float, has_rivals: bool) -> float:
+        job = point.job
         generation_ms = None
         if work and work.prefill:
             generation_ms = (self.call_ms(point, work.prefill) or 0) + call_ms * (job.settings.generate or 0)
@@ -84,8 +84,11 @@ def dry_run(lab: BaseLab, spec: SweepSpec) -> DryRun:
         call = (point.workload, point.job.settings.batch)
         if call not in works and len(works) < MOST_CALLS:
             works[call] = count_job(graphs[point.model], point.job)
-        unknown_calls += estimator.call_ms(point, works.get(call)) is None
-        seconds.append(point_s := estimator.seconds(point, works.get(call), has_rivals=len(points) > 1))
+        work = works.get(call)
+        call_ms = estimator.call_ms(point, work)
+        unknown_calls += call_ms is None
+        point_s = estimator.seconds(point, work, call_ms or 0, has_rivals=len(points) > 1)
+        seconds.append(point_s)
         by_machine[point.machine.id] += point_s
     for machine_id, _ in _uncalibrated(points, estimator) if spec.calibrate else ():
         by_machine[machine_id] += PROBES_S

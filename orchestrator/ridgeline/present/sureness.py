@@ -49,12 +49,13 @@ def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Co
 def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     """Nothing for results that took no turns."""
     sliced = that_took_turns(results, trials)
-    ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials))
+    paired = _side_by_side(sliced, trials)
+    if sliced and all(result.generates for result in sliced):  # their tables give each absolute figure's interval
+        ratios = _margins(contest.speed for contest in paired if contest.by == THROUGHPUT)
+        return [f"Ratios of decode rates to the best, measured side by side, are sure to {ratios}."] if ratios else []
+    ratios = _margins(contest.speed for contest in paired)
     absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []
-    if sliced and all(result.generates for result in sliced):  # their tables give each absolute figure's interval
-        ratios = _margins(contest.speed for contest in _side_by_side(sliced, trials) if contest.by == THROUGHPUT)
-        return [f"Ratios of decode rates to the best, measured side by side, are sure to {ratios}."] if ratios else []
     if ratios:
         sentences.append(f"Ratios to the best that were measured side by side are sure to {ratios}.")
     if absolute:

@@ -108,7 +108,6 @@ def _measures(node: Node, kind: Kind) -> Amounts:
 class _Tally:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.amounts: Amounts = defaultdict(float, {f"{Kind.CALL}//calls": 1})
-        self._nodes = nodes
         self._links = Links(nodes)
         # For each tensor that a runtime may have made in the same kernel as a product: that product's kind.
         self._fusable: dict[str, Kind] = {}
