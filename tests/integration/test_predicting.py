@@ -142,3 +142,13 @@ def test_the_real_probe_times_its_cases(served):
     )
     assert {"fp32", "int8"} <= {row.precision for row in found}
     assert all(row.value == len(row.curve) and min(point["value"] for point in row.curve) > 0 for row in found)
+
+
+def test_a_dry_run_lists_a_graph_whose_work_cannot_be_counted(served, cli, monkeypatch):
+    def fail(graph, job):
+        raise ValueError("no such shape")
+
+    served.join("desk")
+    monkeypatch.setattr("ridgeline.answers.duration.count_job", fail)
+    listed = cli("sweep", square(), "--device", "cpu", "--dry-run")
+    assert listed.code == 0 and "the time of a call is not known for 1" in listed.words

@@ -1,5 +1,6 @@
 """How long a sweep would take, from the predicted time of each of its points."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -83,7 +84,9 @@ def dry_run(lab: BaseLab, spec: SweepSpec) -> DryRun:
             continue
         call = (point.workload, point.job.settings.batch)
         if call not in works and len(works) < MOST_CALLS:
-            works[call] = count_job(graphs[point.model], point.job)
+            works[call] = None
+            with contextlib.suppress(Exception):  # a sweep measures such a graph all the same, so its points are listed
+                works[call] = count_job(graphs[point.model], point.job)
         work = works.get(call)
         call_ms = estimator.call_ms(point, work)
         unknown_calls += call_ms is None
