@@ -9,7 +9,9 @@ from types import SimpleNamespace
 from planted import ON_GPU, SMALL_PRODUCTS_CRAWL
 from ridgeline.analysis.choice import Limits
 from ridgeline.lab.interface import Lab
-from rows import ceiling, details, result
+from ridgeline.records import SweepState, SweepStatus
+from ridgeline.sweeps.spec import SweepSpec
+from rows import WHEN, ceiling, details, result
 
 AXES = {
     "batch": [1, 2, 4, 8, 32],
@@ -33,6 +35,7 @@ class InventedLab(Lab):
     all_ceilings: list = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
     cores: int = 2
+    state: SweepState = SweepState.DONE
 
     submit = upload = restore = wait = close = None
 
@@ -62,11 +65,22 @@ class InventedLab(Lab):
     def ceilings(self, sweep=None):
         return self.all_ceilings
 
+    def lessons(self, device_id):
+        return []
+
+    def known_devices(self):
+        return []
+
+    def status(self, sweep=None):
+        own = self.results(sweep)
+        counts = dict.fromkeys(("points", "finished", "ok", "trials"), len(own))
+        return SweepStatus(own[0].sweep_id, own[0].sweep, self.state, WHEN, **counts, spent_s=1, left_s=0)
+
     def probe_failures(self):
         return []
 
     def submission(self, sweep=None):
-        return SimpleNamespace(spec=SimpleNamespace(limits=self.limits))
+        return SimpleNamespace(spec=SweepSpec(models=["m.onnx"], search=True, **vars(self.limits)))
 
 
 def lab_of(*found, ceilings=(), **fields):
@@ -204,4 +218,20 @@ def logs(seed):
             unsaid += ["latency_low_ms", "latency_high_ms", "samples_low_per_s", "samples_high_per_s", "other_load"]
             unsaid += ["samples_per_s"] if "batch" in unsaid else []
             lab.add(details(replace(row, source="trtexec", calls=draw.choice([1, 100]), **dict.fromkeys(unsaid))))
+    return lab
+
+
+def of_devices(count, name="AMD EPYC 9654 96-Core Processor with a Long Name", **fields):
+    """Servers with one model of CPU, each a little slower than the last, at three batches and two precisions."""
+    lab = InventedLab()
+    for place, precision, batch in itertools.product(range(count), ("fp32", "int8"), (1, 4, 16)):
+        latency_ms = (1 + place / 5) * {1: 10, 4: 20, 16: 78}[batch] / (1 + (precision == "int8"))
+        where = {"machine": f"server-{place + 1}", "device": name, "device_id": f"dev_{place}", "threads": 96}
+        work = {"macs": 10**9 * batch, "gflops": 2000 * batch / latency_ms, "intensity": 20.0 * batch}
+        roof = {"ceiling_gflops": 4000.0, "ceiling_gb_per_s": 200.0, "ceiling_share": work["gflops"] / 4000}
+        others = {"output_error": 0.026 if precision == "int8" else 0.0, "first_ms": 80, "peak_memory_mb": 230}
+        others |= {"cost_per_million": latency_ms / batch * (1 + place % 3), "accuracy": 0.9, "cosine": 0.99}
+        row = result(latency_ms, batch, precision=precision, **where | work | roof | others | fields)
+        layers = [("Conv", 0.6 * latency_ms, {"macs": 10**8, "bytes": 10**6}), ("Softmax", 0.3 * latency_ms, {})]
+        lab.add(details(row, layers=layers, other_load=0.0))
     return lab

@@ -14,7 +14,7 @@ from ridgeline_db import views
 from ridgeline_db.schema import DatabaseError, about
 
 # The newest migration. Naming it here lets an up-to-date database open without importing Alembic.
-REVISION = "0012"
+REVISION = "0013"
 BUSY_TIMEOUT_S = 30
 # A server that has gone silent is noticed in seconds, where TCP alone would take a quarter of an hour.
 POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}

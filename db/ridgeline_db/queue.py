@@ -134,10 +134,12 @@ def _failed_for(reasons: Sequence[str]) -> sa.ColumnElement[bool]:
     return (summaries.c.status == "failed") & has_reason
 
 
-def unfinished_sweeps(connection: sa.Connection, passing_reasons: Sequence[str]) -> set[str]:
-    """The ids of those with points that are open, or that `reopen` would open."""
+def unfinished_sweeps(connection: sa.Connection, passing_reasons: Sequence[str], among: Sequence[str] = ()) -> set[str]:
+    """The ids of those with points that are open, or that `reopen` would open. By default, among all sweeps."""
     has_more = (points.c.open == sa.true()) | CANCELLED_UNTRIED | CUT_SHORT | _failed_for(passing_reasons)
     query = sa.select(points.c.sweep_id).outerjoin(summaries).where(points.c.job.is_not(None), has_more)
+    if among:
+        query = query.where(points.c.sweep_id.in_(among))
     return set(connection.scalars(query))
 
 

@@ -201,6 +201,7 @@ layers = sa.Table(
     sa.Column("on_host", sa.Boolean),
     sa.Column("time_ms", sa.Float),
     *_optional(sa.BigInteger, "macs", "bytes"),
+    sa.Column("nodes", JSON),
 )
 
 # Every ceiling ever measured. `route` names the runtime, provider and environment, and `conditions` is a hash of what

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ridgeline.present.choices import WordedAssessment
     from ridgeline.present.sentences import WordedFinding
     from ridgeline.present.verdicts import WordedVerdict
-    from ridgeline.records import KnownDevice, Machine, Price, Result, SweepStatus, Trial
+    from ridgeline.records import KnownDevice, ListedSweep, Machine, Price, Result, SweepStatus, Trial
     from ridgeline.sweeps.calibration import CalibrationSpec
     from ridgeline.sweeps.spec import SweepSpec
 
@@ -60,15 +60,15 @@ _NAMES_IN = {
     "present.checks": ["WordedJudgement"],
     "answers.history": ["Series", "ChangePoint"],
     "answers.report": ["Report"],
-    "records": ["Result", "Trial", "Machine", "SweepStatus", "KnownDevice", "Price"],
+    "records": ["Result", "Trial", "Machine", "SweepStatus", "ListedSweep", "KnownDevice", "Price"],
     "errors": ["RidgelineError"],
 }
 
 __all__ = [
     "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "DryRun", "Estimate", "Explanation", "Fleet",
-    "Gap", "HighestRate", "KnownDevice", "Lab", "Machine", "Prediction", "Price", "Recommendation", "Report", "Result",
-    "RidgelineError", "Series", "Standing", "SweepSpec", "SweepStatus", "TrackRecord", "Trial", "WordedAssessment",
-    "WordedFinding", "WordedJudgement", "WordedVerdict", "connect",
+    "Gap", "HighestRate", "KnownDevice", "Lab", "ListedSweep", "Machine", "Prediction", "Price", "Recommendation",
+    "Report", "Result", "RidgelineError", "Series", "Standing", "SweepSpec", "SweepStatus", "TrackRecord", "Trial",
+    "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict", "connect",
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import io
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -63,3 +64,12 @@ def _cell(value: Any) -> Any:
 def write_csv(table: Table, file: TextIO) -> None:
     rows: Sequence[Sequence[Any]] = [table.columns, *table.rows]
     csv.writer(file, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+
+
+def table_as_text(table: Table, kind: str) -> str:
+    """`kind` is `csv` or `json`."""
+    if kind == "json":
+        return to_json(as_objects(table)) + "\n"
+    text = io.StringIO()
+    write_csv(table, text)
+    return text.getvalue()

@@ -24,6 +24,7 @@ from ridgeline.records import (
     KnownDevice,
     LayerRow,
     Lesson,
+    ListedSweep,
     Machine,
     ProbeFailure,
     Removal,
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
 GET, POST = HTTPMethod.GET, HTTPMethod.POST
 # A status takes a few queries, so one request over HTTP may ask for only so many.
 MOST_SWEEPS = 1000
+# Each word of a search is a condition in one query.
+MOST_SEARCHED = 200
 
 Request = ParamSpec("Request")
 Reply = TypeVar("Reply")
@@ -181,6 +184,16 @@ class Operations:
     def sweeps(self, limit: Annotated[int, Field(ge=1, le=MOST_SWEEPS)] = 20) -> list[SweepStatus]:
         """The latest sweeps, newest first."""
         return self._statuses.latest(limit)
+
+    @operation(GET, "/find-sweeps")
+    def find_sweeps(
+        self,
+        words: Annotated[str, Field(max_length=MOST_SEARCHED)] = "",
+        skip: Annotated[int, Field(ge=0, lt=2**31)] = 0,
+        limit: Annotated[int, Field(ge=1, le=MOST_SWEEPS)] = 20,
+    ) -> list[ListedSweep]:
+        """Newest first, the sweeps that have each of the words in their name, id, owner, tags, models or machines."""
+        return self._statuses.listed(words, skip=skip, limit=limit)
 
     @operation(GET, "/submission")
     def submission(self, sweep: str | None = None) -> Submission:

@@ -12,6 +12,12 @@ from ridgeline_agents.protocol.enums import Status, TextEnum, Transport
 from ridgeline_agents.protocol.measurements import Slice
 
 KINDS = ("cpu", "gpu", "igpu", "dgpu", "npu", "software")
+# The statuses that do not read well after a count.
+OUTCOMES: dict[str, str] = {
+    Status.WRONG_OUTPUT: "with wrong outputs",
+    Status.TIMEOUT: "timed out",
+    Status.OUT_OF_MEMORY: "out of memory",
+}
 
 
 class MachineState(TextEnum):
@@ -132,6 +138,16 @@ class LayerRow:
     time_ms: float | None = None
     macs: int | None = None
     bytes: int | None = None
+    # The model's nodes that it stands for, the one with most work first.
+    nodes: list[str] | None = None
+
+    @property
+    def label(self) -> str:
+        """The model's own name for it, where that is known. Runtimes rename what they fuse."""
+        if not self.nodes:
+            return self.name
+        first, *others = self.nodes
+        return f"{first} and {len(others):,} more" if others else first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +235,7 @@ class Lesson:
     has_copies: bool
     input_bytes: int
     output_bytes: int
+    result_id: str = ""
 
     @property
     def ratio(self) -> float | None:
@@ -286,6 +303,8 @@ class SweepStatus:
     skipped: dict[str, int] = field(default_factory=dict)
     probes_left: int = 0
     probe_failures: list[str] = field(default_factory=list)
+    # How many of the finished points have each status other than `ok`.
+    not_ok: dict[str, int] = field(default_factory=dict)
 
     @property
     def ended(self) -> bool:
@@ -301,7 +320,23 @@ class SweepStatus:
             return f"Calibrating: {counted(self.probes_left, 'probe')} left"
         waits = printable("".join(f"; {sentence}" for sentence in self.waiting_for))
         left = f", about {duration(self.left_s)} left" if self.left_s and not waits else ""
-        return f"{self.finished} of {counted(self.points, 'point')}, {counted(self.trials, 'trial')}{left}{waits}"
+        points = f"{self.finished} of {counted(self.points, 'point')}"
+        if self.not_ok:
+            outcomes = [f"{count:,} {OUTCOMES.get(status, status)}" for status, count in self.not_ok.items()]
+            points += f" ({', '.join(outcomes)})"
+        return f"{points}, {counted(self.trials, 'trial')}{left}{waits}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedSweep:
+    """A sweep, with what tells it from others in a list."""
+
+    status: SweepStatus
+    models: list[str]
+    machines: list[str]
+    tags: dict[str, str]
+    # Set for an experiment or a check, which serves another sweep.
+    purpose: str | None
 
 
 @dataclass(frozen=True)

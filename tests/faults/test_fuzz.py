@@ -37,6 +37,7 @@ WORDS = [
     "9" * 30,
 ]
 ATOMS = st.sampled_from([*WORDS, None, True, 0, -1, 2, 10**30, 0.5])
+PAGES = ("/", "/report", "/model", "/new", "/states", "/download")
 VALUES = st.recursive(
     ATOMS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2),
@@ -88,7 +89,7 @@ def test_the_api(served):
 
     @settings(max_examples=700)
     @given(
-        st.sampled_from([*routes, ("get", "/report"), ("get", "/model"), *[("post", "/v1/sweeps")] * 12]),
+        st.sampled_from([*routes, *[("get", page) for page in PAGES], *[("post", "/v1/sweeps")] * 12]),
         st.sampled_from(keys),
         VALUES,
         SPECS,

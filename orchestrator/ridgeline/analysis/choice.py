@@ -59,6 +59,23 @@ class Requirement(TextEnum):
 
 
 @dataclass(frozen=True)
+class Limited:
+    """A result's figure, or None if it is unknown, beside the limit on it."""
+
+    requirement: Requirement
+    value: float | None
+    limit: float
+
+    @property
+    def is_met(self) -> bool:
+        if self.value is None:
+            return False
+        if self.requirement == Requirement.COSINE:
+            return round(self.value, 6) >= self.limit  # rounding keeps fp32 a little under 1
+        return self.value <= self.limit
+
+
+@dataclass(frozen=True)
 class Miss:
     """A requirement that is not met. `value` is the result's figure, or None if unknown, which meets no limit."""
 
@@ -230,7 +247,8 @@ def _in_points(share: float | None) -> float | None:
     return None if share is None else round(100 * share, 9)
 
 
-def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Miss]:
+def against_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Limited]:
+    """Each limit that is set, apart from the rate, with the result's figure."""
     memory_mb = max(filter(None, (result.peak_memory_mb, result.device_memory_mb)), default=None)
     figures = (
         (Requirement.LATENCY, latency_ms, limits.max_latency_ms),
@@ -239,17 +257,14 @@ def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> li
         (Requirement.ACCURACY_DROP, _in_points(result.accuracy_drop), limits.max_accuracy_drop),
         (Requirement.FIRST_TOKEN, result.ttft_ms, limits.max_ttft_ms),
         (Requirement.KL, result.kl_divergence, limits.max_kl),
+        (Requirement.COSINE, result.cosine, limits.min_cosine),
     )
-    misses = []
-    for requirement, value, limit in figures:
-        if limit is None:
-            continue
-        if value is None or value > limit:
-            misses.append(Miss(requirement, value, limit))
-    # Rounding keeps fp32 a little under 1.
-    if limits.min_cosine and (result.cosine is None or round(result.cosine, 6) < limits.min_cosine):
-        misses.append(Miss(Requirement.COSINE, result.cosine, limits.min_cosine))
-    return misses
+    return [Limited(requirement, value, limit) for requirement, value, limit in figures if limit is not None]
+
+
+def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Miss]:
+    figures = against_limits(result, latency_ms, limits)
+    return [Miss(figure.requirement, figure.value, figure.limit) for figure in figures if not figure.is_met]
 
 
 def _is_close_to_limit(result: Result, latency_ms: float | None, limits: Limits) -> bool:

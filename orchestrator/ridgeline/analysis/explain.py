@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ridgeline.analysis.bend import bend_of
 from ridgeline.analysis.causes import Cause, contention, unexplained, wrong_output
 from ridgeline.analysis.compare import group
 from ridgeline.analysis.contrasts import contrast, position
@@ -144,8 +145,10 @@ def _pairs_along(setting: str, series: Sequence[Result]) -> list[tuple[Result, R
 
 def _along(setting: str, series: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding | None]:
     in_order = sorted(series, key=lambda result: position(result, setting))
+    has_curve = setting == "batch" and all(result.samples_per_s and not result.paced for result in in_order)
+    bend = bend_of([details_of(result) for result in in_order]) if has_curve else None
     for first, second in _pairs_along(setting, in_order):
-        yield contrast(details_of(first), details_of(second), setting, series=in_order)
+        yield contrast(details_of(first), details_of(second), setting, bend=bend)
 
 
 def _copies(series: Sequence[Result], results: Sequence[Result], details_of: DetailsOf) -> Finding | None:

@@ -1,5 +1,6 @@
 """Which results may compete: those that do the same work, at the same pace."""
 
+import re
 from collections.abc import Sequence
 
 from ridgeline.analysis.compare import group
@@ -8,6 +9,7 @@ from ridgeline_agents.protocol.enums import Status
 
 # So many tokens more in a cache change a step by a few percent at most, for any but a tiny model.
 NEARLY_AS_DEEP = 128
+FORMAT = re.compile(r"\.(onnx|ort|xml|mnn|tflite|engine|plan|trt|cfg)$", re.IGNORECASE)
 
 
 def _shapes_may_agree(log: Result, other: Result) -> bool:
@@ -28,9 +30,17 @@ def _lengths_may_agree(log: Result, other: Result) -> bool:
     return not ours.prompt and abs(ours.mean_past - theirs.mean_past) <= NEARLY_AS_DEEP
 
 
+def _may_be_one_model(name: str | None, other: str | None) -> bool:
+    """Each tool runs a model in its own format, so `det.xml` may be `det.onnx`. Any model may be called `model`."""
+    if name is None or other is None or name == other:
+        return name == other
+    stem, other_stem = FORMAT.sub("", name), FORMAT.sub("", other)
+    return stem == other_stem and stem != "model"
+
+
 def _may_join(log: Result, members: Sequence[Result]) -> bool:
     """Only its model's name can tie a log to another result. One that names none joins only its own tool's."""
-    named_alike = [member for member in members if member.model == log.model]
+    named_alike = [member for member in members if _may_be_one_model(member.model, log.model)]
     if log.model is None:
         named_alike = [member for member in named_alike if member.source == log.source]
     if not named_alike or not _lengths_may_agree(log, members[0]):

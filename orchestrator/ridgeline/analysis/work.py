@@ -86,6 +86,7 @@ class TracedLayer:
     on_host: bool
     macs: int | None
     bytes: int | None
+    nodes: list[str] | None
 
 
 def _layer_positions(layers: Sequence[Layer], matrix: bool) -> dict[str, int]:
@@ -137,6 +138,7 @@ def traced_layers(layers: Sequence[Layer], work: Work | None, file_precision: Pr
     traced: list[TracedLayer] = []
     for layer, nodes in zip(layers, trace(layers, work.nodes if work else []), strict=True):
         file_bytes = sum(node.weight_bytes + node.data_bytes for node in nodes)
+        names = [printable(node.name) for node in sorted(nodes, key=lambda node: -node.macs) if node.name]
         stored = TracedLayer(
             position=len(traced),
             name=printable(layer.name),
@@ -147,6 +149,7 @@ def traced_layers(layers: Sequence[Layer], work: Work | None, file_precision: Pr
             on_host=layer.on_host,
             macs=sum(node.macs for node in nodes) if nodes else None,
             bytes=int(file_bytes * narrowing(file_precision, layer.precision)) if nodes else None,
+            nodes=names or None,
         )
         traced.append(stored)
     return traced

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from ridgeline.analysis.caveats import caveats
 from ridgeline.analysis.choice import Limits
-from ridgeline.analysis.compare import Rank, Standing, fastest_first, group, speed_ratio
+from ridgeline.analysis.compare import Standing, fastest_first, group
 from ridgeline.analysis.cost import Fleet
 from ridgeline.analysis.like_for_like import like_for_like
-from ridgeline.analysis.statistics import Estimate
+from ridgeline.analysis.standings import each_device_at_its_best, standings
 from ridgeline.analysis.verdict import Verdict, main_metric
 from ridgeline.answers.cost import Judged, by_cost
 from ridgeline.base_lab import BaseLab
@@ -18,7 +18,7 @@ from ridgeline.metrics import COST, DECODE, FIRST_TOKEN, LATENCY, THROUGHPUT, Me
 from ridgeline.models.names import model_name
 from ridgeline.present.caveats import describe_caveat
 from ridgeline.present.verdicts import WordedVerdict, word_verdicts
-from ridgeline.records import Result, Trial
+from ridgeline.records import Result
 
 RANKED_BY = {metric.title: metric for metric in (THROUGHPUT, LATENCY, COST)} | {"ttft": FIRST_TOKEN}
 
@@ -49,21 +49,6 @@ def _subject(lab: BaseLab, name: str | None) -> list[Result]:
         return lab.results(name)
     except RidgelineError:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
-
-
-def _standings(verdict: Verdict, trials: Sequence[Trial]) -> list[Standing]:
-    """The choice and its rivals as the verdict has them, and then those that miss, against the same result."""
-    leader = verdict.assessments[0].result
-    standings = [Standing(leader, Estimate(1.0), Rank.BEST if verdict.choice else Rank.MISSES), *verdict.rivals]
-    for assessment in verdict.assessments[len(standings) :]:
-        speed = speed_ratio(assessment.result, leader, trials, verdict.by)
-        standings.append(Standing(assessment.result, speed, Rank.MISSES))
-    return standings
-
-
-def _each_device_at_its_best(standings: list[Standing]) -> list[Standing]:
-    by_device = group(standings, lambda standing: standing.result.device_id)
-    return [members[0] for members in by_device.values()] if len(by_device) > 1 else standings
 
 
 def _ranked_by(verdict: Verdict) -> str:
@@ -100,14 +85,14 @@ def compare(
     for judged, worded in zip(all_judged, word_verdicts([judged.verdict for judged in all_judged]), strict=True):
         verdict = judged.verdict
         trials = lab.trials([assessment.result.result_id for assessment in verdict.assessments])
-        standings = _standings(verdict, trials)
+        ranked = standings(verdict, trials)
         if not every_setting:
-            standings = _each_device_at_its_best(standings)
-        rows = [standing.result for standing in standings]
+            ranked = each_device_at_its_best(ranked)
+        rows = [standing.result for standing in ranked]
         comparison = Comparison(
             verdict=worded,
             by=_ranked_by(verdict),
-            standings=standings,
+            standings=ranked,
             caveats=[describe_caveat(caveat) for caveat in caveats(rows, trials)] + judged.left_out,
             fleets=judged.fleets,
         )

@@ -11,10 +11,12 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.work import Work
 from ridgeline.base_lab import BaseLab
 from ridgeline.models.decoder_work import count_job
+from ridgeline.sweeps.binding import BoundSweep
 from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.plan import Point, expand
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.stopping import MIN_PAIRED_ROUNDS, MIN_ROUNDS
+from ridgeline.text import duration
 from ridgeline_agents.protocol.devices import device_id
 
 # Models commonly reach about this share of what a device's ceilings allow.
@@ -33,6 +35,14 @@ class DryRun:
     total_s: float
     # The points whose device has no ceilings, or whose work is not known. Their calls count as taking no time.
     unknown_calls: int
+
+    def word_duration(self, is_search: bool) -> str:
+        """Its time, as a sentence."""
+        subject = "Measuring them all" if is_search else "It"
+        takes = f"{subject} would take about {duration(float(f'{self.total_s:.2g}'))}"
+        if self.unknown_calls:
+            return f"{takes}, and longer if calls are slow: the time of a call is not known for {self.unknown_calls}."
+        return f"{takes}{'; a search measures only some' if is_search else ''}."
 
 
 class _Estimator:
@@ -71,8 +81,14 @@ class _Estimator:
 
 def dry_run(lab: BaseLab, spec: SweepSpec) -> DryRun:
     gathered = gather(spec)
-    points = expand(gathered.bound, lab.machines_for(gathered.submission.runtimes))
-    graphs = {model.graph.name: model.graph for model in gathered.bound.files.models}
+    return estimate(lab, gathered.bound, gathered.submission.runtimes)
+
+
+def estimate(lab: BaseLab, bound: BoundSweep, runtimes: frozenset[str]) -> DryRun:
+    """`runtimes` are those that the sweep may use."""
+    spec = bound.spec
+    points = expand(bound, lab.machines_for(runtimes))
+    graphs = {model.graph.name: model.graph for model in bound.files.models}
     estimator = _Estimator(lab, spec)
     works: dict[tuple[str, int], Work | None] = {}
     seconds: list[float | None] = []

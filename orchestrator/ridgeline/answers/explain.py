@@ -33,6 +33,8 @@ class SlowLayer:
     time_ms: float
     # The least that the device's ceilings allow.
     floor_ms: float | None
+    # The model's own name for it, where that is known.
+    label: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,13 @@ class Explanation:
 def _call_times(details: ResultDetails) -> CallTimes:
     slowest = sorted(details.costs, key=lambda cost: cost.time_ms, reverse=True)[:LAYERS_SHOWN]
     layers = [
-        SlowLayer(name=cost.layer.name, kernel=cost.kernel, time_ms=cost.time_ms, floor_ms=cost.floor_ms or None)
+        SlowLayer(
+            name=cost.layer.name,
+            kernel=cost.kernel,
+            time_ms=cost.time_ms,
+            floor_ms=cost.floor_ms or None,
+            label=cost.layer.label,
+        )
         for cost in slowest
     ]
     call_ms = details.call_ms or None
@@ -104,11 +112,15 @@ def _gap(first: ResultDetails, second: ResultDetails) -> Gap:
 class Explainer:
     """Explains some results: those of a sweep, or of the sweeps of the results in question."""
 
-    def __init__(self, experiments: Experiments, results: Sequence[Result]) -> None:
+    def __init__(self, experiments: Experiments, results: Sequence[Result], main: Sequence[Verdict] = ()) -> None:
+        """`main` has verdicts that were reached already, on groups of `worth_a_verdict`. Advice follows those."""
         self._experiments = experiments
         self._results = results
         limits = experiments.own_limits(results)
-        self._verdicts = [experiments.verdict(alike, limits) for alike in like_for_like(results)]
+        reached = {verdict.results[0].result_id: verdict for verdict in main}
+        self._verdicts = [
+            reached.get(alike[0].result_id) or experiments.verdict(alike, limits) for alike in like_for_like(results)
+        ]
         self._first_of_main_groups = {alike[0].result_id for alike in worth_a_verdict(results)}
 
     def verdicts(self, wanted: Callable[[Verdict], bool]) -> list[WordedVerdict]:

@@ -7,10 +7,12 @@ from pathlib import Path
 from ridgeline.analysis import history as analysis
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
-from ridgeline.metrics import FIRST_TOKEN, LATENCY
+from ridgeline.metrics import FIRST_TOKEN, LATENCY, METRICS, Metric
 from ridgeline.models.names import model_location, model_name
 from ridgeline.point_key import SHORT_HASH
 from ridgeline.present import labels
+from ridgeline.present.charts.over_time import Step, over_time
+from ridgeline.present.charts.plotting import Plot
 from ridgeline.present.checks import describe_change
 from ridgeline.records import Result, Trial
 from ridgeline.text import number
@@ -53,10 +55,13 @@ class Series:
     change_points: list[ChangePoint]
 
 
+def _headline(slowdown: float, after: Result, metric: Metric) -> str:
+    way = f"{number(slowdown)}x slower" if slowdown > 1 else f"{number(1 / slowdown)}x faster"
+    return f"From {after.sweep} on, {PHASES[metric] if after.generates else 'it'} is {way}"
+
+
 def _summary(point: analysis.ChangePoint) -> str:
-    way = f"{number(point.slowdown)}x slower" if point.slowdown > 1 else f"{number(1 / point.slowdown)}x faster"
-    what = PHASES[point.metric] if point.after.generates else "it"
-    sentences = [f"From {point.after.sweep} on, {what} is {way}."]
+    sentences = [f"{_headline(point.slowdown, point.after, point.metric)}."]
     if point.changes:
         sentences.append(f"Changed there: {'; '.join(map(describe_change, point.changes))}.")
     else:
@@ -98,11 +103,12 @@ def _point_labels(points: Sequence[Sequence[Result]]) -> list[str]:
     ]
 
 
-def history(lab: BaseLab, model: str) -> list[Series]:
+def series_in(lab: BaseLab, lineages: Sequence[Sequence[Result]], through: Result | None = None) -> list[Series]:
+    """One for each point of each lineage. With `through`, only the one that holds that result."""
+
     def trials_of(results: Sequence[Result]) -> list[Trial]:
         return lab.trials([result.result_id for result in results])
 
-    lineages = _lineages(lab, model)
     found = []
     for lineage in lineages:
         title = labels.model_title(lineage[-1])
@@ -110,6 +116,8 @@ def history(lab: BaseLab, model: str) -> list[Series]:
             title += f", file {(lineage[-1].model_sha256 or '')[:SHORT_HASH]}"
         points = analysis.by_point(lineage)
         for results, label in zip(points, _point_labels(points), strict=True):
+            if through and all(result.result_id != through.result_id for result in results):
+                continue
             series = analysis.series_of(results, trials_of)
             found.append(
                 Series(
@@ -121,3 +129,15 @@ def history(lab: BaseLab, model: str) -> list[Series]:
                 )
             )
     return found
+
+
+def history(lab: BaseLab, model: str) -> list[Series]:
+    return series_in(lab, _lineages(lab, model))
+
+
+def plot_of(series: Series) -> Plot | None:
+    steps = [
+        Step(point.after, _headline(point.slowdown, point.after, METRICS[point.figure]), point.summary)
+        for point in series.change_points
+    ]
+    return over_time(f"{series.model}; {series.point}", series.results, series.disturbed, steps)

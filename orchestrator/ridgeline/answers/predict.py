@@ -16,7 +16,7 @@ from ridgeline.models.decoder_work import MemoryNeed, count_generation
 from ridgeline.models.work import count_work
 from ridgeline.models.workload import Workload
 from ridgeline.records import CeilingRow, KnownDevice, Lesson
-from ridgeline.sweeps.binding import Model
+from ridgeline.sweeps.binding import BoundSweep, Model
 from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.targets import select_known
@@ -107,8 +107,7 @@ def _refuse_what_is_not_modelled(spec: SweepSpec) -> None:
         raise RidgelineError(f"{flag} cannot be predicted, only measured. Use `ridgeline sweep`.")
 
 
-def _calls(spec: SweepSpec) -> Iterator[_Call]:
-    bound = gather(spec).bound
+def _calls(bound: BoundSweep) -> Iterator[_Call]:
     for model, workloads in zip(bound.files.models, bound.workloads, strict=True):
         if model.graph.format != "onnx":
             raise RidgelineError(f"{model.graph.name} is not an ONNX file, so its layers cannot be read.")
@@ -252,9 +251,15 @@ class _OnDevice:
 
 
 def predict(lab: BaseLab, spec: SweepSpec) -> list[Prediction]:
+    _refuse_what_is_not_modelled(spec)  # before any file is read
+    return predict_bound(lab, gather(spec).bound)
+
+
+def predict_bound(lab: BaseLab, bound: BoundSweep) -> list[Prediction]:
+    spec = bound.spec
     _refuse_what_is_not_modelled(spec)
     devices = select_known(spec, lab.known_devices())
-    calls = list(_calls(spec))
+    calls = list(_calls(bound))
     ceilings = lab.ceilings()
     on_devices = [_OnDevice(device, ceilings, lab.lessons(device.device_id)) for device in devices]
     return [row for call in calls for on_device in on_devices for row in on_device.predict(spec, call)]

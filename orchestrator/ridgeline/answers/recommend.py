@@ -22,6 +22,7 @@ from ridgeline.records import Result
 from ridgeline.text import printable
 
 CHOSEN_BY = ("speed", COST.title)
+NO_RATE_FOR_GENERATION = "--rate is not for generation. Limit it with --max-ttft-ms, or --max-latency-ms for a token."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,11 @@ class Recommendation:
     left_out: list[str] = field(default_factory=list)
     # Where a sweep has several models or sizes, this one is for the fastest, and these are for the rest.
     others: list["Recommendation"] = field(default_factory=list)
+
+
+def check_chosen_by(by: str) -> None:
+    if by not in CHOSEN_BY:
+        raise RidgelineError(f"A choice cannot be made by {by}. {choices(by, CHOSEN_BY)}")
 
 
 def _worded(assessment: Assessment | None) -> WordedAssessment | None:
@@ -123,8 +129,7 @@ def recommend(
     by: str = "speed",
 ) -> Recommendation:
     """With no limits, a search is judged by its own. With `find_rate`, it is for the highest rate that meets them."""
-    if by not in CHOSEN_BY:
-        raise RidgelineError(f"A choice cannot be made by {by}. {choices(by, CHOSEN_BY)}")
+    check_chosen_by(by)
     if find_rate and by == COST.title:
         raise RidgelineError("--by cost needs the rate as a number, to count machines for it.")
     results = experiments.lab.results(sweep)
@@ -133,9 +138,7 @@ def recommend(
     if limits == Limits():
         limits = experiments.own_limits(results)
     if (limits.rate or find_rate) and any(result.generates for result in results):
-        raise RidgelineError(
-            "--rate is not for generation. Limit it with --max-ttft-ms, or --max-latency-ms for a token."
-        )
+        raise RidgelineError(NO_RATE_FOR_GENERATION)
     groups = worth_a_verdict(results)
     if by == COST.title:
         return _cheapest(experiments, groups, limits, confirm)

@@ -2,32 +2,29 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ridgeline.analysis.caveats import caveats
-from ridgeline.analysis.compare import fastest_first, group
+from ridgeline.analysis.choice import Limits
+from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import DetailsOf
-from ridgeline.analysis.like_for_like import by_work
-from ridgeline.answers.explain import Explainer, Explanation
+from ridgeline.answers.recommend import NO_RATE_FOR_GENERATION, check_chosen_by
+from ridgeline.answers.sections import MOST_EXPLAINED, Section, sections
+from ridgeline.answers.side_by_side import side_by_side
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
 from ridgeline.files import write_whole
-from ridgeline.metrics import LATENCY
-from ridgeline.present import labels, pages
-from ridgeline.present.caveats import describe_caveat
-from ridgeline.present.charts import charts
-from ridgeline.present.charts.plotting import Chart
+from ridgeline.present import pages
+from ridgeline.present.ceiling_table import ceiling_table
+from ridgeline.present.glossary import glossary
+from ridgeline.present.names import device_labels
 from ridgeline.present.repeat_command import repeat_command
-from ridgeline.present.sentences import WordedFinding
-from ridgeline.present.verdicts import WordedVerdict
-from ridgeline.records import CeilingRow, Result, SweepStatus
+from ridgeline.present.tables import PageTable
+from ridgeline.present.verdicts import WordedVerdict, describe_limits
+from ridgeline.records import CeilingRow, Result, SweepState, SweepStatus
 from ridgeline_agents.protocol.enums import Status
 
-FINDINGS_SHOWN = 5
-# Further models still appear in the table.
-MOST_SECTIONS = 12
 # What the report shows of the environment that a trial recorded, besides its variables.
 ENVIRONMENT = (
     "cpu",
@@ -45,32 +42,25 @@ ENVIRONMENT = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Section:
-    """One model at one size."""
-
-    title: str
-    # One, or one for each load if all were measured under some.
-    verdicts: list[WordedVerdict]
-    model: str | None
-    # The result with the lowest latency, if that is no verdict's choice.
-    quickest: Result | None
-    findings: list[WordedFinding]
-    caveats: list[str]
-    charts: list[Chart]
-
-
-@dataclass(frozen=True, kw_only=True)
 class Report:
     """The verdicts, findings and results of some sweeps."""
 
     title: str
+    # What every verdict is under: those that were given, or else a search's own.
+    limits: Limits
+    # One for each model and input size.
     sections: list[Section]
     results: list[Result]
     ceilings: list[CeilingRow]
     # For each device's label, what is known of its machine and software.
     environments: dict[str, dict[str, object]]
+    # What to bear in mind, such as that a sweep has not ended.
+    notices: list[str]
+    sweeps: list[SweepStatus] = field(default_factory=list)
     # The commands that repeat its sweeps.
-    commands: list[str]
+    commands: list[str] = field(default_factory=list)
+    # With several sweeps, the points that they share.
+    side_by_side: PageTable | None = None
 
     def html(self) -> str:
         """One page that needs no network."""
@@ -86,43 +76,26 @@ class Report:
         write_whole(Path(path), text.encode())
 
     @property
-    def axes(self) -> list[str]:
-        """The settings that tell the table's rows apart."""
-        return labels.varying(self.results) or ["batch"]
+    def verdicts(self) -> list[WordedVerdict]:
+        """Those of all its sections."""
+        return [headline.verdict for section in self.sections for headline in section.headlines]
 
     @property
-    def of_calls(self) -> list[Result]:
-        return [result for result in self.results if not result.generates]
+    def ceiling_table(self) -> PageTable:
+        """Its ceilings, as the page shows them."""
+        return ceiling_table(self.ceilings)
 
     @property
-    def of_generation(self) -> list[Result]:
-        """These have a table of their own."""
-        return [result for result in self.results if result.generates]
-
-    @property
-    def name_columns(self) -> list[str]:
-        """The table has a column for the model, or for the device, only if its rows differ in that."""
-        columns = {"Model": labels.model_title, "Device": labels.device_label}
-        return [name for name, label in columns.items() if len(set(map(label, self.results))) > 1]
-
-    @property
-    def shared(self) -> str:
-        """What every row has in common."""
-        first = self.results[0]
-        columns, axes = self.name_columns, self.axes
-        parts = []
-        if "Model" not in columns:
-            parts.append(labels.model_title(first))
-        if "Device" not in columns:
-            parts.append(labels.device_label(first))
-        parts.append(labels.describe(first, [name for name in labels.axes_of(first) if name not in axes]))
-        return "; ".join(filter(None, parts))
+    def glossary(self) -> dict[str, str]:
+        """Each term that it uses, with its meaning."""
+        fleets = [headline.fleets for section in self.sections for headline in section.headlines if headline.fleets]
+        return glossary(self.results, [*(section.table for section in self.sections), *fleets])
 
     @property
     def failures(self) -> dict[str, list[Result]]:
         """Each way of failing, with the results that failed so."""
         failed = [result for result in self.results if result.status != Status.OK]
-        return group(failed, lambda result: f"{result.status}: {result.reason}")
+        return group(failed, lambda result: f"{result.status.replace('_', ' ')}: {result.reason}")
 
     @property
     def warnings(self) -> dict[str, list[Result]]:
@@ -140,38 +113,6 @@ def is_markdown(path: Path) -> bool:
     if suffix not in (".html", ".htm", ".md"):
         raise RidgelineError(f"The name of a report must end in .html or .md, and {path.name} does not.")
     return suffix == ".md"
-
-
-def _section(
-    title: str, results: Sequence[Result], explainer: Explainer, explained: Explanation, experiments: Experiments
-) -> Section:
-    ids = {result.result_id for result in results}
-    succeeded = [result for result in results if result.status == Status.OK]
-    verdicts = [verdict for verdict in explainer.verdicts_on(*results) if verdict in explained.verdicts]
-    quickest = next(iter(fastest_first(results, LATENCY)), None)
-    is_chosen = quickest in [verdict.choice for verdict in verdicts]
-    findings = [finding for finding in explained.findings if finding.result_ids[0] in ids]
-    raised = caveats(succeeded, experiments.lab.trials(sorted(ids)))
-    return Section(
-        title=title,
-        verdicts=verdicts,
-        model=succeeded[0].model if succeeded else None,
-        quickest=None if is_chosen or results[0].generates else quickest,
-        findings=findings[:FINDINGS_SHOWN],
-        caveats=list(map(describe_caveat, raised)),
-        charts=charts(succeeded, experiments.details_of),
-    )
-
-
-def _sections(results: Sequence[Result], experiments: Experiments) -> list[Section]:
-    groups = by_work(results)[:MOST_SECTIONS]
-    explainer = Explainer(experiments, [result for members in groups for result in members])
-    explained = explainer.of_all()
-    titles = labels.work_titles([replace(members[0], idle_ms=None, offered_rate=None) for members in groups])
-    return [
-        _section(title, members, explainer, explained, experiments)
-        for title, members in zip(titles, groups, strict=True)
-    ]
 
 
 def _environment(on_device: Sequence[Result], details_of: DetailsOf) -> dict[str, object]:
@@ -193,22 +134,46 @@ def _commands(lab: BaseLab, sweep_ids: Sequence[str]) -> list[str]:
     return commands
 
 
-def report_on(lab: BaseLab, title: str, results: list[Result], sweep_ids: Sequence[str] = ()) -> Report:
-    """A report on any results. It says how to repeat the sweeps in `sweep_ids`."""
+def _limits_not_applied(experiments: Experiments, results: Sequence[Result], limits: Limits) -> list[str]:
+    names = {result.sweep_id: result.sweep for result in results}
+    return [
+        f"{names[sweep_id]} searched for {describe_limits(own)}. The verdicts here are not under those limits."
+        for sweep_id, own in experiments.search_limits(results).items()
+        if own != limits and describe_limits(own)
+    ]
+
+
+def report_on(lab: BaseLab, title: str, results: list[Result], limits: Limits, by: str) -> Report:
+    """A report on any results. With no limits, a search is judged by its own."""
+    check_chosen_by(by)
     experiments = Experiments(lab)
-    details_of = experiments.details_of
+    if limits == Limits():
+        limits = experiments.own_limits(results)
+    if limits.rate and any(result.generates for result in results):
+        raise RidgelineError(NO_RATE_FOR_GENERATION)
+    found = sections(experiments, results, limits, by)
+    notices = _limits_not_applied(experiments, results, limits)
+    if len(found) > MOST_EXPLAINED:
+        notices.append(f"Only the first {MOST_EXPLAINED} of these {len(found)} have findings and charts.")
+    devices = device_labels(results)
     by_device = group(results, lambda result: result.device_id)
-    environments = {
-        labels.device_label(on_device[0]): _environment(on_device, details_of) for on_device in by_device.values()
-    }
     return Report(
         title=title,
-        sections=_sections(results, experiments),
+        limits=limits,
+        sections=found,
         results=results,
-        ceilings=[row for row in experiments.ceilings if row.device_id in by_device],
-        environments=environments,
-        commands=_commands(lab, sweep_ids),
+        ceilings=[row for row in experiments.ceilings if row.device_id in devices],
+        environments={devices[key]: _environment(own, experiments.details_of) for key, own in by_device.items()},
+        notices=notices,
     )
+
+
+def _unfinished(sweep: SweepStatus) -> str | None:
+    if sweep.state == SweepState.DONE:
+        return None
+    if sweep.state == SweepState.CANCELLED:
+        return f"{sweep.name} was cancelled, so this rests only on what it had measured."
+    return f"{sweep.name} has not ended, so this rests on what it has measured so far, and may change."
 
 
 def _latest_sweep(lab: BaseLab) -> SweepStatus:
@@ -222,12 +187,21 @@ def _latest_sweep(lab: BaseLab) -> SweepStatus:
         return others[0]
 
 
-def build_report(lab: BaseLab, sweeps: Sequence[str]) -> Report:
+def build_report(lab: BaseLab, sweeps: Sequence[str], limits: Limits, by: str) -> Report:
     """A report on the sweeps with these names or ids, or with none on the latest."""
-    statuses = [lab.status(sweep) for sweep in sweeps] or [_latest_sweep(lab)]
-    names = {status.id: status.name for status in statuses}  # a sweep that was named twice counts once
-    results = [result for sweep_id in names for result in lab.results(sweep_id)]
-    report = report_on(lab, ", ".join(names.values()), results, sweep_ids=list(names))
-    if results:
+    asked = [lab.status(sweep) for sweep in sweeps] or [_latest_sweep(lab)]
+    statuses = list({status.id: status for status in asked}.values())  # a sweep that was named twice counts once
+    results = [result for status in statuses for result in lab.results(status.id)]
+    report = report_on(lab, ", ".join(status.name for status in statuses), results, limits, by)
+    report = replace(
+        report,
+        sweeps=statuses,
+        notices=[*filter(None, map(_unfinished, statuses)), *report.notices],
+        commands=_commands(lab, [status.id for status in statuses]),
+    )
+    if not results:
+        return replace(report, ceilings=[row for status in statuses for row in lab.ceilings(status.id)])
+    if len(statuses) == 1:
         return report
-    return replace(report, ceilings=[row for sweep_id in names for row in lab.ceilings(sweep_id)])
+    trials = lab.trials([result.result_id for result in results])
+    return replace(report, side_by_side=side_by_side(statuses, results, trials))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ridgeline.axes import AXES
 from ridgeline.cli.terminal import print_grid, print_json, say
-from ridgeline.text import counted, duration
+from ridgeline.text import counted
 
 if TYPE_CHECKING:  # it loads onnx, which takes long enough for Ray to start meanwhile
     from ridgeline.answers.duration import DryRun
@@ -21,13 +21,6 @@ def _flattened(point: Point) -> dict[str, Any]:
     settings = point.job.settings
     axes = {axis.name: getattr(settings, axis.name) for axis in AXES}
     return _place(point) | axes | point.dims | settings.options
-
-
-def _word_duration(found: DryRun, is_search: bool) -> str:
-    takes = f"{'Measuring them all' if is_search else 'It'} would take about {duration(float(f'{found.total_s:.2g}'))}"
-    if found.unknown_calls:
-        return f"{takes}, and longer if calls are slow: the time of a call is not known for {found.unknown_calls}."
-    return f"{takes}{'; a search measures only some' if is_search else ''}."
 
 
 def print_dry_run(found: DryRun, is_search: bool, as_json: bool) -> None:
@@ -50,4 +43,4 @@ def print_dry_run(found: DryRun, is_search: bool, as_json: bool) -> None:
         say(refusal, "yellow")
     say(f"{counted(len(points), 'point')}. Nothing was run.")
     if any(found.seconds):
-        say(_word_duration(found, is_search))
+        say(found.word_duration(is_search))

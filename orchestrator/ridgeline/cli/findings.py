@@ -59,7 +59,7 @@ def print_call_times(call: CallTimes) -> None:
     say()
     print_grid(["where it goes", "ms", "share"], rows, ["where it goes"])
     if call.layers:
-        rows = [[layer.name, layer.kernel, number(layer.time_ms), number(layer.floor_ms)] for layer in call.layers]
+        rows = [[layer.label, layer.kernel, number(layer.time_ms), number(layer.floor_ms)] for layer in call.layers]
         say()
         print_grid(["slowest layers", "kernel", "ms", "floor ms"], rows, ["slowest layers", "kernel"])
 

@@ -1,19 +1,29 @@
 """Arguments and flags that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from ridgeline.flags import FLAGS
+
+
+def axis(help: str, metavar: str = "N,...") -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=help)
+    return option
+
+
+def flag(name: str) -> typer.models.OptionInfo:
+    declared = FLAGS[name]
+    help = f"{declared.help} Repeatable." if declared.repeats else declared.help
+    option: typer.models.OptionInfo = typer.Option("--" + name.replace("_", "-"), metavar=declared.metavar, help=help)
+    return option
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 Sweep = Annotated[str | None, typer.Argument(metavar="SWEEP", help="A name or id. Default: the latest.")]
-Dim = Annotated[list[str] | None, typer.Option(metavar="NAME=N,...", help="Values for a named size. Repeatable.")]
-Shape = Annotated[
-    list[str] | None,
-    typer.Option("--shape", metavar="SHAPE", help="An input's shape: x[1,3,224,224] or x:1x3x224x224. Repeatable."),
-]
-
-
+Dim = Annotated[list[str] | None, flag("dim")]
+Shape = Annotated[list[str] | None, flag("shape")]
 Input = Annotated[
     list[str] | None,
     typer.Option(
@@ -27,31 +37,22 @@ Preprocess = Annotated[
     str | None,
     typer.Option(metavar="P", help="For pictures: a preprocessor_config.json, its folder, or hf:OWNER/REPO."),
 ]
-Fill = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=RULE", help="normal, uniform:LOW..HIGH, constant:VALUE or count:START. Repeatable."),
-]
-
-
-def axis(help: str, metavar: str = "N,...") -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=help)
-    return option
-
-
+Fill = Annotated[list[str] | None, flag("fill")]
 Provider = Annotated[list[str] | None, axis("Such as cuda, webgpu or CpuAcc. Default: the device's best.", "NAME,...")]
-Machine = Annotated[list[str] | None, axis("Machines by name. Default: all that are online.", "NAME,...")]
-Device = Annotated[list[str] | None, axis("Devices by kind, or by part of their name.", "DEVICE,...")]
-Label = Annotated[list[str] | None, axis("Only machines with this label. Repeatable.", "KEY=VALUE")]
-MaxLatency = Annotated[str | None, axis("The most that a sample or a token may take, at --percentile.", "MS")]
-Percentile = Annotated[float | None, axis("The percentile that the latency limit is for. Default: 50.", "P")]
-MaxMemory = Annotated[float | None, axis("The most memory, on the host and on the device.", "MB")]
-MaxError = Annotated[float | None, axis("The largest relative L2 error from the fp32 reference.", "E")]
-MaxAccuracyDrop = Annotated[float | None, axis("The most accuracy to lose from fp32, in percentage points.", "POINTS")]
-MinCosine = Annotated[float | None, axis("The least mean cosine between its embeddings and those of fp32.", "C")]
-MaxTtft = Annotated[str | None, axis("For generation: the most that the first token may take.", "MS")]
-MaxKl = Annotated[float | None, axis("For generation: the largest KL divergence from fp32's logits.", "NATS")]
-Rate = Annotated[
-    str | None,
-    axis("Samples arriving each second, so that queueing counts. `max` finds and measures the highest.", "N"),
+Machine = Annotated[list[str] | None, flag("machine")]
+Device = Annotated[list[str] | None, flag("device")]
+Label = Annotated[list[str] | None, flag("label")]
+MaxLatency = Annotated[str | None, flag("max_latency_ms")]
+Percentile = Annotated[float | None, flag("percentile")]
+MaxMemory = Annotated[float | None, flag("max_memory_mb")]
+MaxError = Annotated[float | None, flag("max_error")]
+MaxAccuracyDrop = Annotated[float | None, flag("max_accuracy_drop")]
+MinCosine = Annotated[float | None, flag("min_cosine")]
+MaxTtft = Annotated[str | None, flag("max_ttft_ms")]
+MaxKl = Annotated[float | None, flag("max_kl")]
+Rate = Annotated[str | None, axis(f"{FLAGS['rate'].help} `max` finds and measures the highest.", "N")]
+Arrivals = Annotated[str | None, flag("arrivals")]
+ChosenBy = Annotated[
+    Literal["speed", "cost"],
+    typer.Option(help="By cost, the cheapest wins; with --rate, on as many machines as it takes."),
 ]
-Arrivals = Annotated[str | None, axis("How they arrive: poisson or paced. Default: poisson.", "KIND")]

@@ -1,111 +1,23 @@
-"""Predictions as tables and sentences. Each figure is marked, so that none passes for a measurement."""
+"""Predictions in the terminal."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from ridgeline.analysis.compare import group
-from ridgeline.answers.predict import Basis, Prediction
+from ridgeline.answers.predict import Prediction
+from ridgeline.answers.worded_predictions import by_device, closing_notes
 from ridgeline.cli.terminal import print_grid, say
-from ridgeline.text import counted, number
-from ridgeline_agents.protocol.enums import Precision
-
-AXES = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "prompt", "generate", "depth")
-ALWAYS_SHOWN = ("runtime", "precision", "batch", "threads", "prompt")
-NAMED_KINDS = 4
-FITS = {True: "yes", False: "no", None: "unknown"}
-
-
-def _settings(row: Prediction) -> dict[str, object]:
-    return {name: getattr(row, name) for name in AXES} | row.dims
-
-
-def _time_cells(row: Prediction, time_ms: float | None, low_ms: float | None, high_ms: float | None) -> list[str]:
-    if row.basis == Basis.BOUND:
-        return [f"at least {number(low_ms, 2)}", "bound"]
-    if time_ms is None:
-        return ["-", "-"]
-    return [f"~{number(time_ms, 2)}", f"{number(low_ms, 2)}-{number(high_ms, 2)}{'+' if row.unknown_layers else ''}"]
-
-
-def _about(value: float | None) -> str:
-    return "-" if value is None else f"~{number(value, 2)}"
-
-
-def _figures(row: Prediction) -> dict[str, str]:
-    latency, its_range = _time_cells(row, row.latency_ms, row.latency_low_ms, row.latency_high_ms)
-    if not row.prompt:
-        return {"latency ms": latency, "range": its_range, "samples/s": _about(row.samples_per_s)}
-    first, first_range = _time_cells(row, row.ttft_ms, row.ttft_low_ms, row.ttft_high_ms)
-    fits = FITS[row.fits_in_memory]
-    of_first = {"first token ms": first, "its range": first_range}
-    return of_first | {"ms a token": latency, "range": its_range, "tokens/s": _about(row.samples_per_s), "fits": fits}
-
-
-def _rests_on(row: Prediction) -> list[str]:
-    named = [f"{kind} {share:.0%}" for kind, share in itertools.islice(row.rests_on.items(), NAMED_KINDS)]
-    return [f"{'A token' if row.prompt else 'It'} rests on {', '.join(named)}."] if named else []
-
-
-def _doubts(row: Prediction) -> list[str]:
-    doubts = [row.reason] if row.reason else []
-    if row.unknown_layers:
-        names = ", ".join(row.unknown_layers)
-        doubts.append(f"Nothing is known of {names}. That time is left out, so the true time may be far higher.")
-    return doubts + [f"Outside what was seen: {sentence[0].lower()}{sentence[1:]}" for sentence in row.outside]
-
-
-def _track_record(row: Prediction) -> list[str]:
-    record = row.track_record
-    if record is None:
-        return []
-    measured = f"{counted(record.points, 'point')} of {counted(record.models, 'model')}"
-    errors = f"median error {record.median_error:.0%}, worst {record.worst_error:.0%}"
-    return [f"Track record of {row.runtime} {row.precision} here, over {measured} measured since: {errors}."]
-
-
-def _say_by_row(rows: Sequence[Prediction], sentences: Callable[[Prediction], list[str]], style: str = "") -> None:
-    """A sentence that holds for several rows is said once."""
-    numbered = [(sentence, str(place)) for place, row in enumerate(rows, 1) for sentence in sentences(row)]
-    for sentence, pairs in group(numbered, lambda pair: pair[0]).items():
-        places = [place for _, place in pairs]
-        which = "All rows" if len(places) == len(rows) else f"Row{'s' * (len(places) > 1)} {', '.join(places)}"
-        say(f"{which}: {sentence}" if len(rows) > 1 else sentence, style)
-
-
-def _print_device(rows: Sequence[Prediction]) -> None:
-    first = rows[0]
-    settings = [_settings(row) for row in rows]
-    varying = [name for name in settings[0] if len({values.get(name) for values in settings}) > 1]
-    shared = [name for name in (*ALWAYS_SHOWN, "provider", *first.dims) if name not in varying and settings[0][name]]
-    place = f"{first.device or 'an unnamed device'}{f' on {first.machine}' if first.machine else ''}"
-    say(f"{first.model}, {place}", "bold")
-    say(", ".join(f"{name} {settings[0][name]}" for name in shared))
-    is_priced = any(row.cost_per_million for row in rows)
-    cells = []
-    for number_in_table, (row, values) in enumerate(zip(rows, settings, strict=True), 1):
-        cost = [_about(row.cost_per_million)] if is_priced else []
-        cells.append(
-            [str(number_in_table), *(str(values.get(name)) for name in varying), *_figures(row).values(), *cost]
-        )
-    print_grid(["row", *varying, *_figures(first), *(["cost a million"] if is_priced else [])], cells)
-    fastest = max(rows, key=lambda row: row.samples_per_s or 0)
-    _say_by_row(rows, lambda row: _rests_on(row) if row is fastest else [])
-    _say_by_row(rows, _doubts, "yellow")
-    for sentence in dict.fromkeys(sentence for row in rows for sentence in _track_record(row)):
-        say(sentence)
 
 
 def print_predictions(rows: Sequence[Prediction]) -> None:
-    for own in group(rows, lambda row: (row.model, row.device_id)).values():
-        _print_device(own)
+    for device in by_device(rows):
+        say(device.title, "bold")
+        say(device.shared)
+        print_grid(device.headings, device.rows)
+        for sentence in device.rests_on:
+            say(sentence)
+        for sentence in device.doubts:
+            say(sentence, "yellow")
+        for sentence in device.track_records:
+            say(sentence)
         say()
-    if any(row.basis == Basis.PREDICTION for row in rows):
-        say(
-            "These are predictions: nothing was run. "
-            "A range aims to hold nine measurements in ten, but misses more where a machine is shared.",
-            "dim",
-        )
-    if any(row.latency_ms and row.precision != Precision.FP32 for row in rows):
-        say("Only a sweep shows whether a narrow precision's outputs are right.", "dim")
-    if any(row.basis == Basis.BOUND for row in rows):
-        say("A bound is the least time that the ceilings allow. The true time may be many times that.", "dim")
+    for note in closing_notes(rows):
+        say(note, "dim")

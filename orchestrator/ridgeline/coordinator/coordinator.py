@@ -10,7 +10,7 @@ from ridgeline.storage.lookup import find_sweep
 from ridgeline.storage.storage import Storage
 from ridgeline.sweeps import binding, plan
 from ridgeline.sweeps.calibration import CalibrationSpec, expand_calibration
-from ridgeline.sweeps.gather import gather
+from ridgeline.sweeps.gather import Gathered, gather
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.submission import Submission
 from ridgeline_agents.errors import PASSING_REASONS
@@ -45,8 +45,11 @@ class Coordinator:
         self.pool = pool
 
     def submit(self, spec: SweepSpec) -> str:
-        """Queue a sweep whose files are on this computer. Mistakes show before any file is copied."""
-        gathered = gather(spec)
+        """Queue a sweep whose files are on this computer."""
+        return self.submit_gathered(gather(spec))
+
+    def submit_gathered(self, gathered: Gathered) -> str:
+        """Mistakes show before any file is copied."""
         submission = gathered.submission
         points = plan.expand(gathered.bound, self.pool.machines_for(submission.runtimes))
         for file, path in gathered.paths.items():

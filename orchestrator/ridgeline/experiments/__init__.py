@@ -74,12 +74,17 @@ class Experiments:
         chosen = [finding for finding in suspected if finding.experiment][:MOST_EXPERIMENTS]
         return ordered(self._test(finding, target) if finding in chosen else finding for finding in findings)
 
+    def search_limits(self, results: Sequence[Result]) -> dict[str, choice.Limits]:
+        """By the id of each search that measured some of these results."""
+        searches = dict.fromkeys(result.sweep_id for result in results if result.stopped == StopReason.SEARCH)
+        return {sweep_id: self.lab.submission(sweep_id).spec.limits for sweep_id in searches}
+
     def own_limits(self, results: Sequence[Result]) -> choice.Limits:
-        """The limits of the search that measured all these results. Any other results have none."""
-        in_one_sweep = len({result.sweep_id for result in results}) == 1
-        if in_one_sweep and any(result.stopped == StopReason.SEARCH for result in results):
-            return self.lab.submission(results[0].sweep_id).spec.limits
-        return choice.Limits()
+        """Those of the searches that measured all these results, if they agree. Any other results have none."""
+        sweep_ids = {result.sweep_id for result in results}
+        searched = {result.sweep_id for result in results if result.stopped == StopReason.SEARCH}
+        limits = set(self.search_limits(results).values()) if searched == sweep_ids else set()
+        return limits.pop() if len(limits) == 1 else choice.Limits()
 
     def verdict(self, alike: Sequence[Result], limits: choice.Limits, by: Metric | None = None) -> Verdict:
         """On one group of `like_for_like`. It measures nothing."""

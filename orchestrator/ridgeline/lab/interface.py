@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ridgeline.base_lab import BaseLab, OnProgress, ignore
+from ridgeline.errors import RidgelineError
 from ridgeline.records import Result
 
 # The answers are imported when they are asked for, since reading results needs none of them.
@@ -67,11 +68,10 @@ class Lab(BaseLab):
         By cost, with a `rate` of samples a second, it says how many of each machine are needed.
         """
         from ridgeline.answers.compare import compare
-        from ridgeline.sweeps.spec import Goal, parse
+        from ridgeline.sweeps.spec import parse_limits
 
         limits = {"rate": rate, "max_latency_ms": max_latency_ms, "percentile": percentile}
-        goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
-        return compare(self._experiments(), _path_of(subject), by, settings, goal.limits)
+        return compare(self._experiments(), _path_of(subject), by, settings, parse_limits(limits))
 
     def explain(
         self,
@@ -118,7 +118,7 @@ class Lab(BaseLab):
         """
         from ridgeline.answers.recommend import recommend
         from ridgeline.answers.saving import check_folder
-        from ridgeline.sweeps.spec import Goal, parse
+        from ridgeline.sweeps.spec import parse_limits
 
         limits: dict[str, Any] = {
             "max_latency_ms": max_latency_ms,
@@ -132,10 +132,10 @@ class Lab(BaseLab):
             "rate": None if rate == HIGHEST else rate,
             "arrivals": arrivals,
         }
-        goal = parse(Goal, {name: value for name, value in limits.items() if value is not None})
+        parsed = parse_limits(limits)
         if save is not None:
             check_folder(Path(save))  # better now than after minutes of measuring
-        chosen = recommend(self._experiments(on_progress), sweep, goal.limits, confirm, rate == HIGHEST, by)
+        chosen = recommend(self._experiments(on_progress), sweep, parsed, confirm, rate == HIGHEST, by)
         if save is None or not chosen.best or not chosen.fits:
             return chosen
         return replace(chosen, saved=self.save(chosen.best.result, save, on_progress=on_progress))
@@ -215,8 +215,14 @@ class Lab(BaseLab):
 
         return history(self, os.fspath(model))
 
-    def report(self, *sweeps: str) -> Report:
-        """The verdicts, findings, charts and results of some sweeps, or with none of the latest."""
-        from ridgeline.answers.report import build_report
+    def report(self, *sweeps: str, by: Literal["speed", "cost"] = "speed", **limits: float | str | None) -> Report:
+        """The verdicts, findings, charts and results of some sweeps, or with none of the latest.
 
-        return build_report(self, sweeps)
+        `by` and the limits are those of `recommend`, such as `max_latency_ms=50`. With none, a search has its own.
+        """
+        from ridgeline.answers.report import build_report
+        from ridgeline.sweeps.spec import parse_limits
+
+        if limits.get("rate") == HIGHEST:
+            raise RidgelineError("A report measures nothing. Find the rate with `recommend --rate max`, and give that.")
+        return build_report(self, sweeps, parse_limits(limits), by)

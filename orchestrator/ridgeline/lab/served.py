@@ -12,8 +12,11 @@ from ridgeline.lab.interface import Lab
 from ridgeline.records import Imported, SweepStatus, Tables
 from ridgeline.storage.status import Statuses
 from ridgeline.storage.storage import Storage
+from ridgeline.sweeps.gather import Gathered
 from ridgeline.sweeps.spec import SweepSpec
+from ridgeline_agents.errors import PASSING_REASONS
 from ridgeline_agents.protocol.files import HashedFile
+from ridgeline_db import queue
 
 # How often `wait` asks the database. Laptops do not use it: the server holds their requests until there is news.
 POLL_S = 0.2
@@ -39,6 +42,14 @@ class ServedLab(Lab):
 
     def submit(self, spec: SweepSpec) -> SweepStatus:
         return self.status(self._coordinator.submit(spec))
+
+    def submit_gathered(self, gathered: Gathered) -> SweepStatus:
+        return self.status(self._coordinator.submit_gathered(gathered))
+
+    def can_resume(self, sweep: SweepStatus) -> bool:
+        """Whether it has ended with points that `resume` would open."""
+        with self.storage.database.read() as connection:
+            return sweep.ended and bool(queue.unfinished_sweeps(connection, PASSING_REASONS, among=[sweep.id]))
 
     def upload(self, file: HashedFile, path: Path) -> None:
         self.storage.models.add(file, path)

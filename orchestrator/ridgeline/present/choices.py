@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 
 from ridgeline.analysis.choice import (
+    MEDIAN,
     MOST_LOAD,
     AccuracyInDoubt,
     Assessment,
     CloseToLimit,
     FirstTokenInDoubt,
+    Limited,
+    Limits,
     Miss,
     Note,
     Requirement,
     Tail,
     TooFewCalls,
+    against_limits,
 )
 from ridgeline.analysis.statistics import samples_to_pass
 from ridgeline.records import Result
@@ -52,6 +56,10 @@ def _short_of_rate(served: float, rate: float, result: Result) -> str:
     )
 
 
+def _name_of(requirement: Requirement, result: Result) -> str:
+    return "time between tokens" if result.generates and requirement == Requirement.LATENCY else requirement
+
+
 def _miss(miss: Miss, result: Result) -> str:
     if miss.requirement == Requirement.STATUS:
         return f"it is {result.status}"
@@ -61,7 +69,7 @@ def _miss(miss: Miss, result: Result) -> str:
         return _short_of_rate(miss.value, miss.limit or 0, result)
     figure = _apart_from(miss.value, miss.limit or 0)
     side = "under" if miss.requirement == Requirement.COSINE else "over"
-    name = "time between tokens" if result.generates and miss.requirement == Requirement.LATENCY else miss.requirement
+    name = _name_of(miss.requirement, result)
     return f"its {name} is {figure}{UNITS.get(miss.requirement, '')}, {side} {miss.limit:g}"
 
 
@@ -93,6 +101,26 @@ def _note(note: Note) -> str:
 def word_misses(assessment: Assessment) -> list[str]:
     """A clause for each limit that it misses, such as `its latency is 12.0 ms, over 10`."""
     return [_miss(miss, assessment.result) for miss in assessment.misses]
+
+
+def _met(figure: Limited, judged: Assessment, limits: Limits) -> str:
+    name = _name_of(figure.requirement, judged.result)
+    if figure.requirement == Requirement.LATENCY:
+        tail = "median" if limits.percentile == MEDIAN else f"p{limits.percentile:g}"
+        name = f"{'modelled ' if judged.modelled else ''}{tail} {name}"
+    side = "at least" if figure.requirement == Requirement.COSINE else "within"
+    value = _apart_from(figure.value or 0, figure.limit)
+    return f"its {name} is {value}{UNITS.get(figure.requirement, '')}, {side} {figure.limit:g}"
+
+
+def word_limits_met(judged: Assessment, limits: Limits) -> list[str]:
+    """For one that fits, a clause for each limit, such as `its memory is 210 MB, within 500`."""
+    clauses = [_met(figure, judged, limits) for figure in against_limits(judged.result, judged.latency_ms, limits)]
+    if limits.rate and judged.modelled:
+        clauses.insert(0, f"it can serve {number(judged.throughput)} samples/s, enough for {limits.rate:,g}")
+    elif limits.rate:
+        clauses.insert(0, f"it kept up with {limits.rate:,g} samples/s")
+    return clauses
 
 
 def word_notes(assessment: Assessment) -> list[str]:

@@ -1,12 +1,14 @@
 """Short names for results, made of the settings in which they differ."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ridgeline.axes import AXES, AXIS_NAMED
 from ridgeline.point_key import NOT_SET, SHORT_HASH, device_name
 from ridgeline.records import CeilingRow, Result
 from ridgeline_agents.protocol.enums import Arrivals
+
+Detail = Callable[[Result], str]
 
 
 def _as_text(value: object) -> str:
@@ -94,7 +96,7 @@ def _pace(result: Result) -> str:
     return f"with idle gaps of {result.idle_ms:g} ms" if result.idle_ms else ""
 
 
-def _file(result: Result) -> str:
+def file_label(result: Result) -> str:
     sha256 = result.parent_sha256 or result.model_sha256
     return f"file {sha256[:SHORT_HASH]}" if sha256 else ""
 
@@ -114,16 +116,29 @@ def _title(result: Result) -> str:
     return ", ".join(filter(None, [model_title(result), *sizes, _pace(result)]))
 
 
-def work_titles(examples: Sequence[Result]) -> list[str]:
-    """A title for each kind of work, from one result of each. Titles that would be equal gain what tells them apart."""
-    titles = [_title(result) for result in examples]
-    details: tuple[Callable[[Result], str], ...] = (_file, shapes_label, _workload)
+def told_apart(names: Sequence[str], results: Sequence[Result], details: Sequence[Detail]) -> list[str]:
+    """`names` has one for each result. Those that are equal gain the first details that tell them apart."""
     for detail in details:
         seen: dict[str, set[str]] = {}
-        for title, result in zip(titles, examples, strict=True):
-            seen.setdefault(title, set()).add(detail(result))
-        titles = [
-            f"{title}, {detail(result)}" if len(seen[title]) > 1 and detail(result) else title
-            for title, result in zip(titles, examples, strict=True)
+        for name, result in zip(names, results, strict=True):
+            seen.setdefault(name, set()).add(detail(result))
+        names = [
+            ", ".join(filter(None, [name, detail(result)])) if len(seen[name]) > 1 else name
+            for name, result in zip(names, results, strict=True)
         ]
-    return titles
+    return list(names)
+
+
+def _standing_for(alike: Sequence[Result]) -> Result:
+    """The first. Where all are logs, it has every name that they give the model, and every tool."""
+    first = alike[0]
+    if first.workload:
+        return first
+    models = " or ".join(dict.fromkeys(result.model for result in alike if result.model))
+    return replace(first, model=models or None, source=" and ".join(dict.fromkeys(result.source for result in alike)))
+
+
+def work_titles(groups: Sequence[Sequence[Result]]) -> list[str]:
+    """A title for each group that does one kind of work. Titles that would be equal gain what tells them apart."""
+    examples = [_standing_for(alike) for alike in groups]
+    return told_apart([_title(result) for result in examples], examples, (file_label, shapes_label, _workload))

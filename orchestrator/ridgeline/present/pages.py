@@ -5,25 +5,47 @@ import re
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from ridgeline.present import labels
-from ridgeline.present.figures import quality, times
-from ridgeline.text import duration, number, printable
+from ridgeline.present.charts.plotting import Plot
+from ridgeline.present.costs import word_price
+from ridgeline.present.figures import times
+from ridgeline.present.states import state_word
+from ridgeline.present.verdicts import describe_limits
+from ridgeline.text import counted, duration, number, printable
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
+RESULT_ID = re.compile(r"\bres_[0-9a-f]{6}\b")
+COMMAND = re.compile(r"`((?:ridgeline|recommend|pip) [^`<]*)`")
+
+
+def _linked(text: str) -> Markup:
+    """A sentence in which each result's id leads to its row, and commands look like code."""
+    escaped = str(escape(printable(text)))
+    with_links = RESULT_ID.sub(r'<a href="#\g<0>">\g<0></a>', escaped)
+    return Markup(COMMAND.sub(r"<code>\1</code>", with_links))
+
+
 FILTERS = {
     "number": number,
+    "counted": counted,
     "duration": duration,
     "times": times,
-    "scores": lambda result: ", ".join(quality(result)),
     "device": labels.device_label,
     "model": labels.model_title,
     "settings": labels.describe,
+    "limits": describe_limits,
+    "price": word_price,
+    "state": state_word,
+    "linked": _linked,
+    # For what a macro has made, whose values are escaped already.
+    "laid_out": Markup,
 }
 
 
 def _escape_markdown(value: object) -> object:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or isinstance(value, Markup):
         return value
     return MARKDOWN_MARKS.sub(r"\\\g<0>", printable(value))
 
@@ -32,6 +54,7 @@ def _environment(**options: Any) -> jinja2.Environment:
     loader = jinja2.PackageLoader("ridgeline.present")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, **options)
     environment.filters.update(FILTERS)
+    environment.tests["plot"] = lambda chart: isinstance(chart, Plot)
     return environment
 
 

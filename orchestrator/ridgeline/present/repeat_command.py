@@ -12,21 +12,20 @@ def _joined(value: Any) -> str:
     return str(value)
 
 
+def flag_values(name: str, value: Any) -> list[str]:
+    """The value of a spec's field as it is typed, once for each time that its flag is given."""
+    if not isinstance(value, dict):
+        return [_joined(value)]
+    if name == "shape":
+        return [f"{key}[{_joined(item)}]" for key, item in value.items()]
+    return [f"{key}={_joined(item)}" if key else _joined(item) for key, item in value.items()]
+
+
 def _words_for(name: str, value: Any) -> list[str]:
     flag = flag_for(name)
     if isinstance(value, bool):
         return [flag if value else f"--no-{name}"]
-    if not isinstance(value, dict):
-        return [flag, _joined(value)]
-    words = []
-    for key, item in value.items():
-        if name == "shape":
-            words += [flag, f"{key}[{_joined(item)}]"]
-        elif key:
-            words += [flag, f"{key}={_joined(item)}"]
-        else:
-            words += [flag, _joined(item)]
-    return words
+    return [word for text in flag_values(name, value) for word in (flag, text)]
 
 
 def repeat_command(spec: SweepSpec) -> str:

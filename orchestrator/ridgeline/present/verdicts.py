@@ -310,7 +310,7 @@ class _Wording:
 
 def word_verdicts(verdicts: Sequence[Verdict]) -> list[WordedVerdict]:
     """They are worded together, so that each `about` tells its work from the others'."""
-    titles = labels.work_titles([verdict.results[0] for verdict in verdicts])
+    titles = labels.work_titles([verdict.results for verdict in verdicts])
     worded = []
     for verdict, title in zip(verdicts, titles, strict=True):
         wording = _Wording(verdict)

@@ -3,9 +3,9 @@
 from http import HTTPStatus
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ridgeline.coordinator.members import NotNow
@@ -13,30 +13,30 @@ from ridgeline.errors import RidgelineError
 from ridgeline.server import agents, guests, pages, users
 from ridgeline.server.context import Context
 from ridgeline.server.gate import Gate
-from ridgeline.text import printable
+from ridgeline.server.refusals import refusal
 from ridgeline_agents.errors import JobError
 from ridgeline_db.database import OUTAGES
 
 # The errors that a client is told of in a sentence. Any other is a bug, and is logged.
-EXPECTED_ERRORS = (RidgelineError, JobError, RequestValidationError, ClientDisconnect, OSError, *OUTAGES)
+EXPECTED_ERRORS = (RidgelineError, JobError, HTTPException, RequestValidationError, ClientDisconnect, OSError, *OUTAGES)
 
 
-def _error_reply(status: HTTPStatus, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": printable(detail)}, status)
-
-
-def _explain(_: Request, error: Exception) -> JSONResponse:
+def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
-        return _error_reply(HTTPStatus.UNPROCESSABLE_ENTITY, f"{where}: {fault['msg']}.")
+        return refusal(request, HTTPStatus.UNPROCESSABLE_ENTITY, f"{where}: {fault['msg']}.")
     if isinstance(error, NotNow):  # an agent that gets this answer starts over
-        return _error_reply(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        return refusal(request, HTTPStatus.SERVICE_UNAVAILABLE, str(error))
     if isinstance(error, OUTAGES):
-        return _error_reply(HTTPStatus.SERVICE_UNAVAILABLE, "The lab's database is away.")
+        return refusal(request, HTTPStatus.SERVICE_UNAVAILABLE, "The lab's database is away.")
     if isinstance(error, OSError):
-        return _error_reply(HTTPStatus.INSUFFICIENT_STORAGE, f"The lab could not store that: {error.strerror}.")
-    return _error_reply(HTTPStatus.BAD_REQUEST, str(error))
+        return refusal(request, HTTPStatus.INSUFFICIENT_STORAGE, f"The lab could not store that: {error.strerror}.")
+    if isinstance(error, HTTPException):
+        reply = refusal(request, HTTPStatus(error.status_code), error.detail)
+        reply.headers.update(error.headers or {})
+        return reply
+    return refusal(request, HTTPStatus.BAD_REQUEST, str(error))
 
 
 def build(context: Context) -> FastAPI:
@@ -44,7 +44,7 @@ def build(context: Context) -> FastAPI:
     app.state.context = context
     for routes in (users, agents, guests, pages):
         app.include_router(routes.router)
-    app.add_middleware(Gate, context.tokens, context.upload_bytes)
+    app.add_middleware(Gate, context)
     for error_type in EXPECTED_ERRORS:
         app.add_exception_handler(error_type, _explain)
     return app

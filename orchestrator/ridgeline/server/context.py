@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 
 from ridgeline.lab.served import ServedLab
 from ridgeline.machine.joining import Invitation
+from ridgeline.server.sessions import Sessions
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Context:
     invitation: Invitation
     tokens: Tokens
     upload_bytes: int
+
+    @property
+    def sessions(self) -> Sessions:
+        return Sessions(self.lab.storage.home / "sessions", self.tokens.user)
 
 
 # These are async only so that FastAPI does not hand them to a thread.

@@ -1,27 +1,29 @@
-"""Checks a request's token and size before anything reads its body."""
+"""Checks a request's token, origin and size before anything reads its body."""
 
 import asyncio
-import hashlib
 import secrets
 from http import HTTPStatus
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ridgeline.present.pages import page
-from ridgeline.server.context import Tokens
+from ridgeline.server.context import Context
+from ridgeline.server.refusals import refusal
+from ridgeline.server.rendering import address_of, render
+from ridgeline.server.sessions import COOKIE
 from ridgeline_agents.protocol import guests
 
 # These hold nothing about this lab.
 PUBLIC_PATHS = {"/docs", "/openapi.json", "/login", "/agent.pyz"}
-COOKIE = "ridgeline"
+READING = ("GET", "HEAD")
 # Enough for the ids of the largest sweep.
 MAX_BODY_BYTES = 2**20
 WRONG_AGENT_TOKEN = "The lab refused the agent token. Set RIDGELINE_AGENT_TOKEN to the one that `serve` printed."
 WRONG_GUEST_TOKEN = "The lab refused the guest token. Set RIDGELINE_GUEST_TOKEN to the one that `serve` printed."
 WRONG_USER_TOKEN = "The lab refused the token. Run `ridgeline login URL`, or set RIDGELINE_TOKEN."
+FROM_ELSEWHERE = "That form was sent from another site, so nothing was done."
 
 
 def matches(given: str, token: str) -> bool:
@@ -32,64 +34,71 @@ def bearer(headers: Headers) -> str:
     return headers.get("authorization", "").removeprefix("Bearer ")
 
 
-def page_cookie(token: str) -> str:
-    """It opens the pages and not the API, since browsers send a cookie to a host's other ports too."""
-    return hashlib.sha256(f"pages/{token}".encode()).hexdigest()
-
-
-def _refusal(status: HTTPStatus, detail: str) -> Response:
-    return JSONResponse({"detail": detail}, status)
+def _is_from_another_site(headers: Headers) -> bool:
+    """Another port of this host is another site too. Browsers send the first header only to secure addresses."""
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
 
 
 class Gate:
     """Each check returns the refusal to send, or None to let the request through."""
 
-    def __init__(self, app: ASGIApp, tokens: Tokens, upload_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app = app
-        self._tokens = tokens
-        self._upload_bytes = upload_bytes
+        self._context = context
 
-    def _check_token(self, scope: Scope) -> Response | None:
-        path = scope["path"]
-        given = bearer(Headers(scope=scope))
+    def _check_token(self, request: HTTPConnection) -> Response | None:
+        """A cookie opens the pages and not the API, since browsers send it to a host's other ports too."""
+        path, tokens = request.scope["path"], self._context.tokens
+        given = bearer(request.headers)
         if path.startswith(f"{guests.ROUTES}/"):
-            may_work = matches(given, self._tokens.guest) or matches(given, self._tokens.agent)
-            return None if may_work else _refusal(HTTPStatus.UNAUTHORIZED, WRONG_GUEST_TOKEN)
+            may_work = matches(given, tokens.guest) or matches(given, tokens.agent)
+            return None if may_work else refusal(request, HTTPStatus.UNAUTHORIZED, WRONG_GUEST_TOKEN)
         if path.startswith("/v1/agent/"):
-            return None if matches(given, self._tokens.agent) else _refusal(HTTPStatus.UNAUTHORIZED, WRONG_AGENT_TOKEN)
-        if path in PUBLIC_PATHS or matches(given, self._tokens.user):
-            return None
+            return (
+                None if matches(given, tokens.agent) else refusal(request, HTTPStatus.UNAUTHORIZED, WRONG_AGENT_TOKEN)
+            )
         if path.startswith("/v1/"):
-            return _refusal(HTTPStatus.UNAUTHORIZED, WRONG_USER_TOKEN)
-        cookie = HTTPConnection(scope).cookies.get(COOKIE, "")
-        if matches(cookie, page_cookie(self._tokens.user)):
+            return None if matches(given, tokens.user) else refusal(request, HTTPStatus.UNAUTHORIZED, WRONG_USER_TOKEN)
+        request.state.session = self._context.sessions.find(request.cookies.get(COOKIE, ""))
+        if request.state.session or path in PUBLIC_PATHS or matches(given, tokens.user):
             return None
-        return HTMLResponse(page("login.html"), HTTPStatus.UNAUTHORIZED)
+        was_reading = request.scope["method"] in READING
+        then = address_of(request) if was_reading else "/"
+        return render(request, "lab/login.html", HTTPStatus.UNAUTHORIZED, then=then, was_writing=not was_reading)
+
+    def _check_origin(self, request: HTTPConnection) -> Response | None:
+        writes_from_page = request.scope["method"] not in READING and not request.scope["path"].startswith("/v1/")
+        if writes_from_page and _is_from_another_site(request.headers):
+            return refusal(request, HTTPStatus.FORBIDDEN, FROM_ELSEWHERE)
+        return None
 
     def _limit_bytes(self, scope: Scope) -> int:
         if scope["method"] == "PUT" and scope["path"].startswith("/v1/files/"):
-            return self._upload_bytes
+            return self._context.upload_bytes
+        if scope["path"] == "/new":  # its files, and the rest of the form
+            return self._context.upload_bytes + MAX_BODY_BYTES
         return guests.MAX_REPLY_BYTES if scope["path"].startswith(f"{guests.ROUTES}/reply/") else MAX_BODY_BYTES
 
-    def _check_size(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
-        if "transfer-encoding" in headers:
-            return _refusal(HTTPStatus.LENGTH_REQUIRED, "State the request's Content-Length.")
-        limit = self._limit_bytes(scope)
-        if int(headers.get("content-length", 0)) > limit:
-            return _refusal(
-                HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The request is over the lab's limit of {limit:,} bytes."
-            )
+    def _check_size(self, request: HTTPConnection) -> Response | None:
+        if "transfer-encoding" in request.headers:
+            return refusal(request, HTTPStatus.LENGTH_REQUIRED, "State the request's Content-Length.")
+        limit = self._limit_bytes(request.scope)
+        if int(request.headers.get("content-length", 0)) > limit:
+            too_large = f"The request is over the lab's limit of {limit:,} bytes."
+            return refusal(request, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
+        refused = None
         if scope["type"] == "http":
-            refusal = self._check_token(scope) or self._check_size(scope)
-        if refusal is None:
+            request = HTTPConnection(scope)
+            refused = self._check_token(request) or self._check_origin(request) or self._check_size(request)
+        if refused is None:
             await self._answer(scope, receive, send)
         else:
-            await refusal(scope, receive, send)
+            await refused(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A request that the lab's stopping cuts off is told to come back, where it would get a 500."""
@@ -106,4 +115,5 @@ class Gate:
             if scope["type"] != "http":
                 raise
             if not has_begun:
-                await _refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The lab is stopping.")(scope, receive, send)
+                stopping = refusal(HTTPConnection(scope), HTTPStatus.SERVICE_UNAVAILABLE, "The lab is stopping.")
+                await stopping(scope, receive, send)

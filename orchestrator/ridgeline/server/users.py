@@ -11,23 +11,19 @@ from fastapi import APIRouter, Body, Header, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from ridgeline.errors import RidgelineError
 from ridgeline.lab.client import BYTES
 from ridgeline.lab.remote import StoredFile
 from ridgeline.operations import OPERATIONS
 from ridgeline.records import Imported, SweepStatus
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.derived import add_route
+from ridgeline.server.receiving import between_trials, unless_stalled
 from ridgeline.sweeps.submission import SHA256
-from ridgeline_agents.cache.store import Arrival
-from ridgeline_agents.machine.slot import slot_for_transfer
 
 # The longest that a watcher waits for news.
 HOLD_S = 5
 # The shortest, so that a quick sweep's watchers do not keep the database busy.
 GLANCE_S = 0.25
-# An upload keeps the machine's slot, so one that stalls is dropped.
-STALL_S = 30
 # The operations whose routes are written out below.
 WRITTEN_BY_HAND = {"/status"}
 
@@ -60,26 +56,16 @@ def find_file(context: GivenContext, sha256: Hash) -> StoredFile:
     return StoredFile(present=context.lab.storage.models.has(sha256), limit_bytes=context.upload_bytes)
 
 
-async def _receive(request: Request, arrival: Arrival) -> None:
-    try:
-        async with asyncio.timeout(STALL_S) as stall:
-            async for chunk in request.stream():
-                arrival.write(chunk)
-                stall.reschedule(asyncio.get_running_loop().time() + STALL_S)
-    except TimeoutError:
-        raise RidgelineError(f"The upload stalled for {STALL_S} s. Try again.") from None
-    arrival.finish()
-
-
 @router.put("/files/{sha256}")
 async def upload(
     context: GivenContext, request: Request, sha256: Hash, content_length: Annotated[int, Header()]
 ) -> StoredFile:
     """Upload a file as the raw body. It is kept only if it arrives whole and has this hash."""
-    with contextlib.ExitStack() as stack:
-        await asyncio.to_thread(stack.enter_context, slot_for_transfer())  # an agent may be measuring on this machine
+    async with between_trials():
         with contextlib.closing(context.lab.storage.models.arrival(sha256, content_length)) as arrival:
-            await _receive(request, arrival)
+            async for chunk in unless_stalled(request).stream():
+                arrival.write(chunk)
+            arrival.finish()
     return StoredFile(present=True, limit_bytes=context.upload_bytes)
 
 

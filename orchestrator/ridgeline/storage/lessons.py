@@ -38,6 +38,7 @@ def _lesson(row: sa.RowMapping) -> Lesson | None:
     return Lesson(
         **{name: row[name] for name in columns},
         **stored.model_dump(exclude={"edition"}),
+        result_id=row["point_id"],
         threads=row["settings"].get("threads"),
         has_copies=row["io"] == IoMode.HOST,
         input_bytes=row["input_bytes"] or 0,

@@ -1,5 +1,6 @@
 """Finds the sweep that a user means, by its name, its id or the start of its id."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from ridgeline.errors import RidgelineError
 from ridgeline.text import printable
 from ridgeline_db.reads import CALIBRATION
-from ridgeline_db.schema import sweeps
+from ridgeline_db.schema import machines, points, sweeps
 
 # The shortest abbreviation of an id: its kind and four digits.
 SHORTEST_ID = 8
@@ -29,6 +30,8 @@ class StoredSweep:
     cancelled: bool
     spec: dict[str, Any]
     files: dict[str, Any]
+    tags: dict[str, str]
+    purpose: str | None
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Self:
@@ -42,6 +45,8 @@ class StoredSweep:
             cancelled=bool(row["cancelled"]),
             spec=row["spec"],
             files=row["files"] or {},
+            tags=row["tags"] or {},
+            purpose=row["purpose"],
         )
 
 
@@ -53,8 +58,31 @@ def abbreviated_by(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool
     return column.between(prefix, prefix + "z") & column.startswith(prefix, autoescape=True)
 
 
-def newest_sweeps(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int) -> list[StoredSweep]:
-    query = sweeps.select().where(*conditions).order_by(sweeps.c.created_at.desc()).limit(limit)
+def mentions(word: str) -> sa.ColumnElement[bool]:
+    """Matches the sweeps that have this in their name, id, owner, models or machines, or as a tag, or a part of one."""
+    text = printable(word)
+
+    def has(column: sa.ColumnElement[str], part: str = text) -> sa.ColumnElement[bool]:
+        return column.icontains(part, autoescape=True)
+
+    key, equals, value = text.partition("=")
+    as_stored = json.dumps({key: value})[1:-2] if equals else json.dumps(text)[1:-1]
+    in_tags = sweeps.c.tags.is_not(None) & has(sa.cast(sweeps.c.tags, sa.Text), as_stored)
+    with_such_points = sa.select(points.c.sweep_id).join(machines).where(has(points.c.model) | has(machines.c.name))
+    return sa.or_(
+        has(sweeps.c.name),
+        has(sweeps.c.owner),
+        abbreviated_by(sweeps.c.id, text),
+        in_tags,
+        sweeps.c.id.in_(with_such_points),
+    )
+
+
+def newest_sweeps(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int, skip: int = 0
+) -> list[StoredSweep]:
+    query = sweeps.select().where(*conditions).order_by(sweeps.c.created_at.desc(), sweeps.c.id)
+    query = query.limit(limit).offset(skip)
     return [StoredSweep.from_row(row) for row in connection.execute(query).mappings()]
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ridgeline.records import SweepState, SweepStatus, describe_probe_failures
-from ridgeline.storage.lookup import StoredSweep, find_sweep, newest_sweeps
+from ridgeline.records import ListedSweep, SweepState, SweepStatus, describe_probe_failures
+from ridgeline.storage.lookup import StoredSweep, find_sweep, mentions, newest_sweeps
 from ridgeline.storage.probe_outcomes import troubles_in_sweep
 from ridgeline.sweeps.stopping import StoppingRule
 from ridgeline_agents.protocol.enums import Status
@@ -86,6 +86,25 @@ def _skipped(connection: sa.Connection, sweep: StoredSweep) -> dict[str, int]:
     return {row.skipped: row.points for row in connection.execute(query)}
 
 
+def _not_ok(connection: sa.Connection, sweep_id: str, *, probes: bool) -> dict[str, int]:
+    """How many of its finished points, or of its probes, have each status other than `ok`."""
+    query = (
+        sa.select(summaries.c.status, sa.func.count().label("points"))
+        .select_from(points.join(summaries))
+        .where(points.c.sweep_id == sweep_id, points.c.skipped.is_(None), points.c.open == sa.false())
+        .where(points.c.probe.is_not(None) if probes else points.c.probe.is_(None))
+        .where(summaries.c.status != Status.OK.value)
+        .group_by(summaries.c.status)
+        .order_by(summaries.c.status)
+    )
+    return {row.status: row.points for row in connection.execute(query)}
+
+
+def _names(connection: sa.Connection, sweep_id: str, column: sa.Column[str]) -> list[str]:
+    query = sa.select(column).select_from(points.join(machines)).where(points.c.sweep_id == sweep_id).distinct()
+    return sorted(filter(None, connection.scalars(query)))
+
+
 def _untried_point_s(sweep: StoredSweep, models: Sequence[Progress]) -> float | None:
     """How long a point that has not run yet will take, judged by the trials so far."""
     trials = sum(part.trials for part in models)
@@ -125,6 +144,21 @@ class Statuses:
         with self._database.read() as connection:
             return [self._status(connection, sweep) for sweep in newest_sweeps(connection, limit=limit)]
 
+    def listed(self, words: str, *, skip: int, limit: int) -> list[ListedSweep]:
+        """Newest first, the sweeps that have each of the words in their name, id, owner, tags, models or machines."""
+        with self._database.read() as connection:
+            found = newest_sweeps(connection, *map(mentions, words.split()), limit=limit, skip=skip)
+            return [
+                ListedSweep(
+                    status=self._status(connection, sweep),
+                    models=_names(connection, sweep.id, points.c.model),
+                    machines=_names(connection, sweep.id, machines.c.name),
+                    tags=sweep.tags,
+                    purpose=sweep.purpose,
+                )
+                for sweep in found
+            ]
+
     def _activity(self, sweep: StoredSweep, progress: Sequence[Progress]) -> Activity:
         unfinished = {part.id: part.name for part in progress if part.open}
         if unfinished:
@@ -157,4 +191,5 @@ class Statuses:
             skipped=_skipped(connection, sweep),
             probes_left=sum(part.open for part in probes),
             probe_failures=describe_probe_failures(troubles),
+            not_ok=_not_ok(connection, sweep.id, probes=not models),
         )

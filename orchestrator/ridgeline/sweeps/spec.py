@@ -170,6 +170,11 @@ def parse_spec(values: Mapping[str, Any], origin: str | None = None) -> SweepSpe
     return parse(SweepSpec, values, origin)
 
 
+def parse_limits(values: Mapping[str, Any]) -> Limits:
+    """One that is None is not set."""
+    return parse(Goal, {name: value for name, value in values.items() if value is not None}).limits
+
+
 def parse(kind: type[Spec], values: Mapping[str, Any], origin: str | None = None) -> Spec:
     """Validate, with one plain message about the first fault. `origin` names the file; without it, keys are flags."""
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ridgeline.analysis.bend import Bend
 from ridgeline.analysis.causes import contention
 from ridgeline.analysis.contrasts import (
     batch,
@@ -102,12 +103,10 @@ def _explain(pair: Contrast) -> Finding | None:
     return RULES.get(pair.setting, ANY_OTHER).explain(pair)
 
 
-def contrast(
-    first: ResultDetails, second: ResultDetails, setting: str, *, series: Sequence[Result] = ()
-) -> Finding | None:
+def contrast(first: ResultDetails, second: ResultDetails, setting: str, *, bend: Bend | None = None) -> Finding | None:
     """The finding for two results that differ in `setting`, given in either order. None if there is nothing to say.
 
-    If they differ in anything else, it lists that and claims no proof. For `series`, see `Contrast`.
+    If they differ in anything else, it lists that and claims no proof. For `bend`, see `Contrast`.
     """
     disturbance = contention.disturbance(first) or contention.disturbance(second)
     if disturbance:
@@ -115,7 +114,7 @@ def contrast(
     if not metric_for(first.result, second.result):
         return None
     base, changed = sorted((first, second), key=lambda side: position(side.result, setting))
-    finding = _explain(Contrast(base, changed, setting, series=series))
+    finding = _explain(Contrast(base, changed, setting, bend=bend))
     if finding is None:
         return None
     unnamed = _named_by_one_only(first.result, second.result)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ridgeline.analysis.bend import Shape
 from ridgeline.analysis.causes import (
     compute_bound,
     launch_bound,
@@ -14,7 +15,6 @@ from ridgeline.analysis.causes import (
 from ridgeline.analysis.contrasts.pair import LITTLE_EFFECT, Contrast, as_gain
 from ridgeline.analysis.diagnosis import first_finding
 from ridgeline.analysis.findings import Advice, Certainty, Fact, Finding, Impact, Proposal, Severity, Step
-from ridgeline.analysis.knee import knee
 from ridgeline.analysis.statistics import Estimate
 
 # Limits of the smaller batch that a larger one can ease, and those that can keep it from gaining.
@@ -35,12 +35,12 @@ STAY_WITH_THE_SMALLER = "Stay with batch {{ proposal.value }}."
 
 @dataclass(frozen=True, kw_only=True)
 class BatchGain(Fact):
-    """`knee` is known for a sweep's curve. The flags say whether the curve rose to it, and whether it ends there."""
+    """`knee` is known for a sweep's curve. The flags say what the curve is shown to do there."""
 
     WORDING = (
         "Batch {{ large }} gives {{ gain | times }} the {{ rate }} of batch {{ small }}"
-        "{% if rose_to_knee and knee_is_last %}, and it is still rising there"
-        "{% elif rose_to_knee %}, and the knee is at batch {{ knee }}{% endif %}."
+        "{% if is_rising %}, and it is still rising there"
+        "{% elif levels_off %}, and the knee is at batch {{ knee }}{% endif %}."
     )
 
     small: int
@@ -50,8 +50,8 @@ class BatchGain(Fact):
     rate: str
     large_ttft_ms: float | None = None
     knee: int | None = None
-    rose_to_knee: bool = False
-    knee_is_last: bool = False
+    is_rising: bool = False
+    levels_off: bool = False
 
     def evidence(self) -> dict[str, object]:
         return {"knee": self.knee} if self.knee else {}
@@ -75,11 +75,10 @@ def _batch_gain(pair: Contrast) -> BatchGain:
         rate=pair.rate_name,
         large_ttft_ms=of_large.ttft_ms,
     )
-    if not pair.series:
+    if not pair.bend:
         return gain
-    bend = knee(pair.series)
-    rose = bend is not pair.series[0] and not pair.gain.covers(1)
-    return replace(gain, knee=bend.batch, rose_to_knee=rose, knee_is_last=bend is pair.series[-1])
+    shape = pair.bend.shape
+    return replace(gain, knee=pair.bend.at.batch, is_rising=shape == Shape.RISING, levels_off=shape == Shape.KNEE)
 
 
 def _allows_the_gain(limit: Finding, pair: Contrast) -> bool:

@@ -1,10 +1,10 @@
 """Two results that differ in one setting, and how a rule makes a finding of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ridgeline.analysis.bend import Bend
 from ridgeline.analysis.causes import Cause
 from ridgeline.analysis.compare import DRIFT, may_have_drifted
 from ridgeline.analysis.details import ResultDetails
@@ -12,7 +12,6 @@ from ridgeline.analysis.findings import Advice, Certainty, Comparison, Fact, Fin
 from ridgeline.analysis.gap import differences, gain, traits
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.metrics import Metric
-from ridgeline.records import Result
 
 # A smaller gain is not worth a change of settings.
 MATTERS = 1.15
@@ -29,8 +28,8 @@ class Contrast:
     setting: str
     # By default, throughput where both have one that counts.
     by: Metric | None = None
-    # All of a sweep's results along the setting, in its order, if the two were picked from those.
-    series: Sequence[Result] = ()
+    # Of the sweep's curve, if the two are batches that were picked from one.
+    bend: Bend | None = None
 
     @cached_property
     def gain(self) -> Estimate:

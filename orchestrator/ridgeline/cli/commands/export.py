@@ -1,6 +1,5 @@
 """Write a view as CSV or JSON, or a bundle that `import` restores whole."""
 
-import io
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,9 +8,8 @@ import typer
 from ridgeline.cli.options import Json
 from ridgeline.cli.output import write_output
 from ridgeline.errors import RidgelineError
-from ridgeline.formats import as_objects, to_json, write_csv
+from ridgeline.formats import table_as_text
 from ridgeline.lab.connect import connect
-from ridgeline.records import Table
 
 PLACE = 160
 
@@ -20,14 +18,6 @@ def _implied_format(suffix: str, as_json: bool) -> str:
     if as_json:
         return "json"
     return suffix if suffix in ("csv", "json") else "bundle"
-
-
-def _table_as_text(table: Table, kind: str) -> str:
-    if kind == "json":
-        return to_json(as_objects(table)) + "\n"
-    text = io.StringIO()
-    write_csv(table, text)
-    return text.getvalue()
 
 
 def run(
@@ -53,4 +43,4 @@ def run(
             compressed = output is not None and suffix != "json"
             write_output(output, lab.bundle(sweeps or [], anonymize, compressed))
         else:
-            write_output(output, [_table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()])
+            write_output(output, [table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()])

@@ -1,7 +1,7 @@
 """Choose the best device and settings under limits."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from ridgeline.answers.recommend import Recommendation
 from ridgeline.cli.fleets import fleet_fields
 from ridgeline.cli.options import (
     Arrivals,
+    ChosenBy,
     Json,
     MaxAccuracyDrop,
     MaxError,
@@ -92,10 +93,7 @@ def run(
     max_kl: MaxKl = None,
     rate: Rate = None,
     arrivals: Arrivals = None,
-    by: Annotated[
-        Literal["speed", "cost"],
-        typer.Option(help="By cost, the cheapest wins; with --rate, on as many machines as it takes."),
-    ] = "speed",
+    by: ChosenBy = "speed",
     confirm: Annotated[
         bool, typer.Option("--confirm", help="Measure the winner afresh, under real load if --rate is given.")
     ] = False,

@@ -28,6 +28,7 @@ from ridgeline.cli.options import (
     Shape,
     Tokenizer,
     axis,
+    flag,
 )
 from ridgeline.cli.terminal import notice
 from ridgeline.errors import RidgelineError
@@ -60,7 +61,7 @@ def run(
         ),
     ],
     *,
-    option: Annotated[list[str] | None, axis("Values for a runtime option. Repeatable.", "KEY=V,...")] = None,
+    option: Annotated[list[str] | None, flag("option")] = None,
     machine: Machine = None,
     device: Device = None,
     label: Label = None,
@@ -70,20 +71,16 @@ def run(
     tokenizer: Tokenizer = None,
     preprocess: Preprocess = None,
     labels: Annotated[str | None, axis("The class of each sample, to score accuracy.", "FILE")] = None,
-    audio: Annotated[str | None, axis("The input or output that is sound, for a real-time factor.", "NAME=HZ")] = None,
+    audio: Annotated[str | None, flag("audio")] = None,
     fill: Fill = None,
     parent: Annotated[str | None, axis("The fp32 model to check a quantized or fp16 file against.", "MODEL")] = None,
-    tolerance: Annotated[
-        list[str] | None, axis("The error past which outputs are wrong: relative L2, or KL for generation.", "[P=]E")
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="A name for the sweep.")] = None,
-    tag: Annotated[
-        list[str] | None, axis("A label for `history`, such as commit=1a2b3c. Repeatable.", "KEY=VALUE")
-    ] = None,
-    rounds: Annotated[int | None, typer.Option(help="Run exactly this many trials of each point.")] = None,
-    budget: Annotated[str | None, axis("What a point may use to settle its comparisons. Default: 3s.", "TIME")] = None,
-    timeout: Annotated[str | None, axis("When a trial counts as hung. Default: 5m.", "TIME")] = None,
-    wait: Annotated[str | None, axis("How long to wait for an absent machine. Default: 10m.", "TIME")] = None,
+    tolerance: Annotated[list[str] | None, flag("tolerance")] = None,
+    name: Annotated[str | None, flag("name")] = None,
+    tag: Annotated[list[str] | None, flag("tag")] = None,
+    rounds: Annotated[int | None, flag("rounds")] = None,
+    budget: Annotated[str | None, flag("budget")] = None,
+    timeout: Annotated[str | None, flag("timeout")] = None,
+    wait: Annotated[str | None, flag("wait")] = None,
     calibrate: Annotated[
         bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")
     ] = None,

@@ -1,106 +1,109 @@
-"""What the batch does to throughput and latency."""
+"""What the batch does to throughput."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from ridgeline.analysis.compare import fastest_first, group
-from ridgeline.analysis.knee import knee
+from ridgeline.analysis.bend import Bend, Shape, bend_of
+from ridgeline.analysis.compare import group
+from ridgeline.analysis.details import DetailsOf
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.metrics import THROUGHPUT
-from ridgeline.present.charts.names import Names
+from ridgeline.present import labels
 from ridgeline.present.charts.plotting import (
-    COLOURS,
-    Chart,
+    GREY,
+    STYLES,
+    Key,
     Options,
-    chart,
-    latency_of,
+    Plot,
+    Style,
+    figure,
     linear_axis,
     log_axis,
-    rate_axis,
-    style,
-    throughput_of,
+    tooltips,
     whiskers,
 )
+from ridgeline.present.judged import Judgement
+from ridgeline.present.names import Names
 from ridgeline.records import Result
+from ridgeline.text import counted, number
 
-KNEE_RING = {"mode": "markers", "marker": {"symbol": "circle-open", "size": 20, "color": "#333"}, "hoverinfo": "skip"}
+RING = {"mode": "markers", "marker": {"symbol": "circle-open", "size": 22, "color": GREY}, "hoverinfo": "skip"}
 
-
-@dataclass(frozen=True)
-class Line:
-    """Results that differ only in batch, the smallest first. `index` gives it the same colour in every chart."""
-
-    index: int
-    name: str
-    results: list[Result]
-
-    @property
-    def batches(self) -> list[int]:
-        return [result.batch or 0 for result in self.results]
-
-    def trace(self, names: Names) -> Options:
-        """All but its coordinates."""
-        return {"name": self.name, **style(self.index), **names.tooltips(self.results)}
+# Results of one sweep that differ only in batch, the smallest first.
+Curve = list[Result]
 
 
-def _lines(results: Sequence[Result], names: Names) -> list[Line]:
-    """The fastest lines, as many as there are colours."""
-    usable = [result for result in fastest_first(results, THROUGHPUT) if result.latency_ms and result.batch]
-    by_name = group(usable, lambda result: names.of(result, without="batch"))
-    lines = [
-        Line(index, name, sorted(members, key=lambda result: result.batch or 0))
-        for index, (name, members) in enumerate(by_name.items())
+def _all_but_batch(result: Result) -> tuple[object, ...]:
+    settings = [(name, value) for name, value in labels.axes_of(result).items() if name != "batch"]
+    return result.sweep_id, result.device_id, result.model, result.source, result.runtime_version, *settings
+
+
+def _curves(ranked: Sequence[Result]) -> list[Curve]:
+    """In the order of their best results. Logs that repeat a batch make no curve, since something else differs."""
+    usable = [result for result in ranked if result.samples_per_s and result.batch and not result.paced]
+    curves = [
+        sorted(members, key=lambda result: result.batch or 0) for members in group(usable, _all_but_batch).values()
     ]
-    return lines[: len(COLOURS)]
+    return [curve for curve in curves if 1 < len(curve) == len({result.batch for result in curve})]
 
 
-def _by_batch(
-    results: Sequence[Result], names: Names, *, title: str, figure_of: Callable[[Result], Estimate], y: Options
-) -> Chart | None:
-    curves = [line for line in _lines(results, names) if len(set(line.batches)) > 1]
+def _title(bend: Bend, curve: Curve) -> str:
+    smallest, largest = curve[0].batch, curve[-1].batch
+    gain = f"{number(bend.gain.value)}x batch {smallest}"
+    match bend.shape:
+        case Shape.KNEE:
+            return f"Throughput levels off at batch {bend.at.batch}, at {gain}"
+        case Shape.RISING:
+            return f"Throughput is still rising at batch {largest}, at {gain}"
+        case Shape.LEVEL:
+            return f"A batch over {smallest} gains little or nothing"
+        case Shape.UNCLEAR if bend.gain.low and bend.gain.low > 1:
+            return f"Batch {bend.at.batch} gives {gain}, and it is not settled where the gain ends"
+        case Shape.UNCLEAR:
+            return "It is not settled what a larger batch gains"
+
+
+def _trace(curve: Curve, style: Style, judgement: Judgement) -> Options:
+    rates = [Estimate(point.samples_per_s or 0, point.samples_low_per_s, point.samples_high_per_s) for point in curve]
+    texts = [f"{point.short_id}: {number(point.samples_per_s)}/s, {number(point.latency_ms)} ms" for point in curve]
+    return {
+        "x": [point.batch for point in curve],
+        "y": [rate.value for rate in rates],
+        "error_y": whiskers(rates),
+        "mode": "lines+markers",
+        **style.trace(hollow=[bool(judgement.misses_of(point)) for point in curve]),
+        **tooltips(texts),
+    }
+
+
+def throughput_by_batch(judgement: Judgement, details_of: DetailsOf) -> Plot | None:
+    """With several devices, each has only its best curve. The title is about the first."""
+    every_curve = _curves([standing.result for standing in judgement.standings])
+    by_device = group(every_curve, lambda curve: curve[0].device_id)
+    curves = [own[0] for own in by_device.values()] if len(by_device) > 1 else every_curve
+    curves = curves[: len(STYLES)]
     if not curves:
         return None
-    traces = []
-    for curve in curves:
-        figures = [figure_of(result) for result in curve.results]
-        values = [figure.value for figure in figures]
-        traces.append({"x": curve.batches, "y": values, "error_y": whiskers(figures), **curve.trace(names)})
-    knees = [knee(curve.results) for curve in curves]
-    knee_values = [figure_of(result).value for result in knees]
-    traces.append({"name": "knee", "x": [result.batch for result in knees], "y": knee_values, **KNEE_RING})
-    ticks = sorted({batch for curve in curves for batch in curve.batches})
-    return chart(
-        title,
-        note="The knee is the smallest batch within 10% of its line's best.",
-        traces=traces,
-        x=log_axis("Batch (samples a call)") | {"tickvals": ticks},
-        y=y,
-    )
+    names = Names([curve[0] for curve in every_curve], without="batch")
+    bends = [bend_of([details_of(point) for point in curve]) for curve in curves]
+    styled = list(zip(curves, STYLES, strict=False))
+    traces = [_trace(curve, style, judgement) for curve, style in styled]
+    legend = [Key(names.of(curve[0]), style.colour, style.glyph) for curve, style in styled]
 
-
-def throughput_by_batch(results: Sequence[Result], names: Names) -> Chart | None:
-    y = rate_axis(results)
-    return _by_batch(results, names, title="Throughput against batch", figure_of=throughput_of, y=y)
-
-
-def latency_by_batch(results: Sequence[Result], names: Names) -> Chart | None:
-    y = log_axis("Latency (ms a call)")
-    return _by_batch(results, names, title="Latency against batch", figure_of=latency_of, y=y)
-
-
-def trade_off(results: Sequence[Result], names: Names) -> Chart | None:
-    lines = _lines(results, names)
-    if sum(len(line.results) for line in lines) < 2:
-        return None
-    traces = []
-    for line in lines:
-        latencies = [result.latency_ms for result in line.results]
-        rates = [result.samples_per_s for result in line.results]
-        traces.append({"x": latencies, "y": rates, "mode": "lines+markers", **line.trace(names)})
-    return chart(
-        "Latency against throughput",
-        note="Up and to the left is better.",
-        traces=traces,
-        x=log_axis("Latency (ms a call)"),
-        y=linear_axis("Throughput (samples/s)"),
+    notes = []
+    if knees := [bend.at for bend in bends if bend.shape == Shape.KNEE]:
+        traces.append({"x": [knee.batch for knee in knees], "y": [knee.samples_per_s for knee in knees], **RING})
+        notes.append(
+            "A ring marks a knee: the smallest batch within 10% of its line's best, if the line is level after."
+        )
+    if any(judgement.misses_of(point) for curve in curves for point in curve):
+        notes.append("Hollow points miss a limit.")
+    if len(every_curve) > len(curves):
+        notes.append(f"The table has {counted(len(every_curve) - len(curves), 'more line')}.")
+    batches = sorted({point.batch or 0 for curve in curves for point in curve})
+    x, y = log_axis("Batch", batches), linear_axis(labels.rate_unit(curves[0][0]))
+    return Plot(
+        subject=f"By batch: {legend[0].name}",
+        title=_title(bends[0], curves[0]),
+        figure=figure(traces, x=x, y=y),
+        legend=legend if len(legend) > 1 else [],
+        notes=notes,
     )

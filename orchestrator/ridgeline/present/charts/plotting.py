@@ -1,80 +1,110 @@
-"""The look that all charts share, in Plotly's terms."""
+"""The look that all plots share, in Plotly's terms. The style sheet colours their text and grids, for either theme."""
 
+import html
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ridgeline.analysis.statistics import Estimate
-from ridgeline.records import Result
-
-# Okabe and Ito's colours, which stay apart for the colour-blind. Shapes repeat the distinction.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
-SHAPES = ("circle", "square", "diamond", "triangle-up", "cross", "x", "pentagon", "triangle-down")
-# More do not fit the height of a chart.
-MOST_BARS = 10
-LAYOUT = {
-    "margin": {"t": 16, "r": 16, "l": 48, "b": 48},
-    "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "font": {"size": 11}},
-    "height": 380,
-    "dragmode": False,
-}
 
 # A trace, an axis or a part of one, as Plotly reads it.
 Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Chart:
+class Style:
+    """`glyph` stands for the symbol in a legend."""
+
+    colour: str
+    symbol: str
+    glyph: str
+
+    def trace(self, marker_size: int = 9, hollow: Sequence[bool] = ()) -> Options:
+        symbols = [f"{self.symbol}-open" if is_hollow else self.symbol for is_hollow in hollow]
+        marker = {"color": self.colour, "symbol": symbols or self.symbol, "size": marker_size}
+        return {"marker": marker, "line": {"color": self.colour}}
+
+
+# After Okabe and Ito's colours, which stay apart for the colour-blind. Symbols repeat the distinction.
+STYLES = (
+    Style("#1f86c9", "circle", "●"),
+    Style("#e69f00", "square", "■"),
+    Style("#009e73", "diamond", "◆"),
+    Style("#cc79a7", "triangle-up", "▲"),
+    Style("#d55e00", "triangle-down", "▼"),
+    Style("#8a94a3", "star", "★"),
+)
+GREY = "#8a94a3"
+CLEAR = "rgba(0,0,0,0)"
+LAYOUT = {
+    "margin": {"t": 12, "r": 16, "l": 48, "b": 44},
+    "height": 280,
+    "dragmode": False,
+    "showlegend": False,
+    "paper_bgcolor": CLEAR,
+    "plot_bgcolor": CLEAR,
+}
+# Over more powers of ten than this, a log axis has ticks only at those.
+MOST_FINE_DECADES = 2
+# The room beyond a log axis's outer ticks, in powers of ten.
+LOG_MARGIN = 0.04
+
+
+@dataclass(frozen=True)
+class Key:
+    """An entry of a legend. The page draws those, since Plotly's own cannot wrap."""
+
+    name: str
+    colour: str
+    glyph: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    subject: str
     title: str
-    note: str
     figure: Options
+    legend: Sequence[Key] = ()
+    notes: Sequence[str] = ()
 
 
-def chart(title: str, *, note: str, traces: Sequence[Options], x: Options, y: Options, **layout: Any) -> Chart:
-    return Chart(title, note, {"data": list(traces), "layout": {**LAYOUT, "xaxis": x, "yaxis": y, **layout}})
+def figure(traces: Sequence[Options], *, x: Options, y: Options, **layout: Any) -> Options:
+    return {"data": list(traces), "layout": {**LAYOUT, "xaxis": x, "yaxis": y, **layout}}
 
 
-def _axis(title: str) -> Options:
-    return {"title": {"text": title}, "automargin": True, "gridcolor": "#e6e9ee"}
+def axis(title: str) -> Options:
+    return {"title": {"text": title}, "automargin": True, "zeroline": False, "fixedrange": True}
 
 
 def linear_axis(title: str) -> Options:
-    return _axis(title) | {"rangemode": "tozero"}
+    return axis(title) | {"rangemode": "tozero"}
 
 
-def rate_axis(results: Sequence[Result]) -> Options:
-    generates = any(result.generates for result in results)
-    return linear_axis("Decode rate (tokens/s)" if generates else "Throughput (samples/s)")
+def log_ticks(values: Sequence[float]) -> list[float]:
+    """Round numbers that enclose the values. There are always at least two."""
+    low, high = min(values), max(values)
+    steps = (1,) if math.log10(high / low) > MOST_FINE_DECADES else (1, 2, 5)
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    rounds = [float(f"{step}e{power}") for power in powers for step in steps]
+    first = max(tick for tick in rounds if tick <= low)
+    last = min(tick for tick in rounds if tick >= high and tick > first)
+    return [tick for tick in rounds if first <= tick <= last]
 
 
-def log_axis(title: str) -> Options:
-    return _axis(title) | {"type": "log", "exponentformat": "SI", "dtick": "D2", "minorloglabels": "complete"}
+def log_axis(title: str, ticks: Sequence[float]) -> Options:
+    ends = [math.log10(ticks[0]) - LOG_MARGIN, math.log10(ticks[-1]) + LOG_MARGIN]
+    texts = [f"{tick:,.10g}" for tick in ticks]
+    return axis(title) | {"type": "log", "range": ends, "tickvals": list(ticks), "ticktext": texts}
 
 
-def style(index: int, marker_size: int = 9) -> Options:
-    """The colour and marker of a chart's series, by its place."""
-    colour = COLOURS[index % len(COLOURS)]
-    shape = SHAPES[index % len(SHAPES)]
-    return {"marker": {"color": colour, "symbol": shape, "size": marker_size}, "line": {"color": colour}}
-
-
-def tooltips(texts: str | list[str]) -> Options:
-    """One for the whole trace, or one for each point."""
-    return {"hovertext": texts, "hoverinfo": "text"}
+def tooltips(texts: Sequence[str]) -> Options:
+    """One for each point. Plotly would read tags in them."""
+    return {"hovertext": [html.escape(text, quote=False) for text in texts], "hoverinfo": "text"}
 
 
 def whiskers(estimates: Sequence[Estimate]) -> Options:
     """Error bars. One with no interval has no length."""
-    above = [abs((figure.high or figure.value) - figure.value) for figure in estimates]
-    below = [abs(figure.value - (figure.low or figure.value)) for figure in estimates]
+    above = [abs((estimate.high or estimate.value) - estimate.value) for estimate in estimates]
+    below = [abs(estimate.value - (estimate.low or estimate.value)) for estimate in estimates]
     return {"type": "data", "array": above, "arrayminus": below, "thickness": 1.2}
-
-
-def throughput_of(result: Result) -> Estimate:
-    assert result.samples_per_s
-    return Estimate(result.samples_per_s, result.samples_low_per_s, result.samples_high_per_s)
-
-
-def latency_of(result: Result) -> Estimate:
-    assert result.latency_ms
-    return Estimate(result.latency_ms, result.latency_low_ms, result.latency_high_ms)

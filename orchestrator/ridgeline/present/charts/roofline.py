@@ -1,95 +1,89 @@
-"""One device's results, and the layers of its best, under its ceilings."""
+"""One result, and its layers, under its device's ceilings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgeline.analysis.compare import group
 from ridgeline.analysis.details import ResultDetails
-from ridgeline.present import labels
-from ridgeline.present.charts.names import Names, escaped
-from ridgeline.present.charts.plotting import Chart, Options, chart, log_axis, style, tooltips
-from ridgeline.records import Result
+from ridgeline.analysis.work import arithmetic_of
+from ridgeline.metrics import Bound
+from ridgeline.present.charts.plotting import GREY, STYLES, Key, Options, Plot, figure, log_axis, log_ticks, tooltips
+from ridgeline.records import CeilingRow, Result
 from ridgeline.text import number
+from ridgeline_agents.protocol.enums import CeilingKind
 
-# A ceiling's line reaches this many times beyond the outermost point, on either side.
-MARGIN = 3
-NOTE = "Ceilings are for the whole device and main memory. Caches and Winograd's method can put a point above them."
+NOTE = (
+    "Nothing should lie above the line: memory limits its slope, and arithmetic its level part. "
+    "Caches and Winograd's method can put a point over it."
+)
+UNDER_LOAD = "These ceilings were calibrated under load or on battery, and may be too low. Calibrate again."
+RESULT, CEILING = STYLES[:2]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerDot:
+class Dot:
     intensity: float
     gflops: float
     tooltip: str
 
 
-def _layer_dots(details: ResultDetails) -> list[LayerDot]:
+def _layer_dots(details: ResultDetails) -> list[Dot]:
     """Of the layers whose work, traffic and time are all known."""
     dots = []
     for cost in details.costs:
         layer = cost.layer
         if layer.macs and layer.bytes and cost.time_ms:
             flops = 2 * layer.macs
-            tooltip = f"{escaped(layer.name)}<br>{number(cost.time_ms)} ms"
-            dots.append(LayerDot(intensity=flops / layer.bytes, gflops=flops / cost.time_ms / 1e6, tooltip=tooltip))
+            tooltip = f"{layer.label}: {number(cost.time_ms)} ms"
+            dots.append(Dot(intensity=flops / layer.bytes, gflops=flops / cost.time_ms / 1e6, tooltip=tooltip))
     return dots
 
 
-def _layers_trace(dots: Sequence[LayerDot]) -> Options:
+def _dots_trace(dots: list[Dot]) -> Options:
     return {
-        "name": "layers of the best",
         "x": [dot.intensity for dot in dots],
         "y": [dot.gflops for dot in dots],
         "mode": "markers",
-        "marker": {"color": "#777", "size": 5},
         **tooltips([dot.tooltip for dot in dots]),
     }
 
 
-def _ceiling_trace(precision: str | None, *, gflops: float, gb_per_s: float, intensities: Sequence[float]) -> Options:
-    """A line that rises with memory's ceiling as far as the ridge, and is level with compute's from there."""
-    ridge = gflops / gb_per_s
-    corners = [min(*intensities, ridge) / MARGIN, ridge, max(*intensities, ridge) * MARGIN]
-    return {
-        "name": f"{precision} ceiling",
-        "x": corners,
-        "y": [min(gflops, intensity * gb_per_s) for intensity in corners],
-        "mode": "lines",
-        **tooltips(f"{precision}: {number(gflops)} GFLOP/s; memory {number(gb_per_s)} GB/s"),
-    }
+def was_calibrated_under_load(result: Result, ceilings: Sequence[CeilingRow]) -> bool:
+    """Either of the two ceilings that its share rests on."""
+    precision = arithmetic_of(result.executed_precision or result.precision or "")
+    own = [row for row in ceilings if row.device_id == result.device_id and row.under_load]
+    return any(
+        row.kind == CeilingKind.MEMORY or (row.kind, row.precision) == (CeilingKind.COMPUTE, precision) for row in own
+    )
 
 
-def _results_trace(precision: str | None, results: Sequence[Result], names: Names) -> Options:
-    return {
-        "name": f"{precision} results",
-        "x": [result.intensity for result in results],
-        "y": [result.gflops for result in results],
-        "mode": "markers",
-        **names.tooltips(results),
-    }
-
-
-def roofline(results: Sequence[Result], best: ResultDetails, names: Names) -> Chart | None:
-    """`results` are all of one device, and `best` is the fastest of them."""
-    placed = [result for result in results if result.gflops and result.intensity]
-    gb_per_s = best.roof.gb_per_s()
-    if not placed or not gb_per_s:
+def roofline(details: ResultDetails, name: str) -> Plot | None:
+    """`name` is what the result is called. The ceilings are those that its own share was taken against."""
+    result = details.result
+    gflops, gb_per_s = result.ceiling_gflops, result.ceiling_gb_per_s
+    if not (gflops and gb_per_s and result.gflops and result.intensity and result.ceiling_share):
         return None
-    dots = _layer_dots(best)
-    intensities = [result.intensity or 1 for result in placed] + [dot.intensity for dot in dots]
-
-    traces = [_layers_trace(dots)] if dots else []
-    by_precision = group(placed, lambda result: result.executed_precision or result.precision)
-    for index, (precision, members) in enumerate(by_precision.items()):
-        gflops = best.roof.gflops(precision)
-        if gflops:
-            ceiling = _ceiling_trace(precision, gflops=gflops, gb_per_s=gb_per_s, intensities=intensities)
-            traces.append(ceiling | style(index))
-        traces.append(_results_trace(precision, members, names) | style(index, marker_size=11))
-    return chart(
-        f"Roofline: {labels.device_label(best.result)}",
-        note=NOTE,
-        traces=traces,
-        x=log_axis("Intensity (FLOP/byte)"),
-        y=log_axis("Rate (GFLOP/s)"),
+    whole = Dot(intensity=result.intensity, gflops=result.gflops, tooltip=f"{number(result.gflops)} GFLOP/s")
+    layers = _layer_dots(details)
+    ridge = gflops / gb_per_s
+    across = log_ticks([ridge / 2, ridge * 2, *(dot.intensity for dot in (whole, *layers))])
+    up = log_ticks([gflops / 4, gflops * 1.1, *(dot.gflops for dot in (whole, *layers))])
+    corners = [across[0], ridge, across[-1]]
+    roof = {"x": corners, "y": [min(gflops, x * gb_per_s) for x in corners], "mode": "lines", "hoverinfo": "skip"}
+    traces = [
+        roof | CEILING.trace(),
+        _dots_trace(layers) | {"marker": {"color": GREY, "size": 5}},
+        _dots_trace([whole]) | RESULT.trace(marker_size=13),
+    ]
+    legend = [
+        Key("the whole model", RESULT.colour, RESULT.glyph),
+        *([Key("its layers", GREY, "•")] if layers else []),
+        Key(f"ceilings: {number(gflops)} GFLOP/s, {number(gb_per_s)} GB/s", CEILING.colour, "━"),
+    ]
+    nearest = "memory" if result.bound == Bound.MEMORY else "arithmetic"
+    return Plot(
+        subject=f"Against the ceilings: {name} ({result.short_id})",
+        title=f"It reaches {result.ceiling_share:.0%} of the device's ceiling for {nearest}",
+        figure=figure(traces, x=log_axis("FLOP for each byte moved", across), y=log_axis("GFLOP/s", up)),
+        legend=legend,
+        notes=[UNDER_LOAD, NOTE] if was_calibrated_under_load(result, details.ceilings) else [NOTE],
     )

@@ -1,0 +1,57 @@
+"""Whether throughput stops growing with the batch, as far as the noise lets that be seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ridgeline.analysis.details import ResultDetails
+from ridgeline.analysis.gap import gain
+from ridgeline.analysis.knee import knee
+from ridgeline.analysis.statistics import Estimate
+from ridgeline.records import Result
+
+# A curve is level only where the intervals rule out this gain from any larger batch.
+MOST_LATER_GAIN = 1.25
+
+
+class Shape(Enum):
+    # It surely rose to the knee, and is level from there.
+    KNEE = auto()
+    # Its last step surely gained, and only the largest batch is near the best.
+    RISING = auto()
+    # It is level from the smallest batch on.
+    LEVEL = auto()
+    UNCLEAR = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bend:
+    shape: Shape
+    # The smallest batch that comes near the best. It is a knee only if the shape says so.
+    at: Result
+    # Of that batch over the smallest.
+    gain: Estimate
+
+
+def _is_sure_gain(ratio: Estimate) -> bool:
+    return ratio.low is not None and ratio.low > 1
+
+
+def _shape(curve: Sequence[ResultDetails], place: int) -> Shape:
+    at, larger = curve[place], curve[place + 1 :]
+    if not larger:
+        return Shape.RISING if _is_sure_gain(gain(at, curve[place - 1])) else Shape.UNCLEAR
+    later_gains = [gain(details, at) for details in larger]
+    if any(ratio.high is None or ratio.high > MOST_LATER_GAIN for ratio in later_gains):
+        return Shape.UNCLEAR
+    if place == 0:
+        return Shape.LEVEL
+    return Shape.KNEE if _is_sure_gain(gain(at, curve[0])) else Shape.UNCLEAR
+
+
+def bend_of(curve: Sequence[ResultDetails]) -> Bend:
+    """Of two or more results that differ only in batch, the smallest first."""
+    results = [details.result for details in curve]
+    place = results.index(knee(results))
+    rise = gain(curve[place], curve[0]) if place else Estimate(1.0)
+    return Bend(shape=_shape(curve, place), at=results[place], gain=rise)

@@ -1,0 +1,29 @@
+"""A verdict with all that a page shows of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ridgeline.analysis.choice import Assessment
+from ridgeline.analysis.compare import Standing
+from ridgeline.analysis.verdict import Verdict
+from ridgeline.present.choices import word_misses
+from ridgeline.present.verdicts import WordedVerdict
+from ridgeline.records import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    verdict: Verdict
+    worded: WordedVerdict
+    # The best first, and those that miss a limit last.
+    standings: list[Standing]
+
+    @cached_property
+    def assessments(self) -> dict[str, Assessment]:
+        """By the id of a result."""
+        return {assessment.result.result_id: assessment for assessment in self.verdict.assessments}
+
+    def misses_of(self, result: Result) -> str:
+        """Empty if it misses no limit."""
+        assessment = self.assessments.get(result.result_id)
+        return "; ".join(word_misses(assessment)) if assessment else ""

@@ -1,0 +1,73 @@
+// What every page does in the browser. Without it, a page still reads whole and its forms still work.
+
+function setTheme(theme) {
+  document.documentElement.style.colorScheme = theme;
+  localStorage.setItem("theme", theme);
+}
+
+function switchTheme() {
+  const chosen = document.documentElement.style.colorScheme;
+  const isDark = chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  setTheme(isDark ? "light" : "dark");
+}
+
+// The newer clipboard interface is missing where a lab is served without TLS.
+function copy(button) {
+  const text = button.dataset.text ?? button.closest(".copyable").querySelector("pre").textContent;
+  const putText = event => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", putText, {once: true});
+  button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+  setTimeout(() => { button.textContent = "Copy"; }, 1500);
+}
+
+// Rows with no value come last, whichever way it is sorted.
+function sortBy(head) {
+  const body = head.closest("table").tBodies[0];
+  const sign = head.ariaSort === "ascending" ? -1 : 1;
+  const isFigure = head.classList.contains("figure");
+  const keyOf = row => isFigure ? row.cells[head.cellIndex].dataset.value : row.cells[head.cellIndex].textContent;
+  const order = (a, b) => isFigure ? a - b : a.localeCompare(b, undefined, {numeric: true});
+  for (const other of head.parentNode.cells) other.ariaSort = null;
+  head.ariaSort = sign > 0 ? "ascending" : "descending";
+  const rows = [...body.rows].sort((a, b) => (keyOf(a) === "") - (keyOf(b) === "") || sign * order(keyOf(a), keyOf(b)));
+  body.append(...rows);
+}
+
+// A row stays if it has each word. A number goes with the word before it, so `batch 1` does not match batch 16.
+function filterRows(input) {
+  const terms = input.value.toLowerCase().match(/[^\s,]+(?:\s+\d+(?![^\s,]))?/g) ?? [];
+  const card = input.closest(".card");
+  const rows = [...card.querySelector("tbody").rows];
+  for (const row of rows) {
+    const text = ` ${row.dataset.words.toLowerCase().replaceAll(",", " ")} `;
+    row.hidden = !terms.every(term => text.includes(/\s/.test(term) ? `${term.replace(/\s+/, " ")} ` : term));
+  }
+  const shown = rows.filter(row => !row.hidden).length;
+  card.querySelector("output").textContent = terms.length ? `${shown} of ${rows.length} rows match “${input.value}”.` : "";
+}
+
+document.addEventListener("click", event => {
+  const button = event.target.closest("button");
+  if (button?.matches(".theme")) switchTheme();
+  if (button?.matches(".copy")) copy(button);
+  if (button?.matches(".sort")) sortBy(button.closest("th"));
+});
+document.addEventListener("input", event => {
+  if (event.target.matches(".filter")) filterRows(event.target);
+});
+// A link to a row that the filter hides clears the filter.
+addEventListener("hashchange", () => {
+  const row = document.querySelector("tr:target[hidden]");
+  if (!row) return;
+  const input = row.closest(".card").querySelector(".filter");
+  input.value = "";
+  filterRows(input);
+  row.scrollIntoView();
+});
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll("details:not(.screen-only)")) folded.open = true;
+});
+document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";

@@ -1,0 +1,172 @@
+"""The form for a new sweep: estimate its time, predict its figures, or start it."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+
+from ridgeline.answers import worded_predictions
+from ridgeline.answers.duration import estimate
+from ridgeline.answers.predict import predict_bound
+from ridgeline.errors import RidgelineError
+from ridgeline.files import scratch_folder
+from ridgeline.lab.served import ServedLab
+from ridgeline.models.builtin import BUILTINS
+from ridgeline.present.repeat_command import repeat_command
+from ridgeline.server.context import Context, GivenContext
+from ridgeline.server.pages import drafts, fields
+from ridgeline.server.pages.forms import check_key, go_to, text_in
+from ridgeline.server.pages.signing_in import UNNAMED
+from ridgeline.server.receiving import between_trials, unless_stalled
+from ridgeline.server.rendering import render, session_of
+from ridgeline.storage.graphs import open_sweep_files
+from ridgeline.sweeps.binding import bind, check_size
+from ridgeline.sweeps.gather import Gathered, gather
+from ridgeline.sweeps.spec import parse_spec
+from ridgeline_agents.errors import JobError
+
+router = APIRouter()
+# Each is an open file, or a megabyte of memory, until the form has been read.
+MOST_FILES = 1000
+# Copying and hashing less than this disturbs no trial.
+HEAVY_BYTES = 2**23
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filled:
+    """What the form holds."""
+
+    draft: drafts.Draft
+    typed: dict[str, str] = field(default_factory=dict)
+    builtin: str = ""
+    # The id of an earlier sweep, whose files are used in place of uploads.
+    like: str = ""
+
+
+def _drafts_folder(lab: ServedLab) -> Path:
+    return lab.storage.home / "drafts"
+
+
+def _show(request: Request, context: Context, filled: Filled, **outcome: Any) -> Response:
+    lab = context.lab
+    return render(
+        request,
+        "lab/new.html",
+        HTTPStatus.BAD_REQUEST if "problem" in outcome else HTTPStatus.OK,
+        filled=filled,
+        earlier=lab.status(filled.like) if filled.like else None,
+        earlier_files=list(lab.submission(filled.like).files) if filled.like else [],
+        machines=lab.machines(),
+        builtins=list(BUILTINS),
+        upload_bytes=context.upload_bytes,
+        most_files=MOST_FILES,
+        fields=fields,
+        drafts=drafts,
+        **outcome,
+    )
+
+
+@router.get("/new")
+def new_sweep(context: GivenContext, request: Request, like: str = "") -> Response:
+    lab = context.lab
+    draft = drafts.Draft(_drafts_folder(lab), "")
+    if not like:
+        return _show(request, context, Filled(draft=draft))
+    typed = fields.as_typed(lab.submission(like).spec)
+    return _show(request, context, Filled(draft=draft, typed=typed, like=lab.status(like).id))
+
+
+def _filled(lab: ServedLab, form: FormData) -> Filled:
+    names = [*(each.name for each in fields.SWEEP_FIELDS), fields.SEARCH, fields.NO_CALIBRATE]
+    return Filled(
+        draft=drafts.Draft(_drafts_folder(lab), text_in(form, "draft")),
+        typed={name: text_in(form, name) for name in names},
+        builtin=text_in(form, "builtin"),
+        like=text_in(form, "like"),
+    )
+
+
+def _take_files(lab: ServedLab, draft: drafts.Draft, form: FormData) -> None:
+    drafts.discard_abandoned(_drafts_folder(lab))
+    draft.keep_only(fields=list(map(str, form.getlist("keep"))), models=list(map(str, form.getlist("keep_model"))))
+    for file_field in drafts.FILE_FIELDS:
+        for upload in form.getlist(file_field.name):
+            if isinstance(upload, UploadFile) and upload.filename:
+                draft.add(file_field, upload.filename, upload.file)
+
+
+def _like_earlier(lab: ServedLab, filled: Filled) -> Gathered:
+    earlier = lab.submission(filled.like)
+    its_files = {each.name: getattr(earlier.spec, each.name) for each in drafts.FILE_FIELDS}
+    spec = parse_spec(fields.spec_values(filled.typed) | its_files)
+    check_size(spec)
+    submission = earlier.model_copy(update={"spec": spec})
+    return Gathered(submission, bind(spec, open_sweep_files(lab.storage.models, submission)), paths={})
+
+
+def _from_uploads(filled: Filled) -> Gathered:
+    files = filled.draft.spec_values()
+    if filled.builtin:
+        files["models"].append(f"builtin:{filled.builtin}")
+    if not files["models"]:
+        raise RidgelineError("Choose a model to upload, or a built-in one.")
+    return gather(parse_spec(fields.spec_values(filled.typed) | files))
+
+
+@contextlib.contextmanager
+def _gathered(lab: ServedLab, filled: Filled) -> Iterator[Gathered]:
+    """Packed samples are removed afterwards. A command leaves that until it ends, but a lab runs for months."""
+    gathered = _like_earlier(lab, filled) if filled.like else _from_uploads(filled)
+    try:
+        yield gathered
+    finally:
+        for folder in {path.parent for path in gathered.paths.values() if path.parent.parent == scratch_folder()}:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _start(request: Request, lab: ServedLab, gathered: Gathered) -> str:
+    session = session_of(request)
+    submission = gathered.submission.model_copy(update={"owner": session.name if session else UNNAMED})
+    return lab.submit_gathered(replace(gathered, submission=submission)).id
+
+
+def _answer(request: Request, context: Context, filled: Filled, action: str) -> Response:
+    lab = context.lab
+    with _gathered(lab, filled) as gathered:
+        if action == "start":
+            sweep_id = _start(request, lab, gathered)
+            filled.draft.discard()
+            return go_to(f"/report?sweep={sweep_id}")
+        if action == "predict":
+            rows = predict_bound(lab, gathered.bound)
+            notes = worded_predictions.closing_notes(rows)
+            return _show(request, context, filled, predictions=worded_predictions.by_device(rows), notes=notes)
+        dry_run = estimate(lab, gathered.bound, gathered.submission.runtimes)
+        return _show(request, context, filled, dry_run=dry_run, command=repeat_command(gathered.submission.spec))
+
+
+@router.post("/new")
+async def post_sweep(context: GivenContext, request: Request) -> Response:
+    """Whatever is wrong with it, the form comes back with its text and its files."""
+    async with contextlib.AsyncExitStack() as stack:
+        is_heavy = int(request.headers.get("content-length", 0)) > HEAVY_BYTES
+        if is_heavy:
+            await stack.enter_async_context(between_trials())
+        form = await stack.enter_async_context(unless_stalled(request).form(max_files=MOST_FILES))
+        check_key(request, form)
+        filled = _filled(context.lab, form)
+        if not is_heavy and filled.draft.size_bytes > HEAVY_BYTES:
+            await stack.enter_async_context(between_trials())
+        try:
+            await run_in_threadpool(_take_files, context.lab, filled.draft, form)
+            return await run_in_threadpool(_answer, request, context, filled, text_in(form, "action"))
+        except (RidgelineError, JobError) as error:
+            problem = filled.draft.without_paths(str(error))
+            return await run_in_threadpool(_show, request, context, filled, problem=problem)

@@ -1,0 +1,227 @@
+"""The lab's pages over HTTP: who may do what, the form for a sweep, finding sweeps, and downloads."""
+
+import html
+import io
+import json
+import re
+import shlex
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+import graphs
+import logs
+from ridgeline import SweepSpec
+from ridgeline.server.pages import api, drafts, fields
+from ridgeline.server.sessions import Sessions
+from ridgeline.sweeps.spec import parse_spec
+
+WRITES = ["/new", "/cancel", "/resume", "/pause", "/unpause", "/logout"]
+
+
+def hidden(page, name):
+    return re.search(rf'name="{name}" value="([^"]*)"', page.text)[1]
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.text.partition("<main")[2])).split())
+
+
+@pytest.fixture
+def stranger(served):
+    with httpx.Client(base_url=served.url, trust_env=False, follow_redirects=True, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture
+def person(stranger):
+    """Signed in. `send_form` posts a form as its pages would."""
+    key = hidden(stranger.post("/login", data={"token": "user", "name": "night shift"}), "form_key")
+    stranger.send_form = lambda path, files=None, **data: stranger.post(
+        path, data={"form_key": key} | data, files=files
+    )
+    return stranger
+
+
+@pytest.fixture
+def paused(served):
+    """A machine on which sweeps only wait."""
+    served.join("desk")
+    served.lab.pause("desk")
+
+
+def test_a_link_survives_signing_in(stranger):
+    asked = stranger.get("/?find=a+b&page=2")
+    assert asked.status_code == 401 and "user.token" in asked.text
+    action = html.unescape(re.search(r'action="([^"]*)"', asked.text)[1])
+    assert stranger.post(action, data={"token": "agent"}).status_code == 401
+    assert stranger.post(action, data={"token": " user "}).url.raw_path == b"/?find=a+b&page=2"
+
+
+def test_signing_in_never_leads_to_another_site(stranger):
+    for then in ["//example.invalid", "/\\example.invalid", "https://example.invalid", "/\t/example.invalid"]:
+        reply = stranger.post("/login", params={"then": then}, data={"token": "user"}, follow_redirects=False)
+        assert reply.headers["location"] == "/"
+
+
+def test_the_cookie_opens_pages_but_not_the_api_and_nothing_after_signing_out(person, served):
+    cookies = dict(person.cookies)
+    assert [person.get(path).status_code for path in ("/", "/v1/machines")] == [200, 401]
+    assert person.post("/v1/pause", json={"machine": "desk"}).status_code == 401
+    person.send_form("/logout")
+    assert httpx.get(served.url, cookies=cookies).status_code == 401
+
+
+def test_a_session_outlasts_a_restart_but_not_a_new_token(tmp_path):
+    cookie = Sessions(tmp_path / "sessions", "old").begin("a name")
+    assert Sessions(tmp_path / "sessions", "old").find(cookie).name == "a name"
+    assert Sessions(tmp_path / "sessions", "new").find(cookie) is None
+
+
+def test_no_write_is_taken_from_another_site_or_without_its_key(person, served):
+    key = hidden(person.get("/"), "form_key")
+    elsewhere = [{"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}]
+    for path in WRITES:
+        assert [person.post(path, data=data).status_code for data in ({}, {"form_key": "0"})] == [403, 403]
+        assert {person.post(path, data={"form_key": key}, headers=headers).status_code for headers in elsewhere} == {
+            403
+        }
+    assert person.post("/login", data={"token": "user"}, headers=elsewhere[0]).status_code == 403
+
+
+def test_an_error_is_a_page_for_people_and_json_for_programs(person):
+    for path in ("/nowhere", "/cancel", "/report", "/report?sweep=<b>", "/model", "/?page=x", "/result?id=res_"):
+        reply = person.get(path)
+        assert 400 <= reply.status_code < 500 and "text/html" in reply.headers["content-type"], path
+        assert "<b>." not in reply.text
+    assert person.get("/v1/nowhere", headers={"Authorization": "Bearer user"}).json() == {"detail": "Not Found"}
+
+
+def test_the_form_has_every_setting_of_a_sweep():
+    on_the_form = {field.name for field in (*fields.SWEEP_FIELDS, *drafts.FILE_FIELDS)}
+    assert SweepSpec.model_fields.keys() - on_the_form == {"search", "calibrate", "offered_rate"}
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"batch": [1, 4], "dim": {"n": [8, 9], "m": 2}, "shape": "x[1,3]", "tolerance": ["0.1", "int8=0.3"]},
+        {"rate": [10, 20], "arrivals": "paced", "tag": {"a": "b, c"}, "calibrate": False, "fill": "x=uniform:0..1"},
+        {"search": True, "rate": 5, "max_latency_ms": "1s", "precision": "fp32,int8", "label": "rack=1,2"},
+    ],
+)
+def test_a_sweep_put_back_in_the_form_asks_for_the_same(asked):
+    spec = SweepSpec(models="m", **asked)
+    assert parse_spec(fields.spec_values(fields.as_typed(spec)) | {"models": "m"}) == spec
+
+
+def upload(field, *paths):
+    return [(field, (Path(path).name, Path(path).read_bytes())) for path in paths]
+
+
+def test_a_mistake_keeps_the_text_and_the_files_until_the_sweep_starts(person, served, paused, home):
+    model = graphs.dense("模型.onnx", external="w.bin")
+    np.save("x.npy", graphs.noise(4, 32))
+    lacking = person.send_form("/new", upload("models", model) + upload("input", "x.npy"), batch="1,2")
+    assert "w.bin, which is missing" in words(lacking) and str(home) not in lacking.text
+    kept = {"draft": hidden(lacking, "draft"), "keep_model": "模型.onnx", "keep": "input"}
+    wrong = person.send_form("/new", upload("models", "w.bin"), batch="1,two", **kept)
+    assert "--batch cannot be 'two'" in words(wrong) and 'value="1,two"' in wrong.text
+
+    kept["keep_model"] = ["模型.onnx", "w.bin"]
+    estimated = person.send_form("/new", batch="1,2", action="estimate", **kept)
+    assert re.search(r"2 points on desk. It would take about \d+ s", words(estimated)) and not served.lab.sweeps()
+    started = person.send_form("/new", batch="1,2", action="start", **kept)
+    assert "waiting" in words(started) and "No trial has finished yet" in words(started)
+    assert (served.lab.status().owner, list(served.lab.submission().files)) == ("night shift", ["模型.onnx", "x.npy"])
+    assert list((home / "drafts").iterdir()) == []
+
+
+def test_a_form_cannot_name_a_file_on_the_server(person, served, paused, home):
+    path = str(Path(graphs.dense()).absolute())
+    for data in ({"models": path}, {"builtin": f"../{path}"}, {"draft": "../..", "keep_model": "dense.onnx"}):
+        assert person.send_form("/new", action="start", **data).status_code == 400
+    person.send_form("/new", [("models", ("../../up.onnx", Path(path).read_bytes()))])
+    assert [found.parent.name for found in home.parent.rglob("up.onnx")] == ["upload"]
+    assert served.lab.sweeps() == []
+
+
+def test_a_sweep_is_cancelled_resumed_and_repeated_from_its_page(person, served, paused):
+    sweep = served.lab.submit(SweepSpec(models=[graphs.dense()], batch=[1, 2], name="first")).id
+    page = f"/report?sweep={sweep}"
+    assert "cancelled 2 of 2 points (2 cancelled), 0 trials Resume" in words(
+        person.send_form("/cancel", sweep=sweep, then=page)
+    )
+    assert "desk is paused Cancel" in words(person.send_form("/resume", sweep=sweep, then=page))
+    assert 'value="1,2"' in person.get("/new", params={"like": sweep}).text
+    assert "Predicted: dense.onnx" in words(person.send_form("/new", like=sweep, action="predict"))
+    person.send_form("/new", like=sweep, batch="8", action="start")
+    assert (served.lab.submission().spec.batch, served.lab.submission().files) == (
+        [8],
+        served.lab.submission(sweep).files,
+    )
+
+
+def test_a_sweep_whose_points_all_timed_out_is_not_called_done(person, served):
+    served.join("desk")
+    served.lab.sweep(SweepSpec(models=[graphs.endless()], timeout=0.5))
+    assert "failed 1 of 1 point (1 timed out)" in words(person.get("/"))
+    assert "Timeout." in words(person.get("/result", params={"id": served.lab.results()[0].result_id}))
+
+
+def test_any_sweep_can_be_found(url, served, person, paused):
+    model = graphs.dense("Needle_1.onnx")
+    oldest = served.lab.submit(SweepSpec(models=[model], name="100%", tag={"commit": "abc", "to": "é"})).id
+    for _ in range(21):
+        served.lab.submit(SweepSpec(models=[graphs.dense()], calibrate=False))
+
+    def listed(**query):
+        return re.findall(r'<tr id="(swp_\w+)"', person.get("/", params=query).text)
+
+    assert oldest not in listed() and listed(page=2)[1:] == [oldest]
+    for text in ("needle_1 DESK", "%", "commit=ab", "é", oldest[:10]):
+        assert listed(find=text) == [oldest], text
+    assert listed(find="needle elsewhere") == []
+
+
+@pytest.fixture
+def imported(served, cli):
+    for name, median_ms in (("old", 40), ("new", 20)):
+        Path("run.log").write_text(logs.benchmark_app("Arc A380", "dGPU", median_ms, 4e3 / median_ms))
+        cli("import", "run.log", "--name", name)
+
+
+def test_two_sweeps_stand_side_by_side_with_the_verdict_of_the_command(person, imported, cli):
+    page = words(person.get("/report?sweep=old&sweep=new&max_latency_ms=30"))
+    assert "100 samples/s" in page and "200 samples/s 2.00x as fast" in page
+    assert cli("recommend", "new", "--max-latency-ms", "30", "--json").json["best"]["result_id"][:10] in page
+    refused = person.get("/report?sweep=old&max_latency_ms=soon")
+    assert refused.status_code == 400 and 'value="soon"' in refused.text
+
+
+def test_each_download_is_what_the_command_writes(person, imported, cli):
+    for kind, command in {"html": "report", "md": "report", "csv": "export", "json": "export"}.items():
+        limits = ["--max-latency-ms", "30"] if command == "report" else []
+        cli(command, "old", "new", "--output", f"file.{kind}", *limits)
+        reply = person.get(f"/download?sweep=old&sweep=new&max_latency_ms=30&kind={kind}")
+        assert reply.content == Path(f"file.{kind}").read_bytes()
+        assert reply.headers["content-disposition"] == f'attachment; filename="old-and-1-more.{kind}"'
+
+
+def test_a_downloaded_bundle_imports(person, imported, served):
+    assert (
+        len(served.lab.restore_file(io.BytesIO(person.get("/download?sweep=old&kind=ridgeline").content)).results) == 1
+    )
+
+
+def test_every_example_on_the_api_page_is_a_valid_request(stranger):
+    routes = api.routes_for_users(stranger.get("/openapi.json").json())
+    assert "machine in the body: string required" in words(stranger.get("/docs"))
+    for route in routes:
+        command = shlex.split(route.example)
+        body = json.loads(command[command.index("--json") + 1]) if "--json" in command else None
+        address = command[3].removeprefix("$RIDGELINE_LAB")
+        reply = stranger.request(route.method, address, json=body, headers={"Authorization": "Bearer user"})
+        assert reply.status_code in (200, 400), (route.example, reply.text)

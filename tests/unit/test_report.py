@@ -1,0 +1,221 @@
+"""What a report says, on invented results."""
+
+import re
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import generated
+from generated import lab_of
+from ridgeline import RidgelineError, SweepSpec
+from ridgeline.analysis.choice import Limits
+from ridgeline.present.charts.plotting import log_ticks
+from ridgeline.present.names import Names
+from ridgeline.present.repeat_command import repeat_command
+from ridgeline.records import SweepState
+from rows import WHEN, ceiling, details, result
+
+LOG = dict.fromkeys(("workload", "latency_low_ms", "latency_high_ms", "samples_low_per_s", "samples_high_per_s"))
+
+
+def chart(lab, subject, **limits):
+    (found,) = [chart for chart in lab.report(**limits).sections[0].charts if chart.subject.startswith(subject)]
+    return found
+
+
+def column(table, heading):
+    place = [column.heading for column in table.columns].index(heading)
+    return [row.cells[place].text for row in table.rows]
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("make", [generated.sweep, generated.logs])
+def test_any_report_has_the_verdicts_of_recommend_and_a_row_for_each_result_that_it_cites(make, seed):
+    lab = make(seed)
+    if not lab.rows:
+        return
+    report, chosen = lab.report(), lab.recommend()
+    assert sorted(map(str, report.verdicts)) == sorted(str(each.verdict) for each in (chosen, *chosen.others))
+    page = report.html().partition("</main>")[0]
+    assert set(re.findall(r'href="#(res_\w+)"', page)) <= set(re.findall(r'<tr id="(res_\w+)"', page))
+    assert not re.search(r"\bNone\b(?! were)", page + report.markdown())
+
+
+@pytest.fixture
+def search():
+    exact = result(10, output_error=0.0, stopped="search")
+    rough = result(4, precision="int8", output_error=0.026, stopped="search")
+    return lab_of(exact, rough, limits=Limits(max_error=0.001))
+
+
+def test_a_search_is_headlined_under_its_own_limits(search):
+    (headline,) = search.report().sections[0].headlines
+    assert headline.verdict.choice.precision == "fp32"
+    assert headline.limits_met == ["its error is 0, within 0.001"]
+    assert [(figure.value, figure.note) for figure in headline.figures] == [
+        ("100", "95% interval 99.0 to 101"),
+        ("10.0", "95% interval 9.90 to 10.1"),
+    ]
+
+
+def test_what_misses_a_limit_is_marked_in_the_chart_and_the_table(search):
+    bars = chart(search, "Throughput")
+    assert bars.title == "Only fp32 meets the limits"
+    assert [bar.is_faint for bar in bars.bars] == [False, True]
+    assert search.report().sections[0].table.rows[1].cells[1].note == "its error is 0.0260, over 0.001"
+
+
+def test_given_limits_replace_a_searchs_own_and_the_report_says_so(search):
+    report = search.report(max_latency_ms="5ms")
+    assert "0.026 from the fp32 reference" in report.sections[0].headlines[0].accuracy
+    assert report.notices == ["s searched for error up to 0.001. The verdicts here are not under those limits."]
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [({"rate": "max"}, "measures nothing"), ({"max_eror": 1}, "Did you mean max_error"), ({"by": "size"}, "by size")],
+)
+def test_limits_that_cannot_be_applied_are_refused(search, asked, message):
+    with pytest.raises(RidgelineError, match=message):
+        search.report(**asked)
+
+
+def test_the_headline_names_what_ties():
+    lab = lab_of(result(10, threads=2, spread=0.02), result(10.1, threads=4, spread=0.02))
+    (headline,) = lab.report().sections[0].headlines
+    assert (headline.sureness, len(headline.ties)) == ("A tie", 1)
+    assert headline.ties[0].startswith("threads 4 (res_")
+
+
+def test_by_cost_the_cheapest_is_chosen_and_by_speed_its_chart_is_shown():
+    lab = lab_of(result(5, cost_per_million=3), result(10, machine="n", device_id="n", cost_per_million=1))
+    assert lab.report(by="cost").verdicts[0].choice.machine == "n"
+    assert chart(lab, "Cost").title == "n is the cheapest, and m costs 3.00x as much"
+
+
+def test_a_report_on_a_running_sweep_says_that_it_may_change():
+    assert "has not ended" in lab_of(result(5), state=SweepState.RUNNING).report().markdown()
+
+
+def test_a_log_that_names_no_model_is_not_headlined_as_anothers():
+    lab = lab_of(result(9, source="trtexec", **LOG), result(1, model=None, source="trtexec", **LOG))
+    titled = {section.title: section.headlines[0].verdict.choice.latency_ms for section in lab.report().sections}
+    assert titled == {"m.onnx (from trtexec)": 9, "an unnamed model (from trtexec)": 1}
+
+
+@pytest.mark.parametrize(("first", "second", "sections"), [("det.xml", "det.onnx", 1), ("model.xml", "model.onnx", 2)])
+def test_one_model_from_two_tools_is_one_section(first, second, sections):
+    slow = result(9, model=first, source="benchmark_app", **LOG)
+    fast = result(1, model=second, source="trtexec", device="A GPU", device_id="gpu", **LOG)
+    report = lab_of(slow, fast).report()
+    assert len(report.sections) == sections
+    if sections == 1:
+        assert report.sections[0].title == "det.xml or det.onnx (from benchmark_app and trtexec)"
+        assert report.sections[0].charts[0].title == "A GPU on m ran 9.00x as fast as Some CPU on m"
+
+
+def test_a_log_with_no_batch_shows_its_calls_a_second():
+    log = replace(result(4, source="perf_test", **LOG), batch=None, samples_per_s=None)
+    assert column(lab_of(log).report().sections[0].table, "Calls/s") == ["250"]
+
+
+def test_the_slowest_layer_is_named_by_its_node_though_it_has_no_macs():
+    layers = [("Resize", 6, {"name": "fused_7", "nodes": ["/neck/upsample"]}), ("Conv", 3, {"macs": 10**8})]
+    lab = lab_of(details(result(10), layers=layers), ceilings=[ceiling("compute", 100)])
+    bars = chart(lab, "Time by layer")
+    assert bars.title == "/neck/upsample takes 60% of a call"
+    assert [(bar.text, bar.note) for bar in bars.bars] == [
+        ("6.00 ms, 60%", "Resize, floor unknown"),
+        ("3.00 ms, 30%", "Conv, floor 2.00 ms"),
+    ]
+
+
+def test_twelve_devices_each_have_a_bar_and_dropped_lines_are_counted():
+    lab = generated.of_devices(12)
+    assert [bar.label for bar in chart(lab, "Throughput").bars] == [f"server-{place}" for place in range(1, 13)]
+    assert "The table has 18 more lines." in chart(lab, "By batch").notes
+
+
+@pytest.mark.parametrize(
+    ("other", "names"),
+    [
+        ({"machine": "n", "device_id": "n"}, ["m", "n"]),
+        ({"device_id": "cpu2"}, ["Some CPU on m (cpu)", "Some CPU on m (cpu2)"]),
+        ({"runtime_version": "2"}, ["version 1", "version 2"]),
+        ({"sweep": "t"}, ["sweep s", "sweep t"]),
+        ({"measured_at": WHEN + timedelta(days=1)}, ["2026-01-01 00:00", "2026-01-02 00:00"]),
+    ],
+)
+def test_results_are_named_by_what_differs(other, names):
+    first = result(1, runtime_version="1")
+    pair = [first, replace(first, result_id="res_other", **other)]
+    assert list(map(Names(pair).of, pair)) == names
+
+
+def curve(rates, spread=0.01, **fields):
+    return [result(1e3 * 2**place / rate, 2**place, spread=spread, **fields) for place, rate in enumerate(rates)]
+
+
+@pytest.mark.parametrize(
+    ("rates", "spread", "title", "rings"),
+    [
+        ([100, 200, 205], 0.01, "Throughput levels off at batch 2, at 2.00x batch 1", [2]),
+        ([100, 200, 300], 0.01, "Throughput is still rising at batch 4, at 3.00x batch 1", []),
+        ([100, 102, 99], 0.01, "A batch over 1 gains little or nothing", []),
+        ([100, 200, 205], 0.25, "Batch 2 gives 2.00x batch 1, and it is not settled where the gain ends", []),
+        ([100, 120, 121], 0.25, "It is not settled what a larger batch gains", []),
+    ],
+)
+def test_a_knee_is_claimed_only_where_the_line_is_shown_to_be_level(rates, spread, title, rings):
+    lab = lab_of(*curve(rates, spread))
+    plot = chart(lab, "By batch")
+    assert (plot.title, [x for trace in plot.figure["data"][1:] for x in trace["x"]]) == (title, rings)
+    assert any("the knee is" in finding.summary for finding in lab.explain().findings) == bool(rings)
+
+
+def test_two_sweeps_are_two_lines_and_stand_side_by_side():
+    lab = lab_of(*curve([100, 200]), *curve([50, 190], sweep="t", sweep_id="swp_2"))
+    report = lab.report("s", "t")
+    (plot,) = [chart for chart in report.sections[0].charts if chart.subject.startswith("By batch")]
+    assert [key.name for key in plot.legend] == ["sweep s", "sweep t"]
+    assert [row.cells[2].note.rpartition(": ")[2] for row in report.side_by_side.rows] == ["slower", "not settled"]
+
+
+@given(st.lists(st.floats(1e-6, 1e9), min_size=1))
+def test_a_log_axis_has_several_ticks_and_holds_every_value(values):
+    ticks = log_ticks(values)
+    assert len(ticks) > 1 and ticks[0] <= min(values) and max(values) <= ticks[-1]
+
+
+def test_ceilings_from_a_busy_machine_come_with_a_warning():
+    lab = generated.of_devices(1)
+    lab.all_ceilings = [ceiling("memory", 200, device_id="dev_0", under_load=True)]
+    assert "under load" in chart(lab, "Against the ceilings").notes[0]
+    assert "under load" in lab.report().sections[0].caveats[-1]
+
+
+def test_the_choices_history_is_shown_with_its_step():
+    runs = [result(ms, sweep=f"s{day}", sweep_id=f"swp_{day}") for day, ms in enumerate([10, 10, 10, 20, 20, 20])]
+    lab = lab_of(*(replace(run, measured_at=WHEN + timedelta(days=day)) for day, run in enumerate(runs)))
+    assert lab.report("s5").sections[0].charts[-1].title == "From s3 on, it is 2.00x slower"
+
+
+def test_the_terms_in_use_are_explained():
+    terms = generated.of_devices(1).report().glossary
+    assert {"io", "Error", "Cost a million"} <= terms.keys() and "KL" not in terms
+
+
+def test_names_stay_text_in_markdown_and_html():
+    report = lab_of(result(1, model="<b>|*`x`", machine="<i>"), result(2, model="<b>|*`x`", threads=2)).report()
+    assert r"\<b\>\|\*\`x\`" in report.markdown() and "<i>" not in report.markdown() + report.html()
+
+
+def test_the_command_repeats_the_sweep():
+    spec = SweepSpec(
+        models=["a b.onnx"], batch=[1, 4], dim={"n": [8, 9]}, shape="x[1,3]", input="d.npy", calibrate=False
+    )
+    expected = "ridgeline sweep 'a b.onnx' --batch 1,4 --input d.npy --dim n=8,9 --shape 'x[1,3]' --no-calibrate"
+    assert repeat_command(spec) == expected
