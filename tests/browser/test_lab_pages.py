@@ -1,5 +1,6 @@
 """The lab's pages in a browser. Its clock is wound on, so that no test waits for a page's next update."""
 
+import re
 import shutil
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_model_goes_from_the_form_to_its_verdict_on_a_phone(page, served, visi
     page.get_by_label("Model", exact=True).set_input_files(graphs.dense(f"{HOSTILE}.onnx", inner=256, columns=256))
     page.get_by_text("Sizes, labels").click()
     for flag, text in (("--rounds", "1"), ("--name", HOSTILE), ("--batch", "1,8")):
-        page.get_by_label(flag, exact=True).fill(text)
+        page.get_by_label(re.compile(f"{flag}$")).fill(text)
     page.keyboard.press("Enter")
     expect(page.locator("#estimate")).to_contain_text("2 points on desk")
     assert visit.out_of_sight() == []

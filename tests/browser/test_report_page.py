@@ -28,7 +28,7 @@ def plain(visit):
 @pytest.mark.parametrize("devices", [1, 3, 12])
 def test_all_of_a_report_is_in_sight_on_a_phone_and_on_paper(visit, devices):
     page = show(visit, generated.of_devices(devices, name=HOSTILE, model=HOSTILE))
-    assert page.locator(".js-plotly-plot").count() == page.locator(".plot").count() == 2
+    assert page.locator(".js-plotly-plot").count() == page.locator(".plotted").count() == 2
     assert page.locator(".verdict .choice").bounding_box()["y"] < 400
     assert HOSTILE in page.inner_text("h2") and len(visit.requested) == 1
     assert visit.out_of_sight() == []

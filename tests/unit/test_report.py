@@ -93,7 +93,7 @@ def test_the_headline_names_what_ties():
 def test_by_cost_the_cheapest_is_chosen_and_by_speed_its_chart_is_shown():
     lab = lab_of(result(5, cost_per_million=3), result(10, machine="n", device_id="n", cost_per_million=1))
     assert lab.report(by="cost").verdicts[0].choice.machine == "n"
-    assert chart(lab, "Cost").title == "n is the cheapest, and m costs 3.00x as much"
+    assert chart(lab, "Cost").title == "m costs 3.00x as much as n"
 
 
 def test_a_report_on_a_running_sweep_says_that_it_may_change():

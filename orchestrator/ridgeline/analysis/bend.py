@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.details import ResultDetails
 from ridgeline.analysis.gap import gain
 from ridgeline.analysis.knee import knee
@@ -29,7 +30,7 @@ class Bend:
     shape: Shape
     # The smallest batch that comes near the best. It is a knee only if the shape says so.
     at: Result
-    # Of that batch over the smallest.
+    # Of that batch over the smallest. Where other work disturbed the curve, none is claimed.
     gain: Estimate
 
 
@@ -53,5 +54,7 @@ def bend_of(curve: Sequence[ResultDetails]) -> Bend:
     """Of two or more results that differ only in batch, the smallest first."""
     results = [details.result for details in curve]
     place = results.index(knee(results))
+    if any(was_disturbed(details.result, details.trials) for details in curve):
+        return Bend(shape=Shape.UNCLEAR, at=results[place], gain=Estimate(1.0))
     rise = gain(curve[place], curve[0]) if place else Estimate(1.0)
     return Bend(shape=_shape(curve, place), at=results[place], gain=rise)

@@ -79,7 +79,7 @@ def main_figures(result: Result) -> list[Figure]:
         units = {THROUGHPUT: labels.rate_unit(result), LATENCY: "ms a call"}
     else:
         units = {CALL_RATE: "calls/s", LATENCY: "ms a call"}
-    units[COST] = f"for a million {'tokens' if result.generates else 'samples'}"
+    units[COST] = f"is the cost of a million {'tokens' if result.generates else 'samples'}"
     return [_figure(metric, unit, result) for metric, unit in units.items() if metric.of(result)]
 
 

@@ -127,5 +127,5 @@ def result_table(
     columns = [Column("Result"), STANDING, *(shown.column for shown in figures), PREDICTED, SWEEP]
     notes = [f"All of them: {names.shared}."] if names.shared else []
     if any(cell.note for row in rows for cell in row.cells if cell.value is not None):
-        notes.append("With a figure is its 95% interval.")
+        notes.append("The range that goes with a figure is its 95% interval.")
     return PageTable(columns=columns, rows=rows, notes=notes).without_empty_columns()

@@ -48,7 +48,7 @@ def _conclusion(first: str, second: str, runner_up: Standing, by: Metric) -> str
         return f"{first} leads, but is not shown to beat {second}"
     lead = number(1 / runner_up.speed.value)
     if by == COST:
-        return f"{first} is the cheapest, and {second} costs {lead}x as much"
+        return f"{second} costs {lead}x as much as {first}"
     return f"{first} ran {lead}x as fast as {second}"
 
 

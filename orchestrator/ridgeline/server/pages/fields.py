@@ -9,6 +9,21 @@ from ridgeline.flags import FLAGS
 from ridgeline.present.repeat_command import flag_values
 from ridgeline.sweeps.spec import Goal, SweepSpec, flag_for
 
+# Where a field's name does not say it plainly.
+TITLES = {
+    "io": "Copies",
+    "idle_ms": "Idle gap",
+    "batch_delay_ms": "Batch delay",
+    "dim": "Named sizes",
+    "max_latency_ms": "Latency",
+    "max_memory_mb": "Memory",
+    "max_error": "Output error",
+    "max_accuracy_drop": "Accuracy",
+    "min_cosine": "Cosine",
+    "max_ttft_ms": "First token",
+    "max_kl": "Divergence",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
@@ -21,6 +36,10 @@ class Field:
     @property
     def flag(self) -> str:
         return flag_for(self.name)
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.name, self.name.capitalize())
 
 
 @dataclass(frozen=True)

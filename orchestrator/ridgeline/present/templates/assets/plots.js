@@ -5,7 +5,7 @@ function makeScalable(plot) {
   }
 }
 
-for (const plot of document.querySelectorAll(".plot")) {
+for (const plot of document.querySelectorAll(".plotted")) {
   const {data, layout} = JSON.parse(plot.dataset.figure);
   const font = {family: "system-ui, sans-serif"};
   Plotly.newPlot(plot, data, {font, ...layout}, {responsive: true, displayModeBar: false}).then(() => {
