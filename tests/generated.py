@@ -231,6 +231,7 @@ def of_devices(count, name="AMD EPYC 9654 96-Core Processor with a Long Name", *
         roof = {"ceiling_gflops": 4000.0, "ceiling_gb_per_s": 200.0, "ceiling_share": work["gflops"] / 4000}
         others = {"output_error": 0.026 if precision == "int8" else 0.0, "first_ms": 80, "peak_memory_mb": 230}
         others |= {"cost_per_million": latency_ms / batch * (1 + place % 3), "accuracy": 0.9, "cosine": 0.99}
+        others["settings"] = {"batch": batch, "precision": precision}
         row = result(latency_ms, batch, precision=precision, **where | work | roof | others | fields)
         layers = [("Conv", 0.6 * latency_ms, {"macs": 10**8, "bytes": 10**6}), ("Softmax", 0.3 * latency_ms, {})]
         lab.add(details(row, layers=layers, other_load=0.0))

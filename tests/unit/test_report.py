@@ -136,7 +136,7 @@ def test_the_slowest_layer_is_named_by_its_node_though_it_has_no_macs():
 def test_twelve_devices_each_have_a_bar_and_dropped_lines_are_counted():
     lab = generated.of_devices(12)
     assert [bar.label for bar in chart(lab, "Throughput").bars] == [f"server-{place}" for place in range(1, 13)]
-    assert "The table has 18 more lines." in chart(lab, "By batch").notes
+    assert "It shows 6 of 24 lines. The table has every result." in chart(lab, "By batch").notes
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def curve(rates, spread=0.01, **fields):
     [
         ([100, 200, 205], 0.01, "Throughput levels off at batch 2, at 2.00x batch 1", [2]),
         ([100, 200, 300], 0.01, "Throughput is still rising at batch 4, at 3.00x batch 1", []),
-        ([100, 102, 99], 0.01, "A batch over 1 gains little or nothing", []),
+        ([100, 102, 99], 0.01, "From batch 1 to 4, throughput gains little or nothing", []),
         ([100, 200, 205], 0.25, "Batch 2 gives 2.00x batch 1, and it is not settled where the gain ends", []),
         ([100, 120, 121], 0.25, "It is not settled what a larger batch gains", []),
     ],
@@ -181,6 +181,7 @@ def test_two_sweeps_are_two_lines_and_stand_side_by_side():
     report = lab.report("s", "t")
     (plot,) = [chart for chart in report.sections[0].charts if chart.subject.startswith("By batch")]
     assert [key.name for key in plot.legend] == ["sweep s", "sweep t"]
+    assert report.verdicts[0].summary.startswith("Choose batch 2, sweep s (")
     assert [row.cells[2].note.rpartition(": ")[2] for row in report.side_by_side.rows] == ["slower", "not settled"]
 
 

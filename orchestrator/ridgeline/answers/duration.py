@@ -10,7 +10,7 @@ from ridgeline.analysis.prediction.predictor import Predictor, bound_ms
 from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.work import Work
 from ridgeline.base_lab import BaseLab
-from ridgeline.models.decoder_work import count_job
+from ridgeline.models.decoder_work import CallShape
 from ridgeline.sweeps.binding import BoundSweep
 from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.plan import Point, expand
@@ -99,10 +99,10 @@ def estimate(lab: BaseLab, bound: BoundSweep, runtimes: frozenset[str]) -> DryRu
             seconds.append(None)
             continue
         call = (point.workload, point.job.settings.batch)
-        if call not in works and len(works) < MOST_CALLS:
+        if point.job.model.format == "onnx" and call not in works and len(works) < MOST_CALLS:
             works[call] = None
             with contextlib.suppress(Exception):  # a sweep measures such a graph all the same, so its points are listed
-                works[call] = count_job(graphs[point.model], point.job)
+                works[call] = CallShape.of(point.job).count(graphs[point.model])
         work = works.get(call)
         call_ms = estimator.call_ms(point, work)
         unknown_calls += call_ms is None

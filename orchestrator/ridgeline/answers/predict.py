@@ -12,8 +12,7 @@ from ridgeline.analysis.roofline import Roof
 from ridgeline.analysis.work import Work, arithmetic_of
 from ridgeline.base_lab import BaseLab
 from ridgeline.errors import RidgelineError
-from ridgeline.models.decoder_work import MemoryNeed, count_generation
-from ridgeline.models.work import count_work
+from ridgeline.models.decoder_work import CallShape, MemoryNeed
 from ridgeline.models.workload import Workload
 from ridgeline.records import CeilingRow, KnownDevice, Lesson
 from ridgeline.sweeps.binding import BoundSweep, Model
@@ -114,11 +113,14 @@ def _calls(bound: BoundSweep) -> Iterator[_Call]:
         for workload in workloads:
             if workload.refusal:
                 raise RidgelineError(workload.refusal)
-            if workload.decoder and workload.lengths:
-                work = count_generation(model.graph, workload.decoder, workload.batch, workload.lengths)
-            else:
-                work = count_work(model.graph, workload.inputs, workload.rebatch)
-            yield _Call(model, workload, work)
+            shape = CallShape(
+                inputs=workload.inputs,
+                rebatch=workload.rebatch,
+                batch=workload.batch,
+                decoder=workload.decoder,
+                lengths=workload.lengths,
+            )
+            yield _Call(model, workload, shape.count(model.graph))
 
 
 def _is_asked(route: Route, spec: SweepSpec) -> bool:

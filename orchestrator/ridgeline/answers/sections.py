@@ -35,6 +35,8 @@ from ridgeline_agents.protocol.enums import Status
 # Further models have only their verdict and their table.
 MOST_EXPLAINED = 12
 FINDINGS_SHOWN = 5
+# Many like devices have like findings, which would crowd out all others.
+MOST_OF_ONE_TITLE = 2
 # Of so many devices, the layers are shown.
 MOST_PROFILES = 12
 
@@ -56,6 +58,11 @@ class Section:
     charts: Sequence[Bars | Plot] = ()
     # Of each device but the first, whose layers are among the charts.
     other_layers: Sequence[Bars] = ()
+
+
+def _without_repeats(findings: Sequence[WordedFinding]) -> list[WordedFinding]:
+    by_title = group(findings, lambda finding: finding.title)
+    return [finding for finding in findings if finding in by_title[finding.title][:MOST_OF_ONE_TITLE]]
 
 
 class _Sections:
@@ -140,7 +147,8 @@ class _Sections:
         if findings is None:
             return section
         own = [finding for finding in findings if finding.result_ids[0] in ids]
-        section = replace(section, findings=own[:FINDINGS_SHOWN], findings_left_out=len(own[FINDINGS_SHOWN:]))
+        shown = _without_repeats(own)[:FINDINGS_SHOWN]
+        section = replace(section, findings=shown, findings_left_out=len(own) - len(shown))
         return self._with_charts(section, judgements, results)
 
 

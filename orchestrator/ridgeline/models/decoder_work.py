@@ -1,7 +1,8 @@
 """The work of a generation, and the memory that it needs."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import onnx
@@ -75,13 +76,28 @@ def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Length
     )
 
 
-def count_job(graph: Graph, job: Job) -> Work | None:
-    """Of the file as it is. None if its graph cannot be read."""
-    if graph.format != "onnx":
-        return None
-    if job.decoder:
-        return count_generation(graph, job.decoder, job.settings.batch, Lengths.of(job.settings))
-    return count_work(graph, job.inputs, job.rebatch)
+@dataclass(frozen=True, kw_only=True)
+class CallShape:
+    """All that decides the work of a graph's call. `lengths` are set for a decoder that generates."""
+
+    inputs: tuple[Input, ...]
+    rebatch: bool
+    batch: int
+    decoder: Decoder | None
+    lengths: Lengths | None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        lengths = Lengths.of(job.settings) if job.decoder else None
+        return cls(
+            inputs=job.inputs, rebatch=job.rebatch, batch=job.settings.batch, decoder=job.decoder, lengths=lengths
+        )
+
+    def count(self, graph: Graph) -> Work:
+        """In an ONNX file, as it is."""
+        if self.decoder and self.lengths:
+            return count_generation(graph, self.decoder, self.batch, self.lengths)
+        return count_work(graph, self.inputs, self.rebatch)
 
 
 def _size(size_bytes: float) -> str:

@@ -67,7 +67,7 @@ class Headline:
 def _figure(metric: Metric, unit: str, result: Result) -> Figure:
     interval = interval_note(metric, result)
     note = f"95% interval {interval}" if interval else "no interval"
-    return Figure(written(metric, metric.of(result)), unit, "at full speed" if metric == COST else note)
+    return Figure(written(metric, metric.of(result)), unit, f"at full speed; {note}" if metric == COST else note)
 
 
 def main_figures(result: Result) -> list[Figure]:

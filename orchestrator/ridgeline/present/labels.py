@@ -63,6 +63,14 @@ def model_title(result: Result) -> str:
     return title
 
 
+def version_label(result: Result) -> str:
+    return f"version {result.runtime_version}" if result.runtime_version else ""
+
+
+def sweep_label(result: Result) -> str:
+    return f"sweep {result.sweep}"
+
+
 def among(result: Result, results: Sequence[Result]) -> str:
     """What tells a result from the others, and its id. Such as `int8, batch 4 (res_1a2b3c)`."""
     parts = []
@@ -72,6 +80,9 @@ def among(result: Result, results: Sequence[Result]) -> str:
         parts.append(device_label(result))
     parts.append(describe(result, varying(results)))
     named = ", ".join(filter(None, parts))
+    same_place = [other for other in results if (other.model, other.device_id) == (result.model, result.device_id)]
+    repeats = [result, *(other for other in same_place if axes_of(other) == axes_of(result))]
+    named = told_apart([named] * len(repeats), repeats, (version_label, sweep_label))[0]
     return f"{named} ({result.short_id})" if named else result.short_id
 
 

@@ -31,10 +31,6 @@ def _runtimes_in_several_versions(results: Sequence[Result]) -> set[str | None]:
     return {runtime for runtime, own in versioned.items() if len({result.runtime_version for result in own}) > 1}
 
 
-def _sweep(result: Result) -> str:
-    return f"sweep {result.sweep}"
-
-
 def _date(result: Result) -> str:
     return f"{result.measured_at:%Y-%m-%d %H:%M}"
 
@@ -52,7 +48,9 @@ class Names:
         self._versioned = _runtimes_in_several_versions(results)
         self._several_models = len({result.model for result in results}) > 1
         self._several_sources = len({result.source for result in results}) > 1
-        names = labels.told_apart([self._by_setup(result) for result in results], results, (_sweep, _date, _id))
+        names = labels.told_apart(
+            [self._by_setup(result) for result in results], results, (labels.sweep_label, _date, _id)
+        )
         self._by_id = {result.result_id: name for result, name in zip(results, names, strict=True)}
         self._first = results[0]
 
@@ -60,8 +58,8 @@ class Names:
         parts = [self._devices[result.device_id], labels.describe(result, self._axes)]
         if self._several_models:
             parts.append(result.model or "an unnamed model")
-        if result.runtime in self._versioned and result.runtime_version:
-            parts.append(f"version {result.runtime_version}")
+        if result.runtime in self._versioned:
+            parts.append(labels.version_label(result))
         if self._several_sources:
             parts.append(f"from {result.source}")
         return ", ".join(filter(None, parts))

@@ -17,14 +17,14 @@ from ridgeline.text import counted, duration, number, printable
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
 RESULT_ID = re.compile(r"\bres_[0-9a-f]{6}\b")
-COMMAND = re.compile(r"`((?:ridgeline|recommend|pip) [^`<]*)`")
+COMMAND = re.compile(r"`((?:ridgeline|recommend|pip) [^`]*)`")
 
 
 def _linked(text: str) -> Markup:
     """A sentence in which each result's id leads to its row, and commands look like code."""
     escaped = str(escape(printable(text)))
-    with_links = RESULT_ID.sub(r'<a href="#\g<0>">\g<0></a>', escaped)
-    return Markup(COMMAND.sub(r"<code>\1</code>", with_links))
+    with_code = COMMAND.sub(r"<code>\1</code>", escaped)
+    return Markup(RESULT_ID.sub(r'<a href="#\g<0>">\g<0></a>', with_code))
 
 
 FILTERS = {

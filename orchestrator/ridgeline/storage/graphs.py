@@ -6,16 +6,14 @@ from pathlib import Path
 
 from ridgeline.analysis.work import Work
 from ridgeline.errors import RidgelineError
-from ridgeline.models.decoder_work import count_generation
+from ridgeline.models.decoder_work import CallShape
 from ridgeline.models.foreign import read_graph
 from ridgeline.models.samples import Array, read_arrays
-from ridgeline.models.work import count_work, with_packed_weights
+from ridgeline.models.work import with_packed_weights
 from ridgeline.storage.model_store import ModelStore
 from ridgeline.sweeps.binding import Model, SweepFiles
 from ridgeline.sweeps.submission import Submission
-from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.files import ModelFiles
-from ridgeline_agents.protocol.settings import Input
 from ridgeline_agents.protocol.tasks import Job
 
 log = logging.getLogger("ridgeline")
@@ -52,20 +50,9 @@ def open_sweep_files(store: ModelStore, submission: Submission) -> SweepFiles:
     return SweepFiles(models, parent, arrays, labels)
 
 
-@functools.lru_cache(maxsize=64)
-def _count_work(path: Path, inputs: tuple[Input, ...], rebatch: bool) -> Work:
-    return count_work(read_graph(path, path.name), inputs, rebatch)
-
-
-@functools.lru_cache(maxsize=64)
-def _count_generation(path: Path, decoder: Decoder, batch: int, lengths: Lengths) -> Work:
-    return count_generation(read_graph(path, path.name), decoder, batch, lengths)
-
-
-def _work_of_file(path: Path, job: Job) -> Work:
-    if job.decoder:
-        return _count_generation(path, job.decoder, job.settings.batch, Lengths.of(job.settings))
-    return _count_work(path, job.inputs, job.rebatch)
+@functools.lru_cache(maxsize=128)
+def _work_of_file(path: Path, call: CallShape) -> Work:
+    return call.count(read_graph(path, path.name))
 
 
 def work_of(store: ModelStore, job: Job) -> Work | None:
@@ -73,7 +60,7 @@ def work_of(store: ModelStore, job: Job) -> Work | None:
     if job.model.format != "onnx":
         return None
     try:
-        work = _work_of_file(store.path(job.model), job)
+        work = _work_of_file(store.path(job.model), CallShape.of(job))
     except Exception:
         log.debug("Could not count the work.", exc_info=True)
         return None

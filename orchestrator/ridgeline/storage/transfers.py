@@ -35,6 +35,8 @@ def _add_part(connection: sa.Connection, tables: Tables, relabel: bool) -> int:
     TypeAdapter(list[dict[str, Any]]).validate_python(specs)
     figures = [row.get("figures") for row in tables.get("summaries", ())]
     TypeAdapter(list[dict[str, float] | None]).validate_python(figures, strict=True)
+    nodes = [row.get("nodes") for row in tables.get("layers", ())]
+    TypeAdapter(list[list[str] | None]).validate_python(nodes, strict=True)
     replaced = _point_ids(tables) if relabel else transfer.imported_since(connection, tables)
     transfer.forget_imported(connection, replaced, tables)
     added = transfer.load(connection, tables)

@@ -1,6 +1,6 @@
 """What it means that two results differ in one setting. A setting without a rule of its own gets `other`'s."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.bend import Bend

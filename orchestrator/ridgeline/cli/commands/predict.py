@@ -1,5 +1,6 @@
 """Say how fast a model would be on every known device, without running it. Loads and idle gaps must be swept."""
 
+import functools
 from typing import Annotated, Any
 
 import typer
@@ -12,9 +13,11 @@ from ridgeline.lab.connect import connect
 from ridgeline.sweeps.spec import SweepSpec, parse_spec
 
 PLACE = 133
+# It takes their flags only to say so.
+ONLY_MEASURED = ("idle_ms", "offered_rate", "arrivals", "batch_delay_ms")
 
 
-@with_axis_flags
+@functools.partial(with_axis_flags, hidden=ONLY_MEASURED)
 def run(
     context: typer.Context,
     models: Annotated[

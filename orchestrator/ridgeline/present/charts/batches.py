@@ -23,7 +23,7 @@ from ridgeline.present.charts.plotting import (
 from ridgeline.present.judged import Judgement
 from ridgeline.present.names import Names
 from ridgeline.records import Result
-from ridgeline.text import counted, number
+from ridgeline.text import number
 
 RING = {"mode": "markers", "marker": {"symbol": "circle-open", "size": 22, "color": GREY}, "hoverinfo": "skip"}
 
@@ -54,7 +54,7 @@ def _title(bend: Bend, curve: Curve) -> str:
         case Shape.RISING:
             return f"Throughput is still rising at batch {largest}, at {gain}"
         case Shape.LEVEL:
-            return f"A batch over {smallest} gains little or nothing"
+            return f"From batch {smallest} to {largest}, throughput gains little or nothing"
         case Shape.UNCLEAR if bend.gain.low and bend.gain.low > 1:
             return f"Batch {bend.at.batch} gives {gain}, and it is not settled where the gain ends"
         case Shape.UNCLEAR:
@@ -97,7 +97,7 @@ def throughput_by_batch(judgement: Judgement, details_of: DetailsOf) -> Plot | N
     if any(judgement.misses_of(point) for curve in curves for point in curve):
         notes.append("Hollow points miss a limit.")
     if len(every_curve) > len(curves):
-        notes.append(f"The table has {counted(len(every_curve) - len(curves), 'more line')}.")
+        notes.append(f"It shows {len(curves)} of {len(every_curve)} lines. The table has every result.")
     batches = sorted({point.batch or 0 for curve in curves for point in curve})
     x, y = log_axis("Batch", batches), linear_axis(labels.rate_unit(curves[0][0]))
     return Plot(

@@ -12,6 +12,8 @@ from ridgeline.text import counted, number
 MOST_LAYERS = 6
 # One layer is the news from this share of a call on. Below it, the kind of layer that takes most is.
 NOTABLE_SHARE = 0.2
+# Rounding alone can leave less than this.
+NOTABLE_OUTSIDE = 0.02
 
 
 def _share(share: float) -> str:
@@ -53,7 +55,10 @@ def slowest_layers(details: ResultDetails, name: str) -> Bars | None:
     notes = [f"Shares are of the {number(details.call_ms)} ms that the device spends on {call}."]
     if rest:
         rest_ms = sum(cost.time_ms for cost in rest)
-        notes.append(f"The rest, {counted(len(rest), 'layer')}, come to {_share(details.share(rest_ms))}.")
+        notes.append(f"Not shown: {counted(len(rest), 'layer')}, with {_share(details.share(rest_ms))}.")
+    outside = 1 - details.share(sum(cost.time_ms for cost in slowest))
+    if outside > NOTABLE_OUTSIDE:
+        notes.append(f"The profile leaves {_share(outside)} outside any layer.")
     if any(bar.floor for bar in bars):
         notes.append("A bar's solid part is its floor: the least time that the device's ceilings allow.")
     if details.profile_is_doubtful:

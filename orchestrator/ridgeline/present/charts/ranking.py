@@ -11,6 +11,7 @@ from ridgeline.present.charts.bars import Bar, Bars
 from ridgeline.present.figures import written
 from ridgeline.present.judged import Judgement
 from ridgeline.present.names import Names
+from ridgeline.present.tables import interval_of
 from ridgeline.records import Result, Trial
 from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import Status
@@ -28,7 +29,7 @@ def _unit(metric: Metric, result: Result) -> str:
 
 def _bar(standing: Standing, by: Metric, judgement: Judgement, names: Names) -> Bar:
     result = standing.result
-    size = Estimate(by.of(result) or 0, *by.interval_of(result))
+    size = Estimate(by.of(result) or 0, *interval_of(by, result))
     misses = judgement.misses_of(result)
     return Bar(
         label=names.of(result),

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 
+from ridgeline.lab.client import BYTES
 from ridgeline.server.rendering import render
 from ridgeline_agents.protocol import guests
 
@@ -102,7 +103,7 @@ def _route(method: str, path: str, operation: Schema, records: dict[str, Schema]
         path=path,
         description=operation.get("description", ""),
         parameters=parameters + _body_parameters(operation, records),
-        reply=replies.get("application/json", {}).get("schema"),
+        reply=None if BYTES in replies else replies["application/json"]["schema"],
     )
 
 
