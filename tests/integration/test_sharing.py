@@ -116,9 +116,10 @@ def test_a_newer_bundle_is_refused(cli):
     assert cli("status", "--json").json == []
 
 
-def test_nothing_of_a_damaged_bundle_is_imported(cli):
+@pytest.mark.parametrize(("table", "column"), [("summaries", "warnings"), ("layers", "nodes")])
+def test_nothing_of_a_damaged_bundle_is_imported(cli, table, column):
     bundle = json.loads(VERSION_1.read_text())
-    bundle["tables"]["summaries"][0]["warnings"] = 7
+    bundle["tables"][table][0][column] = 7
     Path("damaged.json").write_text(json.dumps(bundle))
     assert "nothing was imported" in cli("import", "damaged.json").err
     assert cli("status", "--json").json == []

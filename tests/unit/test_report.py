@@ -12,10 +12,12 @@ import generated
 from generated import lab_of
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.analysis.choice import Limits
+from ridgeline.analysis.work import NodeWork, Work, traced_layers
 from ridgeline.present.charts.plotting import log_ticks
 from ridgeline.present.names import Names
 from ridgeline.present.repeat_command import repeat_command
 from ridgeline.records import SweepState
+from ridgeline_agents.protocol.measurements import Layer
 from rows import WHEN, ceiling, details, result
 
 LOG = dict.fromkeys(("workload", "latency_low_ms", "latency_high_ms", "samples_low_per_s", "samples_high_per_s"))
@@ -131,6 +133,13 @@ def test_the_slowest_layer_is_named_by_its_node_though_it_has_no_macs():
         ("6.00 ms, 60%", "Resize, floor unknown"),
         ("3.00 ms, 30%", "Conv, floor 2.00 ms"),
     ]
+
+
+def test_a_fused_layer_is_stored_with_the_name_of_the_models_node():
+    node = NodeWork("/stem/Conv", "Conv", 100, 4, 4, True, aliases=("/stem/Conv", "stem_out"))
+    fused = Layer("stem_out_nchwc", "Conv", None, "fp32", 1.0, origins=("stem_out",))
+    (stored,) = traced_layers([fused], Work([node], [], 4, 4), "fp32")
+    assert (stored.name, stored.nodes) == ("stem_out_nchwc", ["/stem/Conv"])
 
 
 def test_twelve_devices_each_have_a_bar_and_dropped_lines_are_counted():

@@ -138,7 +138,8 @@ def traced_layers(layers: Sequence[Layer], work: Work | None, file_precision: Pr
     traced: list[TracedLayer] = []
     for layer, nodes in zip(layers, trace(layers, work.nodes if work else []), strict=True):
         file_bytes = sum(node.weight_bytes + node.data_bytes for node in nodes)
-        names = [printable(node.name) for node in sorted(nodes, key=lambda node: -node.macs) if node.name]
+        heaviest_first = sorted(nodes, key=lambda node: -node.macs)
+        names = [printable(node.name) for node in heaviest_first if node.name]
         stored = TracedLayer(
             position=len(traced),
             name=printable(layer.name),

@@ -172,8 +172,17 @@ class _OnDevice:
                 threads = [None]
             axes = (spec.precision or [call.file_precision], threads, spec.streams or [1], spec.io or [IoMode.HOST])
             for precision, count, streams, io in itertools.product(*axes):
-                runtime, batch = route.runtime or DEFAULT_RUNTIME, call.workload.batch
-                yield Settings(runtime, precision, batch, count, streams, io, route.provider, route.python, **lengths)
+                yield Settings(
+                    runtime=route.runtime or DEFAULT_RUNTIME,
+                    provider=route.provider,
+                    python=route.python,
+                    precision=precision,
+                    batch=call.workload.batch,
+                    threads=count,
+                    streams=streams,
+                    io=io,
+                    **lengths,
+                )
 
     def _bound(self, row: Prediction, call: _Call, settings: Settings) -> Prediction:
         def least_ms(work: Work | None) -> float | None:

@@ -96,16 +96,19 @@ def _of_device(rows: Sequence[Prediction]) -> DevicePredictions:
     device = first.device or "an unnamed device"
     is_priced = any(row.cost_per_million for row in rows)
     cells = []
-    for place, (row, values) in enumerate(zip(rows, settings, strict=True), 1):
+    for row_number, (row, values) in enumerate(zip(rows, settings, strict=True), 1):
         cost = [_about(row.cost_per_million)] if is_priced else []
-        cells.append([str(place), *(str(values.get(name)) for name in varying), *_figures(row).values(), *cost])
+        cells.append([str(row_number), *(str(values.get(name)) for name in varying), *_figures(row).values(), *cost])
     fastest = max(rows, key=lambda row: row.samples_per_s or 0)
+    place = f"{device} on {first.machine}" if first.machine else device
+    cost_heading = ["cost a million"] if is_priced else []
+    rests_on = _by_row(rows, lambda row: _rests_on(row) if row is fastest else [])
     return DevicePredictions(
-        title=f"{first.model}, {device} on {first.machine}" if first.machine else f"{first.model}, {device}",
+        title=f"{first.model}, {place}",
         shared=", ".join(f"{name} {settings[0][name]}" for name in shared),
-        headings=["row", *varying, *_figures(first), *(["cost a million"] if is_priced else [])],
+        headings=["row", *varying, *_figures(first), *cost_heading],
         rows=cells,
-        rests_on=_by_row(rows, lambda row: _rests_on(row) if row is fastest else []),
+        rests_on=rests_on,
         doubts=_by_row(rows, _doubts),
         track_records=list(dict.fromkeys(sentence for row in rows for sentence in _track_record(row))),
     )

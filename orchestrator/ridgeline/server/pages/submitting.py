@@ -56,10 +56,11 @@ def _drafts_folder(lab: ServedLab) -> Path:
 
 def _show(request: Request, context: Context, filled: Filled, **outcome: Any) -> Response:
     lab = context.lab
+    status = HTTPStatus.BAD_REQUEST if "problem" in outcome else HTTPStatus.OK
     return render(
         request,
         "lab/new.html",
-        HTTPStatus.BAD_REQUEST if "problem" in outcome else HTTPStatus.OK,
+        status,
         filled=filled,
         earlier=lab.status(filled.like) if filled.like else None,
         earlier_files=list(lab.submission(filled.like).files) if filled.like else [],
