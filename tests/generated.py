@@ -34,6 +34,7 @@ class InventedLab(Lab):
     all_layers: dict = field(default_factory=dict)
     all_ceilings: list = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
+    prices: dict = field(default_factory=dict)
     cores: int = 2
     state: SweepState = SweepState.DONE
 
@@ -69,7 +70,7 @@ class InventedLab(Lab):
         return []
 
     def known_devices(self):
-        return []
+        return [SimpleNamespace(device_id=device_id, price=price) for device_id, price in self.prices.items()]
 
     def status(self, sweep=None):
         own = self.results(sweep)

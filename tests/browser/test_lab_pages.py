@@ -64,6 +64,18 @@ def test_a_page_that_cannot_update_claims_no_state(page, home):
     expect(machine).to_have_text("desk unknown", use_inner_text=True)
 
 
+def test_a_form_outlasts_its_sign_in(page, served, home):
+    page.get_by_role("link", name="New sweep").click()
+    page.get_by_label("Model", exact=True).set_input_files(graphs.dense())
+    shutil.rmtree(home / "sessions")
+    page.get_by_role("button", name="Start the sweep").click()
+    expect(page.get_by_role("link", name="Sign in again")).to_be_visible()
+    page.request.post(f"{served.url}/login", form={"token": "user", "name": "again"})
+    page.get_by_role("button", name="Start the sweep").click()
+    expect(page.locator("#states")).to_contain_text("desk is paused")
+    assert served.lab.status().owner == "again"
+
+
 def test_a_model_goes_from_the_form_to_its_verdict_on_a_phone(page, served, visit):
     page.get_by_role("link", name="New sweep").click()
     page.get_by_label("Model", exact=True).set_input_files(graphs.dense(f"{HOSTILE}.onnx", inner=256, columns=256))

@@ -14,9 +14,10 @@ import pytest
 import graphs
 import logs
 from ridgeline import SweepSpec
+from ridgeline.analysis.choice import Limits
 from ridgeline.server.pages import api, drafts, fields
 from ridgeline.server.sessions import Sessions
-from ridgeline.sweeps.spec import parse_spec
+from ridgeline.sweeps.spec import parse_limits, parse_spec
 
 WRITES = ["/new", "/cancel", "/resume", "/pause", "/unpause", "/logout"]
 
@@ -115,6 +116,11 @@ def test_the_form_has_every_setting_of_a_sweep():
 def test_a_sweep_put_back_in_the_form_asks_for_the_same(asked):
     spec = SweepSpec(models="m", **asked)
     assert parse_spec(fields.spec_values(fields.as_typed(spec)) | {"models": "m"}) == spec
+
+
+def test_limits_put_back_in_their_form_are_the_same():
+    limits = Limits(max_latency_ms=12.345678, percentile=99, max_error=0, rate=1e6, arrivals="paced")
+    assert parse_limits(fields.limits_as_typed(limits)) == limits and fields.limits_as_typed(Limits()) == {}
 
 
 def upload(field, *paths):

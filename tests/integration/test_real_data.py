@@ -183,3 +183,10 @@ def test_labels_in_another_order_get_a_warning(lab):
     labels = (samples @ noise(32, 8)).argmax(axis=1)[::-1]
     (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], input=samples, labels=labels, batch=7, rounds=1))
     assert row.accuracy == np.mean(labels == labels[::-1]) and "no better than chance" in row.warnings[0]
+
+
+def test_a_model_that_gets_none_of_a_few_samples_right_gets_the_warning_too(lab):
+    samples = noise(6, 32)
+    labels = (samples @ noise(32, 8)).argmin(axis=1)
+    (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], input=samples, labels=labels, rounds=1))
+    assert row.accuracy == 0 and "no better than chance" in row.warnings[0]

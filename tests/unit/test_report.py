@@ -1,6 +1,7 @@
 """What a report says, on invented results."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,15 +13,22 @@ import generated
 from generated import lab_of
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.analysis.choice import Limits
+from ridgeline.analysis.cost import cost_per_million
+from ridgeline.analysis.findings import Advice, Finding, Impact, Proposal, Severity, Step
+from ridgeline.analysis.review import reviewed
 from ridgeline.analysis.work import NodeWork, Work, traced_layers
+from ridgeline.answers.cost import by_cost
+from ridgeline.experiments import Experiments
 from ridgeline.present.charts.plotting import log_ticks
 from ridgeline.present.names import Names
 from ridgeline.present.repeat_command import repeat_command
-from ridgeline.records import SweepState
+from ridgeline.present.sentences import word
+from ridgeline.records import Price, SweepState
 from ridgeline_agents.protocol.measurements import Layer
 from rows import WHEN, ceiling, details, result
 
 LOG = dict.fromkeys(("workload", "latency_low_ms", "latency_high_ms", "samples_low_per_s", "samples_high_per_s"))
+LOAD = {"rate": 600, "max_latency_ms": 50}
 
 
 def chart(lab, subject, **limits):
@@ -98,6 +106,92 @@ def test_by_cost_the_cheapest_is_chosen_and_by_speed_its_chart_is_shown():
     assert chart(lab, "Cost").title == "m costs 3.00x as much as n"
 
 
+@pytest.fixture
+def three_machines():
+    """Each gains from a second thread. `dear` is the fastest, and `unpriced` has no price."""
+    lab = lab_of(prices={"cheap": Price(1), "dear": Price(10)})
+    for name, latency_ms in {"cheap": 10, "dear": 4, "unpriced": 8}.items():
+        for threads in (1, 2):
+            row = result(latency_ms / threads, threads=threads, machine=name, device_id=name)
+            lab.add(
+                details(replace(row, cost_per_million=cost_per_million(lab.prices.get(name), row.samples_per_s, None)))
+            )
+    return lab
+
+
+@pytest.mark.parametrize(
+    ("limits", "machine", "setting", "value", "said"),
+    [
+        ({}, "unpriced", "threads", 1, "The cost of this device is not known"),
+        ({}, "dear", "threads", 1, "Choose threads 2 over threads 1, which is no cheaper"),
+        (LOAD, "dear", "threads", 2, "As proposed."),
+        (LOAD, "dear", "threads", 1, "Choose threads 2 over threads 1, which is no cheaper"),
+        (LOAD, "unpriced", "threads", 2, "As proposed."),
+    ],
+)
+def test_advice_by_cost_calls_nothing_unfit_or_slow_for_its_price(
+    three_machines, limits, machine, setting, value, said
+):
+    experiments = Experiments(three_machines)
+    verdict = by_cost(experiments, three_machines.rows, Limits(**limits)).verdict
+    subject = next(row for row in three_machines.rows if row.machine == machine)
+    advice = Advice("As proposed.", Proposal(Step.USE, setting, value))
+    impact = Impact(severity=Severity.NOTE)
+    finding = Finding(cause="unexplained", facts=(), advice=advice, impact=impact, result_ids=(subject.result_id,))
+    (checked,) = reviewed([finding], [verdict], experiments.details_of)
+    assert word(checked).advice.startswith(said)
+
+
+def test_under_a_rate_by_cost_every_row_says_how_it_stands(three_machines):
+    (section,) = three_machines.report(by="cost", **LOAD).sections
+    assert Counter(column(section.table, "Standing")) == {"the choice": 1, "its device's cheapest": 2, "no cheaper": 3}
+    (headline,) = section.headlines
+    assert column(headline.fleets, "Machines")[0] == "4"
+    assert headline.figures[0].value == column(headline.fleets, "Cost a million at the load")[0] == "1,852"
+
+
+def test_machines_counted_from_logs_are_in_doubt_and_cannot_be_confirmed(three_machines):
+    three_machines.rows = [replace(row, source="trtexec", **LOG) for row in three_machines.rows]
+    (verdict,) = three_machines.report(by="cost", rate=600).verdicts
+    assert "logs give no intervals" in verdict.confidence and "--confirm" not in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("latency_ms", "sureness", "said"),
+    [
+        (2, "unsure", "may beat it, but its p99 latency is unknown."),
+        (20, "unopposed", "No other result is shown to fit."),
+    ],
+)
+def test_a_rival_whose_figure_is_unknown_has_not_lost(latency_ms, sureness, said):
+    lab = lab_of(result(10, p99_ms=12, source="trtexec", **LOG), result(latency_ms, threads=2, source="trtexec", **LOG))
+    (verdict,) = lab.report(max_latency_ms=50, percentile=99).verdicts
+    assert (verdict.choice.latency_ms, verdict.sureness) == (10, sureness) and verdict.confidence.endswith(said)
+
+
+def test_the_headline_gives_every_doubt():
+    rows = [result(ms, threads=threads, spread=0.3, other_load=0.9) for threads, ms in ((1, 10), (2, 11))]
+    (headline,) = lab_of(*rows).report(max_latency_ms=12).sections[0].headlines
+    assert headline.verdict.confidence == "That is not sure: other work was running."
+    assert len(headline.doubts) == 1 and headline.doubts[0].startswith("threads 2 (res_")
+    assert headline.limits_met == ["its median latency is 10.0 ms, within 12, but its interval reaches past that"]
+
+
+def test_repeats_of_one_point_are_not_sent_into_one_sweep():
+    (verdict,) = lab_of(result(10), result(11, sweep="t", sweep_id="swp_2")).report("s", "t").verdicts
+    assert verdict.next_step == "They are one point, measured again, so only its speed is in doubt."
+
+
+@pytest.mark.parametrize(
+    ("latency_ms", "change"), [(5, "faster, in one run"), (9, "not settled"), (20, "slower, in one run")]
+)
+def test_logs_side_by_side_are_judged_as_in_the_table(latency_ms, change):
+    lab = lab_of(
+        result(10, source="trtexec", **LOG), result(latency_ms, source="trtexec", sweep="t", sweep_id="swp_2", **LOG)
+    )
+    assert lab.report("s", "t").side_by_side.rows[0].cells[2].note.endswith(f": {change}")
+
+
 def test_a_report_on_a_running_sweep_says_that_it_may_change():
     assert "has not ended" in lab_of(result(5), state=SweepState.RUNNING).report().markdown()
 
@@ -173,7 +267,8 @@ def curve(rates, spread=0.01, **fields):
     [
         ([100, 200, 205], 0.01, "Throughput levels off at batch 2, at 2.00x batch 1", [2]),
         ([100, 200, 300], 0.01, "Throughput is still rising at batch 4, at 3.00x batch 1", []),
-        ([100, 102, 99], 0.01, "From batch 1 to 4, throughput gains little or nothing", []),
+        ([100, 102, 99], 0.01, "From batch 1 to 4, throughput gains 4% at most", []),
+        ([100, 90, 80], 0.01, "From batch 1 to 4, throughput gains nothing", []),
         ([100, 200, 205], 0.25, "Batch 2 gives 2.00x batch 1, and it is not settled where the gain ends", []),
         ([100, 120, 121], 0.25, "It is not settled what a larger batch gains", []),
     ],

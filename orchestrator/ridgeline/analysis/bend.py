@@ -32,18 +32,24 @@ class Bend:
     at: Result
     # Of that batch over the smallest. Where other work disturbed the curve, none is claimed.
     gain: Estimate
+    # The most that the intervals allow any larger batch to gain over it. None if there is none, or no interval.
+    most_later_gain: float | None = None
 
 
 def _is_sure_gain(ratio: Estimate) -> bool:
     return ratio.low is not None and ratio.low > 1
 
 
-def _shape(curve: Sequence[ResultDetails], place: int) -> Shape:
-    at, larger = curve[place], curve[place + 1 :]
-    if not larger:
+def _most_later_gain(curve: Sequence[ResultDetails], place: int) -> float | None:
+    highs = [gain(larger, curve[place]).high for larger in curve[place + 1 :]]
+    return max(filter(None, highs)) if highs and all(highs) else None
+
+
+def _shape(curve: Sequence[ResultDetails], place: int, most_later_gain: float | None) -> Shape:
+    at = curve[place]
+    if at is curve[-1]:
         return Shape.RISING if _is_sure_gain(gain(at, curve[place - 1])) else Shape.UNCLEAR
-    later_gains = [gain(details, at) for details in larger]
-    if any(ratio.high is None or ratio.high > MOST_LATER_GAIN for ratio in later_gains):
+    if most_later_gain is None or most_later_gain > MOST_LATER_GAIN:
         return Shape.UNCLEAR
     if place == 0:
         return Shape.LEVEL
@@ -57,4 +63,5 @@ def bend_of(curve: Sequence[ResultDetails]) -> Bend:
     if any(was_disturbed(details.result, details.trials) for details in curve):
         return Bend(shape=Shape.UNCLEAR, at=results[place], gain=Estimate(1.0))
     rise = gain(curve[place], curve[0]) if place else Estimate(1.0)
-    return Bend(shape=_shape(curve, place), at=results[place], gain=rise)
+    later = _most_later_gain(curve, place)
+    return Bend(shape=_shape(curve, place, later), at=results[place], gain=rise, most_later_gain=later)

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline.analysis.statistics import passes_tail, percentile
 from ridgeline.metrics import FIRST_TOKEN, LATENCY
@@ -82,6 +82,8 @@ class Miss:
     requirement: Requirement
     value: float | None = None
     limit: float | None = None
+    # At which a limit on latency applies.
+    percentile: float = MEDIAN
 
     @property
     def ratio(self) -> float:
@@ -156,6 +158,12 @@ class Assessment:
     @property
     def missed(self) -> set[Requirement]:
         return {miss.requirement for miss in self.misses}
+
+    @property
+    def misses_only_unknowns(self) -> bool:
+        """It might fit, if its figures were known."""
+        has_run = Requirement.STATUS not in self.missed
+        return has_run and not self.fits and all(miss.value is None for miss in self.misses)
 
     @property
     def distance(self) -> float:
@@ -264,7 +272,8 @@ def against_limits(result: Result, latency_ms: float | None, limits: Limits) -> 
 
 def _over_limits(result: Result, latency_ms: float | None, limits: Limits) -> list[Miss]:
     figures = against_limits(result, latency_ms, limits)
-    return [Miss(figure.requirement, figure.value, figure.limit) for figure in figures if not figure.is_met]
+    missed = [figure for figure in figures if not figure.is_met]
+    return [Miss(figure.requirement, figure.value, figure.limit, limits.percentile) for figure in missed]
 
 
 def _is_close_to_limit(result: Result, latency_ms: float | None, limits: Limits) -> bool:
@@ -296,7 +305,7 @@ def assess(result: Result, trials: Sequence[Trial], limits: Limits) -> Assessmen
     if not _keeps_up(result, limits):
         # Its queue would grow without end, so only the time of a call alone can be set against the latency limit.
         too_slow = Miss(Requirement.RATE, result.samples_per_s, result.offered_rate or limits.rate)
-        misses = [too_slow, *_over_limits(result, result.latency_ms, limits)]
+        misses = [too_slow, *_over_limits(result, result.latency_ms, replace(limits, percentile=MEDIAN))]
         return Assessment(result=result, modelled=modelled, misses=misses)
     latency_ms, notes = _latency(result, trials, limits)
     misses = _over_limits(result, latency_ms, limits)

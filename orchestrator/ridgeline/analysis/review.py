@@ -19,7 +19,7 @@ from ridgeline.analysis.gap import differences, traits
 from ridgeline.analysis.knee import speed_score
 from ridgeline.analysis.like_for_like import pace
 from ridgeline.analysis.verdict import Verdict
-from ridgeline.metrics import THROUGHPUT
+from ridgeline.metrics import COST, THROUGHPUT
 from ridgeline.point_key import has_files_precision
 from ridgeline.records import Result
 from ridgeline_agents.protocol.enums import DeviceKind, Precision, Status, TextEnum
@@ -34,7 +34,10 @@ class Loss(TextEnum):
     WRONG = "gives wrong outputs"
     FAILS = "does not run here"
     MISSES_LIMITS = "misses the limits"
+    UNKNOWN_FIGURE = "is not shown to meet the limits"
     SLOWER = "was measured and is slower"
+    NO_CHEAPER = "is no cheaper under these limits"
+    NO_COST = "has no known cost"
     TIES = "is only as fast"
     NO_GAIN = "was tested and gained little"
 
@@ -59,6 +62,10 @@ LOST_ELSEWHERE = "Leave {{ value | setting(name) }}: in the sweep {{ sweep }}, i
 # These point to where the idea was measured, so a rule's next idea is not wanted.
 BORNE_OUT = (USE_THE_BEST, MEASURED_ELSEWHERE)
 NOTHING_FITS = Advice("No result on this device meets the limits, so there is no setting to adopt.")
+NOTHING_SHOWN_TO_FIT = Advice("No result on this device is shown to meet the limits, so there is no setting to adopt.")
+NOT_PRICED = Advice("The cost of this device is not known, so no setting is chosen for it.")
+# Why a device has no best result, by what became of the value that was proposed.
+WHY_NO_BEST = {Loss.MISSES_LIMITS: NOTHING_FITS, Loss.UNKNOWN_FIGURE: NOTHING_SHOWN_TO_FIT, Loss.NO_COST: NOT_PRICED}
 ALREADY_IN_USE = Advice("It already runs with the setting that would help.")
 NO_MORE_CORES = Advice("Every core is in use, so more threads would need a larger machine.")
 NO_MORE_STREAMS = Advice("Each stream needs a thread, and none is left.")
@@ -105,8 +112,7 @@ class _Scene:
     @cached_property
     def best(self) -> Result | None:
         """The verdict's choice, or what it would be if there were only this device."""
-        fitting = [assessment.result for assessment in self.verdict.fitting]
-        return next((result for result in fitting if result.device_id in self.device_ids), None)
+        return next((result for result in self.verdict.preferred if result.device_id in self.device_ids), None)
 
     def refusal(self, proposal: Proposal) -> Advice | None:
         """What to say in its place, or None if the proposal stands."""
@@ -158,12 +164,22 @@ class _Scene:
             if has_it(of(verdict.unsettled)):
                 return None
         if has_it([assessment.result for assessment in verdict.fitting]):
-            return Loss.SLOWER
-        if has_it([result for result in self.measured if result.status == Status.OK]):
-            return Loss.MISSES_LIMITS
+            return Loss.NO_CHEAPER if verdict.is_by_cost else Loss.SLOWER
+        if has_it([assessment.result for assessment in verdict.assessments if assessment.misses_only_unknowns]):
+            return Loss.UNKNOWN_FIGURE
+        right = [result for result in self.measured if result.status == Status.OK and has_it([result])]
+        if right:
+            return self._loss_of_unranked(right, setting)
         if has_it([result for result in self.measured if result.status == Status.WRONG_OUTPUT]):
             return Loss.WRONG
         return Loss.FAILS
+
+    def _loss_of_unranked(self, right: Sequence[Result], setting: str) -> Loss:
+        """`right` have right outputs, and are not among those that the verdict found to fit."""
+        has_own_fleet = bool(self.verdict.fleets and self.best) and setting != "device"
+        if self.verdict.is_by_cost and not has_own_fleet and not any(map(COST.of, right)):
+            return Loss.NO_COST
+        return Loss.NO_CHEAPER if self.verdict.fleets and self.best else Loss.MISSES_LIMITS
 
     def _it_lost(self, setting: str, value: object) -> Advice:
         loss = self._loss(setting, value)
@@ -171,7 +187,7 @@ class _Scene:
             return MEASURE_MORE
         refusal = Refusal(name=setting, value=value, loss=loss)
         if not self.best:
-            return NOTHING_FITS if loss == Loss.MISSES_LIMITS else Advice(LEAVE_IT, basis=refusal)
+            return WHY_NO_BEST.get(loss) or Advice(LEAVE_IT, basis=refusal)
         return Advice(CHOOSE_THE_BEST, Proposal(Step.USE, setting, _value(self.best, setting)), refusal)
 
     def _tried_elsewhere(self, setting: str, is_wanted: Callable[[object], bool]) -> Advice | None:
@@ -211,7 +227,8 @@ class _Scene:
         limits = self.verdict.limits
         too_slow = limits.max_latency_ms and (start.latency_ms or 0) * NEXT_BATCH_LATENCY > limits.max_latency_ms
         starts_late = limits.max_ttft_ms and (start.ttft_ms or 0) * NEXT_BATCH_LATENCY > limits.max_ttft_ms
-        if too_slow or starts_late or (self.best and limits.rate) or self.verdict.by != THROUGHPUT:
+        latency_decides = (self.best and limits.rate) or self.verdict.by != THROUGHPUT
+        if too_slow or starts_late or (latency_decides and not self.verdict.is_by_cost):
             return BATCH_BREAKS_LIMITS
         in_batch_alone = [result for result in self.measured if list(differences(start, result)) == ["batch"]]
         smaller = [result for result in in_batch_alone if (result.batch or 0) <= (start.batch or 0) / 2]

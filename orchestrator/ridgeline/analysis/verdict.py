@@ -67,6 +67,7 @@ class Doubt(Enum):
     OTHER_WORK = auto()
     ON_BATTERY = auto()
     NOT_TRIED_ELSEWHERE = auto()
+    BETTER_BUT_UNKNOWN = auto()
     FROM_LOGS = auto()
     ONE_TRIAL = auto()
     SEPARATE_SWEEPS = auto()
@@ -123,6 +124,15 @@ class Verdict:
         return next(iter(self.fitting), None)
 
     @property
+    def is_by_cost(self) -> bool:
+        return self.by == COST or bool(self.fleets)
+
+    @property
+    def preferred(self) -> list[Result]:
+        """Those that fit, the best first. Of fleets, that is each device's cheapest."""
+        return [fleet.result for fleet in self.fleets] or [assessment.result for assessment in self.fitting]
+
+    @property
     def nearest_miss(self) -> Assessment | None:
         """Given only when nothing fits."""
         if self.choice:
@@ -142,6 +152,19 @@ class Verdict:
         if choice.modelled or self.by != THROUGHPUT:  # latency decides, so one that is over the limit has lost
             return []
         return [assessment for assessment in near if assessment.throughput > TIE_WITHIN * choice.throughput]
+
+    @property
+    def better_but_unknown(self) -> list[Assessment]:
+        """Those that would beat the choice, and miss only limits on figures that are not known."""
+        choice = self.choice
+        if not choice:
+            return []
+        unknown = [assessment for assessment in self.assessments if assessment.misses_only_unknowns]
+        if choice.modelled:
+            return [assessment for assessment in unknown if assessment.modelled and assessment.merit > choice.merit]
+        best_first = fastest_first([assessment.result for assessment in (choice, *unknown)], self.by)
+        ahead = best_first[: best_first.index(choice.result)]
+        return [assessment for assessment in unknown if assessment.result in ahead]
 
     @property
     def not_tried(self) -> list[Result]:
@@ -325,6 +348,9 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
     if verdict.may_fit:
         doubts.append(Doubt.BETTER_MAY_FIT)
 
+    if verdict.better_but_unknown:
+        doubts.append(Doubt.BETTER_BUT_UNKNOWN)
+
     if verdict.not_tried:
         doubts.append(Doubt.NOT_TRIED_ELSEWHERE)
 
@@ -340,6 +366,14 @@ def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, b
         doubts.append(Doubt.OTHER_WORK)
     verdict = replace(verdict, starts_sooner=_starts_sooner(verdict, trials))
     return replace(verdict, rivals=rivals, doubts=_gravest_first(doubts), disturbed=disturbed)
+
+
+def with_fleets(verdict: Verdict, results: Sequence[Result], fleets: Sequence[Fleet]) -> Verdict:
+    """`verdict` is on one machine of the first of `fleets`, which were drawn from `results`."""
+    doubts = list(verdict.doubts)
+    if len(results) > 1 and not all(fleet.result.workload for fleet in fleets):
+        doubts.append(Doubt.FROM_LOGS)
+    return replace(verdict, results=results, fleets=fleets, doubts=_gravest_first(doubts))
 
 
 def with_fresh(verdict: Verdict, fresh: Assessment, trials: Sequence[Trial]) -> Verdict:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ridgeline.analysis.choice import Limits
 from ridgeline.analysis.cost import LEAST_LOAD, Fleet, fleets
-from ridgeline.analysis.verdict import Verdict
+from ridgeline.analysis.verdict import Verdict, with_fleets
 from ridgeline.errors import RidgelineError
 from ridgeline.experiments import Experiments
 from ridgeline.metrics import COST
@@ -64,4 +64,4 @@ def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -
     if not found or found[0].cost_per_hour is None:
         return Judged(_nearest_miss(experiments, alike, limits), found, left_out)
     verdict = experiments.verdict([found[0].result], replace(limits, rate=found[0].rate_each))
-    return Judged(replace(verdict, results=alike, fleets=found), found, left_out)
+    return Judged(with_fleets(verdict, alike, found), found, left_out)

@@ -16,7 +16,7 @@ from ridgeline.sweeps.gather import gather
 from ridgeline.sweeps.plan import Point, expand
 from ridgeline.sweeps.spec import SweepSpec
 from ridgeline.sweeps.stopping import MIN_PAIRED_ROUNDS, MIN_ROUNDS
-from ridgeline.text import duration
+from ridgeline.text import counted, duration
 from ridgeline_agents.protocol.devices import device_id
 
 # Models commonly reach about this share of what a device's ceilings allow.
@@ -41,7 +41,8 @@ class DryRun:
         subject = "Measuring them all" if is_search else "It"
         takes = f"{subject} would take about {duration(float(f'{self.total_s:.2g}'))}"
         if self.unknown_calls:
-            return f"{takes}, and longer if calls are slow: the time of a call is not known for {self.unknown_calls}."
+            points = counted(self.unknown_calls, "point")
+            return f"{takes}, and longer if calls are slow: the time of a call is not known for {points}."
         return f"{takes}{'; a search measures only some' if is_search else ''}."
 
 

@@ -146,7 +146,7 @@ class Explainer:
 
     def findings_of_all(self, confirm: bool = False) -> list[Finding]:
         main = filter(self._is_main, self._verdicts)
-        preferred = [assessment.result for verdict in main for assessment in verdict.fitting]
+        preferred = [result for verdict in main for result in verdict.preferred]
         return self.checked(explain_sweep(self._results, self._experiments.details_of, preferred), confirm)
 
     def of_all(self, confirm: bool = False) -> Explanation:

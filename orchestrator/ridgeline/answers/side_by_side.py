@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ridgeline.analysis.compare import Rank, group, may_have_drifted, rank_against, speed_ratio
+from ridgeline.analysis.compare import Rank, Standing, group, may_have_drifted, rank_against, speed_ratio
 from ridgeline.analysis.contention import was_disturbed
 from ridgeline.analysis.statistics import Estimate
 from ridgeline.analysis.verdict import main_metric
@@ -32,9 +32,14 @@ def _point_of(results: Sequence[Result]) -> Callable[[Result], tuple[object, ...
 
 
 def _change(result: Result, base: Result, ratio: Estimate) -> str:
+    """The slower of the two stands against the other as it would in a table of results."""
     if ratio.value < 1:
-        return {Rank.SLOWER: "slower", Rank.TIE: "a tie"}.get(rank_against(result, base, ratio), "not settled")
-    return {Rank.SLOWER: "faster", Rank.TIE: "a tie"}.get(rank_against(base, result, ratio.inverse), "not settled")
+        word, slower = "slower", Standing(result, ratio, rank_against(result, base, ratio))
+    else:
+        word, slower = "faster", Standing(base, ratio.inverse, rank_against(base, result, ratio.inverse))
+    if slower.is_unsettled:
+        return "not settled"
+    return {Rank.SLOWER: word, Rank.TIE: "a tie", Rank.UNKNOWN: f"{word}, in one run"}[slower.rank]
 
 
 def _cell(result: Result | None, base: Result | None, by: Metric, trials: Sequence[Trial]) -> Cell:

@@ -115,7 +115,10 @@ def _of_device(rows: Sequence[Prediction]) -> DevicePredictions:
 
 
 def by_device(rows: Sequence[Prediction]) -> list[DevicePredictions]:
-    return [_of_device(own) for own in group(rows, lambda row: (row.model, row.device_id)).values()]
+    """Devices of which nothing is known come last."""
+    devices = list(group(rows, lambda row: (row.model, row.device_id)).values())
+    devices.sort(key=lambda own: not any(row.latency_ms for row in own))
+    return [_of_device(own) for own in devices]
 
 
 def closing_notes(rows: Sequence[Prediction]) -> list[str]:

@@ -26,7 +26,8 @@ NAMED_LAYERS = 5
 # With fewer samples, even a good model may not stand clear of chance.
 LEAST_FOR_CHANCE = 30
 LIKE_CHANCE = (
-    "Its accuracy is no better than chance. Check that the labels are in the samples' order, or name each file."
+    "Its accuracy is no better than chance. Check the preprocessing, that the labels have the model's class numbers, "
+    "and that they are in the samples' order or name each file."
 )
 CACHE_ON_HOST = "This provider keeps no tensor on its device, so the cache goes there and back for each token."
 # Some or all of their arithmetic is meant to run in another type.
@@ -127,10 +128,14 @@ def _as_computed(layers: Sequence[Layer], job: Job) -> list[Layer]:
 
 def _is_no_better_than_chance(scores: Scores) -> bool:
     """Judged by fp32's answers where there are any, since it is the labels that are in doubt."""
-    chance = scores.by_chance
-    if scores.right is None or chance is None or scores.samples < LEAST_FOR_CHANCE or not 0 <= chance < 1:
+    if scores.right is None:
         return False
     best_right = max(scores.right, scores.right + (scores.lost or 0) - (scores.gained or 0))
+    if best_right == 0:
+        return True
+    chance = scores.by_chance
+    if chance is None or scores.samples < LEAST_FOR_CHANCE or not 0 <= chance < 1:
+        return False
     return best_right / scores.samples < chance + CHANCE_DEVIATIONS * math.sqrt(chance * (1 - chance) / scores.samples)
 
 

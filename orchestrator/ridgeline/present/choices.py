@@ -28,6 +28,12 @@ UNITS = {
     Requirement.ACCURACY_DROP: " points",
     Requirement.FIRST_TOKEN: " ms",
 }
+# The notes that put a limit in doubt, though it is met.
+IN_DOUBT = {
+    CloseToLimit: Requirement.LATENCY,
+    FirstTokenInDoubt: Requirement.FIRST_TOKEN,
+    AccuracyInDoubt: Requirement.ACCURACY_DROP,
+}
 # What a sweep needs, for a figure to be known.
 NEEDED = {
     Requirement.FIRST_TOKEN: " (it needs a sweep with --prompt)",
@@ -60,16 +66,21 @@ def _name_of(requirement: Requirement, result: Result) -> str:
     return "time between tokens" if result.generates and requirement == Requirement.LATENCY else requirement
 
 
+def _tail_of(miss: Miss) -> str:
+    """Such as `p99 `, or empty."""
+    return f"p{miss.percentile:g} " if miss.requirement == Requirement.LATENCY and miss.percentile != MEDIAN else ""
+
+
 def _miss(miss: Miss, result: Result) -> str:
     if miss.requirement == Requirement.STATUS:
         return f"it is {result.status}"
     if miss.value is None:
-        return f"its {miss.requirement} is unknown{NEEDED.get(miss.requirement, '')}"
+        return f"its {_tail_of(miss)}{miss.requirement} is unknown{NEEDED.get(miss.requirement, '')}"
     if miss.requirement == Requirement.RATE:
         return _short_of_rate(miss.value, miss.limit or 0, result)
     figure = _apart_from(miss.value, miss.limit or 0)
     side = "under" if miss.requirement == Requirement.COSINE else "over"
-    name = _name_of(miss.requirement, result)
+    name = _tail_of(miss) + _name_of(miss.requirement, result)
     return f"its {name} is {figure}{UNITS.get(miss.requirement, '')}, {side} {miss.limit:g}"
 
 
@@ -110,14 +121,16 @@ def _met(figure: Limited, judged: Assessment, limits: Limits) -> str:
         name = f"{'modelled ' if judged.modelled else ''}{tail} {name}"
     side = "at least" if figure.requirement == Requirement.COSINE else "within"
     value = _apart_from(figure.value or 0, figure.limit)
-    return f"its {name} is {value}{UNITS.get(figure.requirement, '')}, {side} {figure.limit:g}"
+    is_in_doubt = any(IN_DOUBT.get(type(note)) == figure.requirement for note in judged.notes)
+    doubt = ", but its interval reaches past that" if is_in_doubt else ""
+    return f"its {name} is {value}{UNITS.get(figure.requirement, '')}, {side} {figure.limit:g}{doubt}"
 
 
 def word_limits_met(judged: Assessment, limits: Limits) -> list[str]:
     """For one that fits, a clause for each limit, such as `its memory is 210 MB, within 500`."""
     clauses = [_met(figure, judged, limits) for figure in against_limits(judged.result, judged.latency_ms, limits)]
     if limits.rate and judged.modelled:
-        clauses.insert(0, f"it can serve {number(judged.throughput)} samples/s, enough for {limits.rate:,g}")
+        clauses.insert(0, f"it can serve {number(judged.throughput)} samples/s, enough for {number(limits.rate)}")
     elif limits.rate:
         clauses.insert(0, f"it kept up with {limits.rate:,g} samples/s")
     return clauses
@@ -126,6 +139,11 @@ def word_limits_met(judged: Assessment, limits: Limits) -> list[str]:
 def word_notes(assessment: Assessment) -> list[str]:
     """A sentence for each note."""
     return [_note(note) for note in assessment.notes]
+
+
+def word_other_notes(assessment: Assessment) -> list[str]:
+    """Those that `word_limits_met` does not give."""
+    return [_note(note) for note in assessment.notes if type(note) not in IN_DOUBT]
 
 
 @dataclass(frozen=True, kw_only=True)

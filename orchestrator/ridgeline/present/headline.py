@@ -1,22 +1,22 @@
 """What a report opens with: the choice, its figures and their intervals, its accuracy, its limits and its rivals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ridgeline.analysis.compare import Standing
 from ridgeline.analysis.cost import Fleet
 from ridgeline.analysis.verdict import Sureness, Verdict
 from ridgeline.metrics import CALL_RATE, COST, DECODE, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT, Metric
 from ridgeline.present import labels
-from ridgeline.present.choices import word_limits_met, word_notes
+from ridgeline.present.choices import word_limits_met, word_other_notes
 from ridgeline.present.figures import error, quality, times, written
 from ridgeline.present.judged import Judgement
 from ridgeline.present.names import Names, device_labels
 from ridgeline.present.snippets import snippet
 from ridgeline.present.tables import Cell, Column, PageTable, Row, interval_note, number_cell
-from ridgeline.present.verdicts import WordedVerdict
+from ridgeline.present.verdicts import WordedVerdict, word_lesser_doubts
 from ridgeline.records import Result
-from ridgeline.text import printable
+from ridgeline.text import number, printable
 from ridgeline_agents.protocol.enums import Precision
 
 # The table has the rest.
@@ -34,6 +34,7 @@ FLEET_COLUMNS = [
     Column("Load each", "The samples that each machine takes in a second.", is_figure=True),
     Column("Modelled ms", "The latency in a simulated queue, at the limit's percentile.", is_figure=True),
     Column("Cost an hour", is_figure=True),
+    Column("Cost a million at the load", "Of the load's samples, so idle time is paid for too.", is_figure=True),
 ]
 
 
@@ -59,6 +60,8 @@ class Headline:
     ties: list[str] = field(default_factory=list)
     unsettled: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Besides the one that the verdict gives.
+    doubts: list[str] = field(default_factory=list)
     # Python that loads the model as the choice did.
     code: str = ""
     fleets: PageTable | None = None
@@ -81,6 +84,14 @@ def main_figures(result: Result) -> list[Figure]:
         units = {CALL_RATE: "calls/s", LATENCY: "ms a call"}
     units[COST] = f"is the cost of a million {'tokens' if result.generates else 'samples'}"
     return [_figure(metric, unit, result) for metric, unit in units.items() if metric.of(result)]
+
+
+def _fleet_figures(fleet: Fleet) -> list[Figure]:
+    cost = Figure(
+        number(fleet.cost_per_million), "is the cost of a million samples", "at this load, idle time included"
+    )
+    of_one_machine = main_figures(replace(fleet.result, cost_per_million=None))
+    return [cost, *of_one_machine]
 
 
 def accuracy_of(result: Result) -> str:
@@ -115,7 +126,7 @@ def _fleet_table(fleets: Sequence[Fleet]) -> PageTable:
     rows = []
     for fleet in fleets:
         name = Cell(names.of(fleet.result), note=fleet.result.short_id)
-        figures = map(number_cell, (fleet.rate_each, fleet.latency_ms, fleet.cost_per_hour))
+        figures = map(number_cell, (fleet.rate_each, fleet.latency_ms, fleet.cost_per_hour, fleet.cost_per_million))
         rows.append(Row([name, Cell(f"{fleet.count:,}", fleet.count), *figures], is_choice=fleet is fleets[0]))
     return PageTable(columns=FLEET_COLUMNS, rows=rows)
 
@@ -133,13 +144,14 @@ def headline(judgement: Judgement) -> Headline:
     return Headline(
         verdict=judgement.worded,
         sureness=sureness,
-        figures=main_figures(result),
+        figures=_fleet_figures(verdict.fleets[0]) if verdict.fleets else main_figures(result),
         setup="; ".join(filter(None, [device, version, settings])),
         accuracy=accuracy_of(result),
         limits_met=word_limits_met(choice, verdict.limits),
         ties=_rivals(verdict.ties, verdict),
         unsettled=_rivals(verdict.unsettled, verdict),
-        notes=[*word_notes(choice), *result.warnings],
+        notes=[*word_other_notes(choice), *result.warnings],
+        doubts=word_lesser_doubts(verdict),
         code="\n".join(map(printable, snippet(result))) if result.workload else "",
         fleets=_fleet_table(verdict.fleets) if verdict.fleets else None,
     )

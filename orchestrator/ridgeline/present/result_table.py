@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ridgeline.analysis.compare import Rank, Standing
+from ridgeline.analysis.cost import Fleet
 from ridgeline.metrics import CALL_RATE, COST, DECODE, FIRST_TOKEN, LATENCY, METRICS, PREFILL, THROUGHPUT, Metric
 from ridgeline.present.figures import interval
 from ridgeline.present.judged import Judgement
 from ridgeline.present.names import Names
 from ridgeline.present.tables import Cell, Column, PageTable, Row, metric_cell
 from ridgeline.records import Result
-from ridgeline.text import number
+from ridgeline.text import counted, number
 from ridgeline_agents.protocol.enums import Status
 
 
@@ -70,6 +71,7 @@ PREDICTED = Column(
     "Predicted ms", "The latency that Ridgeline predicted before it ran, from the device's probes.", is_figure=True
 )
 SWEEP = Column("Sweep")
+NOT_RANKED = "not ranked"
 RANKS = {Rank.BEST: "the choice", Rank.TIE: "ties", Rank.SLOWER: "slower", Rank.UNKNOWN: "slower, in one run"}
 
 
@@ -97,8 +99,26 @@ def _standing_cell(standing: Standing, judgement: Judgement) -> Cell:
     return Cell(f"{word}, {number(ratio.value)}x", note=note)
 
 
-def _unranked_cell(result: Result) -> Cell:
-    return Cell("not ranked" if result.status == Status.OK else result.status.replace("_", " "))
+def _fleet_cell(result: Result, fleets: Sequence[Fleet]) -> Cell:
+    fleet = next((fleet for fleet in fleets if fleet.result.device_id == result.device_id), None)
+    if fleet is None:
+        return Cell("misses a limit", note="on any number of machines")
+    if fleet.result != result:
+        return Cell("no cheaper", note=f"than {fleet.result.short_id}, under these limits")
+    return Cell("its device's cheapest", note=counted(fleet.count, "machine"))
+
+
+def _unranked_cell(result: Result, judgements: Sequence[Judgement]) -> Cell:
+    if result.status != Status.OK:
+        return Cell(result.status.replace("_", " "))
+    verdict = next((each.verdict for each in judgements if result in each.verdict.results), None)
+    if verdict is None:
+        return Cell(NOT_RANKED, note="measured at another pace")
+    if verdict.fleets and result.samples_per_s:
+        return _fleet_cell(result, verdict.fleets)
+    if not verdict.by.of(result):
+        return Cell(NOT_RANKED, note=f"its {verdict.by.title} is unknown")
+    return Cell(NOT_RANKED)
 
 
 def result_table(
@@ -118,7 +138,7 @@ def result_table(
         predicted = predicted_ms.get(result.result_id)
         cells = [
             Cell(names.of(result), note=result.short_id),
-            stands.get(result.result_id) or _unranked_cell(result),
+            stands.get(result.result_id) or _unranked_cell(result, judgements),
             *(metric_cell(shown.metric, result) for shown in figures),
             Cell(f"~{number(predicted, 2)}", predicted) if predicted else Cell(),
             Cell(result.sweep, note=f"{result.measured_at:%Y-%m-%d %H:%M}") if several_sweeps else Cell(),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.analysis.choice import MEDIAN, Assessment, Limits, TooFewCalls
-from ridgeline.analysis.verdict import Doubt, Sureness, Verdict
+from ridgeline.analysis.verdict import ABOUT_LIMITS, Doubt, Sureness, Verdict
 from ridgeline.metrics import COST, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT
 from ridgeline.present import labels
 from ridgeline.present.choices import word_misses, word_tail
@@ -21,6 +21,7 @@ NEXT_STEPS = {
     Doubt.OTHER_WORK: "Sweep again when the machine is quiet.",
     Doubt.ON_BATTERY: "Plug that machine in, and sweep again.",
     Doubt.NOT_TRIED_ELSEWHERE: "Install them there, and sweep again.",
+    Doubt.BETTER_BUT_UNKNOWN: "Sweep that one so that the figure is known.",
     Doubt.FROM_LOGS: "Sweep the model with Ridgeline to settle it.",
     Doubt.ONE_TRIAL: "Sweep with --rounds {rounds} to settle it.",
     Doubt.SEPARATE_SWEEPS: "Measure them in one sweep to settle it.",
@@ -44,6 +45,7 @@ AIMS = {
 }
 # Where the choice was measured afresh already, and its limits are still in doubt.
 AFTER_CONFIRMING = "Sweep it with more --rounds, or leave a margin."
+SAME_POINT = "They are one point, measured again, so only its speed is in doubt."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +121,16 @@ def _figures(judged: Assessment, limits: Limits, capacity: Result) -> list[str]:
             f"output error {error(capacity.output_error)}" if checked else "outputs not checked against fp32"
         )
     return figures
+
+
+def _only_repeats_are_open(verdict: Verdict) -> bool:
+    """Every unsettled rival is the choice's own point, from another sweep."""
+
+    def point(result: Result) -> tuple[object, ...]:
+        return result.workload, result.device_id, result.runtime_version, labels.axes_of(result)
+
+    assert verdict.choice
+    return all(point(rival.result) == point(verdict.choice.result) for rival in verdict.unsettled)
 
 
 class _Wording:
@@ -206,6 +218,8 @@ class _Wording:
             return "The counts of the other machines are modelled."
         if len(verdict.assessments) == 1:
             return "No other result has right outputs and the figure that it is ranked by."
+        if any(assessment.misses_only_unknowns for assessment in verdict.assessments):
+            return "No other result is shown to fit."
         return "No other result fits." if describe_limits(verdict.limits) else "No other result kept up with the load."
 
     def _ties(self) -> str:
@@ -245,6 +259,9 @@ class _Wording:
             case Doubt.NOT_TRIED_ELSEWHERE:
                 other = verdict.not_tried[0]
                 return f"{other.machine} lacks the packages to try {other.precision}"
+            case Doubt.BETTER_BUT_UNKNOWN:
+                better = verdict.better_but_unknown[0]
+                return f"{self._name(better.result)} may beat it, but {'; '.join(word_misses(better))}"
             case Doubt.FROM_LOGS:
                 return "logs give no intervals, and do not show that the work was the same"
             case Doubt.ONE_TRIAL:
@@ -279,6 +296,9 @@ class _Wording:
                     f"it fits under a real load, but its lead over {self._name(verdict.rivals[0].result)} is modelled"
                 )
 
+    def lesser_doubts(self) -> list[str]:
+        return [self._doubt(doubt) for doubt in self._verdict.doubts[1:] if doubt not in ABOUT_LIMITS]
+
     def _open_rivals(self) -> str:
         first, *others = self._verdict.unsettled
         if self._verdict.by == COST:
@@ -298,6 +318,10 @@ class _Wording:
         if not verdict.doubts:
             return None
         doubt = verdict.doubts[0]
+        if doubt in ABOUT_LIMITS and verdict.choice and not verdict.choice.result.workload:  # a log cannot be run again
+            return NEXT_STEPS[Doubt.FROM_LOGS]
+        if doubt == Doubt.SEPARATE_SWEEPS and _only_repeats_are_open(verdict):
+            return SAME_POINT
         if verdict.fresh and doubt in (
             Doubt.TAIL_UNPROVEN,
             Doubt.TOO_FEW_CALLS,
@@ -306,6 +330,11 @@ class _Wording:
         ):
             return AFTER_CONFIRMING
         return NEXT_STEPS[doubt].format(rounds=verdict.rounds_to_settle)
+
+
+def word_lesser_doubts(verdict: Verdict) -> list[str]:
+    """A clause for each doubt after the gravest. Those about limits are left to the choice's own notes."""
+    return _Wording(verdict).lesser_doubts()
 
 
 def word_verdicts(verdicts: Sequence[Verdict]) -> list[WordedVerdict]:

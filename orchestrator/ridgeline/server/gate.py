@@ -65,7 +65,7 @@ class Gate:
         if request.state.session or path in PUBLIC_PATHS or matches(given, tokens.user):
             return None
         was_reading = request.scope["method"] in READING
-        then = address_of(request) if was_reading else "/"
+        then = address_of(request) if was_reading or path == "/new" else "/"
         return render(request, "lab/login.html", HTTPStatus.UNAUTHORIZED, then=then, was_writing=not was_reading)
 
     def _check_origin(self, request: HTTPConnection) -> Response | None:

@@ -29,6 +29,7 @@ class GpuShared(Fact):
 class CoresShared(Fact):
     WORDING = (
         "Other work kept {{ other_load | tenths }} {% if cores %}of the {{ cores }} {% endif %}cores busy"
+        " in the median trial"
         "{% if short_of_cores %}, so the trial did not get all that it asked for{% endif %}."
     )
     EVIDENCE = ("other_load", "cores")

@@ -1,5 +1,6 @@
 """What the batch does to throughput."""
 
+import math
 from collections.abc import Sequence
 
 from ridgeline.analysis.bend import Bend, Shape, bend_of
@@ -54,7 +55,9 @@ def _title(bend: Bend, curve: Curve) -> str:
         case Shape.RISING:
             return f"Throughput is still rising at batch {largest}, at {gain}"
         case Shape.LEVEL:
-            return f"From batch {smallest} to {largest}, throughput gains little or nothing"
+            most_percent = math.ceil(100 * ((bend.most_later_gain or 1) - 1))
+            gains = f"{most_percent}% at most" if most_percent > 0 else "nothing"
+            return f"From batch {smallest} to {largest}, throughput gains {gains}"
         case Shape.UNCLEAR if bend.gain.low and bend.gain.low > 1:
             return f"Batch {bend.at.batch} gives {gain}, and it is not settled where the gain ends"
         case Shape.UNCLEAR:

@@ -34,10 +34,8 @@ class FileField:
 MODELS = FileField(
     "models", "upload", "Model", "ONNX, OpenVINO, TFLite or Darknet files, with any weights beside them."
 )
-PARENT = FileField("parent", "parent", "Parent (--parent)", "The fp32 model to check a quantized or fp16 file against.")
-INPUT = FileField(
-    "input", "samples", "Samples (--input)", "One .npy, .npz or text file, or a picture or array for each request."
-)
+PARENT = FileField("parent", "parent", "Parent", "The fp32 model to check a quantized or fp16 file against.")
+INPUT = FileField("input", "samples", "Samples", "One .npy, .npz or text file, or a picture or array for each request.")
 SINGLE_FILES = (
     FileField("tokenizer", "tokenizer", "Tokenizer", "For text: the model's tokenizer.json."),
     FileField("preprocess", "preprocess", "Preprocessor", "For pictures: the model's preprocessor_config.json."),

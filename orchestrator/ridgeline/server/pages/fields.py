@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ridgeline.analysis.choice import Limits
 from ridgeline.axes import SWEPT_AXES, Axis
 from ridgeline.flags import FLAGS
 from ridgeline.present.repeat_command import flag_values
@@ -90,3 +91,9 @@ def as_typed(spec: SweepSpec) -> dict[str, str]:
     names = [field.name for field in SWEEP_FIELDS if field.name in asked]
     typed = {name: "\n".join(flag_values(name, asked[name])) for name in names}
     return typed | {SEARCH: "on" if spec.search else "", NO_CALIBRATE: "" if spec.calibrate else "on"}
+
+
+def limits_as_typed(limits: Limits) -> dict[str, str]:
+    """Those that are set."""
+    unset = vars(Limits())
+    return {name: str(value).removesuffix(".0") for name, value in vars(limits).items() if value != unset[name]}

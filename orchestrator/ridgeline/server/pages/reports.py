@@ -1,7 +1,7 @@
 """The pages of sweeps, of a model and of one result, and their downloads."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Annotated, Literal
 
@@ -20,7 +20,7 @@ from ridgeline.lab.served import ServedLab
 from ridgeline.present.pages import plotly_script
 from ridgeline.records import SweepStatus
 from ridgeline.server.context import GivenLab
-from ridgeline.server.pages.fields import LIMIT_FIELDS
+from ridgeline.server.pages.fields import LIMIT_FIELDS, limits_as_typed
 from ridgeline.server.rendering import render
 from ridgeline.sweeps.spec import parse_limits
 
@@ -41,6 +41,10 @@ class Aim:
     @property
     def limits(self) -> Limits:
         return parse_limits(self.typed)
+
+    def or_own(self, applied: Limits) -> "Aim":
+        """Where nothing was typed, a search's own limits were applied, and the form shows those."""
+        return self if self.typed else replace(self, typed=limits_as_typed(applied))
 
 
 async def _aim(request: Request, by: str = "speed") -> Aim:
@@ -73,6 +77,7 @@ def report(lab: GivenLab, request: Request, sweeps: GivenSweeps, aim: GivenAim) 
         built = build_report(lab, [sweep.id for sweep in sweeps], aim.limits, aim.by)
     except RidgelineError as error:
         return render(request, "lab/wrong_limits.html", HTTPStatus.BAD_REQUEST, problem=str(error), **values)
+    values["aim"] = aim.or_own(built.limits)
     return render(request, "lab/sweeps.html", HTTPStatus.OK, report=built, **values)
 
 
@@ -92,6 +97,7 @@ def model(lab: GivenLab, request: Request, name: str, aim: GivenAim) -> Response
         built = report_on(lab, name, results, aim.limits, aim.by)
     except RidgelineError as error:
         return render(request, "lab/wrong_limits.html", HTTPStatus.BAD_REQUEST, problem=str(error), **values)
+    values["aim"] = aim.or_own(built.limits)
     history = series_in(lab, by_lineage(lab.model_history(name)))
     history.sort(key=lambda series: (len(series.change_points), len(series.results)), reverse=True)
     plots = list(filter(None, map(plot_of, history)))
