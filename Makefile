@@ -10,13 +10,16 @@ EMULATED = $(SOFTWARE_GPU) infra/gpu_rig/run
 NEEDS_QUIET = tests/emulated/test_gpu_rig.py
 TENSORRT_ADAPTER = */runtimes/tensorrt*.py,*/runtimes/cuda_runtime.py
 
-.PHONY: demo test emulators test-emulated contract test-faults test-partitions lint docs bench constraints
+.PHONY: demo test test-browser emulators test-emulated contract test-faults test-partitions lint docs bench constraints
 
 demo: .venv/installed
 	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults --ignore tests/browser
+
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/browser
 
 emulators: .venv/installed-dev
 	infra/install_emulators.sh

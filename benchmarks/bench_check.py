@@ -7,7 +7,6 @@ from harness import finish, report, scratch_lab
 
 from graphs import convolutions
 from ridgeline import SweepSpec
-from ridgeline.present.checks import word_judgement
 
 BASELINES, CHECKS_EACH = 4, 5
 THRESHOLD = 0.03
@@ -20,7 +19,7 @@ with scratch_lab(ray=False) as lab, contextlib.chdir(lab.storage.home):
         for other in (None, slower) * CHECKS_EACH:
             (judgement,) = lab.check(baseline.sweep_id, other, new_outputs=True, threshold=100 * THRESHOLD).judgements
             (slowed if other else unchanged)[judgement.verdict] += 1
-            print(other or "unchanged", judgement.verdict, word_judgement(judgement).reason)
+            print(other or "unchanged", judgement.verdict, judgement.reason)
 met = unchanged["pass"] >= 18 and not unchanged["regression"]
 report("Verdicts on 20 unchanged runs", dict(unchanged), "18 pass, and no false alarm", met)
 report("Verdicts on 20 runs with 5% more work", dict(slowed), "19 caught", slowed["regression"] >= 19)

@@ -81,12 +81,17 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres", "postgres as superuser"])
-def url(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def url(database_kind, request, tmp_path, monkeypatch):
     """An empty database of each kind, which labs opened afterwards use."""
     address = f"sqlite:///{tmp_path}/test.db"
-    if request.param != "sqlite":
-        address = request.getfixturevalue("postgres").new_database(powerful="superuser" in request.param)
+    if database_kind != "sqlite":
+        address = request.getfixturevalue("postgres").new_database(powerful="superuser" in database_kind)
     monkeypatch.setenv("RIDGELINE_DB", address)
     return address
 

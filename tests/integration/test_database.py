@@ -16,6 +16,12 @@ from ridgeline_db.schema import DatabaseError
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 
+@pytest.fixture(params=["sqlite", "postgres", "postgres as superuser"])
+def database_kind(request):
+    """The role matters only to migrations and to what a query may do, which are tested here."""
+    return request.param
+
+
 def test_migrations_build_the_schema(url):
     with Database(url).read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []

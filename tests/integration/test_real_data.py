@@ -109,6 +109,8 @@ def with_an_outlier():
     widening[:, 0] *= 3000
     ignoring[0] = 0
     stored = {"first": noise(32, 32), "widen": widening, "fragile": ignoring, "last": noise(32, 32, seed=4)}
+    for weights in stored.values():
+        weights[1::2] = 0  # without VNNI, the sum of two neighbouring products can saturate
     nodes = [
         node("MatMul", [f"t{place}", name], [f"t{place + 1}"], f"/net/{name}") for place, name in enumerate(stored)
     ]

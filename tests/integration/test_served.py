@@ -1,6 +1,7 @@
 """The coordinator and its API, with real agents and no Ray."""
 
 import hashlib
+import re
 import subprocess
 import sys
 import threading
@@ -127,7 +128,7 @@ def test_each_token_opens_only_its_own_routes(served):
 
 def test_the_api_page_loads_nothing_from_outside(served):
     page = httpx.get(served.url + "/docs").text
-    assert "POST /v1/sweeps" in page and "http" not in page
+    assert "POST /v1/sweeps" in page and not re.search(r"https?:|(src|href)=.//|url\(|@import", page)
 
 
 def test_a_sweep_cannot_name_a_file_on_the_server(served):

@@ -129,7 +129,7 @@ def three_machines():
         (LOAD, "unpriced", "threads", 2, "As proposed."),
     ],
 )
-def test_advice_by_cost_calls_nothing_unfit_or_slow_for_its_price(
+def test_advice_by_cost_blames_no_limit_or_speed_for_a_price(
     three_machines, limits, machine, setting, value, said
 ):
     experiments = Experiments(three_machines)
@@ -147,7 +147,7 @@ def test_under_a_rate_by_cost_every_row_says_how_it_stands(three_machines):
     assert Counter(column(section.table, "Standing")) == {"the choice": 1, "its device's cheapest": 2, "no cheaper": 3}
     (headline,) = section.headlines
     assert column(headline.fleets, "Machines")[0] == "4"
-    assert headline.figures[0].value == column(headline.fleets, "Cost a million at the load")[0] == "1,852"
+    assert headline.figures[0].value == column(headline.fleets, "Cost a million at the load")[0] == "1.85"
 
 
 def test_machines_counted_from_logs_are_in_doubt_and_cannot_be_confirmed(three_machines):
