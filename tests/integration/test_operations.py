@@ -92,3 +92,10 @@ def test_reading_a_local_lab_loads_nothing_slow(restored, monkeypatch):
     slow = {"onnx", "numpy", "ray", "fastapi", "httpx", "ridgeline.sweeps.spec"}
     code = f"import sys, ridgeline; assert ridgeline.connect().results('dense'); print(sys.modules.keys() & {slow})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_comparing_results_loads_nothing_that_runs_a_model(restored, monkeypatch):
+    monkeypatch.setenv("RIDGELINE_HOME", str(restored.lab.storage.home))
+    slow = {"onnx", "numpy", "ray", "ridgeline_agents.runtimes"}
+    code = f"import sys, ridgeline; assert ridgeline.connect().compare('dense'); print(sys.modules.keys() & {slow})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -14,13 +14,13 @@ from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.enums import CacheUse
 from ridgeline_agents.protocol.measurements import Timing
 from ridgeline_agents.runtimes import DecoderSession
-from ridgeline_agents.scenarios.generation import Generation, generations_in_a_trial, take_turns
 from ridgeline_agents.trial import control, process, timing
 from ridgeline_agents.trial.loading import LocalModel, open_decoder
 from ridgeline_agents.trial.main import WARMUP_CALLS_KEPT, TrialReply, TrialRequest
 from ridgeline_agents.trial.sequences import forced_logits, sequence_numbers
 from ridgeline_agents.trial.slices import MOST_TURNS
 from ridgeline_agents.trial.tensors import save_outputs
+from ridgeline_agents.trial.token_loop import Generation, generations_in_a_trial, take_turns
 
 PROGRAM = Program(__name__, TrialRequest, TrialReply)
 

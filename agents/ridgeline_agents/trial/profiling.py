@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from ridgeline_agents.processes.program import Program
 from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.measurements import Layer
-from ridgeline_agents.scenarios.generation import Generation
 from ridgeline_agents.trial.loading import LocalModel, open_decoder, open_session
 from ridgeline_agents.trial.slices import Turns
 from ridgeline_agents.trial.tensors import Feeder
+from ridgeline_agents.trial.token_loop import Generation
 
 
 @dataclass(frozen=True)
