@@ -142,6 +142,7 @@ points = sa.Table(
     sa.Column("source", sa.Text),
     sa.Column("wanted", sa.Integer),
     sa.Column("model_location", sa.Text),
+    sa.Column("ladder", JSON),
     sa.Index("ix_points_queue", "open", "machine_id", "sweep_id", "rounds", "turn"),
 )
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ridgeline.views.answers.compare import Comparison
     from ridgeline.views.answers.dry_run import DryRun
     from ridgeline.views.answers.explain import CallTimes, Explanation, Gap
+    from ridgeline.views.answers.optimize import Build, Optimization, TriedStep
     from ridgeline.views.answers.predict import Prediction
     from ridgeline.views.answers.recommend import Recommendation
     from ridgeline.views.answers.report import Report
@@ -53,6 +54,7 @@ _NAMES_IN = {
     "views.answers.recommend": ["Recommendation"],
     "decide.capacity": ["HighestRate", "Fleet"],
     "views.choices": ["WordedAssessment"],
+    "views.answers.optimize": ["Optimization", "Build", "TriedStep"],
     "views.answers.predict": ["Prediction"],
     "predict.samples": ["TrackRecord"],
     "views.answers.dry_run": ["DryRun"],
@@ -65,10 +67,11 @@ _NAMES_IN = {
 }
 
 __all__ = [
-    "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "DryRun", "Estimate", "Explanation", "Fleet",
-    "Gap", "HighestRate", "KnownDevice", "Lab", "ListedSweep", "Machine", "Prediction", "Price", "Recommendation",
-    "Report", "Result", "RidgelineError", "Series", "Standing", "SweepSpec", "SweepStatus", "TrackRecord", "Trial",
-    "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict", "connect", "export",
+    "Build", "CalibrationSpec", "CallTimes", "ChangePoint", "Check", "Comparison", "DryRun", "Estimate", "Explanation",
+    "Fleet", "Gap", "HighestRate", "KnownDevice", "Lab", "ListedSweep", "Machine", "Optimization", "Prediction",
+    "Price", "Recommendation", "Report", "Result", "RidgelineError", "Series", "Standing", "SweepSpec", "SweepStatus",
+    "TrackRecord", "Trial", "TriedStep", "WordedAssessment", "WordedFinding", "WordedJudgement", "WordedVerdict",
+    "connect", "export",
 ]  # fmt: skip
 
 

@@ -31,6 +31,8 @@ class ConvertRequest(RewriteRequest):
     outputs_in_fp32: tuple[str, ...] = ()
     # For int8 that this machine's CPU will run: what that CPU is, since the recipe depends on it.
     cpu: str | None = None
+    # Some members of `Quantize`.
+    tuning: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +64,20 @@ class RebatchRequest(RewriteRequest):
     batch: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class RewritesRequest(RewriteRequest):
+    """The `names` are members of `Rewrite`, or `Feeding.UINT8`."""
+
+    names: tuple[str, ...]
+    # The outputs to keep.
+    outputs: tuple[str, ...] = ()
+    # A decoder's logits, of which generation reads only the last position.
+    last_of: str | None = None
+    # For `uint8`: the inputs, among which is the one that takes pictures.
+    inputs: LocalInputs | None = None
+
+
+REWRITE = Program(f"{__name__}.rewrites", RewritesRequest, Product, failure="Rewriting the graph failed")
 CONVERT = Program(f"{__name__}.precision", ConvertRequest, Product, failure="The converter failed")
 SET_LEVEL = Program(f"{__name__}.accuracy_level", LevelRequest, Product, failure="Setting accuracy_level failed")
 MIX = Program(f"{__name__}.mixed", SearchRequest, Product, failure="The search of its layers failed")

@@ -1,14 +1,18 @@
 """Opens an ONNX model in onnx_ir's form, works out what is known of its values, and saves it."""
 
+import itertools
 import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx_shape_inference import infer_symbolic_shapes
 
 from ridgeline_agents.prepare import MAIN_FILE, RewriteRequest
@@ -23,6 +27,8 @@ logging.getLogger("onnx_shape_inference").setLevel(logging.ERROR)
 IR_WITH_UNLISTED_WEIGHTS = 4
 # A larger model keeps its weights in a file of their own, since protobuf stops at 2 GiB.
 INLINE_BYTES = 2**30
+# For the names of added nodes. A process makes one file, so the same rewrite gives the same bytes.
+_NUMBERS = itertools.count()
 
 
 def _holds_map(declared: onnx.TypeProto) -> bool:
@@ -97,6 +103,9 @@ def infer_shapes(model: ir.Model, inputs: Mapping[str, Sequence[int | str]]) -> 
         infer_symbolic_shapes(model, policy="override", warn_on_missing=False, adopt_declared_symbols=False)
     except Exception as error:  # it stops at the first node that it finds wrong; what came before still holds
         logging.getLogger("ridgeline").debug("Shape inference stopped: %s", error)
+    for output in (output for node in model.graph.all_nodes() for output in node.outputs):
+        if output.shape is not None:  # a size that it worked out is still a symbol, such as "12"
+            output.shape = ir.Shape([int(str(size)) if str(size).isdecimal() else size for size in output.shape])
 
 
 def downstream(sources: Iterable[ir.Value]) -> set[ir.Value]:
@@ -112,6 +121,60 @@ def downstream(sources: Iterable[ir.Value]) -> set[ir.Value]:
             if node.op_type not in READS_SHAPE:
                 waiting += node.outputs
     return reached
+
+
+def rank_of(value: ir.Value | None) -> int:
+    """0 if it is unknown."""
+    return len(value.shape) if value is not None and value.shape is not None else 0
+
+
+def are_equal(first: Sequence[int | ir.SymbolicDim], second: Sequence[int | ir.SymbolicDim]) -> bool:
+    """Sizes that are unknown are not."""
+    return list(first) == list(second) and all(isinstance(size, int) or size.value is not None for size in first)
+
+
+def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
+    tensor = ir.convenience.get_const_tensor(value) if value is not None else None
+    return None if tensor is None else tensor.numpy()
+
+
+def inputs_of(value: ir.Value | None, *operators: str) -> list[ir.Value]:
+    """Those of the node that makes the value. Empty unless that is one of these operators."""
+    node = value.producer() if value is not None else None
+    return list(filter(None, node.inputs)) if node and node.op_type in operators and not node.domain else []
+
+
+def is_mean_of_rows(node: ir.Node | None) -> bool:
+    """Whether a ReduceMean takes the last axis alone, and keeps it."""
+    assert node
+    axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
+    is_last = axes is not None and list(axes) in ([-1], [rank_of(node.inputs[0]) - 1])
+    return is_last and node.attributes.get_int("keepdims", 1) == 1
+
+
+class Editor:
+    """Adds nodes before one, or after it. An input that is a list or an array becomes a constant."""
+
+    def __init__(self, place: ir.Node, after: bool = False) -> None:
+        assert isinstance(place.graph, ir.Graph)
+        self._graph, self._place, self._after = place.graph, place, after
+
+    def constant(self, values: Any) -> ir.Value:
+        return self.op("Constant", value=ir.tensor(np.asarray(values)))
+
+    def op(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> ir.Value:
+        values = [given if given is None or isinstance(given, ir.Value) else self.constant(given) for given in inputs]
+        name = f"{operator}_rewritten_{next(_NUMBERS)}"
+        node = ir.node(operator, values, attributes, domain=domain, name=name, outputs=[ir.Value(name=f"{name}_out")])
+        (self._graph.insert_after if self._after else self._graph.insert_before)(self._place, node)
+        self._place = node if self._after else self._place
+        return node.outputs[0]
+
+    def take_over_output(self, old: ir.Value, new: ir.Value, shape: Sequence[int | None]) -> None:
+        """Under the old one's name."""
+        self._graph.outputs[self._graph.outputs.index(old)] = new
+        old.name, new.name = new.name, old.name
+        new.type, new.shape = old.type, ir.Shape(shape)
 
 
 def is_large(source: Path) -> bool:
@@ -130,9 +193,9 @@ def _make_portable(model: ir.Model, ir_version: int) -> None:
         model.graph.inputs.extend(value for value in model.graph.initializers.values() if value not in listed)
 
 
-def save(model: ir.Model, request: RewriteRequest) -> None:
-    """So that whatever read the source reads it too."""
+def save(model: ir.Model, request: RewriteRequest, ir_version: int | None = None) -> None:
+    """By default in the source's IR version, so that whatever read that reads it too."""
     source = Path(request.source)
-    _make_portable(model, onnx.load(source, load_external_data=False).ir_version)
+    _make_portable(model, ir_version or onnx.load(source, load_external_data=False).ir_version)
     name, weights = (ENCODER_FILE, "encoder.bin") if source.name == ENCODER_FILE else (MAIN_FILE, "weights.bin")
     ir.save(model, Path(request.folder) / name, external_data=weights if is_large(source) else None)

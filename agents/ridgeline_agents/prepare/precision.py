@@ -21,9 +21,10 @@ from ridgeline_agents.checks.verify import calibration_samples
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, graphs
 from ridgeline_agents.prepare.graphs import IR_WITH_UNLISTED_WEIGHTS, is_large, name_nodes, save
+from ridgeline_agents.prepare.smoothing import smoothed
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE, ENCODER_FILE, INT8_LEVEL
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE
-from ridgeline_agents.protocol.enums import Recipe
+from ridgeline_agents.protocol.enums import Quantize, Recipe
 from ridgeline_agents.protocol.measurements import Product
 from ridgeline_agents.protocol.network import CONVOLUTION_REUSE
 from ridgeline_agents.trial.tensors import Feed, Feeder
@@ -36,6 +37,8 @@ CONVERTED_OPSET = 17
 CALIBRATION_SAMPLES = 8
 # Made-up samples from this number on are used for nothing else, so the check never sees the calibration data.
 FIRST_CALIBRATION_SAMPLE = 2**20
+# To find a percentile, ONNX Runtime holds every activation of every sample at once.
+MOST_HELD = 8
 QUANTIZABLE = ("Conv", "MatMul", "Gemm", "LSTM", "Attention")
 # In the process's scratch folder.
 QUANTIZED_FILE, RANGES_FILE = "int8.onnx", "ranges.json"
@@ -112,13 +115,18 @@ class Quantizer:
         if not any(weights[op] for op in QUANTIZABLE):
             raise Unsupported("The model has no convolution or matrix weights to quantize.")
         self._convolutional = weights["Conv"] * CONVOLUTION_REUSE > weights["MatMul"] + weights["LSTM"]
-        self._dynamic = request.recipe == Recipe.INT8 and not self._convolutional
-        self._symmetric = request.recipe == Recipe.INT8_SYMMETRIC
-        self.weight_bits = SAFE_BITS if request.cpu and cpu_saturates() else FULL_BITS
+        is_usually_dynamic = request.recipe == Recipe.INT8 and not self._convolutional
+        self._dynamic = is_usually_dynamic or request.recipe == Recipe.INT8_DYNAMIC
+        self._convolutional &= not self._dynamic  # ONNX Runtime's dynamic convolution is slower than fp32
+        self._symmetric, self._tuning = request.recipe == Recipe.INT8_SYMMETRIC, request.tuning
+        needs_room = request.cpu and Quantize.FULL_RANGE not in request.tuning and cpu_saturates()
+        self.weight_bits = SAFE_BITS if needs_room else FULL_BITS
         self.feeder = Feeder(request.calibration)
         self.samples = [FIRST_CALIBRATION_SAMPLE + index for index in range(CALIBRATION_SAMPLES)]
         if self.feeder.count:
             self.samples = calibration_samples(self.feeder.count)
+        if Quantize.SMOOTH in request.tuning:
+            self.float_path = smoothed(self.float_path, self._large, map(self.feeder.feed, self.samples))
 
     @property
     def operators(self) -> list[str]:
@@ -134,9 +142,14 @@ class Quantizer:
     def product(self) -> Product:
         made = Product(main=MAIN_FILE, weight_bits=self.weight_bits)
         weights = f"{self.weight_bits}-bit weights, per channel"
+        weights += ", smoothed" * (Quantize.SMOOTH in self._tuning)
         if self._dynamic:
-            return replace(made, recipe=f"dynamic u8s8, {weights}, matrix products only")
-        made = replace(made, recipe=f"static {'s8s8' if self._symmetric else 'u8s8'} QDQ, {weights}")
+            made = replace(made, recipe=f"dynamic u8s8, {weights}, matrix products only")
+        else:
+            weights += ", ranges by percentile" * (Quantize.PERCENTILE in self._tuning)
+            made = replace(made, recipe=f"static {'s8s8' if self._symmetric else 'u8s8'} QDQ, {weights}")
+        if self._dynamic and Quantize.SMOOTH not in self._tuning:
+            return made
         if self.feeder.count:
             return replace(made, calibrated_on=tuple(self.samples))
         return replace(made, note=RANDOM_CALIBRATION)
@@ -168,10 +181,12 @@ class Quantizer:
             extra |= {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": self.operators}
         if "calibration_cache_path" in inspect.signature(quantization.quantize_static).parameters:
             options["calibration_cache_path"] = RANGES_FILE  # older releases measure the ranges again each time
+        if Quantize.PERCENTILE in self._tuning:
+            options["calibrate_method"] = quantization.CalibrationMethod.Percentile
         quantization.quantize_static(
             self.float_path,
             QUANTIZED_FILE,
-            _Calibration(self.feeder, self.samples),
+            _Calibration(self.feeder, self.samples[:MOST_HELD] if "calibrate_method" in options else self.samples),
             op_types_to_quantize=None if self._convolutional else self.operators,
             activation_type=quantization.QuantType.QInt8 if self._symmetric else quantization.QuantType.QUInt8,
             extra_options=extra,
@@ -229,6 +244,11 @@ def _convert(request: ConvertRequest) -> Product:
 def run(request: ConvertRequest) -> Product:
     logging.disable(logging.WARNING)
     encoder = Path(request.source).with_name(ENCODER_FILE)
-    if encoder.exists():
-        _convert(replace(request, source=str(encoder)))
-    return _convert(request)
+    if not encoder.exists():
+        return _convert(request)
+    of_encoder = _convert(replace(request, source=str(encoder)))
+    if request.recipe != Recipe.INT8_DYNAMIC:
+        return _convert(request)
+    # A decoder's step is bound by memory, so rounding its activations would lose quality for nothing.
+    of_decoder = _convert(replace(request, recipe=Recipe.INT8_WEIGHTS))
+    return replace(of_encoder, recipe=f"encoder: {of_encoder.recipe}; decoder: {of_decoder.recipe}")

@@ -129,6 +129,7 @@ class Recipe(TextEnum):
     FP16 = "fp16"
     # Static for a convolutional model, and dynamic for any other.
     INT8 = "int8"
+    INT8_DYNAMIC = "int8-dynamic"
     INT8_STATIC = "int8-static"
     # Static, with signed activations and no zero point, as NVIDIA's runtimes need.
     INT8_SYMMETRIC = "int8-symmetric"
@@ -140,6 +141,40 @@ class Recipe(TextEnum):
     # For a decoder: packed weights, and all else as in FP16_WITH_CACHE.
     INT8_WEIGHTS_FP16 = "int8-weights-fp16"
     INT4_WEIGHTS_FP16 = "int4-weights-fp16"
+
+
+class Rewrite(TextEnum):
+    """A change to a graph that keeps its outputs. They run in this order."""
+
+    OUTPUTS = "outputs"
+    WEIGHTS = "weights"
+    POSITIONS = "positions"
+    FUSION = "fusion"
+
+
+class Quantize(TextEnum):
+    """A departure from the usual way to make int8. The first three are its methods."""
+
+    DYNAMIC = "dynamic"
+    STATIC = "static"
+    WEIGHTS = "weights"
+    # Outliers are moved from the activations into the weights first.
+    SMOOTH = "smooth"
+    # A static range leaves out the rarest values.
+    PERCENTILE = "percentile"
+    # The whole range, on a CPU that would get 7-bit weights.
+    FULL_RANGE = "8bit"
+
+
+class Feeding(TextEnum):
+    """How requests reach the model."""
+
+    # Those of like length share a batch.
+    SORTED = "sorted"
+    # A picture arrives as bytes, and the graph normalizes it.
+    UINT8 = "uint8"
+    # A JPEG is decoded at about the size that the model takes.
+    JPEG = "jpeg"
 
 
 class FusedAttention(TextEnum):

@@ -11,6 +11,8 @@ from ridgeline_agents.protocol.files import ModelFiles
 REQUESTS_INDEX = "requests.json"
 # Beside it, for sound: each request's length. For pairs of texts: a number for each one's first text.
 SECONDS_FILE, QUERIES_FILE = "seconds.npy", "queries.npy"
+# For pictures: each channel's scale and offset from bytes, and all the values as `Feeding.JPEG` gives them.
+PIXELS_FILE, JPEG_FILE = "pixels.npy", "jpeg.values"
 
 
 @dataclass(frozen=True)
@@ -119,3 +121,11 @@ class Settings:
     depth: int | None = None
     # For an encoder with a decoder: the most tokens in an answer.
     max_tokens: int | None = None
+    # Each is some members of `Rewrite`, `Quantize` or `Feeding`, joined by "+".
+    rewrite: str | None = None
+    quantize: str | None = None
+    requests: str | None = None
+
+
+def parts_of(joined: str | None) -> tuple[str, ...]:
+    return tuple(joined.split("+")) if joined else ()

@@ -71,16 +71,23 @@ class Job:
     # What making one request's arrays took, and on which machine.
     preprocess_ms: float | None = None
     preprocess_machine: str | None = None
+    # The same under `Feeding.JPEG`.
+    jpeg_ms: float | None = None
+    # Whether the output check is enough, as for an exact step of an optimization.
+    skips_scores: bool = False
+    # The outputs that count, if not all do.
+    outputs: tuple[str, ...] = ()
+    # The inputs whose samples calibrate a conversion, at batch 1. By default its own do.
+    calibration: tuple[Input, ...] = ()
 
     def recipe_on(self, binding: RuntimeBinding) -> str | None:
         """How the binding reaches the job's precision from an fp32 file. None if it cannot."""
-        return workload_of(self.settings).recipe(binding, self.settings.precision)
+        return workload_of(self.settings).recipe_for(binding, self.settings)
 
     @property
     def packs_weights(self) -> bool:
         """Whether the file that runs is made from the user's, by packing its weights."""
-        precision = self.settings.precision
-        return precision != self.file_precision and workload_of(self.settings).packs(precision)
+        return self.settings.precision != self.file_precision and workload_of(self.settings).packs(self.settings)
 
     def has_fp16_cache(self, binding: RuntimeBinding) -> bool:
         """Whether the decoder that runs is made with one, from the user's file."""
@@ -94,7 +101,7 @@ class Job:
     @property
     def files(self) -> tuple[ModelFiles, ...]:
         """The model, its original and its parent, the inputs' samples and their labels, each once."""
-        samples = [spec.samples.file for spec in self.inputs if spec.samples]
+        samples = [spec.samples.file for spec in (*self.inputs, *self.calibration) if spec.samples]
         return tuple(dict.fromkeys(filter(None, [self.model, self.original, self.parent, *samples, self.labels])))
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,10 +23,11 @@ from ridgeline_agents.runtimes.ort_options import (
     COREML,
     CPU,
     CUDA,
-    NEED_FIXED_SHAPES,
     QNN,
     WEBGPU,
+    buffers_of,
     fixed_sizes,
+    fixes_shapes,
     ort_options,
     uses_cuda_graph,
 )
@@ -116,7 +117,7 @@ def _open(request: Load, target: Target, threads: int) -> Any:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, asked.optimization_level)
     for entry in asked.config_entries.items():
         options.add_session_config_entry(*entry)
-    if target.provider in NEED_FIXED_SHAPES:
+    if fixes_shapes(request.settings, target.provider):
         for name, size in fixed_sizes(request.path, request.shapes, request.varying_axes).items():
             options.add_free_dimension_override_by_name(name, size)
     return open_session(request.path, options, replace(target, options=target.options | asked.provider_options))
@@ -162,7 +163,8 @@ class OnnxRuntimeSession:
         self._memory = {CPU: "cpu", CUDA: "cuda", WEBGPU: "webgpu"}.get(provider)
         self._index = int(self._target.options.get("device_id", 0))
         self._decoder = request.decoder
-        self._bindings = 0
+        self._bindings, self._buffers = 0, buffers_of(request.settings)
+        self._calls_by_shape: dict[tuple[object, ...], Callable[[Feed], Any]] = {}
         if request.settings.io == "device" and not self._memory:
             raise Unsupported(f"--io device is not available for {provider}.")
         if provider in (COREML, QNN) and self._target.kind == DeviceKind.NPU and request.settings.precision == "fp32":
@@ -187,11 +189,11 @@ class OnnxRuntimeSession:
             raise Unsupported("On a GPU, bfloat16 inputs and outputs need --io host.")
         return self._memory_of(session).place(array)
 
-    def _bound(self, session: Any, feed: Feed) -> tuple[Call, Any]:
-        """A call whose inputs and outputs stay on the device, and its binding."""
-        binding = session.io_binding()
-        for name, array in feed.items():
-            binding.bind_ortvalue_input(name, self._place(session, array))
+    def _bound(self, session: Any, feed: Feed) -> tuple[Call, Any, dict[str, Any]]:
+        """A call whose inputs and outputs stay on the device, its binding, and its inputs there."""
+        binding, placed = session.io_binding(), {name: self._place(session, array) for name, array in feed.items()}
+        for name, value in placed.items():
+            binding.bind_ortvalue_input(name, value)
         for name in self._names:
             binding.bind_output(name, self._memory, self._index)
         options = None  # with any, each call spends tens of microseconds looking for a graph's id
@@ -200,16 +202,47 @@ class OnnxRuntimeSession:
             self._bindings += 1
             options.add_run_config_entry("gpu_graph_id", str(self._bindings))
         run = partial(session.run_with_iobinding, binding, options)
-        if self._memory != "webgpu":
-            return run, binding
+        if self._memory != "webgpu" or self._buffers:
+            return run, binding, placed
         # WebGPU returns once work is queued. Reading four bytes waits for the queue and copies next to nothing.
         fence = self._place(session, np.zeros(1, np.float32))
-        return lambda: (run(), fence.numpy()), binding
+        return lambda: (run(), fence.numpy()), binding, placed
+
+    def _pinned_like(self, value: Any) -> Any:
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == self._target.provider]
+        memory = devices[0].memory_info(ort.OrtDeviceMemoryType.HOST_ACCESSIBLE) if devices else None
+        if memory is None:
+            raise Unsupported(f"{self._target.provider} offers no pinned memory.")
+        return ort.OrtValue.ortvalue_from_shape_and_type(value.shape(), value.element_type(), memory_info=memory)
+
+    def _through_buffers(self, session: Any, feed: Feed) -> Callable[[Feed], Any]:
+        """For feeds of these shapes: it copies one to the device, runs, and copies the outputs back."""
+        run, binding, placed = self._bound(session, feed)
+        run()  # which allocates the outputs
+        outputs = binding.get_outputs()
+        pins = {value: self._pinned_like(value) for value in (*placed.values(), *outputs) if self._buffers == "pinned"}
+
+        def call(given: Feed) -> Any:
+            for name, value in placed.items():
+                if pins:
+                    pins[value].update_inplace(given[name])
+                value.update_inplace(pins.get(value, given[name]))
+            run()
+            for value in outputs if pins else ():
+                pins[value].update_inplace(value)
+            return [pins[value].numpy() for value in outputs] if pins else binding.copy_outputs_to_cpu()
+
+        return call
 
     def bind(self, stream: int, feed: Feed) -> Call:
         session = self._sessions[stream]
         if self._settings.io == "device":
             return self._bound(session, feed)[0]
+        if self._buffers:
+            key = stream, *(array.shape for array in feed.values())
+            if key not in self._calls_by_shape:
+                self._calls_by_shape[key] = self._through_buffers(session, feed)
+            return partial(self._calls_by_shape[key], feed)
         if self._gives_bfloat16:  # which `run` cannot return
             return partial(session.run_with_ort_values, self._names, {name: _wrapped(feed[name]) for name in feed})
         arrays = {name: _wrapped(array) if _is_bfloat16(array) else array for name, array in feed.items()}
@@ -218,9 +251,9 @@ class OnnxRuntimeSession:
     def outputs(self, feed: Feed) -> Feed:
         if self._settings.io == "host":
             outputs: Any = self.bind(0, feed)()
-            as_array = _unwrapped if self._gives_bfloat16 else _as_checked
+            as_array: Any = np.array if self._buffers else _unwrapped if self._gives_bfloat16 else _as_checked
             return dict(zip(self._names, map(as_array, outputs), strict=True))
-        call, binding = self._bound(self._sessions[0], feed)
+        call, binding, _ = self._bound(self._sessions[0], feed)
         call()
         if uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it
             call()

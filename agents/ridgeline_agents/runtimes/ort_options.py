@@ -20,6 +20,10 @@ LEVELS = {
 }
 # It makes int8 weights unsigned, so that x86 takes slower kernels whose sums cannot saturate.
 EXACT_INT8 = "exact_int8"
+# With host IO, calls copy into buffers that stay on the device: `bound`, or `pinned` to copy through pinned memory.
+BUFFERS = "buffers"
+# It tells the session the sizes that never vary.
+FIXED_SHAPES = "fixed_shapes"
 SWITCHES = {
     "flush_denormals": "session.set_denormal_as_zero",
     "spinning": "session.intra_op.allow_spinning",
@@ -42,12 +46,23 @@ class OrtOptions:
     provider_options: dict[str, str]
 
 
+def buffers_of(settings: Settings) -> str | None:
+    asked = settings.options.get(BUFFERS, "0")
+    if asked not in ("0", "bound", "pinned"):
+        raise Unsupported(f"{BUFFERS} is 0, bound or pinned.")
+    return None if asked == "0" or settings.io == "device" else asked
+
+
+def fixes_shapes(settings: Settings, provider: str) -> bool:
+    return provider in NEED_FIXED_SHAPES or settings.options.get(FIXED_SHAPES) == "1"
+
+
 def uses_cuda_graph(settings: Settings) -> bool:
     switch = settings.options.get("cuda_graph", "0")
     if switch not in ("0", "1"):
         raise Unsupported("cuda_graph is 0 or 1.")
-    if switch == "1" and settings.io != "device":
-        raise Unsupported("CUDA graphs need fixed buffers: add --io device.")
+    if switch == "1" and settings.io != "device" and not buffers_of(settings):
+        raise Unsupported(f"CUDA graphs need fixed buffers: add --io device, or --option {BUFFERS}=bound.")
     if switch == "1" and settings.streams > 1:
         raise Unsupported("ONNX Runtime runs CUDA graphs on one thread only: use --streams 1.")
     return switch == "1"
@@ -57,7 +72,8 @@ def ort_options(settings: Settings, provider: str, allow_cuda_graph: bool) -> Or
     asked = dict(settings.options)
     if (level := asked.pop("optimization", "all")) not in LEVELS:
         raise Unsupported(f"optimization is one of {', '.join(LEVELS)}.")
-    asked.pop(ACCURACY_LEVEL, None)  # it is written into the file
+    for name in (ACCURACY_LEVEL, BUFFERS, FIXED_SHAPES):  # the first is written into the file
+        asked.pop(name, None)
     entries = {}
     for name in SWITCHES.keys() & asked.keys():
         if asked[name] not in ("0", "1"):

@@ -11,7 +11,17 @@ from ridgeline_agents.errors import Unsupported, plain_message
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, FusedAttention
-from ridgeline_agents.runtimes.ort_options import COREML, CPU, CUDA, DIRECTML, EXACT_INT8, QNN, WEBGPU
+from ridgeline_agents.runtimes.ort_options import (
+    BUFFERS,
+    COREML,
+    CPU,
+    CUDA,
+    DIRECTML,
+    EXACT_INT8,
+    FIXED_SHAPES,
+    QNN,
+    WEBGPU,
+)
 from ridgeline_agents.runtimes.ort_session import (
     TakesNoNode,
     Target,
@@ -29,14 +39,14 @@ GPU_KINDS = {"0": DeviceKind.IGPU, "1": DeviceKind.DGPU}
 HEXAGON = DetectedDevice(DeviceKind.NPU, "Qualcomm Hexagon NPU", "qualcomm")
 
 # What a sweep may set. None of these names a file or a library.
-SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning", ACCURACY_LEVEL)
+SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning", FIXED_SHAPES, ACCURACY_LEVEL)
 # The precisions for which a provider has a MatMulNBits.
 PACKED: dict[str, tuple[str, ...]] = dict.fromkeys((CPU, CUDA, WEBGPU), ("int8", "int4")) | {DIRECTML: ("int4",)}
 # DirectML's takes neither packed QKV nor fused rotary, and reads its past only from a buffer that stays on the GPU.
 FUSED_ATTENTION = {CUDA: FusedAttention.FP16, DIRECTML: FusedAttention.NONE}
 PROVIDER_OPTIONS = {
-    CUDA: ("cuda_graph", "cudnn_conv_algo_search", "prefer_nhwc", "cudnn_conv_use_max_workspace"),
-    WEBGPU: ("preferredLayout",),
+    CUDA: (BUFFERS, "cuda_graph", "cudnn_conv_algo_search", "prefer_nhwc", "cudnn_conv_use_max_workspace"),
+    WEBGPU: (BUFFERS, "preferredLayout"),
 }
 # y = Relu(x) for one float, as ONNX: the least that shows a provider to work.
 RELU = bytes.fromhex(

@@ -11,7 +11,7 @@ from ridgeline_agents.processes.runner import Imports, Runner
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.files import ModelFiles, digest
-from ridgeline_agents.protocol.settings import Input
+from ridgeline_agents.protocol.settings import Input, parts_of
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.trial.loading import LocalModel
 from ridgeline_agents.trial.tensors import LocalInputs
@@ -93,7 +93,7 @@ class LocalJob:
             adapter=self.adapter,
             target=self.binding.target,
             settings=self.job.settings,
-            inputs=self.locate(self.job.inputs),
+            inputs=replace(self.locate(self.job.inputs), feeding=parts_of(self.job.settings.requests)),
             partial_batches=has_delay and self.binding.takes_varying_shapes and not self.job.rebatch,
             decoder=self.job.decoder,
         )

@@ -13,13 +13,13 @@ from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.file_cache import AnyProduct, files_of_product
 from ridgeline_agents.machine import host
 from ridgeline_agents.processes.program import Program
-from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Wanted
+from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Rewrite, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.measurements import CachedFiles, Check, Examination, Layer
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.runtimes.ort_options import CPU, EXACT_INT8
 from ridgeline_agents.tasks import AnyMakeRequest, LocalJob, Made, is_onnx
-from ridgeline_agents.tasks.variants import Variant, needs_rebatching
+from ridgeline_agents.tasks.variants import Variant, needs_rebatching, rewritten
 from ridgeline_agents.trial.loading import LocalModel
 from ridgeline_agents.trial.tensors import Feed, load_outputs
 
@@ -51,6 +51,9 @@ class Reference:
         # A quantized file with no parent is its own reference.
         self.is_fp32 = parent is not None or job.file_precision in (Precision.FP32, Precision.FP64)
         self.model = on_the_cpu(local, files)
+        if job.outputs:
+            wanted = rewritten(local, Variant(local.path(files), files.sha256), (Rewrite.OUTPUTS,))
+            self.model = replace(self.model, path=str(wanted.path))
         self._interpreter = self._version = None
         lacks_usual_runtime = binding.reference is not None and find_spec(RUNTIME) is None
         if not is_onnx(files) or lacks_usual_runtime:  # the point's own runtime then gives it, on the CPU
@@ -165,4 +168,4 @@ class BaseExaminer(ABC):
             found = replace(found, layers=profile())
         if self.job.wanted:  # it was examined in full when it was first measured
             return replace(found, offered=self._offered())
-        return self.look_further(found)
+        return found if self.job.skips_scores else self.look_further(found)

@@ -12,13 +12,14 @@ from ridgeline_agents.processes.program import Program
 from ridgeline_agents.processes.runner import Died
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE
-from ridgeline_agents.protocol.enums import Compilation, Precision, Recipe
+from ridgeline_agents.protocol.enums import Compilation, Feeding, Precision, Recipe
 from ridgeline_agents.protocol.measurements import Blame, Product
-from ridgeline_agents.protocol.settings import Input, Settings
+from ridgeline_agents.protocol.settings import Input, Settings, parts_of
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.protocol.workload import workload_of
 from ridgeline_agents.tasks import AnyMakeRequest, LocalJob, Made, is_onnx
 from ridgeline_agents.trial.loading import BUILD, BuildRequest
+from ridgeline_agents.trial.tensors import LocalInputs
 
 # Converting a model may take this many times as long as a trial is allowed.
 PREPARE_TIMEOUTS = 4
@@ -26,7 +27,7 @@ PREPARE_TIMEOUTS = 4
 MOST_SHAPE_VALUES = 64
 # Nobody asked for the search that explains a wrong int8, so it gets little time.
 BLAME_S = 60
-NEED_DATA = (Recipe.INT8, Recipe.INT8_STATIC, Recipe.INT8_SYMMETRIC)
+NEED_DATA = (Recipe.INT8, Recipe.INT8_DYNAMIC, Recipe.INT8_STATIC, Recipe.INT8_SYMMETRIC)
 ACCURACY_LEVELS = ("0", "1", "2", "3", "4")
 
 
@@ -73,33 +74,60 @@ def variant_for(local: LocalJob) -> Variant:
     job = local.job
     source = job.original or job.model
     variant = Variant(local.path(source), source.sha256)
+    if job.settings.rewrite:
+        variant = rewritten(local, variant, parts_of(job.settings.rewrite))
     recipe = job.recipe_on(local.binding)
     if recipe and job.settings.precision != job.file_precision:
         variant = _converted(local, variant, recipe)
+    if job.calibration not in ((), local.single_inputs):  # none of its own samples calibrated it
+        variant = replace(variant, calibrated_on=())
     if ACCURACY_LEVEL in job.settings.options:
         variant = _at_accuracy_level(local, variant, job.settings.options[ACCURACY_LEVEL])
     if needs_rebatching(job):
         request = prepare.RebatchRequest(source=str(variant.path), inputs=local.single_inputs, batch=job.settings.batch)
-        variant = variant.followed_by(_rewritten(local, prepare.REBATCH, request))
+        variant = variant.followed_by(_made(local, prepare.REBATCH, request))
+    if Feeding.UINT8 in parts_of(job.settings.requests):  # last, so that all before it are shared
+        variant = rewritten(local, variant, (Feeding.UINT8,), _calibration(local))
     if local.binding.compiles:
         variant = _built(local, variant)
     return variant
 
 
-def _rewritten(local: LocalJob, program: Program[AnyMakeRequest, Product], request: AnyMakeRequest) -> Made[Product]:
+def rewritten(local: LocalJob, source: Variant, names: tuple[str, ...], inputs: LocalInputs | None = None) -> Variant:
+    job = local.job
+    request = prepare.RewritesRequest(
+        source=str(source.path),
+        names=names,
+        outputs=job.outputs,
+        last_of=workload_of(job.settings).last_of(job),
+        inputs=inputs,
+    )
+    return source.followed_by(_made(local, prepare.REWRITE, request))
+
+
+def _calibration(local: LocalJob) -> LocalInputs:
+    return local.locate(local.job.calibration or local.single_inputs)
+
+
+def _made(local: LocalJob, program: Program[AnyMakeRequest, Product], request: AnyMakeRequest) -> Made[Product]:
     """The path of the request's source has that model's hash or key in it."""
     return local.make(program, request, depends_on=[request, prepare.EDITION], timeouts=PREPARE_TIMEOUTS, hashed=True)
 
 
 def _conversion(local: LocalJob, source: Path, recipe: str) -> prepare.ConvertRequest:
     # Without data in its request, one file serves every shape and fill.
-    calibration = local.locate(local.single_inputs if recipe in NEED_DATA else ())
+    calibration = _calibration(local) if recipe in NEED_DATA else LocalInputs(())
     cpu = None
     if recipe in NEED_DATA and local.binding.on_cpu:
         cpu = " ".join([host.cpu_name(), *host.cpu_device().capabilities])
     in_fp32 = workload_of(local.job.settings).outputs_in_fp32(local.job) if recipe in WITH_FP16_CACHE else ()
     return prepare.ConvertRequest(
-        source=str(source), recipe=recipe, calibration=calibration, outputs_in_fp32=in_fp32, cpu=cpu
+        source=str(source),
+        recipe=recipe,
+        calibration=calibration,
+        outputs_in_fp32=in_fp32,
+        cpu=cpu,
+        tuning=parts_of(local.job.settings.quantize),
     )
 
 
@@ -118,8 +146,8 @@ def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
     try:
         if job.settings.precision == Precision.MIXED:
             search = _search(job, conversion, limit_s=job.timeout_s * (PREPARE_TIMEOUTS - 1))
-            return source.followed_by(_rewritten(local, prepare.MIX, search))
-        return source.followed_by(_rewritten(local, prepare.CONVERT, conversion))
+            return source.followed_by(_made(local, prepare.MIX, search))
+        return source.followed_by(_made(local, prepare.CONVERT, conversion))
     except JobError as error:
         raise JobError(f"Converting to {job.settings.precision}: {error}", error.status, error.code) from None
 
@@ -139,7 +167,7 @@ def _at_accuracy_level(local: LocalJob, source: Variant, level: str) -> Variant:
     if level not in ACCURACY_LEVELS:
         raise Unsupported(f"{ACCURACY_LEVEL} is 0 (the input's type), 1 (fp32), 2 (fp16), 3 (bf16) or 4 (int8).")
     request = prepare.LevelRequest(source=str(source.path), level=int(level))
-    return source.followed_by(_rewritten(local, prepare.SET_LEVEL, request))
+    return source.followed_by(_made(local, prepare.SET_LEVEL, request))
 
 
 def _built(local: LocalJob, source: Variant) -> Variant:

@@ -48,18 +48,23 @@ def values_file(place: int) -> str:
 
 
 class Requests:
-    """One input's array in each request. With `batch_axis`, each gains that axis."""
+    """One input's array in each request. With `batch_axis`, each gains that axis.
 
-    def __init__(self, index_path: str | Path, member: str | None, batch_axis: int | None = None) -> None:
+    `values` names a file that stands in for the first input's.
+    """
+
+    def __init__(
+        self, index_path: str | Path, member: str | None, batch_axis: int | None = None, values: str = ""
+    ) -> None:
         inputs = codec.decode(Index, Path(index_path).read_bytes()).inputs
         place = [packed.name for packed in inputs].index(member or "")
         self.folder = folder = Path(index_path).parent
-        self.pad = inputs[place].pad
+        self.pad, self.is_first = inputs[place].pad, place == 0
         self.shapes: Array = np.load(folder / shapes_file(place), allow_pickle=False)
         if batch_axis is not None:
             self.shapes = np.insert(self.shapes, batch_axis, 1, axis=1)
         self._dtype = np.dtype(inputs[place].dtype)
-        self._values_path = folder / values_file(place)
+        self._values_path = folder / (values if values and self.is_first else values_file(place))
         self._starts = np.concatenate([[0], np.cumsum(self.shapes.prod(axis=1))])
 
     def __len__(self) -> int:
@@ -79,6 +84,11 @@ def spread_order(count: int) -> list[int]:
     around_a_circle = np.arange(count, dtype=np.uint64) * np.uint64(GOLDEN_STEP)
     order: list[int] = around_a_circle.argsort().argsort().tolist()
     return order
+
+
+def by_size(shapes_by_input: Sequence[Array]) -> Array:
+    """The requests' numbers, from the smallest to the largest."""
+    return np.argsort(call_sizes(shapes_by_input, 1), kind="stable")
 
 
 def call_numbers(count: int, batch: int) -> Array:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgeline_agents.protocol.settings import Fill, Input, Samples, SizeOf
+from ridgeline_agents.protocol.enums import Feeding
+from ridgeline_agents.protocol.settings import JPEG_FILE, PIXELS_FILE, Fill, Input, Samples, SizeOf
 from ridgeline_agents.trial import requests
 from ridgeline_agents.trial.requests import Requests
 
@@ -32,6 +33,8 @@ class LocalInputs:
 
     specs: tuple[Input, ...]
     sample_paths: dict[str, str] = field(default_factory=dict)
+    # Some members of `Feeding`.
+    feeding: tuple[str, ...] = ()
 
 
 def numpy_type(name: str) -> np.dtype[Any]:
@@ -53,10 +56,10 @@ def real_sample_count(inputs: Sequence[Input]) -> int:
     return max((spec.samples.count for spec in inputs if spec.samples), default=0)
 
 
-def _read_samples(path: str, samples: Samples) -> Array | Requests:
+def _read_samples(path: str, samples: Samples, feeding: Sequence[str]) -> Array | Requests:
     """An array's first axis counts the samples."""
     if samples.are_requests:
-        return Requests(path, samples.member, samples.axis)
+        return Requests(path, samples.member, samples.axis, JPEG_FILE if Feeding.JPEG in feeding else "")
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
     array: Array = loaded if samples.member is None else loaded[samples.member]
     if samples.axis is None:
@@ -90,10 +93,16 @@ class Feeder:
         self._inputs = inputs.specs
         self._sizes_only = sizes_only
         self._real_samples = {
-            spec.name: _read_samples(inputs.sample_paths[spec.name], spec.samples)
+            spec.name: _read_samples(inputs.sample_paths[spec.name], spec.samples, inputs.feeding)
             for spec in inputs.specs
             if spec.samples
         }
+        varying = [self._real_samples.get(spec.name) for spec in self._inputs if spec.varying]
+        self._varying_shapes = [real.shapes for real in varying if isinstance(real, Requests)]
+        is_sorted = Feeding.SORTED in inputs.feeding and self._varying_shapes
+        # The samples' numbers in the order in which they fill batches, if that is not their own.
+        self._order = requests.by_size(self._varying_shapes) if is_sorted else None
+        self._as_bytes = self.pixels() if Feeding.UINT8 in inputs.feeding else {}
 
     @property
     def count(self) -> int:
@@ -113,6 +122,12 @@ class Feeder:
         """What was packed beside the requests in this file, with a value for each. None if nothing was."""
         paths = (real.folder / file for real in self._real_samples.values() if isinstance(real, Requests))
         return next((np.load(path, allow_pickle=False) for path in paths if path.exists()), None)
+
+    def pixels(self) -> Feed:
+        """For the input that takes pictures: the scale and the offset that make its values from bytes."""
+        firsts = [name for name, real in self._real_samples.items() if isinstance(real, Requests) and real.is_first]
+        found = self.fact(PIXELS_FILE)
+        return {} if found is None else dict.fromkeys(firsts, found)
 
     def _size(self, size: SizeOf, number: int) -> int:
         real = self._real_samples[size.input]
@@ -159,10 +174,20 @@ class Feeder:
 
     def feed_of(self, numbers: Sequence[int]) -> Feed:
         """`numbers` has a sample for each place in the batch."""
-        return {spec.name: self._tensor(spec, numbers) for spec in self._inputs}
+        feed = {spec.name: self._tensor(spec, numbers) for spec in self._inputs}
+        for name, (scale, offset) in self._as_bytes.items():
+            feed[name] = np.rint((feed[name] - offset) / scale).clip(0, 255).astype(np.uint8)
+        return feed
 
     def feed(self, first_sample: int = 0, batch: int | None = None) -> Feed:
-        return self.feed_of(range(first_sample, first_sample + (batch or self.batch)))
+        places = range(first_sample, first_sample + (batch or self.batch))
+        return self.feed_of(places if self._order is None else self._order.take(places, mode="wrap").tolist())
+
+    def in_batches(self, numbers: Sequence[int]) -> list[list[int]]:
+        """These samples, as they would share calls. The last batch may be short."""
+        if self._order is not None:
+            numbers = sorted(numbers, key=self._order.argsort().__getitem__)
+        return [list(numbers[first : first + self.batch]) for first in range(0, len(numbers), self.batch)]
 
     def shapes(self, spec: Input) -> Array:
         """A row for each sample, with its shape before any padding. One row, if all have the same."""
@@ -171,8 +196,8 @@ class Feeder:
 
     def call_sizes(self, batch: int) -> Array:
         """For requests that vary: the size of each call that they make at this batch, in their order."""
-        varying = [self._real_samples.get(spec.name) for spec in self._inputs if spec.varying]
-        return requests.call_sizes([real.shapes for real in varying if isinstance(real, Requests)], batch)
+        order = slice(None) if self._order is None else self._order
+        return requests.call_sizes([shapes[order] for shapes in self._varying_shapes], batch)
 
     def average_feed(self) -> Feed:
         """The one whose shapes the inputs state."""

@@ -67,3 +67,6 @@ By = Annotated[
     Literal["speed", "cost"],
     typer.Option(help="By cost, the cheapest wins; with --rate, on as many machines as it takes."),
 ]
+WithSamples = Annotated[
+    bool, typer.Option("--with-samples", help="Save some of your own samples as its examples, not made-up ones.")
+]

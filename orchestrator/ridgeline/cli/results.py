@@ -1,7 +1,7 @@
 """Prints what a sweep measured, its results or its ceilings, and the verdicts on them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ridgeline.cli.terminal import print_data, print_json, print_table, say, say_all
 from ridgeline.core.records import CeilingRow, Result, Trial
@@ -17,6 +17,9 @@ from ridgeline.views.choices import word
 from ridgeline.views.results import legends, marks_of, notes, result_tables, stop_reasons
 from ridgeline.views.table import Table
 from ridgeline.views.verdicts import WordedVerdict, between_models, how_sure
+
+if TYPE_CHECKING:
+    from ridgeline.views.answers.optimize import Build, Optimization
 
 
 def _block_of(result: Result) -> tuple[object, ...]:
@@ -96,3 +99,41 @@ def fleet_fields(fleet: Fleet) -> dict[str, Any]:
     result = fleet.result
     fields = {name: value for name, value in vars(fleet).items() if name not in ("result", "considered")}
     return {"result_id": result.result_id, "machine": result.machine, "device": result.device} | fields
+
+
+def _build_fields(build: "Build") -> dict[str, Any]:
+    speedup = build.speedup
+    return {
+        "machine": build.machine,
+        "device": build.device,
+        "result_id": build.result.result_id,
+        "baseline_result_id": build.baseline.result_id,
+        "speedup": speedup and speedup.value,
+        "speedup_low": speedup and speedup.low,
+        "speedup_high": speedup and speedup.high,
+        "folder": build.folder and str(build.folder),
+        "steps": [vars(step) for step in build.steps],
+        **{name: getattr(build, name) for name in ("fits", "finished", "summary")},
+    }
+
+
+def show_builds(found: "Optimization", as_json: bool) -> None:
+    if as_json:
+        print_json({"sweep": found.sweep, "builds": list(map(_build_fields, found.builds))})
+        return
+    if not found.builds:
+        say("No trial has finished.")
+    for place, build in enumerate(found.builds):
+        say_all([""] * bool(place))
+        say(build.title, "bold")
+        print_table(build.table)
+        total, *rest = build.summary
+        say()
+        say(total, "bold")
+        say(" ".join(rest))
+        say_all(build.result.warnings, "yellow")
+        if build.lost:
+            say("Not kept:", "dim")
+            say_all(build.lost, "dim", indent=2)
+        if build.folder:
+            say(f"Saved in {build.folder}. Its run.py has predict(requests).")

@@ -137,7 +137,11 @@ def progress(quiet: bool = False) -> Iterator[OnProgress]:
             bar.update(task, completed=status.share_done, description=status.progress, refresh=True)
             if not status.probes_left:
                 fifths_done = max(int(status.share_done * 5), fifths_done)
-            news = (fifths_done, len(status.waiting_for), status.probes_left)
+            news = (
+                status.finished if status.time_limit_s else fifths_done,
+                len(status.waiting_for),
+                status.probes_left,
+            )
             if not console.is_terminal and news != logged:
                 logged = news
                 notice(status.progress)

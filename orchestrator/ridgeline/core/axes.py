@@ -5,16 +5,16 @@ A field of `AxisValues` gives an axis its name, its parser and its place in the 
 all follow from `AXES`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ridgeline.core.values import Listed, Milliseconds, Positive, Strict, Word
 from ridgeline.core.workload import Workload, workload_asked
-from ridgeline_agents.protocol.enums import Arrivals, IoMode, Precision
-from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.enums import Arrivals, Feeding, IoMode, Precision, Quantize, Rewrite, TextEnum
+from ridgeline_agents.protocol.settings import Settings, parts_of
 
 PROMPT, GENERATE = 128, 64
 # The axes of generation. Any one of them selects it, and the others then have these values.
@@ -46,6 +46,8 @@ class Axis:
     sizes_the_call: bool = False
     # It has a value only when this other axis has one.
     only_with: str | None = None
+    # It has a value only at these precisions.
+    only_at: tuple[Precision, ...] = tuple(Precision)
     # Where two points differ in one of these, it is no further difference that only one of them has this axis.
     comes_with: tuple[str, ...] = ()
 
@@ -56,6 +58,22 @@ class Axis:
     @property
     def default(self) -> Any:
         return getattr(Settings(), self.name)
+
+
+def _joined(kind: type[TextEnum]) -> Any:
+    """The type of a value such as `positions+fusion`, which gets its members in their own order. `none` is None."""
+
+    def parse(given: object) -> str | None:
+        words = set(parts_of(given and str(given).lower())) - {"none"}  # type: ignore[arg-type]
+        if not words <= set(kind):
+            raise ValueError(f"write none, or any of {', '.join(kind)}, joined by +")
+        return joined(kind, words)
+
+    return BeforeValidator(parse)
+
+
+def joined(kind: type[TextEnum], words: Collection[str]) -> str | None:
+    return "+".join(word for word in kind if word in words) or None
 
 
 class RuntimeValues(Strict):
@@ -144,6 +162,23 @@ class AxisValues(RuntimeValues):
     max_tokens: Annotated[
         Listed[Annotated[int, Field(ge=2, le=MOST_GENERATED)]],
         Axis(f"For an encoder with a decoder: the longest answer. Default: {MAX_TOKENS}.", sizes_the_call=True),
+    ] = []
+    rewrite: Annotated[
+        Listed[Annotated[str | None, _joined(Rewrite)]],
+        Axis("Exact rewrites, joined by +: outputs, weights, positions, fusion; or none.", "R,..."),
+    ] = []
+    quantize: Annotated[
+        Listed[Annotated[str | None, _joined(Quantize)]],
+        Axis(
+            "How int8 is made: dynamic, static or weights, with +smooth, +percentile or +8bit.",
+            "Q,...",
+            only_at=(Precision.INT8, Precision.MIXED),
+            comes_with=("precision",),
+        ),
+    ] = []
+    requests: Annotated[
+        Listed[Annotated[str | None, _joined(Feeding)]],
+        Axis("How requests are fed, joined by +: sorted, uint8, jpeg; or none.", "F,...", sizes_the_call=True),
     ] = []
 
     @property

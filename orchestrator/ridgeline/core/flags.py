@@ -56,6 +56,7 @@ FLAGS = _named(
     fill=Flag("normal, uniform:LOW..HIGH, constant:VALUE or count:START.", "NAME=RULE", repeats=True),
     audio=Flag("The input or output that is sound, for a real-time factor.", "NAME=HZ"),
     tolerance=Flag("The error past which outputs are wrong: relative L2, or KL for generation.", "[P=]E", repeats=True),
+    output=Flag("The outputs that you use. The others may be dropped.", "NAME,...", takes_list=True),
     name=Flag("A name for the sweep.", "TEXT"),
     tag=Flag("A label for `history`, such as commit=1a2b3c.", "KEY=VALUE", repeats=True),
     rounds=Flag("Run exactly this many trials of each point.", "N"),

@@ -64,6 +64,8 @@ class Result(Summary, Origin):
     model_location: str | None = None
     # Of samples, or of generated tokens, at the price that its machine has now.
     cost_per_million: float | None = None
+    # On the first result of an optimization on a device: its steps so far, as the JSON of a `Ladder`.
+    ladder: dict[str, Any] | None = None
 
     @property
     def short_id(self) -> str:

@@ -53,6 +53,8 @@ class SweepStatus:
     not_ok: dict[str, int] = field(default_factory=dict)
     # The ids of the results that a crash, a timeout or trouble in the lab left unmeasured. `resume` tries them again.
     lost: list[str] = field(default_factory=list)
+    # Only an optimization has one.
+    time_limit_s: float | None = None
 
     @property
     def ended(self) -> bool:
@@ -60,6 +62,8 @@ class SweepStatus:
 
     @property
     def share_done(self) -> float:
+        if self.time_limit_s:
+            return 1.0 if self.ended else min(self.spent_s / self.time_limit_s, 1.0)
         return self.spent_s / (self.spent_s + self.left_s) if self.spent_s and self.left_s is not None else 0.0
 
     @property
@@ -67,6 +71,8 @@ class SweepStatus:
         if self.probes_left and not self.waiting_for:
             return f"Calibrating: {counted(self.probes_left, 'probe')} left"
         waits = printable("".join(f"; {sentence}" for sentence in self.waiting_for))
+        if self.time_limit_s:  # its points are not known in advance
+            return f"Optimizing: {counted(self.finished, 'point')} tried, {counted(self.trials, 'trial')}{waits}"
         left = f", about {duration(self.left_s)} left" if self.left_s and not waits else ""
         points = f"{self.finished} of {counted(self.points, 'point')}"
         if self.not_ok:

@@ -74,6 +74,8 @@ def usual_bounds(scores: Summary) -> dict[Limit, float]:
     """On the best measure of quality that real samples gave. Empty if they gave none."""
     for usual in USUAL_LIMITS:
         if known := {limit: bound for limit, bound in usual.bounds.items() if limit.of(scores) is not None}:
+            if scores.accuracy == 0 and usual is USUAL_LIMITS[0]:  # with such labels, nothing can be lost
+                continue
             is_made_up = not scores.has_real_samples and any(limit.from_any_inputs for limit in known)
             return {} if is_made_up else known
     return {}

@@ -29,6 +29,8 @@ class Judging:
     may_be_like: Callable[[Result, Sequence[Result]], bool]
     # The scores that follow from the mean cosine between two records of answers, by the name of the metric.
     scores_from_cosine: Callable[[float], dict[str, float]]
+    # The time to answer a batch of requests in full, where its latency is that of only a part.
+    request_ms: Callable[[Result], float | None] = lambda result: None
 
 
 def judging(result: Summary) -> Judging:

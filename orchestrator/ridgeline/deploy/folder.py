@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -64,6 +65,26 @@ def check_folder(folder: Path) -> set[str]:
         if sha256 != saved[name]:
             raise _in_use(folder, f"its {name} has been changed")
     return {*saved, SETTINGS_FILE}
+
+
+def check_destination(folder: Path) -> None:
+    """It may also hold only folders that were saved before, one for each device."""
+    inner = list(folder.iterdir()) if folder.is_dir() else []
+    for each in inner if inner and all((path / SETTINGS_FILE).is_file() for path in inner) else [folder]:
+        check_folder(each)
+
+
+def folders_for(results: Sequence[Result], folder: Path) -> list[Path]:
+    """The folder itself for one result. For several, one inside it that is named for each machine and device."""
+    names = [
+        re.sub(r"[^a-z0-9]+", "-", f"{result.machine} {result.device_kind}".lower()).strip("-") for result in results
+    ]
+    if len(results) == 1 and not (folder / names[0]).is_dir():
+        return [folder]
+    return [
+        folder / (name if names.count(name) == 1 else f"{name}-{result.device_id[4:10]}")
+        for name, result in zip(names, results, strict=True)
+    ]
 
 
 def _files_in(folder: Path) -> list[str]:

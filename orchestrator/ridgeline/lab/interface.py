@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ridgeline.views.answers.compare import Comparison
     from ridgeline.views.answers.dry_run import DryRun
     from ridgeline.views.answers.explain import Explanation
+    from ridgeline.views.answers.optimize import Optimization
     from ridgeline.views.answers.predict import Prediction
     from ridgeline.views.answers.recommend import Recommendation
     from ridgeline.views.answers.report import Report
@@ -153,18 +154,60 @@ class Lab(BaseLab):
         find_rate = limits.get("rate") == HIGHEST
         parsed = _limits(limits | {"rate": None} if find_rate else limits)
         parsed = self._with_metric(parsed, metric, min_metric)
-        if with_samples and save is None:
-            raise RidgelineError("--with-samples is for a saved folder. Add --save FOLDER.")
-        if save is not None:
-            from ridgeline.deploy.folder import check_folder
-
-            check_folder(Path(save))  # better now than after minutes of measuring
+        self.check_can_save(save, with_samples)
         chosen = recommend(self._experiments(on_progress), sweep, parsed, chosen_by(by), confirm, find_rate)
         if save is None or not chosen.best or not chosen.fits:
             return chosen
         return replace(
             chosen, saved=self.save(chosen.best.result, save, with_samples=with_samples, on_progress=on_progress)
         )
+
+    def check_can_save(self, folder: File | None, with_samples: bool) -> None:
+        """Refuse a folder that is in use, before minutes are spent measuring."""
+        if with_samples and folder is None:
+            raise RidgelineError("--with-samples is for a saved folder. Add --save FOLDER.")
+        if folder is not None:
+            from ridgeline.deploy.folder import check_destination
+
+            check_destination(Path(folder))
+
+    def optimize(
+        self,
+        model: SweepSpec | File,
+        *,
+        by: Literal["throughput", "latency", "cost"] = "throughput",
+        save: File | None = None,
+        with_samples: bool = False,
+        on_progress: OnProgress = ignore,
+        **fields: Any,
+    ) -> Optimization:
+        """Find the fastest build that is still right on each device, and with `save`, write a folder for each.
+
+        `fields` are those of a SweepSpec, such as `input`, `time_limit`, the limits, or axes that narrow the search.
+        """
+        from ridgeline.measure.planning.spec import SweepSpec, parse_spec
+
+        self.check_can_save(save, with_samples)
+        given = model.model_dump() if isinstance(model, SweepSpec) else {"models": [os.fspath(model)]}
+        spec = parse_spec(given | fields | {"optimize": by})
+        with self.about_to_measure():
+            ended = self.wait(self.submit(spec).id, on_progress)
+        return self.builds(ended.id, save=save, with_samples=with_samples)
+
+    def builds(self, sweep: str | None = None, *, save: File | None = None, with_samples: bool = False) -> Optimization:
+        """What an optimization has found, even if it was interrupted. `save` takes the builds that fit."""
+        from ridgeline.deploy.folder import folders_for
+        from ridgeline.views.answers.optimize import optimization
+
+        found = optimization(self, sweep)
+        if save is None:
+            return found
+        folders = folders_for([build.result for build in found.builds], Path(save))
+        builds = [
+            replace(build, folder=self.save(build.result, folder, with_samples=with_samples)) if build.fits else build
+            for build, folder in zip(found.builds, folders, strict=True)
+        ]
+        return replace(found, builds=builds)
 
     def save(
         self, result: str | Result, folder: File, *, with_samples: bool = False, on_progress: OnProgress = ignore

@@ -68,7 +68,7 @@ class LocalLab(Lab):
         self._coordinator.look_early()
         return super().about_to_measure()
 
-    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+    def machines_for(self, runtimes: frozenset[str] | None) -> list[Machine]:
         return self._coordinator.machines(runtimes)
 
     def wait(self, sweep: str | None = None, on_progress: OnProgress = ignore) -> SweepStatus:

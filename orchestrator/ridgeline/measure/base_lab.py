@@ -379,7 +379,7 @@ class BaseLab(ABC):
             self.upload(file, source.paths[file.path])
         return source.files
 
-    def machines_for(self, runtimes: frozenset[str]) -> list[Machine]:
+    def machines_for(self, runtimes: frozenset[str] | None) -> list[Machine]:
         """As `machines`, but it may leave out other runtimes."""
         return self.machines()
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,12 +12,13 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.owners import asker
 from ridgeline.core.records import Machine
 from ridgeline.core.sweeps import TidiedCache
-from ridgeline.measure import calibrating, claiming
+from ridgeline.measure import calibrating, optimizing, searching
 from ridgeline.measure.calibrating import CalibrationSpec, ProbePoint, expand_calibration
 from ridgeline.measure.planning.plan import Plan, Point
 from ridgeline.measure.planning.spec import Submission
 from ridgeline.storage import machines, measurements, queue
-from ridgeline.storage.lookup import CALIBRATION, find_sweep_to_change
+from ridgeline.storage.lookup import CALIBRATION, find_sweep, find_sweep_to_change
+from ridgeline.storage.model_store import ModelStore
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.protocol.devices import Host, device_id
 from ridgeline_agents.protocol.enums import Transport
@@ -53,24 +54,6 @@ def _probe_row(probe: ProbePoint) -> dict[str, Any]:
     }
 
 
-def _point_row(point: Point, submission: Submission) -> dict[str, Any]:
-    return {
-        "id": new_id("res"),
-        "machine_id": point.machine.id,
-        "device_id": device_id(point.machine.id, point.device.key),
-        "model": point.model,
-        "model_sha256": point.job.model.sha256,
-        "model_location": submission.locations.get(point.model),
-        "synthetic": point.synthetic,
-        "settings": point.settings,
-        "fingerprint": point.fingerprint,
-        "workload": point.workload,
-        "job": asdict(replace(point.job, wanted=tuple(submission.wanted), scores_all=submission.is_check)),
-        "notes": point.notes,
-        "probe": None,
-    }
-
-
 def _default_name(model: str, sweep_id: str) -> str:
     """The last telling word of the model's name, and enough of the id to tell sweeps of one model apart."""
     without_suffix = re.sub(r"\.\w+$", "", model)
@@ -79,13 +62,13 @@ def _default_name(model: str, sweep_id: str) -> str:
     return f"{word[:NAME_CHARS]}-{sweep_id[4:8]}"
 
 
-def _add_sweep(connection: sa.Connection, submission: Submission, points: Sequence[Point]) -> str:
+def _add_sweep(connection: sa.Connection, store: ModelStore, submission: Submission, points: Sequence[Point]) -> str:
     spec = submission.spec
     sweep_id = new_id("swp")
     tags = None if submission.purpose else spec.tag or None
     sweep = {"id": sweep_id, "name": spec.name or _default_name(spec.models[0], sweep_id), "tags": tags}
     asked = submission.model_dump(mode="json", include={"spec", "files", "owner", "purpose"})
-    rows = [_point_row(point, submission) for point in points]
+    rows = [point.row(submission) for point in points]
     probes = calibrating.lacking(measurements.probes_done(connection), points) if spec.calibrate else []
     queue.add_sweep(connection, sweep | asked, [*rows, *map(_probe_row, probes)])
 
@@ -93,10 +76,14 @@ def _add_sweep(connection: sa.Connection, submission: Submission, points: Sequen
     for queued in queue.open_points(connection, sweep_id) if refused else ():
         if point := refused.get(queued.id):
             queue.save(connection, queued.closed(point.refused_as, point.refusal))
-    if spec.search:
-        for machine_id in dict.fromkeys(point.machine.id for point in points):
-            queue.hold(connection, sweep_id, machine_id)
-            claiming.advance_search(connection, sweep_id, machine_id, spec)
+    if spec.optimize:
+        optimizing.begin(connection, [row["id"] for row in rows], list(refused))
+    for machine in {point.machine.id: point.machine for point in points}.values() if spec.search else ():
+        if spec.optimize:
+            optimizing.advance(connection, store, find_sweep(connection, sweep_id), machine)
+        else:
+            queue.hold(connection, sweep_id, machine.id)
+            searching.advance_search(connection, sweep_id, machine.id, spec)
     return sweep_id
 
 
@@ -134,11 +121,11 @@ class Coordinator(ABC):
         if plan.paths:  # An upload's are laid out already. It may also name files that it does not use.
             for name, model_files in plan.submission.files.items():
                 self._models.assemble(name, model_files)
-        if plan.spec.search:
+        if plan.spec.search and not plan.spec.optimize:
             with self._database.read() as connection:
-                points = claiming.with_predictions(connection, self._models, points, plan.spec)
+                points = searching.with_predictions(connection, self._models, points, plan.spec)
         with self._database.write() as connection:
-            sweep_id = _add_sweep(connection, plan.submission, points)
+            sweep_id = _add_sweep(connection, self._models, plan.submission, points)
         self.wake()
         return sweep_id
 

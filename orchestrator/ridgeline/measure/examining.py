@@ -19,9 +19,10 @@ from ridgeline.stats.summary import figures_of
 from ridgeline.stats.work import Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.storage.measurements import StoredSample
 from ridgeline_agents.protocol.decoders import INT8_LEVEL
-from ridgeline_agents.protocol.enums import SUB_BYTE, CheckVerdict, Precision, Status
+from ridgeline_agents.protocol.enums import SUB_BYTE, CheckVerdict, Feeding, Precision, Status
 from ridgeline_agents.protocol.measurements import Blame, Examination, Layer, OutputSketch, Scores
 from ridgeline_agents.protocol.network import Node
+from ridgeline_agents.protocol.settings import parts_of
 from ridgeline_agents.protocol.tasks import Job, Outcome
 
 # The largest integer that both databases store.
@@ -211,7 +212,7 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
         shape_count=job.shape_count,
         padding_share=job.padding_share if job.settings.batch_delay_ms is None else None,
         audio_s=examination.audio_s,
-        preprocess_ms=job.preprocess_ms,
+        preprocess_ms=job.jpeg_ms if Feeding.JPEG in parts_of(job.settings.requests) else job.preprocess_ms,
         preprocess_machine=job.preprocess_machine,
         float_layers=len(examination.blame.culprits) if examination.blame else None,
         accuracy_level=job.accuracy_level,
@@ -230,6 +231,8 @@ def _is_plain(job: Job) -> bool:
     """Whether its calls run as the probe's do: one shape, one after another, with the runtime's own options."""
     asked = job.settings
     is_paced = asked.idle_ms or asked.offered_rate
+    if asked.rewrite or asked.quantize or asked.requests:
+        return False
     return not (is_paced or asked.options or asked.streams > 1 or job.shape_count or asked.precision == Precision.MIXED)
 
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from ridgeline.core.records import Machine
-from ridgeline.measure import claiming, measuring, recording
+from ridgeline.measure import claiming, measuring, optimizing, recording, searching
 from ridgeline.measure.claiming import Assignment, FairShare
 from ridgeline.measure.links.link import AgentClient, AgentLost, Link
 from ridgeline.measure.planning.spec import SweepSpec
@@ -146,11 +146,15 @@ class Scheduler:
 
     def _store(self, assignment: Assignment, endings: Sequence[Ending]) -> None:
         points = recording.points_to_save(assignment, endings)
-        persist(self._database, lambda connection: _write(connection, assignment, endings, points))
+        persist(self._database, lambda connection: _write(connection, self._model_store, assignment, endings, points))
 
 
 def _write(
-    connection: sa.Connection, assignment: Assignment, endings: Sequence[Ending], points: Sequence[queue.QueuedPoint]
+    connection: sa.Connection,
+    store: ModelStore,
+    assignment: Assignment,
+    endings: Sequence[Ending],
+    points: Sequence[queue.QueuedPoint],
 ) -> None:
     """A round ends and a search moves on in the same transaction, or the sweep could be taken for finished."""
     sweep, machine = assignment.sweep, assignment.machine
@@ -163,8 +167,10 @@ def _write(
         endings, points = [], recording.points_to_save(unclaimed, [])
     queue.end_attempts(connection, endings)
     queue.save(connection, *points)
-    if sweep.spec.get("search"):
-        claiming.advance_search(connection, sweep.id, machine.id, SweepSpec(**sweep.spec))
+    if sweep.spec.get("optimize"):
+        optimizing.advance(connection, store, sweep, machine)
+    elif sweep.spec.get("search"):
+        searching.advance_search(connection, sweep.id, machine.id, SweepSpec(**sweep.spec))
 
 
 def _described(error: Exception) -> str:

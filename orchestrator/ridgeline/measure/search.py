@@ -44,6 +44,7 @@ class Skip(TextEnum):
     OVER_LIMIT = "predicted to break a limit"
     BETWEEN = "between batches that were measured"
     LOW_CEILING = "its ceiling is below what the best reached"
+    OUT_OF_TIME = "the time limit was reached"
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,8 @@ def _predicted_best(candidates: Sequence[Candidate], limit_ms: float | None) -> 
     return next((candidate for candidate in fitting if candidate.predicted_rate * KNEE_GAIN >= best_rate), None)
 
 
-def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
+def climb(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None = None) -> Proposal:
+    """The next points to get a first trial, with the leader beside them. They all do one work."""
     in_batch_order = sorted(candidates, key=lambda candidate: candidate.batch)
     start = _predicted_best(in_batch_order, limit_ms)
     if start and not start.assessment:
@@ -237,8 +239,13 @@ def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | Non
     leader = max(candidates, key=lambda candidate: candidate.merit)
     if steps:  # the first leader may show other families to be hopeless
         return Proposal(_one_more_round([leader, *steps] if leader.merit else steps[:1], rounds))
-    wanted = _race(candidates, rounds)
-    return Proposal(wanted) if wanted else Proposal(skipped=skipped)
+    return Proposal(skipped=skipped)
+
+
+def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
+    climbing = climb(candidates, limit_ms, rounds)
+    racing = {} if climbing.wanted else _race(candidates, rounds)
+    return Proposal(racing) if racing else climbing
 
 
 def propose(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None = None) -> Proposal:

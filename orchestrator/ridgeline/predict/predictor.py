@@ -240,7 +240,7 @@ class BindingName(NamedTuple):
 
 def probed_precision(settings: Settings) -> Precision:
     """Products with packed weights are probed beside fp32, in which the rest of such a model runs."""
-    return Precision.FP32 if workload_of(settings).packs(settings.precision) else settings.precision
+    return Precision.FP32 if workload_of(settings).packs(settings) else settings.precision
 
 
 def _is_convolutional(nodes: Sequence[Node]) -> bool:

@@ -155,6 +155,8 @@ class Packed:
     labels_from: str = ""
     # The median time to make one request's arrays.
     preprocess_ms: float | None = None
+    # The same under `Feeding.JPEG`.
+    jpeg_ms: float | None = None
 
 
 def at_most(requests: Iterable[Item], source: Path) -> list[Item]:

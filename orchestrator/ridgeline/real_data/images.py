@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import itertools
 import math
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,19 +21,22 @@ from ridgeline.core.text import first_line
 from ridgeline.core.values import as_list
 from ridgeline.formats import MODEL_CONFIG, Source, read_settings
 from ridgeline.real_data import tools
-from ridgeline.real_data.arrays import Request, check_bytes
+from ridgeline.real_data.arrays import Packed, Request, check_bytes
 from ridgeline.real_data.tools import Destination
-from ridgeline_agents.trial.requests import spread_order
+from ridgeline.stats.statistics import paired_ratio
+from ridgeline_agents.protocol.settings import JPEG_FILE, PIXELS_FILE, REQUESTS_INDEX
+from ridgeline_agents.trial.requests import shapes_file, spread_order
+from ridgeline_agents.trial.timing import time_once
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Pillow's own limit. A long strip can pass it only once its short edge is enlarged.
 MOST_PIXELS = 178_956_970
-# Whatever a file is called, it is read as one of these. Pillow would hand some others to an outside program.
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "TGA")
 # So many pictures are prepared first, to judge the size of all.
 SIZED_PICTURES = 8
+# So many are decoded in both ways, by turns. The quicker way changes their values, so it must gain this much.
+TIMED_PICTURES, LEAST_JPEG_GAIN = 12, 1.2
 FLAG = "--preprocess"
 USUAL_NAME = "preprocessor_config.json"
 USUAL_NAMES = (USUAL_NAME, "processor_config.json", MODEL_CONFIG)
@@ -67,15 +71,37 @@ TIMM_NO_STEPS = (
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """`run` gives arrays by name, with a batch axis. A picture's shorter side may be enlarged to `edge`."""
+    """`recipe` is for `picture_steps`. A picture's shorter side may be enlarged to `edge`."""
 
     name: str
-    run: Callable[[Image], Mapping[str, NDArray[Any]]]
+    recipe: dict[str, Any]
     edge: int
     # The mode to which Pillow converts a picture first. None leaves that to the processor.
     mode: str | None
     # Those of its settings that most processors lack.
     own_keys: Collection[str] = ()
+
+    @functools.cached_property
+    def run(self) -> Callable[[Image], Mapping[str, NDArray[Any]]]:
+        return _steps().picture_steps(self.recipe)  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def least_side(self) -> int:
+        """The shortest side from which a picture is still only made smaller. 0 if pictures keep their own size."""
+        from PIL import Image
+
+        small, large = (self.run(Image.new(self.mode or "RGB", (side, side)))[PIXELS].shape for side in (64, 96))
+        crop_share = self.recipe["settings"].get("crop_pct") or 1
+        return max(self.edge, math.ceil(max(small[-2:]) / crop_share)) if small == large and self._resizes else 0
+
+    @property
+    def _resizes(self) -> bool:
+        return "timm" in self.recipe or self.recipe["settings"].get("do_resize", True)
+
+
+def _steps() -> Any:
+    """It needs Pillow, an extra that `read_preprocessor` asks for."""
+    return importlib.import_module("ridgeline.real_data.picture_steps")
 
 
 class _NotFollowed(Exception):
@@ -127,7 +153,7 @@ def _of_class(kind: Any, settings: dict[str, Any]) -> Preprocessor:
     own_keys = [key for key in steps if key not in _plain_class().valid_kwargs.__annotations__]
     return Preprocessor(
         name=kind.__name__.removesuffix("Pil"),
-        run=lambda image: processor(image, return_tensors="np"),
+        recipe={"module": kind.__module__.partition(".")[2], "class": kind.__name__, "settings": settings},
         edge=(size.shortest_edge or 0) if enlarges else 0,
         mode=None if processor.do_convert_rgb else mode,
         own_keys=own_keys,
@@ -150,9 +176,7 @@ def _plain(settings: dict[str, Any]) -> Preprocessor:
         taken["size"] = dict.fromkeys(("max_height", "max_width"), size["longest_edge"])
     flips = taken.pop("do_flip_channel_order", False)
     plain = _of_class(_processor_class("ConvNextImageProcessor") if crops_by_share else _plain_class(), taken)
-    if not flips:
-        return plain
-    return Preprocessor(plain.name, lambda image: {PIXELS: plain.run(image)[PIXELS][:, ::-1]}, plain.edge, plain.mode)
+    return replace(plain, recipe=plain.recipe | {"flips": flips})
 
 
 def _timm(settings: dict[str, Any]) -> Preprocessor:
@@ -164,24 +188,15 @@ def _timm(settings: dict[str, Any]) -> Preprocessor:
     if settings.get("crop_mode", "center") not in ("center", "squash"):
         raise _NotFollowed("crop_mode")
     _, height, width = settings["input_size"]
-    scaled = [math.floor(side / settings.get("crop_pct", 0.875)) for side in (width, height)]
-    resample = Resampling[settings.get("interpolation", "bicubic").upper()]
+    steps = {
+        "size": [width, height],
+        "crop_pct": settings.get("crop_pct", 0.875),
+        "crop_mode": settings.get("crop_mode"),
+        "interpolation": Resampling[settings.get("interpolation", "bicubic").upper()].name,
+    }
     normalizing = _plain({"image_mean": settings["mean"], "image_std": settings["std"]})
-
-    def resized(image: Image) -> list[int]:
-        if settings.get("crop_mode") == "squash":
-            return scaled
-        if height == width:
-            return [scaled[0] * side // min(image.size) for side in image.size]
-        ratio = min(side / wanted for side, wanted in zip(image.size, scaled, strict=True))
-        return [round(side / ratio) for side in image.size]
-
-    def run(image: Image) -> Mapping[str, NDArray[Any]]:
-        across, down = resized(image)
-        left, top = round((across - width) / 2), round((down - height) / 2)
-        return normalizing.run(image.resize((across, down), resample).crop((left, top, left + width, top + height)))
-
-    return Preprocessor("timm", run, max(scaled), normalizing.mode)
+    edge = math.floor(max(width, height) / steps["crop_pct"])
+    return Preprocessor("timm", normalizing.recipe | {"timm": steps}, edge, normalizing.mode)
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -235,46 +250,26 @@ def _opened(path: Path) -> Iterator[Image]:
     from PIL import Image  # an extra, which `read_preprocessor` has asked for
 
     try:
-        with Image.open(path, formats=FORMATS) as opened:
+        with Image.open(path, formats=_steps().PICTURE_FORMATS) as opened:
             yield opened
     except Image.DecompressionBombError:
         raise _too_large(path) from None
+    except _steps().UnknownWhite as unknown:
+        raise RidgelineError(
+            f"{path} has values from {unknown.args[0]:g} to {unknown.args[1]:g}, and does not say which is white. "
+            "Save it with 8 or 16 bits, or with floats from 0 to 1."
+        ) from None
     except (OSError, ValueError, SyntaxError):
         raise RidgelineError(f"{path} is not a whole picture that Pillow can read.") from None
 
 
-def _white(image: Image, path: Path) -> float | None:
-    """The value of white in a grey picture of over 8 bits, which Pillow would clip. None for any other."""
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        return 2**16 - 1
-    if image.mode not in ("I", "F"):
-        return None
-    values = np.asarray(image)
-    if image.mode == "F" and 0 <= values.min() <= values.max() <= 1:
-        return 1
-    raise RidgelineError(
-        f"{path} has values from {values.min():g} to {values.max():g}, and does not say which is white. "
-        "Save it with 8 or 16 bits, or with floats from 0 to 1."
-    )
-
-
-def _decoded(path: Path, mode: str | None) -> Image:
-    """Upright, as its camera meant it, and with 8 bits."""
-    from PIL import Image, ImageOps
-
-    with _opened(path) as opened:
-        image = ImageOps.exif_transpose(opened)
-        if white := _white(opened, path):
-            image = Image.fromarray(np.rint(np.asarray(image) * (255 / white)).astype(np.uint8))
-        return image.convert(mode) if mode else image
-
-
-def _request(folder: Path, name: str, preprocessor: Preprocessor, destination: Destination) -> Request:
+def _request(folder: Path, name: str, preprocessor: Preprocessor, destination: Destination, side: int = 0) -> Request:
     """Its other arrays, such as a mask, go with it where the model has inputs of their names."""
-    image = _decoded(folder / name, preprocessor.mode)
+    with _opened(folder / name) as opened:
+        image = _steps().decoded(opened, preprocessor.mode, side)
     try:
         with np.errstate(divide="raise", invalid="raise"):
-            made = {key: np.asarray(batch) for key, batch in preprocessor.run(image).items()}
+            made = preprocessor.run(image)
         (pixels,) = made[PIXELS]
     except Exception as error:  # each processor fails in its own way
         raise RidgelineError(f"{preprocessor.name} cannot prepare {folder / name}: {first_line(error)}") from None
@@ -292,9 +287,10 @@ def _request(folder: Path, name: str, preprocessor: Preprocessor, destination: D
     return Request(name, {"": pixels.transpose(1, 2, 0) if destination.channels_last else pixels})
 
 
-def read_pictures(folder: Path, names: Sequence[str], reference: str, destination: Destination) -> Iterator[Request]:
+def read_pictures(
+    folder: Path, names: Sequence[str], preprocessor: Preprocessor, destination: Destination
+) -> Iterator[Request]:
     """What is over a limit is refused before the first is given."""
-    preprocessor = read_preprocessor(reference)
     for name in names:
         with _opened(folder / name) as image:  # only its header is read
             if preprocessor.edge**2 * max(image.size) > MOST_PIXELS * min(image.size):
@@ -304,3 +300,50 @@ def read_pictures(folder: Path, names: Sequence[str], reference: str, destinatio
         mean = statistics.mean(_request(folder, name, preprocessor, destination).stored_bytes for name in some)
         check_bytes(itertools.repeat(math.ceil(mean), len(names)), folder)
     return (_request(folder, name, preprocessor, destination) for name in names)
+
+
+def _pixels_of(request: Request) -> NDArray[Any]:
+    return next(iter(request.arrays.values()))
+
+
+def scale_and_offset(preprocessor: Preprocessor, destination: Destination) -> NDArray[Any] | None:
+    """Of each channel, if a picture's values are its bytes scaled so, and the processor can leave that step out."""
+    from PIL import Image
+
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
+    noise = noise.convert(preprocessor.mode or "RGB")
+    values = preprocessor.run(noise)[PIXELS]
+    plain = _steps().picture_steps(preprocessor.recipe, do_rescale=False, do_normalize=False)(noise)[PIXELS]
+    if plain.dtype != np.uint8 or plain.ndim != 4:
+        return None
+    lines = np.array(
+        [np.polyfit(x.ravel(), y.ravel(), 1) for x, y in zip(plain[0], values[0], strict=True)], np.float32
+    )
+    by_channel = lines.T[:, :, np.newaxis, np.newaxis]
+    if not np.allclose(plain * by_channel[0] + by_channel[1], values, atol=1e-4):
+        return None
+    return lines.T if destination.channels_last else by_channel
+
+
+def in_other_ways(folder: Path, packed: Packed, preprocessor: Preprocessor, destination: Destination) -> Packed:
+    """With the files that `Feeding.UINT8` and `Feeding.JPEG` need, where each can help."""
+    paths, into = dict(packed.paths), packed.paths[REQUESTS_INDEX].parent
+    if (pixels := scale_and_offset(preprocessor, destination)) is not None:
+        np.save(paths.setdefault(PIXELS_FILE, into / PIXELS_FILE), pixels)
+    some = [packed.names[place] for place in spread_order(len(packed.names))[:TIMED_PICTURES]]
+    side = preprocessor.least_side
+
+    def seconds(least_side: int, name: str) -> float:
+        return time_once(lambda: _request(folder, name, preprocessor, destination, least_side))
+
+    pairs = [(seconds(0, name), seconds(side, name)) for name in some if side]
+    gain = paired_ratio(*zip(*pairs, strict=True)) if pairs else None
+    if not gain or not packed.preprocess_ms or (gain.low or 0) < LEAST_JPEG_GAIN:
+        return replace(packed, paths=paths)
+    with (into / JPEG_FILE).open("wb") as file:
+        for name, shape in zip(packed.names, np.load(into / shapes_file(0)).tolist(), strict=True):
+            values = _pixels_of(_request(folder, name, preprocessor, destination, side))
+            if list(values.shape) != shape:  # a side that follows the other may round another way
+                return replace(packed, paths=paths)
+            file.write(values.astype(np.float32).tobytes())
+    return replace(packed, paths=paths | {JPEG_FILE: into / JPEG_FILE}, jpeg_ms=packed.preprocess_ms / gain.value)

@@ -102,6 +102,7 @@ def _pack_files(
     stopwatch = None if of_arrays and not (tools.preprocess and (pictures or sounds)) else Stopwatch()
     if stopwatch and (pictures or sounds) and destination.takes_only_text:
         raise RidgelineError(f"{folder} holds pictures or recordings, and the model takes text.")
+    preprocessor = None
     if not stopwatch:
         taken, kind = arrays.at_most(of_arrays, folder), "a .npy or .npz file"
         arrays.check_bytes((_packed_bytes(folder / name) for name in taken), folder)
@@ -115,12 +116,16 @@ def _pack_files(
         raise RidgelineError(f"{folder}, given with --input, holds no .npy or .npz file, no picture and no recording.")
     elif preprocess := tools.preprocess or find_beside(destination, images.USUAL_NAMES):
         taken, kind = arrays.at_most(pictures, folder), "a picture of a known kind"
-        requests = images.read_pictures(folder, taken, preprocess, destination)
+        preprocessor = images.read_preprocessor(preprocess)
+        requests = images.read_pictures(folder, taken, preprocessor, destination)
     else:
         raise RidgelineError(f"{folder} holds pictures. Add --preprocess, with the model's preprocessor_config.json.")
     notes += arrays.left_out(sorted(set(files) - set(taken)), "file", f"of --input, for not being {kind}")
     packed = arrays.pack(stopwatch.timing(requests) if stopwatch else requests, into)
-    return replace(packed, preprocess_ms=stopwatch.median_ms) if stopwatch else packed
+    packed = replace(packed, preprocess_ms=stopwatch.median_ms) if stopwatch else packed
+    if preprocessor and destination.feeds_in_other_ways:
+        return images.in_other_ways(folder, packed, preprocessor, destination)
+    return packed
 
 
 def _pack_folder(folder: Path, tools: Tools, destination: Destination, into: Path, notes: list[str]) -> Packed:

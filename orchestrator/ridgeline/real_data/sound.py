@@ -23,7 +23,7 @@ USUAL_NAMES = ("preprocessor_config.json", "processor_config.json")
 LONGEST_S = 3600
 
 
-def _extractor(reference: str) -> Any:
+def read_extractor(reference: str) -> Any:
     transformers = tools.require("transformers", FLAG, "sound")
     source = tools.find_settings(reference, FLAG, USUAL_NAMES)
     settings = read_settings(source.path)
@@ -64,7 +64,7 @@ def read_sounds(
     folder: Path, names: Sequence[str], reference: str | None, destination: Destination
 ) -> Iterator[Request]:
     """With no `reference`, a request is the waveform at the rate of --audio. What is too long is refused first."""
-    extractor = _extractor(reference) if reference else None
+    extractor = read_extractor(reference) if reference else None
     hz = int(extractor.sampling_rate if extractor else destination.sound_hz or 0)
     if not hz:
         raise RidgelineError(

@@ -151,6 +151,23 @@ class Tokenizer:
         except Exception as error:
             raise RidgelineError(f"The tokenizer failed: {first_line(error)}") from None
 
+    def save(self, path: Path) -> dict[str, Any]:
+        """As a tokenizer.json that cuts and does not pad. Returns how texts are padded."""
+        backend = self._tokenizer.backend_tokenizer
+        backend.no_padding()
+        backend.enable_truncation(
+            self.limit, strategy=self._strategy, direction=self._tokenizer.truncation_side
+        ) if self.limit else backend.no_truncation()
+        backend.save(str(path), pretty=False)
+        fixed = self.length or self.destination.text_length
+        return {
+            "pads": self.pads,
+            "length": fixed,
+            "pads_left": self.pads_left and bool(self.length),
+            "multiple": self._multiple,
+            "end": self._tokenizer.eos_token_id,
+        }
+
     def padded(self, name: str, values: Sequence[int]) -> NDArray[Any]:
         lacking = self.length - len(values) if self.length else -len(values) % self._multiple
         sides = (max(lacking, 0), 0) if self.pads_left else (0, max(lacking, 0))

@@ -36,6 +36,8 @@ class Destination:
     generates: bool = False
     # As --audio gives it.
     sound_hz: float | None = None
+    # Whether pictures are also to be packed as `Feeding` needs them.
+    feeds_in_other_ways: bool = False
 
     @property
     def _inputs(self) -> list[Port]:

@@ -76,6 +76,10 @@ def results_of_sweep(connection: sa.Connection, sweep_id: str) -> list[Result]:
     return read_results(connection, views.results.where(points.c.sweep_id == sweep_id).order_by(points.c.position))
 
 
+def results_with_ids(connection: sa.Connection, ids: Sequence[str]) -> list[Result]:
+    return [Result.from_row(row) for row in where_in(connection, views.results, points.c.id, ids)]
+
+
 def _trial_row(trial_id: str, trial: Trial) -> dict[str, Any]:
     environment_id = "env_" + hashlib.sha256(json.dumps(trial.environment, sort_keys=True).encode()).hexdigest()[:20]
     row = {name: value for name, value in vars(trial).items() if name in trials.c}
@@ -99,6 +103,11 @@ def add_layers(connection: sa.Connection, point_id: str, profile: Sequence[Layer
     columns = [column.name for column in layers.c if column is not layers.c.point_id]
     rows = [{name: getattr(layer, name) for name in columns} for layer in profile]
     connection.execute(layers.insert().values(point_id=point_id), rows)
+
+
+def layers_of(connection: sa.Connection, result_id: str) -> list[LayerRow]:
+    query = views.result_layers.where(layers.c.point_id == result_id).order_by(layers.c.position)
+    return [LayerRow(**row) for row in connection.execute(query).mappings()]
 
 
 def trials_of(connection: sa.Connection, result_ids: Sequence[str], raw: bool) -> list[Trial]:

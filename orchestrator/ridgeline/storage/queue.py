@@ -24,7 +24,6 @@ from ridgeline.storage.lookup import StoredSweep, read_sweeps
 from ridgeline.storage.measurements import Values
 from ridgeline_agents.protocol.codec import MAX_INTEGER
 from ridgeline_agents.protocol.enums import FailureCode, Status
-from ridgeline_db import views
 from ridgeline_db.database import inserting, updating, where_in
 from ridgeline_db.schema import attempts, machines, new_id, now, points, summaries, sweeps, trials
 
@@ -153,8 +152,15 @@ class Ending:
 
 def add_sweep(connection: sa.Connection, sweep: Values, new_points: Sequence[Values]) -> None:
     connection.execute(sweeps.insert(), {"created_at": now(), "source": "ridgeline", **sweep})
-    start = {"sweep_id": sweep["id"], "open": True, "rounds": 0, "spent_s": 0.0}
-    rows = [{**start, "position": index, "turn": random.random(), **point} for index, point in enumerate(new_points)]
+    add_points(connection, sweep["id"], new_points)
+
+
+def add_points(connection: sa.Connection, sweep_id: str, new_points: Sequence[Values]) -> None:
+    first = connection.scalar(sa.select(sa.func.count()).where(points.c.sweep_id == sweep_id)) or 0
+    start = {"sweep_id": sweep_id, "open": True, "rounds": 0, "spent_s": 0.0}
+    rows = [
+        {**start, "position": place, "turn": random.random(), **point} for place, point in enumerate(new_points, first)
+    ]
     connection.execute(points.insert(), rows)
 
 
@@ -194,7 +200,7 @@ def _read(connection: sa.Connection, query: sa.Select[Any], **parameters: object
 def _with_measurements(connection: sa.Connection, bare: Sequence[QueuedPoint], raw: bool) -> list[QueuedPoint]:
     """With `raw`, their trials have their call times too."""
     ids = [point.id for point in bare if point.rounds]
-    results = {row["result_id"]: Result.from_row(row) for row in where_in(connection, views.results, points.c.id, ids)}
+    results = {result.result_id: result for result in measurements.results_with_ids(connection, ids)}
     trials_of = group(measurements.trials_of(connection, ids, raw), lambda trial: trial.result_id)
     return [replace(point, result=results.get(point.id), trials=trials_of.get(point.id, ())) for point in bare]
 
@@ -363,7 +369,7 @@ def searched(connection: sa.Connection, sweep_id: str, machine_id: str) -> list[
     cut = sa.select(summaries).join(points).where(mine, CANCELLED_UNTRIED | CUT_SHORT)
     if connection.scalar(sa.select(sa.exists().where(_IN_PART, IS_OPEN) | cut.exists()), part):
         return []
-    columns = points.c["id", "device_id", "model_sha256", "workload", "settings", "skipped"]
+    columns = points.c["id", "device_id", "model_sha256", "workload", "settings", "skipped", "rounds", "ladder"]
     predicted_ms = points.c.job["predicted_ms"].as_float().label("predicted_ms")
     query = sa.select(*columns, predicted_ms).where(mine).order_by(points.c.position)
     return list(connection.execute(query, part).mappings())
@@ -379,3 +385,24 @@ def apply_search_step(connection: sa.Connection, wanted: Mapping[str, int], skip
     changes |= {key: {"open": True, "skipped": None, "wanted": rounds} for key, rounds in wanted.items()}
     for point_id, values in changes.items():
         connection.execute(updating(points), {"row_id": point_id, **values})
+
+
+def save_ladder(connection: sa.Connection, point_id: str, ladder: Values) -> None:
+    connection.execute(updating(points), {"row_id": point_id, "ladder": ladder})
+
+
+def seconds_used(connection: sa.Connection, sweep_id: str, machine_id: str) -> tuple[float, float]:
+    """By a machine on a sweep's trials, conversions and checks included, and on its probes."""
+    is_probe = points.c.probe.is_not(None)
+    ended = attempts.c.state.in_([AttemptState.DONE, AttemptState.BROKEN])
+    query = sa.select(attempts.c.started_at, attempts.c.ended_at, is_probe).join(points).where(_IN_PART, ended)
+    rows = connection.execute(query, {"sweep": sweep_id, "machine": machine_id})
+    tasks = {
+        start: ((end - start).total_seconds(), probe) for start, end, probe in rows
+    }  # a task's attempts begin as one
+    return sum(s for s, probe in tasks.values() if not probe), sum(s for s, probe in tasks.values() if probe)
+
+
+def as_planned(connection: sa.Connection, point_id: str) -> sa.RowMapping:
+    query = sa.select(*points.c["job", "notes", "model_location"]).where(points.c.id == point_id)
+    return connection.execute(query).mappings().one()

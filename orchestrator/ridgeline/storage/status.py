@@ -173,5 +173,6 @@ class Statuses:
             probes_left=_count(part for part in probes if part.open),
             probe_failures=describe_probe_failures(troubles),
             not_ok=not_ok,
+            time_limit_s=sweep.spec["time_limit"] if sweep.spec.get("optimize") else None,
             lost=queue.lost_points(connection, sweep.id, probes=False),
         )

@@ -23,7 +23,7 @@ from ridgeline_agents.protocol.measurements import OutputSketch
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_db import readonly, views
 from ridgeline_db.database import Database
-from ridgeline_db.schema import DatabaseError, layers, points, summaries, sweeps
+from ridgeline_db.schema import DatabaseError, points, summaries, sweeps
 
 # The most results that one model's history holds.
 MOST_IN_HISTORY = 5000
@@ -148,9 +148,8 @@ class Storage:
             return measurements.trials_of(connection, result_ids, raw)
 
     def layers(self, result_id: str) -> list[LayerRow]:
-        query = views.result_layers.where(layers.c.point_id == printable(result_id)).order_by(layers.c.position)
         with self.database.read() as connection:
-            return [LayerRow(**row) for row in connection.execute(query).mappings()]
+            return measurements.layers_of(connection, printable(result_id))
 
     def ceilings(self, sweep: str | None) -> list[CeilingRow]:
         with self.database.read() as connection:

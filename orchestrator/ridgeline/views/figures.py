@@ -82,14 +82,14 @@ def interval_note(metric: Metric, result: Result) -> str:
     return (" to " if metric.format == Format.POINTS else "-").join([written(metric, low), written(metric, high)])
 
 
-def quality(result: Result) -> list[str]:
+def quality(result: Result, against_fp32: bool = False) -> list[str]:
     """What real samples showed of its answers. That fp32 agrees with itself goes without saying."""
     said = []
     if result.accuracy is not None:
         said.append(f"accuracy {written(METRICS['accuracy'], result.accuracy)}")
     if result.word_error_rate is not None:
         said.append(f"word error rate {written(METRICS['word_error_rate'], result.word_error_rate)}")
-    if result.precision == Precision.FP32:
+    if result.precision == Precision.FP32 and not against_fp32:
         return said
     if result.kl_divergence is not None:
         tokens = "real text" if result.has_real_samples else "made-up tokens"

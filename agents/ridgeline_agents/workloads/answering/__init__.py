@@ -2,7 +2,7 @@
 
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.workload import Workload
-from ridgeline_agents.workloads.generation import PACKED, WEIGHTS_ONLY
+from ridgeline_agents.workloads.generation import PACKED, WEIGHTS_ONLY, logits_of
 
 
 def _recipe(binding: RuntimeBinding, precision: str) -> str | None:
@@ -13,5 +13,11 @@ def _recipe(binding: RuntimeBinding, precision: str) -> str | None:
 
 
 WORKLOAD = Workload(
-    name="answering", axis="max_tokens", packed=PACKED, recipe=_recipe, needs_every_turn=True, has_own_session=True
+    name="answering",
+    axis="max_tokens",
+    packed=PACKED,
+    recipe=_recipe,
+    last_of=logits_of,
+    needs_every_turn=True,
+    has_own_session=True,
 )

@@ -14,7 +14,9 @@ import numpy as np
 from ridgeline_agents.checks import ReferenceRequest, ReferenceRun, save_reference
 from ridgeline_agents.errors import Unsupported, failing_as
 from ridgeline_agents.processes.program import MakeRequest, Program
+from ridgeline_agents.protocol.enums import Feeding
 from ridgeline_agents.protocol.measurements import SKETCHED_SAMPLES, Product, Stretch
+from ridgeline_agents.runtimes import Session
 from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.requests import spread_order
 from ridgeline_agents.trial.sketch import Sketcher, sketch
@@ -26,6 +28,8 @@ FILE = "answers.npz"
 EDITION = 4
 # With fewer, no time limit ends the run.
 LEAST_SAMPLES = 16
+# Sorted samples wait for their turn in memory, so only so many batches are sorted together.
+SORTED_BATCHES = 16
 # Among the outputs of a session that generates: a list of each sample's tokens. Being no array, it is not checked.
 TOKENS = "tokens"
 
@@ -103,25 +107,32 @@ def _row(name: str, output: Array, index: int, batch: int) -> Array:
     return output[index : index + 1]
 
 
+def _of_batch(session: Session, feeder: Feeder, numbers: Sequence[int]) -> Iterator[_Sample]:
+    given: dict[str, Any] = session.outputs(feeder.feed_of(numbers))
+    outputs = numeric(given)
+    tokens = given[TOKENS] if isinstance(given.get(TOKENS), list) else [None] * feeder.batch
+    masks = [feeder.token_mask(number) for number in numbers]
+    longest = max(0 if mask is None else len(mask) for mask in masks)
+    for index, mask in enumerate(masks):
+        sample = {name: _row(name, output, index, feeder.batch) for name, output in outputs.items()}
+        for name, row in sample.items():
+            if mask is not None and has_token_axis(name, row, longest):
+                sample[name] = row[:, : len(mask)]
+        yield _Sample(numbers[index], sample, mask, tokens[index])
+
+
 def _samples(request: EvaluationRequest, feeder: Feeder, order: Sequence[int]) -> Iterator[_Sample]:
-    """A sample has the same neighbours in its batch, however many samples are run."""
+    """In that order. Unless batches are sorted, a sample has the same neighbours however many samples are run."""
     session, _ = open_session(request.model, feeder.feed())
     deadline = now() + (request.limit_s or math.inf)
-    for first in range(0, request.count, feeder.batch):
+    is_sorted = Feeding.SORTED in request.model.inputs.feeding
+    at_once = feeder.batch * (min(SORTED_BATCHES, math.ceil(request.count / feeder.batch)) if is_sorted else 1)
+    for first in range(0, request.count, at_once):
         if first >= LEAST_SAMPLES and now() > deadline:
             return
-        numbers = [order[place % len(order)] for place in range(first, first + feeder.batch)]
-        given: dict[str, Any] = session.outputs(feeder.feed_of(numbers))
-        outputs = numeric(given)
-        tokens = given[TOKENS] if isinstance(given.get(TOKENS), list) else [None] * feeder.batch
-        masks = [feeder.token_mask(number) for number in numbers]
-        longest = max(0 if mask is None else len(mask) for mask in masks)
-        for index, mask in enumerate(masks[: request.count - first]):
-            sample = {name: _row(name, output, index, feeder.batch) for name, output in outputs.items()}
-            for name, row in sample.items():
-                if mask is not None and has_token_axis(name, row, longest):
-                    sample[name] = row[:, : len(mask)]
-            yield _Sample(numbers[index], sample, mask, tokens[index])
+        numbers = [order[place % len(order)] for place in range(first, first + at_once)]
+        run = {each.number: each for batch in feeder.in_batches(numbers) for each in _of_batch(session, feeder, batch)}
+        yield from (run[number] for number in numbers[: request.count - first])
 
 
 def _pick(sample: Feed, output: Output) -> Array:

@@ -94,7 +94,8 @@ class Examiner(BaseExaminer):
                 measured = self.local.context.runner.run(saturation.PROGRAM, request, job.timeout_s)
                 found = replace(found, saturation_error=measured.error)
         we_quantized_it = job.settings.precision == Precision.INT8 and job.file_precision != Precision.INT8
-        if we_quantized_it and found.check.verdict == CheckVerdict.WRONG:
+        was_asked_for = not job.calibration  # an optimization goes on to other recipes instead
+        if we_quantized_it and was_asked_for and found.check.verdict == CheckVerdict.WRONG:
             unseen = [number for number in self._planned.samples if number not in self._seen_in_calibration]
             with self.step("The layers at fault could not be found"):
                 found = replace(found, blame=blame_for(self.local, unseen))

@@ -28,11 +28,17 @@ def _recipe(binding: RuntimeBinding, precision: str) -> str | None:
     return Recipe.FP16_WITH_CACHE if recipe == Recipe.FP16 else recipe
 
 
-def _logits(job: Job) -> tuple[str, ...]:
+def logits_of(job: Job) -> str:
     assert job.decoder
-    return (job.decoder.logits,)
+    return job.decoder.logits
 
 
 WORKLOAD = Workload(
-    name="generation", axis="prompt", packed=PACKED, recipe=_recipe, outputs_in_fp32=_logits, needs_every_turn=True
+    name="generation",
+    axis="prompt",
+    packed=PACKED,
+    recipe=_recipe,
+    outputs_in_fp32=lambda job: (logits_of(job),),
+    last_of=logits_of,
+    needs_every_turn=True,
 )

@@ -9,6 +9,7 @@ imported inside that one.
 MODULES = {
     "inspect": "inspect",
     "devices": "machines",
+    "optimize": "optimize",
     "sweep": "sweep",
     "status": "upkeep",
     "watch": "following",

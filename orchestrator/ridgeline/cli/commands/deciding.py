@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import By, Column, Json, Preprocess, Sweep, Tokenizer, given, with_flags
+from ridgeline.cli.options import By, Column, Json, Preprocess, Sweep, Tokenizer, WithSamples, given, with_flags
 from ridgeline.cli.results import fleet_fields, print_verdict, verdict_fields
 from ridgeline.cli.terminal import notice, print_json, print_table, progress, say, say_all, write_output
 from ridgeline.core.errors import RidgelineError
@@ -142,9 +142,7 @@ def recommend(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the winner's file, its settings and a run.py.")
     ] = None,
-    with_samples: Annotated[
-        bool, typer.Option("--with-samples", help="Save some of your own samples as its examples, not made-up ones.")
-    ] = False,
+    with_samples: WithSamples = False,
     as_json: Json = False,
     **limits: Any,
 ) -> None:

@@ -2,13 +2,14 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from ridgeline.cli.commands.explain import print_findings
 from ridgeline.cli.options import Device, Json, Label, Machine, Provider, Sweep, axis
-from ridgeline.cli.results import print_verdicts, show_ceilings, show_results
+from ridgeline.cli.results import print_verdicts, show_builds, show_ceilings, show_results
 from ridgeline.cli.terminal import notice, progress, say
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.metrics import StopReason
@@ -65,9 +66,15 @@ def _name_the_lost(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
     tell(f"To try again{with_what}: ridgeline resume {ended.id[:12]}")
 
 
+def _show_builds(lab: Lab, sweep: str, as_json: bool) -> None:
+    show_builds(lab.builds(sweep), as_json)
+
+
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
     """Show progress until the sweep ends, then its results."""
-    show = show_ceilings if started.source == "calibration" else show_results
+    show: Callable[[Lab, str, bool], None] = show_ceilings if started.source == "calibration" else show_results
+    if started.time_limit_s:
+        show = _show_builds
     try:
         with progress() as update:
             ended = lab.wait(started.id, update)
@@ -79,6 +86,8 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
         show(lab, started.id, as_json)
         raise typer.Exit(INTERRUPTED) from None
     show(lab, started.id, as_json)
+    if started.time_limit_s:
+        raise typer.Exit(0 if any(build.fits for build in lab.builds(started.id).builds) else 1)
     for failure in ended.probe_failures:
         notice(failure)
     succeeded = _conclude(lab, ended, as_json) if ended.source == "ridgeline" else bool(ended.ok)

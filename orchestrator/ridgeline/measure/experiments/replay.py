@@ -14,9 +14,10 @@ from ridgeline.core.records import Result
 from ridgeline.core.sweeps import SERVES_TAG
 from ridgeline.decide.choice import Assessment, assess
 from ridgeline.decide.judging import judging
+from ridgeline.decide.ladder import ladders_in
 from ridgeline.formats.sources import stays_inside
 from ridgeline.measure.base_lab import BaseLab, OnProgress
-from ridgeline.measure.planning.spec import Purpose, SweepSpec, parse_spec, sent_name
+from ridgeline.measure.planning.spec import HELD_OUT, Purpose, Submission, SweepSpec, parse_spec, sent_name
 from ridgeline.stats.details import DetailsOf, ResultDetails
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.file_cache import Arrival
@@ -42,7 +43,7 @@ def _only(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
 
 
-def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
+def asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
     """The fields of a sweep that has this one point of `spec`, without what `spec` says of its other models."""
     asked = result.settings
     inputs = {"", *asked["shapes"]}  # "" is a model's only input
@@ -62,7 +63,16 @@ def _asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
         "audio": spec.audio if result.audio_s else {},
         "tolerance": spec.tolerance,
         "timeout": spec.timeout,
+        "output": spec.output,
     }
+
+
+def submission_of(lab: BaseLab, result: Result) -> Submission:
+    """With the share of an optimization's samples that the result ran on."""
+    submission = lab.submission(result.sweep_id)
+    ladders = ladders_in(lab.results(result.sweep_id)) if submission.spec.optimize else []
+    is_fresh = any(result.result_id in ladder.fresh_ids for ladder in ladders)
+    return submission.on_share(HELD_OUT) if is_fresh else submission
 
 
 def _loaded_rounds(result: Result, limits: Limits) -> int:
@@ -83,8 +93,8 @@ class Replays:
 
     def _again(self, result: Result, wanted: Sequence[Wanted] = (), **changes: Any) -> list[Result]:
         """Measure one result afresh, with some fields of its sweep changed."""
-        before = self._lab.submission(result.sweep_id)
-        values = _asking_only_for(result, before.spec) | {"rounds": EXPERIMENT_ROUNDS, "calibrate": False}
+        before = submission_of(self._lab, result)
+        values = asking_only_for(result, before.spec) | {"rounds": EXPERIMENT_ROUNDS, "calibrate": False}
         spec = parse_spec(values | changes | {"tag": {SERVES_TAG: result.sweep_id}})
         again = before.model_copy(update={"spec": spec, "purpose": Purpose.EXPERIMENT, "wanted": list(wanted)})
         with self._lab.about_to_measure():

@@ -97,7 +97,10 @@ class ThisMachine(Coordinator):
         """Run all of the sweep's trials on this machine. Progress is drawn between them, so that it disturbs none."""
         with self._database.read() as connection:
             points = queue.open_points(connection, sweep_id)
-        (machine,) = self.machines(frozenset(point.settings["runtime"] for point in points))
+        asked = self._storage.sweep(sweep_id).spec
+        may_use_any = asked.get("optimize") and not asked["runtime"]
+        runtimes = [*(point.settings["runtime"] for point in points), *asked.get("runtime", ())]
+        (machine,) = self.machines(None if may_use_any else frozenset(name.partition("@")[0] for name in runtimes))
         on_first_wait = functools.cache(self._on_wait)
         with (
             machine_lock(LEASE_LOCK, on_first_wait),

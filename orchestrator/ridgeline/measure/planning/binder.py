@@ -22,7 +22,16 @@ from ridgeline.core.text import number
 from ridgeline.core.workload import Workload, workload_asked
 from ridgeline.formats import Model, format_named
 from ridgeline.formats.sources import TWIN_SUFFIX, open_model, user_path
-from ridgeline.measure.planning.spec import OWN_LABELS, Samples, Submission, SweepSpec, own_name
+from ridgeline.measure.planning.spec import (
+    CHOOSING,
+    HELD_OUT,
+    OWN_LABELS,
+    TOOLS,
+    Samples,
+    Submission,
+    SweepSpec,
+    own_name,
+)
 from ridgeline.real_data.tools import Destination
 from ridgeline.stats.work import NodeWork, Work
 from ridgeline.storage.model_store import ModelStore
@@ -30,8 +39,8 @@ from ridgeline_agents.file_cache import describe_file
 from ridgeline_agents.protocol import checkpoints
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline_agents.protocol.enums import Feeding, Precision
+from ridgeline_agents.protocol.files import HashedFile, ModelFiles, digest
 from ridgeline_agents.protocol.tasks import Job
 
 # The rest of `real_data` loads numpy, which reading results does not need, so it is imported where it is used.
@@ -51,6 +60,11 @@ def existing(given: str, flag: str) -> Path:
     if not path.is_file() and not path.is_dir():
         raise RidgelineError(f"{given}, given with {flag}, does not exist.")
     return path
+
+
+def jpeg_key(files: ModelFiles) -> str:
+    """Among the times of preprocessing, that of these samples under `Feeding.JPEG`."""
+    return digest([files.sha256, Feeding.JPEG])
 
 
 class SweepFiles:
@@ -79,6 +93,8 @@ class SweepFiles:
         # For a model that reads the samples in its own way, with another tokenizer or processor than the first.
         self._own: dict[str, SweepFiles] = {}
         self._packed: Packed | None = None
+        # The samples that chose an optimization's builds. They calibrate its conversions, whichever samples are run.
+        self.choosing: SweepFiles | None = None
 
     @classmethod
     def uploaded(cls, submission: Submission, store: ModelStore) -> SweepFiles:
@@ -116,6 +132,8 @@ class SweepFiles:
         files.preprocess_ms, files.preprocess_machine = submission.preprocess_ms, submission.preprocess_machine
         files.parent = described(spec.parent) if spec.parent else None
         files.models = [described(name) for name in spec.models]
+        if (choosing := submission.on_share(CHOOSING)) is not submission:
+            files.choosing = with_samples(choosing.spec.input, None)
         for model in spec.models:
             owner = model.removesuffix(TWIN_SUFFIX)
             inputs, labels = {key: own_name(f"--input {key}", owner) for key in spec.input}, own_name("--labels", owner)
@@ -139,11 +157,11 @@ class SweepFiles:
         self.paths.update({file: paths[file.path] for file in files.files})
         return name
 
-    def add_model(self, reference: str, runtimes: Collection[str] = ()) -> Model:
-        """With what it was exported from, if one of the `runtimes` takes that."""
+    def add_model(self, reference: str, runtimes: Collection[str] = (), any_runtime: bool = False) -> Model:
+        """With what it was exported from, if a runtime that may be used takes that."""
         model = open_model(reference, runtimes)
         name = self._add(model.name, model.paths)
-        if model.original and not {*runtimes}.isdisjoint(format_named(checkpoints.FORMAT).runtimes):
+        if model.original and (any_runtime or {*runtimes} & {*format_named(checkpoints.FORMAT).runtimes}):
             self._add(own_name(ORIGINAL, name), model.original)
         return replace(model, name=name)
 
@@ -162,9 +180,45 @@ class SweepFiles:
             files = self.named[names[key]]
             self.arrays[key] = read_arrays(asked.input[key], self.paths[files.files[0]], files)
             self._packed = self._packed if self._packed and self._packed.names else packed
-            if packed.preprocess_ms:
-                self.preprocess_ms[files.sha256], self.preprocess_machine = packed.preprocess_ms, socket.gethostname()
+            self._note_preprocessing(files, packed)
         return names
+
+    def _note_preprocessing(self, files: ModelFiles, packed: Packed) -> None:
+        for key, time_ms in ((files.sha256, packed.preprocess_ms), (jpeg_key(files), packed.jpeg_ms)):
+            if time_ms:
+                self.preprocess_ms[key], self.preprocess_machine = time_ms, socket.gethostname()
+
+    def add_tools(self, model: str, asked: Samples, destination: Destination) -> None:
+        """What a saved folder needs to take that model's raw requests, as far as it can be found."""
+        from ridgeline.real_data.serving import write_tools
+
+        if paths := write_tools(asked.tokenizer, asked.preprocess, destination, self._new_folder()):
+            self._add(own_name(TOOLS, model), paths)
+
+    def add_shares(self, inputs: Mapping[str, str], labels: str | None, count: int | None) -> None:
+        """Divides the `count` samples that have these names. With no `count`, they are one text for a decoder."""
+        from ridgeline.real_data import shares
+
+        names = {f"--input {key}": name for key, name in inputs.items()} | ({"--labels": labels} if labels else {})
+        wholes = {
+            flag: {file.path: self.paths[file] for file in self.named[name].files} for flag, name in names.items()
+        }
+        numbers = shares.divide(count, next(iter(wholes.values()))) if count else ()
+        for flag, whole in wholes.items():
+            folders = [self._new_folder(), self._new_folder()]
+            if count:
+                both = [
+                    shares.share_of(whole, own, count, folder) for own, folder in zip(numbers, folders, strict=True)
+                ]
+            else:
+                both = shares.halves_of_text(whole, folders)
+            for share, paths in zip((CHOOSING, HELD_OUT), both, strict=True):
+                files = self.named[self._add(own_name(flag, share), paths)]
+                if self._packed and flag != "--labels":
+                    self._note_preprocessing(files, self._packed)
+        for name in names.values():
+            self.named.pop(name, None)
+        self.paths = {file: self.paths[file] for files in self.named.values() for file in files.files}
 
     def add_labels(self, given: str | None, destination: Destination, tokenizer: str | None) -> str | None:
         """After the samples that they belong to. With none `given`, those that came with the samples, if any did."""
@@ -178,6 +232,19 @@ class SweepFiles:
         name = self._add(source.name if source else OWN_LABELS, {path.name: path})
         self.labels = read_labels(given or samples.labels_from, path, self.named[name])
         return name
+
+    def use_share(self, submission: Submission) -> None:
+        """Once the samples are divided. `submission` names those that choose."""
+        from ridgeline.real_data.arrays import read_arrays
+        from ridgeline.real_data.labels import read_labels
+
+        def found(label: str, name: str) -> tuple[str, Path, ModelFiles]:
+            return f"half of {label}", self.paths[self.named[name].files[0]], self.named[name]
+
+        spec = submission.spec
+        self.arrays = {key: read_arrays(*found(self.arrays[key][0].label, name)) for key, name in spec.input.items()}
+        self.labels = read_labels(*found(self.labels.label, spec.labels)) if self.labels and spec.labels else None
+        self.choosing = copy.copy(self)
 
     def add_own_samples(self, model: str, spec: SweepSpec, destination: Destination) -> None:
         self._own[model] = own = SweepFiles(self._is_upload)

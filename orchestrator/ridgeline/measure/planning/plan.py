@@ -17,19 +17,20 @@ from ridgeline.core.workload import workloads
 from ridgeline.formats import SYNTHETIC_KEY, Model
 from ridgeline.formats.ports import check_names, size_names
 from ridgeline.formats.sources import model_location
-from ridgeline.measure.planning.binder import Call, SweepFiles, binder_of, existing, least_memory
-from ridgeline.measure.planning.spec import DAY_S, Submission, SweepSpec
+from ridgeline.measure.planning.binder import Call, SweepFiles, binder_of, existing, jpeg_key, least_memory
+from ridgeline.measure.planning.spec import CHOOSING, DAY_S, Submission, SweepSpec
 from ridgeline.measure.planning.targets import bindings_for, check_bindings, select
 from ridgeline.real_data.tools import Destination
 from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, INT8_LEVEL
-from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind, Precision, Status
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
+from ridgeline_agents.protocol.enums import DeviceKind, Feeding, Precision, Rewrite, Status
 from ridgeline_agents.protocol.files import HashedFile, digest
-from ridgeline_agents.protocol.settings import SECONDS_FILE, Audio, Settings
+from ridgeline_agents.protocol.settings import SECONDS_FILE, Audio, Settings, parts_of
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.protocol.workload import workload_of
 from ridgeline_agents.scenarios import scenario_of
+from ridgeline_db.schema import new_id
 
 MAX_POINTS = 10_000
 # The names of inputs and outputs that only a model of sound has. The last is Piper's.
@@ -65,6 +66,24 @@ class Point:
         key = PointKey(model_sha256=self.job.model.sha256, workload=self.workload, settings=self.settings)
         return key.fingerprint(self.job.file_precision)
 
+    def row(self, submission: Submission) -> dict[str, Any]:
+        """For the queue, under a new id."""
+        return {
+            "id": new_id("res"),
+            "machine_id": self.machine.id,
+            "device_id": device_id(self.machine.id, self.device.key),
+            "model": self.model,
+            "model_sha256": self.job.model.sha256,
+            "model_location": submission.locations.get(self.model),
+            "synthetic": self.synthetic,
+            "settings": self.settings,
+            "fingerprint": self.fingerprint,
+            "workload": self.workload,
+            "job": asdict(replace(self.job, wanted=tuple(submission.wanted), scores_all=submission.is_check)),
+            "notes": self.notes,
+            "probe": None,
+        }
+
 
 def _check_size(spec: SweepSpec, devices: int = 1) -> None:
     """Refuses a sweep with too many points, without making any."""
@@ -76,6 +95,16 @@ def _check_size(spec: SweepSpec, devices: int = 1) -> None:
         raise RidgelineError(f"This sweep has {count:,} points; the limit is {MAX_POINTS:,}. Split it up.")
 
 
+def _check_is_one_job(spec: SweepSpec) -> None:
+    sizes = {f"--dim {name}": values for name, values in spec.dim.items()}
+    sizes |= {AXIS_NAMED[name].flag: getattr(spec, name) for name in spec.kind.axes}
+    for flag, values in {"MODEL": spec.models, **sizes}.items():
+        if len(values) > 1:
+            raise RidgelineError(f"A build is for one model at one size. Give one {flag}.")
+    if spec.idle_ms or spec.offered_rate or spec.batch_delay_ms or spec.rounds:
+        raise RidgelineError("A build is timed at full speed, for as many rounds as it needs. Give at most one --rate.")
+
+
 def _check_spec(spec: SweepSpec) -> None:
     """All that needs no file."""
     _check_size(spec)
@@ -84,6 +113,8 @@ def _check_spec(spec: SweepSpec) -> None:
         raise RidgelineError("--batch-delay-ms is for measuring under a load. Add --rate, and leave out --search.")
     if spec.bounds and not spec.search:
         raise RidgelineError("Limits steer a search: add --search, or give them to `ridgeline recommend`.")
+    if spec.optimize:
+        _check_is_one_job(spec)
     if spec.search and isinstance(spec.offered_rate, list):
         raise RidgelineError("A search keeps up with one --rate. To measure under several, leave out --search.")
 
@@ -96,11 +127,20 @@ def _check_names(spec: SweepSpec, models: Sequence[Model]) -> None:
     for flag, given in (("--shape", spec.shape), ("--input", spec.input), ("--fill", spec.fill)):
         check_names(flag, given, inputs, "input")
     outputs = [port.name for model in models for port in model.outputs]
+    check_names("--output", spec.output, outputs, "output")
     check_names("--audio", spec.audio, inputs + outputs, "input or output")
 
 
 def _port_names(model: Model) -> list[str]:
     return [port.name for port in (*model.inputs, *model.outputs)]
+
+
+def _outputs_that_count(spec: SweepSpec, model: Model) -> tuple[str, ...]:
+    """Empty if all do."""
+    if spec.output and (spec.kind.axes or not model.format.is_rewritable):
+        raise RidgelineError("--output is for an ONNX file or a checkpoint that does not generate.")
+    wanted = tuple(port.name for port in model.outputs if port.name in spec.output)
+    return wanted if len(wanted) < len(model.outputs) else ()
 
 
 def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
@@ -111,8 +151,9 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
     calls = []
     for model in files.models:
         parent, own = files.parent_of(model), files.for_model(model)
-        hashes = {array.file.sha256 for arrays in own.arrays.values() for array in arrays}
-        preprocess_ms = sum(files.preprocess_ms.get(each, 0) for each in hashes)
+        samples = {array.file for arrays in own.arrays.values() for array in arrays}
+        preprocess_ms = sum(files.preprocess_ms.get(each.sha256, 0) for each in samples)
+        jpeg_ms = sum(files.preprocess_ms.get(jpeg_key(each), 0) for each in samples)
         sounds = [Audio(name, hz) for name, hz in spec.audio.items() if name in _port_names(model)]
         job = Job(
             device_key="",
@@ -124,10 +165,15 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
             parent=files.named[parent.name] if parent else None,
             labels=own.labels.file if own.labels else None,
             preprocess_ms=preprocess_ms or None,
+            jpeg_ms=jpeg_ms or None,
             preprocess_machine=files.preprocess_machine if preprocess_ms else None,
             audio=next(iter(sounds), None),
+            outputs=_outputs_that_count(spec, model),
         )
         start = Call(model=model, job=job, notes=own.notes, original=files.original_of(model))
+        if files.choosing:
+            chooser, *_ = binder_of(spec.kind).bind(start, spec, files.choosing)
+            start = replace(start, job=replace(job, calibration=tuple(each.single for each in chooser.job.inputs)))
         calls += binder_of(spec.kind).bind(start, spec, own)
     return calls
 
@@ -143,7 +189,7 @@ def _crossed(spec: SweepSpec, defaults: Settings, device: Device) -> list[Settin
         grown = []
         for settings in grid:
             applies = axis.only_with is None or getattr(settings, axis.only_with)
-            values = spec.values_on(axis) if applies else []
+            values = spec.values_on(axis) if applies and settings.precision in axis.only_at else []
             grown += [replace(settings, **{axis.name: value}) for value in values] or [settings]
         grid = grown
     return grid
@@ -162,7 +208,7 @@ def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) 
     for settings in _crossed(spec, defaults, device):
         offered = {key: values for key, values in spec.option.items() if key in binding.options}
         level = None
-        if model.accuracy_level is not None or workload_of(settings).packs(settings.precision):
+        if model.accuracy_level is not None or workload_of(settings).packs(settings):
             level = INT8_LEVEL if model.precision == Precision.FP32 else model.accuracy_level
         else:
             offered.pop(ACCURACY_LEVEL, None)
@@ -183,13 +229,18 @@ def _unreachable_settings(job: Job, model: Model, binding: RuntimeBinding) -> st
     asked = job.settings
     if asked.threads and asked.streams > asked.threads:
         return f"{asked.streams} streams need at least {asked.streams} threads: --threads is the total over all."
+    rewrites = [*parts_of(asked.rewrite), *({Feeding.UINT8} & {*parts_of(asked.requests)})]
+    if rewrites and (job.original or not model.format.is_rewritable):
+        return f"`{rewrites[0]}` is a rewrite of ONNX files."
+    if Rewrite.FUSION in rewrites and binding.runtime != "onnxruntime":
+        return "`fusion` makes ONNX Runtime's own operators."
     if asked.precision == model.precision:
         return None
     if model.precision != Precision.FP32:
         return f"The file is {model.precision}. Other precisions are derived only from an fp32 file."
     recipe = job.recipe_on(binding)
     if recipe is None:
-        return f"{binding.runtime} has no {asked.precision} on this device."
+        return f"{binding.runtime} has no {' '.join(filter(None, [asked.quantize, asked.precision]))} on this device."
     if recipe and not model.format.is_rewritable:
         return f"{asked.precision} is derived only from ONNX files."
     return None
@@ -290,6 +341,7 @@ def destination_of(spec: SweepSpec, models: Sequence[Model]) -> Destination:
         outputs=[port for model in models[:1] for port in model.outputs],
         generates=any(model.fed is not model.main for model in models),
         sound_hz=next(iter(spec.audio.values()), None),
+        feeds_in_other_ways=bool(spec.optimize or any(spec.requests)),
     )
 
 
@@ -313,7 +365,30 @@ def _add_samples(spec: SweepSpec, files: SweepFiles) -> tuple[dict[str, str], st
     labels = files.add_labels(spec.labels, destination, spec.tokenizer)
     for model in apart:
         files.add_own_samples(model.name, spec, destination_of(spec, [model]))
+    if spec.optimize or not all(path.endswith((".npy", ".npz")) for path in spec.input.values()):
+        for model in files.models:
+            files.add_tools(model.name, spec, destination_of(spec, [model if model in apart else first]))
     return names, labels
+
+
+def _divided(submission: Submission, files: SweepFiles) -> Submission:
+    """With half of the samples held out, if there are enough."""
+    from ridgeline.real_data.shares import FEWEST_SAMPLES  # it loads numpy
+
+    spec, count = submission.spec, None
+    given = [each.samples for each in bind(spec.start, files)[0].job.inputs if each.samples]
+    if not given:
+        return submission
+    if not binder_of(spec.kind).READS_WHOLE_TEXT:
+        count = max(samples.count for samples in given)
+        lie_in_rows = all(each.are_requests or each.axis == 0 or each.count == 1 for each in given)
+        if count < FEWEST_SAMPLES or not lie_in_rows or {each.count for each in given} - {1, count}:
+            return submission
+    files.add_shares(spec.input, spec.labels, count)
+    divided = submission.model_copy(update={"files": files.named, "preprocess_ms": files.preprocess_ms})
+    divided = divided.on_share(CHOOSING)
+    files.use_share(divided)
+    return divided
 
 
 @dataclass(frozen=True)
@@ -333,7 +408,8 @@ class Plan:
         if spec.labels:  # before the samples are packed, which may take minutes
             check_limits(existing(spec.labels, "--labels"))
         files = SweepFiles(is_upload=from_a_form)
-        opened = {reference: files.add_model(reference, spec.runtime_names) for reference in spec.models}
+        any_runtime = bool(spec.optimize and not spec.runtime)
+        opened = {reference: files.add_model(reference, spec.runtime_names, any_runtime) for reference in spec.models}
         files.models = list({model.name: model for model in opened.values()}.values())  # one named twice runs once
         files.parent = files.add_model(spec.parent) if spec.parent else None
         spec = with_own_workload(spec, files.models)
@@ -355,14 +431,15 @@ class Plan:
             preprocess_ms=files.preprocess_ms,
             preprocess_machine=files.preprocess_machine,
         )
-        return cls(submission, files, bind(spec, files))
+        submission = _divided(submission, files) if spec.optimize else submission
+        return cls(submission, files, bind(spec.start, files))
 
     @classmethod
     def of_upload(cls, submission: Submission, store: ModelStore) -> Self:
         """For a sweep whose files the lab has."""
         _check_spec(submission.spec)
         files = SweepFiles.uploaded(submission, store)
-        return cls(submission, files, bind(submission.spec, files))
+        return cls(submission, files, bind(submission.spec.start, files))
 
     @property
     def spec(self) -> SweepSpec:
@@ -374,7 +451,7 @@ class Plan:
         return self.files.paths
 
     @property
-    def runtimes(self) -> frozenset[str]:
+    def runtimes(self) -> frozenset[str] | None:
         return self.submission.runtimes
 
     def targets(self, machines: Sequence[Machine]) -> list[tuple[Machine, Device]]:
@@ -388,5 +465,5 @@ class Plan:
         targets, points = self.targets(machines), list[Point]()
         for _, of_model in itertools.groupby(self.calls, lambda call: call.model.name):
             for (machine, device), call in itertools.product(targets, of_model):
-                points += _points_on(machine, device, self.spec, call, self.files.formats_of(call.model))
+                points += _points_on(machine, device, self.spec.start, call, self.files.formats_of(call.model))
         return points

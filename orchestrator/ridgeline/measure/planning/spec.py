@@ -1,12 +1,8 @@
 """A sweep as asked for, and as it reaches a lab. Flags, YAML and Python all arrive here, so they accept the same."""
 
-import hashlib
-import io
-import json
-import os
 import re
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,7 +13,6 @@ from ridgeline.core.axes import AXIS_NAMED, SWEPT_AXES, Axis, AxisValues, Runtim
 from ridgeline.core.errors import RidgelineError, choices
 from ridgeline.core.limits import Limits
 from ridgeline.core.owners import user_name
-from ridgeline.core.scratch import scratch_folder
 from ridgeline.core.values import (
     FillRule,
     Listed,
@@ -39,7 +34,8 @@ from ridgeline.core.values import (
     distinct,
 )
 from ridgeline.formats import DEFAULT_FORMAT, format_named
-from ridgeline.formats.sources import SCHEMES, stays_inside, user_path, with_scheme
+from ridgeline.formats.sources import SCHEMES, stays_inside, with_scheme
+from ridgeline.measure.planning.given import as_label_file, as_sample_files
 from ridgeline.measure.search import search_batches
 from ridgeline_agents.protocol.enums import Precision, TextEnum, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
@@ -49,11 +45,10 @@ DAY_S = 86_400
 MOST_TAGS = 32
 MAX_FILE_BYTES = 256 * 1024
 YAML_NULLS = ("", "null", "~")
-HASH_DIGITS = 12
 # In a lab, the name of labels that came with the samples, which no flag named.
 OWN_LABELS = "the samples' own labels"
-# A name with no space, and a suffix such as those of samples.
-FILE_LIKE = re.compile(r"\S*\.(np[yz]|txt|[ct]sv|jsonl|jpe?g|png|webp|wav|flac|mp3|ogg)", re.IGNORECASE)
+# As `own_name` takes them: an optimization's two shares of the samples, and what makes arrays from a model's requests.
+CHOOSING, HELD_OUT, TOOLS = "the samples that choose", "the held-out samples", "the tools"
 SHA256 = "^[0-9a-f]{64}$"
 # Precisions that have no tolerance of their own.
 JUDGED_LIKE = {
@@ -71,88 +66,6 @@ ToleranceName = Annotated[Precision | Literal[""], Field(union_mode="left_to_rig
 File = Annotated[Text, BeforeValidator(as_text)]
 
 
-def _holds_a_number(value: Any) -> bool:
-    while isinstance(value, list) and value:
-        value = value[0]
-    return isinstance(value, int | float)
-
-
-def _is_array(value: Any) -> bool:
-    is_nested_numbers = isinstance(value, list) and bool(value) and _holds_a_number(value[0])
-    return is_nested_numbers or hasattr(value, "__array__")
-
-
-def _in_scratch(content: bytes | memoryview, name: str) -> Path:
-    """A program may give values for files. Saving now means that a later change to one does not count."""
-    path = scratch_folder() / name.replace(".", f"-{hashlib.sha256(content).hexdigest()[:HASH_DIGITS]}.")
-    path.write_bytes(content)
-    return path
-
-
-def _saved(array: Any) -> Path:
-    import numpy as np  # slow to load, and a program that has an array has loaded it
-
-    numbers = np.asarray(array)
-    if numbers.dtype.kind not in "biuf" or not numbers.size:
-        raise ValueError("an array of samples must hold numbers, and at least one")
-    content = io.BytesIO()
-    np.save(content, numbers, allow_pickle=False)
-    return _in_scratch(content.getbuffer(), "array.npy")
-
-
-def _as_table(given: Iterable[Mapping[str, str]], name: str) -> Path:
-    rows = list(given)
-    for place, row in enumerate(rows, 1):
-        if name != "labels" and not all(map(str.strip, row.values())):
-            raise ValueError(f"its item {place} is empty")
-        if "file" in row and not os.path.isfile(row["file"]):
-            raise ValueError(f"{row['file']} does not exist")
-    return _in_scratch("".join(f"{json.dumps(row)}\n" for row in rows).encode(), f"{name}.jsonl")
-
-
-def _listed_requests(items: Sequence[Any]) -> Sequence[Any]:
-    """A program's list of texts, pairs or files becomes a table. One of `[NAME=]FILE`, as in a command, stays."""
-    if all(isinstance(item, tuple | list) and [*map(type, item)] == [str, str] for item in items):
-        return [_as_table(({"text": text, "text_pair": pair} for text, pair in items), "pairs")]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return items
-    texts = as_texts(items)
-    are_files = [
-        FILE_LIKE.fullmatch(text) or os.path.exists(user_path(text.rpartition("=")[2] or "\0")) for text in texts
-    ]
-    if not all(are_files):
-        return [_as_table(({"text": text} for text in texts), "texts")]
-    if len(texts) > 1 and all("=" not in text or os.path.isfile(text) for text in texts):
-        return [_as_table(({"file": os.path.abspath(user_path(text))} for text in texts), "files")]
-    return items
-
-
-def _as_plain(value: Any) -> Any:
-    """A column of texts from NumPy or pandas is a list."""
-    may_be_texts = getattr(getattr(value, "dtype", None), "kind", "") in ("O", "U", "T")
-    return value.tolist() if may_be_texts and all(isinstance(item, str) for item in value) else value
-
-
-def _as_sample_files(value: Any) -> dict[Any, Any]:
-    """Files by their input's name, from `[NAME=]FILE` texts, requests, an array, or a mapping to files or arrays."""
-    value = _as_plain(value)
-    if _is_array(value):
-        value = {"": value}
-    elif isinstance(value, list | tuple) and value:
-        value = _listed_requests(value)
-    if isinstance(value, Mapping):
-        value = {name: _saved(samples) if _is_array(samples) else samples for name, samples in value.items()}
-    return as_optionally_named(value)
-
-
-def _as_label_file(value: Any) -> Any:
-    """From a file, an array, or a list of numbers, names or transcripts."""
-    value = _as_plain(value)
-    if isinstance(value, list | tuple) and len(value) > 1 and all(isinstance(label, str) for label in value):
-        value = _as_table(({"label": label} for label in value), "labels")
-    return as_text(_saved(value) if _is_array(value) or _holds_a_number(value) else value)
-
-
 def _as_columns(value: Any) -> Mapping[Any, Any]:
     """Headings with no role are the text's, and then its pair's."""
     if isinstance(value, Mapping):
@@ -161,7 +74,7 @@ def _as_columns(value: Any) -> Mapping[Any, Any]:
     return as_assignments([item if "=" in str(item) else f"{next(roles, 'text')}={item}" for item in as_list(value)])
 
 
-LabelFile = Annotated[Text, BeforeValidator(_as_label_file)]
+LabelFile = Annotated[Text, BeforeValidator(as_label_file)]
 
 
 def _as_tags(given: Any) -> dict[Any, Any]:
@@ -177,7 +90,7 @@ def _as_tags(given: Any) -> dict[Any, Any]:
 class Samples(Strict):
     """A sweep's --input, and what turns it into arrays."""
 
-    input: Annotated[dict[str, Text], BeforeValidator(_as_sample_files)] = {}
+    input: Annotated[dict[str, Text], BeforeValidator(as_sample_files)] = {}
     tokenizer: File | None = None
     preprocess: File | None = None
     column: Annotated[dict[Literal["text", "text_pair", "file", "label"], Text], BeforeValidator(_as_columns)] = {}
@@ -223,6 +136,10 @@ class SweepSpec(Samples, AxisValues, Selection, Limits):
     timeout: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 300
     calibrate: bool = True
     search: bool = False
+    # What `Lab.optimize` aims at. The sweep is then a search that makes its own points, for `time_limit` seconds.
+    optimize: Literal["throughput", "latency", "cost"] | None = None
+    time_limit: Annotated[Seconds, Field(gt=0, le=DAY_S)] = 600
+    output: Listed[Text] = []
     tag: Annotated[dict[Text, Text], BeforeValidator(_as_tags), Field(max_length=MOST_TAGS)] = {}
 
     @model_validator(mode="before")
@@ -235,6 +152,26 @@ class SweepSpec(Samples, AxisValues, Selection, Limits):
         if len(rates) == 1:
             return {**given, "rate": rates[0]}
         return {**given, "rate": None, "offered_rate": rates}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_optimizing_as_a_search(cls, given: Any) -> Any:
+        return {**given, "search": True} if isinstance(given, Mapping) and given.get("optimize") else given
+
+    @property
+    def start(self) -> "SweepSpec":
+        """What is planned first. An optimization starts from the model as given, at the first value of each flag."""
+        if not self.optimize:
+            return self
+        firsts = {name: getattr(self, name)[:1] for name in ("runtime", "provider", "io", "threads", "streams")}
+        options = {name: values[:1] for name, values in self.option.items()}
+        plain = self.as_plain_sweep(**firsts, batch=sorted(self.batch)[:1], option=options)
+        return plain.model_copy(update={name: [] for name in ("precision", "rewrite", "quantize", "requests")})
+
+    def as_plain_sweep(self, **changes: Any) -> "SweepSpec":
+        """With no search, and so no limits."""
+        unlimited = Limits(arrivals=self.arrivals).model_dump()
+        return self.model_copy(update={**unlimited, "search": False, "optimize": None, **changes})
 
     def values_on(self, axis: Axis) -> list[Any]:
         if axis.name == "offered_rate" and self.rate and not self.search:
@@ -318,12 +255,20 @@ class Submission(BaseModel):
         return self.purpose == Purpose.CHECK
 
     @property
-    def runtimes(self) -> frozenset[str]:
-        """Those that the sweep may use."""
-        if self.spec.runtime:
-            return frozenset(self.spec.runtime_names)
+    def runtimes(self) -> frozenset[str] | None:
+        """Those that the sweep may use. None stands for any."""
+        if self.spec.runtime or self.spec.optimize:
+            return frozenset(self.spec.runtime_names) or None
         formats = [self.files[name].format for name in self.spec.models if name in self.files] or [DEFAULT_FORMAT]
         return frozenset(runtime for name in formats for runtime in format_named(name).runtimes)
+
+    def on_share(self, share: str) -> "Submission":
+        """With that share of the samples, if they were divided."""
+        inputs = {key: own_name(f"--input {key}", share) for key in self.spec.input}
+        if not inputs or not all(name in self.files for name in inputs.values()):
+            return self
+        labels = own_name("--labels", share) if self.spec.labels else None
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"input": inputs, "labels": labels})})
 
 
 def named_files(entries: Sequence[Any], where: str = "--input") -> dict[str, Any]:

@@ -19,8 +19,8 @@ from ridgeline.workloads.calls.shapes import Sizes
 from ridgeline.workloads.generation import WORKLOAD as GENERATION
 from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision
-from ridgeline_agents.protocol.settings import Input
+from ridgeline_agents.protocol.enums import Feeding, Precision
+from ridgeline_agents.protocol.settings import JPEG_FILE, PIXELS_FILE, Input, parts_of
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.trial.tensors import real_sample_count
 
@@ -93,9 +93,17 @@ class _Binder:
             guesses.append(f"Its time depends on the input's values, through {traits.data_dependent_op}.{advice}")
         return guesses
 
-    def bind(self, batch: int, dims: Mapping[str, int]) -> Call:
+    def _cannot_feed(self, feeding: Sequence[str]) -> str | None:
+        packed = {file.path for samples in self._samples.values() for file in samples.file.files}
+        if Feeding.UINT8 in feeding and PIXELS_FILE not in packed:
+            return "`uint8` needs pictures as --input, whose last step is to scale each channel."
+        if Feeding.JPEG in feeding and JPEG_FILE not in packed:
+            return "`jpeg` needs JPEG files as --input, large enough to be decoded sooner at a smaller size."
+        return None
+
+    def bind(self, batch: int, dims: Mapping[str, int], feeding: str | None) -> Call:
         """With one value for each of `sizes.dims`."""
-        sizes, sized = self.sizes, self._requests.at(batch, dims)
+        sizes, sized = self.sizes, self._requests.at(batch, dims, Feeding.SORTED in parts_of(feeding))
         largest = sizes.shapes | sized.largest
         named = {name: size for name, size in sizes.named(dims, largest).items() if name not in sizes.batch_names}
         chooser = FillChooser(self._model, sizes.of_call(batch, dims, largest), self._batch_axes, named)
@@ -119,7 +127,7 @@ class _Binder:
         operator = traits.data_dependent_op
         job = replace(
             self._start.job,
-            settings=replace(self._start.job.settings, batch=batch),
+            settings=replace(self._start.job.settings, batch=batch, requests=feeding),
             inputs=tuple(inputs),
             rebatch=bool(self._batch_axes) and (sizes.batching.fixed == 1 or traits.reshape_fixes_batch),
             erratic=f"they depend on the data, through {operator}" if operator else None,
@@ -132,7 +140,7 @@ class _Binder:
             job=job,
             dims={name: size for name, size in named.items() if name not in sized.varying_dims},
             notes=[*self._start.notes, *self._guesses(batch, fills, traits, sizes.unequal(dims, largest))],
-            refusal=sizes.batching.refusal(batch),
+            refusal=sizes.batching.refusal(batch) or self._cannot_feed(parts_of(feeding)),
         )
 
 
@@ -140,7 +148,8 @@ def calls_of(start: Call, spec: SweepSpec, files: SweepFiles) -> list[Call]:
     binder = _Binder(start, spec, files.arrays)
     batches, dims = binder.sizes.batches(spec.batches), binder.sizes.dims
     combinations = [dict(zip(dims, sizes, strict=True)) for sizes in itertools.product(*dims.values())]
-    return [binder.bind(batch, each) for each in combinations for batch in batches]
+    every = itertools.product(combinations, batches, spec.requests or [None])
+    return [binder.bind(batch, each, feeding) for each, batch, feeding in every]
 
 
 def _with_heads_spelt_out(model: Model, decoder: Decoder) -> Model:

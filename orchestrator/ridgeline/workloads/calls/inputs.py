@@ -336,18 +336,20 @@ class RequestSizes:
             varying.setdefault(port.name, tuple(VaryingAxis(axis, lead.follows, lead.most) for axis, lead in leaders))
         return varying, set(by_dim)
 
-    def at(self, batch: int, dims: Mapping[str, int]) -> SizedRequests:
+    def at(self, batch: int, dims: Mapping[str, int], is_sorted: bool) -> SizedRequests:
         """`dims` are from --dim, and fix the sizes that they name."""
         if not self._inputs:
             return SizedRequests()
         padded = {name: fed.padded_shapes(dims) for name, fed in self._inputs.items()}
         varying, varying_dims = self._varying(padded)
-        in_calls = {name: requests.longest_in_calls(shapes, batch) for name, shapes in padded.items()}
         measured = [name for name in padded if varying[name]] or list(padded)
+        order = requests.by_size([padded[name] for name in measured]) if is_sorted else slice(None)
+        padded = {name: shapes[order] for name, shapes in padded.items()}
+        in_calls = {name: requests.longest_in_calls(shapes, batch) for name, shapes in padded.items()}
         sizes = requests.call_sizes([padded[name] for name in measured], batch)
         place = requests.average_call(sizes)
         numbers = requests.call_numbers(len(padded[measured[0]]), batch)
-        real_values = sum(self._inputs[name].shapes.prod(axis=1)[numbers].sum() for name in measured)
+        real_values = sum(self._inputs[name].shapes[order].prod(axis=1)[numbers].sum() for name in measured)
         shape_count = len(np.unique(np.hstack(list(in_calls.values())), axis=0))
         padding_share = float(1 - real_values / (sizes.sum() * batch))
         sizes_differ = any(varying.values()) or padding_share > 0

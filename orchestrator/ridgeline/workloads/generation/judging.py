@@ -40,4 +40,5 @@ JUDGING = Judging(
     sweeps_dims=False,
     may_be_like=lambda log, others: _lengths_may_agree(log, others[0]),
     scores_from_cosine=_divergence,
+    request_ms=lambda result: (result.ttft_ms or 0) + (result.latency_ms or 0) * (lengths_of(result).generate - 1),
 )

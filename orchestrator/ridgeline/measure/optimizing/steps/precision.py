@@ -1,0 +1,111 @@
+"""Narrower numbers. The usual recipes come first, and others only where those were faster but lost quality."""
+
+from ridgeline.core.axes import joined
+from ridgeline.core.metrics import Bound
+from ridgeline.core.records import Result
+from ridgeline.decide.choice import LEAST_GAIN
+from ridgeline.decide.ladder import Fate
+from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
+from ridgeline.measure.optimizing.steps.settings import on_binding
+from ridgeline_agents.checks.saturation import SAFE_BITS
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import Precision, Quantize, Status
+from ridgeline_agents.runtimes.ort_options import EXACT_INT8
+
+FLOATS = (Precision.FP16, Precision.BF16, Precision.TF32)
+# A runtime that is this near to the best in fp32 may pass it in another precision.
+NEAR = 0.8
+# Below so many FLOPs for each byte, reading the weights takes most of a call, and smaller weights pay.
+FEW_FLOPS_A_BYTE = 10
+
+
+def _near_bindings(now: Situation) -> list[RuntimeBinding]:
+    """The best build's, and those that were not far behind it or have not been tried."""
+    behind = [
+        result.settings
+        for rung, result in now.tried.items()
+        if rung.step == "runtime" and (result.status != Status.OK or (rung.gain and rung.gain.value < NEAR))
+    ]
+    names = {(each["runtime"], each["provider"]) for each in behind}
+    others = [each for each in now.bindings if each != now.binding and "onnx" in each.formats]
+    return [now.binding] + [each for each in others if (each.runtime, on_binding(now, each)["provider"]) not in names]
+
+
+def _has_faster_arithmetic(now: Situation, binding: RuntimeBinding, precision: Precision) -> bool:
+    """With no ceiling to go by: on a CPU, a runtime that takes the fp32 file as it is offers only what the CPU has."""
+    narrow, wide = now.roof.gflops(precision), now.roof.gflops(Precision.FP32)
+    return narrow > LEAST_GAIN * wide if narrow and wide else not now.on_cpu or not binding.recipes.get(precision)
+
+
+def _reads_weights(now: Situation) -> bool:
+    best = now.best
+    return bool(best.kind.axes) or best.bound == Bound.MEMORY or (best.intensity or FEW_FLOPS_A_BYTE) < FEW_FLOPS_A_BYTE
+
+
+def _usual(now: Situation) -> Proposed:
+    if now.model.precision != Precision.FP32:
+        return []
+    if not now.has_samples:
+        return Fate.NO_SAMPLES
+    if now.spec.precision:
+        asked = [
+            {"precision": each, "quantize": way} for each in now.spec.precision for way in now.spec.quantize or [None]
+        ]
+        return [on_binding(now, binding) | change for binding in _near_bindings(now) for change in asked]
+    changes: list[Change] = []
+    for binding in _near_bindings(now):
+        floats = [each for each in FLOATS if each in binding.recipes and _has_faster_arithmetic(now, binding, each)]
+        changes += [on_binding(now, binding) | {"precision": each} for each in (*floats[:1], Precision.INT8)]
+    will_batch = now.spec.optimize != "latency" and not now.best.kind.axes
+    return changes + [{"precision": Precision.INT4}] * (_reads_weights(now) and not will_batch)
+
+
+def _faster_but_wrong(now: Situation) -> Result | None:
+    """The fastest int8 that lost quality, if it would pass the best build."""
+    lost = [
+        result
+        for rung, result in now.tried.items()
+        if rung.fate == Fate.LOSES_QUALITY and result.precision == Precision.INT8
+    ]
+    fastest = max(lost, key=lambda result: result.samples_per_s or 0, default=None)
+    return fastest if fastest and (fastest.samples_per_s or 0) > LEAST_GAIN * (now.best.samples_per_s or 0) else None
+
+
+def _as_in(result: Result, *words: Quantize) -> Change:
+    kept = {
+        name: result.settings[name] for name in ("runtime", "provider", "python", "rewrite", "options", "precision")
+    }
+    return kept | {"quantize": joined(Quantize, words)}
+
+
+def _other_recipes(now: Situation) -> Proposed:
+    if not now.has_samples or now.spec.quantize:
+        return []
+    if now.best.max_tokens:  # its usual int8 rounds only weights, which does not speed up an encoder
+        return [{"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.SMOOTH])}]
+    if not (lost := _faster_but_wrong(now)) or now.best.kind.axes:
+        return []
+    if any("Conv" in layer.op for layer in now.layers[1:]) and not any(layer.op == "Softmax" for layer in now.layers):
+        changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)]
+    else:
+        changes = [
+            _as_in(lost, Quantize.SMOOTH),
+            _as_in(lost, Quantize.DYNAMIC),
+            _as_in(lost, Quantize.DYNAMIC, Quantize.SMOOTH),
+        ]
+    if lost.weight_bits == SAFE_BITS and lost.runtime == "onnxruntime":  # with sums that cannot saturate
+        changes.append(_as_in(lost, Quantize.FULL_RANGE) | {"options": lost.settings["options"] | {EXACT_INT8: "1"}})
+    return changes
+
+
+def _last_resorts(now: Situation) -> Proposed:
+    if not (lost := _faster_but_wrong(now)) or now.best.precision != now.model.precision or now.best.kind.axes:
+        return []
+    return [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
+
+
+USUAL, RECIPES, FLOAT_LAYERS = (
+    Step("precision", _usual),
+    Step("int8_recipes", _other_recipes),
+    Step("float_layers", _last_resorts),
+)

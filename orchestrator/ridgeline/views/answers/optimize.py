@@ -1,0 +1,315 @@
+"""What an optimization found on each device: its ladder of steps, and the build that it hands over."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ridgeline.core.errors import RidgelineError
+from ridgeline.core.limits import Limits
+from ridgeline.core.metrics import LATENCY
+from ridgeline.core.records import Result
+from ridgeline.core.text import capital, number
+from ridgeline.decide.choice import assess, unmet
+from ridgeline.decide.judging import judging
+from ridgeline.decide.ladder import (
+    OWN_AIMS,
+    Fate,
+    Judge,
+    Ladder,
+    Rung,
+    is_lossy,
+    ladders_in,
+    quality_readings,
+    without_quality,
+)
+from ridgeline.measure.base_lab import BaseLab
+from ridgeline.stats.statistics import Estimate
+from ridgeline.views import figures, labels
+from ridgeline.views.choices import miss_clauses, word_cost, word_limits_met, word_miss
+from ridgeline.views.table import Cell, Column, Table, words
+from ridgeline_agents.protocol.enums import Status
+from ridgeline_agents.protocol.settings import parts_of
+
+# For each word of `rewrite` and `requests`.
+CHANGES = {
+    "outputs": "only the outputs asked for",
+    "weights": "listed weights made constant",
+    "positions": "only the needed positions",
+    "fusion": "fused attention",
+    "sorted": "sorted by length",
+    "uint8": "uint8 pictures",
+    "jpeg": "JPEGs decoded small",
+}
+# For a step that was not tried. Any other goes by its name.
+STEPS = {
+    "precision": "lower precision",
+    "runtime": "other runtimes",
+    "batch": "batching",
+    "int8_recipes": "other int8 recipes",
+}
+STEPS |= {
+    "float_layers": "int8 with layers in float",
+    "cuda_graph": "CUDA graphs",
+    "threads": "threads and streams",
+    **CHANGES,
+}
+REASONS = {
+    Fate.NO_GAIN: "too little gain",
+    Fate.UNSURE: "its gain is not sure",
+    Fate.BEATEN: "another choice gained more",
+    Fate.NO_SAMPLES: "not tried: it needs 8 or more real samples, from --input",
+    Fate.LITTLE_TO_GAIN: "not tried: too little is left to gain",
+    Fate.OUT_OF_TIME: "not tried: the time limit was reached",
+}
+REASON_CHARS = 160
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriedStep:
+    """One change. `gain` is its speed over the build before it, on the samples that chose."""
+
+    name: str
+    gain: float | None
+    gain_low: float | None
+    gain_high: float | None
+    kept: bool
+    # Why it was not kept. For one that was, what it is a gain in, if that is not the aim.
+    reason: str | None
+    result_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """The fastest on one device that is still right. `speedup` is over `baseline`, the model as given."""
+
+    machine: str | None
+    device: str | None
+    result: Result
+    baseline: Result
+    speedup: Estimate | None
+    steps: list[TriedStep]
+    # It runs, and meets the limits.
+    fits: bool
+    # Whether its figures are from the last measurement. Until then they are the search's own.
+    finished: bool
+    # The total, then its quality, its limits and how far it is from the ceiling.
+    summary: list[str]
+    table: Table
+    folder: Path | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{labels.model_title(self.result)}: {labels.device_label(self.result)}"
+
+    @property
+    def lost(self) -> list[str]:
+        """A sentence for each reason, with the steps that it kept out."""
+        by_reason: dict[str | None, list[str]] = {}
+        for step in (step for step in self.steps if not step.kept):
+            gain = f" ({number(step.gain)}x)" if step.gain else ""
+            by_reason.setdefault(step.reason, []).append(step.name + gain)
+        return [f"{capital('; '.join(names))}: {reason}." for reason, names in by_reason.items()]
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """A build for each device, the best first. `sweep` names the sweep that holds every trial."""
+
+    sweep: str
+    builds: list[Build] = field(default_factory=list)
+
+
+def _name(new: Result, old: Result) -> str:
+    """By what it changes."""
+    changed = {name: value for name, value in new.settings.items() if value != old.settings.get(name)}
+    names = [name for name in ("precision", "batch", "streams", "threads") if name in changed]
+    said = [labels.setting_label(changed[name], name) for name in names]
+    if changed.get("quantize"):
+        said = [f"{new.precision}, {', '.join(parts_of(changed['quantize']))}"]
+    for axis in ("rewrite", "requests"):
+        said += [CHANGES[word] for word in parts_of(changed.get(axis)) if word not in parts_of(old.settings.get(axis))]
+    said += [
+        f"{key}={value}"
+        for key, value in changed.get("options", {}).items()
+        if old.settings["options"].get(key) != value
+    ]
+    runtime = (
+        " ".join(filter(None, [new.runtime, new.provider]))
+        if changed.keys() & {"runtime", "provider", "python"}
+        else ""
+    )
+    return " on ".join(filter(None, [", ".join(said), runtime]))
+
+
+def _quality_miss(result: Result, limits: Limits) -> str:
+    if result.status != Status.OK:
+        return "its outputs are wrong" if result.status == Status.WRONG_OUTPUT else "it failed"
+    misses = [word_miss(miss, result, with_flag=False) for miss in unmet(quality_readings(result, limits))]
+    return misses[0] if misses else "its answers could not be scored"
+
+
+class _Wording:
+    def __init__(self, lab: BaseLab, ladder: Ladder, results: Mapping[str, Result], by: str, limits: Limits) -> None:
+        self._ladder, self._results, self._limits = ladder, results, limits
+        self._baseline, self._build = (results[key] for key in ladder.baseline_and_build)
+        trials = lab.trials(list(ladder.baseline_and_build), raw=limits.needs_each_call)
+        self._judge = Judge(by=by, limits=limits, given=self._baseline.settings, trials=trials)
+        self._before, self._after = (
+            assess(result, [trial for trial in trials if trial.result_id == result.result_id], without_quality(limits))
+            for result in (self._baseline, self._build)
+        )
+
+    def _reason(self, rung: Rung, result: Result | None) -> str | None:
+        if rung.fate == Fate.KEPT:
+            return f"in {OWN_AIMS[rung.aim].title}" if rung.aim else None
+        if rung.fate == Fate.NO_GAIN and rung.gain and rung.gain.value < 1:
+            return "no faster"
+        if rung.fate == Fate.UNDONE:
+            fresh = self._results[self._ladder.fresh_ids[1]] if self._ladder.fresh_ids[1:] else self._build
+            lost_quality = is_lossy(fresh.settings, self._baseline.settings) and not all(
+                each.is_met for each in quality_readings(fresh, self._limits)
+            )
+            return (
+                f"undone, since on the held-out samples {_quality_miss(fresh, self._limits)}"
+                if lost_quality or fresh.status != Status.OK
+                else "undone, since the last measurement showed no sure gain"
+            )
+        if result is None or rung.fate in REASONS:
+            return REASONS.get(rung.fate or Fate.OUT_OF_TIME)
+        if rung.fate == Fate.LOSES_QUALITY:
+            return _quality_miss(result, self._limits)
+        if rung.fate == Fate.MISSES_LIMIT:
+            return next(iter(miss_clauses(assess(result, [], without_quality(self._limits)))), "it misses a limit")
+        return (result.reason or result.status)[:REASON_CHARS].rstrip(".")
+
+    def _step(self, rung: Rung) -> TriedStep:
+        result, gain = self._results.get(rung.result_id or ""), rung.gain
+        return TriedStep(
+            name=_name(result, self._results[rung.against_id]) if result else STEPS.get(rung.step, rung.step),
+            gain=gain and gain.value,
+            gain_low=gain and gain.low,
+            gain_high=gain and gain.high,
+            kept=rung.fate == Fate.KEPT,
+            reason=self._reason(rung, result),
+            result_id=rung.result_id,
+        )
+
+    def _table(self, steps: Sequence[TriedStep]) -> Table:
+        kept = [step for step in steps if step.kept]
+        first = self._results[self._ladder.first_id]
+        gains = [
+            Cell(
+                " ".join(
+                    filter(None, [figures.times(Estimate(step.gain, step.gain_low, step.gain_high)), step.reason])
+                ),
+                step.gain,
+            )
+            if step.gain
+            else Cell()
+            for step in kept
+        ]
+        start = f"as given: {labels.describe(first, ['runtime', 'provider', 'precision', 'batch', 'threads'])}"
+        return Table(
+            [
+                words("step", [start, *(step.name for step in kept)]),
+                Column("gain (95% interval)", [Cell(), *gains], is_figure=True),
+            ]
+        )
+
+    def _total(self, speedup: Estimate | None) -> str:
+        build, metric = self._build, self._judge.metric(self._before)
+        if build.status != Status.OK:
+            return f"No build runs here: {build.reason or build.status}"
+        name = judging(build).latency_name if metric is LATENCY else judging(build).throughput_name
+        ours, theirs = (
+            each.latency_ms if metric is LATENCY else each.throughput for each in (self._after, self._before)
+        )
+        figure = f"{'modelled ' * (metric is LATENCY and self._after.modelled)}{name} {number(ours)} {labels.unit_of(metric, build)}"
+        if build is self._baseline:
+            return (
+                f"The model as given is the fastest that is still right: {figure}."
+                if self._ladder.chosen_id
+                else f"Nothing has been kept so far: {figure}."
+            )
+        if speedup is None:
+            return f"The model as given does not run here. This build has {figure}."
+        return f"{figures.times(speedup)} as fast as given: {figure}, from {number(theirs)}."
+
+    def _quality(self) -> str:
+        build = self._build
+        if not is_lossy(build.settings, self._baseline.settings):
+            error = "" if build.output_error is None else f" (relative error {figures.error(build.output_error)})"
+            return "" if build is self._baseline else f"Every step is exact{error}."
+        scores = figures.quality(build, against_fp32=True) or [f"relative error {figures.error(build.output_error)}"]
+        count = f"{build.scored_samples:,} " if build.scored_samples else ""
+        samples = f"{count}held-out samples" if self._ladder.chosen_id else f"the {count}samples that chose it"
+        is_close = any(reading.is_close for reading in quality_readings(build, self._limits))
+        return f"On {samples}: {', '.join(scores)}." + " More samples are needed to be sure of the limit." * is_close
+
+    def _besides(self) -> list[str]:
+        build, baseline, said = self._build, self._baseline, []
+        said += [f"It misses a limit: {clause}." for clause in miss_clauses(self._after)]
+        said += [f"{capital(clause)}." for clause in word_limits_met(self._after, self._limits) if self._after.fits]
+        if build.ttft_ms:
+            before = f", from {number(baseline.ttft_ms)} at batch {baseline.batch}" if build is not baseline else ""
+            said.append(f"The first token takes {number(build.ttft_ms)} ms at batch {build.batch}{before}.")
+        if build.ceiling_share:
+            said.append(f"It reaches {build.ceiling_share:.0%} of the device's ceiling on {build.bound}.")
+        if build.preprocess_ms and build.samples_per_s and build.preprocess_ms * build.samples_per_s > 50:
+            said.append(
+                f"Preparing a request takes {number(build.preprocess_ms)} ms more, on one core of {build.preprocess_machine}."
+            )
+        return (
+            said + [f"{capital(word_cost(build))}."] * bool(build.cost_per_million) if build.cost_per_million else said
+        )
+
+    def build(self) -> Build:
+        build, ladder = self._build, self._ladder
+        speedup = Estimate(1.0, 1.0, 1.0) if build is self._baseline else self._judge.gain(self._after, self._before)
+        steps = [self._step(rung) for rung in ladder.rungs if rung.fate]
+        summary = [self._total(speedup), *([self._quality(), *self._besides()] if build.status == Status.OK else [])]
+        if not ladder.chosen_id:
+            summary.append("The search has not ended, so these figures are its own, and may flatter the build.")
+        return Build(
+            machine=build.machine,
+            device=build.device,
+            result=build,
+            baseline=self._baseline,
+            speedup=speedup if build.status == Status.OK else None,
+            steps=steps,
+            fits=self._after.fits,
+            finished=bool(ladder.chosen_id),
+            summary=list(filter(None, summary)),
+            table=self._table(steps),
+        )
+
+
+def builds_in(lab: BaseLab, results: Sequence[Result]) -> list[Build]:
+    """Of the optimizations among these results. In each, those that fit come first, by the aim."""
+    by_id, builds = {result.result_id: result for result in results}, []
+    for sweep_id in dict.fromkeys(result.sweep_id for result in results if result.ladder):
+        spec = lab.submission(sweep_id).spec
+        ladders = ladders_in([result for result in results if result.sweep_id == sweep_id])
+        own = [_Wording(lab, ladder, by_id, spec.optimize or "", spec.limits).build() for ladder in ladders]
+
+        def rank(build: Build, by: str | None = spec.optimize) -> tuple[bool, float]:
+            result = build.result
+            figure = (
+                result.cost_per_million
+                if by == "cost"
+                else result.latency_ms
+                if by == "latency"
+                else -(result.samples_per_s or 0)
+            )
+            return not build.fits, math.inf if figure is None else figure
+
+        builds += sorted(own, key=rank)
+    return builds
+
+
+def optimization(lab: BaseLab, sweep: str | None) -> Optimization:
+    status = lab.status(sweep)
+    if not lab.submission(status.id).spec.optimize:
+        raise RidgelineError(f"{status.name} is not an optimization. For its best result, use `recommend`.")
+    return Optimization(status.name, builds_in(lab, lab.results(status.id)))
