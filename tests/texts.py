@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 import graphs
 from graphs import INT64, node, noise, port
 
@@ -57,4 +59,50 @@ def classifier(folder, classes=("glad", "sad"), seed=3):
     ports = [port("input_ids", ["batch", "sequence"], INT64)], [port("logits", ["batch", len(classes)])]
     graphs.save(f"{folder}/model.onnx", nodes, *ports, stored)
     Path(folder, "config.json").write_text(json.dumps({"id2label": dict(enumerate(classes))}))
+    return tokenizer(folder)
+
+
+def transformer(folder="net", place=0, guarded=False, also_gives=(), width=WIDTH):
+    """One layer as torch.onnx.export writes it, and a head on the token at `place`. With its tokenizer and classes."""
+
+    def heads(name, perm):
+        return [
+            node("MatMul", ["normal", f"w{name}"], [f"{name}_rows"]),
+            node("Reshape", [f"{name}_rows", "by_head"], [f"{name}_heads"]),
+            node("Transpose", [f"{name}_heads"], [name], perm=perm),
+        ]
+
+    guard = [node("IsNaN", ["soft"], ["is_nan"]), node("Where", ["is_nan", "zero", "soft"], ["shares"])]
+    nodes = [
+        node("Gather", ["table", "input_ids"], ["embedded"]),
+        *(node("Pow", ["embedded", "two"], ["squares"]), node("ReduceMean", ["squares"], ["mean"], axes=[-1])),
+        *(node("Add", ["mean", "tiny"], ["padded"]), node("Sqrt", ["padded"], ["root"])),
+        *(node("Reciprocal", ["root"], ["inverse"]), node("Mul", ["embedded", "inverse"], ["unit"])),
+        node("Mul", ["gain", "unit"], ["normal"]),
+        *(node("Shape", ["input_ids"], ["sizes"]), node("Concat", ["sizes", "head_sizes"], ["by_head"], axis=0)),
+        node("Concat", ["sizes", "rest"], ["by_token"], axis=0),
+        *(*heads("q", [0, 2, 1, 3]), *heads("k", [0, 2, 3, 1]), *heads("v", [0, 2, 1, 3])),
+        node("Cast", ["attention_mask"], ["is_real"], to=graphs.BOOL),
+        *(node("Unsqueeze", ["is_real", "middle"], ["seen"]), node("Where", ["seen", "zero", "far"], ["mask"])),
+        *(node("MatMul", ["q", "k"], ["products"]), node("Mul", ["products", "scale"], ["scaled"])),
+        node("Add", ["scaled", "mask"], ["scores"]),
+        node("Softmax", ["scores"], ["soft" if guarded else "shares"], axis=-1),
+        *guard * guarded,
+        *(node("MatMul", ["shares", "v"], ["mixed"]), node("Transpose", ["mixed"], ["back"], perm=[0, 2, 1, 3])),
+        *(node("Reshape", ["back", "by_token"], ["joined"]), node("MatMul", ["joined", "wo"], ["attended"])),
+        node("Add", ["attended", "embedded"], ["summed"]),
+        node("LayerNormalization", ["summed", "gain"], ["states"], axis=-1),
+        *(node("Gather", ["states", "place"], ["picked"], axis=1), node("MatMul", ["picked", "w"], ["logits"])),
+    ]
+    stored = {f"w{name}": noise(width, width, seed=seed) for seed, name in enumerate("qkvo")}
+    stored |= {"table": noise(len(WORDS), width), "w": noise(width, 2, seed=5), "gain": 1 + noise(width)}
+    stored |= {
+        name: np.float32(value)
+        for name, value in {"two": 2, "tiny": 1e-6, "zero": 0, "far": -1e30, "scale": 0.25}.items()
+    }
+    stored |= {"head_sizes": [-1, 16], "rest": [-1], "middle": [1, 2], "place": place}
+    inputs = [port(name, ["batch", "sequence"], INT64) for name in ("input_ids", "attention_mask")]
+    outputs = [port("logits", ["batch", 2]), *(port(name, ["batch", "sequence", width]) for name in also_gives)]
+    graphs.save(f"{folder}/model.onnx", nodes, inputs, outputs, stored)
+    Path(folder, "config.json").write_text(json.dumps({"id2label": {0: "glad", 1: "sad"}}))
     return tokenizer(folder)

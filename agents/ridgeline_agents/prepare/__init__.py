@@ -54,6 +54,7 @@ class SearchRequest(ConvertRequest):
     limit_s: float
     threads: int
     blame_on: tuple[int, ...] = ()
+    halves_error: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -164,7 +164,7 @@ class Editor:
 
     def op(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> ir.Value:
         values = [given if given is None or isinstance(given, ir.Value) else self.constant(given) for given in inputs]
-        name = f"{operator}_rewritten_{next(_NUMBERS)}"
+        name = f"{operator}_added_{len(self._graph)}_{next(_NUMBERS)}"  # an earlier process may have added some
         node = ir.node(operator, values, attributes, domain=domain, name=name, outputs=[ir.Value(name=f"{name}_out")])
         (self._graph.insert_after if self._after else self._graph.insert_before)(self._place, node)
         self._place = node if self._after else self._place

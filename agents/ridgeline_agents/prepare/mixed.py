@@ -163,6 +163,8 @@ def run(request: SearchRequest) -> Product:
     judging = judging_samples(real_count) if real_count else quantizer.samples
     experiments = _Experiments(quantizer, request.blame_on or judging, request)
     limit = request.tolerance if request.blame_on else MARGIN * request.tolerance
+    if request.halves_error:
+        limit = min(limit, experiments.error_with(list(experiments.layers)) / 2)
     blame = fewest_in_float(
         list(experiments.layers),
         experiments.error_with,

@@ -6,6 +6,8 @@ from typing import Any
 from ridgeline_agents.protocol.enums import TextEnum
 
 FORMAT = "checkpoint"
+# Keys of a configuration that would choose code or files.
+UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
 
 
 class Pooling(TextEnum):

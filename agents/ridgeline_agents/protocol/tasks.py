@@ -79,6 +79,8 @@ class Job:
     outputs: tuple[str, ...] = ()
     # The inputs whose samples calibrate a conversion, at batch 1. By default its own do.
     calibration: tuple[Input, ...] = ()
+    # If set, `mixed` has so long to halve the error of int8, in place of meeting the tolerance.
+    mixing_s: float | None = None
 
     def recipe_on(self, binding: RuntimeBinding) -> str | None:
         """How the binding reaches the job's precision from an fp32 file. None if it cannot."""

@@ -78,7 +78,7 @@ class TorchSession:
         allows_tf32 = request.settings.precision == Precision.TF32  # cuDNN would use it unasked
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
         self._type = TYPES.get(request.settings.precision, torch.float32)
-        self.network = network = Network(request.path)
+        network = Network(request.path)
         network.model.to(request.target, self._type)
         self.forward: Callable[..., Any] = network.call
         self.step: Callable[..., Any] = network.step

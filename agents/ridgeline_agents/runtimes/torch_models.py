@@ -8,7 +8,7 @@ from typing import Any
 
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol import codec
-from ridgeline_agents.protocol.checkpoints import Checkpoint, Pooling
+from ridgeline_agents.protocol.checkpoints import UNSAFE_KEYS, Checkpoint, Pooling
 from ridgeline_agents.runtimes import require
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # a configuration may name kernels or a backbone on the hub
@@ -20,8 +20,6 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 Tensors = dict[str, Any]
-# Keys of a configuration that would choose code or files.
-UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
 UNSAFE_IN_TIMM = ("checkpoint", "pretrained", "cache_dir")
 HIDDEN = "last_hidden_state"
 

@@ -135,6 +135,7 @@ def _search(job: Job, conversion: prepare.ConvertRequest, limit_s: float) -> pre
     return prepare.SearchRequest(
         **vars(conversion),
         tolerance=job.tolerance,
+        halves_error=job.mixing_s is not None,
         ranked_outputs=job.ranked_outputs,
         limit_s=limit_s,
         threads=host.usable_cores(),
@@ -145,7 +146,7 @@ def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
     job, conversion = local.job, _conversion(local, source.path, recipe)
     try:
         if job.settings.precision == Precision.MIXED:
-            search = _search(job, conversion, limit_s=job.timeout_s * (PREPARE_TIMEOUTS - 1))
+            search = _search(job, conversion, limit_s=job.mixing_s or job.timeout_s * (PREPARE_TIMEOUTS - 1))
             return source.followed_by(_made(local, prepare.MIX, search))
         return source.followed_by(_made(local, prepare.CONVERT, conversion))
     except JobError as error:

@@ -151,10 +151,13 @@ class Feeder:
         values = np.array(real[number % len(real)], numpy_type(spec.dtype), order="C")
         return values if isinstance(real, Requests) else values.reshape(self._shape(spec, [number]))
 
-    def _padding(self, spec: Input, numbers: Sequence[int]) -> Array:
+    def pad_of(self, spec: Input) -> float:
         real = self._real_samples.get(spec.name)
-        shape, dtype = self._shape(spec, numbers), numpy_type(spec.dtype)
-        return np.full(shape, real.pad, dtype) if isinstance(real, Requests) and real.pad else np.zeros(shape, dtype)
+        return real.pad if isinstance(real, Requests) else 0
+
+    def _padding(self, spec: Input, numbers: Sequence[int]) -> Array:
+        shape, dtype, pad = self._shape(spec, numbers), numpy_type(spec.dtype), self.pad_of(spec)
+        return np.full(shape, pad, dtype) if pad else np.zeros(shape, dtype)
 
     def _tensor(self, spec: Input, numbers: Sequence[int]) -> Array:
         if spec.batch_axis is None:

@@ -1,13 +1,13 @@
 """Hands a result to whoever will deploy it: as lines of code to paste, or as a folder that runs without Ridgeline.
 
 The folder's `run.py` and `settings.json` each have a runtime's share and a workload's. A runtime's is its
-`runtimes.Runtime`, whose script defines `load()`. A workload's is its `saving` module, and the
-`run.py.txt` beside that, which takes the runtime's file in place of its line RUNTIME.
+`runtimes.Runtime`, whose script defines `load()`. A workload's is its `saving` module, and the `run.py.txt` beside
+that. There, a line of one word in capitals stands for a file of `scripts/`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from ridgeline.core.records import Result
@@ -32,11 +32,12 @@ class Saving(Protocol):
     INT8_CAN_SATURATE: bool
     # Why it gives no outputs for samples, after a result's id. None if it does.
     NO_OUTPUTS: str | None
-    # Likewise, why it has no saved folder. It then needs none of the rest.
-    NO_FOLDER: str | None
 
-    def settings(self, job: Job, binding: RuntimeBinding) -> dict[str, Any]:
-        """What its script reads. `inputs` has each one's `dtype` and `shape`, with None for a size that varies."""
+    def settings(self, job: Job, binding: RuntimeBinding, fetch: Fetch, tools: Mapping[str, Any]) -> dict[str, Any]:
+        """What its script reads. `inputs` has each one's `dtype` and `shape`, with None for a size that varies.
+
+        `tools` are those of `real_data.serving`. Under `reads`, it names the one that takes a request.
+        """
 
     def examples(self, job: Job, fetch: Fetch, with_samples: bool) -> list[Feed]:
         """Inputs such as were timed. Without `with_samples`, they hold none of the user's values."""

@@ -1,6 +1,7 @@
 """Writes a result's model into a folder, with its settings, some example inputs, and a script that runs it."""
 
 import contextlib
+import functools
 import json
 import re
 import tempfile
@@ -10,21 +11,33 @@ from typing import Any
 
 import numpy as np
 
+from ridgeline import real_data
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Result
 from ridgeline.deploy import saving_of
-from ridgeline.deploy.runtimes import Build, Runtime, right_on, runtime_of
+from ridgeline.deploy.runtimes import SCRIPTS, Build, Runtime, right_on, runtime_of
+from ridgeline.formats import read_settings
 from ridgeline.formats.sources import stays_inside
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.experiments.replay import download
+from ridgeline.measure.planning.spec import TOOLS, own_name
+from ridgeline.real_data.serving import TOKENIZER_FILE, TOOLS_FILE
 from ridgeline_agents.file_cache import describe_file
 from ridgeline_agents.protocol.devices import RuntimeBinding, device_id
 from ridgeline_agents.protocol.enums import Status, Wanted
 from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.tasks import Job
+from ridgeline_agents.trial.tensors import Feed
 
 SETTINGS_FILE, SCRIPT_FILE, EXAMPLES_FILE = "settings.json", "run.py", "examples.npz"
+REQUIREMENTS_FILE = "requirements.txt"
+# What each tool needs.
+PACKAGES = {
+    "text": ["tokenizers>=0.21"],
+    "pictures": ["pillow>=11.3", "transformers>=5.27,<6"],
+    "sound": ["scipy", "soundfile>=0.13", "transformers>=5.27,<6"],
+}
 # Python would import such a file in place of a library, since it lies beside the script.
 CODE_SUFFIXES = (".py", ".pyc", ".pyw", ".pyd", ".so", ".dll", ".dylib")
 # Under this key lies a hash of the other settings, among which are the hashes of the other files.
@@ -107,7 +120,12 @@ def _download_model(lab: BaseLab, files: ModelFiles, folder: Path) -> Path:
         for file in files.files
     ]
     for name in names:
-        if PurePosixPath(name.lower()).suffix in CODE_SUFFIXES or name.lower() in (SETTINGS_FILE, EXAMPLES_FILE):
+        if PurePosixPath(name.lower()).suffix in CODE_SUFFIXES or name.lower() in (
+            SETTINGS_FILE,
+            EXAMPLES_FILE,
+            REQUIREMENTS_FILE,
+            TOKENIZER_FILE,
+        ):
             raise RidgelineError(f"The model has a file called {name}, which cannot lie beside its script.")
     return download(lab, files, folder, names)
 
@@ -118,50 +136,76 @@ def _save_model(experiments: Experiments, result: Result, job: Job, binding: Run
     if result.variant_sha256 or binding.compiles:
         sent = experiments.replays.have_sent(result, [Wanted.MODEL, Wanted.BUILT])
     model, built = sent.get(Wanted.MODEL, job.model), sent.get(Wanted.BUILT)
+    if job.original:
+        return _download_model(experiments.lab, job.original, folder)
     if model.sha256 != (result.variant_sha256 or result.model_sha256) or (binding.compiles and not built):
         raise RidgelineError(f"{result.machine} did not send the file that {result.short_id} ran.")
     path = _download_model(experiments.lab, model, folder)
     return _download_model(experiments.lab, built, folder) if built else path
 
 
-def _save_examples(lab: BaseLab, result: Result, job: Job, path: Path, with_samples: bool) -> None:
+def _save_examples(feeds: Sequence[Feed], path: Path) -> None:
     """Under the keys `number/name`."""
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def fetch(files: ModelFiles) -> str:
-            return str(download(lab, files, Path(scratch, files.sha256)))
-
-        feeds = saving_of(result).examples(job, fetch, with_samples)
     arrays: dict[str, Any] = {f"{place}/{name}": feed[name] for place, feed in enumerate(feeds) for name in feed}
     widened = {key: array.astype(np.float32) for key, array in arrays.items() if array.dtype.name == "bfloat16"}
     np.savez(path, **(arrays | widened))  # numpy has no such type of its own
 
 
-def _script(result: Result, runtime: Runtime) -> str:
+def _script(result: Result, runtime: Runtime, reads: str | None = None) -> str:
     """It holds nothing from the lab: all that differs is in the settings."""
-    of_workload = Path(saving_of(result).__file__).with_name("run.py.txt")
-    return of_workload.read_text("utf-8").replace("RUNTIME\n", runtime.script.read_text("utf-8"))
+    steps = [Path(real_data.__file__).with_name("picture_steps.py")] * (reads == "pictures")
+    parts = {
+        "COMMON": [SCRIPTS / "common.py.txt"],
+        "RUNTIME": [runtime.script],
+        "READING": [*steps, SCRIPTS / f"{reads or 'arrays'}.py.txt"],
+        "BATCHING": [SCRIPTS / "batching.py.txt"],
+        "DECODING": [SCRIPTS / "decoding.py.txt", runtime.passes],
+    }
+    lines = Path(saving_of(result).__file__).with_name("run.py.txt").read_text("utf-8").splitlines(keepends=True)
+    return "".join(
+        "\n\n".join(path.read_text("utf-8") for path in parts.get(line.strip(), ())) or line for line in lines
+    )
+
+
+def _save_tools(lab: BaseLab, result: Result, folder: Path) -> dict[str, Any]:
+    """The tokenizer is a file of its own. The rest joins the settings."""
+    files = lab.submission(result.sweep_id).files.get(own_name(TOOLS, result.model or ""))
+    if not files or [file.path for file in files.files] not in ([TOOLS_FILE], [TOOLS_FILE, TOKENIZER_FILE]):
+        return {}
+    tools = read_settings(download(lab, files, folder))
+    (folder / TOOLS_FILE).unlink()
+    return tools
 
 
 def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: Path, with_samples: bool) -> None:
     lab, saving = experiments.lab, saving_of(result)
     job = lab.job(result.result_id)
     binding = _binding(lab, result, job)
+    tools = _save_tools(lab, result, folder)
     file = _save_model(experiments, result, job, binding, folder)
-    _save_examples(lab, result, job, folder / EXAMPLES_FILE, with_samples)
-    (folder / SCRIPT_FILE).write_text(_script(result, runtime), "utf-8")
-    of_workload = saving.settings(job, binding)
+    with tempfile.TemporaryDirectory() as scratch:
+        fetch = functools.cache(lambda files: str(download(lab, files, Path(scratch, files.sha256))))
+        _save_examples(saving.examples(job, fetch, with_samples), folder / EXAMPLES_FILE)
+        of_workload = saving.settings(job, binding, fetch, tools)
     build = Build(result=result, settings=job.settings, binding=binding, file=file, inputs=of_workload["inputs"])
+    session, reads = runtime.session(build), of_workload["reads"]
+    (folder / SCRIPT_FILE).write_text(_script(result, runtime, reads), "utf-8")
+    used = [kind for kind in PACKAGES if kind in tools and (kind == reads or (kind == "text" and job.decoder))]
+    packages = ["numpy>=2", *runtime.requirements(build), *(package for kind in used for package in PACKAGES[kind])]
+    (folder / REQUIREMENTS_FILE).write_text("".join(f"{package}\n" for package in packages), "utf-8")
     settings = {
         "file": file.name,
         "model_sha256": result.variant_sha256 or result.model_sha256,
         **{name: getattr(result, name) for name in ASKED},
         "right_on": right_on(result),
         **of_workload,
-        "session": runtime.session(build),
+        "whole_batches": job.rebatch or "fixed_sizes" in session or not runtime.takes_smaller_batches,
+        "session": session,
+        "tools": tools,
         "measured": {name: getattr(result, name) for name in (*MEASURED, *saving.MEASURED)},
         "files": _hashes(folder, _files_in(folder)),
     }
+    settings = json.loads(json.dumps(settings))  # as it will be read, for its hash
     (folder / SETTINGS_FILE).write_text(json.dumps(settings | {MARK: digest(settings)}, indent=2) + "\n", "utf-8")
 
 
@@ -169,8 +213,6 @@ def save(experiments: Experiments, result: Result, folder: Path, with_samples: b
     """Nothing in the folder changes until every file has arrived."""
     if result.status != Status.OK:
         raise RidgelineError(f"{result.short_id} is {result.status}, so there is nothing to ship.")
-    if why_not := saving_of(result).NO_FOLDER:
-        raise RidgelineError(f"{result.short_id} {why_not}")
     runtime = runtime_of(result)
     if runtime is None:
         raise RidgelineError(f"Ridgeline has no script for {result.runtime}, so it cannot save {result.short_id}.")

@@ -14,11 +14,18 @@ from typing import Any
 from ridgeline.core.records import Result
 from ridgeline.deploy import saving_of
 from ridgeline.explain.rules import kernels
+from ridgeline_agents.protocol.checkpoints import UNSAFE_KEYS
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
-from ridgeline_agents.protocol.settings import Settings
+from ridgeline_agents.protocol.enums import DeviceKind, Feeding, IoMode, Precision
+from ridgeline_agents.protocol.settings import Settings, parts_of
 
 SCRIPTS = Path(__file__).with_name("scripts")
+TORCH_TYPES: dict[str, str] = {Precision.FP16: "float16", Precision.BF16: "bfloat16"}
+ONNXRUNTIME_PACKAGES: dict[str | None, str] = {
+    "cuda": "onnxruntime-gpu[cuda,cudnn]",
+    "directml": "onnxruntime-directml",
+    "qnn": "onnxruntime-qnn",
+}
 OPENVINO_TYPES: dict[str | None, str] = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16"}
 OPENVINO_DEVICES: dict[str | None, str] = {DeviceKind.CPU: "CPU", DeviceKind.NPU: "NPU"}
 
@@ -44,6 +51,16 @@ class Runtime:
     session: Callable[[Build], dict[str, Any]]
     # Lines of Python that load `model`.
     snippet: Callable[[Result], list[str]] = lambda result: []
+    # Lines of requirements.txt.
+    requirements: Callable[[Build], list[str]] = lambda build: []
+    # Whether a session takes a batch smaller than the one that was measured.
+    takes_smaller_batches: bool = False
+
+    @property
+    def passes(self) -> Path:
+        """The file that runs a decoder's passes: its own, beside its script, or else one that passes arrays."""
+        own = self.script.with_name(self.script.name.replace(".py", ".passes.py"))
+        return own if own.exists() else SCRIPTS / "passes.py.txt"
 
 
 def _option(result: Result, name: str) -> str | None:
@@ -64,25 +81,27 @@ def right_on(result: Result) -> str | None:
 
 
 def _onnxruntime_session(build: Build) -> dict[str, Any]:
-    """The script passes arrays, which a CUDA graph cannot take."""
     from ridgeline_agents.checks import saturation
     from ridgeline_agents.runtimes import threads_per_stream
-    from ridgeline_agents.runtimes.ort_options import NEED_FIXED_SHAPES, fixed_sizes, ort_options
+    from ridgeline_agents.runtimes.ort_options import buffers_of, fixed_sizes, fixes_shapes, ort_options
 
     named = build.binding.target
     target: dict[str, Any] = json.loads(named) if named.startswith("{") else {"provider": named}
-    options = ort_options(build.settings, target["provider"], allow_cuda_graph=False)
+    options = ort_options(build.settings, target["provider"], allow_cuda_graph=True)
     session = asdict(options) | {
         "provider": target["provider"],
         "provider_options": target.get("options", {}) | options.provider_options,
         "plugin": target.get("plugin"),
         "device_type": {"cpu": "CPU", "npu": "NPU", None: None}.get(target.get("kind"), "GPU"),
+        "buffers": "bound"
+        if build.settings.io == IoMode.DEVICE and not build.binding.on_cpu
+        else buffers_of(build.settings),
         "threads_of_streams": threads_per_stream(build.settings),
     }
     if right_on(build.result) == saturation.RIGHT_ON[saturation.FULL_BITS]:  # the script sees if it needs exact sums
         model = base64.b64encode(saturation.probe_model()).decode()
         session["saturation_probe"] = {"model": model, "side": saturation.SIDE, "sum": saturation.EXACT_SUM}
-    if target["provider"] in NEED_FIXED_SHAPES:
+    if fixes_shapes(build.settings, target["provider"]):
         shapes = {name: spec["shape"] for name, spec in build.inputs.items()}
         varying = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
         session["fixed_sizes"] = fixed_sizes(str(build.file), shapes, varying)
@@ -161,12 +180,47 @@ def _armnn_snippet(result: Result) -> list[str]:
     return [f"backends = [pyarmnn.BackendId({result.provider!r})]"] if result.provider else []
 
 
+def _torch_session(build: Build) -> dict[str, Any]:
+    options = build.settings.options
+    return {
+        "device": build.binding.target,
+        "dtype": TORCH_TYPES.get(build.settings.precision, "float32"),
+        "unsafe_keys": UNSAFE_KEYS,
+        "varies": any(None in spec["shape"] for spec in build.inputs.values()),
+        **{name: options.get(name) == "1" for name in ("compile", "flush_denormals")},
+    }
+
+
+def _pinned(package: str, *others: str) -> Callable[[Build], list[str]]:
+    """At the version that was measured, without the name of its build."""
+    return lambda build: [f"{package}=={(build.result.runtime_version or '').partition('+')[0]}", *others]
+
+
+def _onnxruntime_packages(build: Build) -> list[str]:
+    plugins = ["onnxruntime-ep-webgpu"] * (build.binding.provider == "webgpu")
+    return _pinned(ONNXRUNTIME_PACKAGES.get(build.binding.provider, "onnxruntime"), *plugins)(build)
+
+
+def _tensorrt_packages(build: Build) -> list[str]:
+    return _pinned("tensorrt-rtx" if "+rtx" in (build.result.runtime_version or "") else "tensorrt", "cuda-bindings")(
+        build
+    )
+
+
 RUNTIMES: dict[str | None, Runtime] = {
-    "onnxruntime": Runtime(SCRIPTS / "onnxruntime.py.txt", _onnxruntime_session, _onnxruntime_snippet),
-    "openvino": Runtime(SCRIPTS / "openvino.py.txt", _openvino_session, _openvino_snippet),
-    "mnn": Runtime(SCRIPTS / "mnn.py.txt", _mnn_session, _mnn_snippet),
-    "tensorrt": Runtime(SCRIPTS / "tensorrt.py.txt", _device_alone, _tensorrt_snippet),
+    "onnxruntime": Runtime(
+        SCRIPTS / "onnxruntime.py.txt", _onnxruntime_session, _onnxruntime_snippet, _onnxruntime_packages, True
+    ),
+    "openvino": Runtime(SCRIPTS / "openvino.py.txt", _openvino_session, _openvino_snippet, _pinned("openvino")),
+    "mnn": Runtime(SCRIPTS / "mnn.py.txt", _mnn_session, _mnn_snippet, _pinned("MNN")),
+    "tensorrt": Runtime(SCRIPTS / "tensorrt.py.txt", _device_alone, _tensorrt_snippet, _tensorrt_packages),
     "armnn": Runtime(SCRIPTS / "armnn.py.txt", _device_alone, _armnn_snippet),
+    "torch": Runtime(
+        SCRIPTS / "torch.py.txt",
+        _torch_session,
+        requirements=_pinned("torch", "transformers", "timm"),
+        takes_smaller_batches=True,
+    ),
 }
 
 
@@ -179,14 +233,11 @@ def runtime_of(result: Result) -> Runtime | None:
 def snippet(result: Result) -> list[str]:
     """Lines of Python that load `model` as this result did. A runtime that we have no code for gets only comments."""
     lines = []
-    if result.batch:
-        lines.append(f"# Feed batches of {result.batch}.")
-    if result.max_tokens and result.runtime != "torch":
-        lines.append(
-            "# Open the encoder and the decoder each as `model`. Run the first once, and the second for each token."
-        )
-    if result.cache_bytes:
-        lines.append("# Keep the cache bound to the session.")
+    if (result.batch or 1) > 1:
+        is_sorted = Feeding.SORTED in parts_of(result.settings.get("requests"))
+        lines.append(f"# Feed batches of {result.batch}{', of like length' * is_sorted}.")
+    if result.kind.axes:
+        lines.append("# `recommend --save` writes the loop that generates, with its cache bound to the session.")
     if (result.streams or 1) > 1:
         lines.append(f"# Keep {result.streams} calls in flight.")
     if result.recipe:

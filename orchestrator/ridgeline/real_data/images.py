@@ -22,6 +22,7 @@ from ridgeline.core.values import as_list
 from ridgeline.formats import MODEL_CONFIG, Source, read_settings
 from ridgeline.real_data import tools
 from ridgeline.real_data.arrays import Packed, Request, check_bytes
+from ridgeline.real_data.picture_steps import PICTURE_FORMATS, PIXELS, UnknownWhite, decoded, picture_steps
 from ridgeline.real_data.tools import Destination
 from ridgeline.stats.statistics import paired_ratio
 from ridgeline_agents.protocol.settings import JPEG_FILE, PIXELS_FILE, REQUESTS_INDEX
@@ -40,7 +41,6 @@ TIMED_PICTURES, LEAST_JPEG_GAIN = 12, 1.2
 FLAG = "--preprocess"
 USUAL_NAME = "preprocessor_config.json"
 USUAL_NAMES = (USUAL_NAME, "processor_config.json", MODEL_CONFIG)
-PIXELS = "pixel_values"
 MOST_EDGE, LEAST_CROP_SHARE = 2**14, 0.1
 # Older files have these, and transformers would pass over them.
 RENAMED = {"do_flip_channels": "do_flip_channel_order"}
@@ -83,7 +83,7 @@ class Preprocessor:
 
     @functools.cached_property
     def run(self) -> Callable[[Image], Mapping[str, NDArray[Any]]]:
-        return _steps().picture_steps(self.recipe)  # type: ignore[no-any-return]
+        return picture_steps(self.recipe)
 
     @functools.cached_property
     def least_side(self) -> int:
@@ -97,11 +97,6 @@ class Preprocessor:
     @property
     def _resizes(self) -> bool:
         return "timm" in self.recipe or self.recipe["settings"].get("do_resize", True)
-
-
-def _steps() -> Any:
-    """It needs Pillow, an extra that `read_preprocessor` asks for."""
-    return importlib.import_module("ridgeline.real_data.picture_steps")
 
 
 class _NotFollowed(Exception):
@@ -250,11 +245,11 @@ def _opened(path: Path) -> Iterator[Image]:
     from PIL import Image  # an extra, which `read_preprocessor` has asked for
 
     try:
-        with Image.open(path, formats=_steps().PICTURE_FORMATS) as opened:
+        with Image.open(path, formats=PICTURE_FORMATS) as opened:
             yield opened
     except Image.DecompressionBombError:
         raise _too_large(path) from None
-    except _steps().UnknownWhite as unknown:
+    except UnknownWhite as unknown:
         raise RidgelineError(
             f"{path} has values from {unknown.args[0]:g} to {unknown.args[1]:g}, and does not say which is white. "
             "Save it with 8 or 16 bits, or with floats from 0 to 1."
@@ -266,7 +261,7 @@ def _opened(path: Path) -> Iterator[Image]:
 def _request(folder: Path, name: str, preprocessor: Preprocessor, destination: Destination, side: int = 0) -> Request:
     """Its other arrays, such as a mask, go with it where the model has inputs of their names."""
     with _opened(folder / name) as opened:
-        image = _steps().decoded(opened, preprocessor.mode, side)
+        image = decoded(opened, preprocessor.mode, side)
     try:
         with np.errstate(divide="raise", invalid="raise"):
             made = preprocessor.run(image)
@@ -313,7 +308,7 @@ def scale_and_offset(preprocessor: Preprocessor, destination: Destination) -> ND
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
     noise = noise.convert(preprocessor.mode or "RGB")
     values = preprocessor.run(noise)[PIXELS]
-    plain = _steps().picture_steps(preprocessor.recipe, do_rescale=False, do_normalize=False)(noise)[PIXELS]
+    plain = picture_steps(preprocessor.recipe, do_rescale=False, do_normalize=False)(noise)[PIXELS]
     if plain.dtype != np.uint8 or plain.ndim != 4:
         return None
     lines = np.array(

@@ -6,18 +6,19 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 # Whatever a file is called, it is read as one of these. Pillow would hand some others to an outside program.
 PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "TGA")
 PIXELS = "pixel_values"
+# Pillow's Image. That is imported where it is used, since a model may also be fed arrays.
+Picture = Any
 
 
 class UnknownWhite(ValueError):
     """Its arguments are the picture's least and greatest values."""
 
 
-def _white(image: Image.Image) -> float | None:
+def _white(image: Picture) -> float | None:
     """The value of white in a grey picture of over 8 bits, which Pillow would clip. None for any other."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return 2**16 - 1
@@ -29,8 +30,10 @@ def _white(image: Image.Image) -> float | None:
     raise UnknownWhite(values.min(), values.max())
 
 
-def decoded(opened: Image.Image, mode: str | None, least_side: int = 0) -> Image.Image:
+def decoded(opened: Picture, mode: str | None, least_side: int = 0) -> Picture:
     """Upright, as its camera meant it, and with 8 bits. A JPEG is decoded no larger than it needs for `least_side`."""
+    from PIL import Image, ImageOps
+
     if least_side:
         opened.draft(None, (least_side, least_side))
     image = ImageOps.exif_transpose(opened)
@@ -39,7 +42,9 @@ def decoded(opened: Image.Image, mode: str | None, least_side: int = 0) -> Image
     return image.convert(mode) if mode else image
 
 
-def _cropped_as_timm_does(image: Image.Image, timm: Mapping[str, Any]) -> Image.Image:
+def _cropped_as_timm_does(image: Picture, timm: Mapping[str, Any]) -> Picture:
+    from PIL import Image
+
     width, height = timm["size"]
     scaled = across, down = [math.floor(side / timm["crop_pct"]) for side in (width, height)]
     if timm["crop_mode"] != "squash" and height == width:
@@ -52,12 +57,12 @@ def _cropped_as_timm_does(image: Image.Image, timm: Mapping[str, Any]) -> Image.
     return resized.crop((left, top, left + width, top + height))
 
 
-def picture_steps(recipe: Mapping[str, Any], **changes: Any) -> Callable[[Image.Image], dict[str, Any]]:
+def picture_steps(recipe: Mapping[str, Any], **changes: Any) -> Callable[[Picture], dict[str, Any]]:
     """It gives arrays by name, with a batch axis. `changes` replace some settings of transformers' processor."""
     kind = getattr(importlib.import_module(f"transformers.{recipe['module']}"), recipe["class"])
     processor = kind.from_dict(recipe["settings"] | changes)
 
-    def run(image: Image.Image) -> dict[str, Any]:
+    def run(image: Picture) -> dict[str, Any]:
         image = _cropped_as_timm_does(image, recipe["timm"]) if "timm" in recipe else image
         made = {name: np.asarray(batch) for name, batch in processor(image, return_tensors="np").items()}
         return {PIXELS: made[PIXELS][:, ::-1]} if recipe.get("flips") else made

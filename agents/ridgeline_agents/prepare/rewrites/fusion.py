@@ -91,8 +91,8 @@ def _by_token(edit: Editor, value: ir.Value, order: list[int]) -> ir.Value:
 
 
 def _fuse_attention(found: Attention) -> bool:
-    _, heads, _, _ = found.values.shape or ()
-    if not isinstance(heads, int) or any((value.shape or ())[1] != heads for value in (found.queries, found.keys)):
+    heads, *others = (value.shape[1] for value in (found.queries, found.keys, found.values) if value.shape)
+    if not isinstance(heads, int) or others != [heads, heads]:
         return False
     edit = Editor(found.last)
     queries, mask = _by_token(edit, found.queries, SWAP_HEADS), found.mask

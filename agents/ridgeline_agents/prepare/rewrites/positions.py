@@ -42,7 +42,7 @@ def _picked(node: ir.Node) -> Row | None:
     if node.op_type == "Gather":
         place, axis = numbers[0], node.attributes.get_int("axis", 0)
     else:
-        place, end, axis, step = [*numbers, *[0, 1][len(numbers) - 2 :]]
+        place, end, axis, step = numbers + [0, 1][len(numbers) - 2 :]
         if step != 1 or not (end == 1 if place == FIRST else end >= 2**31 - 1):
             return None
     return Row(axis % rank - rank, place) if place in (FIRST, LAST) else None

@@ -117,6 +117,8 @@ def _verify(path: Path, feed: Tensors, expected: Tensors) -> None:
             raise RidgelineError(
                 f"On {sizes}, the export's {name} is {list(got.shape)}, and PyTorch's {list(wanted.shape)}."
             )
+        if (np.isfinite(got) != np.isfinite(wanted)).any():
+            raise RidgelineError(f"On {sizes}, the export's {name} has NaN or infinity where PyTorch's does not.")
         got, wanted = (np.nan_to_num(array, posinf=0, neginf=0) for array in (got, wanted))
         distance = np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)
         if distance > TOLERANCE:

@@ -14,15 +14,26 @@ from ridgeline.core.limits import Limits, OwnLimits
 from ridgeline.core.point_key import SHORT_HASH, PointKey, has_files_precision
 from ridgeline.core.records import Machine, Result
 from ridgeline.core.sweeps import SERVES_TAG
+from ridgeline.decide.ladder import concluded
 from ridgeline.decide.outputs import Recorded, compare_answers, judge_outputs, judge_quality
 from ridgeline.decide.regression import Judgement, judge, judge_gone
 from ridgeline.formats import Port
 from ridgeline.formats.sources import SCHEMES, TWIN_SUFFIX, open_model
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
+from ridgeline.measure.experiments.replay import asking_only_for, submission_of
 from ridgeline.measure.planning.binder import ORIGINAL, SweepFiles, binder_of
 from ridgeline.measure.planning.plan import destination_of
-from ridgeline.measure.planning.spec import Purpose, Samples, Submission, SweepSpec, own_name
+from ridgeline.measure.planning.spec import (
+    CHOOSING,
+    HELD_OUT,
+    Purpose,
+    Samples,
+    Submission,
+    SweepSpec,
+    own_name,
+    parse_spec,
+)
 from ridgeline.real_data.tools import Destination
 from ridgeline.stats.compare import group
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, runtime_label
@@ -142,6 +153,12 @@ def _supply(lab: BaseLab, baseline: Submission, results: Sequence[Result], given
             files[own_name(ORIGINAL, spec.models[0])] = original
         files[spec.models[0]] = added.named.pop(model.name)
     inputs, labels = _add_samples(added, given, spec, results)
+    if inputs and baseline.on_share(HELD_OUT) is not baseline:  # divided as the baseline's were
+        first = next(iter(added.arrays.values()))[0]
+        count = first.shape[0] if first.shapes is None else len(first.shapes)
+        added.add_shares(inputs, labels, None if binder_of(spec.kind).READS_WHOLE_TEXT else count)
+        inputs = {key: own_name(f"--input {key}", HELD_OUT) for key in inputs}
+        labels = labels and own_name("--labels", HELD_OUT)
     inputs = inputs or spec.input
     files |= added.named
     for file, path in added.paths.items():
@@ -163,13 +180,15 @@ def _supply(lab: BaseLab, baseline: Submission, results: Sequence[Result], given
     old_samples = [baseline.files[name] for name in spec.input.values()]
     if not labels and spec.labels not in missing and [files[name] for name in inputs.values()] == old_samples:
         labels = spec.labels
-    own = [ORIGINAL] if given.samples or given.labels else [ORIGINAL, "--labels", *(f"--input {key}" for key in inputs)]
+    own = [ORIGINAL, *["--labels"] * (not given.samples and not given.labels)]
+    own += [] if given.samples else [f"--input {key}" for key in inputs]
     used = {
         *spec.models,
         *inputs.values(),
         parent,
         labels,
         *(own_name(each, name) for each in own for name in spec.models),
+        *(own_name(f"--input {key}", CHOOSING) for key in inputs),
     }
     files = {name: stored for name, stored in files.items() if name in used}
     spec = spec.model_copy(update={"input": inputs, "parent": parent, "labels": labels})
@@ -254,8 +273,7 @@ class _Baseline:
         changes: dict[str, Any] = {"models": models, "name": None, "rounds": rounds, "calibrate": False}
         changes["tag"] = {SERVES_TAG: self._results[0].sweep_id}
         if spec.search:  # it is replayed as a plain sweep of the batches that it measured
-            changes |= Limits(arrivals=spec.arrivals).model_dump()
-            changes |= {"search": False, "batch": sorted({result.batch or 1 for result in self._results})}
+            spec = spec.as_plain_sweep(batch=sorted({result.batch or 1 for result in self._results}))
         if self._in_files_precision:
             changes["precision"] = []
         threads = sorted({old.settings["threads"] for old in self._results if old.settings.get("threads")})
@@ -321,12 +339,32 @@ class Checked:
 
 
 def check_against(experiments: Experiments, sweep: str, given: Given, threshold: float, rounds: int | None) -> Checked:
-    """`threshold` is the share of slowdown that counts."""
-    lab, details_of = experiments.lab, experiments.details_of
-    results = [old for old in lab.results(sweep) if old.status == Status.OK and not is_twin(old.model)]
+    """`threshold` is the share of slowdown that counts. An optimization's builds are each replayed alone."""
+    lab = experiments.lab
+    results = concluded(lab.results(sweep), with_baselines=False)
+    results = [old for old in results if old.status == Status.OK and not is_twin(old.model)]
     if not results:
         raise RidgelineError("The baseline has no successful result to check against.")
     before = lab.submission(results[0].sweep_id)
+    if not before.spec.optimize:
+        return _check(experiments, results, before, given, threshold, rounds)
+    each, tools = [], before.spec.model_dump(include={"tokenizer", "preprocess", "column"})
+    for build in results:
+        own = submission_of(lab, build)
+        own = own.model_copy(update={"spec": parse_spec(asking_only_for(build, own.spec) | tools)})
+        each.append(_check(experiments, [build], own, given, threshold, rounds))
+    return replace(each[-1], judgements=[judgement for checked in each for judgement in checked.judgements])
+
+
+def _check(
+    experiments: Experiments,
+    results: Sequence[Result],
+    before: Submission,
+    given: Given,
+    threshold: float,
+    rounds: int | None,
+) -> Checked:
+    lab, details_of = experiments.lab, experiments.details_of
     precision = open_model(given.model, before.spec.runtime_names).precision if given.model else Precision.FP32
     narrow = [old for old in results if precision != Precision.FP32 and old.precision == precision]
     if narrow and len(narrow) < len(results):  # no other precision can be derived from such a file

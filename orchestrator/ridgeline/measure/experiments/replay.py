@@ -63,6 +63,7 @@ def asking_only_for(result: Result, spec: SweepSpec) -> dict[str, Any]:
         "audio": spec.audio if result.audio_s else {},
         "tolerance": spec.tolerance,
         "timeout": spec.timeout,
+        "time_limit": spec.time_limit,
         "output": spec.output,
     }
 

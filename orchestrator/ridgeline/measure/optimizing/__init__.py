@@ -29,7 +29,7 @@ from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.devices import device_id
-from ridgeline_agents.protocol.enums import Feeding, Precision, Status
+from ridgeline_agents.protocol.enums import Feeding, Status
 from ridgeline_agents.protocol.settings import Settings, parts_of
 from ridgeline_agents.runtimes.ort_options import EXACT_INT8
 
@@ -44,8 +44,8 @@ STEPS = (
 FRESH_ROUNDS, MOST_FRESH_ROUNDS, TIGHT = 3, 6, 0.01
 # Of a step's changes, one that has less than this share of the best one's gain is not raced.
 WITHIN = 0.97
-# The search for layers to keep in float gets this share of the time that is left, and must halve int8's error.
-SHARE_FOR_LAYERS, ERROR_LEFT = 0.15, 0.5
+# A change's trial is given up when it has taken half of the time that is left, but never sooner than this.
+LEAST_TIMEOUT_S = 30
 
 
 def begin(connection: sa.Connection, first_ids: Sequence[str], refused: Sequence[str]) -> None:
@@ -120,6 +120,7 @@ class _OnDevice:
             trials=[trial for trial in self._trials if trial.result_id == best.result_id],
             tried={rung: self._results[rung.result_id] for rung in ladder.rungs if rung.result_id in self._results},
             has_samples=self._planner.has_shares,
+            left_s=self._left_s,
         )
 
     def _is_allowed(self, change: Change) -> bool:
@@ -131,13 +132,14 @@ class _OnDevice:
         return not self._spec.precision or change.get("precision", self._spec.precision[0]) in self._spec.precision
 
     def _planned(self, change: Change, now: Situation) -> Point | None:
-        wanted, of_spec = now.best.settings | change, {}
-        if wanted["precision"] == Precision.MIXED and not self._spec.precision:
-            errors = [result.output_error for result in now.tried.values() if result.precision == Precision.INT8]
-            tolerance = {Precision.MIXED: ERROR_LEFT * min(filter(None, errors), default=1)}
-            of_spec = {"tolerance": tolerance, "timeout": max(SHARE_FOR_LAYERS * self._left_s, 1)}
-        point = self._planner.point(self._device_id, wanted, **of_spec) if self._is_allowed(change) else None
-        return point and replace(point, job=replace(point.job, skips_scores=not is_lossy(wanted, self._given)))
+        wanted = now.best.settings | change
+        point = self._planner.point(self._device_id, wanted) if self._is_allowed(change) else None
+        if point is None:
+            return None
+        timeout_s = min(point.job.timeout_s, max(self._left_s / 2, LEAST_TIMEOUT_S))
+        return replace(
+            point, job=replace(point.job, timeout_s=timeout_s, skips_scores=not is_lossy(wanted, self._given))
+        )
 
     def _take_step(self) -> None:
         step, now = STEPS[self.ladder.steps_taken], self._situation()
@@ -244,7 +246,7 @@ class _OnDevice:
         self.ladder = replace(self.ladder, rungs=tuple(rungs))
 
     def _conclude(self) -> Proposal:
-        """A build that loses quality here gives way to its exact part. One that gains nothing, to the model as given."""
+        """A build that loses quality here gives way to its exact part; one with no gain, to the model as given."""
         ladder = self.ladder
         baseline, build = (self._assessed[key] for key in (ladder.fresh_ids[0], ladder.fresh_ids[-1]))
         result = build.result

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ridgeline.core.axes import SWEPT_AXES, asking_for
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Machine
-from ridgeline.measure.planning.binder import SweepFiles
+from ridgeline.measure.planning.binder import SweepFiles, binder_of
 from ridgeline.measure.planning.plan import Plan, Point, bind
 from ridgeline.measure.planning.spec import HELD_OUT, Submission, parse_spec
 from ridgeline.storage import queue
@@ -39,15 +39,14 @@ class Planner:
     def _held_out_files(self) -> SweepFiles:
         return SweepFiles.uploaded(self._held_out, self.store)
 
-    def point(
-        self, device_id: str, settings: Mapping[str, Any], held_out: bool = False, **of_spec: Any
-    ) -> Point | None:
+    def point(self, device_id: str, settings: Mapping[str, Any], held_out: bool = False) -> Point | None:
         """None if it cannot run there."""
         submission, files = (self._held_out, self._held_out_files) if held_out else (self._submission, self.files)
         values = submission.spec.as_plain_sweep().model_dump(exclude={axis.name for axis in SWEPT_AXES})
         place = {"machine": [self.machine.name], "device": [device_id], "label": {}, "option": settings["options"]}
-        spec = parse_spec(values | asking_for(settings) | place | of_spec)
+        spec = parse_spec(values | asking_for(settings) | place)
         try:
+            binder_of(spec.kind).check_flags(spec)
             plan = Plan(submission.model_copy(update={"spec": spec}), files, bind(spec, files))
             return next((point for point in plan.points([self.machine]) if not point.refusal), None)
         except RidgelineError:

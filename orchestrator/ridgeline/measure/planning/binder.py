@@ -196,8 +196,13 @@ class SweepFiles:
             self._add(own_name(TOOLS, model), paths)
 
     def add_shares(self, inputs: Mapping[str, str], labels: str | None, count: int | None) -> None:
-        """Divides the `count` samples that have these names. With no `count`, they are one text for a decoder."""
+        """Divides the `count` samples that have these names, which then stand for those that choose.
+
+        With no `count`, they are one text for a decoder.
+        """
         from ridgeline.real_data import shares
+        from ridgeline.real_data.arrays import Packed, read_arrays
+        from ridgeline.real_data.labels import read_labels
 
         names = {f"--input {key}": name for key, name in inputs.items()} | ({"--labels": labels} if labels else {})
         wholes = {
@@ -213,12 +218,18 @@ class SweepFiles:
             else:
                 both = shares.halves_of_text(whole, folders)
             for share, paths in zip((CHOOSING, HELD_OUT), both, strict=True):
-                files = self.named[self._add(own_name(flag, share), paths)]
-                if self._packed and flag != "--labels":
-                    self._note_preprocessing(files, self._packed)
-        for name in names.values():
-            self.named.pop(name, None)
+                self._add(own_name(flag, share), paths)
+            self.named[names[flag]] = self.named[own_name(flag, CHOOSING)]
         self.paths = {file: self.paths[file] for files in self.named.values() for file in files.files}
+
+        def found(name: str) -> tuple[str, Path, ModelFiles]:
+            return f"half of {name}", self.paths[self.named[name].files[0]], self.named[name]
+
+        self.arrays = {key: read_arrays(*found(name)) for key, name in inputs.items()}
+        self.labels = read_labels(*found(labels)) if labels else None
+        self.choosing = copy.copy(self)
+        for name in inputs.values() if self._packed else ():
+            self._note_preprocessing(self.named[name], self._packed or Packed({}))
 
     def add_labels(self, given: str | None, destination: Destination, tokenizer: str | None) -> str | None:
         """After the samples that they belong to. With none `given`, those that came with the samples, if any did."""
@@ -232,19 +243,6 @@ class SweepFiles:
         name = self._add(source.name if source else OWN_LABELS, {path.name: path})
         self.labels = read_labels(given or samples.labels_from, path, self.named[name])
         return name
-
-    def use_share(self, submission: Submission) -> None:
-        """Once the samples are divided. `submission` names those that choose."""
-        from ridgeline.real_data.arrays import read_arrays
-        from ridgeline.real_data.labels import read_labels
-
-        def found(label: str, name: str) -> tuple[str, Path, ModelFiles]:
-            return f"half of {label}", self.paths[self.named[name].files[0]], self.named[name]
-
-        spec = submission.spec
-        self.arrays = {key: read_arrays(*found(self.arrays[key][0].label, name)) for key, name in spec.input.items()}
-        self.labels = read_labels(*found(self.labels.label, spec.labels)) if self.labels and spec.labels else None
-        self.choosing = copy.copy(self)
 
     def add_own_samples(self, model: str, spec: SweepSpec, destination: Destination) -> None:
         self._own[model] = own = SweepFiles(self._is_upload)

@@ -18,7 +18,7 @@ from ridgeline.formats import SYNTHETIC_KEY, Model
 from ridgeline.formats.ports import check_names, size_names
 from ridgeline.formats.sources import model_location
 from ridgeline.measure.planning.binder import Call, SweepFiles, binder_of, existing, jpeg_key, least_memory
-from ridgeline.measure.planning.spec import CHOOSING, DAY_S, Submission, SweepSpec
+from ridgeline.measure.planning.spec import DAY_S, Submission, SweepSpec
 from ridgeline.measure.planning.targets import bindings_for, check_bindings, select
 from ridgeline.real_data.tools import Destination
 from ridgeline.storage.model_store import ModelStore
@@ -33,6 +33,8 @@ from ridgeline_agents.scenarios import scenario_of
 from ridgeline_db.schema import new_id
 
 MAX_POINTS = 10_000
+# Of an optimization's time, what the search for layers to keep in float may take.
+MIXING_SHARE = 0.15
 # The names of inputs and outputs that only a model of sound has. The last is Piper's.
 SOUND = re.compile(r"audio|waveform|speech|^wav$|^input_values$|^scales$", re.IGNORECASE)
 
@@ -96,9 +98,9 @@ def _check_size(spec: SweepSpec, devices: int = 1) -> None:
 
 
 def _check_is_one_job(spec: SweepSpec) -> None:
-    sizes = {f"--dim {name}": values for name, values in spec.dim.items()}
+    sizes: dict[str, Sequence[object]] = {f"--dim {name}": values for name, values in spec.dim.items()}
     sizes |= {AXIS_NAMED[name].flag: getattr(spec, name) for name in spec.kind.axes}
-    for flag, values in {"MODEL": spec.models, **sizes}.items():
+    for flag, values in (sizes | {"MODEL": spec.models}).items():
         if len(values) > 1:
             raise RidgelineError(f"A build is for one model at one size. Give one {flag}.")
     if spec.idle_ms or spec.offered_rate or spec.batch_delay_ms or spec.rounds:
@@ -173,7 +175,8 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
         start = Call(model=model, job=job, notes=own.notes, original=files.original_of(model))
         if files.choosing:
             chooser, *_ = binder_of(spec.kind).bind(start, spec, files.choosing)
-            start = replace(start, job=replace(job, calibration=tuple(each.single for each in chooser.job.inputs)))
+            calibration = tuple(each.single for each in chooser.job.inputs)
+            start = replace(start, job=replace(job, calibration=calibration, mixing_s=MIXING_SHARE * spec.time_limit))
         calls += binder_of(spec.kind).bind(start, spec, own)
     return calls
 
@@ -193,6 +196,11 @@ def _crossed(spec: SweepSpec, defaults: Settings, device: Device) -> list[Settin
             grown += [replace(settings, **{axis.name: value}) for value in values] or [settings]
         grid = grown
     return grid
+
+
+def _judged_as(asked: Settings) -> list[Precision]:
+    """A JPEG that is decoded small changes the outputs about as much as int8 does."""
+    return [asked.precision, *[Precision.INT8] * (Feeding.JPEG in parts_of(asked.requests))]
 
 
 def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) -> Iterator[Job]:
@@ -220,7 +228,7 @@ def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) 
                 device_key=device.key,
                 original=None if model.format.name in binding.formats else call.original,
                 settings=replace(settings, options=options),
-                tolerance=binder_of(spec.kind).tolerance(spec, settings.precision),
+                tolerance=max(binder_of(spec.kind).tolerance(spec, each) for each in _judged_as(settings)),
                 accuracy_level=int(given_level[:2]) if given_level.isdecimal() else level,
             )
 
@@ -385,10 +393,7 @@ def _divided(submission: Submission, files: SweepFiles) -> Submission:
         if count < FEWEST_SAMPLES or not lie_in_rows or {each.count for each in given} - {1, count}:
             return submission
     files.add_shares(spec.input, spec.labels, count)
-    divided = submission.model_copy(update={"files": files.named, "preprocess_ms": files.preprocess_ms})
-    divided = divided.on_share(CHOOSING)
-    files.use_share(divided)
-    return divided
+    return submission.model_copy(update={"files": files.named, "preprocess_ms": files.preprocess_ms})
 
 
 @dataclass(frozen=True)

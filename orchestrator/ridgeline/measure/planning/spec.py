@@ -54,6 +54,7 @@ SHA256 = "^[0-9a-f]{64}$"
 JUDGED_LIKE = {
     Precision.FP64: Precision.FP32,
     Precision.INT16: Precision.INT8,
+    Precision.MIXED: Precision.INT8,
     Precision.FP8: Precision.INT8,
     Precision.FP4: Precision.INT4,
     Precision.INT2: Precision.INT4,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Result
 from ridgeline.decide.comparable import like_for_like, worth_a_verdict
+from ridgeline.decide.ladder import concluded
 from ridgeline.decide.verdict import Verdict
 from ridgeline.explain.advice import advised
 from ridgeline.explain.breakdown import Breakdown, break_down, factors, that_explain
@@ -190,4 +191,4 @@ def explain(experiments: Experiments, subject: str | None, vs: str | None, confi
         return _of_results(experiments, _timed(experiments, subject), _timed(experiments, vs) if vs else None, confirm)
     if vs:
         raise RidgelineError("--vs compares two results. Give an id from `ridgeline results` on each side.")
-    return Explainer(experiments, experiments.lab.results(subject)).of_all(confirm)
+    return Explainer(experiments, concluded(experiments.lab.results(subject))).of_all(confirm)

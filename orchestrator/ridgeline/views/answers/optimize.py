@@ -58,11 +58,13 @@ REASONS = {
     Fate.NO_GAIN: "too little gain",
     Fate.UNSURE: "its gain is not sure",
     Fate.BEATEN: "another choice gained more",
-    Fate.NO_SAMPLES: "not tried: it needs 8 or more real samples, from --input",
-    Fate.LITTLE_TO_GAIN: "not tried: too little is left to gain",
-    Fate.OUT_OF_TIME: "not tried: the time limit was reached",
+    Fate.NO_SAMPLES: "not tried, without 8 or more real samples from --input",
+    Fate.LITTLE_TO_GAIN: "not tried, with too little left to gain",
+    Fate.OUT_OF_TIME: "not tried, for the time limit",
 }
 REASON_CHARS = 160
+# As a share of the model's own time.
+NOTABLE_PREPARING = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +111,7 @@ class Build:
         for step in (step for step in self.steps if not step.kept):
             gain = f" ({number(step.gain)}x)" if step.gain else ""
             by_reason.setdefault(step.reason, []).append(step.name + gain)
-        return [f"{capital('; '.join(names))}: {reason}." for reason, names in by_reason.items()]
+        return [f"{capital(reason or '')}: {'; '.join(names)}." for reason, names in by_reason.items()]
 
 
 @dataclass(frozen=True)
@@ -187,9 +189,9 @@ class _Wording:
         result, gain = self._results.get(rung.result_id or ""), rung.gain
         return TriedStep(
             name=_name(result, self._results[rung.against_id]) if result else STEPS.get(rung.step, rung.step),
-            gain=gain and gain.value,
-            gain_low=gain and gain.low,
-            gain_high=gain and gain.high,
+            gain=gain.value if gain else None,
+            gain_low=gain.low if gain else None,
+            gain_high=gain.high if gain else None,
             kept=rung.fate == Fate.KEPT,
             reason=self._reason(rung, result),
             result_id=rung.result_id,
@@ -225,7 +227,8 @@ class _Wording:
         ours, theirs = (
             each.latency_ms if metric is LATENCY else each.throughput for each in (self._after, self._before)
         )
-        figure = f"{'modelled ' * (metric is LATENCY and self._after.modelled)}{name} {number(ours)} {labels.unit_of(metric, build)}"
+        name = f"modelled {name}" if metric is LATENCY and self._after.modelled else name
+        figure = f"{name} {number(ours)} {labels.unit_of(metric, build)}"
         if build is self._baseline:
             return (
                 f"The model as given is the fastest that is still right: {figure}."
@@ -256,13 +259,12 @@ class _Wording:
             said.append(f"The first token takes {number(build.ttft_ms)} ms at batch {build.batch}{before}.")
         if build.ceiling_share:
             said.append(f"It reaches {build.ceiling_share:.0%} of the device's ceiling on {build.bound}.")
-        if build.preprocess_ms and build.samples_per_s and build.preprocess_ms * build.samples_per_s > 50:
-            said.append(
-                f"Preparing a request takes {number(build.preprocess_ms)} ms more, on one core of {build.preprocess_machine}."
-            )
-        return (
-            said + [f"{capital(word_cost(build))}."] * bool(build.cost_per_million) if build.cost_per_million else said
-        )
+        if (build.preprocess_ms or 0) * (build.samples_per_s or 0) > NOTABLE_PREPARING * 1e3:
+            where = f"on one core of {build.preprocess_machine}"
+            said.append(f"Preparing a request takes {number(build.preprocess_ms)} ms more, {where}.")
+        if build.cost_per_million:
+            said.append(f"{capital(word_cost(build))}.")
+        return said
 
     def build(self) -> Build:
         build, ladder = self._build, self._ladder

@@ -13,6 +13,7 @@ from ridgeline.core.text import printable
 from ridgeline.decide.capacity import LEAST_LOAD, Fleet, HighestRate, bracket, modelled_rate, next_rate
 from ridgeline.decide.choice import Assessment
 from ridgeline.decide.comparable import worth_a_verdict
+from ridgeline.decide.ladder import concluded
 from ridgeline.decide.verdict import Verdict, with_fresh
 from ridgeline.deploy.runtimes import snippet
 from ridgeline.measure.experiments import Experiments
@@ -147,7 +148,7 @@ def recommend(
     experiments: Experiments, sweep: str | None, limits: Limits, by: Metric | None, confirm: bool, find_rate: bool
 ) -> Recommendation:
     """With `find_rate`, it is for the highest rate that meets the limits."""
-    results = experiments.lab.results(sweep)
+    results = concluded(experiments.lab.results(sweep))
     if not results:
         raise RidgelineError("No trial of this sweep has finished.")
     limits = limits_for(experiments, results, limits)

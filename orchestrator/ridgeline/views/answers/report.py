@@ -13,12 +13,14 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.records import CeilingRow, Result
 from ridgeline.core.sweeps import SweepState, SweepStatus
 from ridgeline.core.text import capital
+from ridgeline.decide.ladder import concluded
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.planning.spec import OWN_LABELS, SweepSpec, flag_for
 from ridgeline.stats.compare import group
 from ridgeline.stats.details import DetailsOf
 from ridgeline.views import labels, pages
+from ridgeline.views.answers.optimize import Build, builds_in
 from ridgeline.views.answers.sections import MOST_EXPLAINED, Section, sections
 from ridgeline.views.ceilings import ceiling_table
 from ridgeline.views.choices import describe_limits
@@ -64,6 +66,9 @@ SETTINGS = {
     "batch_delay_ms": "The longest that a sample waits for its batch to fill.",
     "prompt": "The tokens that are read before the first is generated.",
     "generate": "The tokens that are generated.",
+    "rewrite": "Changes to the graph that keep its outputs.",
+    "quantize": "How its int8 was made, where that is not the usual way.",
+    "requests": "How requests are fed: sorted by length, as uint8 pictures, or from JPEGs that are decoded small.",
     "depth": "The tokens that are in the cache before the prompt.",
 }
 SYNTHETIC = "The model has a real architecture and random weights, so its times are real and its answers mean nothing."
@@ -85,6 +90,8 @@ class Report:
     # What to bear in mind, such as that a sweep has not ended.
     notices: list[str]
     sweeps: list[SweepStatus] = field(default_factory=list)
+    # Those of its optimizations, whose other results it leaves out.
+    builds: list[Build] = field(default_factory=list)
     # The commands that repeat its sweeps.
     commands: list[str] = field(default_factory=list)
     # With several sweeps, the points that they share.
@@ -182,8 +189,14 @@ def _words_for(name: str, value: Any) -> list[str]:
 def repeat_command(spec: SweepSpec) -> str:
     """The command that asks for the same sweep, under a new name."""
     models = [f"./{model}" if model.startswith("-") else model for model in spec.models]  # or it would be a flag
-    words = ["ridgeline", "sweep", *models]
-    unasked = {"models", "name", "labels"} if spec.labels == OWN_LABELS else {"models", "name"}
+    words = ["ridgeline", *(["optimize", *models, "--by", spec.optimize] if spec.optimize else ["sweep", *models])]
+    unasked = {
+        "models",
+        "name",
+        "optimize",
+        *["labels"] * (spec.labels == OWN_LABELS),
+        *["search"] * bool(spec.optimize),
+    }
     for name, value in spec.model_dump(exclude_defaults=True, exclude=unasked).items():
         words += _words_for(name, value)
     return shlex.join(words)
@@ -251,10 +264,12 @@ def build_report(lab: BaseLab, sweeps: Sequence[str], limits: Limits, by: str) -
     asked = [lab.status(sweep) for sweep in sweeps] or [_latest_sweep(lab)]
     statuses = list({status.id: status for status in asked}.values())  # a sweep that was named twice counts once
     results = [result for status in statuses for result in lab.results(status.id)]
+    builds, results = builds_in(lab, results), concluded(results)
     report = report_on(lab, ", ".join(status.name for status in statuses), results, limits, by)
     report = replace(
         report,
         sweeps=statuses,
+        builds=builds,
         notices=[*filter(None, map(_unfinished, statuses)), *report.notices],
         commands=_commands(lab, [status.id for status in statuses]),
     )

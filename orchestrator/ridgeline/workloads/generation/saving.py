@@ -1,5 +1,6 @@
 """What a saved folder holds for generation: see `deploy.Saving`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ridgeline.deploy import Fetch
@@ -10,18 +11,18 @@ from ridgeline_agents.trial.tensors import Feed
 from ridgeline_agents.workloads.generation.trial import sequence_numbers, tokens_of
 
 MEASURED = ("prompt_tokens", "generated_tokens", "depth", "ttft_ms", "kl_divergence")
-NO_FOLDER = None
 INT8_CAN_SATURATE = False
 NO_OUTPUTS = "generates text, so it has no outputs for samples. `save` gives its file."
 
 
-def settings(job: Job, binding: RuntimeBinding) -> dict[str, Any]:
+def of_decoder(job: Job, binding: RuntimeBinding) -> dict[str, Any]:
     """All the decoder's inputs, and the output that gives back each part of its cache."""
     decoder = job.decoder
     assert decoder
     dtypes = {part.past: "float16" if job.has_fp16_cache(binding) else part.dtype for part in decoder.cache}
     dtypes |= {given.name: given.dtype for given in decoder.by_token}
     dtypes |= {given.name: given.dtype for given in decoder.constants}
+    dtypes |= {given.name: given.dtype for given in decoder.attended}
     inputs: dict[str, dict[str, Any]] = {}
     for name, sizes in decoder.shapes(job.settings.batch, new=1, past=1).items():
         varying = decoder.varying_axes.get(name, [])
@@ -31,7 +32,19 @@ def settings(job: Job, binding: RuntimeBinding) -> dict[str, Any]:
         inputs[part.past]["batch_axis"] = part.batch_axis
     for given in decoder.constants:
         inputs[given.name]["value"] = given.fill.low
-    return {"inputs": inputs, "cache": {part.past: part.present for part in decoder.cache}}
+    return {
+        "inputs": inputs,
+        "logits": decoder.logits,
+        "cache": {part.past: part.present for part in decoder.cache},
+        "of_encoder": [part.past for part in decoder.cache if part.of_encoder],
+        "shares_cache": decoder.can_share_cache,
+        "takes_padding": bool(decoder.mask and decoder.positions and not decoder.can_share_cache),
+    }
+
+
+def settings(job: Job, binding: RuntimeBinding, fetch: Fetch, tools: Mapping[str, Any]) -> dict[str, Any]:
+    decoder = of_decoder(job, binding)
+    return {"inputs": decoder["inputs"], "decoder": decoder, "reads": "text"}
 
 
 def examples(job: Job, fetch: Fetch, with_samples: bool) -> list[Feed]:

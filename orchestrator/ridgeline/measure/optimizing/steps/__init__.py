@@ -35,6 +35,7 @@ class Situation:
     tried: Mapping[Rung, Result]
     # Whether some choose and others are held out, without which no lossy change can be judged.
     has_samples: bool
+    left_s: float
 
     @property
     def on_cpu(self) -> bool:

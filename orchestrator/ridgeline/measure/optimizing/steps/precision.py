@@ -1,5 +1,7 @@
 """Narrower numbers. The usual recipes come first, and others only where those were faster but lost quality."""
 
+import re
+
 from ridgeline.core.axes import joined
 from ridgeline.core.metrics import Bound
 from ridgeline.core.records import Result
@@ -9,12 +11,15 @@ from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
 from ridgeline.measure.optimizing.steps.settings import on_binding
 from ridgeline_agents.checks.saturation import SAFE_BITS
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import Precision, Quantize, Status
+from ridgeline_agents.protocol.enums import Precision, Quantize, Recipe, Status
 from ridgeline_agents.runtimes.ort_options import EXACT_INT8
 
 FLOATS = (Precision.FP16, Precision.BF16, Precision.TF32)
 # A runtime that is this near to the best in fp32 may pass it in another precision.
 NEAR = 0.8
+PRODUCT = re.compile("MatMul|Gemm|FullyConnected")
+# A transformer may begin with so many convolutions, and a convolutional network end with so many products.
+MOST_STEM = 2
 # Below so many FLOPs for each byte, reading the weights takes most of a call, and smaller weights pay.
 FEW_FLOPS_A_BYTE = 10
 
@@ -78,21 +83,24 @@ def _as_in(result: Result, *words: Quantize) -> Change:
     return kept | {"quantize": joined(Quantize, words)}
 
 
+def _smoothed(now: Situation) -> list[Change]:
+    """On the runtime that has dynamic int8, if there is one."""
+    change = {"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.SMOOTH])}
+    able = [binding for binding in now.bindings if binding.recipes.get(Precision.INT8) == Recipe.INT8]
+    return [on_binding(now, binding) | change for binding in able[:1]]
+
+
 def _other_recipes(now: Situation) -> Proposed:
     if not now.has_samples or now.spec.quantize:
         return []
     if now.best.max_tokens:  # its usual int8 rounds only weights, which does not speed up an encoder
-        return [{"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.SMOOTH])}]
+        return _smoothed(now)
     if not (lost := _faster_but_wrong(now)) or now.best.kind.axes:
         return []
-    if any("Conv" in layer.op for layer in now.layers[1:]) and not any(layer.op == "Softmax" for layer in now.layers):
-        changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)]
-    else:
-        changes = [
-            _as_in(lost, Quantize.SMOOTH),
-            _as_in(lost, Quantize.DYNAMIC),
-            _as_in(lost, Quantize.DYNAMIC, Quantize.SMOOTH),
-        ]
+    convolutions = sum("Conv" in layer.op for layer in now.layers)
+    changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)] if convolutions > MOST_STEM else []
+    if sum(PRODUCT.search(layer.op) is not None for layer in now.layers) > MOST_STEM:
+        changes += _smoothed(now) or [_as_in(lost, Quantize.SMOOTH)]
     if lost.weight_bits == SAFE_BITS and lost.runtime == "onnxruntime":  # with sums that cannot saturate
         changes.append(_as_in(lost, Quantize.FULL_RANGE) | {"options": lost.settings["options"] | {EXACT_INT8: "1"}})
     return changes

@@ -8,11 +8,14 @@ from ridgeline.measure.optimizing.steps.rewrites import with_feeding
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Feeding, Rewrite
 from ridgeline_agents.protocol.settings import parts_of
+from ridgeline_agents.trial.slices import MOST_TURNS
 
 # A build at this share of the device's best arithmetic has nothing left for another runtime or a batch to gain.
 AT_CEILING = 0.97
 # Those that a climb strides over, and those that it may fall back on under a limit.
 BATCHES, BATCHES_BETWEEN = (4, 16, 64), (2, 8, 32)
+# About so many calls of a trial are not timed, and a batch that wins has so many trials.
+UNTIMED_CALLS, TRIALS_OF_A_BATCH = 4, 5
 # Each is tried where a runtime offers all its keys. Those of one list compete.
 LAYOUTS = [
     {"prefer_nhwc": "1"},
@@ -50,13 +53,23 @@ def _runtime(now: Situation) -> Proposed:
     return Fate.LITTLE_TO_GAIN if changes and _is_at_ceiling(now) else changes
 
 
+def _seconds_to_try(now: Situation, batch: int) -> float:
+    """If it gained nothing, in its trials and its share of the last measurement. A slow model's batches take long."""
+    best = now.best
+    calls = min((best.calls or 0) / (best.rounds or 1), MOST_TURNS) + UNTIMED_CALLS
+    trial_ms = calls * (best.latency_ms or 0) + UNTIMED_CALLS * (best.ttft_ms or 0)
+    return TRIALS_OF_A_BATCH * trial_ms / 1e3 * batch / (best.batch or 1)
+
+
 def _batch(now: Situation) -> Proposed:
     """Under a rate, requests come one by one, and so cannot be sorted."""
-    sizes = now.spec.batch or ([] if now.spec.optimize == "latency" else [*BATCHES, *BATCHES_BETWEEN])
-    can_sort = now.best.shape_count and not now.spec.rate
-    feeding = with_feeding(now, Feeding.SORTED) if can_sort else {}
-    changes = [{"batch": size, **feeding} for size in sorted(sizes) if size > (now.best.batch or 1)]
-    return Fate.LITTLE_TO_GAIN if changes and not now.spec.batch and _is_at_ceiling(now) else changes
+    asked = now.spec.batch or ([] if now.spec.optimize == "latency" else [*BATCHES, *BATCHES_BETWEEN])
+    sizes = sorted(size for size in asked if size > (now.best.batch or 1))
+    if sizes and not now.spec.batch and _is_at_ceiling(now):
+        return Fate.LITTLE_TO_GAIN
+    affordable = [size for size in sizes if _seconds_to_try(now, size) < now.left_s]
+    feeding = with_feeding(now, Feeding.SORTED) if now.best.shape_count and not now.spec.rate else {}
+    return [{"batch": size, **feeding} for size in affordable] or (Fate.OUT_OF_TIME if sizes else [])
 
 
 def _sorting(now: Situation) -> Proposed:

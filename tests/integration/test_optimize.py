@@ -1,0 +1,313 @@
+"""`optimize` on real trials whose times are planted, so that each search has a right answer. Quality is real."""
+
+import json
+import random
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import decoders
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import graphs
+import texts
+from graphs import node, noise, port
+from ridgeline import RidgelineError, SweepSpec
+from ridgeline.measure import measuring
+from ridgeline.real_data import shares
+from ridgeline.storage import queue
+from ridgeline_agents.protocol.measurements import Slice
+
+NARROW = {"runtime": "onnxruntime", "threads": 1, "streams": 1, "device": "cpu"}
+FLAGS = [word for name, value in NARROW.items() for word in (f"--{name}", value)]
+# It has neither Ridgeline nor PyTorch.
+SERVE = """
+import json, sys
+sys.modules.update(dict.fromkeys(["ridgeline", "ridgeline_agents", "torch"]))
+sys.path.insert(0, sys.argv[1])
+import run
+outputs = run.predict(json.loads(sys.argv[2]))
+print(json.dumps(outputs | {"labels": run.LABELS}, default=lambda array: array.tolist()))
+"""
+
+
+def served_by(folder, requests):
+    return json.loads(subprocess.check_output([sys.executable, "-c", SERVE, folder, json.dumps(requests)]))
+
+
+@pytest.fixture
+def speeds(monkeypatch):
+    """How many times as fast each setting's value makes a sample. Any other changes nothing."""
+    planted, completed, draw = {}, measuring._completed, random.Random(0)
+
+    def with_planted_times(trial, outcome):
+        outcome, asked = completed(trial, outcome), trial.job.settings
+        if not outcome.timing:
+            return outcome
+        words = [
+            f"batch {asked.batch}",
+            *"+".join(filter(None, [asked.precision, asked.rewrite, asked.requests])).split("+"),
+        ]
+        call_ms = 10 * asked.batch / np.prod([planted.get(word, 1) for word in words]) * draw.uniform(0.999, 1.001)
+        slices = [Slice(median_ms=call_ms, calls_per_s=1e3 / call_ms, disturbed=False)] * 8
+        timing = replace(outcome.timing, times_ms=[call_ms] * 8, calls_per_s=1e3 / call_ms, slices=slices)
+        return replace(outcome, timing=timing, other_load=0)
+
+    monkeypatch.setattr(measuring, "_completed", with_planted_times)
+    return planted
+
+
+def reviews(count=40):
+    draw = random.Random(1)
+    lines = [" ".join(draw.choices(texts.WORDS[2:], k=draw.randint(1, 12))) for _ in range(count)]
+    Path("reviews.txt").write_text("\n".join(lines), "utf-8")
+    return lines
+
+
+def logits_of(line):
+    tokens = np.array([[texts.WORDS.index(word) for word in line.split()]])
+    feed = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
+    return onnxruntime.InferenceSession("net/model.onnx").run(["logits"], feed)[0][0]
+
+
+def kept(build):
+    return [step.name for step in build.steps if step.kept]
+
+
+def test_the_whole_job(cli, lab, speeds):
+    speeds.update({"positions": 1.1, "int8": 2, "batch 4": 1.5, "batch 16": 1.2, "fusion": 0.9})
+    lines = reviews()
+    ran = cli(
+        "optimize",
+        texts.transformer(),
+        "--input",
+        "reviews.txt",
+        "--max-error",
+        0.2,
+        *FLAGS,
+        "--save",
+        "ship",
+        "--json",
+    )
+    (build,) = ran.json["builds"]
+    gains = {step["name"]: step["gain"] for step in build["steps"] if step["kept"]}
+    assert gains == pytest.approx({"only the needed positions": 1.1, "int8": 2, "batch 4, sorted by length": 1.5}, 0.01)
+    assert {step["name"]: step["reason"] for step in build["steps"]}["fused attention"] == "no faster"
+    assert build["speedup_low"] <= build["speedup"] == pytest.approx(3.3, 0.01) and (ran.code, build["folder"]) == (
+        0,
+        "ship",
+    )
+
+    def samples_of(result_id):
+        return lab.job(result_id).inputs[0].samples
+
+    chose = samples_of(build["steps"][0]["result_id"])
+    assert samples_of(build["result_id"]) == samples_of(build["baseline_result_id"]) != chose and chose.count == 20
+    assert lab.job(build["result_id"]).calibration[0].samples == chose
+    assert lab.result(build["result_id"]).padding_share < 0.25
+
+    outputs = served_by("ship", lines[:11])
+    np.testing.assert_allclose(outputs["logits"], list(map(logits_of, lines[:11])), atol=0.15)
+    assert outputs["labels"] == ["glad", "sad"] and "tokenizers" in Path("ship/requirements.txt").read_text()
+    assert cli("recommend", "--save", "again", "--json").json["best"]["result_id"] == build["result_id"]
+    assert Path("again/model.onnx").read_bytes() == Path("ship/model.onnx").read_bytes()
+    report = lab.report()
+    assert "sorted by length" in report.html() and "as fast as given" in report.markdown() and len(report.results) == 2
+    assert report.commands[0].startswith("ridgeline optimize net") and "--input reviews.txt" in report.commands[0]
+    for more in ([], ["--input", "reviews.txt", "--tokenizer", "net"]):
+        assert cli("check", ran.json["sweep"], "--rounds", 3, *more).code == 0
+    other = texts.transformer("other", place=-1)
+    assert cli("check", ran.json["sweep"], "--rounds", 3, "--model", other).code == 1
+    assert cli("export", ran.json["sweep"], "--anonymize", "-o", "all.json").code == 0
+    assert "reviews" not in Path("all.json").read_text()
+
+
+def test_without_samples_only_exact_steps_are_kept_and_the_folder_still_takes_text(lab, speeds):
+    speeds.update({"positions": 1.2, "int8": 3})
+    (build,) = lab.optimize(texts.transformer(), by="latency", dim={"sequence": 6}, save="ship", **NARROW).builds
+    assert kept(build) == ["only the needed positions"] and build.result.precision == "fp32"
+    assert any("--input" in step.reason for step in build.steps if not step.kept)
+    np.testing.assert_allclose(served_by("ship", ["the cat"])["logits"], [logits_of("the cat")], atol=1e-5)
+
+
+def test_the_file_as_it_came_may_be_the_fastest(cli, speeds):
+    ran = cli("optimize", graphs.dense(), *FLAGS, "--save", "ship")
+    assert ran.code == 0 and "The model as given is the fastest" in ran.words
+    assert Path("ship/model.onnx").read_bytes() == Path("dense.onnx").read_bytes()
+    assert np.shape(served_by("ship", [{"x": [0.5] * 32}] * 3)["y"]) == (3, 8)
+
+
+def test_a_faster_build_that_loses_quality_is_not_kept(lab, speeds):
+    speeds["int8"] = 2
+    reviews()
+    (build,) = lab.optimize(texts.transformer(), input="reviews.txt", max_error=1e-4, by="latency", **NARROW).builds
+    lost = [step for step in build.steps if step.name.startswith("int8")]
+    assert not kept(build) and len(lost) > 1 and all("error" in step.reason for step in lost)
+    assert build.speedup.value == 1
+
+
+def test_a_build_that_fails_on_the_held_out_samples_gives_way_to_its_exact_part(lab, speeds):
+    speeds.update({"int8": 2, "batch 4": 1.5})
+    samples = noise(16, 32)
+    _, held_out = shares.divide(16, {})
+    samples[held_out, 0] = 1e4  # which the model ignores, and int8's scale does not
+    weights = noise(32, 8) * np.r_[0, np.ones(31)].astype(np.float32)[:, None]
+    model = graphs.save(
+        "m.onnx", [node("MatMul", ["x", "w"], ["y"])], [port("x", ["N", 32])], [port("y", ["N", 8])], {"w": weights}
+    )
+    (build,) = lab.optimize(model, input=samples, max_error=0.1, **NARROW).builds
+    assert kept(build) == ["batch 4"] and build.speedup.value == pytest.approx(1.5, 0.01)
+    assert "held-out" in next(step.reason for step in build.steps if step.name == "int8")
+
+
+def test_a_limit_on_latency_caps_the_batch_and_one_that_nothing_meets_fails(cli, lab, speeds):
+    speeds.update({"batch 4": 2, "batch 8": 2.5, "batch 16": 3, "batch 32": 3.5, "batch 64": 4})
+    (build,) = lab.optimize(graphs.dense(), max_latency_ms=40, **NARROW).builds
+    assert (build.result.batch, build.fits) == (8, True)
+    ran = cli("optimize", "dense.onnx", "--max-latency-ms", 1, *FLAGS, "--save", "ship")
+    assert ran.code == 1 and "misses a limit" in ran.words and not Path("ship").exists()
+
+
+def test_under_a_rate_it_finds_the_capacity(lab, speeds):
+    speeds.update({"batch 4": 3, "batch 16": 3})
+    (build,) = lab.optimize(graphs.dense(), rate=150, **NARROW).builds
+    assert (build.result.batch, build.fits) == (4, True)
+
+
+def test_steps_that_the_time_does_not_allow_are_named(lab, speeds, monkeypatch):
+    speeds["batch 4"] = 2
+    monkeypatch.setattr(queue, "seconds_used", lambda *_: (50.0, 0.0))
+    (build,) = lab.optimize(graphs.dense(), time_limit="1m", **NARROW).builds
+    assert (
+        build.finished
+        and not kept(build)
+        and "time limit" in {step.name: step for step in build.steps}["batching"].reason
+    )
+
+
+def test_an_interruption_keeps_the_best_so_far_and_resumes(cli, lab, speeds, monkeypatch):
+    speeds.update({"positions": 1.2, "batch 4": 2})
+    plan = measuring._plan
+
+    def interrupt(assignment, claim, store):
+        if claim.point.settings["batch"] > 1:
+            monkeypatch.setattr(measuring, "_plan", plan)
+            raise KeyboardInterrupt
+        return plan(assignment, claim, store)
+
+    monkeypatch.setattr(measuring, "_plan", interrupt)
+    ran = cli("optimize", texts.transformer(), "--dim", "sequence=6", *FLAGS, "--save", "ship", "--json")
+    (early,) = ran.json["builds"]
+    assert (ran.code, early["finished"], early["speedup"]) == (130, False, pytest.approx(1.2, 0.01))
+    assert Path("ship/run.py").exists()
+    (build,) = cli("resume", "--json").json["builds"]
+    assert build["finished"] and build["speedup"] == pytest.approx(2.4, 0.01)
+
+
+def test_outputs_that_nobody_wants_are_dropped_in_a_served_lab(cli, served, speeds):
+    speeds.update({"outputs": 1.1, "positions": 1.1})
+    served.join("box")
+    model = texts.transformer(also_gives=["states"])
+    ran = cli(
+        "optimize",
+        model,
+        "--output",
+        "logits",
+        "--dim",
+        "sequence=6",
+        "--by",
+        "latency",
+        *FLAGS,
+        "--save",
+        "ship",
+        "--json",
+    )
+    assert ran.json["builds"][0]["speedup"] == pytest.approx(1.21, 0.01)
+    assert served_by("ship", ["the cat"]).keys() == {"logits", "labels"}
+
+
+def photos(count=12):
+    Path("photos").mkdir()
+    for number in range(count):
+        small = np.random.default_rng(number).integers(0, 256, (3, 4, 3), np.uint8)
+        Image.fromarray(small).resize((1600, 1200), Image.Resampling.BICUBIC).save(f"photos/{number}.jpg")
+    settings = {"size": {"height": 16, "width": 16}, "image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.4]}
+    nodes = [node("Conv", ["x", "w"], ["features"]), node("Flatten", ["features"], ["embedding"])]
+    graphs.save(
+        "cnn/model.onnx",
+        nodes,
+        [port("x", ["N", 3, 16, 16])],
+        [port("embedding", ["N", 32])],
+        {"w": noise(32, 3, 16, 16)},
+    )
+    Path("cnn/preprocessor_config.json").write_text(json.dumps(settings))
+    return [f"photos/{number}.jpg" for number in range(count)]
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_folder_prepares_pictures_as_they_were_measured(lab, runtime):
+    paths = photos()
+    spec = SweepSpec(
+        models=["cnn"],
+        input="photos",
+        requests="none,uint8,uint8+jpeg",
+        batch=5,
+        rounds=1,
+        **NARROW | {"runtime": runtime},
+    )
+    plain, as_bytes, small = rows = lab.sweep(spec)
+    assert as_bytes.output_error < 1e-4 < small.output_error < 0.1 and small.preprocess_ms < plain.preprocess_ms
+    for row in rows:
+        outputs = served_by(str(lab.save(row, row.result_id)), paths)["embedding"]
+        np.testing.assert_allclose(outputs, lab.outputs(row)["embedding"], atol=1e-4)
+
+
+def test_large_jpegs_are_decoded_small_if_quality_holds(lab, speeds):
+    photos()
+    (build,) = lab.optimize("cnn", input="photos", by="latency", precision="fp32", **NARROW).builds
+    assert kept(build) == ["JPEGs decoded small"] and build.result.cosine > 0.98
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("make", [decoders.plain, decoders.fused])
+def test_a_decoders_folder_batches_prompts_and_gives_what_each_gives_alone(lab, make, runtime):
+    spec = SweepSpec(models=[make()], prompt=4, generate=5, batch="1,2", rounds=1, **NARROW | {"runtime": runtime})
+    prompts = [{"input_ids": tokens} for tokens in ([5, 6, 7], [9], [3, 1, 4], [8, 2, 6, 5, 3])]
+    alone, together = (served_by(str(lab.save(row, row.result_id)), prompts)["tokens"] for row in lab.sweep(spec))
+    assert alone == together and len({*map(tuple, alone)}) > 1 and len(alone[0]) == 5
+
+
+def test_what_a_folder_cannot_take_is_named(lab):
+    (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, **NARROW))
+    lab.save(row, "ship")
+    for requests, message in ((["a sentence"], "no tokenizer"), ("text", "a list"), ([{"z": [1]}], "no input z")):
+        ended = subprocess.run(
+            [sys.executable, "-c", SERVE, "ship", json.dumps(requests)], capture_output=True, text=True
+        )
+        assert message in ended.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"dim": {"batch": [1, 2]}}, "one --dim batch"),
+        ({"rounds": 3}, "rounds"),
+        ({"output": "z"}, "--output"),
+        ({"rewrite": "magic"}, "positions"),
+    ],
+)
+def test_what_is_no_single_job_is_refused(lab, fields, message):
+    with pytest.raises(RidgelineError, match=message):
+        lab.optimize(graphs.dense(), **fields)
+
+
+@pytest.mark.parametrize("count", [8, 9, 100, 5000])
+def test_the_shares_never_overlap_and_keep_a_querys_passages_together(count):
+    np.save("queries.npy", np.arange(count) // 2)
+    choosing, held_out = shares.divide(count, {"queries.npy": Path("queries.npy")})
+    assert not {number // 2 for number in choosing} & {number // 2 for number in held_out}
+    assert min(count // 2 - 1, 250) <= len(choosing) <= 250 and min(count // 2 - 1, 1000) <= len(held_out) <= 1000
