@@ -92,3 +92,14 @@ def test_attention_that_is_left_to_the_cpu_is_not_said_to_keep_its_cache_in_plac
     on_cpu = replace(target, options=target.options | {"forceCpuNodeNames": "attention"})
     session = onnxruntime.load(Load("fused.onnx", str(on_cpu), Settings(), {}, decoder=decoder))
     assert session.sequences(1, 8).cache_use == "on_host"
+
+
+def test_bound_buffers_give_the_same_outputs_in_a_trial_and_in_its_folder(cli):
+    flags = ["--input", texts.sentences(), "--batch", 2, "--no-calibrate", "--device", "software", "--rounds", 1]
+    (row,) = cli("sweep", texts.transformer(), *flags, "--option", "buffers=bound", "--json").json
+    assert row["status"] == "ok" and row["output_error"] < 1e-4
+    assert cli("recommend", "--save", "ship").code == 0
+    twice = "import run; a, b = (run.predict(t)['logits'] for t in (['a cat', 'on a'], ['on a', 'a cat']))"
+    subprocess.run(
+        [sys.executable, "-c", f"{twice}; assert (a == b[::-1]).all() and (a != b).any()"], cwd="ship", check=True
+    )

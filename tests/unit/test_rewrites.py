@@ -12,7 +12,8 @@ import graphs
 import texts
 from graphs import node, noise, port
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.prepare import RewritesRequest, rewrites, smoothing
+from ridgeline_agents.prepare import ConvertRequest, RewritesRequest, precision, rewrites
+from ridgeline_agents.trial.tensors import LocalInputs
 
 
 def rewritten(source, *names, **asked):
@@ -109,12 +110,21 @@ def test_listed_weights_become_constants_in_an_old_file_too():
     assert np.array_equal(run(made, {"x": noise(2, 32)})["y"], run("dense.onnx", {"x": noise(2, 32)})["y"])
 
 
-def test_smoothing_keeps_the_float_outputs_and_levels_the_channels():
-    sample = noise(16, 32) * np.r_[100, np.ones(31)].astype(np.float32)
-    made = str(smoothing.smoothed(Path(graphs.dense()), False, [{"x": sample}]))
-    np.testing.assert_allclose(
-        run(made, {"x": sample})["y"], run("dense.onnx", {"x": sample})["y"], rtol=1e-4, atol=1e-5
-    )
-    (constant,) = (each for each in onnx.load(made).graph.node if each.op_type == "Constant")
-    peaks = np.abs(sample * onnx.numpy_helper.to_array(constant.attribute[0].t)).max(axis=0)
-    assert peaks.max() / np.median(peaks) < 15
+@pytest.mark.parametrize("opset", [17, 18])
+def test_a_scale_for_each_row_keeps_a_large_row_from_ruining_the_others(opset):
+    feed = {"x": noise(4, 32) * np.float32([[1000], [1], [1], [0]])}
+    source = Path(graphs.dense("source/m.onnx", opset=opset))
+
+    def error_of_small_rows(*tuning):
+        request = ConvertRequest(
+            source=str(source),
+            folder=".",
+            recipe="int8-dynamic",
+            calibration=LocalInputs(()),
+            cpu="this",
+            tuning=tuning,
+        )
+        got, expected = (run(str(path), feed)["y"][1:] for path in (precision.run(request).main, source))
+        return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+    assert error_of_small_rows() > 0.5 and error_of_small_rows("rows") < 0.02

@@ -170,11 +170,11 @@ class Editor:
         self._place = node if self._after else self._place
         return node.outputs[0]
 
-    def take_over_output(self, old: ir.Value, new: ir.Value, shape: Sequence[int | None]) -> None:
+    def take_over_output(self, old: ir.Value, new: ir.Value, shape: ir.Shape | None) -> None:
         """Under the old one's name."""
         self._graph.outputs[self._graph.outputs.index(old)] = new
         old.name, new.name = new.name, old.name
-        new.type, new.shape = old.type, ir.Shape(shape)
+        new.type, new.shape = old.type, shape
 
 
 def is_large(source: Path) -> bool:

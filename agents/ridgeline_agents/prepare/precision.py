@@ -20,8 +20,7 @@ from ridgeline_agents.checks.saturation import FULL_BITS, RIGHT_ON, SAFE_BITS, c
 from ridgeline_agents.checks.verify import calibration_samples
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, graphs
-from ridgeline_agents.prepare.graphs import IR_WITH_UNLISTED_WEIGHTS, is_large, name_nodes, save
-from ridgeline_agents.prepare.smoothing import smoothed
+from ridgeline_agents.prepare.graphs import IR_WITH_UNLISTED_WEIGHTS, Editor, is_large, name_nodes, save
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE, ENCODER_FILE, INT8_LEVEL
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE
 from ridgeline_agents.protocol.enums import Quantize, Recipe
@@ -39,6 +38,8 @@ CALIBRATION_SAMPLES = 8
 FIRST_CALIBRATION_SAMPLE = 2**20
 # To find a percentile, ONNX Runtime holds every activation of every sample at once.
 MOST_HELD = 8
+# So that a row of zeros can be divided by its peak.
+LEAST_PEAK = 1e-12
 QUANTIZABLE = ("Conv", "MatMul", "Gemm", "LSTM", "Attention")
 # In the process's scratch folder.
 QUANTIZED_FILE, RANGES_FILE = "int8.onnx", "ranges.json"
@@ -101,6 +102,33 @@ def _weights_by_operator(graph: onnx.GraphProto) -> Counter[str]:
     return weights
 
 
+def _scale_each_row(model: ir.Model) -> None:
+    """Dynamic int8 has one scale for all of an activation, so one large token leaves the others few levels.
+
+    Each row is divided by its own peak before it is rounded, and multiplied by it after the product.
+    """
+    for rounding in [node for node in model.graph if node.op_type == "DynamicQuantizeLinear"]:
+        edit, given = Editor(rounding), rounding.inputs[0]
+        sizes = edit.op("Abs", given)
+        peaks = (
+            edit.op("ReduceMax", sizes, [-1])
+            if model.opset_imports[""] >= 18
+            else edit.op("ReduceMax", sizes, axes=[-1])
+        )
+        peaks = edit.op("Max", peaks, np.float32(LEAST_PEAK))
+        rounding.replace_input_with(0, edit.op("Div", given, peaks))
+        for product in rounding.outputs[0].consumers():
+            (cast,) = product.outputs[0].consumers()
+            (scaling,) = cast.outputs[0].consumers()
+            scaled, uses = scaling.outputs[0], list(scaling.outputs[0].uses())
+            after = Editor(scaling, after=True)
+            restored = after.op("Mul", scaled, peaks)
+            for node, place in uses:
+                node.replace_input_with(place, restored)
+            if scaled.is_graph_output():
+                after.take_over_output(scaled, restored, scaled.shape)
+
+
 class Quantizer:
     """Writes QUANTIZED_FILE, as often as asked. `graph` is the float model's, and `samples` are for calibration.
 
@@ -125,8 +153,6 @@ class Quantizer:
         self.samples = [FIRST_CALIBRATION_SAMPLE + index for index in range(CALIBRATION_SAMPLES)]
         if self.feeder.count:
             self.samples = calibration_samples(self.feeder.count)
-        if Quantize.SMOOTH in request.tuning:
-            self.float_path = smoothed(self.float_path, self._large, map(self.feeder.feed, self.samples))
 
     @property
     def operators(self) -> list[str]:
@@ -142,14 +168,11 @@ class Quantizer:
     def product(self) -> Product:
         made = Product(main=MAIN_FILE, weight_bits=self.weight_bits)
         weights = f"{self.weight_bits}-bit weights, per channel"
-        weights += ", smoothed" * (Quantize.SMOOTH in self._tuning)
         if self._dynamic:
-            made = replace(made, recipe=f"dynamic u8s8, {weights}, matrix products only")
-        else:
-            weights += ", ranges by percentile" * (Quantize.PERCENTILE in self._tuning)
-            made = replace(made, recipe=f"static {'s8s8' if self._symmetric else 'u8s8'} QDQ, {weights}")
-        if self._dynamic and Quantize.SMOOTH not in self._tuning:
-            return made
+            scales = ", a scale for each row" * (Quantize.ROWS in self._tuning)
+            return replace(made, recipe=f"dynamic u8s8, {weights}, matrix products only{scales}")
+        weights += ", ranges by percentile" * (Quantize.PERCENTILE in self._tuning)
+        made = replace(made, recipe=f"static {'s8s8' if self._symmetric else 'u8s8'} QDQ, {weights}")
         if self.feeder.count:
             return replace(made, calibrated_on=tuple(self.samples))
         return replace(made, note=RANDOM_CALIBRATION)
@@ -172,6 +195,8 @@ class Quantizer:
 
     def written(self) -> ir.Model:
         model = graphs.load(QUANTIZED_FILE)
+        if Quantize.ROWS in self._tuning:
+            _scale_each_row(model)
         model.metadata_props[RIGHT_ON_KEY] = RIGHT_ON[self.weight_bits]
         return model
 

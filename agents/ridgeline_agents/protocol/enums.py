@@ -158,8 +158,8 @@ class Quantize(TextEnum):
     DYNAMIC = "dynamic"
     STATIC = "static"
     WEIGHTS = "weights"
-    # Outliers are moved from the activations into the weights first.
-    SMOOTH = "smooth"
+    # Dynamic int8 gets a scale for each row of an activation: for each token, in a transformer.
+    ROWS = "rows"
     # A static range leaves out the rarest values.
     PERCENTILE = "percentile"
     # The whole range, on a CPU that would get 7-bit weights.

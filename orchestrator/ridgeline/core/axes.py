@@ -170,7 +170,7 @@ class AxisValues(RuntimeValues):
     quantize: Annotated[
         Listed[Annotated[str | None, _joined(Quantize)]],
         Axis(
-            "How int8 is made: dynamic, static or weights, with +smooth, +percentile or +8bit.",
+            "How int8 is made: dynamic, static or weights, with +rows, +percentile or +8bit.",
             "Q,...",
             only_at=(Precision.INT8, Precision.MIXED),
             comes_with=("precision",),

@@ -16,13 +16,14 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Result
 from ridgeline.deploy import saving_of
 from ridgeline.deploy.runtimes import SCRIPTS, Build, Runtime, right_on, runtime_of
-from ridgeline.formats import read_settings
-from ridgeline.formats.sources import stays_inside
+from ridgeline.formats import Port, read_settings
+from ridgeline.formats.sources import split_hub_name, stays_inside
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.experiments.replay import download
 from ridgeline.measure.planning.spec import TOOLS, own_name
-from ridgeline.real_data.serving import TOKENIZER_FILE, TOOLS_FILE
+from ridgeline.real_data.serving import TOKENIZER_FILE, TOOLS_FILE, write_tools
+from ridgeline.real_data.tools import Destination
 from ridgeline_agents.file_cache import describe_file
 from ridgeline_agents.protocol.devices import RuntimeBinding, device_id
 from ridgeline_agents.protocol.enums import Status, Wanted
@@ -167,13 +168,22 @@ def _script(result: Result, runtime: Runtime, reads: str | None = None) -> str:
     )
 
 
-def _save_tools(lab: BaseLab, result: Result, folder: Path) -> dict[str, Any]:
+def _tools_from_the_hub(result: Result, job: Job, folder: Path) -> Path | None:
+    """For a sweep that had no raw samples, and so did not look for them."""
+    if not (result.model or "").startswith("hf:"):
+        return None
+    ports = [Port(spec.name, spec.dtype, None if job.decoder else spec.shape) for spec in job.inputs]
+    destination = Destination([ports], homes=[f"hf:{split_hub_name(result.model or '')[0]}"])
+    return write_tools(None, None, destination, folder).get(TOOLS_FILE)
+
+
+def _save_tools(lab: BaseLab, result: Result, job: Job, folder: Path) -> dict[str, Any]:
     """The tokenizer is a file of its own. The rest joins the settings."""
     files = lab.submission(result.sweep_id).files.get(own_name(TOOLS, result.model or ""))
-    if not files or [file.path for file in files.files] not in ([TOOLS_FILE], [TOOLS_FILE, TOKENIZER_FILE]):
-        return {}
-    tools = read_settings(download(lab, files, folder))
-    (folder / TOOLS_FILE).unlink()
+    is_whole = files and [file.path for file in files.files] in ([TOOLS_FILE], [TOOLS_FILE, TOKENIZER_FILE])
+    path = download(lab, files, folder) if files and is_whole else _tools_from_the_hub(result, job, folder)
+    tools = read_settings(path) if path else {}
+    (folder / TOOLS_FILE).unlink(missing_ok=True)
     return tools
 
 
@@ -181,7 +191,7 @@ def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: P
     lab, saving = experiments.lab, saving_of(result)
     job = lab.job(result.result_id)
     binding = _binding(lab, result, job)
-    tools = _save_tools(lab, result, folder)
+    tools = _save_tools(lab, result, job, folder)
     file = _save_model(experiments, result, job, binding, folder)
     with tempfile.TemporaryDirectory() as scratch:
         fetch = functools.cache(lambda files: str(download(lab, files, Path(scratch, files.sha256))))

@@ -105,7 +105,7 @@ def _keep_last_logits(graph: ir.Graph, name: str) -> None:
     (logits,) = (value for value in graph.outputs if value.name == name)
     if rank_of(logits) == 3 and (last := logits.producer()) and not _picked(last):
         edit = Editor(last, after=True)
-        edit.take_over_output(logits, _sliced(edit, logits, Row(-2, LAST)), [None] * 3)
+        edit.take_over_output(logits, _sliced(edit, logits, Row(-2, LAST)), ir.Shape([None] * 3))
 
 
 def apply(model: ir.Model, request: RewritesRequest) -> str | None:

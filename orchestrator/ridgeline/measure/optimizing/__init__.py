@@ -38,7 +38,7 @@ STEPS = (
     *(rewrites.OUTPUTS, rewrites.WEIGHTS, settings.DENORMALS, rewrites.POSITIONS, settings.RUNTIME),
     *(precision.USUAL, precision.RECIPES, rewrites.JPEG, settings.THREADS, settings.BATCH, settings.SORTING),
     *(rewrites.FUSION, rewrites.UINT8, settings.BOUND_BUFFERS, settings.CUDA_GRAPH, settings.LAYOUT, settings.OPTIONS),
-    precision.FLOAT_LAYERS,
+    *(precision.FLOAT_LAYERS, settings.PYTORCH),
 )
 # The last measurement has the first of these rounds, and up to the second until its ratio is this tight.
 FRESH_ROUNDS, MOST_FRESH_ROUNDS, TIGHT = 3, 6, 0.01
@@ -175,7 +175,7 @@ class _OnDevice:
         """Batches are climbed. Any other changes all run at once."""
         best_id = self.ladder.best_id
         untried = [key for key in ids if key not in self._results]
-        if untried and self._spare_trials < 2 and len(untried) < len(ids):
+        if untried and self._spare_trials < 6 and len(untried) < len(ids):
             return Proposal(skipped=dict.fromkeys(untried, Skip.OUT_OF_TIME))
         if STEPS[self.ladder.steps_taken - 1] is settings.BATCH:
             listed = self._spec.batch or [1, *settings.BATCHES]
@@ -210,7 +210,9 @@ class _OnDevice:
 
         alive = sorted((rung for rung in judged if rung.fate in (None, Fate.KEPT)), key=promise, reverse=True)
         racing = [rung for rung in alive[:2] if promise(rung)[1] >= WITHIN * promise(alive[0])[1]]
-        if racing and racing[0].fate is None and self._spare_trials >= len(racing) + 1:
+        if self._spare_trials <= len(racing):  # a second round is owed even so, or no gain could be sure
+            racing = [rung for rung in racing[:1] if self._points[rung.result_id]["rounds"] < 2]
+        if racing and racing[0].fate is None:
             return self._again(ladder.best_id, *(rung.result_id or "" for rung in racing))
         winner = next((rung for rung in alive if rung.fate == Fate.KEPT), None)
         loser = Fate.BEATEN if winner else Fate.UNSURE

@@ -51,6 +51,8 @@ STEPS = {
 STEPS |= {
     "float_layers": "int8 with layers in float",
     "cuda_graph": "CUDA graphs",
+    "options": "the runtime's options",
+    "pytorch": "PyTorch",
     "threads": "threads and streams",
     **CHANGES,
 }
@@ -246,7 +248,11 @@ class _Wording:
             return "" if build is self._baseline else f"Every step is exact{error}."
         scores = figures.quality(build, against_fp32=True) or [f"relative error {figures.error(build.output_error)}"]
         count = f"{build.scored_samples:,} " if build.scored_samples else ""
-        samples = f"{count}held-out samples" if self._ladder.chosen_id else f"the {count}samples that chose it"
+        samples = (
+            f"{count}held-out {build.kind.sample}s"
+            if self._ladder.chosen_id
+            else f"the {count}{build.kind.sample}s that chose it"
+        )
         is_close = any(reading.is_close for reading in quality_readings(build, self._limits))
         return f"On {samples}: {', '.join(scores)}." + " More samples are needed to be sure of the limit." * is_close
 
@@ -255,8 +261,8 @@ class _Wording:
         said += [f"It misses a limit: {clause}." for clause in miss_clauses(self._after)]
         said += [f"{capital(clause)}." for clause in word_limits_met(self._after, self._limits) if self._after.fits]
         if build.ttft_ms:
-            before = f", from {number(baseline.ttft_ms)} at batch {baseline.batch}" if build is not baseline else ""
-            said.append(f"The first token takes {number(build.ttft_ms)} ms at batch {build.batch}{before}.")
+            before = f", from {number(baseline.ttft_ms)}" if build is not baseline else ""
+            said.append(f"The first token takes {number(build.ttft_ms)} ms{before}.")
         if build.ceiling_share:
             said.append(f"It reaches {build.ceiling_share:.0%} of the device's ceiling on {build.bound}.")
         if (build.preprocess_ms or 0) * (build.samples_per_s or 0) > NOTABLE_PREPARING * 1e3:

@@ -15,8 +15,8 @@ from ridgeline.stats.work import WIDTH_BYTES, Work
 from ridgeline.workloads.calls.binding import TOLERANCES
 from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.devices import RuntimeBinding
-from ridgeline_agents.protocol.enums import FusedAttention, IoMode, Precision, Quantize
-from ridgeline_agents.protocol.settings import Fill, Input, Samples, parts_of
+from ridgeline_agents.protocol.enums import FusedAttention, IoMode, Precision
+from ridgeline_agents.protocol.settings import Fill, Input, Samples
 from ridgeline_agents.protocol.tasks import Job
 
 READS_WHOLE_TEXT = True
@@ -56,7 +56,6 @@ def check_flags(spec: SweepSpec) -> None:
         "--labels": spec.labels,
         "--audio": spec.audio,
         "--requests": any(spec.requests),
-        "--quantize smooth": any(Quantize.SMOOTH in parts_of(each) for each in spec.quantize),
         "--rate": spec.rate,
         **{flag_for(each.axis or ""): True for each in spec.scenarios},
         "--precision mixed": Precision.MIXED in spec.precision,

@@ -83,9 +83,9 @@ def _as_in(result: Result, *words: Quantize) -> Change:
     return kept | {"quantize": joined(Quantize, words)}
 
 
-def _smoothed(now: Situation) -> list[Change]:
+def _by_rows(now: Situation) -> list[Change]:
     """On the runtime that has dynamic int8, if there is one."""
-    change = {"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.SMOOTH])}
+    change = {"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.ROWS])}
     able = [binding for binding in now.bindings if binding.recipes.get(Precision.INT8) == Recipe.INT8]
     return [on_binding(now, binding) | change for binding in able[:1]]
 
@@ -93,14 +93,14 @@ def _smoothed(now: Situation) -> list[Change]:
 def _other_recipes(now: Situation) -> Proposed:
     if not now.has_samples or now.spec.quantize:
         return []
-    if now.best.max_tokens:  # its usual int8 rounds only weights, which does not speed up an encoder
-        return _smoothed(now)
-    if not (lost := _faster_but_wrong(now)) or now.best.kind.axes:
+    if now.best.kind.axes:  # a decoder's usual int8 rounds only weights, which speeds up no encoder or prompt
+        return _by_rows(now)
+    if not (lost := _faster_but_wrong(now)):
         return []
     convolutions = sum("Conv" in layer.op for layer in now.layers)
     changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)] if convolutions > MOST_STEM else []
     if sum(PRODUCT.search(layer.op) is not None for layer in now.layers) > MOST_STEM:
-        changes += _smoothed(now) or [_as_in(lost, Quantize.SMOOTH)]
+        changes += _by_rows(now)
     if lost.weight_bits == SAFE_BITS and lost.runtime == "onnxruntime":  # with sums that cannot saturate
         changes.append(_as_in(lost, Quantize.FULL_RANGE) | {"options": lost.settings["options"] | {EXACT_INT8: "1"}})
     return changes

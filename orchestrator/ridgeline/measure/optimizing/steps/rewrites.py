@@ -29,6 +29,9 @@ def _weights(now: Situation) -> Proposed:
 
 
 def _positions(now: Situation) -> Proposed:
+    if now.best.kind.axes:  # it is worth a trial only if the decoder gives every position's logits
+        logits = next((port.sizes for port in now.model.main.outputs if "logits" in port.name), None)
+        return _with_rewrite(now, Rewrite.POSITIONS) if not logits or isinstance(logits[1], str) else []
     picks = any(layer.op in ("Gather", "Slice", "StridedSlice") for layer in now.layers)
     return _with_rewrite(now, Rewrite.POSITIONS) if picks or not now.layers else []
 

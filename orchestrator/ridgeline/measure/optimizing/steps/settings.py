@@ -5,6 +5,7 @@ from ridgeline.core.metrics import Bound
 from ridgeline.decide.ladder import Fate
 from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
 from ridgeline.measure.optimizing.steps.rewrites import with_feeding
+from ridgeline_agents.protocol.checkpoints import FORMAT as CHECKPOINT
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Feeding, Rewrite
 from ridgeline_agents.protocol.settings import parts_of
@@ -14,6 +15,8 @@ from ridgeline_agents.trial.slices import MOST_TURNS
 AT_CEILING = 0.97
 # Those that a climb strides over, and those that it may fall back on under a limit.
 BATCHES, BATCHES_BETWEEN = (4, 16, 64), (2, 8, 32)
+# Waking a second thread may cost such a call more than it gains.
+TOO_SHORT_TO_SHARE_MS = 2
 # About so many calls of a trial are not timed, and a batch that wins has so many trials.
 UNTIMED_CALLS, TRIALS_OF_A_BATCH = 4, 5
 # Each is tried where a runtime offers all its keys. Those of one list compete.
@@ -48,9 +51,20 @@ def on_binding(now: Situation, binding: RuntimeBinding) -> Change:
     }
 
 
+def _is_long_shot(now: Situation, binding: RuntimeBinding) -> bool:
+    """PyTorch on a CPU is slow to start, and seldom beats its own export."""
+    return now.on_cpu and binding.formats == (CHECKPOINT,) and not now.spec.runtime
+
+
 def _runtime(now: Situation) -> Proposed:
-    changes = [on_binding(now, binding) for binding in now.bindings if binding != now.binding]
+    changes = [on_binding(now, each) for each in now.bindings if each != now.binding and not _is_long_shot(now, each)]
     return Fate.LITTLE_TO_GAIN if changes and _is_at_ceiling(now) else changes
+
+
+def _pytorch(now: Situation) -> Proposed:
+    """In the best build's precision, if it has that."""
+    long_shots = [each for each in now.bindings if _is_long_shot(now, each)]
+    return [on_binding(now, each) | {"streams": 1} for each in long_shots]
 
 
 def _seconds_to_try(now: Situation, batch: int) -> float:
@@ -81,7 +95,8 @@ def _sorting(now: Situation) -> Proposed:
 def _threads(now: Situation) -> Proposed:
     """All the cores on one call, against a call on each. Half of them may be the real or the fast ones."""
     spec, threads = now.spec, now.best.settings["threads"]
-    counts = spec.threads or [count for count in (now.device.fast_cores, (threads or 0) // 2) if count]
+    half = (threads or 0) // 2 if (threads or 0) > 2 or (now.best.latency_ms or 0) < TOO_SHORT_TO_SHARE_MS else 0
+    counts = spec.threads or [count for count in (now.device.fast_cores, half) if count]
     streams = spec.streams or ([] if spec.optimize == "latency" else [2, threads or 2, (threads or 0) // 4])
     return [{"streams": count} for count in streams if count] + [{"threads": count} for count in counts if now.on_cpu]
 
@@ -124,3 +139,4 @@ def _options(now: Situation) -> Proposed:
 RUNTIME, BATCH, SORTING = Step("runtime", _runtime), Step("batch", _batch), Step("sorting", _sorting)
 THREADS, DENORMALS, OPTIONS = Step("threads", _threads), Step("denormals", _denormals), Step("options", _options)
 LAYOUT, BOUND_BUFFERS, CUDA_GRAPH = Step("layout", _layout), Step("buffers", _buffers), Step("cuda_graph", _graphs)
+PYTORCH = Step("pytorch", _pytorch)
