@@ -6,6 +6,7 @@ The lab runs on PLAIN_PYTHON, which has none.
 import contextlib
 import json
 import os
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -63,6 +64,11 @@ def sweep(cli, *arguments):
     return rows
 
 
+def predicted(row, requests):
+    with ridgeline.connect() as lab:
+        return runpy.run_path(str(lab.save(row["result_id"], row["result_id"]) / "run.py"))["predict"](requests)
+
+
 def bert(kind, folder, **settings):
     model = kind(transformers.BertConfig(**BERT, **settings)).eval()
     model.save_pretrained(folder)
@@ -84,6 +90,7 @@ def test_a_classifier_on_a_table_in_pytorch_and_as_onnx(cli, in_the_lab):
     eager, exported = sweep(cli, "net", "--input", "reviews.csv", "--runtime", "torch,onnxruntime")
     assert (eager["runtime"], eager["accuracy"], exported["accuracy"]) == ("torch", 0.75, 0.75)
     assert eager["output_error"] < 1e-5 and eager["model_sha256"] == exported["model_sha256"]
+    assert np.allclose(predicted(eager, SENTENCES)["logits"], predicted(exported, SENTENCES)["logits"], atol=1e-5)
     assert "Matrix work" in cli("explain", eager["result_id"], "--vs", exported["result_id"]).out
     graph = open_model("net").paths["_main.onnx"]
     assert str(Path(torch.__file__).parent).encode() not in graph.read_bytes()
@@ -150,6 +157,7 @@ def test_whisper_gives_the_tokens_of_generate(cli, in_the_lab):
     with ridgeline.connect() as lab:
         assert [list(tokens) for tokens in lab.outputs(rows[1]["result_id"])["tokens"]] == expected
     assert rows[0]["top1_agreement"] == 1
+    assert [predicted(row, ["recordings/1.wav", "recordings/3.wav"])["tokens"] for row in rows] == [expected] * 2
     in_the_lab()
     fp32, int8 = sweep(cli, "net", *flags, "--precision", "fp32,int8")
     assert fp32["word_error_rate"] == rows[0]["word_error_rate"] > 0 and int8["wer_rise"] is not None
@@ -161,6 +169,8 @@ def test_a_decoder_generates_with_its_cache(cli):
     transformers.LlamaForCausalLM(config).save_pretrained("net", max_shard_size="20KB")
     rows = sweep(cli, "net", "--runtime", "torch,onnxruntime")
     assert all(row["kl_divergence"] < 1e-6 and row["decode_tokens_per_s"] for row in rows)
+    eager, exported = (predicted(row, [{"input_ids": [2, 3, 4]}])["tokens"] for row in rows)
+    assert eager == exported and len(eager[0]) == 64
 
 
 def test_an_embedder_has_its_pooling():

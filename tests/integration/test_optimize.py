@@ -1,5 +1,6 @@
 """`optimize` on real trials whose times are planted, so that each search has a right answer. Quality is real."""
 
+import gzip
 import json
 import random
 import subprocess
@@ -122,8 +123,8 @@ def test_the_whole_job(cli, lab, speeds):
         assert cli("check", ran.json["sweep"], "--rounds", 3, *more).code == 0
     other = texts.transformer("other", place=-1)
     assert cli("check", ran.json["sweep"], "--rounds", 3, "--model", other).code == 1
-    assert cli("export", ran.json["sweep"], "--anonymize", "-o", "all.json").code == 0
-    assert "reviews" not in Path("all.json").read_text()
+    assert cli("export", ran.json["sweep"], "--anonymize", "-o", "all.ridgeline").code == 0
+    assert b"reviews" not in gzip.decompress(Path("all.ridgeline").read_bytes())
 
 
 def test_without_samples_only_exact_steps_are_kept_and_the_folder_still_takes_text(lab, speeds):
@@ -182,6 +183,7 @@ def test_steps_that_the_time_does_not_allow_are_named(lab, speeds, monkeypatch):
     speeds["batch 4"] = 2
     monkeypatch.setattr(queue, "seconds_used", lambda *_: (50.0, 0.0))
     (build,) = lab.optimize(graphs.dense(), time_limit="1m", **NARROW).builds
+    assert "fastest" not in build.summary[0] and "--time-limit" in build.summary[-1]
     assert (
         build.finished
         and not kept(build)
@@ -204,7 +206,12 @@ def test_an_interruption_keeps_the_best_so_far_and_resumes(cli, lab, speeds, mon
     (early,) = ran.json["builds"]
     assert (ran.code, early["finished"], early["speedup"]) == (130, False, pytest.approx(1.2, 0.01))
     assert Path("ship/run.py").exists()
-    (build,) = cli("resume", "--json").json["builds"]
+    (build,) = cli("resume", "--save", "ship", "--json").json["builds"]
+    assert (
+        "resume" in ran.err
+        and "--save ship" in ran.err
+        and json.loads(Path("ship/settings.json").read_text())["batch"] == 4
+    )
     assert build["finished"] and build["speedup"] == pytest.approx(2.4, 0.01)
 
 
@@ -284,7 +291,12 @@ def test_a_decoders_folder_batches_prompts_and_gives_what_each_gives_alone(lab, 
 def test_what_a_folder_cannot_take_is_named(lab):
     (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, **NARROW))
     lab.save(row, "ship")
-    for requests, message in ((["a sentence"], "no tokenizer"), ("text", "a list"), ([{"z": [1]}], "no input z")):
+    for requests, message in (
+        (["a sentence"], "no tokenizer"),
+        ("text", "a list"),
+        ([{"z": [1]}], "no input z"),
+        ([3], "not int"),
+    ):
         ended = subprocess.run(
             [sys.executable, "-c", SERVE, "ship", json.dumps(requests)], capture_output=True, text=True
         )

@@ -163,7 +163,7 @@ def test_a_model_with_a_file_of_weights_is_converted_and_saved(lab, monkeypatch)
     rows = lab.sweep(SweepSpec(models=[model], precision="fp32,fp16", batch=3, rounds=1))
     assert [(row.status, row.reason) for row in rows] == [("ok", None)] * 2
     # The script fixes its shapes where the provider needs that.
-    program = "import run; print(run.open_session(1).get_inputs()[0].shape)"
+    program = "import run; print(run.open_session(run.MODEL, 1).get_inputs()[0].shape)"
     assert (
         subprocess.check_output([sys.executable, "-Bc", program], cwd=lab.save(rows[0], "ship"), text=True)
         == "[3, 32]\n"

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -80,8 +81,8 @@ def test_made_up_requests_get_answers_of_one_length(lab):
 def test_word_errors_decide_a_recommendation_and_a_check(lab):
     (row,) = lab.sweep(SweepSpec(models=[reciter()], input="recitals.csv", **ASKED))
     assert lab.recommend(max_wer=0.2).fits and not lab.recommend(max_wer=0.1).fits
-    with pytest.raises(RidgelineError, match="no script to save"):
-        lab.save(row, "ship")
+    script = lab.save(row, "ship") / "run.py"
+    assert runpy.run_path(str(script))["predict"](["the cat"]).keys() == {"tokens", "text"}
     (judged,) = lab.check(row.sweep, reciter("worse", skips="a"), new_outputs=True, threshold=1000, rounds=1).judgements
     assert (judged.verdict, judged.word_error_rate) == ("regression", 2 / 8)
 

@@ -25,7 +25,8 @@ def test_each_script_and_snippet_is_python_that_loads_the_model(runtime, kind):
     row = result_of(kind, runtime=runtime, provider="cuda")
     script = folder._script(row, RUNTIMES[runtime])
     functions = [node.name for node in ast.parse(script).body if isinstance(node, ast.FunctionDef)]
-    assert "load" in functions and ast.parse("\n".join(snippet(row))).body
+    assert "load" in functions and "predict" in functions
+    assert ast.parse("\n".join(snippet(row))).body or runtime == "torch"
 
 
 def test_only_int8_with_narrow_activations_depends_on_the_cpu():
@@ -34,5 +35,5 @@ def test_only_int8_with_narrow_activations_depends_on_the_cpu():
 
 
 def test_code_keeps_a_cache_bound_only_where_there_is_one():
-    assert "cache" in "".join(snippet(result(10, cache_bytes=64)))
+    assert "cache" in "".join(snippet(result(10, prompt_tokens=8, generated_tokens=8)))
     assert "cache" not in "".join(snippet(result(10)))

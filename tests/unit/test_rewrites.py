@@ -111,7 +111,8 @@ def test_listed_weights_become_constants_in_an_old_file_too():
 
 
 @pytest.mark.parametrize("opset", [17, 18])
-def test_a_scale_for_each_row_keeps_a_large_row_from_ruining_the_others(opset):
+def test_a_scale_for_each_row_keeps_a_large_row_from_ruining_the_others(opset, monkeypatch):
+    monkeypatch.setattr("logging.disable", lambda level: None)  # it is meant for a process of its own
     feed = {"x": noise(4, 32) * np.float32([[1000], [1], [1], [0]])}
     source = Path(graphs.dense("source/m.onnx", opset=opset))
 

@@ -227,6 +227,7 @@ class OnnxRuntimeSession:
                 if pins:
                     pins[value].update_inplace(given[name])
                 value.update_inplace(pins.get(value, given[name]))
+                binding.bind_ortvalue_input(name, value)  # one that a node on the CPU reads is copied when it is bound
             run()
             for value in outputs if pins else ():
                 pins[value].update_inplace(value)

@@ -49,6 +49,8 @@ def show_results(lab: Lab, sweep: str | None, as_json: bool, as_csv: bool = Fals
     if not found:
         say("No trial of this sweep has finished.")
     print_results(found, lab.trials([result.result_id for result in found]))
+    if any(result.ladder for result in found):
+        say("An optimization's last rows are its fresh measurement. For its ladder: ridgeline watch", "dim")
 
 
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:

@@ -66,6 +66,12 @@ FLAGS = _named(
 )
 
 
+OPTIMIZE_FLAGS = _named(
+    optimize=Flag("Find the fastest build that is still right, by throughput, latency or cost.", "AIM"),
+    time_limit=Flag("How long each machine may measure. Default: 10m.", "TIME", title="Time limit"),
+)
+
+
 def with_keywords(keywords: Iterable[tuple[str, object]], before: str | None = None) -> Callable[[Function], Function]:
     """Shows in a function's signature the names and types that its `**` parameter takes. Each defaults to None.
 

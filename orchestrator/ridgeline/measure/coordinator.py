@@ -68,7 +68,7 @@ def _add_sweep(connection: sa.Connection, store: ModelStore, submission: Submiss
     tags = None if submission.purpose else spec.tag or None
     sweep = {"id": sweep_id, "name": spec.name or _default_name(spec.models[0], sweep_id), "tags": tags}
     asked = submission.model_dump(mode="json", include={"spec", "files", "owner", "purpose"})
-    rows = [point.row(submission) for point in points]
+    rows = [point.row(new_id("res"), submission) for point in points]
     probes = calibrating.lacking(measurements.probes_done(connection), points) if spec.calibrate else []
     queue.add_sweep(connection, sweep | asked, [*rows, *map(_probe_row, probes)])
 

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -66,15 +66,35 @@ def _name_the_lost(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
     tell(f"To try again{with_what}: ridgeline resume {ended.id[:12]}")
 
 
-def _show_builds(lab: Lab, sweep: str, as_json: bool) -> None:
-    show_builds(lab.builds(sweep), as_json)
+def follow_optimization(
+    lab: Lab, started: SweepStatus, as_json: bool, save: Path | None = None, with_samples: bool = False
+) -> None:
+    """An interruption stops it, and the best so far is still shown and saved."""
+    resume = shlex.join(["ridgeline", "resume", started.name, *(["--save", str(save)] if save else [])])
+    was_interrupted = False
+    try:
+        with progress() as update:
+            lab.wait(started.id, update)
+    except KeyboardInterrupt:
+        was_interrupted = True
+        lab.cancel(started.id)
+        notice(f"Interrupted. The best so far is kept. To go on: {resume}")
+    found = lab.builds(started.id)
+    try:
+        found = lab.builds(started.id, save=save, with_samples=with_samples) if save else found
+    except (KeyboardInterrupt, RidgelineError):
+        notice(f"Not all was saved. To try again: {resume}")
+        raise
+    finally:
+        show_builds(found, as_json)
+    if save and not all(build.folder for build in found.builds):
+        notice("A build that fails or misses a limit is not saved.")
+    raise typer.Exit(INTERRUPTED if was_interrupted else 0 if any(build.fits for build in found.builds) else 1)
 
 
 def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
     """Show progress until the sweep ends, then its results."""
-    show: Callable[[Lab, str, bool], None] = show_ceilings if started.source == "calibration" else show_results
-    if started.time_limit_s:
-        show = _show_builds
+    show = show_ceilings if started.source == "calibration" else show_results
     try:
         with progress() as update:
             ended = lab.wait(started.id, update)
@@ -86,8 +106,6 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
         show(lab, started.id, as_json)
         raise typer.Exit(INTERRUPTED) from None
     show(lab, started.id, as_json)
-    if started.time_limit_s:
-        raise typer.Exit(0 if any(build.fits for build in lab.builds(started.id).builds) else 1)
     for failure in ended.probe_failures:
         notice(failure)
     succeeded = _conclude(lab, ended, as_json) if ended.source == "ridgeline" else bool(ended.ok)
@@ -109,13 +127,28 @@ def watch(sweep: Sweep = None, as_json: Json = False) -> None:
                     found = lab.status(found.id)
         if found.state == SweepState.INTERRUPTED:
             raise RidgelineError(f"{found.name} was interrupted. To go on: ridgeline resume {found.id[:12]}")
+        if found.time_limit_s:
+            with progress() as update:  # Ctrl-C here stops only the watching
+                found = lab.wait(found.id, update)
+            follow_optimization(lab, found, as_json)
         follow(lab, found, as_json)
 
 
-def resume(sweep: Sweep = None, as_json: Json = False) -> None:
+def resume(
+    sweep: Sweep = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For an optimization: write its builds there.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Finish a sweep that was interrupted or cancelled, or that lost points to a crash or a timeout."""
     with connect(notice) as lab:
+        if save and not lab.status(sweep).time_limit_s:
+            raise RidgelineError("--save is for an optimization. For a sweep's winner, use `recommend --save`.")
+        lab.check_can_save(save, with_samples=False)
         resumed = lab.resume(sweep)
+        if resumed.time_limit_s:
+            follow_optimization(lab, resumed, as_json, save)
         if resumed.ended:
             notice(f"{resumed.name} has nothing left to measure.")
         elif left := resumed.points - resumed.finished:

@@ -22,7 +22,7 @@ from ridgeline.measure.optimizing.steps import Change, Situation, precision, rew
 from ridgeline.measure.planning.plan import Point
 from ridgeline.measure.planning.targets import bindings_for
 from ridgeline.measure.search import Proposal, Skip
-from ridgeline.stats.compare import group
+from ridgeline.stats.compare import MIN_SLICED_PAIRS, group
 from ridgeline.storage import measurements, queue
 from ridgeline.storage.lookup import StoredSweep
 from ridgeline.storage.model_store import ModelStore
@@ -42,6 +42,8 @@ STEPS = (
 )
 # The last measurement has the first of these rounds, and up to the second until its ratio is this tight.
 FRESH_ROUNDS, MOST_FRESH_ROUNDS, TIGHT = 3, 6, 0.01
+# The most of the time limit that is kept back for it.
+MOST_KEPT_BACK = 0.3
 # Of a step's changes, one that has less than this share of the best one's gain is not raced.
 WITHIN = 0.97
 # A change's trial is given up when it has taken half of the time that is left, but never sooner than this.
@@ -70,7 +72,8 @@ class _OnDevice:
         self._points = {point["id"]: point for point in points}
         self._device_id, self._left_s = points[0]["device_id"], left_s
         # How many more it can afford, apart from those of the last measurement and its checks.
-        self._spare_trials = left_s / trial_s - 2 * (FRESH_ROUNDS + 1)
+        kept_back_s = min(2 * (FRESH_ROUNDS + 1) * trial_s, MOST_KEPT_BACK * planner.spec.time_limit)
+        self._spare_trials = (left_s - kept_back_s) / trial_s
         self.ladder = codec.from_data(Ladder, points[0]["ladder"])
         self._results = {
             result.result_id: result for result in measurements.results_with_ids(connection, list(self._points))
@@ -154,19 +157,15 @@ class _OnDevice:
                 if point and _identity(point.settings) not in known
             }.values()
         )
-        # Each change needs a trial with its check, and the best of them and the best build two more each.
-        affordable = (
-            len(points) if step is settings.BATCH and self._spare_trials >= 6 else int(self._spare_trials - 3) // 2
-        )
-        if isinstance(proposed, Fate) or (points and affordable < 1):
+        # Each change needs a trial, the best of them a second, and the best build one beside each.
+        affordable = max(int(self._spare_trials) - 3, 0)
+        if isinstance(proposed, Fate) or (points and not affordable):
             added = [replace(rung, fate=proposed if isinstance(proposed, Fate) else Fate.OUT_OF_TIME)]
+        elif points and step is settings.BATCH:  # a climb runs only some of them
+            points = searching.with_predictions(self._connection, self._planner.store, points, self._spec)
+            added = [replace(rung, result_id=key) for key in self._hold(points)]
         else:
-            points = (
-                searching.with_predictions(self._connection, self._planner.store, points[:affordable], self._spec)
-                if step is settings.BATCH
-                else points[: max(affordable, 0)]
-            )
-            added = [replace(rung, result_id=key) for key in (self._hold(points) if points else ())]
+            added = [replace(rung, result_id=key) for key in (self._hold(points[:affordable]) if points else ())]
         self.ladder = replace(self.ladder, steps_taken=self.ladder.steps_taken + 1, rungs=(*self.ladder.rungs, *added))
 
     # Judging it
@@ -206,7 +205,7 @@ class _OnDevice:
 
         def promise(rung: Rung) -> tuple[bool, float]:
             found = self._assessed[rung.result_id or ""]
-            return found.fits, rung.gain.value if rung.gain else found.merit
+            return found.fits, rung.gain.value if rung.gain and (best.fits or not found.modelled) else found.merit
 
         alive = sorted((rung for rung in judged if rung.fate in (None, Fate.KEPT)), key=promise, reverse=True)
         racing = [rung for rung in alive[:2] if promise(rung)[1] >= WITHIN * promise(alive[0])[1]]
@@ -265,8 +264,10 @@ class _OnDevice:
             build = baseline
         gain = self._judge.gain(build, baseline) if build is not baseline else None
         rounds = build.result.rounds or MOST_FRESH_ROUNDS
-        is_loose = gain and (gain.half_width or math.inf) > TIGHT and self._spare_trials + 2 * FRESH_ROUNDS > 0
-        if rounds < FRESH_ROUNDS or (is_loose and rounds < MOST_FRESH_ROUNDS):
+        is_loose = gain and (gain.half_width or math.inf) > TIGHT and self._left_s > 0
+        if rounds < (FRESH_ROUNDS if self._left_s > 0 else MIN_SLICED_PAIRS) or (
+            is_loose and rounds < MOST_FRESH_ROUNDS
+        ):
             return self._again(*dict.fromkeys([baseline.result.result_id, build.result.result_id]))
         has_own_aim = any(rung.fate == Fate.KEPT and rung.aim for rung in self.ladder.rungs)
         is_better = (

@@ -16,6 +16,7 @@ from ridgeline.measure.planning.spec import HELD_OUT, Submission, parse_spec
 from ridgeline.storage import queue
 from ridgeline.storage.lookup import StoredSweep
 from ridgeline.storage.model_store import ModelStore
+from ridgeline_db.schema import new_id
 
 # Only the submission had these, so later points take them from the first.
 TIMED_WHEN_SUBMITTED = ("preprocess_ms", "preprocess_machine", "jpeg_ms")
@@ -56,12 +57,10 @@ class Planner:
         """Adds them to the queue, where they wait to be opened. Returns their rows."""
         first = queue.as_planned(connection, first_id)
         timed = {name: first["job"].get(name) for name in TIMED_WHEN_SUBMITTED}
-        rows = [
-            replace(
-                point, job=replace(point.job, **timed), notes=list(dict.fromkeys(first["notes"] + point.notes))
-            ).row(self._submission)
-            | {"model_location": first["model_location"], "open": False, "skipped": ""}
-            for point in points
-        ]
+        held, rows = {"model_location": first["model_location"], "open": False, "skipped": ""}, []
+        for point in points:
+            notes = list(dict.fromkeys(first["notes"] + point.notes))
+            whole = replace(point, job=replace(point.job, **timed), notes=notes)
+            rows.append(whole.row(new_id("res"), self._submission) | held)
         queue.add_points(connection, self._sweep_id, rows)
         return rows

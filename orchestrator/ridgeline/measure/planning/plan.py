@@ -30,7 +30,6 @@ from ridgeline_agents.protocol.settings import SECONDS_FILE, Audio, Settings, pa
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.protocol.workload import workload_of
 from ridgeline_agents.scenarios import scenario_of
-from ridgeline_db.schema import new_id
 
 MAX_POINTS = 10_000
 # Of an optimization's time, what the search for layers to keep in float may take.
@@ -68,10 +67,10 @@ class Point:
         key = PointKey(model_sha256=self.job.model.sha256, workload=self.workload, settings=self.settings)
         return key.fingerprint(self.job.file_precision)
 
-    def row(self, submission: Submission) -> dict[str, Any]:
-        """For the queue, under a new id."""
+    def row(self, point_id: str, submission: Submission) -> dict[str, Any]:
+        """For the queue."""
         return {
-            "id": new_id("res"),
+            "id": point_id,
             "machine_id": self.machine.id,
             "device_id": device_id(self.machine.id, self.device.key),
             "model": self.model,
@@ -314,7 +313,7 @@ def _points_on(
     machine: Machine, device: Device, spec: SweepSpec, call: Call, formats: Sequence[str]
 ) -> Iterator[Point]:
     workload_key = _workload_key(spec, call.job)
-    for binding in bindings_for(spec, device, *formats):
+    for binding in bindings_for(spec, device, *formats)[: 1 if spec.optimize else None]:
         for job in _jobs(spec, call, device, binding):
             refusal, refused_as = _refusal(spec, call, job, device, binding)
             yield Point(

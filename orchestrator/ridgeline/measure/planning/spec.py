@@ -164,10 +164,10 @@ class SweepSpec(Samples, AxisValues, Selection, Limits):
         """What is planned first. An optimization starts from the model as given, at the first value of each flag."""
         if not self.optimize:
             return self
-        firsts = {name: getattr(self, name)[:1] for name in ("runtime", "provider", "io", "threads", "streams")}
+        firsts = {name: getattr(self, name)[:1] for name in ("io", "threads", "streams")}
+        firsts |= {name: [] for name in ("precision", "rewrite", "quantize", "requests")}
         options = {name: values[:1] for name, values in self.option.items()}
-        plain = self.as_plain_sweep(**firsts, batch=sorted(self.batch)[:1], option=options)
-        return plain.model_copy(update={name: [] for name in ("precision", "rewrite", "quantize", "requests")})
+        return self.as_plain_sweep(**firsts, batch=sorted(self.batch)[:1], option=options, optimize=self.optimize)
 
     def as_plain_sweep(self, **changes: Any) -> "SweepSpec":
         """With no search, and so no limits."""

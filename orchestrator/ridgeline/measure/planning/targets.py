@@ -29,6 +29,8 @@ def bindings_for(spec: Selection, device: Device, file_format: str, *others: str
     # The vendor's own provider beats the general one, and this environment the others.
     able.sort(key=lambda binding: (binding.provider == "webgpu", binding.python is not None))
     offered = [name for name in format_named(file_format).runtimes if any(binding.runtime == name for binding in able)]
+    if getattr(spec, "optimize", None):  # it may use any, so it also takes a device that only another reaches
+        offered += [binding.runtime for binding in able]
     chosen = []
     for asked in spec.runtime or offered[:1]:
         runtime, _, python = asked.partition("@")

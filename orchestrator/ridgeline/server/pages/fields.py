@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ridgeline.core.axes import SWEPT_AXES, Axis
-from ridgeline.core.flags import FLAGS, Flag
+from ridgeline.core.flags import FLAGS, OPTIMIZE_FLAGS, Flag
 from ridgeline.core.limits import SEARCH_FLAGS
 from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline.views.answers.report import flag_values
@@ -29,6 +29,7 @@ _AXES = {field.name: field for field in map(_of_axis, SWEPT_AXES)}
 USUAL_FIELDS = [(_AXES | FLAGS)[name] for name in USUAL]
 SEARCH_FIELDS = SEARCH_FLAGS
 GROUPS = [
+    Group("Optimize", list(OPTIMIZE_FLAGS.values())),
     Group("More axes: loads, streams, text generation", [_AXES[name] for name in _AXES if name not in USUAL]),
     Group("Sizes, labels and time limits", [FLAGS[name] for name in FLAGS if name not in USUAL]),
 ]

@@ -10,6 +10,7 @@ from ridgeline.core.records import Result
 from ridgeline.decide.capacity import Fleet
 from ridgeline.decide.comparable import caveats, each_device_at_its_best, like_for_like
 from ridgeline.decide.judging import judging
+from ridgeline.decide.ladder import concluded
 from ridgeline.decide.verdict import Verdict, main_metric
 from ridgeline.formats.sources import model_name
 from ridgeline.measure.base_lab import BaseLab
@@ -79,7 +80,7 @@ def compare(
     lab, limits = experiments.lab, limits or Limits()
     if limits != Limits() and RANKED_BY[by] != COST:
         raise RidgelineError("`compare` takes limits only with --by cost. For the fastest, use `ridgeline recommend`.")
-    groups = like_for_like(_subject(lab, subject))
+    groups = like_for_like(concluded(_subject(lab, subject)))
     if RANKED_BY[by] == FIRST_TOKEN and groups and all(judging(alike[0]).wait != FIRST_TOKEN for alike in groups):
         raise RidgelineError(f"--by ttft is for generation, and {groups[0][0].model} was not swept with --prompt.")
     verdicts = list(filter(None, (_verdict(experiments, alike, RANKED_BY[by], limits) for alike in groups)))

@@ -10,7 +10,7 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import LATENCY
 from ridgeline.core.records import Result
 from ridgeline.core.text import capital, number
-from ridgeline.decide.choice import assess, unmet
+from ridgeline.decide.choice import Reading, assess, unmet
 from ridgeline.decide.judging import judging
 from ridgeline.decide.ladder import (
     OWN_AIMS,
@@ -59,7 +59,7 @@ STEPS |= {
 REASONS = {
     Fate.NO_GAIN: "too little gain",
     Fate.UNSURE: "its gain is not sure",
-    Fate.BEATEN: "another choice gained more",
+    Fate.BEATEN: "the one that was kept gained more",
     Fate.NO_SAMPLES: "not tried, without 8 or more real samples from --input",
     Fate.LITTLE_TO_GAIN: "not tried, with too little left to gain",
     Fate.OUT_OF_TIME: "not tried, for the time limit",
@@ -164,6 +164,15 @@ class _Wording:
             for result in (self._baseline, self._build)
         )
 
+    @property
+    def _ran_out_of_time(self) -> bool:
+        return any(rung.fate == Fate.OUT_OF_TIME for rung in self._ladder.rungs)
+
+    @property
+    def _quality_unmet(self) -> list[Reading]:
+        """Of the limits that were given. An exact build may miss one too, or lack its figure."""
+        return unmet(quality_readings(self._build, self._limits)) if self._limits.has_quality_limit else []
+
     def _reason(self, rung: Rung, result: Result | None) -> str | None:
         if rung.fate == Fate.KEPT:
             return f"in {OWN_AIMS[rung.aim].title}" if rung.aim else None
@@ -185,6 +194,8 @@ class _Wording:
             return _quality_miss(result, self._limits)
         if rung.fate == Fate.MISSES_LIMIT:
             return next(iter(miss_clauses(assess(result, [], without_quality(self._limits)))), "it misses a limit")
+        if result.status == Status.UNSUPPORTED:
+            return "it does not apply here"
         return (result.reason or result.status)[:REASON_CHARS].rstrip(".")
 
     def _step(self, rung: Rung) -> TriedStep:
@@ -231,15 +242,14 @@ class _Wording:
         )
         name = f"modelled {name}" if metric is LATENCY and self._after.modelled else name
         figure = f"{name} {number(ours)} {labels.unit_of(metric, build)}"
+        if build is self._baseline and self._ladder.chosen_id and self._after.fits and not self._ran_out_of_time:
+            return f"The model as given is the fastest that is still right: {figure}."
         if build is self._baseline:
-            return (
-                f"The model as given is the fastest that is still right: {figure}."
-                if self._ladder.chosen_id
-                else f"Nothing has been kept so far: {figure}."
-            )
+            return f"No step has been kept, so this is the model as given: {figure}."
         if speedup is None:
             return f"The model as given does not run here. This build has {figure}."
-        return f"{figures.times(speedup)} as fast as given: {figure}, from {number(theirs)}."
+        when = "Measured afresh" if self._ladder.chosen_id else "So far"
+        return f"{when}, it is {figures.times(speedup)} as fast as given: {figure}, from {number(theirs)}."
 
     def _quality(self) -> str:
         build = self._build
@@ -259,6 +269,9 @@ class _Wording:
     def _besides(self) -> list[str]:
         build, baseline, said = self._build, self._baseline, []
         said += [f"It misses a limit: {clause}." for clause in miss_clauses(self._after)]
+        for miss in self._quality_unmet:
+            lead = f"{miss.limit.flag} was not applied" if miss.value is None else "It misses a limit"
+            said.append(f"{lead}: {word_miss(miss, build, with_flag=False)}.")
         said += [f"{capital(clause)}." for clause in word_limits_met(self._after, self._limits) if self._after.fits]
         if build.ttft_ms:
             before = f", from {number(baseline.ttft_ms)}" if build is not baseline else ""
@@ -270,6 +283,10 @@ class _Wording:
             said.append(f"Preparing a request takes {number(build.preprocess_ms)} ms more, {where}.")
         if build.cost_per_million:
             said.append(f"{capital(word_cost(build))}.")
+        elif self._judge.by == "cost":
+            said.append("Its cost is not known. Give its machine one with `ridgeline price`.")
+        if self._ran_out_of_time:
+            said.append("A longer --time-limit would try more.")
         return said
 
     def build(self) -> Build:
@@ -286,7 +303,7 @@ class _Wording:
             baseline=self._baseline,
             speedup=speedup if build.status == Status.OK else None,
             steps=steps,
-            fits=self._after.fits,
+            fits=self._after.fits and all(miss.value is None for miss in self._quality_unmet),
             finished=bool(ladder.chosen_id),
             summary=list(filter(None, summary)),
             table=self._table(steps),
