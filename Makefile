@@ -58,9 +58,12 @@ docs: .venv/installed
 
 bench: emulators .venv-torch/installed
 	.venv-torch/bin/pip install -q jiwer
+	$(PYTHON) -m venv .venv-olive
+	for env in .venv .venv-torch; do echo $(CURDIR)/$$env/lib/python3*/site-packages; done > $$(echo .venv-olive/lib/python3*/site-packages)/shared.pth
+	.venv-olive/bin/pip install -q olive-ai==0.13.0 'opentelemetry-sdk<1.42'
 	for script in benchmarks/bench_*.py; do \
-		case $$script in *checkpoints*) bin=.venv-torch/bin ;; *) bin=$(BIN) ;; esac; \
-		$(SOFTWARE_GPU) $$bin/python $$script || failed=1; \
+		case $$script in *checkpoints*|*optimize*) bin=.venv-torch/bin ;; *) bin=$(BIN) ;; esac; \
+		$(SOFTWARE_GPU) OLIVE_PYTHON=$(CURDIR)/.venv-olive/bin/python $$bin/python $$script || failed=1; \
 	done; exit $${failed:-0}
 
 constraints: .venv-torch/installed

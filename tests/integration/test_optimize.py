@@ -19,6 +19,7 @@ import texts
 from graphs import node, noise, port
 from ridgeline import RidgelineError, SweepSpec
 from ridgeline.measure import measuring
+from ridgeline.measure.optimizing import concluding
 from ridgeline.real_data import shares
 from ridgeline.storage import queue
 from ridgeline_agents.protocol.measurements import Slice
@@ -173,6 +174,16 @@ def test_a_limit_on_latency_caps_the_batch_and_one_that_nothing_meets_fails(cli,
     assert ran.code == 1 and "misses a limit" in ran.words and not Path("ship").exists()
 
 
+def test_a_batch_that_misses_its_limit_when_measured_afresh_is_undone(lab, speeds, monkeypatch):
+    speeds.update({"positions": 1.2, "batch 4": 2})
+    begin = concluding.begin
+    monkeypatch.setattr(concluding, "begin", lambda on: speeds.update({"batch 4": 1.5}) or begin(on))
+    (build,) = lab.optimize(texts.transformer(), dim={"sequence": 6}, max_latency_ms=18, batch="1,4", **NARROW).builds
+    assert (
+        kept(build) == ["only the needed positions"] and build.fits and build.speedup.value == pytest.approx(1.2, 0.01)
+    )
+
+
 def test_under_a_rate_it_finds_the_capacity(lab, speeds):
     speeds.update({"batch 4": 3, "batch 16": 3})
     (build,) = lab.optimize(graphs.dense(), rate=150, **NARROW).builds
@@ -264,7 +275,7 @@ def test_a_folder_prepares_pictures_as_they_were_measured(lab, runtime):
         requests="none,uint8,uint8+jpeg",
         batch=5,
         rounds=1,
-        **NARROW | {"runtime": runtime},
+        **NARROW | {"runtime": runtime} | ({"threads": 2, "streams": 2} if runtime == "openvino" else {}),
     )
     plain, as_bytes, small = rows = lab.sweep(spec)
     assert as_bytes.output_error < 1e-4 < small.output_error < 0.1 and small.preprocess_ms < plain.preprocess_ms

@@ -36,8 +36,10 @@ class Fate(TextEnum):
     LOSES_QUALITY = "loses_quality"
     MISSES_LIMIT = "misses_limit"
     FAILED = "failed"
-    # It was kept, until the last measurement did not bear it out.
-    UNDONE = "undone"
+    # These were kept, until the last measurement did not bear them out.
+    UNDONE_FOR_QUALITY = "undone_for_quality"
+    UNDONE_FOR_LIMIT = "undone_for_limit"
+    UNDONE_FOR_SPEED = "undone_for_speed"
     NO_SAMPLES = "no_samples"
     LITTLE_TO_GAIN = "little_to_gain"
     OUT_OF_TIME = "out_of_time"
@@ -64,7 +66,7 @@ class Ladder:
     best_id: str
     steps_taken: int = 0
     rungs: tuple[Rung, ...] = ()
-    # The model as given, then the best build, and then its exact part if that had to be measured too.
+    # The model as given, then the best build, and then any that had to take its place.
     fresh_ids: tuple[str, ...] = ()
     # The one of them that is handed over, once all has ended.
     chosen_id: str | None = None

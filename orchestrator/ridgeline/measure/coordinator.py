@@ -3,8 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,7 +11,8 @@ from ridgeline.core.owners import asker
 from ridgeline.core.records import Machine
 from ridgeline.core.sweeps import TidiedCache
 from ridgeline.measure import calibrating, optimizing, searching
-from ridgeline.measure.calibrating import CalibrationSpec, ProbePoint, expand_calibration
+from ridgeline.measure.calibrating import CalibrationSpec, expand_calibration
+from ridgeline.measure.claiming import probe_row
 from ridgeline.measure.planning.plan import Plan, Point
 from ridgeline.measure.planning.spec import Submission
 from ridgeline.storage import machines, measurements, queue
@@ -39,21 +38,6 @@ def register(connection: sa.Connection, host: Host, transport: Transport) -> Mac
     return machines.register(connection, host, transport)
 
 
-def _probe_row(probe: ProbePoint) -> dict[str, Any]:
-    return dict.fromkeys(("model", "model_sha256", "model_location", "workload")) | {
-        "id": new_id("prb"),
-        "machine_id": probe.machine.id,
-        "device_id": device_id(probe.machine.id, probe.device.key),
-        "synthetic": True,
-        "settings": asdict(probe.job.settings),
-        "fingerprint": "",
-        "job": asdict(probe.job),
-        "notes": [],
-        "probe": probe.name,
-        "turn": -1.0,  # before any trial, so that results are placed as they come
-    }
-
-
 def _default_name(model: str, sweep_id: str) -> str:
     """The last telling word of the model's name, and enough of the id to tell sweeps of one model apart."""
     without_suffix = re.sub(r"\.\w+$", "", model)
@@ -70,7 +54,7 @@ def _add_sweep(connection: sa.Connection, store: ModelStore, submission: Submiss
     asked = submission.model_dump(mode="json", include={"spec", "files", "owner", "purpose"})
     rows = [point.row(new_id("res"), submission) for point in points]
     probes = calibrating.lacking(measurements.probes_done(connection), points) if spec.calibrate else []
-    queue.add_sweep(connection, sweep | asked, [*rows, *map(_probe_row, probes)])
+    queue.add_sweep(connection, sweep | asked, [*rows, *map(probe_row, probes)])
 
     refused = {row["id"]: point for row, point in zip(rows, points, strict=True) if point.refusal}
     for queued in queue.open_points(connection, sweep_id) if refused else ():
@@ -135,7 +119,7 @@ class Coordinator(ABC):
         sweep = {"id": sweep_id, "name": f"calibration-{sweep_id[4:8]}", "source": CALIBRATION}
         asked = {"spec": spec.model_dump(mode="json"), "owner": who.name if who else None}
         with self._database.write() as connection:
-            queue.add_sweep(connection, sweep | asked, list(map(_probe_row, probes)))
+            queue.add_sweep(connection, sweep | asked, list(map(probe_row, probes)))
         self.wake()
         return sweep_id
 

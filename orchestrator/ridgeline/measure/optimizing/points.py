@@ -1,4 +1,4 @@
-"""Plans the points that an optimization adds to its sweep as it goes, and queues them."""
+"""An optimization's points: how more are planned and queued as it goes, and what is known of those on one device."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,16 +10,29 @@ import sqlalchemy as sa
 from ridgeline.core.axes import SWEPT_AXES, asking_for
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Machine
+from ridgeline.decide.ladder import Judge, Ladder, without_quality
+from ridgeline.measure import calibrating
+from ridgeline.measure.claiming import probe_row
 from ridgeline.measure.planning.binder import SweepFiles, binder_of
 from ridgeline.measure.planning.plan import Plan, Point, bind
 from ridgeline.measure.planning.spec import HELD_OUT, Submission, parse_spec
-from ridgeline.storage import queue
+from ridgeline.measure.search import Proposal
+from ridgeline.measure.searching import assessed
+from ridgeline.storage import measurements, queue
 from ridgeline.storage.lookup import StoredSweep
 from ridgeline.storage.model_store import ModelStore
+from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.files import digest
+from ridgeline_agents.protocol.settings import Settings
 from ridgeline_db.schema import new_id
 
 # Only the submission had these, so later points take them from the first.
 TIMED_WHEN_SUBMITTED = ("preprocess_ms", "preprocess_machine", "jpeg_ms")
+
+
+def build_of(settings: Mapping[str, Any]) -> str:
+    """Equal for the stored settings of one build. Shapes are left out, since they follow from the samples."""
+    return digest([settings[name] for name in vars(Settings())])
 
 
 class Planner:
@@ -53,6 +66,11 @@ class Planner:
         except RidgelineError:
             return None
 
+    def calibrate_for(self, connection: sa.Connection, point: Point) -> None:
+        """A build may have a runtime or a precision whose ceiling the device lacks."""
+        if self.spec.calibrate and (probes := calibrating.lacking(measurements.probes_done(connection), [point])):
+            queue.add_points(connection, self._sweep_id, list(map(probe_row, probes)))
+
     def hold(self, connection: sa.Connection, points: Sequence[Point], first_id: str) -> list[dict[str, Any]]:
         """Adds them to the queue, where they wait to be opened. Returns their rows."""
         first = queue.as_planned(connection, first_id)
@@ -64,3 +82,42 @@ class Planner:
             rows.append(whole.row(new_id("res"), self._submission) | held)
         queue.add_points(connection, self._sweep_id, rows)
         return rows
+
+
+class DeviceSearch:
+    """One device's points, their results and its `ladder`, which the steps replace as they go.
+
+    `left_s` is its share of the time that is left. That allows `spare_trials` more, besides the last measurement.
+    """
+
+    def __init__(
+        self,
+        connection: sa.Connection,
+        planner: Planner,
+        points: Sequence[Mapping[Any, Any]],
+        left_s: float,
+        spare_trials: float,
+    ) -> None:
+        self.connection, self.planner, self.spec = connection, planner, planner.spec
+        self.left_s, self.spare_trials = left_s, spare_trials
+        first = points[0]
+        self.device_id, self.given = first["device_id"], first["settings"]
+        self.ladder = codec.from_data(Ladder, first["ladder"])
+        self.points = {point["id"]: point for point in points}
+        self.results = {each.result_id: each for each in measurements.results_with_ids(connection, list(self.points))}
+        self.trials = measurements.trials_of(connection, list(self.results), raw=False)
+        self.roof = measurements.roof(connection, self.device_id)
+        limits = without_quality(self.spec)
+        self.assessed = {key: assessed(connection, result, limits) for key, result in self.results.items()}
+        self.judge = Judge(by=self.spec.optimize or "", limits=self.spec.limits, given=self.given, trials=self.trials)
+
+    def again(self, *ids: str) -> Proposal:
+        """One more round for each, unless it has failed."""
+        going_on = [key for key in ids if key not in self.results or self.results[key].latency_ms]
+        return Proposal({key: self.points[key].get("rounds", 0) + 1 for key in going_on})
+
+    def hold(self, points: Sequence[Point]) -> list[str]:
+        """Returns their ids."""
+        rows = self.planner.hold(self.connection, points, self.ladder.first_id) if points else []
+        self.points |= {row["id"]: row | {"predicted_ms": row["job"]["predicted_ms"]} for row in rows}
+        return [row["id"] for row in rows]

@@ -60,6 +60,8 @@ REASONS = {
     Fate.NO_GAIN: "too little gain",
     Fate.UNSURE: "its gain is not sure",
     Fate.BEATEN: "the one that was kept gained more",
+    Fate.UNDONE_FOR_LIMIT: "undone, since it missed a limit when measured afresh",
+    Fate.UNDONE_FOR_SPEED: "undone, since no gain was sure when measured afresh",
     Fate.NO_SAMPLES: "not tried, without 8 or more real samples from --input",
     Fate.LITTLE_TO_GAIN: "not tried, with too little left to gain",
     Fate.OUT_OF_TIME: "not tried, for the time limit",
@@ -178,16 +180,10 @@ class _Wording:
             return f"in {OWN_AIMS[rung.aim].title}" if rung.aim else None
         if rung.fate == Fate.NO_GAIN and rung.gain and rung.gain.value < 1:
             return "no faster"
-        if rung.fate == Fate.UNDONE:
-            fresh = self._results[self._ladder.fresh_ids[1]] if self._ladder.fresh_ids[1:] else self._build
-            lost_quality = is_lossy(fresh.settings, self._baseline.settings) and not all(
-                each.is_met for each in quality_readings(fresh, self._limits)
-            )
-            return (
-                f"undone, since on the held-out samples {_quality_miss(fresh, self._limits)}"
-                if lost_quality or fresh.status != Status.OK
-                else "undone, since the last measurement showed no sure gain"
-            )
+        if rung.fate == Fate.UNDONE_FOR_QUALITY:
+            fresh = [self._results[key] for key in self._ladder.fresh_ids if key in self._results]
+            lossy = [each for each in fresh if is_lossy(each.settings, self._baseline.settings)][-1]
+            return f"undone, since on the held-out samples {_quality_miss(lossy, self._limits)}"
         if result is None or rung.fate in REASONS:
             return REASONS.get(rung.fate or Fate.OUT_OF_TIME)
         if rung.fate == Fate.LOSES_QUALITY:
@@ -256,7 +252,9 @@ class _Wording:
         if not is_lossy(build.settings, self._baseline.settings):
             error = "" if build.output_error is None else f" (relative error {figures.error(build.output_error)})"
             return "" if build is self._baseline else f"Every step is exact{error}."
-        scores = figures.quality(build, against_fp32=True) or [f"relative error {figures.error(build.output_error)}"]
+        scores = figures.quality(build, against_fp32=True)
+        if not scores or self._limits.max_error is not None:
+            scores.append(f"relative error {figures.error(build.output_error)} on the few that are checked")
         count = f"{build.scored_samples:,} " if build.scored_samples else ""
         samples = (
             f"{count}held-out {build.kind.sample}s"

@@ -1,5 +1,7 @@
 """Changes to the graph and to its requests. `prepare.rewrites` and `trial.tensors` carry them out on the agent."""
 
+from dataclasses import replace
+
 from ridgeline.core.axes import joined
 from ridgeline.core.metrics import FIRST_TOKEN
 from ridgeline.decide.ladder import PREPROCESSING, Fate
@@ -36,6 +38,19 @@ def _positions(now: Situation) -> Proposed:
     return _with_rewrite(now, Rewrite.POSITIONS) if picks or not now.layers else []
 
 
+def _will_batch_texts(now: Situation) -> bool:
+    """One short text spends its time reading weights, which hides what fewer positions gain."""
+    return bool(now.best.shape_count and now.spec.optimize != "latency" and not now.spec.rate)
+
+
+def _positions_early(now: Situation) -> Proposed:
+    return [] if _will_batch_texts(now) else _positions(now)
+
+
+def _positions_late(now: Situation) -> Proposed:
+    return _positions(now) if _will_batch_texts(now) else []
+
+
 def _fusion(now: Situation) -> Proposed:
     if not any(layer.op == "Softmax" for layer in now.layers):
         return []
@@ -58,5 +73,6 @@ def _jpeg(now: Situation) -> Proposed:
 
 OUTPUTS, WEIGHTS, FUSION = Step("outputs", _outputs), Step("weights", _weights), Step("fusion", _fusion)
 # A decoder's step has one position already, so only its prompt gains.
-POSITIONS = Step("positions", _positions, lambda now: FIRST_TOKEN.name if now.best.ttft_ms else None)
+POSITIONS = Step("positions", _positions_early, lambda now: FIRST_TOKEN.name if now.best.ttft_ms else None)
+POSITIONS_IN_BATCHES = replace(POSITIONS, propose=_positions_late)
 UINT8, JPEG = Step("uint8", _uint8), Step("jpeg", _jpeg, lambda now: PREPROCESSING.name)

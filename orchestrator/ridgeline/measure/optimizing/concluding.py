@@ -1,0 +1,114 @@
+"""Measures the best build afresh beside the model as given, on the held-out samples, and undoes what that refutes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ridgeline.core.axes import joined
+from ridgeline.decide.choice import Assessment
+from ridgeline.decide.ladder import Fate, Rung, is_lossy, keeps_quality
+from ridgeline.measure.optimizing.points import DeviceSearch, build_of
+from ridgeline.measure.search import Proposal
+from ridgeline.stats.compare import MIN_SLICED_PAIRS
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
+from ridgeline_agents.protocol.enums import Feeding, Status
+from ridgeline_agents.protocol.settings import parts_of
+from ridgeline_agents.runtimes.ort_options import EXACT_INT8
+
+# It has the first of these rounds, and up to the second until its ratio is this tight.
+ROUNDS, MOST_ROUNDS, TIGHT = 3, 6, 0.01
+# What that costs in trials, with the checks of its two points.
+TRIALS = 2 * (ROUNDS + 1)
+
+Stored = Mapping[str, Any]
+
+
+def _end_with(on: DeviceSearch, chosen_id: str) -> Proposal:
+    on.ladder = replace(on.ladder, chosen_id=chosen_id)
+    return Proposal()
+
+
+def _add_fresh(on: DeviceSearch, settings: Stored) -> str | None:
+    """None if it cannot run."""
+    point = on.planner.point(on.device_id, settings, held_out=True)
+    if point and build_of(settings) != build_of(on.given):
+        on.planner.calibrate_for(on.connection, point)
+    added = on.hold([point] if point else [])
+    on.ladder = replace(on.ladder, fresh_ids=(*on.ladder.fresh_ids, *added))
+    return next(iter(added), None)
+
+
+def _kept(on: DeviceSearch) -> list[Rung]:
+    return [rung for rung in on.ladder.rungs if rung.fate == Fate.KEPT]
+
+
+def _undo(on: DeviceSearch, undone: Sequence[Rung], fate: Fate) -> None:
+    rungs = [replace(rung, fate=fate) if rung in undone else rung for rung in on.ladder.rungs]
+    on.ladder = replace(on.ladder, rungs=tuple(rungs))
+
+
+def _measure(on: DeviceSearch, settings: Stored) -> Proposal:
+    """Beside the model as given. That is handed over if the build is the same, or no longer runs."""
+    baseline_id = on.ladder.fresh_ids[0]
+    if build_of(settings) != build_of(on.given) and (build_id := _add_fresh(on, settings)):
+        return on.again(baseline_id, build_id)
+    _undo(on, _kept(on), Fate.UNDONE_FOR_SPEED)
+    return _end_with(on, baseline_id) if baseline_id in on.results else on.again(baseline_id)
+
+
+def begin(on: DeviceSearch) -> Proposal:
+    if not _add_fresh(on, on.given):
+        on.ladder = replace(on.ladder, fresh_ids=(on.ladder.first_id,))
+    return _measure(on, on.points[on.ladder.best_id]["settings"])
+
+
+def _exact_part(settings: Stored, given: Stored) -> dict[str, Any]:
+    requests = joined(Feeding, set(parts_of(settings["requests"])) - {Feeding.JPEG})
+    options = {name: value for name, value in settings["options"].items() if name not in (EXACT_INT8, ACCURACY_LEVEL)}
+    return {**settings, "precision": given["precision"], "quantize": None, "requests": requests, "options": options}
+
+
+def _is_exact(on: DeviceSearch, rung: Rung) -> bool:
+    def losses(key: str | None) -> tuple[object, ...]:
+        settings = on.points[key]["settings"]
+        return settings["precision"], settings["quantize"], Feeding.JPEG in parts_of(settings["requests"])
+
+    return losses(rung.result_id) == losses(rung.against_id)
+
+
+def _needs_another_round(on: DeviceSearch, build: Assessment, baseline: Assessment) -> bool:
+    rounds = build.result.rounds or MOST_ROUNDS  # one that failed has none
+    if on.left_s <= 0:
+        return rounds < MIN_SLICED_PAIRS
+    gain = on.judge.gain(build, baseline) if build is not baseline else None
+    is_loose = gain is not None and (gain.half_width or math.inf) > TIGHT
+    return rounds < (MOST_ROUNDS if is_loose else ROUNDS)
+
+
+def _is_better(on: DeviceSearch, build: Assessment, baseline: Assessment) -> bool:
+    """A step with an aim of its own need only leave the speed as it was."""
+    if build.result.status != Status.OK:
+        return False
+    gain = on.judge.gain(build, baseline)
+    if gain is None or (build.fits and not baseline.fits):
+        return True
+    return (gain.high or 0) >= 1 if any(rung.aim for rung in _kept(on)) else (gain.low or 0) > 1
+
+
+def conclude(on: DeviceSearch) -> Proposal:
+    baseline_id, build_id = on.ladder.fresh_ids[0], on.ladder.fresh_ids[-1]
+    baseline, build = on.assessed[baseline_id], on.assessed[build_id]
+    settings, kept = build.result.settings, _kept(on)
+    if is_lossy(settings, on.given) and not keeps_quality(build.result, on.spec.limits):
+        _undo(on, [rung for rung in kept if not _is_exact(on, rung)], Fate.UNDONE_FOR_QUALITY)
+        return _measure(on, _exact_part(settings, on.given))
+    if _needs_another_round(on, build, baseline):
+        return on.again(baseline_id, build_id)
+    if build.misses and kept and on.assessed[kept[-1].against_id].fits:  # such as a batch that was near the limit
+        _undo(on, kept[-1:], Fate.UNDONE_FOR_LIMIT)
+        before = on.points[kept[-1].against_id]["settings"]
+        return _measure(on, before if is_lossy(settings, on.given) else _exact_part(before, on.given))
+    if build is baseline or not _is_better(on, build, baseline):
+        return _measure(on, on.given)
+    return _end_with(on, build_id)
