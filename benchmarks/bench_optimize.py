@@ -22,6 +22,7 @@ from harness import finish, ratio, report, scratch_lab
 
 from ridgeline import SweepSpec
 from ridgeline.formats.sources import open_model
+from ridgeline.real_data.shares import divide
 from ridgeline.stats.statistics import paired_ratio
 from ridgeline_agents.checks.saturation import cpu_saturates
 from ridgeline_agents.protocol.texts import edit_distance, rank_agreement, words_of
@@ -128,7 +129,7 @@ def cases():
         "embedder": Case("intfloat/e5-small-v2", "bert", {"input": text}, sentences, near, cosine, 100),
         "vit": Case("facebook/dinov2-small", "vit", {"input": photos}, photos, near, cosine, 16),
         "detector": Case(
-            "facebook/detr-resnet-50", "cnn", {"input": photos[::4]}, photos[::8], ("max_error", 0.2), error, 2
+            "facebook/detr-resnet-50", "cnn", {"input": photos[::4]}, photos[::4], ("max_error", 0.2), error, 2
         ),
         "decoder": Case(
             "openai-community/gpt2",
@@ -205,6 +206,17 @@ def olives_best(case, plain, expected):
     return best, fitting[best]
 
 
+def against_the_report(name, case, run, result):
+    """On the held-out requests, as soon as they were measured. Files are prepared on all cores."""
+    queries = [request[0] for request in case.requests if not isinstance(request, str)]
+    np.save("queries.npy", np.unique(queries, return_inverse=True)[1])
+    requests = [case.requests[place] for place in divide(len(case.requests), {"queries.npy": "queries.npy"})[1]]
+    took_s = statistics.median([seconds(run, requests, singly=False) for _ in range(4)][1:])
+    preparing_s = 0 if run.SETTINGS["reads"] == "text" else result.preprocess_ms / 1e3 / os.cpu_count()
+    share = (1 / result.samples_per_s + preparing_s) * len(requests) / took_s
+    report(f"{name}: its folder's speed over that reported", f"{share:.3f}x", "within 5%", abs(share - 1) <= 0.05)
+
+
 def measure(lab, name, case):
     began = time.perf_counter()
     asked = case.given | case.sizes | dict([case.limit])
@@ -212,7 +224,10 @@ def measure(lab, name, case):
     took_s = time.perf_counter() - began
     print(f"\n{name}, {case.model}, in {took_s:.0f} s: {'; '.join(step.name for step in build.steps if step.kept)}")
     print("  " + " ".join([*build.summary, *build.lost]), flush=True)
-    ours, plain = opened(name), plain_folder(lab, case, "onnxruntime", f"{name}-plain")
+    ours = opened(name)
+    if not case.sizes:  # a decoder's reported rate is that of decoding alone
+        against_the_report(name, case, ours, build.result)
+    plain = plain_folder(lab, case, "onnxruntime", f"{name}-plain")
     peers = {"PyTorch": opened(plain_folder(lab, case, "torch", f"{name}-torch")), "the plain export": opened(plain)}
     expected = answers(peers["the plain export"], case)
     recipe, peers["Olive"] = olives_best(case, plain, expected)
@@ -225,11 +240,6 @@ def measure(lab, name, case):
             times[key].append(seconds(run, requests if turn or key == "ours" else requests[:1], singly=key != "ours"))
     gains = {peer: paired_ratio(times[peer][1:], times["ours"][1:]) for peer in peers}
     print("  " + "; ".join(f"{ratio(gain)} {peer}" for peer, gain in gains.items()) + f" ({recipe})", flush=True)
-    if not case.sizes:  # a decoder's reported rate is that of decoding alone
-        cores = os.cpu_count() if ours.SETTINGS["reads"] != "text" else np.inf
-        reported_s = 1 / build.result.samples_per_s + (build.result.preprocess_ms or 0) / 1e3 / cores
-        share = reported_s * len(requests) / statistics.median(times["ours"][1:])
-        report(f"{name}: its folder's speed over that reported", f"{share:.3f}x", "within 5%", abs(share - 1) <= 0.05)
     if name == "classifier":
         report("DistilBERT, from its export on", f"{took_s:.0f} s", "under 5 minutes", took_s < 300)
     return {peer: gain.value for peer, gain in gains.items()}

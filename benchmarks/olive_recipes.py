@@ -35,6 +35,8 @@ def apply(name, kind, model, **settings):
     try:
         made = create_pass_from_dict(kind, settings, disable_search=True).run(model, f"{folder}/{name}.work")
     except Exception as error:
+        if model.model_path != source:  # its quantizer cannot always read what its optimizer wrote
+            return apply(name, kind, ONNXModelHandler(model_path=source), **settings)
         print(f"Olive's {name} failed: {str(error)[:200]}")
         return model
     onnx.save(onnx.load(made.model_path), Path(folder, f"{name}.onnx"))

@@ -80,7 +80,7 @@ def kept(build):
     return [step.name for step in build.steps if step.kept]
 
 
-def test_the_whole_job(cli, lab, speeds):
+def test_the_whole_job(cli, lab, speeds, monkeypatch):
     speeds.update({"positions": 1.1, "int8": 2, "batch 4": 1.5, "batch 16": 1.2, "fusion": 0.9})
     lines = reviews()
     ran = cli(
@@ -126,6 +126,9 @@ def test_the_whole_job(cli, lab, speeds):
     assert cli("check", ran.json["sweep"], "--rounds", 3, "--model", other).code == 1
     assert cli("export", ran.json["sweep"], "--anonymize", "-o", "all.ridgeline").code == 0
     assert b"reviews" not in gzip.decompress(Path("all.ridgeline").read_bytes())
+    monkeypatch.setenv("RIDGELINE_HOME", str(Path("elsewhere").absolute()))
+    assert cli("import", "all.ridgeline").code == cli("report", "-o", "theirs.md").code == 0
+    assert "as fast as given" in Path("theirs.md").read_text()
 
 
 def test_without_samples_only_exact_steps_are_kept_and_the_folder_still_takes_text(lab, speeds):

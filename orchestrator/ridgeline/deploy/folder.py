@@ -33,6 +33,8 @@ from ridgeline_agents.trial.tensors import Feed
 
 SETTINGS_FILE, SCRIPT_FILE, EXAMPLES_FILE = "settings.json", "run.py", "examples.npz"
 REQUIREMENTS_FILE = "requirements.txt"
+# The script imports what the sweep's owner sent, so that may name only these.
+PROCESSOR = re.compile(r"(models\.\w+\.)?image_processing_\w+:\w*Pil(Backend)?|:\w+FeatureExtractor")
 # What each tool needs.
 PACKAGES = {
     "text": ["tokenizers>=0.21"],
@@ -184,6 +186,9 @@ def _save_tools(lab: BaseLab, result: Result, job: Job, folder: Path) -> dict[st
     path = download(lab, files, folder) if files and is_whole else _tools_from_the_hub(result, job, folder)
     tools = read_settings(path) if path else {}
     (folder / TOOLS_FILE).unlink(missing_ok=True)
+    for how in (tools[kind] for kind in ("pictures", "sound") if "class" in tools.get(kind, ())):
+        if not PROCESSOR.fullmatch(f"{how.get('module', '')}:{how['class']}"):
+            raise RidgelineError(f"The sweep of {result.short_id} names a processor that is not one of transformers'.")
     return tools
 
 

@@ -1,13 +1,13 @@
 """What an optimization found on each device: its ladder of steps, and the build that it hands over."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.limits import Limits
-from ridgeline.core.metrics import LATENCY
+from ridgeline.core.metrics import COST, LATENCY, THROUGHPUT
 from ridgeline.core.records import Result
 from ridgeline.core.text import capital, number
 from ridgeline.decide.choice import Reading, assess, unmet
@@ -24,6 +24,7 @@ from ridgeline.decide.ladder import (
     without_quality,
 )
 from ridgeline.measure.base_lab import BaseLab
+from ridgeline.stats.compare import group, speed
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import figures, labels
 from ridgeline.views.choices import miss_clauses, word_cost, word_limits_met, word_miss
@@ -31,6 +32,8 @@ from ridgeline.views.table import Cell, Column, Table, words
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.settings import parts_of
 
+AIMS = {"throughput": THROUGHPUT, "latency": LATENCY, "cost": COST}
+NAMED_AXES = ("precision", "batch", "streams", "threads")
 # For each word of `rewrite` and `requests`.
 CHANGES = {
     "outputs": "only the outputs asked for",
@@ -128,24 +131,25 @@ class Optimization:
 
 def _name(new: Result, old: Result) -> str:
     """By what it changes."""
-    changed = {name: value for name, value in new.settings.items() if value != old.settings.get(name)}
-    names = [name for name in ("precision", "batch", "streams", "threads") if name in changed]
-    said = [labels.setting_label(changed[name], name) for name in names]
+    was = old.settings
+    changed = {name: value for name, value in new.settings.items() if value != was.get(name)}
+    said = [labels.setting_label(changed[name], name) for name in NAMED_AXES if name in changed]
     if changed.get("quantize"):
-        said = [f"{new.precision}, {', '.join(parts_of(changed['quantize']))}"]
+        said = [str(new.precision), *parts_of(changed["quantize"])]
     for axis in ("rewrite", "requests"):
-        said += [CHANGES[word] for word in parts_of(changed.get(axis)) if word not in parts_of(old.settings.get(axis))]
-    said += [
-        f"{key}={value}"
-        for key, value in changed.get("options", {}).items()
-        if old.settings["options"].get(key) != value
-    ]
-    runtime = (
-        " ".join(filter(None, [new.runtime, new.provider]))
-        if changed.keys() & {"runtime", "provider", "python"}
-        else ""
-    )
-    return " on ".join(filter(None, [", ".join(said), runtime]))
+        said += [CHANGES[word] for word in parts_of(changed.get(axis)) if word not in parts_of(was.get(axis))]
+    said += [f"{key}={value}" for key, value in changed.get("options", {}).items() if was["options"].get(key) != value]
+    if changed.keys().isdisjoint(("runtime", "provider", "python")):
+        return ", ".join(said)
+    runtime = " ".join(filter(None, [new.runtime, new.provider]))
+    return f"{', '.join(said)} on {runtime}" if said else runtime
+
+
+def _gain_cell(step: TriedStep) -> Cell:
+    if step.gain is None:
+        return Cell()
+    gain = figures.times(Estimate(step.gain, step.gain_low, step.gain_high))
+    return Cell(f"{gain} {step.reason}" if step.reason else gain, step.gain)
 
 
 def _quality_miss(result: Result, limits: Limits) -> str:
@@ -196,8 +200,9 @@ class _Wording:
 
     def _step(self, rung: Rung) -> TriedStep:
         result, gain = self._results.get(rung.result_id or ""), rung.gain
+        against = self._results.get(rung.against_id, self._baseline)
         return TriedStep(
-            name=_name(result, self._results[rung.against_id]) if result else STEPS.get(rung.step, rung.step),
+            name=_name(result, against) if result else STEPS.get(rung.step, rung.step),
             gain=gain.value if gain else None,
             gain_low=gain.low if gain else None,
             gain_high=gain.high if gain else None,
@@ -209,24 +214,9 @@ class _Wording:
     def _table(self, steps: Sequence[TriedStep]) -> Table:
         kept = [step for step in steps if step.kept]
         first = self._results[self._ladder.first_id]
-        gains = [
-            Cell(
-                " ".join(
-                    filter(None, [figures.times(Estimate(step.gain, step.gain_low, step.gain_high)), step.reason])
-                ),
-                step.gain,
-            )
-            if step.gain
-            else Cell()
-            for step in kept
-        ]
         start = f"as given: {labels.describe(first, ['runtime', 'provider', 'precision', 'batch', 'threads'])}"
-        return Table(
-            [
-                words("step", [start, *(step.name for step in kept)]),
-                Column("gain (95% interval)", [Cell(), *gains], is_figure=True),
-            ]
-        )
+        gains = Column("gain (95% interval)", [Cell(), *map(_gain_cell, kept)], is_figure=True)
+        return Table([words("step", [start, *(step.name for step in kept)]), gains])
 
     def _total(self, speedup: Estimate | None) -> str:
         build, metric = self._build, self._judge.metric(self._before)
@@ -308,26 +298,22 @@ class _Wording:
         )
 
 
+def _place(build: Build, by: str) -> tuple[bool, float]:
+    """The lowest comes first."""
+    figure = speed(build.result, AIMS[by])
+    return not build.fits, -figure.value if figure else 0
+
+
 def builds_in(lab: BaseLab, results: Sequence[Result]) -> list[Build]:
     """Of the optimizations among these results. In each, those that fit come first, by the aim."""
-    by_id, builds = {result.result_id: result for result in results}, []
-    for sweep_id in dict.fromkeys(result.sweep_id for result in results if result.ladder):
-        spec = lab.submission(sweep_id).spec
-        ladders = ladders_in([result for result in results if result.sweep_id == sweep_id])
-        own = [_Wording(lab, ladder, by_id, spec.optimize or "", spec.limits).build() for ladder in ladders]
-
-        def rank(build: Build, by: str | None = spec.optimize) -> tuple[bool, float]:
-            result = build.result
-            figure = (
-                result.cost_per_million
-                if by == "cost"
-                else result.latency_ms
-                if by == "latency"
-                else -(result.samples_per_s or 0)
-            )
-            return not build.fits, math.inf if figure is None else figure
-
-        builds += sorted(own, key=rank)
+    builds = []
+    for sweep_id, own in group(results, lambda result: result.sweep_id).items():
+        by_id = {result.result_id: result for result in own}
+        # One whose best build is being tried again, after a crash, has no figures meanwhile.
+        ladders = [ladder for ladder in ladders_in(own) if {ladder.best_id, *ladder.baseline_and_build} <= by_id.keys()]
+        if ladders and (spec := lab.submission(sweep_id).spec).optimize:
+            found = [_Wording(lab, ladder, by_id, spec.optimize, spec.limits).build() for ladder in ladders]
+            builds += sorted(found, key=partial(_place, by=spec.optimize))
     return builds
 
 

@@ -8,7 +8,7 @@ from ridgeline.core.records import Result
 from ridgeline.decide.choice import LEAST_GAIN
 from ridgeline.decide.ladder import Fate
 from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
-from ridgeline.measure.optimizing.steps.settings import on_binding
+from ridgeline.measure.optimizing.steps.settings import RUNTIME, on_binding
 from ridgeline_agents.checks.saturation import SAFE_BITS
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Precision, Quantize, Recipe, Status
@@ -29,7 +29,7 @@ def _near_bindings(now: Situation) -> list[RuntimeBinding]:
     behind = [
         result.settings
         for rung, result in now.tried.items()
-        if rung.step == "runtime" and (result.status != Status.OK or (rung.gain and rung.gain.value < NEAR))
+        if rung.step == RUNTIME.name and (result.status != Status.OK or (rung.gain and rung.gain.value < NEAR))
     ]
     names = {(each["runtime"], each["provider"]) for each in behind}
     others = [each for each in now.bindings if each != now.binding and "onnx" in each.formats]
@@ -57,6 +57,8 @@ def _usual(now: Situation) -> Proposed:
             {"precision": each, "quantize": way} for each in now.spec.precision for way in now.spec.quantize or [None]
         ]
         return [on_binding(now, binding) | change for binding in _near_bindings(now) for change in asked]
+    if now.best.max_tokens and (by_rows := _by_rows(now)):  # its trials are long, and most of a call is its encoder
+        return by_rows
     changes: list[Change] = []
     for binding in _near_bindings(now):
         floats = [each for each in FLOATS if each in binding.recipes and _has_faster_arithmetic(now, binding, each)]
@@ -93,7 +95,9 @@ def _by_rows(now: Situation) -> list[Change]:
 def _other_recipes(now: Situation) -> Proposed:
     if not now.has_samples or now.spec.quantize:
         return []
-    if now.best.kind.axes:  # a decoder's usual int8 rounds only weights, which speeds up no encoder or prompt
+    if now.best.max_tokens:
+        return [] if now.best.precision == Precision.INT8 else [{"precision": Precision.INT8}]
+    if now.best.kind.axes:  # a decoder's usual int8 rounds only weights, which does not speed up its prompt
         return _by_rows(now)
     if not (lost := _faster_but_wrong(now)):
         return []
@@ -112,8 +116,6 @@ def _last_resorts(now: Situation) -> Proposed:
     return [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
 
 
-USUAL, RECIPES, FLOAT_LAYERS = (
-    Step("precision", _usual),
-    Step("int8_recipes", _other_recipes),
-    Step("float_layers", _last_resorts),
-)
+USUAL = Step("precision", _usual)
+RECIPES = Step("int8_recipes", _other_recipes)
+FLOAT_LAYERS = Step("float_layers", _last_resorts)
