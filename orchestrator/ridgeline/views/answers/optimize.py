@@ -1,5 +1,6 @@
 """What an optimization found on each device: its ladder of steps, and the build that it hands over."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -196,7 +197,7 @@ class _Wording:
             return next(iter(miss_clauses(assess(result, [], without_quality(self._limits)))), "it misses a limit")
         if result.status == Status.UNSUPPORTED:
             return "it does not apply here"
-        return (result.reason or result.status)[:REASON_CHARS].rstrip(".")
+        return f"it failed ({textwrap.shorten(result.reason or result.status, REASON_CHARS, placeholder=' ...')})"
 
     def _step(self, rung: Rung) -> TriedStep:
         result, gain = self._results.get(rung.result_id or ""), rung.gain
