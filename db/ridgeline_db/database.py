@@ -15,7 +15,7 @@ from ridgeline_db import views
 from ridgeline_db.schema import DatabaseError, about, metadata
 
 # The newest migration. Naming it here lets an up-to-date database open without importing Alembic.
-REVISION = "0016"
+REVISION = "0017"
 BUSY_TIMEOUT_S = 30
 # How SQLite's names begin for the errors that its disk causes.
 DISK_ERRORS = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR")

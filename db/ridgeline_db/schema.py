@@ -210,7 +210,7 @@ summaries = sa.Table(
     *_optional(sa.Float, "idle_ms", "offered_rate"),
     # Numbers by name, for figures that have no column here.
     sa.Column("figures", JSON),
-    *_optional(sa.Text, "failure_code", "unscored_reason", "preprocess_machine"),
+    *_optional(sa.Text, "failure_code", "unscored_reason", "preprocess_machine", "missing_instructions"),
     sa.Column("rebatched", sa.Boolean),
 )
 

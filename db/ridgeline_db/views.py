@@ -35,7 +35,11 @@ _IS_RATED = (summaries.c.status == "ok") & (summaries.c.samples_per_s > 0)
 _COST = sa.case((_IS_RATED, _HOURLY * (1e6 / 3600) / summaries.c.samples_per_s)).label("cost_per_million")
 
 # A program may read a view by position, so a column that comes in a later release goes at the end.
-_LAST_IN_RESULTS = (*summaries.c["failure_code", "rebatched", "unscored_reason", "preprocess_machine"], points.c.ladder)
+_LAST_IN_RESULTS = (
+    *summaries.c["failure_code", "rebatched", "unscored_reason", "preprocess_machine"],
+    points.c.ladder,
+    summaries.c.missing_instructions,
+)
 _SUMMARY = [
     column for column in summaries.c if column is not summaries.c.point_id and column not in {*_LAST_IN_RESULTS}
 ]

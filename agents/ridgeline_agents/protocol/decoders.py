@@ -10,6 +10,8 @@ from ridgeline_agents.protocol.settings import Input, Settings
 
 # The option that sets the arithmetic of products with packed weights, and its value for int8.
 ACCURACY_LEVEL, INT8_LEVEL = "accuracy_level", 4
+# Options of llama.cpp.
+CACHE_TYPE, GPU_LAYERS = "cache_type", "gpu_layers"
 # So many packed weights share a scale, as in onnxruntime-genai's builder and llama.cpp's Q4_0.
 BLOCK_SIZE = 32
 # A decoder's encoder lies beside it, under this name.
@@ -95,8 +97,11 @@ class Decoder:
     # For one that has an encoder.
     attended: tuple[Attended, ...] = ()
     answering: Answering | None = None
+    # Some of its layers keep only so many tokens. Counting all as such errs on the low side.
+    window: int | None = None
 
     def cache_bytes(self, batch: int, length: int) -> int:
+        length = min(length, self.window or length)
         return sum(math.prod(part.shape(batch, length)) * part.element_bytes for part in self.cache)
 
     def shapes(self, batch: int, new: int, past: int) -> dict[str, tuple[int, ...]]:

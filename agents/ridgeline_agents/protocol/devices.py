@@ -47,6 +47,10 @@ class RuntimeBinding:
     # The precisions whose packed weights it can multiply by.
     packed: tuple[str, ...] = ()
     fused_attention: FusedAttention = FusedAttention.ANY
+    # Whether its sequences give no logits, so that its sessions are `ScoringSession`s.
+    scores_apart: bool = False
+    # Whether it leaves on the CPU the layers that do not fit on the device.
+    splits_layers: bool = False
 
     def recipe_for(self, precision: str) -> str | None:
         """None if it cannot reach that precision from an fp32 file. A workload may have recipes of its own."""

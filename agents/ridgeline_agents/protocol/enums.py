@@ -54,10 +54,23 @@ class Precision(TextEnum):
     INT4 = "int4"
     FP4 = "fp4"
     INT2 = "int2"
+    # The types of GGUF files, again from the widest. Each name has about the bits of a weight.
+    Q8_0, Q6_K = "q8_0", "q6_k"
+    Q5_1, Q5_K_M, Q5_K_S, Q5_0 = "q5_1", "q5_k_m", "q5_k_s", "q5_0"
+    Q4_1, Q4_K_M, Q4_K_S, IQ4_NL, Q4_0, IQ4_XS = "q4_1", "q4_k_m", "q4_k_s", "iq4_nl", "q4_0", "iq4_xs"
+    NVFP4, MXFP4_MOE = "nvfp4", "mxfp4_moe"
+    Q3_K_L, Q3_K_M, IQ3_M, Q3_K_S, IQ3_S = "q3_k_l", "q3_k_m", "iq3_m", "q3_k_s", "iq3_s"
+    IQ3_XS, IQ3_XXS, Q2_K, Q2_K_S, IQ2_M, IQ2_S = "iq3_xs", "iq3_xxs", "q2_k", "q2_k_s", "iq2_m", "iq2_s"
+    IQ2_XS, IQ2_XXS, TQ2_0, IQ1_M, TQ1_0, IQ1_S, Q1_0 = "iq2_xs", "iq2_xxs", "tq2_0", "iq1_m", "tq1_0", "iq1_s", "q1_0"
+
+    def is_narrower_than(self, other: "Precision") -> bool:
+        return list(Precision).index(self) > list(Precision).index(other)
 
 
-# Those of packed weights.
-SUB_BYTE = (Precision.INT4, Precision.FP4, Precision.INT2)
+GGUF_TYPES = tuple(each for each in Precision if each.is_narrower_than(Precision.INT2))
+# Narrower GGUF files are derived from one of these, and judged against it.
+WIDE_GGUF = (Precision.FP32, Precision.FP16, Precision.BF16, Precision.Q8_0)
+PACKED_WEIGHTS = (Precision.INT4, Precision.FP4, Precision.INT2, *GGUF_TYPES)
 # A file may be in one of these, but Ridgeline neither derives nor probes them.
 ONLY_OF_FILES = (Precision.FP64, Precision.INT16, Precision.FP8, Precision.FP4, Precision.INT2)
 
@@ -126,6 +139,8 @@ class Recipe(TextEnum):
 
     # The runtime takes the fp32 file as it is.
     NONE = ""
+    # The adapter's `derive` makes it, with the runtime's own tool.
+    BY_RUNTIME = "by-runtime"
     FP16 = "fp16"
     # Static for a convolutional model, and dynamic for any other.
     INT8 = "int8"

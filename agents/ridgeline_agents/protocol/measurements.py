@@ -99,6 +99,11 @@ class Executed:
     # For generation: how the cache was kept, and its bytes for each token of one sequence.
     cache_use: CacheUse | None = None
     cache_token_bytes: int | None = None
+    # On a GPU that may hold only some of the layers.
+    gpu_layers: int | None = None
+    cpu_layers: int | None = None
+    # Vector instructions that the CPU has, and the runtime was built without.
+    missing_instructions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -304,6 +309,8 @@ class Examination:
     rebatched: bool = False
     # Why it has no `scores`, if scoring failed. The same sentence is among the `notes`.
     unscored_reason: str | None = None
+    # As the `Product`'s.
+    weight_types: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,3 +332,5 @@ class Product:
     calibrated_on: tuple[int, ...] = ()
     # For int8 with quantized activations: 8, or 7 where that was needed for its sums to fit.
     weight_bits: int | None = None
+    # The type that each tensor was given, where the runtime's own tool chose that.
+    weight_types: dict[str, str] = field(default_factory=dict)

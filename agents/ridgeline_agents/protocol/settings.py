@@ -13,6 +13,8 @@ REQUESTS_INDEX = "requests.json"
 SECONDS_FILE, QUERIES_FILE = "seconds.npy", "queries.npy"
 # For pictures: each channel's scale and offset from bytes, and all the values as `Feeding.JPEG` gives them.
 PIXELS_FILE, JPEG_FILE = "pixels.npy", "jpeg.values"
+# A text's UTF-8 bytes, as an array, for a model that holds its own tokenizer.
+TEXT_FILE = "text.npy"
 
 
 @dataclass(frozen=True)

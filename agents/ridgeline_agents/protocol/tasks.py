@@ -10,7 +10,7 @@ from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE, Environment, RuntimeBinding
-from ridgeline_agents.protocol.enums import DeviceKind, FailureCode, Precision, Probe, Status, Wanted
+from ridgeline_agents.protocol.enums import GGUF_TYPES, DeviceKind, FailureCode, Precision, Probe, Status, Wanted
 from ridgeline_agents.protocol.files import MissingFile, ModelFiles
 from ridgeline_agents.protocol.measurements import (
     Ceiling,
@@ -81,6 +81,8 @@ class Job:
     calibration: tuple[Input, ...] = ()
     # If set, `mixed` has so long to halve the error of int8, in place of meeting the tolerance.
     mixing_s: float | None = None
+    # Whether the file is its own reference, though it is not fp32.
+    is_widest: bool = False
 
     def recipe_on(self, binding: RuntimeBinding) -> str | None:
         """How the binding reaches the job's precision from an fp32 file. None if it cannot."""
@@ -89,7 +91,8 @@ class Job:
     @property
     def packs_weights(self) -> bool:
         """Whether the file that runs is made from the user's, by packing its weights."""
-        return self.settings.precision != self.file_precision and workload_of(self.settings).packs(self.settings)
+        packs = self.settings.precision in GGUF_TYPES or workload_of(self.settings).packs(self.settings)
+        return self.settings.precision != self.file_precision and packs
 
     def has_fp16_cache(self, binding: RuntimeBinding) -> bool:
         """Whether the decoder that runs is made with one, from the user's file."""

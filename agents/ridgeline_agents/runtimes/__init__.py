@@ -5,6 +5,7 @@ An adapter is a module, registered under the entry point group `ridgeline.runtim
 - `sightings(providers) -> list[DetectedDevice]`, the devices that it reaches. `providers` is from the agent's settings.
 - `load(Load) -> Session`.
 - `build(Load, folder) -> str`, if its bindings say that it compiles. It returns the name of the file that it wrote.
+- `derive(Load, folder) -> Product`, the file in the settings' precision, if its recipe for that is `BY_RUNTIME`.
 
 Where its bindings say that it generates, `load` gives a `sequences.DecoderSession` for a `Load` with a decoder.
 All else that an adapter needs can be imported from here.
@@ -57,6 +58,8 @@ class Load:
     short_inputs: Feed = field(default_factory=dict)
     varying_axes: dict[str, list[int]] = field(default_factory=dict)
     decoder: Decoder | None = None
+    # Whether others of its group may hold some of the device's memory.
+    has_company: bool = False
 
 
 class Session(Protocol):

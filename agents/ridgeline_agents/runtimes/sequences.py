@@ -17,6 +17,9 @@ class Sequences(ABC):
     # How the runtime remembers them, and its bytes for one token of one sequence.
     cache_use: CacheUse
     token_bytes: int
+    # For a runtime in a process of its own: its seconds of work so far, which leave out our talk with it. Such a one
+    # begins each `generate` with a step that is not counted, and needs no other warming up.
+    worked_s: float | None = None
 
     @abstractmethod
     def append(self, tokens: Array) -> Array:
@@ -49,6 +52,17 @@ class DecoderSession(Protocol):
         """Empty ones, with room for so many tokens each. A session has several in use at once."""
 
     def executed(self) -> Executed: ...
+
+
+class TokenizingSession(DecoderSession, Protocol):
+    """For a format that holds its own tokenizer."""
+
+    def tokenize(self, text: str) -> list[int]: ...
+
+
+class ScoringSession(DecoderSession, Protocol):
+    def score(self, tokens: list[int]) -> Array:
+        """The logits at each position of the second half, but the last. The session is of no use afterwards."""
 
 
 class GraphSequences(Sequences):

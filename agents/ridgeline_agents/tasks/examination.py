@@ -49,14 +49,16 @@ class Reference:
         parent = job.parent if use_parent else None
         files = parent or job.model
         # A quantized file with no parent is its own reference.
-        self.is_fp32 = parent is not None or job.file_precision in (Precision.FP32, Precision.FP64)
+        self.is_fp32 = parent is not None or job.is_widest or job.file_precision in (Precision.FP32, Precision.FP64)
         self.model = on_the_cpu(local, files)
         if job.outputs:
             wanted = rewritten(local, Variant(local.path(files), files.sha256), (Rewrite.OUTPUTS,))
             self.model = replace(self.model, path=str(wanted.path))
         self._interpreter = self._version = None
         lacks_usual_runtime = binding.reference is not None and find_spec(RUNTIME) is None
-        if not is_onnx(files) or lacks_usual_runtime:  # the point's own runtime then gives it, on the CPU
+        if (
+            not is_onnx(files) or lacks_usual_runtime or binding.scores_apart
+        ):  # the point's own runtime then gives it, on the CPU
             if binding.reference is None:
                 raise JobError(f"{binding.runtime} names no device for a reference")
             self.model = on_the_cpu(local, job.original or files)
@@ -88,7 +90,7 @@ def _against_itself(check: Check) -> Check:
     """A file that was its own reference can show a wrong answer, but not its distance from fp32."""
     if check.verdict == CheckVerdict.WRONG:
         return Check(CheckVerdict.WRONG, check.reason, sketch=check.sketch)
-    reason = check.reason or "this file has no fp32 reference. Name its float model with --parent"
+    reason = check.reason or "this file has no float reference. Name its float model with --parent"
     return Check(CheckVerdict.UNVERIFIED, reason, sketch=check.sketch)
 
 
@@ -162,6 +164,7 @@ class BaseExaminer(ABC):
             build_ms=variant.build_ms,
             blame=variant.blame,
             weight_bits=variant.weight_bits,
+            weight_types=variant.weight_types,
             rebatched=needs_rebatching(self.job),
         )
         with self.step("The profiling run failed, so what executed is unknown"):

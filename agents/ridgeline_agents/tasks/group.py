@@ -131,14 +131,14 @@ class Starter:
 class TrialMember:
     """One point's trial. Each step raises JobError if it fails."""
 
-    def __init__(self, prepared: PreparedTrial, starter: Starter) -> None:
+    def __init__(self, prepared: PreparedTrial, starter: Starter, has_company: bool) -> None:
         self.prepared = prepared
         self.local = local = prepared.local
         self.outcome = Outcome(Status.CANCELLED)
         self.turns_cpu_s = 0.0
         self._calls_by_turn: list[int] = []
         self._readings: list[sensors.Reading] = []
-        self._model = local.model(prepared.variant.path)
+        self._model = replace(local.model(prepared.variant.path), has_company=has_company)
         self._start = partial(starter.start, local.binding, local.job.settings.threads)
         self._outputs = None
         if local.job.examine:
@@ -273,7 +273,7 @@ class Group:
         # In the order of their turns. A yardstick follows the first trial that needs it.
         self._members: list[Member] = []
         for trial in trials:
-            self._members.append(TrialMember(trial, starter))
+            self._members.append(TrialMember(trial, starter, has_company=len(trials) > 1))
             if trial.yardstick and not self._yardstick_of(trial):
                 with contextlib.suppress(JobError):  # the trial does without
                     self._yardsticks.append(YardstickMember(trial.yardstick, starter))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ridgeline_agents import prepare
@@ -18,7 +18,7 @@ from ridgeline_agents.protocol.settings import Input, Settings, parts_of
 from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.protocol.workload import workload_of
 from ridgeline_agents.tasks import AnyMakeRequest, LocalJob, Made, is_onnx
-from ridgeline_agents.trial.loading import BUILD, BuildRequest
+from ridgeline_agents.trial.loading import BUILD, DERIVE, BuildRequest, LocalModel
 from ridgeline_agents.trial.tensors import LocalInputs
 
 # Converting a model may take this many times as long as a trial is allowed.
@@ -48,6 +48,7 @@ class Variant:
     weight_bits: int | None = None
     blame: Blame | None = None
     built_from: "Variant | None" = None
+    weight_types: dict[str, str] = field(default_factory=dict)
 
     def followed_by(self, made: Made[Product]) -> "Variant":
         """The variant that was made from this one."""
@@ -62,6 +63,7 @@ class Variant:
             calibrated_on=product.calibrated_on or self.calibrated_on,
             weight_bits=product.weight_bits or self.weight_bits,
             blame=product.blame or self.blame,
+            weight_types=product.weight_types,
         )
 
 
@@ -142,9 +144,22 @@ def _search(job: Job, conversion: prepare.ConvertRequest, limit_s: float) -> pre
     )
 
 
+def _derived(local: LocalJob, source: Variant) -> Made[Product]:
+    """One file serves all the devices of the runtime's version."""
+    settings = Settings(runtime=local.binding.runtime, precision=local.job.settings.precision)
+    model = LocalModel(
+        path=str(source.path), adapter=local.adapter, target="", settings=settings, inputs=LocalInputs(())
+    )
+    request = BuildRequest(model=model, shapes={})
+    depends_on = [request, local.binding.version]
+    return local.make(DERIVE, request, depends_on=depends_on, timeouts=PREPARE_TIMEOUTS, hashed=True)
+
+
 def _converted(local: LocalJob, source: Variant, recipe: str) -> Variant:
     job, conversion = local.job, _conversion(local, source.path, recipe)
     try:
+        if recipe == Recipe.BY_RUNTIME:
+            return source.followed_by(_derived(local, source))
         if job.settings.precision == Precision.MIXED:
             search = _search(job, conversion, limit_s=job.mixing_s or job.timeout_s * (PREPARE_TIMEOUTS - 1))
             return source.followed_by(_made(local, prepare.MIX, search))

@@ -27,6 +27,7 @@ class LocalModel:
     # Whether a call may hold fewer samples than the batch.
     partial_batches: bool = False
     decoder: Decoder | None = None
+    has_company: bool = False
 
     @property
     def varying_axes(self) -> dict[str, list[int]]:
@@ -46,6 +47,7 @@ class BuildRequest(MakeRequest):
 
 
 BUILD = Program(f"{__name__}:build", BuildRequest, Product)
+DERIVE = Program(f"{__name__}:derive", BuildRequest, Product, failure="The converter failed")
 
 
 def timed_load(model: LocalModel, load: Load) -> tuple[Any, float]:
@@ -79,3 +81,11 @@ def build(request: BuildRequest) -> Product:
     with failing_as(f"{model.settings.runtime} could not convert the model"):
         main = adapter.build(load, request.folder)
     return Product(main=main, build_ms=(now() - start) * 1e3)
+
+
+def derive(request: BuildRequest) -> Product:
+    """Have the runtime's own tool make the file in another precision."""
+    model = request.model
+    load = Load(model.path, model.target, model.settings, request.shapes)
+    product: Product = importlib.import_module(model.adapter).derive(load, request.folder)
+    return product

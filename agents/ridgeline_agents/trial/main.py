@@ -14,6 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from ridgeline_agents.errors import failing_as
+from ridgeline_agents.processes import helpers
 from ridgeline_agents.processes.program import Program, TurnChannel
 from ridgeline_agents.protocol.devices import ProcessConditions
 from ridgeline_agents.protocol.enums import WindowEnd
@@ -167,9 +168,9 @@ def _measure(
     if request.sliced:
         timed = trial.take_turns(channel)
     else:
-        timed = Sliced([], unbroken, [], time.process_time() - cpu_before_s)
+        timed = Sliced([], unbroken, [], helpers.cpu_s() - cpu_before_s)
         channel.wait_for_turn()  # there is no other, but this tells the agent that nothing more is timed
-    peak_bytes = facts.peak_memory_bytes()
+    peak_bytes = helpers.memory_bytes() or facts.peak_memory_bytes()
     measured = Timing(
         load_ms=load_s * 1e3,
         first_ms=warm.first_s * 1e3,
@@ -201,7 +202,7 @@ def run(request: TrialRequest) -> TrialReply:
     trial = _part_for(model).Trial(model)
     importlib.import_module(model.adapter)  # before its turn, while the others of its group do the same
     channel = request.turns.wait_for_first()
-    cpu_before_s = time.process_time()
+    cpu_before_s = helpers.cpu_s()
     load_s = trial.load()
     with failing_as(f"{model.settings.runtime} could not run the model"):
         reply = _measure(trial, request, channel, load_s, cpu_before_s)

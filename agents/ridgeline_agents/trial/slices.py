@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ridgeline_agents.processes import helpers
 from ridgeline_agents.processes.program import TurnChannel
 from ridgeline_agents.protocol.enums import WindowEnd
 from ridgeline_agents.protocol.measurements import Slice
 from ridgeline_agents.systems import control
 from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_together
 
-THREADS_FOLDER = "/proc/self/task"
+THREADS_FOLDER = "/proc/{}/task"
 # Ray's timers and the kernel's housekeeping stay under this share of a slice.
 LOST_SHARE = 0.05
 
@@ -40,10 +41,10 @@ Streams = Sequence[Sequence[Call]]
 def _queued_s() -> float | None:
     """How long this process's threads have waited for a core, in all. None where the system does not say."""
     waits_ns = []
-    with contextlib.suppress(OSError):
-        for thread in os.listdir(THREADS_FOLDER):
+    for folder in map(THREADS_FOLDER.format, ["self", *(helper.pid for helper in helpers.running)]):
+        for thread in os.listdir(folder) if os.path.isdir(folder) else ():
             # A thread may end between the listing and the reading.
-            with contextlib.suppress(OSError), open(f"{THREADS_FOLDER}/{thread}/schedstat", "rb") as counters:
+            with contextlib.suppress(OSError), open(f"{folder}/{thread}/schedstat", "rb") as counters:
                 _running_ns, waiting_ns, _timeslices = counters.read().split()
                 waits_ns.append(int(waiting_ns))
     return sum(waits_ns) / 1e9 if waits_ns else None
@@ -58,7 +59,7 @@ class Counters:
     @classmethod
     def now(cls) -> Counters:
         queued_s = _queued_s()
-        return cls(wall_s=time.perf_counter(), cpu_s=time.process_time(), queued_s=queued_s)
+        return cls(wall_s=time.perf_counter(), cpu_s=helpers.cpu_s(), queued_s=queued_s)
 
 
 def lost_a_core(before: Counters, after: Counters) -> bool | None:
@@ -146,7 +147,7 @@ def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
     """Time a slice in each turn that the agent gives. `call_s` is about how long a call takes."""
     slices, windows = [], []
     calls_made, best_s = 0, call_s
-    cpu_before_s = time.process_time()
+    cpu_before_s = helpers.cpu_s()
     while channel.wait_for_turn():
         # A slice may be a single call, so each goes on with the sample at which the last one ended.
         timed, window = _take_turn(_rotated(streams, calls_made), best_s)
@@ -154,5 +155,5 @@ def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
         calls_made += len(window.times_s) // len(streams)
         slices.append(timed)
         windows.append(window)
-    cpu_s = time.process_time() - cpu_before_s
+    cpu_s = helpers.cpu_s() - cpu_before_s
     return Sliced(slices, _joined(windows), [len(window.times_s) for window in windows], cpu_s)

@@ -82,7 +82,7 @@ class RuntimeValues(Strict):
     runtime: Annotated[
         Listed[Word],
         Axis(
-            "onnxruntime, openvino, torch, mnn, tensorrt, armnn; NAME@ENV picks an environment.",
+            "onnxruntime, openvino, llamacpp, torch, mnn, tensorrt, armnn; NAME@ENV picks an environment.",
             "NAME,...",
             bare=True,
             picks_binding=True,
@@ -105,7 +105,11 @@ class AxisValues(RuntimeValues):
 
     precision: Annotated[
         Listed[Precision],
-        Axis("fp32, tf32, fp16, bf16, int8, mixed, int4. Default: the file's own.", "P,...", bare=True),
+        Axis(
+            "fp32, tf32, fp16, bf16, int8, mixed, int4; for GGUF, such as q4_k_m. Default: the file's own.",
+            "P,...",
+            bare=True,
+        ),
     ] = []
     io: Annotated[Listed[IoMode], Axis("host times the copies too; device does not. Default: host.", "MODE,...")] = []
     batch: Annotated[

@@ -43,7 +43,7 @@ FILE_FLAGS = _named(
     tokenizer=Flag("A tokenizer.json, its folder, or hf:OWNER/REPO. Default: the model's own.", "T"),
     preprocess=Flag("A preprocessor_config.json, its folder, or hf:OWNER/REPO. Default: the model's own.", "P"),
     labels=Flag("The class or the transcript of each sample.", "FILE"),
-    parent=Flag("The fp32 model to check a quantized or fp16 file against.", "MODEL"),
+    parent=Flag("The fp32 model, or wide GGUF file, to check a narrower file against.", "MODEL"),
 )
 FLAGS = _named(
     option=Flag("Values for a runtime option.", "KEY=V,...", repeats=True),

@@ -308,6 +308,11 @@ class Summary:
     wer_rise_low: Figure = None
     wer_rise_high: Figure = None
     rank_agreement: Figure = _figure("rank agreement", "", HIGHER, format=Format.SCORE)
+    # On a GPU that may hold only some of a model's layers.
+    gpu_layers: int | None = None
+    cpu_layers: int | None = None
+    # Vector instructions that the CPU has, and the runtime was built without.
+    missing_instructions: str | None = None
 
     def __post_init__(self) -> None:
         """A database gives an enum's text."""

@@ -13,7 +13,7 @@ from ridgeline.core.records import Result, Trial
 from ridgeline.decide.remarks import Doubt, Remark
 from ridgeline.stats.compare import WITHIN_ONE_TRIAL
 from ridgeline.stats.statistics import Estimate, passes_tail, percentile, samples_to_pass
-from ridgeline_agents.protocol.enums import SUB_BYTE, Precision, Status
+from ridgeline_agents.protocol.enums import PACKED_WEIGHTS, Precision, Status
 from ridgeline_agents.scenarios.arrivals import arrival_times
 
 # Past this share of its capacity a queue grows without useful bound.
@@ -25,7 +25,7 @@ NEARLY = 1.4
 # A smaller gain is worth no change in the answers.
 LEAST_GAIN = 1.05
 # These fit a scale to the data, so made-up inputs say little of them. The others only round.
-QUANTIZED = (Precision.INT16, Precision.FP8, Precision.MIXED, Precision.INT8, *SUB_BYTE)
+QUANTIZED = (Precision.INT16, Precision.FP8, Precision.MIXED, Precision.INT8, *PACKED_WEIGHTS)
 # Those that lose something against fp32.
 WIDEST_FIRST: list[str] = [precision for precision in Precision if precision not in (Precision.FP64, Precision.FP32)]
 

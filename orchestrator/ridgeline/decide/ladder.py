@@ -13,6 +13,7 @@ from ridgeline.decide.judging import judging
 from ridgeline.stats.compare import quiet_ratio
 from ridgeline.stats.statistics import Estimate
 from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol.decoders import CACHE_TYPE
 from ridgeline_agents.protocol.enums import Feeding, Status, TextEnum
 from ridgeline_agents.protocol.settings import parts_of
 
@@ -92,9 +93,15 @@ def concluded(results: Sequence[Result], with_baselines: bool = True) -> list[Re
     return [result for result in results if result.sweep_id not in optimizations or result.result_id in ids]
 
 
+def losses(settings: Mapping[str, Any]) -> tuple[object, ...]:
+    """The settings that change a build's answers."""
+    decodes_small = Feeding.JPEG in parts_of(settings.get("requests"))
+    return settings["precision"], settings.get("quantize"), decodes_small, settings["options"].get(CACHE_TYPE)
+
+
 def is_lossy(settings: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
     """Whether its answers may differ from those of the `given` settings by more than rounding."""
-    return settings["precision"] != given["precision"] or Feeding.JPEG in parts_of(settings.get("requests"))
+    return losses(settings) != losses(given)
 
 
 def quality_readings(result: Result, limits: Limits) -> list[Reading]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import shlex
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
@@ -32,7 +33,7 @@ from ridgeline_agents.protocol.tasks import Job
 from ridgeline_agents.trial.tensors import Feed
 
 SETTINGS_FILE, SCRIPT_FILE, EXAMPLES_FILE = "settings.json", "run.py", "examples.npz"
-REQUIREMENTS_FILE = "requirements.txt"
+REQUIREMENTS_FILE, COMMAND_FILE = "requirements.txt", "command.txt"
 # The script imports what the sweep's owner sent, so that may name only these.
 PROCESSOR = re.compile(r"(models\.\w+\.)?image_processing_\w+:\w*Pil(Backend)?|:\w+FeatureExtractor")
 # What each tool needs.
@@ -119,7 +120,7 @@ def _binding(lab: BaseLab, result: Result, job: Job) -> RuntimeBinding:
 def _download_model(lab: BaseLab, files: ModelFiles, folder: Path) -> Path:
     """The graph is called `model`. Weights keep the names by which it knows them."""
     names = [
-        f"model{file.path.removeprefix('_main')}" if file.path.startswith("_main.") else file.path
+        f"model{file.path.removeprefix('_main')}" if file.path.startswith(("_main.", "_main-")) else file.path
         for file in files.files
     ]
     for name in names:
@@ -139,7 +140,7 @@ def _save_model(experiments: Experiments, result: Result, job: Job, binding: Run
     if result.variant_sha256 or binding.compiles:
         sent = experiments.replays.have_sent(result, [Wanted.MODEL, Wanted.BUILT])
     model, built = sent.get(Wanted.MODEL, job.model), sent.get(Wanted.BUILT)
-    if job.original:
+    if job.original and not result.variant_sha256:
         return _download_model(experiments.lab, job.original, folder)
     if model.sha256 != (result.variant_sha256 or result.model_sha256) or (binding.compiles and not built):
         raise RidgelineError(f"{result.machine} did not send the file that {result.short_id} ran.")
@@ -156,6 +157,8 @@ def _save_examples(feeds: Sequence[Feed], path: Path) -> None:
 
 def _script(result: Result, runtime: Runtime, reads: str | None = None) -> str:
     """It holds nothing from the lab: all that differs is in the settings."""
+    if runtime.is_server:
+        return runtime.script.read_text("utf-8")
     steps = [Path(real_data.__file__).with_name("picture_steps.py")] * (reads == "pictures")
     parts = {
         "COMMON": [SCRIPTS / "common.py.txt"],
@@ -196,17 +199,24 @@ def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: P
     lab, saving = experiments.lab, saving_of(result)
     job = lab.job(result.result_id)
     binding = _binding(lab, result, job)
-    tools = _save_tools(lab, result, job, folder)
+    tools = {} if runtime.is_server else _save_tools(lab, result, job, folder)
     file = _save_model(experiments, result, job, binding, folder)
     with tempfile.TemporaryDirectory() as scratch:
         fetch = functools.cache(lambda files: str(download(lab, files, Path(scratch, files.sha256))))
-        _save_examples(saving.examples(job, fetch, with_samples), folder / EXAMPLES_FILE)
+        if not runtime.is_server:
+            _save_examples(saving.examples(job, fetch, with_samples), folder / EXAMPLES_FILE)
         of_workload = saving.settings(job, binding, fetch, tools)
     build = Build(result=result, settings=job.settings, binding=binding, file=file, inputs=of_workload["inputs"])
     session, reads = runtime.session(build), of_workload["reads"]
     (folder / SCRIPT_FILE).write_text(_script(result, runtime, reads), "utf-8")
+    if runtime.is_server:
+        (folder / COMMAND_FILE).write_text(shlex.join(session["command"]) + "\n", "utf-8")
     used = [kind for kind in PACKAGES if kind in tools and (kind == reads or (kind == "text" and job.decoder))]
-    packages = ["numpy>=2", *runtime.requirements(build), *(package for kind in used for package in PACKAGES[kind])]
+    packages = [
+        *["numpy>=2"] * (not runtime.is_server),
+        *runtime.requirements(build),
+        *(package for kind in used for package in PACKAGES[kind]),
+    ]
     (folder / REQUIREMENTS_FILE).write_text("".join(f"{package}\n" for package in packages), "utf-8")
     settings = {
         "file": file.name,

@@ -20,6 +20,8 @@ from ridgeline_agents.protocol.enums import DeviceKind, Feeding, IoMode, Precisi
 from ridgeline_agents.protocol.settings import Settings, parts_of
 
 SCRIPTS = Path(__file__).with_name("scripts")
+# llama.cpp rounds each sequence's context up to this.
+CONTEXT_STEP = 256
 TORCH_TYPES: dict[str, str] = {Precision.FP16: "float16", Precision.BF16: "bfloat16"}
 ONNXRUNTIME_PACKAGES: dict[str | None, str] = {
     "cuda": "onnxruntime-gpu[cuda,cudnn]",
@@ -55,6 +57,9 @@ class Runtime:
     requirements: Callable[[Build], list[str]] = lambda build: []
     # Whether a session takes a batch smaller than the one that was measured.
     takes_smaller_batches: bool = False
+    # Whether it is a program that takes requests itself. Its script is then the whole of `run.py`, and its session
+    # has the `command` that starts it.
+    is_server: bool = False
 
     @property
     def passes(self) -> Path:
@@ -191,6 +196,25 @@ def _torch_session(build: Build) -> dict[str, Any]:
     }
 
 
+def _llama_flags(result: Result) -> list[str]:
+    from ridgeline_agents.runtimes.llamacpp.tools import flags
+
+    tokens = (result.depth or 0) + (result.prompt_tokens or 0) + (result.generated_tokens or 0)
+    context, batch = CONTEXT_STEP * (tokens // CONTEXT_STEP + 1), result.batch or 1
+    settings = Settings(threads=result.threads, options=result.options or {})
+    return [*flags(settings), "--parallel", str(batch), "--ctx-size", str(batch * context)]
+
+
+def _llama_session(build: Build) -> dict[str, Any]:
+    model = ["--model", build.file.name, "--device", build.binding.target]
+    return {"command": ["llama-server", *model, *_llama_flags(build.result)]}
+
+
+def _llama_snippet(result: Result) -> list[str]:
+    flags = ["--device", "none"] * (result.device_kind == DeviceKind.CPU) + _llama_flags(result)
+    return [f'subprocess.Popen(["llama-server", "--model", model, *{flags!r}])']
+
+
 def _pinned(package: str, *others: str) -> Callable[[Build], list[str]]:
     """At the version that was measured, without the name of its build."""
     return lambda build: [f"{package}=={(build.result.runtime_version or '').partition('+')[0]}", *others]
@@ -215,6 +239,7 @@ RUNTIMES: dict[str | None, Runtime] = {
     "mnn": Runtime(SCRIPTS / "mnn.py.txt", _mnn_session, _mnn_snippet, _pinned("MNN")),
     "tensorrt": Runtime(SCRIPTS / "tensorrt.py.txt", _device_alone, _tensorrt_snippet, _tensorrt_packages),
     "armnn": Runtime(SCRIPTS / "armnn.py.txt", _device_alone, _armnn_snippet),
+    "llamacpp": Runtime(SCRIPTS / "llamacpp.py.txt", _llama_session, _llama_snippet, is_server=True),
     "torch": Runtime(
         SCRIPTS / "torch.py.txt",
         _torch_session,
@@ -236,7 +261,8 @@ def snippet(result: Result) -> list[str]:
     if (result.batch or 1) > 1:
         is_sorted = Feeding.SORTED in parts_of(result.settings.get("requests"))
         lines.append(f"# Feed batches of {result.batch}{', of like length' * is_sorted}.")
-    if result.kind.axes:
+    runtime = runtime_of(result)
+    if result.kind.axes and not (runtime and runtime.is_server):
         lines.append("# `recommend --save` writes the loop that generates, with its cache bound to the session.")
     if (result.streams or 1) > 1:
         lines.append(f"# Keep {result.streams} calls in flight.")
@@ -247,5 +273,4 @@ def snippet(result: Result) -> list[str]:
     if result.options:
         options = [f"{name}={value}" for name, value in result.options.items()]
         lines.append(f"# Options: {', '.join(options)}.")
-    runtime = runtime_of(result)
     return lines + runtime.snippet(result) if runtime else lines

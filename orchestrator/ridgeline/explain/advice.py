@@ -21,7 +21,7 @@ from ridgeline.explain.findings import Advice, Finding, Proposal, Step, dead_end
 from ridgeline.explain.pair import MATTERS, speed_score
 from ridgeline.stats.details import DetailsOf
 from ridgeline.stats.gap import differences, traits
-from ridgeline_agents.protocol.enums import DeviceKind, Precision, Status, TextEnum
+from ridgeline_agents.protocol.enums import WIDE_GGUF, DeviceKind, Precision, Status, TextEnum
 
 # The next batch worth trying takes at least this many times as long a call.
 NEXT_BATCH_LATENCY = 1.5
@@ -202,8 +202,9 @@ class Measurements:
                 return NO_MORE_STREAMS if (start.streams or 1) >= (start.threads or 1) else None
             case Step.MORE, "batch":
                 return self._against_a_larger_batch()
-            case Step.TRY, "precision" if subject.precision != Precision.FP32 and has_files_precision(subject):
-                return NOT_FROM_THIS_FILE  # Ridgeline derives precisions only from fp32
+            case Step.TRY, "precision" if has_files_precision(subject):
+                wide = WIDE_GGUF if subject.runtime == "llamacpp" else (Precision.FP32,)
+                return None if subject.precision in wide else NOT_FROM_THIS_FILE
         return None
 
     def _against_a_larger_batch(self) -> Advice | None:

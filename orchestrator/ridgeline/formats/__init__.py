@@ -11,7 +11,7 @@ import functools
 import json
 import logging
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,7 +20,7 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.formats.ports import Port
 from ridgeline.stats.work import NodeWork, Work
 from ridgeline_agents.file_cache import describe_file
-from ridgeline_agents.protocol.decoders import Decoder, Lengths
+from ridgeline_agents.protocol.decoders import BLOCK_SIZE, Decoder, Lengths
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Input
@@ -45,6 +45,8 @@ DEFAULT_FORMAT = "onnx"
 SYNTHETIC_KEY, DEFAULT_DIM_KEY = "ridgeline.synthetic", "ridgeline.dim."
 MOST_SETTINGS_BYTES = 2**24
 MODEL_CONFIG = "config.json"
+# What is left of fp32 weights once they are packed, with an fp32 scale for each block.
+PACKED_SHARE = {Precision.INT8: 8 / 32 + 1 / BLOCK_SIZE, Precision.INT4: 4 / 32 + 1 / BLOCK_SIZE}
 # A reader may assume that a file is whole. These are what it raises when it is not; XML's parser raises the first.
 SIGNS_OF_DAMAGE = (SyntaxError, LookupError, ValueError, TypeError, AttributeError, struct.error)
 
@@ -133,6 +135,8 @@ class Model:
     paths: Mapping[str, Path] = field(default_factory=dict)
     # The files that it was exported from, likewise, for a runtime that takes those.
     original: Mapping[str, Path] = field(default_factory=dict)
+    # For a language model's checkpoint: makes it as a GGUF file, given the PATH on which to find the converter.
+    as_gguf: Callable[[str], Path] | None = None
     # Where its tokenizer, its processor and the names of its classes may lie: folders, or `hf:OWNER/REPO`.
     homes: Sequence[str] = ()
     # The workload that a sweep of it has, unless it asks for another.
@@ -154,6 +158,19 @@ class Model:
     @property
     def outputs(self) -> list[Port]:
         return [port for part in self.parts.values() for port in part.outputs]
+
+    @property
+    def is_wide(self) -> bool:
+        return self.precision in self.format.wide
+
+    def cannot_derive(self, precision: Precision) -> str | None:
+        """Why its file cannot be the source of that precision, if it cannot."""
+        if precision == self.precision or (self.is_wide and precision.is_narrower_than(self.precision)):
+            return None
+        if self.is_wide:
+            return f"The file is {self.precision}, and only narrower precisions are derived."
+        sources = " or ".join(self.format.wide)
+        return f"The file is {self.precision}. Other precisions are derived only from an {sources} file."
 
     @functools.cached_property
     def files(self) -> ModelFiles:
@@ -230,6 +247,10 @@ class Format:
     is_rewritable = False
     # Opening it takes an export, so a folder's model in any other format comes first.
     is_exported = False
+    # A file in one of these is a reference for quality, and narrower ones are derived from it.
+    wide: tuple[Precision, ...] = (Precision.FP32,)
+    # Whether its runtime takes a text as it is written.
+    has_tokenizer = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -245,6 +266,15 @@ class Format:
     def read(self, path: Path, name: str) -> Model:
         """It runs on the user's computer, and again in a served lab, where the file may be anything."""
         raise RidgelineError(f"{name} is a {self.title} model, which is converted before it is sent to a lab.")
+
+    def narrowed(self, work: Work, precision: Precision, weight_types: Mapping[str, str]) -> Work:
+        """Its work with weights that are packed in that precision. `weight_types` are known once that is done."""
+        share = PACKED_SHARE.get(precision, 1)
+        nodes = [
+            replace(node, weight_bytes=int(node.weight_bytes * share)) if node.op in ("MatMul", "Gemm") else node
+            for node in work.nodes
+        ]
+        return replace(work, nodes=nodes, prefill=work.prefill and self.narrowed(work.prefill, precision, weight_types))
 
     def describe(self, path: Path, name: str) -> Model:
         """As `read`, with one message for any damage."""

@@ -145,10 +145,12 @@ def lacking(done: Collection[tuple[str, str, str]], points: Sequence[Point]) -> 
         for point in runnable
     }
     wanted: dict[tuple[str, str, str], ProbePoint] = {}
-    for (machine_id, device_key, binding, precision), point in distinct.items():
+    for (machine_id, device_key, _, precision), point in distinct.items():
         device = device_id(machine_id, device_key)
-        for probe in before_sweep(point.machine, point.device, point.binding, [precision]):
-            key = (device, binding, probe.name)
+        # A runtime that runs no probes is set against the ceilings of one that does.
+        able = [each for each in (point.binding, *point.device.bindings) if "onnx" in each.formats]
+        for probe in before_sweep(point.machine, point.device, next(iter(able), point.binding), [precision]):
+            key = (device, binding_key(probe.binding), probe.name)
             if key not in done and not _is_known_from_another_runtime(key, [*done, *wanted]):
                 wanted[key] = probe
     return list(wanted.values())

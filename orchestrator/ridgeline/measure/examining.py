@@ -19,7 +19,7 @@ from ridgeline.stats.summary import figures_of
 from ridgeline.stats.work import Work, narrowing, precision_shares, traced_layers, uncounted_share
 from ridgeline.storage.measurements import StoredSample
 from ridgeline_agents.protocol.decoders import INT8_LEVEL
-from ridgeline_agents.protocol.enums import SUB_BYTE, CheckVerdict, Feeding, Precision, Status
+from ridgeline_agents.protocol.enums import PACKED_WEIGHTS, CheckVerdict, Feeding, Precision, Status
 from ridgeline_agents.protocol.measurements import Blame, Examination, Layer, OutputSketch, Scores
 from ridgeline_agents.protocol.network import Node
 from ridgeline_agents.protocol.settings import parts_of
@@ -40,7 +40,7 @@ LIKE_CHANCE = (
     "and that they are in the samples' order or name each file."
 )
 # Some or all of their arithmetic is meant to run in another type.
-NOT_ARITHMETIC = (Precision.MIXED, *SUB_BYTE, Precision.INT16, Precision.FP8)
+NOT_ARITHMETIC = (Precision.MIXED, *PACKED_WEIGHTS, Precision.INT16, Precision.FP8)
 log = logging.getLogger("ridgeline")
 
 
@@ -250,7 +250,7 @@ def training_sample(
     job: Job, work: Work | None, layers: Sequence[LayerRow], predictor: Predictor
 ) -> StoredSample | None:
     """Its prediction has learnt nothing from the job's own model, whose other points would flatter it."""
-    if work is None or job.original or not _is_plain(job):
+    if work is None or not work.network or job.original or not _is_plain(job):
         return None
     of_others = [sample for sample in predictor.samples if sample.model_sha256 != job.model.sha256]
     try:

@@ -1,5 +1,6 @@
 """A machine's own settings, from `settings.yaml` in its home. They may name code, so no sweep can set them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -9,7 +10,7 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.home import home
 from ridgeline.measure.planning.spec import read_yaml
 from ridgeline_agents import options
-from ridgeline_agents.agent import DEFAULT_CACHE_GB, AgentConfig
+from ridgeline_agents.agent import DEFAULT_CACHE_GB, AgentConfig, trial_variables
 
 
 class Provider(BaseModel):
@@ -31,6 +32,8 @@ class MachineSettings(BaseModel):
 
     python: dict[str, str] = {}
     providers: dict[str, Provider] = {}
+    # The folder of llama.cpp's programs.
+    llamacpp: str | None = None
 
 
 def _read_settings() -> MachineSettings:
@@ -43,6 +46,15 @@ def _read_settings() -> MachineSettings:
         fault = invalid.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         raise RidgelineError(f"{path}: {where}: {fault['msg']}.") from None
+
+
+def search_path() -> str:
+    """PATH, with llama.cpp's folder first."""
+    folder = _read_settings().llamacpp
+    if folder and not (home() / os.path.expanduser(folder)).is_dir():
+        raise RidgelineError(f"{home() / 'settings.yaml'}: llamacpp: {folder} is not a folder.")
+    first = [str(home() / os.path.expanduser(folder))] if folder else []
+    return os.pathsep.join([*first, *os.get_exec_path()])
 
 
 def agent_config(
@@ -66,5 +78,6 @@ def agent_config(
         cache_gb=cache_gb,
         labels=dict(labels or {}),
         pythons=pythons,
+        variables=trial_variables() | {"PATH": search_path()},
         providers={alias: provider.model_dump() for alias, provider in settings.providers.items()},
     )

@@ -27,7 +27,7 @@ from ridgeline.storage.queue import Claim, Ending, QueuedPoint
 from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
-from ridgeline_agents.protocol.enums import SUB_BYTE, CeilingKind, Precision, Status
+from ridgeline_agents.protocol.enums import PACKED_WEIGHTS, CeilingKind, Precision, Status
 from ridgeline_agents.protocol.measurements import CurvePoint, Slice
 from ridgeline_agents.protocol.tasks import (
     PROBE,
@@ -140,7 +140,7 @@ def plan_yardstick(
 ) -> PlannedYardstick | None:
     """None if the device has no ceiling that can be measured again here."""
     asked = job.settings
-    precision = Precision.INT8 if asked.precision in SUB_BYTE else asked.precision
+    precision = Precision.INT8 if asked.precision in PACKED_WEIGHTS else asked.precision
     threads = min(asked.threads, device.cores or asked.threads) if asked.threads else None
     stored_bytes = int((work.weight_bytes + work.cache_bytes) * narrowing(job.counted_precision, asked.precision))
     need = _Need(precision, threads, 2 * work.macs, stored_bytes + work.input_bytes + work.output_bytes)
@@ -244,7 +244,9 @@ def _completed(trial: _PlannedTrial, outcome: Outcome) -> Outcome:
     return replace(outcome, environment=replace(outcome.environment, driver=trial.device.driver))
 
 
-def _ending(assignment: Assignment, agent: AgentClient, trial: _PlannedTrial, outcome: Outcome) -> Ending:
+def _ending(
+    assignment: Assignment, agent: AgentClient, store: ModelStore, trial: _PlannedTrial, outcome: Outcome
+) -> Ending:
     outcome, files, examined = _completed(trial, outcome), {}, None
     if outcome.examination:
         try:
@@ -252,7 +254,8 @@ def _ending(assignment: Assignment, agent: AgentClient, trial: _PlannedTrial, ou
         except JobError as error:
             outcome = Outcome(error.status, str(error), failure_code=error.code)
     if outcome.examination:
-        examined = examine(trial.job, outcome, trial.work)
+        types = outcome.examination.weight_types
+        examined = examine(trial.job, outcome, work_of(store, trial.job, types) if types else trial.work)
         if predictor := assignment.predictors.get(trial.claim.point.device_id):
             examined = replace(examined, sample=training_sample(trial.job, trial.work, examined.layers, predictor))
     rule = StoppingRule.of(assignment.sweep.spec)
@@ -280,5 +283,5 @@ def carry_out(assignment: Assignment, agent: AgentClient, store: ModelStore) -> 
         except JobError as error:
             endings.append(recording.after_refusal(claim, error))
     for trial, outcome in zip(trials, _ask(agent, trials), strict=True):
-        endings.append(_ending(assignment, agent, trial, outcome))
+        endings.append(_ending(assignment, agent, store, trial, outcome))
     return endings

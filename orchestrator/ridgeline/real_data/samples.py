@@ -17,6 +17,7 @@ from ridgeline.real_data import arrays, images, sound, tables, text
 from ridgeline.real_data.arrays import Packed, Request, Stopwatch
 from ridgeline.real_data.labels import FOLDERS
 from ridgeline.real_data.tools import Destination, find_beside
+from ridgeline_agents.protocol.settings import TEXT_FILE
 
 SAMPLES_FILE = "samples"
 NPY_SIGNATURE, NPZ_SIGNATURE = b"\x93NUMPY", b"PK\x03\x04"
@@ -141,6 +142,13 @@ def tokenizer_for(source: Path, tools: Tools, destination: Destination) -> str:
     raise RidgelineError(f"{source} is text. Add --tokenizer, with the model's tokenizer.json or hf:OWNER/REPO.")
 
 
+def _pack_whole(whole: str, source: Path, tools: Tools, destination: Destination, into: Path) -> Packed:
+    if not destination.takes_written_text:
+        return Packed({SAMPLES_FILE: text.tokenize_whole(whole, tokenizer_for(source, tools, destination), into)})
+    np.save(into / TEXT_FILE, np.frombuffer(whole[: text.MOST_CHARS].encode(), np.uint8))
+    return Packed({TEXT_FILE: into / TEXT_FILE})
+
+
 def _pack_table(path: Path, tools: Tools, destination: Destination, into: Path, notes: list[str]) -> Packed:
     table = tables.read_table(path, tools.columns, notes)
     if files := table.columns.get(tables.FILE):
@@ -155,8 +163,7 @@ def _pack_table(path: Path, tools: Tools, destination: Destination, into: Path, 
         if packed.names != files:
             raise RidgelineError(f"The files that {path} lists must be all pictures, all recordings or all arrays.")
     elif destination.reads_whole_text:
-        whole = "\n".join(table.columns[tables.TEXT])
-        return Packed({SAMPLES_FILE: text.tokenize_whole(whole, tokenizer_for(path, tools, destination), into)})
+        return _pack_whole("\n".join(table.columns[tables.TEXT]), path, tools, destination, into)
     else:
         texts, pairs = table.columns[tables.TEXT], table.columns.get(tables.PAIR)
         tokenizer = text.Tokenizer(tokenizer_for(path, tools, destination), destination)
@@ -198,10 +205,9 @@ def as_arrays(source: Path, tools: Tools, destination: Destination, into: Path, 
     if source.suffix.lower() in (*IMAGE_SUFFIXES, *sound.SUFFIXES):
         return _pack_files(source.parent, [source.name], tools, destination, into, notes)
     if (tools.tokenizer or source.suffix.lower() in TEXT_SUFFIXES) and _is_text(source):
-        tokenizer = tokenizer_for(source, tools, destination)
         if destination.reads_whole_text:
-            return Packed({SAMPLES_FILE: text.tokenize_whole(text.whole_text(source), tokenizer, into)})
-        return text.pack_text(source, tokenizer, destination, into)
+            return _pack_whole(text.whole_text(source), source, tools, destination, into)
+        return text.pack_text(source, tokenizer_for(source, tools, destination), destination, into)
     headers = arrays.read_headers(str(source), source).values()
     arrays.check_bytes([sum(header.size * header.dtype.itemsize for header in headers)], source)
     return Packed({SAMPLES_FILE: source})

@@ -29,6 +29,8 @@ class Destination:
     dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Whether a text is one sequence, and not a request on each line.
     reads_whole_text: bool = False
+    # Whether the models tokenize it themselves.
+    takes_written_text: bool = False
     # The rest is of the model, where the samples are for one, or for several that lie together.
     homes: Sequence[str] = ()
     outputs: Sequence[Port] = ()

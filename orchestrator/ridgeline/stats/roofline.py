@@ -12,7 +12,7 @@ from ridgeline.core.metrics import AnySummary, Bound, Summary
 from ridgeline.core.records import CeilingRow, Trial
 from ridgeline.stats.summary import figures_of
 from ridgeline.stats.work import is_mostly_counted
-from ridgeline_agents.protocol.enums import SUB_BYTE, CeilingKind, Precision
+from ridgeline_agents.protocol.enums import PACKED_WEIGHTS, CeilingKind, Precision
 from ridgeline_agents.protocol.measurements import ON_EACH_CORE
 
 # A sustained probe's starting rate is the best of this many readings, since the very first may be cold.
@@ -124,7 +124,7 @@ class Roof:
 
     def gflops(self, precision: str | None, threads: int | None = None) -> float | None:
         """No runtime multiplies in int4, so the most that such weights can reach is int8's."""
-        precision = Precision.INT8 if precision in SUB_BYTE else precision
+        precision = Precision.INT8 if precision in PACKED_WEIGHTS else precision
         rows = [row for row in self.of(CeilingKind.COMPUTE) if row.precision == precision]
         return _for_threads(_best_by_threads((row.threads, row.value) for row in rows), threads)
 
@@ -154,7 +154,7 @@ def busy_calls_per_s(summary: Summary) -> float | None:
 def against_ceilings(summary: AnySummary, roof: Roof) -> AnySummary:
     """With its place on the roofline. `roof` gives only the ceilings that it does not have yet."""
     calls_per_s = busy_calls_per_s(summary)
-    if summary.macs is None or not calls_per_s:
+    if summary.macs is None or not calls_per_s or summary.cpu_layers:  # no one device's ceilings hold for a split
         return summary
     if not is_mostly_counted(summary.uncounted, summary.uncounted_share):
         return summary
@@ -178,7 +178,7 @@ def against_ceilings(summary: AnySummary, roof: Roof) -> AnySummary:
 
 def _readings(summary: Summary, trials: Sequence[Trial], kind: CeilingKind) -> list[float]:
     """The ceiling that each round's yardstick shows, on a machine as fast as the summary's."""
-    of_yardstick = Precision.INT8 if summary.precision in SUB_BYTE else summary.precision
+    of_yardstick = Precision.INT8 if summary.precision in PACKED_WEIGHTS else summary.precision
     if kind == CeilingKind.COMPUTE and (summary.executed_precision or summary.precision) != of_yardstick:
         return []
     if not summary.calls_per_s:

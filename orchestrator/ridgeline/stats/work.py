@@ -1,12 +1,13 @@
 """Sets the work in a model's graph beside the layers that a runtime ran."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ridgeline.core.records import LayerRow
 from ridgeline.core.text import printable
-from ridgeline_agents.protocol.enums import SUB_BYTE, Precision
+from ridgeline_agents.protocol.enums import PACKED_WEIGHTS, Precision
 from ridgeline_agents.protocol.measurements import MATRIX_LAYER, Layer
 from ridgeline_agents.protocol.network import Node
 
@@ -43,6 +44,8 @@ class NodeWork:
     plain: Node | None = None
     # How often a call runs it: more than once in a loop.
     runs: int = 1
+    # How many weights it reads, where their bytes must be counted again for another type.
+    weights: int = 0
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,14 @@ def trace(layers: Sequence[Layer], nodes: Sequence[NodeWork]) -> list[list[NodeW
     return traced
 
 
+def bits_of(precision: str) -> int:
+    """Of a number in a type such as bf16 or q4_k_m, without its block's scales. 0 if the name does not say."""
+    return int(found[0]) if (found := re.search(r"\d+", precision)) else 0
+
+
 def arithmetic_of(precision: str) -> str:
     """The precision whose compute ceiling is the most that this one could reach."""
-    return Precision.INT8 if precision in (Precision.MIXED, *SUB_BYTE) else precision
+    return Precision.INT8 if precision in (Precision.MIXED, *PACKED_WEIGHTS) else precision
 
 
 def narrowing(file_precision: Precision, executed: str | None) -> float:

@@ -7,10 +7,12 @@ from ridgeline.core.text import number
 from ridgeline.stats.roofline import Roof, curve_of, starting_rate
 from ridgeline.views.labels import device_labels
 from ridgeline.views.table import Table, columns_of, shares, words
-from ridgeline_agents.protocol.enums import ONLY_OF_FILES, SUB_BYTE, CeilingKind, Precision
+from ridgeline_agents.protocol.enums import ONLY_OF_FILES, PACKED_WEIGHTS, CeilingKind, Precision
 
 # The precisions that can have a ceiling.
-ARITHMETIC = [precision for precision in Precision if precision not in (Precision.MIXED, *SUB_BYTE, *ONLY_OF_FILES)]
+ARITHMETIC = [
+    precision for precision in Precision if precision not in (Precision.MIXED, *PACKED_WEIGHTS, *ONLY_OF_FILES)
+]
 
 
 def best_ceilings(roof: Roof) -> str | None:

@@ -82,6 +82,11 @@ def interval_note(metric: Metric, result: Result) -> str:
     return (" to " if metric.format == Format.POINTS else "-").join([written(metric, low), written(metric, high)])
 
 
+def reference_of(result: Result) -> str:
+    """What its answers were set against."""
+    return "the widest file" if result.runtime == "llamacpp" else "fp32"
+
+
 def quality(result: Result, against_fp32: bool = False) -> list[str]:
     """What real samples showed of its answers. That fp32 agrees with itself goes without saying."""
     said = []
@@ -94,7 +99,9 @@ def quality(result: Result, against_fp32: bool = False) -> list[str]:
     if result.kl_divergence is not None:
         tokens = "real text" if result.has_real_samples else "made-up tokens"
         agreement = written(METRICS["top1_agreement"], result.top1_agreement)
-        return [f"KL divergence {error(result.kl_divergence)} and {agreement} agreement with fp32 on {tokens}"]
+        return [
+            f"KL divergence {error(result.kl_divergence)} and {agreement} agreement with {reference_of(result)} on {tokens}"
+        ]
     if result.accuracy_drop is not None or result.wer_rise is not None:
         noun, loss = ("drop", METRICS["accuracy_drop"]) if result.wer_rise is None else ("rise", METRICS["wer_rise"])
         ends = interval_note(loss, result)

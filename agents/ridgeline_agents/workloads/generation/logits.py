@@ -1,6 +1,7 @@
 """A decoder's reference run, and how its logits are compared with a point's on the same tokens."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -9,19 +10,31 @@ from ridgeline_agents.processes.program import Program
 from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import AnswerRecord, Check, Stretch
+from ridgeline_agents.runtimes.sequences import ScoringSession
 from ridgeline_agents.trial.sketch import Sketcher, sketch
 from ridgeline_agents.trial.tensors import Array
-from ridgeline_agents.workloads.generation.trial import forced_logits, open_decoder, tokens_for
+from ridgeline_agents.workloads.generation.trial import forced_logits, open_decoder, text_for, tokens_for
 
 REFERENCE = Program(__name__, ReferenceRequest, ReferenceRun)
+SCORE = Program(f"{__name__}:score", ReferenceRequest, ReferenceRun)
 
 
 def run(request: ReferenceRequest) -> ReferenceRun:
     model = request.model
     session, _ = open_decoder(model)
     calls = [{"logits": forced_logits(session, model, [number], request.tokens)[0]} for number in request.samples]
-    tokens = tokens_for(model, request.samples[:1], Lengths.of(model.settings).given + request.tokens - 1)
+    tokens = tokens_for(session, model, request.samples[:1], Lengths.of(model.settings).given + request.tokens - 1)
     return save_reference(request, calls, sketch([{"tokens": tokens}], calls[:1]))
+
+
+def score(request: ReferenceRequest) -> ReferenceRun:
+    """For a runtime whose sessions give no logits. They are of the second half of a stretch of the text."""
+    model, length = request.model, 2 * request.tokens + 1
+    session, _ = open_decoder(model)
+    text = text_for(session, model, length)
+    tokens = tokens_for(session, model, [0], length if text is None else min(length, len(text)))
+    calls = [{"logits": cast(ScoringSession, session).score(tokens[0].tolist())}]
+    return save_reference(request, calls, sketch([{"tokens": tokens}], calls))
 
 
 def _log_odds(logits: Array) -> Array:

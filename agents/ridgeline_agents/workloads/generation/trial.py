@@ -1,20 +1,23 @@
 """Times generation. A decoder reads a prompt, then chooses the likeliest token again and again. A call is one step."""
 
 import math
+import os
 import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.processes import helpers
 from ridgeline_agents.processes.program import TurnChannel
 from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.enums import CacheUse, WindowEnd
 from ridgeline_agents.protocol.measurements import Executed, Layer, Slice
+from ridgeline_agents.protocol.settings import TEXT_FILE
 from ridgeline_agents.runtimes import Load
-from ridgeline_agents.runtimes.sequences import DecoderSession, Sequences
+from ridgeline_agents.runtimes.sequences import DecoderSession, Sequences, TokenizingSession
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.trial import timing
 from ridgeline_agents.trial.loading import LocalModel, timed_load
@@ -24,6 +27,8 @@ from ridgeline_agents.trial.timing import MAX_CALLS, WarmUp, Window, now
 
 # Each sequence starts this much further into a real text than the one before.
 TEXT_STRIDE = 257
+# On average, in any language.
+MOST_TOKEN_BYTES = 16
 # A trial repeats short generations for about this long.
 TRIAL_S = 0.3
 # The generation whose steps begin each turn. It is short, so that its cache takes no room.
@@ -47,7 +52,9 @@ def open_decoder(model: LocalModel, profiling: bool = False) -> tuple[DecoderSes
     decoder = _decoder_of(model)
     shapes = decoder.shapes(model.settings.batch, new=1, past=1)
     load = Load(model.path, model.target, model.settings, shapes, profiling=profiling)
-    return timed_load(model, replace(load, varying_axes=decoder.varying_axes, decoder=decoder))
+    return timed_load(
+        model, replace(load, varying_axes=decoder.varying_axes, decoder=decoder, has_company=model.has_company)
+    )
 
 
 def sequence_numbers(batch: int) -> list[int]:
@@ -55,20 +62,29 @@ def sequence_numbers(batch: int) -> list[int]:
     return [0, *range(2, batch), 1][:batch]
 
 
-def tokens_of(text_path: str | None, vocabulary: int, numbers: Sequence[int], length: int) -> Array:
-    """A row for each sequence: from the real text if there is one, and otherwise at random."""
-    if text_path is None:
+def tokens_of(text: Array | None, vocabulary: int, numbers: Sequence[int], length: int) -> Array:
+    """A row for each sequence: from the real text's tokens if there is one, and otherwise at random."""
+    if text is None:
         return np.array([np.random.default_rng(number).integers(vocabulary, size=length) for number in numbers])
-    text = np.load(text_path, mmap_mode="r", allow_pickle=False).ravel()
     tokens = np.array([text.take(np.arange(length) + number * TEXT_STRIDE, mode="wrap") for number in numbers])
     if tokens.min() < 0 or tokens.max() >= vocabulary:
         raise JobError(f"The text has tokens outside the model's {vocabulary:,}. Use the model's own tokenizer.")
     return tokens
 
 
-def tokens_for(model: LocalModel, numbers: Sequence[int], length: int) -> Array:
-    decoder = _decoder_of(model)
-    return tokens_of(model.inputs.sample_paths.get(decoder.tokens.name), decoder.vocabulary, numbers, length)
+def text_for(session: DecoderSession, model: LocalModel, enough: int) -> Array | None:
+    """The real text's tokens. One that came as it was written is tokenized only as far as gives `enough`."""
+    path = model.inputs.sample_paths.get(_decoder_of(model).tokens.name)
+    text: Array | None = np.load(path, mmap_mode="r", allow_pickle=False).ravel() if path else None
+    if text is None or os.path.basename(path or "") != TEXT_FILE:
+        return text
+    written = text[: enough * MOST_TOKEN_BYTES].tobytes().decode(errors="ignore")
+    return np.array(cast(TokenizingSession, session).tokenize(written))
+
+
+def tokens_for(session: DecoderSession, model: LocalModel, numbers: Sequence[int], length: int) -> Array:
+    text = text_for(session, model, enough=max(numbers) * TEXT_STRIDE + length)
+    return tokens_of(text, _decoder_of(model).vocabulary, numbers, length)
 
 
 def _restart(sequences: Sequences, earlier: Array) -> None:
@@ -84,7 +100,7 @@ def forced_logits(session: DecoderSession, model: LocalModel, numbers: Sequence[
     Returns the logits at `count` positions, for the first sequence and for the last if that is another.
     """
     lengths = Lengths.of(model.settings)
-    tokens = tokens_for(model, numbers, lengths.given + count - 1)
+    tokens = tokens_for(session, model, numbers, lengths.given + count - 1)
     sequences = session.sequences(len(numbers), tokens.shape[1])
     _restart(sequences, tokens[:, : lengths.depth])
     pieces = [tokens[:, lengths.depth : lengths.given], *(column[:, None] for column in tokens.T[lengths.given :])]
@@ -110,29 +126,32 @@ class Generation:
         self.lengths = lengths
         self.sequences = session.sequences(batch, lengths.total)
         self.steps_left = 0
-        self._given = tokens_for(model, sequence_numbers(batch), lengths.given)
+        self._given = tokens_for(session, model, sequence_numbers(batch), lengths.given)
         self.latest: Array = self._given[:, -1:]
+
+    def _clock_s(self) -> float:
+        return now() if self.sequences.worked_s is None else self.sequences.worked_s
 
     def start(self) -> Prefill:
         """Filling the cache to its depth is not timed."""
         _restart(self.sequences, self._given[:, : self.lengths.depth])
         prompt = self._given[:, self.lengths.depth :]
         before = Counters.now()
-        began = now()
+        began, pass_began = now(), self._clock_s()
         logits = self.sequences.append(prompt)
-        passed = now()
+        passed = self._clock_s()
         self.latest = logits.argmax(axis=-1, keepdims=True)
         chosen = now()
         self.steps_left = self.lengths.generate - 1
         disturbed = lost_a_core(before, Counters.now())
-        return Prefill(pass_s=passed - began, first_token_s=chosen - began, disturbed=disturbed)
+        return Prefill(pass_s=passed - pass_began, first_token_s=chosen - began, disturbed=disturbed)
 
     def decode(self, steps: int) -> list[float]:
         """The seconds from each token to the next, with all our own work in them."""
         times_s = []
-        last = now()
+        last = self._clock_s()
         for tokens in self.sequences.generate(self.latest, steps):
-            chosen = now()
+            chosen = self._clock_s()
             self.latest = tokens
             times_s.append(chosen - last)
             last = chosen
@@ -181,9 +200,10 @@ def take_turns(channel: TurnChannel, generation: Generation, count: int, *, spar
     prefills: list[Prefill] = []
     slices: list[Slice] = []
     turns: list[list[float]] = []
-    best_s, cpu_before_s = step_s, time.process_time()
+    best_s, cpu_before_s = step_s, helpers.cpu_s()
     while channel.wait_for_turn():
-        best_s = min(best_s, settled_call_s([[spare.advance]], best_s))
+        if spare.sequences.worked_s is None:
+            best_s = min(best_s, settled_call_s([[spare.advance]], best_s))
         steps = (len(turns) + 1) * all_steps // MOST_TURNS - len(turns) * all_steps // MOST_TURNS
         before = Counters.now()
         times_s = _decode_across_generations(generation, steps, prefills)
@@ -191,7 +211,7 @@ def take_turns(channel: TurnChannel, generation: Generation, count: int, *, spar
         median_ms = 1e3 * statistics.median(times_s)
         slices.append(Slice(median_ms=median_ms, calls_per_s=steps / sum(times_s), disturbed=disturbed))
         turns.append(times_s)
-    cpu_s = time.process_time() - cpu_before_s
+    cpu_s = helpers.cpu_s() - cpu_before_s
     every_s = [seconds for turn in turns for seconds in turn]
     figures = _figures(prefills, len(generation.latest) * generation.lengths.prompt)
     whole = Window(every_s, len(every_s) / sum(every_s), WindowEnd.SLICES, sum(every_s), figures)
@@ -216,8 +236,9 @@ class Trial:
         self._spare = Generation(self._session, self._model, SPARE)
         warm = timing.warm_up([[generation.advance]])
         self._prefill_s, self._step_s = warm.first_s, min(warm.times_s)
-        generation.decode(min(generation.steps_left, int(FIRST_GENERATION_S / self._step_s)))
-        self._spare.advance()
+        if generation.sequences.worked_s is None:
+            generation.decode(min(generation.steps_left, int(FIRST_GENERATION_S / self._step_s)))
+            self._spare.advance()
         return warm
 
     def run_unbroken(self, window_s: float) -> Window:
@@ -238,17 +259,18 @@ class Trial:
         return take_turns(channel, self._generation, count, spare=self._spare, step_s=self._step_s)
 
     def executed(self) -> Executed:
-        sequences = self._generation.sequences
+        sequences, executed = self._generation.sequences, self._session.executed()
         return replace(
-            self._session.executed(),
-            timer=TIMERS[sequences.cache_use],
+            executed,
+            timer=TIMERS[sequences.cache_use] if sequences.worked_s is None else executed.timer,
             cache_use=sequences.cache_use,
             cache_token_bytes=sequences.token_bytes,
         )
 
     def outputs(self, calls: list[list[int]], tokens: int) -> list[Feed]:
-        (numbers,) = calls
-        return [{"logits": logits} for logits in forced_logits(self._session, self._model, numbers, tokens)]
+        return [
+            {"logits": logits} for each in calls for logits in forced_logits(self._session, self._model, each, tokens)
+        ]
 
 
 def profile(model: LocalModel, calls: int, turns: Turns) -> list[Layer]:

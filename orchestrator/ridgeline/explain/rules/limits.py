@@ -21,7 +21,7 @@ from ridgeline.explain.findings import (
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import IMPOSSIBLE, IMPOSSIBLE_GFLOPS, IMPOSSIBLE_WITH_CONVOLUTIONS, ResultDetails
 from ridgeline.stats.roofline import Roof
-from ridgeline_agents.protocol.enums import ONLY_OF_FILES, SUB_BYTE, FailureCode, Precision, Probe
+from ridgeline_agents.protocol.enums import ONLY_OF_FILES, PACKED_WEIGHTS, FailureCode, Precision, Probe
 
 # A limit binds when it accounts for this much of a call. Real models reach less of a ceiling than a lone product.
 BINDS = 0.45
@@ -346,7 +346,7 @@ def _missing_ceiling(details: ResultDetails) -> tuple[Fact, Advice]:
     if stored or any(failure.code == FailureCode.TOO_BUSY for failure in failures):
         return NO_QUIET_CEILING.of(name=name, gflops=details.gflops, missing="ceilings"), CALIBRATE_WHEN_QUIET
     fact = NO_CEILING.of(name=name, gflops=details.gflops, failed_probes=failures, missing="ceilings")
-    if name in ONLY_OF_FILES and name not in SUB_BYTE:
+    if name in ONLY_OF_FILES and name not in PACKED_WEIGHTS:
         return fact, NO_SUCH_PROBE
     return fact, MEND_THE_PROBE if failures else CALIBRATE
 

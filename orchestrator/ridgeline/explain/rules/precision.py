@@ -1,7 +1,6 @@
 """Lower precision: whether it has fast kernels, what its conversions cost, what it gains, and what it gets wrong."""
 
 import math
-import re
 from dataclasses import replace
 
 from ridgeline.core.point_key import MEASURED, has_files_precision
@@ -34,7 +33,7 @@ from ridgeline.explain.pair import MATTERS, Pair, Series
 from ridgeline.explain.rules.limits import MOVING_BYTES, OTHER_RUNTIME
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import ResultDetails, floor_of
-from ridgeline.stats.work import WIDTH_BYTES
+from ridgeline.stats.work import WIDTH_BYTES, bits_of
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, INT8_LEVEL
 from ridgeline_agents.protocol.enums import DeviceKind, Precision, Status
 
@@ -232,22 +231,8 @@ def conversion_overhead(details: ResultDetails) -> Finding | None:
 
 # Two precisions
 
-# Orders the precisions, from the widest. The numbers are roughly bytes.
-WIDTHS: dict[str | None, float] = {
-    Precision.FP64: 8,
-    Precision.FP32: 4,
-    Precision.TF32: 3,
-    Precision.BF16: 2,
-    Precision.FP16: 2,
-    Precision.INT16: 2,
-    Precision.MIXED: 1.5,
-    Precision.FP8: 1,
-    Precision.INT8: 1,
-    Precision.INT4: 0.5,
-    Precision.FP4: 0.5,
-    Precision.INT2: 0.25,
-}
-GGUF_BITS = re.compile(r"[IT]?Q(\d)")
+# Orders the precisions, from the widest. The numbers are roughly bytes, and any other's name gives its bits.
+WIDTHS: dict[str | None, float] = {Precision.TF32: 3, Precision.MIXED: 1.5}
 # A precision's effect comes just before a batch's. That it gains nothing is the more surprising, and comes first.
 GAINED, DID_NOT_GAIN = Impact(Severity.FAULT, priority=0.1), Impact(Severity.FAULT, priority=0.3)
 
@@ -263,7 +248,7 @@ USE_THE_LOWER = (
     "{% elif result.wer_rise_high is not none %}"
     "a word error rate up to {{ '%.2f' | format(100 * [result.wer_rise_high, 0] | max) }} points higher will do."
     "{% elif result.rank_agreement %}a rank agreement of {{ '%.1f' | format(100 * result.rank_agreement) }}% will do."
-    "{% elif result.kl_divergence %}a KL divergence of {{ '%.2g' | format(result.kl_divergence) }} from fp32 will do."
+    "{% elif result.kl_divergence %}a KL divergence of {{ '%.2g' | format(result.kl_divergence) }} will do."
     "{% elif result.cosine %}a cosine of {{ '%.4f' | format(result.cosine) }} to fp32 will do."
     "{% elif result.output_error %}an output error of {{ '%.2g' | format(result.output_error) }} will do."
     "{% else %}its outputs are good enough.{% endif %}"
@@ -273,9 +258,7 @@ PROFILE_IT = Advice("Only kernel names show whether the fast path ran: profile i
 
 
 def _narrowness(result: Result) -> float:
-    """A GGUF type begins with its bits, as Q4_K_M does."""
-    bits = GGUF_BITS.match(result.precision or "")
-    return -(int(bits[1]) / 8 if bits else WIDTHS.get(result.precision, 0))
+    return -WIDTHS.get(result.precision, bits_of(result.precision or "") / 8)
 
 
 def _each_against_the_widest(series: Series) -> list[Pair]:

@@ -14,6 +14,7 @@ from typing import Any
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.home import EXPORTS_FOLDER, home
 from ridgeline.formats import MAIN_STEM, MODEL_CONFIG, Format, Model, Source, format_of, read_json, read_settings
+from ridgeline.formats.gguf.converting import CONVERTER, FILE, convert
 from ridgeline_agents.machine.slot import machine_lock
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.checkpoints import FORMAT, Checkpoint, Pooling
@@ -136,8 +137,21 @@ class Safetensors(Format):
         folder = made_once(key, lambda partial: _export(checkpoint, paths, name, partial))
         graph = folder / (GRAPH if (folder / GRAPH).exists() else DECODER)
         model = format_of(graph).open(Source(graph), name)
+
+        def as_gguf(search_path: str) -> Path:
+            converter = shutil.which(CONVERTER, os.F_OK, search_path)
+            if not converter:
+                raise RidgelineError(
+                    f"llama.cpp needs {name} as GGUF. Put its {CONVERTER} on PATH, or give a GGUF file."
+                )
+            made = made_once(
+                digest([key, CONVERTER]), lambda partial: convert(converter, source, weights, name, partial)
+            )
+            return made / FILE
+
         return replace(
             model,
+            as_gguf=as_gguf if model.main.is_decoder and graph.name == GRAPH else None,
             original={DESCRIPTION: folder / DESCRIPTION, **weights},
             homes=[str(folder)],
             workload=model.workload or ("generation" if model.main.is_decoder else None),

@@ -22,7 +22,7 @@ from ridgeline.formats.sources import SCHEMES, TWIN_SUFFIX, open_model
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.experiments.replay import asking_only_for, submission_of
-from ridgeline.measure.planning.binder import ORIGINAL, SweepFiles, binder_of
+from ridgeline.measure.planning.binder import OTHER_FORMATS, SweepFiles, binder_of
 from ridgeline.measure.planning.plan import destination_of
 from ridgeline.measure.planning.spec import (
     CHOOSING,
@@ -148,9 +148,10 @@ def _supply(lab: BaseLab, baseline: Submission, results: Sequence[Result], given
         if len(spec.models) > 1:
             raise RidgelineError("The baseline has several models, so one file cannot stand in for them.")
         model = added.add_model(given.model, spec.runtime_names)
-        files.pop(own_name(ORIGINAL, spec.models[0]), None)
-        if original := added.original_of(model):
-            files[own_name(ORIGINAL, spec.models[0])] = original
+        for what in OTHER_FORMATS:
+            files.pop(own_name(what, spec.models[0]), None)
+            if other := added.named.get(own_name(what, model.name)):
+                files[own_name(what, spec.models[0])] = other
         files[spec.models[0]] = added.named.pop(model.name)
     inputs, labels = _add_samples(added, given, spec, results)
     if inputs and baseline.on_share(HELD_OUT) is not baseline:  # divided as the baseline's were
@@ -180,7 +181,7 @@ def _supply(lab: BaseLab, baseline: Submission, results: Sequence[Result], given
     old_samples = [baseline.files[name] for name in spec.input.values()]
     if not labels and spec.labels not in missing and [files[name] for name in inputs.values()] == old_samples:
         labels = spec.labels
-    own = [ORIGINAL, *["--labels"] * (not given.samples and not given.labels)]
+    own = [*OTHER_FORMATS, *["--labels"] * (not given.samples and not given.labels)]
     own += [] if given.samples else [f"--input {key}" for key in inputs]
     used = {
         *spec.models,
@@ -242,8 +243,9 @@ class Twins:
             runtimes += [runtime_label(old.runtime or "", self._python_of(old)) for old in baseline]
         spec = spec.model_copy(update={"models": [*spec.models, *copies], "runtime": list(dict.fromkeys(runtimes))})
         for twin in list(copies):
-            if original := files.get(own_name(ORIGINAL, twin.removesuffix(TWIN_SUFFIX))):
-                copies[own_name(ORIGINAL, twin)] = original
+            for what in OTHER_FORMATS:
+                if other := files.get(own_name(what, twin.removesuffix(TWIN_SUFFIX))):
+                    copies[own_name(what, twin)] = other
         return replay.model_copy(update={"spec": spec, "files": replay.files | copies})
 
     def _python_of(self, old: Result) -> str | None:

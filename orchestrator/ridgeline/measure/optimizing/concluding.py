@@ -11,7 +11,7 @@ from ridgeline.decide.ladder import Fate, Rung, is_lossy, keeps_quality
 from ridgeline.measure.optimizing.points import DeviceSearch, build_of
 from ridgeline.measure.search import Proposal
 from ridgeline.stats.compare import MIN_SLICED_PAIRS
-from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, CACHE_TYPE
 from ridgeline_agents.protocol.enums import Feeding, Status
 from ridgeline_agents.protocol.settings import parts_of
 from ridgeline_agents.runtimes.ort_options import EXACT_INT8
@@ -65,16 +65,17 @@ def begin(on: DeviceSearch) -> Proposal:
 
 def _exact_part(settings: Stored, given: Stored) -> dict[str, Any]:
     requests = joined(Feeding, set(parts_of(settings["requests"])) - {Feeding.JPEG})
-    options = {name: value for name, value in settings["options"].items() if name not in (EXACT_INT8, ACCURACY_LEVEL)}
+    options = {
+        name: value
+        for name, value in settings["options"].items()
+        if name not in (EXACT_INT8, ACCURACY_LEVEL, CACHE_TYPE)
+    }
+    options |= {name: value for name, value in given["options"].items() if name == CACHE_TYPE}
     return {**settings, "precision": given["precision"], "quantize": None, "requests": requests, "options": options}
 
 
 def _is_exact(on: DeviceSearch, rung: Rung) -> bool:
-    def losses(key: str | None) -> tuple[object, ...]:
-        settings = on.points[key]["settings"]
-        return settings["precision"], settings["quantize"], Feeding.JPEG in parts_of(settings["requests"])
-
-    return losses(rung.result_id) == losses(rung.against_id)
+    return not is_lossy(on.points[rung.result_id]["settings"], on.points[rung.against_id]["settings"])
 
 
 def _needs_another_round(on: DeviceSearch, build: Assessment, baseline: Assessment) -> bool:

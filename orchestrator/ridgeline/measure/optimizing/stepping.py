@@ -6,7 +6,7 @@ from dataclasses import replace
 from ridgeline.decide.ladder import Fate, Rung, is_lossy
 from ridgeline.measure import search, searching
 from ridgeline.measure.optimizing.points import DeviceSearch, build_of
-from ridgeline.measure.optimizing.steps import Change, Situation, precision, rewrites, settings
+from ridgeline.measure.optimizing.steps import Change, Situation, gguf, precision, rewrites, settings
 from ridgeline.measure.planning.plan import Point
 from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline.measure.planning.targets import bindings_for
@@ -19,8 +19,9 @@ from ridgeline_agents.protocol.settings import Settings, parts_of
 # Those that usually gain most come first, in case the time runs out. A later one builds on all that were kept.
 STEPS = (
     *(rewrites.OUTPUTS, rewrites.WEIGHTS, settings.DENORMALS, rewrites.POSITIONS, settings.RUNTIME),
-    *(precision.USUAL, precision.RECIPES, rewrites.JPEG, settings.THREADS, settings.BATCH, settings.SORTING),
-    rewrites.POSITIONS_IN_BATCHES,
+    *(gguf.TYPES, precision.USUAL, gguf.TYPES_BETWEEN, precision.RECIPES, rewrites.JPEG),
+    *(settings.THREADS, settings.BATCH, settings.SORTING, rewrites.POSITIONS_IN_BATCHES),
+    *(gguf.ATTENTION, gguf.PROMPT_BATCH),
     *(rewrites.FUSION, rewrites.UINT8, settings.BOUND_BUFFERS, settings.CUDA_GRAPH, settings.LAYOUT, settings.OPTIONS),
     *(precision.FLOAT_LAYERS, settings.PYTORCH),
 )

@@ -10,7 +10,7 @@ import shutil
 import socket
 import tempfile
 import weakref
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -21,6 +21,7 @@ from ridgeline.core.scratch import scratch_folder
 from ridgeline.core.text import number
 from ridgeline.core.workload import Workload, workload_asked
 from ridgeline.formats import Model, format_named
+from ridgeline.formats.gguf import converting
 from ridgeline.formats.sources import TWIN_SUFFIX, open_model, user_path
 from ridgeline.measure.planning.spec import (
     CHOOSING,
@@ -33,11 +34,10 @@ from ridgeline.measure.planning.spec import (
     own_name,
 )
 from ridgeline.real_data.tools import Destination
-from ridgeline.stats.work import NodeWork, Work
+from ridgeline.stats.work import Work
 from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.file_cache import describe_file
 from ridgeline_agents.protocol import checkpoints
-from ridgeline_agents.protocol.decoders import BLOCK_SIZE
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Feeding, Precision
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles, digest
@@ -49,10 +49,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ridgeline")
 
-# What a model was exported from, as `own_name` takes it.
-ORIGINAL = "the checkpoint"
-# What is left of fp32 weights once they are packed, with an fp32 scale for each block.
-PACKED_SHARE = {Precision.INT8: 8 / 32 + 1 / BLOCK_SIZE, Precision.INT4: 4 / 32 + 1 / BLOCK_SIZE}
+# A model in other formats, as `own_name` takes them: what it was exported from, and what that was converted to.
+OTHER_FORMATS = ORIGINAL, AS_GGUF = "the checkpoint", "the GGUF file"
 
 
 def existing(given: str, flag: str) -> Path:
@@ -114,8 +112,8 @@ class SweepFiles:
             lacking = {companion.path for companion in model.companions} - {file.path for file in sent.files}
             if lacking:
                 raise RidgelineError(f"{name} keeps its weights in {min(lacking)}, which was not uploaded.")
-            if own_name(ORIGINAL, name) in submission.files:
-                assembled(own_name(ORIGINAL, name))
+            for other in {own_name(what, name) for what in OTHER_FORMATS} & submission.files.keys():
+                assembled(other)
             return model
 
         def with_samples(inputs: Mapping[str, str], labels: str | None) -> SweepFiles:
@@ -163,6 +161,16 @@ class SweepFiles:
         name = self._add(model.name, model.paths)
         if model.original and (any_runtime or {*runtimes} & {*format_named(checkpoints.FORMAT).runtimes}):
             self._add(own_name(ORIGINAL, name), model.original)
+        is_asked = {*runtimes} & {*format_named("gguf").runtimes}
+        if model.as_gguf and (any_runtime or is_asked):
+            from ridgeline.measure.machine_settings import search_path  # it loads the agent
+
+            try:
+                self._add(own_name(AS_GGUF, name), {converting.FILE: model.as_gguf(search_path())})
+            except RidgelineError as error:
+                if is_asked:
+                    raise
+                log.warning("llama.cpp is not tried. %s", error)
         return replace(model, name=name)
 
     def add_samples(self, asked: Samples, destination: Destination, has_labels: bool = False) -> dict[str, str]:
@@ -263,15 +271,18 @@ class SweepFiles:
     def own_notes(self) -> dict[str, list[str]]:
         return {model: own.notes for model, own in self._own.items()}
 
-    def original_of(self, model: Model) -> ModelFiles | None:
-        return self.named.get(own_name(ORIGINAL, model.name))
+    def originals_of(self, model: Model) -> list[ModelFiles]:
+        """The same model in other formats."""
+        return [self.named[name] for what in OTHER_FORMATS if (name := own_name(what, model.name)) in self.named]
 
     def formats_of(self, model: Model) -> list[str]:
         """Those in which the lab has it, its own first."""
-        return [model.format.name, *(files.format for files in filter(None, [self.original_of(model)]))]
+        return [model.format.name, *(files.format for files in self.originals_of(model))]
 
     def parent_of(self, model: Model) -> Model | None:
-        return None if model.precision == Precision.FP32 else self.parent
+        parent = self.parent
+        is_wider = parent and parent.is_wide and model.precision not in (parent.precision, Precision.FP32)
+        return parent if parent and is_wider and parent.format.has_tokenizer == model.format.has_tokenizer else None
 
     def check_parent_of(self, model: Model, any_type: Collection[str] = ()) -> None:
         """It must take the same inputs, though those named in `any_type` may differ in their type."""
@@ -296,8 +307,8 @@ class Call:
     notes: list[str] = field(default_factory=list)
     # Why it can run nowhere, if it cannot.
     refusal: str | None = None
-    # What the model was exported from, if the lab has that.
-    original: ModelFiles | None = None
+    # The same model in other formats.
+    originals: Sequence[ModelFiles] = ()
 
     @functools.cached_property
     def work(self) -> Work | None:
@@ -383,27 +394,27 @@ def _stored_model(path: Path, format_name: str) -> Model:
     return format_named(format_name).describe(path, path.name)
 
 
+def _counted(job: Job) -> ModelFiles:
+    """A checkpoint does the work of its export."""
+    return job.original if job.original and not format_named(job.original.format).is_exported else job.model
+
+
 @functools.lru_cache(maxsize=128)
 def _stored_work(call: _StoredCall) -> Work | None:
-    return Call(model=_stored_model(call.path, call.job.model.format), job=call.job).work
+    return Call(model=_stored_model(call.path, _counted(call.job).format), job=call.job).work
 
 
-def _packed(node: NodeWork, precision: Precision) -> NodeWork:
-    is_product = node.op in ("MatMul", "Gemm")
-    return replace(node, weight_bytes=int(node.weight_bytes * PACKED_SHARE[precision])) if is_product else node
-
-
-def work_of(store: ModelStore, job: Job) -> Work | None:
+def work_of(store: ModelStore, job: Job, weight_types: Mapping[str, str] | None = None) -> Work | None:
     """The work in one of a queued job's calls, in the file that runs. Without it, a result lacks only those columns.
 
     The queue does not hold it, since counting it for every point of a search would make planning slow.
     """
     axes = [getattr(job.settings, axis.name) for axis in SWEPT_AXES if axis.sizes_the_call]
     try:
-        work = _stored_work(_StoredCall(store.path(job.model), (job.inputs, job.rebatch, job.decoder, *axes), job))
+        work = _stored_work(_StoredCall(store.path(_counted(job)), (job.inputs, job.rebatch, job.decoder, *axes), job))
+        if work and (job.packs_weights or weight_types):
+            return format_named(_counted(job).format).narrowed(work, job.settings.precision, weight_types or {})
+        return work
     except Exception:
         log.debug("Could not count the work.", exc_info=True)
         return None
-    if work and job.packs_weights:
-        return replace(work, nodes=[_packed(node, job.settings.precision) for node in work.nodes])
-    return work

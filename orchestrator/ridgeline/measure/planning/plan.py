@@ -14,6 +14,7 @@ from ridgeline.core.point_key import FINGERPRINT_DIGITS, PointKey
 from ridgeline.core.records import Machine
 from ridgeline.core.text import duration
 from ridgeline.core.workload import workloads
+from ridgeline.decide.choice import QUANTIZED
 from ridgeline.formats import SYNTHETIC_KEY, Model
 from ridgeline.formats.ports import check_names, size_names
 from ridgeline.formats.sources import model_location
@@ -24,7 +25,7 @@ from ridgeline.real_data.tools import Destination
 from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, INT8_LEVEL
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding, device_id
-from ridgeline_agents.protocol.enums import DeviceKind, Feeding, Precision, Rewrite, Status
+from ridgeline_agents.protocol.enums import GGUF_TYPES, DeviceKind, Feeding, Precision, Recipe, Rewrite, Status
 from ridgeline_agents.protocol.files import HashedFile, digest
 from ridgeline_agents.protocol.settings import SECONDS_FILE, Audio, Settings, parts_of
 from ridgeline_agents.protocol.tasks import Job
@@ -146,8 +147,8 @@ def _outputs_that_count(spec: SweepSpec, model: Model) -> tuple[str, ...]:
 
 def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
     """Each model's call at every batch and size that is asked for."""
-    if files.parent and (files.parent.precision != Precision.FP32 or not any(map(files.parent_of, files.models))):
-        raise RidgelineError("--parent names the fp32 model that a quantized or fp16 MODEL was made from.")
+    if files.parent and not any(map(files.parent_of, files.models)):
+        raise RidgelineError("--parent names the fp32 model, or wide GGUF file, that a narrower MODEL was made from.")
     _check_names(spec, files.models)
     calls = []
     for model in files.models:
@@ -163,6 +164,7 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
             inputs=(),
             timeout_s=spec.timeout,
             file_precision=model.precision,
+            is_widest=model.is_wide,
             parent=files.named[parent.name] if parent else None,
             labels=own.labels.file if own.labels else None,
             preprocess_ms=preprocess_ms or None,
@@ -171,7 +173,7 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
             audio=next(iter(sounds), None),
             outputs=_outputs_that_count(spec, model),
         )
-        start = Call(model=model, job=job, notes=own.notes, original=files.original_of(model))
+        start = Call(model=model, job=job, notes=own.notes, originals=files.originals_of(model))
         if files.choosing:
             chooser, *_ = binder_of(spec.kind).bind(start, spec, files.choosing)
             calibration = tuple(each.single for each in chooser.job.inputs)
@@ -202,6 +204,12 @@ def _judged_as(asked: Settings) -> list[Precision]:
     return [asked.precision, *[Precision.INT8] * (Feeding.JPEG in parts_of(asked.requests))]
 
 
+def _is_for_another_runtime(spec: SweepSpec, precision: Precision, binding: RuntimeBinding) -> bool:
+    """Where a sweep asks for both GGUF's types and ONNX's, each runtime takes its own."""
+    kinds = {each in GGUF_TYPES for each in spec.precision if each in QUANTIZED}
+    return len(kinds) > 1 and precision in QUANTIZED and (precision in GGUF_TYPES) != ("gguf" in binding.formats)
+
+
 def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) -> Iterator[Job]:
     """With every combination of the options that this runtime has, and that can bear on this file."""
     model = call.model
@@ -212,7 +220,10 @@ def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) 
         python=binding.python,
         threads=device.cores if device.kind == DeviceKind.CPU else None,
     )
+    originals = [files for files in call.originals if files.format in binding.formats]
     for settings in _crossed(spec, defaults, device):
+        if _is_for_another_runtime(spec, settings.precision, binding):
+            continue
         offered = {key: values for key, values in spec.option.items() if key in binding.options}
         level = None
         if model.accuracy_level is not None or workload_of(settings).packs(settings):
@@ -225,7 +236,7 @@ def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) 
             yield replace(
                 call.job,
                 device_key=device.key,
-                original=None if model.format.name in binding.formats else call.original,
+                original=None if model.format.name in binding.formats else originals[0],
                 settings=replace(settings, options=options),
                 tolerance=max(binder_of(spec.kind).tolerance(spec, each) for each in _judged_as(settings)),
                 accuracy_level=int(given_level[:2]) if given_level.isdecimal() else level,
@@ -243,12 +254,12 @@ def _unreachable_settings(job: Job, model: Model, binding: RuntimeBinding) -> st
         return "`fusion` makes ONNX Runtime's own operators."
     if asked.precision == model.precision:
         return None
-    if model.precision != Precision.FP32:
-        return f"The file is {model.precision}. Other precisions are derived only from an fp32 file."
+    if refusal := model.cannot_derive(asked.precision):
+        return refusal
     recipe = job.recipe_on(binding)
     if recipe is None:
         return f"{binding.runtime} has no {' '.join(filter(None, [asked.quantize, asked.precision]))} on this device."
-    if recipe and not model.format.is_rewritable:
+    if recipe not in (Recipe.NONE, Recipe.BY_RUNTIME) and not model.format.is_rewritable:
         return f"{asked.precision} is derived only from ONNX files."
     return None
 
@@ -274,7 +285,7 @@ def _refusal(
         or _unreachable_settings(job, call.model, binding)
         or _too_much_waiting(job.settings, spec.timeout)
     )
-    need = None if unsupported else least_memory(job, binding)
+    need = None if unsupported or binding.splits_layers else least_memory(job, binding)
     too_large = need.beyond(device.memory_mb) if need else None
     return (too_large, Status.OUT_OF_MEMORY) if too_large else (unsupported, Status.UNSUPPORTED)
 
@@ -345,6 +356,7 @@ def destination_of(spec: SweepSpec, models: Sequence[Model]) -> Destination:
         spec.dim,
         binder_of(spec.kind).READS_WHOLE_TEXT,
         homes=[folder for model in models[:1] for folder in model.homes],
+        takes_written_text=all(model.format.has_tokenizer for model in models) and not spec.tokenizer,
         outputs=[port for model in models[:1] for port in model.outputs],
         generates=any(model.fed is not model.main for model in models),
         sound_hz=next(iter(spec.audio.values()), None),
@@ -364,7 +376,11 @@ def with_own_workload(spec: SweepSpec, models: Sequence[Model]) -> SweepSpec:
 def _add_samples(spec: SweepSpec, files: SweepFiles) -> tuple[dict[str, str], str | None]:
     """Their names, and that of the labels. A model that lies apart from the first reads them with its own tools."""
     first = files.models[0]
-    apart = [model for model in files.models if model.homes != first.homes]
+    apart = [
+        model
+        for model in files.models
+        if (model.homes, model.format.has_tokenizer) != (first.homes, first.format.has_tokenizer)
+    ]
     if spec.tokenizer or spec.preprocess or all(path.endswith((".npy", ".npz")) for path in spec.input.values()):
         apart = []
     destination = destination_of(spec, [model for model in files.models if model not in apart])
@@ -373,7 +389,7 @@ def _add_samples(spec: SweepSpec, files: SweepFiles) -> tuple[dict[str, str], st
     for model in apart:
         files.add_own_samples(model.name, spec, destination_of(spec, [model]))
     if spec.optimize or not all(path.endswith((".npy", ".npz")) for path in spec.input.values()):
-        for model in files.models:
+        for model in (model for model in files.models if not model.format.has_tokenizer):
             files.add_tools(model.name, spec, destination_of(spec, [model if model in apart else first]))
     return names, labels
 

@@ -37,7 +37,7 @@ from ridgeline.formats import DEFAULT_FORMAT, format_named
 from ridgeline.formats.sources import SCHEMES, stays_inside, with_scheme
 from ridgeline.measure.planning.given import as_label_file, as_sample_files
 from ridgeline.measure.search import search_batches
-from ridgeline_agents.protocol.enums import Precision, TextEnum, Wanted
+from ridgeline_agents.protocol.enums import GGUF_TYPES, Precision, TextEnum, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.scenarios import Scenario, selected_by
 
@@ -58,6 +58,8 @@ JUDGED_LIKE = {
     Precision.FP8: Precision.INT8,
     Precision.FP4: Precision.INT4,
     Precision.INT2: Precision.INT4,
+    **dict.fromkeys(GGUF_TYPES, Precision.INT4),
+    Precision.Q8_0: Precision.INT8,
 }
 
 Spec = TypeVar("Spec", bound=Strict)
@@ -258,10 +260,12 @@ class Submission(BaseModel):
     @property
     def runtimes(self) -> frozenset[str] | None:
         """Those that the sweep may use. None stands for any."""
-        if self.spec.runtime or self.spec.optimize:
-            return frozenset(self.spec.runtime_names) or None
+        if self.spec.optimize and not self.spec.runtime:
+            return None
         formats = [self.files[name].format for name in self.spec.models if name in self.files] or [DEFAULT_FORMAT]
-        return frozenset(runtime for name in formats for runtime in format_named(name).runtimes)
+        named = self.spec.runtime_names or [runtime for name in formats for runtime in format_named(name).runtimes]
+        runs_no_probes = {*named} & {*format_named("gguf").runtimes}
+        return frozenset([*named, *(format_named(DEFAULT_FORMAT).runtimes if runs_no_probes else ())])
 
     def on_share(self, share: str) -> "Submission":
         """With that share of the samples, if they were divided."""

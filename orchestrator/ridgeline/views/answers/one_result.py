@@ -18,7 +18,7 @@ from ridgeline.stats.work import arithmetic_of
 from ridgeline.views import labels
 from ridgeline.views.answers.explain import explain
 from ridgeline.views.charts import GREY, STYLES, Bar, Bars, Dot, Plot, Style, figure, log_axis, log_ticks, trace
-from ridgeline.views.figures import error, interval_note, quality, written
+from ridgeline.views.figures import error, interval_note, quality, reference_of, written
 from ridgeline.views.sentences import BEATS_ITS_FLOOR, HAS_NO_FLOOR, PART_NAMES, WordedFinding, visible_parts
 from ridgeline.views.table import Cell, Column, Table, numbers
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
@@ -182,7 +182,7 @@ def accuracy_of(result: Result) -> str:
         return "A log does not show whether the outputs were right."
     scores = quality(result)
     if result.kl_divergence is not None:
-        scores = scores or [f"KL divergence {error(result.kl_divergence)} from the fp32 reference"]
+        scores = scores or [f"KL divergence {error(result.kl_divergence)} from {reference_of(result)}"]
     elif result.output_error is not None:
         is_real = result.has_real_samples
         inputs = "real samples" if is_real else "made-up inputs"

@@ -57,6 +57,8 @@ STEPS |= {
     "cuda_graph": "CUDA graphs",
     "options": "the runtime's options",
     "pytorch": "PyTorch",
+    "attention": "flash attention and the cache's type",
+    "prompt_batch": "the prompt's batch",
     "threads": "threads and streams",
     **CHANGES,
 }

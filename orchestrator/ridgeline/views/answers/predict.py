@@ -128,6 +128,8 @@ def _bindings(spec: SweepSpec, predictor: Predictor) -> list[BindingName]:
 
 
 def _grid(spec: SweepSpec, call: Call, device: KnownDevice, predictor: Predictor) -> Iterator[Settings]:
+    if DEFAULT_RUNTIME not in call.model.format.runtimes:
+        spec = spec.model_copy(update={"runtime": list(call.model.format.runtimes[:1])})
     for binding in _bindings(spec, predictor):
         threads: Sequence[int | None] = [None]
         if device.device_kind == DeviceKind.CPU:
@@ -147,15 +149,18 @@ def _shares(forecast: Forecast) -> dict[str, float]:
 
 def _with_bound(row: Prediction, call: Call, settings: Settings, predictor: Predictor) -> Prediction:
     work, file_precision = _work_of(call), call.job.file_precision
+    if replace(call.job, settings=settings).packs_weights:
+        work, file_precision = call.model.format.narrowed(work, settings.precision, {}), settings.precision
     least_ms = predictor.bound_ms(settings, work, file_precision)
-    remedy = f"Run `ridgeline calibrate --runtime {settings.runtime}` on it."
+    remedy = f"Run `ridgeline calibrate{f' --runtime {settings.runtime}' if work.network else ''}` on it."
     if settings.precision in ONLY_OF_FILES:
         remedy = "No probe measures that precision, so sweep it."
     if not least_ms:
         return replace(row, reason=f"The device has no ceiling in {arithmetic_of(settings.precision)}. {remedy}")
     first_ms = predictor.bound_ms(settings, work.prefill, file_precision) if work.prefill else None
     reason = f"Its layers were not probed with {settings.runtime} in {settings.precision}. {remedy}"
-    return replace(row, basis=Basis.BOUND, latency_low_ms=least_ms, ttft_low_ms=first_ms, reason=reason)
+    row = replace(row, basis=Basis.BOUND, latency_low_ms=least_ms, ttft_low_ms=first_ms)
+    return replace(row, reason=reason) if work.network else row
 
 
 def _with_times(row: Prediction, call: Call, settings: Settings, predictor: Predictor) -> Prediction:
@@ -201,8 +206,7 @@ def _prediction(call: Call, settings: Settings, device: KnownDevice, predictor: 
         too_large = need.beyond(device.memory_mb)
         fits = not too_large if device.memory_mb else None
         row = replace(row, memory_mb=need.bytes / 1e6, fits_in_memory=fits, reason=too_large)
-    if call.job.file_precision not in (settings.precision, Precision.FP32):
-        reason = f"The file is {call.job.file_precision}. Other precisions are derived only from an fp32 file."
+    if reason := call.model.cannot_derive(settings.precision):
         row = replace(row, reason=reason)
     row = row if row.reason else _with_times(row, call, settings, predictor)
     if not row.samples_per_s:

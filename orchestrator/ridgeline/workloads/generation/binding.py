@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from ridgeline.core.axes import AXIS_NAMED, PROMPT
 from ridgeline.core.errors import RidgelineError
-from ridgeline.formats import Model
-from ridgeline.measure.planning.binder import PACKED_SHARE, Call, MemoryNeed, SweepFiles, size_text
+from ridgeline.formats import PACKED_SHARE, Model
+from ridgeline.measure.planning.binder import Call, MemoryNeed, SweepFiles, size_text
 from ridgeline.measure.planning.spec import SweepSpec, flag_for
 from ridgeline.real_data.arrays import Array
-from ridgeline.stats.work import WIDTH_BYTES, Work
+from ridgeline.stats.work import WIDTH_BYTES, Work, bits_of
 from ridgeline.workloads.calls.binding import TOLERANCES
-from ridgeline_agents.protocol.decoders import Decoder, Lengths
+from ridgeline_agents.protocol.decoders import CACHE_TYPE, Decoder, Lengths
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import FusedAttention, IoMode, Precision
-from ridgeline_agents.protocol.settings import Fill, Input, Samples
+from ridgeline_agents.protocol.settings import TEXT_FILE, Fill, Input, Samples
 from ridgeline_agents.protocol.tasks import Job
 
 READS_WHOLE_TEXT = True
@@ -24,6 +24,8 @@ READS_WHOLE_TEXT = True
 CHECKED_OF_TEXT, CHECKED_MADE_UP = 128, 32
 # A text must reach at least so far past the prompt.
 LEAST_CHECKED = 16
+# About, in a text that only the agent will tokenize.
+BYTES_A_TOKEN = 4
 # The mean KL divergence, in nats, past which logits are wrong. Another model's would be 3 or more.
 KL_TOLERANCES = {
     Precision.FP32: 0.001,
@@ -92,11 +94,13 @@ def _checked_tokens(decoder: Decoder, lengths: Lengths, text: Array | None) -> i
     room = [decoder.context - lengths.given] if decoder.context else []
     if text is None:
         return min([CHECKED_MADE_UP, *room])
-    available = math.prod(text.shape)
+    is_written = text.file.files[0].path == TEXT_FILE
+    available = math.prod(text.shape) // (BYTES_A_TOKEN if is_written else 1)
     if available < lengths.given + LEAST_CHECKED:
         raise RidgelineError(
-            f"{text.label} has {available:,} tokens, and a prompt of {lengths.prompt:,} at depth {lengths.depth:,} "
-            f"needs {lengths.given + LEAST_CHECKED:,}. Give a longer text, since a repeated one is too easy to predict."
+            f"{text.label} has {'about ' * is_written}{available:,} tokens, and a prompt of {lengths.prompt:,} "
+            f"at depth {lengths.depth:,} needs {lengths.given + LEAST_CHECKED:,}. "
+            "Give a longer text, since a repeated one is too easy to predict."
         )
     return min(CHECKED_OF_TEXT, available - lengths.given, *room)
 
@@ -170,6 +174,10 @@ def count_work(model: Model, job: Job) -> Work | None:
     return model.main.count_generation(job.decoder, job.settings.batch, Lengths.of(job.settings))
 
 
+def _packed_share(job: Job) -> float:
+    return PACKED_SHARE.get(job.settings.precision) or bits_of(job.settings.precision) / bits_of(job.file_precision)
+
+
 def least_memory(job: Job, binding: RuntimeBinding | None) -> MemoryNeed:
     """Its weights and its cache. A runtime needs more, for activations and for copies of weights."""
     assert job.decoder
@@ -177,10 +185,13 @@ def least_memory(job: Job, binding: RuntimeBinding | None) -> MemoryNeed:
     narrowed = 1.0
     if job.file_precision == Precision.FP32 and not job.packs_weights:
         narrowed = WIDTH_BYTES.get(asked.precision, 4) / WIDTH_BYTES[Precision.FP32]
-    weights = job.model.size * (PACKED_SHARE[asked.precision] if job.packs_weights else narrowed)
+    weights = job.model.size * (_packed_share(job) if job.packs_weights else narrowed)
     if binding and job.has_fp16_cache(binding):
         narrowed = 0.5
     copies = 1 if _shares_cache(job) else 2
+    if asked.runtime == "llamacpp":  # whose cache has a type of its own, and grows in place
+        element_bytes = max(part.element_bytes for part in job.decoder.cache)
+        copies, narrowed = 1, bits_of(asked.options.get(CACHE_TYPE, "f16")) / 8 / element_bytes
     cache = copies * narrowed * job.decoder.cache_bytes(asked.batch, tokens)
     sequences = f"{asked.batch:,} sequences of " if asked.batch > 1 else ""
     parts = f"{size_text(weights)} of weights, and {size_text(cache)} of cache for {sequences}{tokens:,} tokens"

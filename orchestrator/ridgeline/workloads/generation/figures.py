@@ -41,13 +41,20 @@ class TokenFigures(Figures):
         executed, kl = outcome.executed, outcome.examination.check.kl
         cache_bytes = job.settings.batch * Lengths.of(job.settings).mean_past * (executed.cache_token_bytes or 0)
         on_host = [CACHE_ON_HOST] if executed.cache_use == CacheUse.ON_HOST else []
+        if executed.cpu_layers:
+            layers = executed.cpu_layers + (executed.gpu_layers or 0)
+            on_host = [f"{executed.cpu_layers} of its {layers} layers ran on the CPU."]
+        answers = outcome.examination.check.sketch and outcome.examination.check.sketch.answers
         return replace(
             summary,
+            gpu_layers=executed.gpu_layers,
+            cpu_layers=executed.cpu_layers,
+            missing_instructions=executed.missing_instructions,
             cache_bytes=cache_bytes,
             cache_copy_bytes=0 if executed.cache_use == CacheUse.SHARED else cache_bytes,
             prefill_macs=work.prefill_macs if work else None,
             kl_divergence=kl,
-            scored_samples=job.checked_tokens if kl is not None else None,
+            scored_samples=answers.total if answers and kl is not None else None,
             warnings=summary.warnings + on_host,
         )
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ridgeline.deploy import Fetch
 from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.devices import RuntimeBinding
@@ -51,6 +53,6 @@ def examples(job: Job, fetch: Fetch, with_samples: bool) -> list[Feed]:
     """One prompt for each sequence."""
     assert job.decoder
     samples = job.inputs[0].samples if with_samples else None
-    text = fetch(samples.file) if samples else None
+    text = np.load(fetch(samples.file), allow_pickle=False).ravel() if samples else None
     numbers, length = sequence_numbers(job.settings.batch), Lengths.of(job.settings).given
     return [{"input_ids": tokens_of(text, job.decoder.vocabulary, numbers, length)}]

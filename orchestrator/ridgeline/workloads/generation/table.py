@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ridgeline.core.metrics import DECODE, FIRST_TOKEN, LATENCY, METRICS, PREFILL, THROUGHPUT, Metric
 from ridgeline.core.records import Result
+from ridgeline.views.figures import reference_of
 from ridgeline.views.layout import ALWAYS_REPORTED, CEILING, MEMORY, Layout
 
 SPEEDS = (FIRST_TOKEN, PREFILL, DECODE)
@@ -30,8 +31,8 @@ REPORTED = {
     FIRST_TOKEN: "From the start of the prompt until the first token is known.",
     PREFILL: "How fast it reads the prompt.",
     TOKEN_P90: "Nine tokens in ten followed the one before within this time.",
-    KL: "How far its odds for the next token are from fp32's, in nats. 0 is equal.",
-    AGREEMENT: "How often its likeliest next token is that of fp32.",
+    KL: "How far its odds for the next token are from those of fp32 or the widest file, in nats. 0 is equal.",
+    AGREEMENT: "How often its likeliest next token is the same.",
 }
 
 
@@ -56,7 +57,8 @@ def _legends(results: Sequence[Result]) -> list[str]:
         source = "of the text."
         if not all(result.has_real_samples for result in scored):
             source = "made up at random. To judge quality, add --input FILE.txt."
-        legends.append(f"KL and agreement: its logits against fp32's, on {count} tokens {source}")
+        references = " or ".join(dict.fromkeys(f"{reference_of(result)}'s" for result in scored))
+        legends.append(f"KL and agreement: its logits against {references}, on {count} tokens {source}")
     return legends
 
 

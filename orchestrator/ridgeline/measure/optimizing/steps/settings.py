@@ -101,22 +101,22 @@ def _threads(now: Situation) -> Proposed:
     return [{"streams": count} for count in streams if count] + [{"threads": count} for count in counts if now.on_cpu]
 
 
-def _offered(now: Situation, choices: list[dict[str, str]]) -> list[Change]:
+def offered(now: Situation, choices: list[dict[str, str]]) -> list[Change]:
     free = set(now.binding.options) - now.spec.option.keys()
     return [now.with_options(**options) for options in choices if options.keys() <= free]
 
 
 def _denormals(now: Situation) -> Proposed:
-    return _offered(now, [{"flush_denormals": "1"}]) if any(trial.denormals for trial in now.trials) else []
+    return offered(now, [{"flush_denormals": "1"}]) if any(trial.denormals for trial in now.trials) else []
 
 
 def _layout(now: Situation) -> Proposed:
-    return _offered(now, LAYOUTS) if any("Conv" in layer.op for layer in now.layers) else []
+    return offered(now, LAYOUTS) if any("Conv" in layer.op for layer in now.layers) else []
 
 
 def _buffers(now: Situation) -> Proposed:
     """A decoder keeps its cache on the device already."""
-    return [] if now.best.kind.axes else _offered(now, BUFFERS)
+    return [] if now.best.kind.axes else offered(now, BUFFERS)
 
 
 def _graphs(now: Situation) -> Proposed:
@@ -125,7 +125,7 @@ def _graphs(now: Situation) -> Proposed:
     return (
         []
         if now.best.kind.axes
-        else [change | {"streams": 1} for change in _offered(now, [each | buffers for each in GRAPHS])]
+        else [change | {"streams": 1} for change in offered(now, [each | buffers for each in GRAPHS])]
     )
 
 
@@ -133,7 +133,7 @@ def _options(now: Situation) -> Proposed:
     """The user's own further values, and those that suit any model."""
     given = [now.with_options(**{name: value}) for name, values in now.spec.option.items() for value in values[1:]]
     has_one_shape = not now.best.shape_count and not now.best.kind.axes
-    return given + _offered(now, [{"fixed_shapes": "1"}] * has_one_shape + [{"compile": "1"}, {"pinning": "0"}])
+    return given + offered(now, [{"fixed_shapes": "1"}] * has_one_shape + [{"compile": "1"}, {"pinning": "0"}])
 
 
 RUNTIME, BATCH, SORTING = Step("runtime", _runtime), Step("batch", _batch), Step("sorting", _sorting)

@@ -1,6 +1,7 @@
 """What limits each phase: the bytes that a step reads, its cache among them, and the arithmetic of the prompt."""
 
 from ridgeline.core import metrics
+from ridgeline.core.records import Result
 from ridgeline.explain.engine import about_result, unloaded_call
 from ridgeline.explain.findings import UNEXPLAINED, Advice, Cause, Experiment, Fact, Finding, Proposal, Step
 from ridgeline.explain.rules.limits import (
@@ -15,14 +16,23 @@ from ridgeline.explain.rules.limits import (
     room_under,
 )
 from ridgeline.stats.details import ResultDetails
-from ridgeline.stats.work import arithmetic_of
+from ridgeline.stats.work import arithmetic_of, bits_of
 from ridgeline.workloads.generation import figures
 from ridgeline.workloads.generation.rules import DECODE, PREFILL
-from ridgeline_agents.protocol.decoders import Lengths
+from ridgeline_agents.protocol.decoders import CACHE_TYPE, Lengths
 from ridgeline_agents.protocol.enums import Precision
 
 # Each sequence has a prompt to read, so experiments take smaller steps in batch than they do for calls.
 STEP_TO_SHOW_GAIN, STEP_TO_SHOW_NO_GAIN = 4, 2
+
+
+def _on_one_device(details: ResultDetails) -> bool:
+    return not details.result.cpu_layers
+
+
+def _narrower(result: Result) -> tuple[Precision, Precision]:
+    """Weights of eight bits and of four, as its runtime has them."""
+    return (Precision.Q8_0, Precision.Q4_0) if result.runtime == "llamacpp" else (Precision.INT8, Precision.INT4)
 
 
 def _more_sequences(details: ResultDetails, *, helps: bool, by: metrics.Metric | None = None) -> Experiment | None:
@@ -56,10 +66,8 @@ BETWEEN_PRODUCTS = Fact(
     "{{ overhead_share | percent }} of a step is spent outside its matrix products and attention.",
     evidence=["overhead_share"],
 )
+FOUR_BITS = "Weights of four bits are fewer bytes to read: try --precision {{ proposal.value }}."
 READ_FEWER_BYTES = [
-    Advice(
-        "int4 leaves a sixth of fp32's bytes: try --precision int4.", Proposal(Step.TRY, "precision", Precision.INT4)
-    ),
     Advice(
         "A larger --batch reads the weights once for more sequences: more tokens in all, and none sooner.", LARGER_BATCH
     ),
@@ -81,12 +89,12 @@ def _fewer_bytes(details: ResultDetails) -> Experiment | None:
     result = details.result
     if (result.cache_bytes or 0) > (result.weight_bytes or 0):
         return None
-    if result.precision == Precision.FP32:
-        return Experiment("precision", Precision.INT8)
+    if result.precision == Precision.FP32 or (result.runtime == "llamacpp" and bits_of(result.precision or "") > 8):
+        return Experiment("precision", _narrower(result)[0])
     return _more_sequences(details, helps=True)
 
 
-@about_result(needs=[unloaded_call])
+@about_result(needs=[unloaded_call, _on_one_device])
 def decode(details: ResultDetails) -> Finding | None:
     result, memory_ms, compute_ms = details.result, details.memory_floor_ms, details.compute_floor_ms or 0
     if not memory_ms or not result.weight_bytes:
@@ -108,8 +116,11 @@ def decode(details: ResultDetails) -> Finding | None:
             return Finding(COMPUTE_BOUND, facts, [MORE_COMPUTE], impact, experiment, phase=DECODE)
     # Arithmetic that cannot be set against a ceiling may take longer than the traffic, unless that leaves it no room.
     elif share >= (BINDS if details.floor_ms else NEARLY_FULL):
-        return Finding(MEMORY_BOUND, facts, READ_FEWER_BYTES, impact, _fewer_bytes(details), phase=DECODE)
-    return Finding(UNEXPLAINED, facts + _overhead(details), [SEE_THE_LAYERS.of(result=result)], impact, phase=DECODE)
+        narrower = [Advice(FOUR_BITS, Proposal(Step.TRY, "precision", _narrower(result)[1]))]
+        remedies = narrower * (bits_of(result.precision or "") > 4) + READ_FEWER_BYTES
+        return Finding(MEMORY_BOUND, facts, remedies, impact, _fewer_bytes(details), phase=DECODE)
+    remedies = [SEE_THE_LAYERS.of(result=result)] if details.layers else OTHER_KERNELS
+    return Finding(UNEXPLAINED, facts + _overhead(details), remedies, impact, phase=DECODE)
 
 
 # The pass over the prompt
@@ -134,7 +145,7 @@ OTHER_KERNELS = [
 ]
 
 
-@about_result(needs=[unloaded_call])
+@about_result(needs=[unloaded_call, _on_one_device])
 def prefill(details: ResultDetails) -> Finding | None:
     result, prefill_ms = details.result, figures.prefill_ms(details.result)
     ceiling = details.roof.gflops(details.precision, result.threads)
@@ -186,6 +197,7 @@ LONG_CACHE = Fact(
     evidence=["tokens", "cache_mb", "copied", "floor_ms", "attention_ms"],
 )
 SHORTEN_IT = Advice("Each token costs more as the context grows, so keep it short, or choose by rows at this length.")
+NARROW_IT = Advice("Keep the context short, or see what a cache of half the bytes gains: --option cache_type=f16,q8_0.")
 SHARE_IT = Advice(
     "onnxruntime-genai's builder exports an attention that ONNX Runtime runs without that copy. Otherwise keep the "
     "context short."
@@ -205,7 +217,7 @@ def _with_less_cache(lengths: Lengths) -> Experiment | None:
     return Experiment("depth", 0) if lengths.depth >= lengths.prompt else Experiment("prompt", FEW_TOKENS)
 
 
-@about_result(needs=[unloaded_call])
+@about_result(needs=[unloaded_call, _on_one_device])
 def cache_cost(details: ResultDetails) -> Finding | None:
     result, lengths = details.result, figures.lengths_of(details.result)
     cache_bytes, weight_bytes = result.cache_bytes or 0, result.weight_bytes or 0
@@ -228,4 +240,6 @@ def cache_cost(details: ResultDetails) -> Finding | None:
         call_ms=details.call_ms,
     )
     remedy = SHARE_IT if copied and result.runtime == "onnxruntime" else SHORTEN_IT
+    if result.runtime == "llamacpp" and CACHE_TYPE not in (result.options or {}):
+        remedy = NARROW_IT
     return Finding(CACHE_COST, [fact], [remedy], limit_impact(share), _with_less_cache(lengths), phase=DECODE)

@@ -1,0 +1,169 @@
+"""llama.cpp, as the machine has it. `llama-server` is timed, and `llama-perplexity` gives the logits."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ridgeline_agents.drivers import cuda, vendor_named, vulkan
+from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.protocol.decoders import GPU_LAYERS, Lengths
+from ridgeline_agents.protocol.enums import GGUF_TYPES, DeviceKind, Precision, Recipe, Status
+from ridgeline_agents.protocol.measurements import Product
+from ridgeline_agents.runtimes import Array, DetectedDevice, Executed, Load, RuntimeBinding
+from ridgeline_agents.runtimes.llamacpp import tools
+from ridgeline_agents.runtimes.llamacpp.server import LOG_FILE, Server, ServerSequences
+
+TIMER = "token to token, by llama-server's clock"
+# Those below q2_k, and the smallest above it, need a matrix of importance.
+DERIVED = [each for each in GGUF_TYPES if re.match(r"q[3-8]|q2_k$|iq4|iq3_[ms]$", each)]
+TOOL_NAMES: dict[str, str] = {Precision.FP16: "f16", Precision.BF16: "bf16"} | {each: each for each in DERIVED}
+LISTED_DEVICE = re.compile(r"^ +(([A-Za-z]+?)(?:GPU)?(\d*)): (.+) \((\d+) MiB, \d+ MiB free\)", re.MULTILINE)
+NOT_GPUS = ("BLAS", "CPU", "RPC", "ZenDNN")
+# By numpy's names, and then llama.cpp's. Its quantized products are several times as slow without these.
+VECTOR_INSTRUCTIONS = {"AVX2": "AVX2", "ASIMDDP": "DOTPROD"}
+# llama.cpp's own default, for the tokens that one call may hold.
+LEAST_BATCH_SIZE = 2048
+# llama-perplexity keeps no odds below a floor. They are taken to be so many nats under it.
+BELOW_FLOOR = 3
+
+
+def _version(devices: str) -> str:
+    """`devices` is a log that lists them. A BLAS changes how fast a CPU reads a prompt."""
+    version = re.search(r"^version: (.+?)\r?$", tools.run(tools.SERVER, "--version"), re.MULTILINE)
+    return (version[1] if version else "unknown") + " with BLAS" * bool(re.search(r" BLAS *: ", devices))
+
+
+def _gpu(listed: re.Match[str], earlier: list[DetectedDevice]) -> DetectedDevice:
+    """With its driver's account of it where there is one, which tells two like cards apart."""
+    _, backend, _, name, mebibytes = listed.groups()
+    by_driver = cuda.devices() if backend == "CUDA" else vulkan.devices() if backend == "Vulkan" else ()
+    place = sum(each.name == name and each.platform == backend for each in earlier)
+    alike = [each for each in by_driver if each.name == name][place:]
+    found = alike[0] if alike else DetectedDevice(DeviceKind.GPU, name, vendor_named(name))
+    return dataclasses.replace(found, memory_mb=round(int(mebibytes) * 2**20 / 1e6), platform=backend)
+
+
+def sightings(providers: object) -> list[DetectedDevice]:
+    listing = tools.run(tools.SERVER, "--list-devices")
+    on_cpu = RuntimeBinding(
+        "llamacpp",
+        _version(listing),
+        tools.NO_GPU,
+        recipes=dict.fromkeys(TOOL_NAMES, Recipe.BY_RUNTIME),
+        provider="cpu",
+        options=tuple(name for name in tools.OPTIONS if name != GPU_LAYERS),
+        formats=("gguf",),
+        reference=tools.NO_GPU,
+        generates=True,
+        scores_apart=True,
+    )
+    found = [DetectedDevice(DeviceKind.CPU, binding=on_cpu)]
+    for listed in LISTED_DEVICE.finditer(listing):
+        if listed[2] not in NOT_GPUS:
+            provider, options = listed[2].lower().replace("mtl", "metal"), tuple(tools.OPTIONS)
+            binding = dataclasses.replace(
+                on_cpu, target=listed[1], provider=provider, options=options, splits_layers=True
+            )
+            found.append(dataclasses.replace(_gpu(listed, found), binding=binding))
+    return found
+
+
+def derive(request: Load, folder: str) -> Product:
+    precision, file = request.settings.precision, "_main.gguf"
+    log = tools.run(
+        "llama-quantize", "--allow-requantize", request.path, os.path.join(folder, file), TOOL_NAMES[precision]
+    )
+    types = dict(re.findall(r"\] +(\S+) +- \[.*converting to (\w+)", log))
+    note = None
+    if fell_back := re.search(r"(\d+) of (\d+) tensor\(s\) required fallback", log):
+        is_notable = int(fell_back[1]) > int(fell_back[2]) / 10
+        said = f"{fell_back[1]} of {fell_back[2]} tensors do not fit {precision}'s blocks, and got wider types."
+        note = said if is_notable else None
+    return Product(main=file, recipe=f"{precision} by llama-quantize", note=note, weight_types=types)
+
+
+def _read_logits(path: Path) -> Array:
+    """llama-perplexity's file: three sizes, the tokens, and for each position a scale, a floor and 16-bit steps."""
+    length, vocabulary, chunks = np.fromfile(path, np.int32, 3, offset=len("_logits_")).tolist()
+    row = np.dtype([("scale", np.float32), ("floor", np.float32), ("steps", np.uint16, vocabulary + vocabulary % 2)])
+    rows = np.fromfile(path, row, offset=len("_logits_") + 4 * (3 + length * chunks))
+    steps = rows["steps"][:, :vocabulary]
+    # The least likely token has no steps either, where it lies above the floor.
+    is_cut = (steps == 0) & (rows["scale"][:, None] * 65535 > 15.99)
+    logits: Array = rows["floor"][:, None] + rows["scale"][:, None] * steps - np.float32(BELOW_FLOOR) * is_cut
+    return logits
+
+
+class LlamaSession:
+    def __init__(self, request: Load) -> None:
+        self._request, settings = request, request.settings
+        lengths = Lengths.of(settings)
+        self._capacity = lengths.total
+        sizes = {
+            "--parallel": settings.batch,
+            "--ctx-size": settings.batch * (lengths.total + 2),  # it stops short of the last places
+            "--batch-size": max(LEAST_BATCH_SIZE, settings.batch * lengths.given),
+        }
+        self._flags = ["--model", request.path, "--device", request.target, *tools.flags(settings)]
+        fitting = ["--fit", "off"] if request.target == tools.NO_GPU else []
+        self._server = Server([*self._flags, *fitting, *(str(word) for pair in sizes.items() for word in pair)])
+        self._executed = self._as_loaded()
+
+    def _as_loaded(self) -> Executed:
+        request, log = self._request, LOG_FILE.read_text("utf-8", "replace")
+        built = re.search(r"system_info: n_threads = (\d+)(.*)", log)
+        if request.target == tools.NO_GPU:
+            present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+            wanted = [theirs for ours, theirs in VECTOR_INSTRUCTIONS.items() if present.get(ours)]
+            missing = next((name for name in wanted if built and f" {name} = 1" not in built[2]), None)
+            return Executed(
+                _version(log), int(built[1]) if built else request.settings.threads, TIMER, missing_instructions=missing
+            )
+        offloaded = re.search(r"offloaded (\d+)/(\d+) layers", self._server.log)
+        if not offloaded or not int(offloaded[1]):
+            raise Unsupported("llama.cpp put none of its layers on this device. Sweep it on the CPU.")
+        # Such a layer of a mixture has its experts on the CPU.
+        overflowing = re.findall(r"layers \( *(\d+) overflowing", log) or ["0"]
+        gpu_layers = int(offloaded[1]) - int(overflowing[-1])
+        cpu_layers = int(offloaded[2]) - gpu_layers
+        if cpu_layers and request.has_company and request.settings.options.get(GPU_LAYERS, "auto") == "auto":
+            raise JobError("It does not fit on the device beside the others.", Status.OUT_OF_MEMORY)
+        return Executed(_version(log), None, TIMER, gpu_layers=gpu_layers, cpu_layers=cpu_layers)
+
+    def executed(self) -> Executed:
+        return self._executed
+
+    def sequences(self, batch: int, capacity: int) -> ServerSequences:
+        return ServerSequences(self._server, batch, self._capacity)
+
+    def tokenize(self, text: str) -> list[int]:
+        return self._server.tokenize(text, add_special=True)
+
+    def score(self, tokens: list[int]) -> Array:
+        """llama-perplexity takes only text, and wants twice as much as it reads."""
+        first = self.tokenize("")  # which it puts before the text itself
+        text = self._server.post("/detokenize", tokens=tokens[len(first) * (tokens[: len(first)] == first) :])[0][
+            "content"
+        ]
+        length = min(len(tokens), len(self.tokenize(text)))
+        self._server.stop()
+        Path("text").write_bytes(text.encode() * 3)
+        sizes = ["--ctx-size", str(length), "--batch-size", str(length), "--chunks", "1"]
+        tools.run(
+            "llama-perplexity",
+            *self._flags,
+            *sizes,
+            "--offline",
+            "--no-warmup",
+            "--file",
+            "text",
+            "--save-all-logits",
+            "logits",
+        )
+        return _read_logits(Path("logits"))
+
+
+load = LlamaSession
