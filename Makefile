@@ -63,7 +63,7 @@ bench: emulators .venv-torch/installed
 	.venv-olive/bin/pip install -q olive-ai==0.13.0 'opentelemetry-sdk<1.42'
 	for script in benchmarks/bench_*.py; do \
 		case $$script in *checkpoints*|*optimize*) bin=.venv-torch/bin ;; *) bin=$(BIN) ;; esac; \
-		$(SOFTWARE_GPU) OLIVE_PYTHON=$(CURDIR)/.venv-olive/bin/python $$bin/python $$script || failed=1; \
+		$(SOFTWARE_GPU) PATH="$$PATH:$(CURDIR)/.llamacpp/bin" OLIVE_PYTHON=$(CURDIR)/.venv-olive/bin/python $$bin/python $$script || failed=1; \
 	done; exit $${failed:-0}
 
 constraints: .venv-torch/installed

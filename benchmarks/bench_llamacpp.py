@@ -23,7 +23,9 @@ from ridgeline.stats.statistics import paired_ratio
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TYPES = ("q8_0", "q4_k_m", "q4_0")
-PAIRS, PROMPT, GENERATED, DEPTHS = 7, 128, 64, (0, 1024)
+PROMPT, GENERATED = 128, 64
+# By depth.
+PAIRS = {0: 15, 1024: 7}
 HEADS, KV_HEADS, LAYERS = 9, 3, 30
 
 
@@ -74,7 +76,7 @@ def compare_rates(lab, file, depth):
         calibrate=False,
     )
     ours, decoding, reading = [], [], []
-    for _ in range(PAIRS):
+    for _ in range(PAIRS[depth]):
         reading.append(bench(file, PROMPT, 0, depth))
         ours += lab.sweep(spec)
         decoding.append(bench(file, 0, GENERATED, depth + PROMPT))
@@ -117,7 +119,7 @@ def main(folder):
                 "within 2%",
                 abs(row.kl_divergence / theirs - 1) <= 0.02,
             )
-        for depth in DEPTHS:
+        for depth in PAIRS:
             compare_rates(lab, files["q4_0"], depth)
 
 

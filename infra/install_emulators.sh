@@ -12,6 +12,10 @@ fi
 if [ ! -d .lavapipe/share/vulkan ]; then
     micromamba create -q -y -p "$PWD/.lavapipe" -c conda-forge mesa-lavapipe
 fi
+# llama.cpp, with its Vulkan backend.
+if [ ! -x .llamacpp/bin/llama-server ]; then
+    micromamba create -q -y -p "$PWD/.llamacpp" -c conda-forge 'llama.cpp=9222=cpu*'
+fi
 infra/gpu_rig/install
 infra/install_nvidia_bindings.sh
 infra/systems/install

@@ -68,7 +68,7 @@ def generated(running):
 
 def greedy_with_no_cache(model, number):
     lengths = Lengths.of(model.settings)
-    tokens = tokens_for(model, [number], lengths.given)[0].tolist()
+    tokens = tokens_for(None, model, [number], lengths.given)[0].tolist()
     for _ in range(lengths.generate):
         tokens.append(int(logits_with_no_cache(model.path, tokens)[-1].argmax()))
     return tokens[lengths.given :]
@@ -95,7 +95,7 @@ def test_attention_that_is_spelt_out_gives_the_same_logits(monkeypatch):
     monkeypatch.setattr(openvino, "make_stateful", unfused_first)
     session, model = opened(decoders.fused(heads=4, cache_heads=2), "openvino", depth=3)
     (got,) = forced_logits(session, model, [0], count=4)
-    expected = logits_with_no_cache(model.path, tokens_for(model, [0], 11)[0].tolist())
+    expected = logits_with_no_cache(model.path, tokens_for(None, model, [0], 11)[0].tolist())
     np.testing.assert_allclose(got, expected[-4:], atol=1e-4)
 
 
@@ -144,4 +144,4 @@ def test_logits_that_are_not_finite_are_wrong():
 def test_a_text_from_another_tokenizer_is_refused():
     np.save("text.npy", [1, 2, 500])
     with pytest.raises(JobError, match="own tokenizer"):
-        tokens_of("text.npy", 96, [0], 3)
+        tokens_of(np.load("text.npy"), 96, [0], 3)

@@ -104,6 +104,8 @@ class Executed:
     cpu_layers: int | None = None
     # Vector instructions that the CPU has, and the runtime was built without.
     missing_instructions: str | None = None
+    # The type in which it multiplies, where that is not the weights' and no profile shows it.
+    arithmetic: str | None = None
 
 
 @dataclass(frozen=True)

@@ -223,7 +223,7 @@ def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: P
         "model_sha256": result.variant_sha256 or result.model_sha256,
         **{name: getattr(result, name) for name in ASKED},
         "right_on": right_on(result),
-        **of_workload,
+        **({} if runtime.is_server else of_workload),
         "whole_batches": job.rebatch or "fixed_sizes" in session or not runtime.takes_smaller_batches,
         "session": session,
         "tools": tools,

@@ -221,9 +221,9 @@ def examine(job: Job, outcome: Outcome, work: Work | None) -> Examined:
     )
     if examination.scores:
         summary = _with_scores(summary, examination.scores, asked)
-    summary = figures_of(workload_asked(vars(job.settings))).examined(summary, job, outcome, work)
     if work:
         summary = _with_work(summary, work, job.counted_precision, layers)
+    summary = figures_of(workload_asked(vars(job.settings))).examined(summary, job, outcome, work)
     return Examined(summary, layers, check.sketch)
 
 

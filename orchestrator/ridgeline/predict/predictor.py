@@ -360,6 +360,8 @@ class Predictor:
     def bound_ms(self, settings: Settings, work: Work, file_precision: str) -> float | None:
         """The least time that the device's ceilings allow. None without one for this precision."""
         gflops = self.roof.gflops(settings.precision, settings.threads)
+        if not work.network:  # then nothing says in what type it multiplies
+            gflops = max(self.roof.gflops(each, settings.threads) or 0 for each in Precision)
         if not gflops:
             return None
         narrowing = WIDTH_BYTES.get(settings.precision, 0.5) / WIDTH_BYTES.get(file_precision, 0.5)

@@ -99,9 +99,8 @@ def quality(result: Result, against_fp32: bool = False) -> list[str]:
     if result.kl_divergence is not None:
         tokens = "real text" if result.has_real_samples else "made-up tokens"
         agreement = written(METRICS["top1_agreement"], result.top1_agreement)
-        return [
-            f"KL divergence {error(result.kl_divergence)} and {agreement} agreement with {reference_of(result)} on {tokens}"
-        ]
+        against = f"with {reference_of(result)} on {tokens}"
+        return [f"KL divergence {error(result.kl_divergence)} and {agreement} agreement {against}"]
     if result.accuracy_drop is not None or result.wer_rise is not None:
         noun, loss = ("drop", METRICS["accuracy_drop"]) if result.wer_rise is None else ("rise", METRICS["wer_rise"])
         ends = interval_note(loss, result)

@@ -24,6 +24,8 @@ LISTED_DEVICE = re.compile(r"^ +(([A-Za-z]+?)(?:GPU)?(\d*)): (.+) \((\d+) MiB, \
 NOT_GPUS = ("BLAS", "CPU", "RPC", "ZenDNN")
 # By numpy's names, and then llama.cpp's. Its quantized products are several times as slow without these.
 VECTOR_INSTRUCTIONS = {"AVX2": "AVX2", "ASIMDDP": "DOTPROD"}
+# Without these, a CPU widens such weights to fp32 as it reads them.
+NARROW_ARITHMETIC = {Precision.FP16: "FP16_VA", Precision.BF16: "AVX512_BF16"}
 # llama.cpp's own default, for the tokens that one call may hold.
 LEAST_BATCH_SIZE = 2048
 # llama-perplexity keeps no odds below a floor. They are taken to be so many nats under it.
@@ -97,6 +99,23 @@ def _read_logits(path: Path) -> Array:
     return logits
 
 
+def _on_the_cpu(settings: Settings, log: str) -> Executed:
+    built = re.search(r"system_info: n_threads = (\d+)(.*)", log)
+    if not built:
+        return Executed(_version(log), settings.threads, TIMER)
+    has = re.findall(r"(\w+) = 1", built[2])
+    present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    missing = [theirs for ours, theirs in VECTOR_INSTRUCTIONS.items() if present.get(ours) and theirs not in has]
+    is_widened = settings.precision in NARROW_ARITHMETIC and NARROW_ARITHMETIC[settings.precision] not in has
+    return Executed(
+        _version(log),
+        int(built[1]),
+        TIMER,
+        missing_instructions=next(iter(missing), None),
+        arithmetic=Precision.FP32 if is_widened else None,
+    )
+
+
 class LlamaSession:
     def __init__(self, request: Load) -> None:
         self._request, settings = request, request.settings
@@ -114,14 +133,8 @@ class LlamaSession:
 
     def _as_loaded(self) -> Executed:
         request, log = self._request, LOG_FILE.read_text("utf-8", "replace")
-        built = re.search(r"system_info: n_threads = (\d+)(.*)", log)
         if request.target == tools.NO_GPU:
-            present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-            wanted = [theirs for ours, theirs in VECTOR_INSTRUCTIONS.items() if present.get(ours)]
-            missing = next((name for name in wanted if built and f" {name} = 1" not in built[2]), None)
-            return Executed(
-                _version(log), int(built[1]) if built else request.settings.threads, TIMER, missing_instructions=missing
-            )
+            return _on_the_cpu(request.settings, log)
         offloaded = re.search(r"offloaded (\d+)/(\d+) layers", self._server.log)
         if not offloaded or not int(offloaded[1]):
             raise Unsupported("llama.cpp put none of its layers on this device. Sweep it on the CPU.")

@@ -8,6 +8,7 @@ import secrets
 import socket
 import string
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -59,6 +60,8 @@ class Server:
         connection = http.client.HTTPConnection(LOOPBACK, self._port)
         headers = {"Authorization": f"Bearer {self._key}", "Connection": "close"}
         connection.request(method, path, json.dumps(body) if body else None, headers)
+        if sys.platform == "linux":  # sleep until it closes, since waking for each token takes a core from it
+            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2**16)
         return connection.getresponse()
 
     def post(self, path: str, **body: object) -> list[Any]:

@@ -47,6 +47,7 @@ class TokenFigures(Figures):
         answers = outcome.examination.check.sketch and outcome.examination.check.sketch.answers
         return replace(
             summary,
+            executed_precision=executed.arithmetic or summary.executed_precision,
             gpu_layers=executed.gpu_layers,
             cpu_layers=executed.cpu_layers,
             missing_instructions=executed.missing_instructions,

@@ -119,7 +119,7 @@ def decode(details: ResultDetails) -> Finding | None:
         narrower = [Advice(FOUR_BITS, Proposal(Step.TRY, "precision", _narrower(result)[1]))]
         remedies = narrower * (bits_of(result.precision or "") > 4) + READ_FEWER_BYTES
         return Finding(MEMORY_BOUND, facts, remedies, impact, _fewer_bytes(details), phase=DECODE)
-    remedies = [SEE_THE_LAYERS.of(result=result)] if details.layers else OTHER_KERNELS
+    remedies = [SEE_THE_LAYERS.of(result=result)] if details.layers else _other_kernels(result)
     return Finding(UNEXPLAINED, facts + _overhead(details), remedies, impact, phase=DECODE)
 
 
@@ -143,6 +143,11 @@ OTHER_KERNELS = [
     Advice("Another --runtime may have better kernels for it.", OTHER_RUNTIME),
     Advice("No other setting is known to bring it nearer."),
 ]
+OTHER_FORMAT = Advice("Only llama.cpp reads GGUF. To see whether ONNX Runtime does better, sweep its checkpoint.")
+
+
+def _other_kernels(result: Result) -> list[Advice]:
+    return [OTHER_FORMAT] if (result.model or "").lower().endswith(".gguf") else OTHER_KERNELS
 
 
 @about_result(needs=[unloaded_call, _on_one_device])
@@ -170,7 +175,7 @@ def prefill(details: ResultDetails) -> Finding | None:
         experiment = _more_sequences(details, helps=True, by=metrics.PREFILL)
         return Finding(MEMORY_BOUND, facts, [SHORT_PROMPT], impact, experiment, phase=PREFILL)
     if share < BINDS:
-        return Finding(UNEXPLAINED, [fact], OTHER_KERNELS, impact, phase=PREFILL)
+        return Finding(UNEXPLAINED, [fact], _other_kernels(result), impact, phase=PREFILL)
     has_spare_cores = (details.roof.gflops(details.precision) or 0) > WORTH_TRYING * ceiling
     remedies = [ALL_CORES, LESS_ARITHMETIC] if has_spare_cores else [LESS_ARITHMETIC]
     experiment = _more_sequences(details, helps=False, by=metrics.PREFILL)
