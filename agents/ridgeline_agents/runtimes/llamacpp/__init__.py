@@ -12,7 +12,7 @@ from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol.decoders import GPU_LAYERS, Lengths
 from ridgeline_agents.protocol.enums import GGUF_TYPES, DeviceKind, Precision, Recipe, Status
 from ridgeline_agents.protocol.measurements import Product
-from ridgeline_agents.runtimes import Array, DetectedDevice, Executed, Load, RuntimeBinding
+from ridgeline_agents.runtimes import Array, DetectedDevice, Executed, Load, RuntimeBinding, Settings
 from ridgeline_agents.runtimes.llamacpp import tools
 from ridgeline_agents.runtimes.llamacpp.server import LOG_FILE, Server, ServerSequences
 
