@@ -1,5 +1,6 @@
 """GGUF files on conda-forge's llama.cpp: on the CPU, and on lavapipe through Vulkan."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -104,3 +105,14 @@ def test_optimize_saves_the_file_and_its_command(cli, model, tmp_path):
         [sys.executable, "-I", "-S", tmp_path / "out/run.py"], env=variables, capture_output=True, text=True
     )
     assert "first of 17 tokens" in timed.stdout, timed.stderr
+    started = "import os, run, psutil; run.load(); print(psutil.Process().children()[0].pid, flush=True); os._exit(9)"
+    ended = subprocess.run([sys.executable, "-c", started], cwd=tmp_path / "out", env=variables, capture_output=True)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        server = psutil.Process(int(ended.stdout))
+        assert not psutil.wait_procs([server], timeout=5)[1] or server.status() == psutil.STATUS_ZOMBIE
+
+
+def test_options_that_cannot_work_are_refused_before_anything_runs(cli, model):
+    flags = ["--device", "cpu", "--precision", "F16", "--option", "flash_attn=off,maybe", "--option", "cache_type=q8_0"]
+    reasons = [point["reason"] for point in cli("sweep", model, *flags, "--dry-run", "--json").json]
+    assert reasons == ["A quantized cache needs flash attention.", "flash_attn cannot be maybe: write on, off or auto."]

@@ -52,6 +52,7 @@ def test_a_split_model_is_whole_from_any_piece_or_its_folder(tmp_path):
     (first.parent / "mmproj-f16.gguf").touch()
     last = first.with_name("m-00003-of-00003.gguf")
     assert work_of(first) == work_of(last) == work_of(first.parent) == whole
+    assert open_model(str(last)).name == "m.gguf"
     assert list(open_model(str(last)).paths) == [f"_main-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
     last.unlink()
     with pytest.raises(RidgelineError, match=r"m-00003-of-00003\.gguf, which is missing"):

@@ -105,7 +105,7 @@ def test_slices_that_lost_their_core_are_left_out_of_a_ratio():
     ]
     found = results_of(trials)
     assert speed_ratio(found["a"], found["b"], trials, LATENCY).value == pytest.approx(1.05)
-    assert found["b"].warnings == ["It waited for a core in 15 of 24 slices, which are left out."]
+    assert found["b"].warnings == ["It waited for a core during 62% of its timing, which is left out."]
 
 
 def test_trials_that_never_had_their_core_say_so():

@@ -274,7 +274,8 @@ def compare(
         if erratic:
             return Check(CheckVerdict.UNVERIFIED, erratic)
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
-        reason = f"Output {worst_output} is {error:.2g} from {against} (relative L2); the tolerance is {tolerance:g}."
+        reason = f"Output {worst_output} has a relative error of {error:#.2g} against {against}"
+        reason += f"; the tolerance is {tolerance:g}."
         if fed.padded and not fed.masks:
             reason += " The model takes no mask, so the padding of a batch may be the cause."
         return Check(CheckVerdict.WRONG, reason, error=error, top1=top1)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from ridgeline.cli.commands import MODULES
+from ridgeline.cli.commands import GROUPS, MODULES
 from ridgeline.core import scratch
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import printable
@@ -54,7 +54,10 @@ class LazyCommands(TyperGroup):
         return None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        TyperGroup(commands=_placeholders()).format_commands(ctx, formatter)
+        commands, width = _placeholders(), max(map(len, MODULES))
+        for heading, names in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), commands[name].help.partition("\n")[0]) for name in names])
 
 
 app = typer.Typer(
@@ -80,7 +83,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Benchmark ONNX models across a lab of machines."""
+    """Find the fastest build of a model that is still right, on each of your machines."""
 
 
 def _end_tidily(number: int, _frame: object) -> None:

@@ -14,43 +14,59 @@ from ridgeline.stats.roofline import Roof
 from ridgeline.views import labels
 from ridgeline.views.ceilings import best_ceilings, ceiling_table, throttling
 from ridgeline.views.choices import word
-from ridgeline.views.results import legends, marks_of, notes, result_tables, stop_reasons
+from ridgeline.views.results import (
+    about_other_work,
+    brief_table,
+    full_tables,
+    legends,
+    marks_legend,
+    marks_of,
+    notes,
+    stop_reasons,
+)
 from ridgeline.views.table import Table
 from ridgeline.views.verdicts import WordedVerdict, between_models, how_sure
 
 if TYPE_CHECKING:
     from ridgeline.views.answers.optimize import Build, Optimization
 
+WAS_BUSY = "Other work was running, so these times may be longer than on a quiet machine."
+
 
 def _block_of(result: Result) -> tuple[object, ...]:
     return result.model, result.model_sha256, result.device_id, result.source, result.kind
 
 
-def print_results(results: Sequence[Result], trials: Sequence[Trial]) -> None:
+def print_results(results: Sequence[Result], trials: Sequence[Trial], verbose: bool = False) -> bool:
+    """Returns whether it has left out warnings of other work, which are then to be told once."""
     marks = marks_of(results, trials)
-    for block in group(results, _block_of).values():
+    for place, block in enumerate(group(results, _block_of).values()):
         first, axes = block[0], labels.varying(block) or ["batch"]
-        say(f"{labels.model_title(first)}: {labels.device_label(first)}", "bold")
-        say(labels.describe(first, [name for name in labels.axes_of(first) if name not in axes]))
-        for table in result_tables(block, axes, marks):
+        shared = labels.describe(first, labels.telling(first, axes))
+        say_all([""] * bool(place))
+        say("; ".join(filter(None, [f"{labels.model_title(first)}: {labels.device_label(first)}", shared])), "bold")
+        for table in full_tables(block, axes, marks) if verbose else [brief_table(block, axes, marks)]:
             print_table(table)
-            say()
+    say_all(marks_legend(marks), "dim")
+    if verbose:
+        say_all([*legends(results), *stop_reasons(results), *how_sure(results, trials)], "dim")
     say_all(between_models(results, trials))
-    say_all(legends(results, marks), "dim")
-    say_all(map(word, filter(None, map(recipe_caveat, by_work(results)))), "yellow")
-    say_all([*stop_reasons(results), *how_sure(results, trials)], "dim")
-    say_all(notes(results), "yellow")
+    left_out = set() if verbose else about_other_work(trials)
+    say_all([*map(word, filter(None, map(recipe_caveat, by_work(results)))), *notes(results, left_out)], "yellow")
+    return bool(left_out)
 
 
-def show_results(lab: Lab, sweep: str | None, as_json: bool, as_csv: bool = False) -> None:
+def show_results(lab: Lab, sweep: str | None, as_json: bool, as_csv: bool = False, verbose: bool = False) -> bool:
+    """Returns as `print_results` does."""
     found = lab.results(sweep)
     if print_data(as_table(Result, found), as_json, as_csv):
-        return
+        return False
     if not found:
         say("No trial of this sweep has finished.")
-    print_results(found, lab.trials([result.result_id for result in found]))
+    was_busy = print_results(found, lab.trials([result.result_id for result in found]), verbose)
     if any(result.ladder for result in found):
         say("An optimization's last rows are its fresh measurement. For its ladder: ridgeline watch", "dim")
+    return was_busy
 
 
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:

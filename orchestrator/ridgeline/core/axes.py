@@ -23,6 +23,11 @@ DEFAULT_LENGTHS = {"prompt": PROMPT, "generate": GENERATE, "depth": 0}
 MAX_TOKENS = 224
 # A trial stores the time of every token that it generates.
 MOST_TOKENS, MOST_GENERATED = 2**24, 8192
+# As other tools write them.
+SPELLINGS = {"f32": "fp32", "f16": "fp16"}
+ANY_CASE = BeforeValidator(
+    lambda given: SPELLINGS.get(given.lower(), given.lower()) if isinstance(given, str) else given
+)
 
 
 @dataclass(frozen=True)
@@ -104,14 +109,17 @@ class AxisValues(RuntimeValues):
     """The values that a sweep asks for on each axis. An empty list takes the default."""
 
     precision: Annotated[
-        Listed[Precision],
+        Listed[Annotated[Precision, ANY_CASE]],
         Axis(
             "fp32, tf32, fp16, bf16, int8, mixed, int4; for GGUF, such as q4_k_m. Default: the file's own.",
             "P,...",
             bare=True,
         ),
     ] = []
-    io: Annotated[Listed[IoMode], Axis("host times the copies too; device does not. Default: host.", "MODE,...")] = []
+    io: Annotated[
+        Listed[Annotated[IoMode, ANY_CASE]],
+        Axis("host times the copies too; device does not. Default: host.", "MODE,..."),
+    ] = []
     batch: Annotated[
         Listed[Annotated[int, Field(ge=1, le=2**20)]],
         Axis("Samples in a call, or sequences generated together. Default: 1.", sizes_the_call=True),

@@ -218,7 +218,7 @@ class Summary:
     shape_count: float | None = None
     padding_share: Figure = _figure("padding", "", LOWER, format=Format.SHARE)
     new_shape_ms: Figure = _figure("first call at a shape", "ms", LOWER, Median(), heading="new shape ms")
-    known_shape_ms: Figure = _figure("second call at a shape", "ms", LOWER, Median(), heading="again ms")
+    known_shape_ms: Figure = _figure("second call at a shape", "ms", LOWER, Median(), heading="seen shape ms")
     audio_s: Figure = _figure("sound in a sample", "s", None)
     real_time_factor: Figure = _figure("real-time factor", "", LOWER)
     scored_samples: float | None = None

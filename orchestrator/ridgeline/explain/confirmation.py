@@ -16,7 +16,7 @@ TESTED = Fact(
     "Tested: {{ value | setting(name) }} {{ phase.verb if phase else 'is' }} {{ gain | times }} as fast "
     "as {{ before | setting(name) }}"
     "{% if rules_it_out %}, which rules this cause out"
-    "{% elif gained and gap_closed is not none %}, which closes {{ [gap_closed, 0] | max | percent }} of the gap"
+    "{% elif gained and (gap_closed or 0) >= 0.01 %}, which closes {{ gap_closed | percent }} of the gap"
     "{% endif %}.",
     evidence=["experiment", "experiment_ratio", "gap_closed"],
 )

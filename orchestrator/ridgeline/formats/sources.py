@@ -35,6 +35,8 @@ MOST_DEPTH = 3
 # As long as the hub's client waits by default.
 HUB_ANSWER_S = 10
 PICKLES = ("pytorch_model.bin", ".pt", ".pth", ".ckpt")
+# In the name of one of a model's files.
+PIECE = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -57,6 +59,7 @@ def model_name(reference: str) -> str:
     if reference.startswith(SCHEMES):
         return reference
     path = Path(os.path.abspath(reference))
+    path = path.with_name(PIECE.sub("", path.name))
     first_word = path.stem.split("_")[0]
     if first_word in GENERIC_NAMES:
         return f"{path.parent.name}/{path.name}"

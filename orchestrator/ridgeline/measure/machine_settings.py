@@ -1,6 +1,7 @@
 """A machine's own settings, from `settings.yaml` in its home. They may name code, so no sweep can set them."""
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -51,9 +52,9 @@ def _read_settings() -> MachineSettings:
 def search_path() -> str:
     """PATH, with llama.cpp's folder first."""
     folder = _read_settings().llamacpp
-    if folder and not (home() / os.path.expanduser(folder)).is_dir():
-        raise RidgelineError(f"{home() / 'settings.yaml'}: llamacpp: {folder} is not a folder.")
     first = [str(home() / os.path.expanduser(folder))] if folder else []
+    if first and not shutil.which("llama-server", path=first[0]):
+        raise RidgelineError(f"{home() / 'settings.yaml'}: llamacpp: there is no llama-server in {first[0]}.")
     return os.pathsep.join([*first, *os.get_exec_path()])
 
 

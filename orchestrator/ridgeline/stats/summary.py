@@ -128,10 +128,6 @@ def _figures(trials: Sequence[Trial], times_ms: Sequence[float], batch: int) -> 
 
 def _warnings_about_the_machine(trials: Sequence[Trial]) -> list[str]:
     warnings = []
-    busy = [trial for trial in trials if is_busy(trial.other_load, trial.environment.get("logical_cpus"))]
-    if busy:
-        most = max(trial.other_load or 0 for trial in busy)
-        warnings.append(f"Other work kept up to {most:.1f} cores busy in {len(busy)} of {len(trials)} trials.")
     on_battery = [trial for trial in trials if ran_on_battery(trial)]
     if on_battery:
         warnings.append(f"It ran on battery in {len(on_battery)} of {len(trials)} trials, which may have slowed it.")
@@ -147,16 +143,22 @@ def _warnings_about_the_machine(trials: Sequence[Trial]) -> list[str]:
     return warnings
 
 
-def _warnings_about_slices(trials: Sequence[Trial]) -> list[str]:
+def warnings_of_other_work(trials: Sequence[Trial]) -> list[str]:
+    warnings = []
+    busy = [trial for trial in trials if is_busy(trial.other_load, trial.environment.get("logical_cpus"))]
+    if busy:
+        most = max(trial.other_load or 0 for trial in busy)
+        warnings.append(f"Other work kept up to {most:.1f} cores busy in {len(busy)} of {len(trials)} trials.")
     each_trial = [trial.slices for trial in trials if trial.slices]
     spoilt = [slices for slices in each_trial if not clean_turns(slices)]
+    disturbed = [timed.disturbed for of_trial in each_trial for timed in of_trial]
     if spoilt:
-        return [f"It waited for a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."]
-    slices = [timed for of_trial in each_trial for timed in of_trial]
-    disturbed = [timed for timed in slices if timed.disturbed]
-    if len(disturbed) > NOTABLY_DISTURBED * len(slices):
-        return [f"It waited for a core in {len(disturbed)} of {len(slices)} slices, which are left out."]
-    return []
+        warnings.append(
+            f"It waited for a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."
+        )
+    elif disturbed and (share := disturbed.count(True) / len(disturbed)) > NOTABLY_DISTURBED:
+        warnings.append(f"It waited for a core during {share:.0%} of its timing, which is left out.")
+    return warnings
 
 
 def _warnings_about_the_gpu(trials: Sequence[Trial]) -> list[str]:
@@ -176,8 +178,8 @@ def with_trials(summary: AnySummary, trials: Sequence[Trial]) -> AnySummary:
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
     summary = with_rates(replace(summary, rounds=len(trials), calls=len(times_ms)))
-    warnings = summary.warnings + _warnings_about_the_machine(trials)
-    warnings += _warnings_about_slices(trials) + _warnings_about_the_gpu(trials)
+    warnings = summary.warnings + warnings_of_other_work(trials)
+    warnings += _warnings_about_the_machine(trials) + _warnings_about_the_gpu(trials)
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
     new_ms, known_ms = summary.new_shape_ms, summary.known_shape_ms

@@ -15,7 +15,7 @@ from ridgeline.decide.judging import judging
 from ridgeline.decide.remarks import Doubt, Kind, Remark
 from ridgeline.stats.gap import ranked_by
 from ridgeline.views import labels
-from ridgeline.views.figures import error, quality, times
+from ridgeline.views.figures import error, quality, reference_of, times
 from ridgeline_agents.protocol.enums import Precision, Status
 
 if TYPE_CHECKING:
@@ -259,7 +259,7 @@ def _quality_figures(result: Result, with_error: bool) -> list[str]:
     if result.output_error is not None and (with_error or (is_narrow and not is_scored)):
         figures.append(f"output error {error(result.output_error)}")
     elif is_narrow and not is_scored:
-        figures.append("outputs not checked against fp32")
+        figures.append(f"outputs not checked against {reference_of(result)}")
     elif result.precision == Precision.FP32 and result.workload and judging(result).error.of(result) is None:
         figures.insert(0, "outputs not verified")
     return figures

@@ -87,6 +87,15 @@ def reference_of(result: Result) -> str:
     return "the widest file" if result.runtime == "llamacpp" else "fp32"
 
 
+def _change_in_points(loss: Metric, result: Result) -> str:
+    """Such as `-1.00 points from fp32 (-2.10 to +0.40)`. It has the sign of the score's own change."""
+    sign = -100 if loss.name == "accuracy_drop" else 100
+    low, high = interval_of(loss, result)
+    ends = sorted(sign * end for end in (low, high) if end is not None and low != high)
+    between = f" ({ends[0]:+z.2f} to {ends[1]:+z.2f})" if ends else ""
+    return f"{sign * (loss.of(result) or 0):+z.2f} points from fp32{between}"
+
+
 def quality(result: Result, against_fp32: bool = False) -> list[str]:
     """What real samples showed of its answers. That fp32 agrees with itself goes without saying."""
     said = []
@@ -102,9 +111,8 @@ def quality(result: Result, against_fp32: bool = False) -> list[str]:
         against = f"with {reference_of(result)} on {tokens}"
         return [f"KL divergence {error(result.kl_divergence)} and {agreement} agreement {against}"]
     if result.accuracy_drop is not None or result.wer_rise is not None:
-        noun, loss = ("drop", METRICS["accuracy_drop"]) if result.wer_rise is None else ("rise", METRICS["wer_rise"])
-        ends = interval_note(loss, result)
-        said.append(f"a {noun} of {written(loss, loss.of(result))}{f' ({ends})' if ends else ''} points")
+        loss = METRICS["accuracy_drop"] if result.wer_rise is None else METRICS["wer_rise"]
+        said.append(_change_in_points(loss, result))
     elif result.scored_samples and result.top1_agreement is not None:
         said.append(f"{written(METRICS['top1_agreement'], result.top1_agreement)} agreement with fp32")
     if result.rank_agreement is not None:

@@ -1,7 +1,7 @@
 """Names results and devices, by what tells each from the others."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ridgeline.core.axes import AXES, AXIS_NAMED
@@ -10,9 +10,10 @@ from ridgeline.core.point_key import NOT_SET, SHORT_HASH, device_name
 from ridgeline.core.records import CeilingRow, Result
 from ridgeline.stats.compare import group
 from ridgeline.views.layout import layout_of
-from ridgeline_agents.protocol.enums import Arrivals
+from ridgeline_agents.protocol.enums import Arrivals, IoMode
 
 Detail = Callable[[Result], str]
+USUAL = {("io", IoMode.HOST), ("streams", "1"), ("depth", "0")}
 
 
 def _as_text(value: object) -> str:
@@ -31,6 +32,11 @@ def axes_of(result: Result) -> dict[str, str]:
     return {name: _as_text(value) for name, value in values.items()}
 
 
+def telling(result: Result, apart_from: Collection[str] = ()) -> list[str]:
+    """The names of its settings, without those that go without saying."""
+    return [name for name, value in axes_of(result).items() if name not in apart_from and (name, value) not in USUAL]
+
+
 def varying(results: Sequence[Result]) -> list[str]:
     """The names of the settings that are not the same in all."""
     settings = [axes_of(result) for result in results]
@@ -42,6 +48,8 @@ def setting_label(value: object, name: str) -> str:
     """Such as `int8`, or `batch 4`."""
     if value is None or value == NOT_SET:
         return f"the default {name}"
+    if name == "io":
+        return f"inputs on the {value}"
     speaks_for_itself = name in ("device", "model") or (name in AXIS_NAMED and AXIS_NAMED[name].bare)
     return _as_text(value) if speaks_for_itself else f"{name} {_as_text(value)}"
 
@@ -49,7 +57,7 @@ def setting_label(value: object, name: str) -> str:
 def describe(result: Result, names: Sequence[str] | None = None) -> str:
     """Such as `int8, batch 4, threads 2`. With `names`, only those settings."""
     values = axes_of(result)
-    shown = values if names is None else [name for name in names if name in values]
+    shown = telling(result) if names is None else [name for name in names if name in values]
     return ", ".join(setting_label(values[name], name) for name in shown)
 
 
@@ -217,7 +225,7 @@ class Names:
             device = device_label(first)
         elif self._devices[first.device_id] == first.machine:
             device = first.device or ""
-        settings = describe(first, [name for name in axes_of(first) if name not in self._axes])
+        settings = describe(first, telling(first, self._axes))
         return "; ".join(filter(None, [device, settings]))
 
 

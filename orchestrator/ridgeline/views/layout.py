@@ -13,7 +13,7 @@ ALWAYS_REPORTED = {
     MEMORY: "The most that its process held on the host.",
     CEILING: (
         "How near it comes to the device's measured limit on arithmetic or memory. "
-        "Work is nominal, so it can pass 100%."
+        "A runtime that skips some of the graph's arithmetic can pass 100%."
     ),
     COST: "Of samples or generated tokens, at full speed and at the machine's price.",
 }
@@ -25,7 +25,11 @@ class Layout:
     speeds: Sequence[Metric]
     # Those of a history.
     over_time: Sequence[Metric]
-    # Those of a terminal's two tables of results. A failure is named beside the first.
+    # Those of a terminal's one table. The first has its interval, and a failure is named there.
+    brief: Sequence[Metric]
+    # From the best measure of quality to the roughest. That table shows the first that its results have.
+    quality: Sequence[Metric]
+    # Those of the two tables under --verbose.
     main: Sequence[Metric]
     details: Sequence[Metric]
     # Those of a report's table, each with its meaning.

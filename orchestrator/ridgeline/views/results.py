@@ -1,7 +1,7 @@
 """A sweep's results as a terminal shows them: tables with the best marked, and the notes under them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ridgeline.core.metrics import LATENCY, THROUGHPUT, Metric, StopReason
@@ -11,6 +11,7 @@ from ridgeline.decide.comparable import like_for_like
 from ridgeline.decide.judging import judging
 from ridgeline.stats.compare import Rank, group, rank
 from ridgeline.stats.gap import ranked_by
+from ridgeline.stats.summary import warnings_of_other_work
 from ridgeline.views import labels
 from ridgeline.views.layout import layout_of
 from ridgeline.views.table import Cell, Column, Table, metric_column, words
@@ -73,9 +74,8 @@ def _settings(results: Sequence[Result], axes: Sequence[str]) -> list[Column]:
     return [words("settings", [labels.describe(result, axes) for result in results])]
 
 
-def _marked_column(metric: Metric, results: Sequence[Result], marks: Marks) -> Column:
-    """A throughput's interval is left out, since it mirrors the latency's."""
-    column = metric_column(metric, results, intervals=metric != THROUGHPUT)
+def _marked_column(metric: Metric, results: Sequence[Result], marks: Marks, intervals: bool) -> Column:
+    column = metric_column(metric, results, intervals)
     own = [marks.get(metric.name, {}).get(result.result_id) for result in results]
     if not any(own):
         return column
@@ -95,12 +95,26 @@ def _ids(results: Sequence[Result]) -> Column:
     return words("result", [result.short_id for result in results])
 
 
-def result_tables(results: Sequence[Result], axes: Sequence[str], marks: Marks) -> list[Table]:
-    """Of one model on one device: the main figures, and then the details if there are any."""
+def _first_table(results: Sequence[Result], axes: Sequence[str], figures: Sequence[Column]) -> Table:
+    return Table([_ids(results), *_settings(results, axes), _with_failures(figures[0], results), *figures[1:]])
+
+
+def brief_table(results: Sequence[Result], axes: Sequence[str], marks: Marks) -> Table:
+    """Of one model on one device: its speed, its memory, and the best measure of its quality."""
+    layout = layout_of(results[0].kind)
+    first, *others = layout.brief
+    metrics = [first, *layout.shown(others, results), *layout.shown(layout.quality, results)[:1]]
+    return _first_table(results, axes, [_marked_column(each, results, marks, each is first) for each in metrics])
+
+
+def full_tables(results: Sequence[Result], axes: Sequence[str], marks: Marks) -> list[Table]:
+    """The main figures, and then any details. A throughput's interval would only mirror the latency's."""
     layout = layout_of(results[0].kind)
     first, *others = layout.main
-    figures = [_marked_column(metric, results, marks) for metric in (first, *layout.shown(others, results))]
-    tables = [Table([_ids(results), *_settings(results, axes), _with_failures(figures[0], results), *figures[1:]])]
+    metrics = [first, *layout.shown(others, results)]
+    tables = [
+        _first_table(results, axes, [_marked_column(each, results, marks, each != THROUGHPUT) for each in metrics])
+    ]
     timed = [result for result in results if result.latency_ms]
     if details := layout.shown(layout.details, timed):
         columns = [metric_column(metric, timed, intervals=metric.name != LATENCY.name) for metric in details]
@@ -108,12 +122,14 @@ def result_tables(results: Sequence[Result], axes: Sequence[str], marks: Marks) 
     return tables
 
 
-def legends(results: Sequence[Result], marks: Marks) -> list[str]:
+def marks_legend(marks: Marks) -> list[str]:
     used = {mark for of_metric in marks.values() for mark in of_metric.values()}
-    lines = ["   ".join(f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in used)] if used else []
-    for kind, alike in group(results, lambda result: result.kind).items():
-        lines += layout_of(kind).legends(alike)
-    return lines
+    return ["   ".join(f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in used)] if used else []
+
+
+def legends(results: Sequence[Result]) -> list[str]:
+    by_kind = group(results, lambda result: result.kind)
+    return [line for kind, alike in by_kind.items() for line in layout_of(kind).legends(alike)]
 
 
 def stop_reasons(results: Sequence[Result]) -> list[str]:
@@ -133,7 +149,14 @@ def by_warning(results: Sequence[Result]) -> dict[str, list[Result]]:
     return dict(warned)
 
 
-def notes(results: Sequence[Result]) -> list[str]:
+def about_other_work(trials: Sequence[Trial]) -> set[str]:
+    """The warnings that these trials' results have of it, which differ only in their counts."""
+    succeeded = [trial for trial in trials if trial.status == Status.OK]
+    by_result = group(succeeded, lambda trial: trial.result_id).values()
+    return {warning for own in by_result for warning in warnings_of_other_work(own)}
+
+
+def notes(results: Sequence[Result], but: Collection[str] = ()) -> list[str]:
     """Reasons, recipes and warnings, each said once, with the results that it applies to."""
     failed = [result for result in results if result.reason]
     mixed = [result for result in results if result.precision == Precision.MIXED and result.recipe]
@@ -141,6 +164,8 @@ def notes(results: Sequence[Result]) -> list[str]:
     by_note |= group(mixed, lambda result: f"mixed is {result.recipe}.") | by_warning(results)
     sentences = []
     for note, own in by_note.items():
+        if note in but:
+            continue
         named = ", ".join(result.short_id for result in own[:NAMED_IN_NOTE])
         if len(own) == len(results) > 1:
             named = "All"

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from ridgeline.core.records import Result
 from ridgeline.explain.breakdown import Breakdown
 from ridgeline.explain.explain import is_imported
-from ridgeline.explain.findings import Certainty, Finding, Kind
+from ridgeline.explain.findings import Certainty, Finding, Kind, Step
 from ridgeline.explain.rules.machine import CONTENTION
 from ridgeline.explain.rules.precision import WRONG_OUTPUT
 from ridgeline.views import labels
@@ -28,6 +28,8 @@ class WordedFinding:
     kind: Kind
     # Its heading: the cause and its status, or what gains, or what could not be told apart.
     title: str
+    # Whether its advice is something to do that the verdict does not say.
+    adds_to_the_verdict: bool = False
 
 
 def _summary(finding: Finding) -> str:
@@ -60,6 +62,15 @@ def _title(finding: Finding) -> str:
     return f"A gain, perhaps from {changed}" if pair.other_differences else f"A gain from {changed}"
 
 
+def _adds_to_the_verdict(finding: Finding) -> bool:
+    advice = finding.advice
+    if advice.is_dead_end or finding.certainty == Certainty.RULED_OUT or finding.cause == CONTENTION:
+        return False
+    if advice.proposal:
+        return advice.proposal.step != Step.USE
+    return finding.kind == Kind.CAUSE and not finding.pair and finding.impact.is_fault
+
+
 def word(finding: Finding, about: str | None = None) -> WordedFinding:
     advice = finding.advice
     return WordedFinding(
@@ -72,6 +83,7 @@ def word(finding: Finding, about: str | None = None) -> WordedFinding:
         result_ids=list(finding.result_ids),
         kind=finding.kind,
         title=_title(finding),
+        adds_to_the_verdict=_adds_to_the_verdict(finding),
     )
 
 
@@ -124,8 +136,8 @@ HAS_NO_FLOOR = (
     "No floor is given for the call: its work is not counted, or a ceiling is missing or was taken under load."
 )
 BEATS_ITS_FLOOR = (
-    "A floor can be beaten, since it rests on nominal work: Winograd's method skips arithmetic, fused layers and "
-    "caches skip traffic, and a probe may have run slowly."
+    "A floor can be beaten: Winograd's method skips arithmetic, fused layers and caches skip traffic, "
+    "and a probe may have run slowly."
 )
 
 

@@ -55,6 +55,8 @@ class WordedVerdict:
     passed_over: list[Result]
     # Those that failed, timed out or were cancelled, and so were not ranked.
     lost: list[Result]
+    # The name of the gravest doubt, such as `other_work`.
+    doubt: str | None = None
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.summary, self.confidence, self.next_step]))
@@ -108,12 +110,14 @@ def _summary(verdict: Verdict) -> str:
 
 
 def _passed_over(verdict: Verdict) -> list[str]:
-    """The best of each precision, since its other settings lose for the same reason."""
+    """The best of those that lose for each reason."""
     sentences = []
-    for first, *_ in group(verdict.passed_over, lambda assessment: assessment.result.precision).values():
+    for first, *alike in group(verdict.passed_over, lambda assessment: assessment.passed_over).values():
         assert first.lead
         lead = f"{number(first.lead.value)}x as cheap" if verdict.is_by_cost else f"{times(first.lead)} as fast"
         sentences.append(f"Passed over: {_name(first.result, verdict)} is {lead}, but {word_misses(first)}.")
+        if others := sorted({str(each.result.precision) for each in alike} - {first.result.precision}):
+            sentences.append(f"Likewise {' and '.join(others)}.")
     return sentences
 
 
@@ -221,6 +225,7 @@ def _word_verdict(verdict: Verdict, about: str) -> WordedVerdict:
         next_step=_next_step(verdict),
         passed_over=[assessment.result for assessment in verdict.passed_over],
         lost=verdict.lost,
+        doubt=verdict.doubts[0].kind.name.lower() if verdict.doubts else None,
     )
 
 
@@ -230,22 +235,17 @@ def word_verdicts(verdicts: Sequence[Verdict]) -> list[WordedVerdict]:
     return list(map(_word_verdict, verdicts, titles))
 
 
-def _margin(estimate: Estimate) -> str:
-    assert estimate.half_width is not None and estimate.low and estimate.high
-    if estimate.half_width <= WIDEST_AS_SHARE:
-        return f"±{number(100 * estimate.half_width, 2)}%"
-    factor = max(estimate.high / estimate.value, estimate.value / estimate.low)
-    return f"a factor of {number(factor, 2)}"
-
-
 def _margins(estimates: Iterable[Estimate | None]) -> str | None:
-    """Such as `±0.4% at best and ±12% at worst`."""
-    bounded = [estimate for estimate in estimates if estimate and estimate.low and estimate.high]
-    if not bounded:
+    """Such as `sure to ±0.4% at best and ±12% at worst`."""
+    widths = sorted(estimate.half_width or 0 for estimate in estimates if estimate and estimate.low and estimate.high)
+    if not widths:
         return None
-    bounded.sort(key=lambda estimate: estimate.half_width or 0)
-    best, worst = _margin(bounded[0]), _margin(bounded[-1])
-    return best if best == worst else f"{best} at best and {worst} at worst"
+    best, worst = (f"±{number(100 * width, 2)}%" for width in (widths[0], widths[-1]))
+    if widths[0] > WIDEST_AS_SHARE:
+        return "too noisy to tell"
+    if widths[-1] > WIDEST_AS_SHARE:
+        return f"sure to {best} at best, and too noisy to tell at worst"
+    return f"sure to {best}" if best == worst else f"sure to {best} at best and {worst} at worst"
 
 
 def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Contest]:
@@ -267,14 +267,14 @@ def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
     if sliced and all(judging(result).wait != LATENCY for result in sliced):  # their tables give each time's interval
         name = judging(sliced[0]).throughput_name
         ratios = _margins(contest.speed for contest in paired if contest.by == THROUGHPUT)
-        return [f"Ratios of {name}s to the best, measured side by side, are sure to {ratios}."] if ratios else []
+        return [f"Ratios of {name}s to the best, measured side by side, are {ratios}."] if ratios else []
     ratios = _margins(contest.speed for contest in paired)
     absolute = _margins(speed(result, LATENCY) for result in sliced)
     sentences = []
     if ratios:
-        sentences.append(f"Ratios to the best that were measured side by side are sure to {ratios}.")
+        sentences.append(f"Ratios to the best that were measured side by side are {ratios}.")
     if absolute:
-        sentences.append(f"Absolute times are sure to {absolute}, while the machine stays as it was.")
+        sentences.append(f"Absolute times are {absolute}, while the machine stays as it was.")
     return sentences
 
 

@@ -1,26 +1,43 @@
 """Runs llama.cpp's programs, and says which flags a point's settings come to."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ridgeline_agents.errors import JobError, Unsupported
+from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.decoders import CACHE_TYPE, GPU_LAYERS
+from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.settings import Settings
 
 SERVER = "llama-server"
 # The name by which llama.cpp is told to use no GPU.
 NO_GPU = "none"
-# Each option's flags.
+
+
+@dataclass(frozen=True)
+class Option:
+    flags: Sequence[str]
+    # As a pattern, and in words.
+    values: str
+    hint: str
+
+
 OPTIONS = {
-    GPU_LAYERS: ["--gpu-layers"],
-    "flash_attn": ["--flash-attn"],
-    CACHE_TYPE: ["--cache-type-k", "--cache-type-v"],
-    "ubatch_size": ["--ubatch-size"],
+    GPU_LAYERS: Option(["--gpu-layers"], "[0-9]{1,5}|all|auto", "a count, all or auto"),
+    "flash_attn": Option(["--flash-attn"], "on|off|auto|0|1", "on, off or auto"),
+    CACHE_TYPE: Option(
+        ["--cache-type-k", "--cache-type-v"],
+        "f32|b?f16|q8_0|q[45]_[01]|iq4_nl",
+        "f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl",
+    ),
+    "ubatch_size": Option(["--ubatch-size"], "[1-9][0-9]{0,5}", "a count of tokens"),
 }
 # The lines of a log that say why a program failed.
 ERROR_LINES, ERROR_WORDS = 3, ("error", "failed", "requires", "assert")
+LOG_PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
 
 
 def find(program: str) -> str:
@@ -28,7 +45,8 @@ def find(program: str) -> str:
     server = shutil.which(SERVER)
     found = server and shutil.which(program, path=os.path.dirname(server))
     if not found:
-        raise Unsupported(f"{program} is not on PATH. Install llama.cpp, or name its folder in settings.yaml.")
+        where = f"beside {server}" if server else "on PATH"
+        raise Unsupported(f"{program} is not {where}. Install llama.cpp, or name its folder in settings.yaml.")
     return found
 
 
@@ -40,7 +58,9 @@ def variables() -> dict[str, str]:
 
 def failure(program: str, log: str) -> RuntimeError:
     lines = log.strip().splitlines()
-    errors = [line for line in lines if any(word in line.lower() for word in ERROR_WORDS)]
+    errors = [
+        LOG_PREFIX.sub("", line) for line in dict.fromkeys(lines) if any(word in line.lower() for word in ERROR_WORDS)
+    ]
     return RuntimeError(f"{program} said: {' '.join(errors[:ERROR_LINES] or lines[-1:])}")
 
 
@@ -54,11 +74,22 @@ def run(program: str, *arguments: str) -> str:
     return log
 
 
+def refusal(settings: Settings) -> str | None:
+    if settings.precision in (Precision.INT8, Precision.INT4):
+        return f"llama.cpp has no {settings.precision}. Its types are such as q8_0 and q4_k_m."
+    for name, value in settings.options.items():
+        if not re.fullmatch(OPTIONS[name].values, value):
+            return f"{name} cannot be {value}: write {OPTIONS[name].hint}."
+    if settings.options.get("flash_attn") in ("off", "0") and "q" in settings.options.get(CACHE_TYPE, ""):
+        return "A quantized cache needs flash attention."
+    return None
+
+
 def flags(settings: Settings) -> Sequence[str]:
     """Those that the server and the other programs share."""
+    if reason := refusal(settings):
+        raise Unsupported(reason)
     given = ["--threads", str(settings.threads)] if settings.threads else []
-    for name, value in settings.options.items():
-        if not value.replace("_", "").isalnum():
-            raise JobError(f"{name} cannot be {value}.")
-        given += [word for flag in OPTIONS[name] for word in (flag, value)]
-    return given
+    return given + [
+        word for name, value in settings.options.items() for flag in OPTIONS[name].flags for word in (flag, value)
+    ]

@@ -5,36 +5,25 @@ A module is imported only when one of its commands is used. What is slow to load
 imported inside that one.
 """
 
-# Each command's module, in the order of `ridgeline --help`.
-MODULES = {
-    "inspect": "inspect",
-    "devices": "machines",
-    "optimize": "optimize",
-    "sweep": "sweep",
-    "status": "upkeep",
-    "watch": "following",
-    "cancel": "upkeep",
-    "resume": "following",
-    "calibrate": "following",
-    "results": "reading",
-    "compare": "compare",
-    "query": "reading",
-    "explain": "explain",
-    "recommend": "deciding",
-    "predict": "predict",
-    "price": "machines",
-    "check": "deciding",
-    "history": "reading",
-    "report": "deciding",
-    "export": "reading",
-    "import": "import_",
-    "remove": "upkeep",
-    "clean": "upkeep",
-    "serve": "lab",
-    "agent": "lab",
-    "forget": "machines",
-    "login": "lab",
-    "logout": "lab",
-    "pause": "machines",
-    "unpause": "machines",
+# Each command's module, under its heading in `ridgeline --help`.
+GROUPS = {
+    "Make a model faster": {"optimize": "optimize", "sweep": "sweep", "inspect": "inspect"},
+    "Understand the results": {"results": "reading", "explain": "explain", "compare": "compare", "report": "deciding"},
+    "Choose settings or hardware": {"recommend": "deciding", "predict": "predict", "price": "machines"},
+    "Guard a release": {"check": "deciding", "history": "reading"},
+    "Follow a sweep": {"status": "upkeep", "watch": "following", "cancel": "upkeep", "resume": "following"},
+    "Query, share and tidy": {
+        "query": "reading",
+        "export": "reading",
+        "import": "import_",
+        "remove": "upkeep",
+        "clean": "upkeep",
+    },
+    "Run a lab": {
+        "devices": "machines",
+        "calibrate": "following",
+        **dict.fromkeys(("serve", "agent", "login", "logout"), "lab"),
+        **dict.fromkeys(("pause", "unpause", "forget"), "machines"),
+    },
 }
+MODULES = {name: module for commands in GROUPS.values() for name, module in commands.items()}

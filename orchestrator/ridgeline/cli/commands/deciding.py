@@ -1,28 +1,42 @@
 """The commands that take limits: `recommend`, `check` and `report`."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import By, Column, Json, Preprocess, Sweep, Tokenizer, WithSamples, given, with_flags
+from ridgeline.cli.options import (
+    By,
+    Column,
+    Json,
+    Preprocess,
+    Sweep,
+    Tokenizer,
+    Verbose,
+    WithSamples,
+    given,
+    with_flags,
+)
 from ridgeline.cli.results import fleet_fields, print_verdict, verdict_fields
 from ridgeline.cli.terminal import notice, print_json, print_table, progress, say, say_all, write_output
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.files import OutputKind, check_output
 from ridgeline.core.limits import LIMIT_FLAGS, QUALITY_LIMITS, RATE, Limits
 from ridgeline.core.metrics import LATENCY
+from ridgeline.core.records import Trial
 from ridgeline.core.text import number
 from ridgeline.decide.capacity import HighestRate
-from ridgeline.decide.remarks import CheckStatus
+from ridgeline.decide.remarks import CheckStatus, Doubt
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import HIGHEST
 from ridgeline.stats.gap import ranked_by
 from ridgeline.views import labels
 from ridgeline.views.answers.recommend import Recommendation
 from ridgeline.views.choices import WordedAssessment, all_figures, word_cost
+from ridgeline.views.results import about_other_work
 from ridgeline.views.standings import fleet_table, pareto_table
 
 if TYPE_CHECKING:
@@ -52,7 +66,7 @@ def _word_rate(found: HighestRate) -> str:
     return f"The highest rate that {found.result.short_id} passed under a real load is {rate}; {above}."
 
 
-def print_recommendation(chosen: Recommendation, named: bool) -> None:
+def print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named: bool, verbose: bool) -> None:
     """With `named`, its verdict says which work it is for."""
     shown = {
         "Best": chosen.best,
@@ -65,14 +79,19 @@ def print_recommendation(chosen: Recommendation, named: bool) -> None:
     if chosen.fleets:
         say()
         print_table(fleet_table(chosen.fleets))
-    say()
     for label, found in shown.items():
-        if found:
+        if found and (verbose or found is chosen.confirmed):
+            say()
             _print_choice(label, found, chosen.limits)
+    if chosen.best and not verbose and not chosen.confirmed:
+        best = chosen.best.result
+        say(f"{labels.model_title(best)}: {labels.device_label(best)}; {labels.describe(best)}", "dim")
+        of_other_work = about_other_work(trials) if chosen.verdict.doubt == Doubt.OTHER_WORK.name.lower() else ()
+        say_all([warning for warning in best.warnings if warning not in of_other_work], "yellow")
     if chosen.highest_rate:
         say()
         say(_word_rate(chosen.highest_rate))
-    if len(chosen.pareto) > 1:
+    if verbose and len(chosen.pareto) > 1:
         say()
         print_table(pareto_table(chosen.pareto, chosen.best))
     if chosen.saved and chosen.best:
@@ -82,7 +101,7 @@ def print_recommendation(chosen: Recommendation, named: bool) -> None:
         if cpus := right_on(chosen.best.result):
             say(f"Its file is right on {cpus}.")
         say(f"Saved in {chosen.saved}. To run it: python {shlex.quote(str(chosen.saved / 'run.py'))}")
-    elif chosen.code and chosen.fits:
+    elif verbose and chosen.code and chosen.fits:
         print(f"\n{chosen.code}")
 
 
@@ -143,6 +162,7 @@ def recommend(
         Path | None, typer.Option(metavar="FOLDER", help="Write the winner's file, its settings and a run.py.")
     ] = None,
     with_samples: WithSamples = False,
+    verbose: Verbose = False,
     as_json: Json = False,
     **limits: Any,
 ) -> None:
@@ -153,15 +173,16 @@ def recommend(
             sweep, by=by, confirm=confirm, save=save, with_samples=with_samples, on_progress=update, **limits
         )
         results = lab.results(sweep)
+        trials = lab.trials([each.best.result.result_id for each in (chosen, *chosen.others) if each.best])
     if all(ranked_by(result) == LATENCY for result in results):
         notice("A sweep with --rate or --idle-ms does not measure capacity, so its results compete in latency alone.")
     if as_json:
         print_json(_document(chosen))
     else:
-        print_recommendation(chosen, named=bool(chosen.others))
+        print_recommendation(chosen, trials, bool(chosen.others), verbose)
         for other in chosen.others:
             say()
-            print_recommendation(other, named=True)
+            print_recommendation(other, trials, named=True, verbose=verbose)
     if chosen.saved and chosen.best and chosen.others:
         notice(f"Only {chosen.best.result.short_id} was saved. To save another model or size, sweep it alone.")
     if save and not chosen.saved:

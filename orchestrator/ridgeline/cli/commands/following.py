@@ -2,23 +2,28 @@
 
 import shlex
 import time
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ridgeline.cli.commands.explain import print_findings
-from ridgeline.cli.options import Device, Json, Label, Machine, Provider, Sweep, axis
-from ridgeline.cli.results import print_verdicts, show_builds, show_ceilings, show_results
+from ridgeline.cli.options import Device, Json, Label, Machine, Provider, Sweep, Verbose, axis
+from ridgeline.cli.results import WAS_BUSY, print_verdicts, show_builds, show_ceilings, show_results
 from ridgeline.cli.terminal import notice, progress, say
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.metrics import StopReason
 from ridgeline.core.sweeps import OUTCOMES, SweepState, SweepStatus
 from ridgeline.core.text import counted
+from ridgeline.decide.remarks import Doubt
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
 from ridgeline.views.labels import Names
 from ridgeline_agents.protocol.enums import Status
+
+if TYPE_CHECKING:
+    from ridgeline.views.answers.explain import Explanation
 
 FINDINGS_SHOWN, LOST_SHOWN = 3, 10
 # How often `watch` looks at a sweep that another process on this computer is measuring.
@@ -29,16 +34,28 @@ INCOMPLETE = 3
 INTERRUPTED = 130
 
 
-def _conclude(lab: Lab, ended: SweepStatus, as_json: bool) -> bool:
-    """What follows a sweep's table: its most useful findings, and its verdicts. Returns whether it met its aim."""
+def _print_conclusion(explained: "Explanation", verbose: bool, was_busy: bool) -> None:
+    """The verdicts, and the one thing most worth doing."""
+    if was_busy and all(verdict.doubt != Doubt.OTHER_WORK.name.lower() for verdict in explained.verdicts):
+        say(WAS_BUSY, "yellow")
+    print_verdicts(explained.verdicts)
+    if verbose:
+        print_findings(explained.findings[:FINDINGS_SHOWN])
+    elif finding := next((each for each in explained.findings if each.adds_to_the_verdict), None):
+        say()
+        say(f"Next: {finding.advice}", "bold")
+        say(f"{f'For {finding.about}: ' if finding.about else ''}{finding.summary}")
+
+
+def _conclude(lab: Lab, ended: SweepStatus, as_json: bool, verbose: bool, was_busy: bool) -> bool:
+    """What follows a sweep's table. Returns whether it met its aim."""
     tell = notice if as_json else say  # with --json, stdout holds the one document
     for reason, count in ended.skipped.items():
         tell(f"The search skipped {counted(count, 'point')}: {reason}.")
     if not as_json:
         explained = lab.explain(ended.id)
         verdicts = explained.verdicts
-        print_findings(explained.findings[:FINDINGS_SHOWN])
-        print_verdicts(verdicts)
+        _print_conclusion(explained, verbose, was_busy)
     elif ended.ok:
         chosen = lab.recommend(ended.id)
         verdicts = [recommendation.verdict for recommendation in (chosen, *chosen.others)]
@@ -92,9 +109,9 @@ def follow_optimization(
     raise typer.Exit(INTERRUPTED if was_interrupted else 0 if any(build.fits for build in found.builds) else 1)
 
 
-def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
+def follow(lab: Lab, started: SweepStatus, as_json: bool, verbose: bool = False) -> None:
     """Show progress until the sweep ends, then its results."""
-    show = show_ceilings if started.source == "calibration" else show_results
+    show = show_ceilings if started.source == "calibration" else partial(show_results, verbose=verbose)
     try:
         with progress() as update:
             ended = lab.wait(started.id, update)
@@ -103,19 +120,20 @@ def follow(lab: Lab, started: SweepStatus, as_json: bool) -> None:
             notice(f"The sweep goes on. Follow it with `ridgeline watch {started.id[:12]}`, or stop it with `cancel`.")
             raise typer.Exit(INTERRUPTED) from None
         notice(f"Interrupted. What finished is kept. To go on: ridgeline resume {shlex.quote(started.name)}")
-        show(lab, started.id, as_json)
+        if show(lab, started.id, as_json):
+            say(WAS_BUSY, "yellow")
         raise typer.Exit(INTERRUPTED) from None
-    show(lab, started.id, as_json)
+    was_busy = bool(show(lab, started.id, as_json))
     for failure in ended.probe_failures:
         notice(failure)
-    succeeded = _conclude(lab, ended, as_json) if ended.source == "ridgeline" else bool(ended.ok)
+    succeeded = _conclude(lab, ended, as_json, verbose, was_busy) if ended.source == "ridgeline" else bool(ended.ok)
     if ended.lost:
         _name_the_lost(lab, ended, as_json)
         raise typer.Exit(INCOMPLETE if ended.ok else 1)
     raise typer.Exit(0 if succeeded else 1)
 
 
-def watch(sweep: Sweep = None, as_json: Json = False) -> None:
+def watch(sweep: Sweep = None, verbose: Verbose = False, as_json: Json = False) -> None:
     """Follow a sweep until it ends, then show its results."""
     with connect(notice) as lab:
         found = lab.status(sweep)
@@ -131,7 +149,7 @@ def watch(sweep: Sweep = None, as_json: Json = False) -> None:
             with progress() as update:  # Ctrl-C here stops only the watching
                 found = lab.wait(found.id, update)
             follow_optimization(lab, found, as_json)
-        follow(lab, found, as_json)
+        follow(lab, found, as_json, verbose)
 
 
 def resume(
@@ -139,6 +157,7 @@ def resume(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For an optimization: write its builds there.")
     ] = None,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Finish a sweep that was interrupted or cancelled, or that lost points to a crash or a timeout."""
@@ -153,7 +172,7 @@ def resume(
             notice(f"{resumed.name} has nothing left to measure.")
         elif left := resumed.points - resumed.finished:
             notice(f"Resuming {resumed.name}, with {left:,} of {counted(resumed.points, 'point')} left.")
-        follow(lab, resumed, as_json)
+        follow(lab, resumed, as_json, verbose)
 
 
 def calibrate(

@@ -13,8 +13,8 @@ import typer
 
 from ridgeline import importers
 from ridgeline.cli.options import Json
-from ridgeline.cli.results import print_ceilings, print_results
-from ridgeline.cli.terminal import notice, print_json
+from ridgeline.cli.results import WAS_BUSY, print_ceilings, print_results
+from ridgeline.cli.terminal import notice, print_json, say
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.owners import user_name
 from ridgeline.core.records import Imported
@@ -145,7 +145,8 @@ def run(
         if as_json:
             print_json(_with_left_out([*results, *shown_ceilings], left_out))
         else:
-            print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]]))
+            if print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]])):
+                say(WAS_BUSY, "yellow")
             print_ceilings(shown_ceilings, lab.ceilings())
     for line in described(left_out):
         notice(line)

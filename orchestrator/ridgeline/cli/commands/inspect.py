@@ -44,7 +44,7 @@ def _print_work(found: Inspection) -> None:
         return
     macs = f"{'at least ' if found.uncounted else ''}{found.macs:,} MACs"
     moved = f"{number(found.bytes / 1e6)} MB moved before fusion, {number(found.weight_bytes / 1e6)} MB of it weights"
-    say(f"One call at batch {found.batch}: {macs}, {moved}.")
+    say(f"One {found.call} at batch {found.batch}: {macs}, {moved}.")
     say()
     nodes = found.heaviest
     names = words("heaviest", [node.name for node in nodes])

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ridgeline.cli.options import Csv, Json, Sweep
-from ridgeline.cli.results import show_results
+from ridgeline.cli.options import Csv, Json, Sweep, Verbose
+from ridgeline.cli.results import WAS_BUSY, show_results
 from ridgeline.cli.terminal import print_data, print_json, print_table, say, say_all, write_output
 from ridgeline.core import records
 from ridgeline.core.errors import RidgelineError
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 LATEST_SHOWN = 20
 
 
-def results(sweep: Sweep = None, as_json: Json = False, as_csv: Csv = False) -> None:
+def results(sweep: Sweep = None, verbose: Verbose = False, as_json: Json = False, as_csv: Csv = False) -> None:
     """Show a sweep's results."""
     with connect() as lab:
-        show_results(lab, sweep, as_json, as_csv)
+        if show_results(lab, sweep, as_json, as_csv, verbose):
+            say(WAS_BUSY, "yellow")
 
 
 def _cell(value: object) -> Cell:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ridgeline.cli.commands.following import follow
-from ridgeline.cli.options import Json, given, with_axis_flags, with_flags
+from ridgeline.cli.options import Json, Verbose, given, with_axis_flags, with_flags
 from ridgeline.cli.terminal import notice, print_json, print_record, print_table, say
 from ridgeline.core.axes import AXES
 from ridgeline.core.errors import RidgelineError
@@ -83,6 +83,7 @@ def run(
     search: Annotated[bool | None, typer.Option("--search", help="Measure only enough to find the best point.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and their time, and stop.")] = False,
+    verbose: Verbose = False,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -92,7 +93,7 @@ def run(
             print_dry_run(lab.dry_run(spec), spec.search, as_json)
         elif not detach:
             with lab.about_to_measure():
-                follow(lab, lab.submit(spec), as_json)
+                follow(lab, lab.submit(spec), as_json, verbose)
         elif lab.served:
             queued = lab.submit(spec)
             print_record(queued, f"Queued {queued.name}. To follow it: ridgeline watch {queued.id[:12]}", as_json)

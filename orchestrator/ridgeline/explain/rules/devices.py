@@ -80,7 +80,8 @@ LOSES_TO_COPIES = Fact(
     evidence=["loses_to"],
 )
 GAP_CLOSED = Fact(
-    "That closes {{ gap_closed | percent }} of the gap to "
+    "{% if gap_closed >= 0.01 %}That closes {{ gap_closed | percent }} of the gap to"
+    "{% else %}That brings it no nearer to{% endif %} "
     "{{ winner | device(with_machine=winner.machine != result.machine) }}.",
     evidence=["gap_closed"],
 )

@@ -66,7 +66,7 @@ NEAR_CEILING = Fact(
     "{% else %}Arithmetic sets the pace: {{ subject }} reaches {% endif %}"
     "{{ gflops | number }} of this device's {{ ceiling_gflops | number }} GFLOP/s"
     "{% if not is_full %}, so a larger batch can gain {{ (1 / share) | tenths }}x at most{% endif %}."
-    "{% if share > 1 %} Work is nominal, and the machine's speed varies, so it can pass a ceiling.{% endif %}",
+    "{% if share > 1 %} Over 100% means that it skips some arithmetic, or the probe ran slowly.{% endif %}",
     evidence=["gflops", "ceiling_gflops", "share"],
 )
 LOWER_THE_PRECISION = (

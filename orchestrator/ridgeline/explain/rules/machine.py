@@ -51,7 +51,7 @@ CORES_SHARED = Fact(
 )
 WITHHELD = Fact("Such times can point to any cause, so no finding on speed is drawn from them.", evidence=["withheld"])
 ONLY_RATIOS = Fact(
-    "Its figures are from slices that kept their cores, so ratios stand. "
+    "The moments at which it waited for a core are left out, so ratios stand. "
     "Its times may be longer than on a quiet machine, and no finding is drawn from them alone."
 )
 

@@ -53,6 +53,8 @@ class Inspection:
     uncounted: list[str] = field(default_factory=list)
     warnings: list[str]
     unbound: bool = False
+    # What its counts are of.
+    call: str = "call"
 
 
 def _inspected(spec: Input) -> InspectedInput:
@@ -103,7 +105,9 @@ def inspect_model(spec: SweepSpec) -> Inspection:
         inputs = [_declared(port, unbound.batch_axes.get(port.name)) for port in model.inputs]
         return described(batch=[*spec.batch, 1][0], inputs=inputs, warnings=[str(unbound), *listed], unbound=True)
     inputs = list(map(_inspected, call.job.inputs))
-    found = described(batch=call.job.settings.batch, inputs=inputs, warnings=_warnings(call) + listed)
+    found = described(
+        batch=call.job.settings.batch, inputs=inputs, warnings=_warnings(call) + listed, call=spec.kind.call
+    )
     if (work := call.work) is None:
         return found
     found = replace(found, macs=work.macs, bytes=work.moved_bytes, weight_bytes=work.weight_bytes)

@@ -78,7 +78,9 @@ def check_bindings(
             )
     for key in getattr(spec, "option", ()):
         if key not in (known := dict.fromkeys(option for binding in used for option in binding.options)):
-            raise RidgelineError(f"--option {key} is not one that these runtimes offer. {choices(key, known)}")
+            raise RidgelineError(
+                f"--option {key} is not one that these runtimes offer on these devices. {choices(key, known)}"
+            )
 
 
 def select_known(spec: Selection, known: Sequence[KnownDevice]) -> list[KnownDevice]:

@@ -56,7 +56,7 @@ TERMS = {
 # By the name of the setting.
 SETTINGS = {
     "precision": "The number format. fp32 is full precision. fp16, bf16, int8 and int4 are smaller and less exact.",
-    "io": "With io host, a time includes the copies to and from the device. With io device, the data is there already.",
+    "io": "With inputs on the host, a time includes the copies to and from the device.",
     "batch": "The samples in one call, or the sequences that are generated together.",
     "threads": "The CPU threads that the runtime may use.",
     "streams": "The calls that are in flight at once.",
@@ -124,7 +124,7 @@ class Report:
     @property
     def glossary(self) -> dict[str, str]:
         """Each term that it uses, with its meaning."""
-        used = {name for result in self.results for name in labels.axes_of(result)}
+        used = {name for result in self.results for name in labels.telling(result)}
         terms = {name: meaning for name, meaning in SETTINGS.items() if name in used}
         if any(result.synthetic for result in self.results):
             terms["synthetic weights"] = SYNTHETIC

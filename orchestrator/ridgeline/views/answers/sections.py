@@ -97,7 +97,7 @@ def headline(verdict: Verdict, worded: WordedVerdict) -> Headline:
     result = choice.result
     device = device_labels(verdict.results)[result.device_id]
     version = labels.runtime_label(result)
-    settings = labels.describe(result, [name for name in labels.axes_of(result) if name != "runtime" or not version])
+    settings = labels.describe(result, labels.telling(result, ["runtime"] if version else []))
     other_doubts = [doubt for doubt in verdict.doubts[1:] if doubt.kind not in ABOUT_LIMITS]
     return Headline(
         verdict=worded,

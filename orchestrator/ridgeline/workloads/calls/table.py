@@ -68,9 +68,7 @@ def _legends(results: Sequence[Result]) -> list[str]:
     if machines := sorted({result.preprocess_machine for result in results if result.preprocess_machine}):
         legends.append(f"preprocess: preparing one request on {' or '.join(machines)}, which is in no other figure.")
     if any(result.new_shape_ms for result in results):
-        legends.append(
-            "new shape: the first call at a size not seen before, which is in no other figure. again: the next."
-        )
+        legends.append("new shape: the first call at a size not seen before, which is in no other figure.")
     if counts := sorted({int(result.scored_samples) for result in results if result.scored_samples}):
         samples = f"{counts[0]:,}" if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,}"
         legends.append(
@@ -82,6 +80,8 @@ def _legends(results: Sequence[Result]) -> list[str]:
 LAYOUT = Layout(
     speeds=(LATENCY, THROUGHPUT),
     over_time=(LATENCY,),
+    brief=(LATENCY, METRICS["p99_ms"], THROUGHPUT, REAL_TIME, MEMORY),
+    quality=[*map(METRICS.__getitem__, ("accuracy", "word_error_rate", "rank_agreement", "cosine")), AGREEMENT, ERROR],
     main=(LATENCY, THROUGHPUT, FIRST_CALL, MEMORY, ERROR, CEILING, REAL_TIME),
     details=[METRICS[name] for name in OF_REQUESTS],
     reported=REPORTED | ALWAYS_REPORTED,

@@ -18,6 +18,7 @@ from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import FusedAttention, IoMode, Precision
 from ridgeline_agents.protocol.settings import TEXT_FILE, Fill, Input, Samples
 from ridgeline_agents.protocol.tasks import Job
+from ridgeline_agents.runtimes.llamacpp import tools as llamacpp_tools
 
 READS_WHOLE_TEXT = True
 # The positions whose logits are checked. Real text measures quality, where made-up tokens only show a fault.
@@ -159,6 +160,8 @@ def refusal(job: Job, binding: RuntimeBinding) -> str | None:
     asked = job.settings
     if not binding.generates:
         return f"{binding.runtime} cannot generate on this device: it needs calls of changing shapes, and a cache."
+    if asked.runtime == "llamacpp":
+        return llamacpp_tools.refusal(asked)
     if _shares_cache(job) and binding.fused_attention == FusedAttention.NONE:
         return (
             f"{binding.provider} cannot run this decoder's GroupQueryAttention: it takes neither packed QKV nor fused "

@@ -49,7 +49,7 @@ def _sizes(result: Result) -> dict[str, int]:
 def _legends(results: Sequence[Result]) -> list[str]:
     legends = ["Tokens a second are over the whole batch."]
     if any(result.latency_ms and result.workload for result in results):
-        legends.append(f"{TOKEN_TIME.heading}: from one token to the next.")
+        legends.append(f"{TOKEN_TIME.heading}: the median from one token to the next. A rate counts the slow ones too.")
     if any(result.prefill_share or result.ceiling_share for result in results):
         legends.append(f"{CEILING.heading}: the share reached of the ceiling that binds.")
     if scored := [result for result in results if result.scored_samples]:
@@ -65,6 +65,8 @@ def _legends(results: Sequence[Result]) -> list[str]:
 LAYOUT = Layout(
     speeds=SPEEDS,
     over_time=(FIRST_TOKEN, DECODE),
+    brief=(DECODE, FIRST_TOKEN, PREFILL, MEMORY),
+    quality=[KL],
     main=SPEEDS,
     details=DETAILS,
     reported=REPORTED | ALWAYS_REPORTED,

@@ -129,7 +129,7 @@ PREFILL_CEILING = Fact(
     "Prefill reaches {{ share | percent }} of the compute ceiling: it reads {{ tokens | counted('token') }} in "
     "{{ prefill_ms | number }} ms, at {{ gflops | number }} of this device's {{ ceiling_gflops | number }} GFLOP/s "
     "in {{ precision }}."
-    "{% if share > 1 %} Work is nominal, and the machine's speed varies, so it can pass a ceiling.{% endif %}",
+    "{% if share > 1 %} Over 100% means that it skips some arithmetic, or the probe ran slowly.{% endif %}",
     evidence=["share", "gflops", "ceiling_gflops"],
 )
 PREFILL_READS_WEIGHTS = Fact(
