@@ -13,7 +13,7 @@ TENSORRT_ADAPTER = */runtimes/tensorrt*.py
 .PHONY: demo test test-checkpoints test-browser emulators test-emulated contract test-faults test-partitions lint docs bench constraints
 
 demo: .venv/installed
-	$(BIN)/ridgeline sweep builtin:resnet18 --batch 1,4 --threads 1,2
+	$(BIN)/ridgeline optimize builtin:transformer --time-limit 30s
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults --ignore tests/browser --ignore tests/checkpoints

@@ -60,7 +60,7 @@ def test_the_recommended_code_runs_with_the_recommended_settings(base, cli):
 
 def test_recommend_fails_with_the_nearest_miss_when_nothing_fits(base, cli):
     missed = cli("recommend", "--max-latency-ms", "0.00001")
-    assert missed.code == 1 and "Nearest miss" in missed.out
+    assert missed.code == 1 and "The nearest is" in missed.out
 
 
 def test_a_search_says_what_it_skipped(cli):

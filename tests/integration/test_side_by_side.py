@@ -71,7 +71,7 @@ def test_a_default_sweep_stops_by_itself_and_gives_the_ratio_that_compare_does(c
     models = [graphs.convolutions("short.onnx", 2), graphs.convolutions("long.onnx", 8)]
     swept = cli("sweep", *models, "--device", "cpu", "--threads", "1", "--budget", "1")
     assert all(row["rounds"] >= 3 and row["stopped"] in ("tight", "budget") for row in cli("results", "--json").json)
-    assert "Absolute times are sure to" in swept.words
+    assert "Absolute times are" in cli("results", "--verbose").words
     ratio = re.compile(r"long\.onnx \(\w+\) has (0\.\d+)x \S+ the throughput of short\.onnx")
     assert ratio.findall(swept.words) == ratio.findall(cli("compare").words) != []
 

@@ -333,7 +333,7 @@ def test_the_choices_history_is_shown_with_its_step():
 
 def test_the_terms_in_use_are_explained():
     terms = generated.of_devices(1).report().glossary
-    assert {"io", "Error", "Cost a million"} <= terms.keys() and "KL" not in terms
+    assert {"Error", "Cost a million"} <= terms.keys() and "KL" not in terms
 
 
 def test_names_stay_text_in_markdown_and_html():

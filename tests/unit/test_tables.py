@@ -12,7 +12,7 @@ from ridgeline.core.workload import workloads
 from ridgeline.stats.compare import rank
 from ridgeline.views import pages
 from ridgeline.views.labels import among
-from ridgeline.views.results import marks_of, result_tables
+from ridgeline.views.results import marks_of, full_tables
 from ridgeline.views.standings import comparison_table
 from ridgeline.views.table import Table, columns_of
 from rows import result
@@ -90,7 +90,7 @@ def test_generation_is_marked_by_its_first_token_and_its_decoding():
         return replace(row, decode_tokens_per_s=row.samples_per_s)
 
     rows = [generating(10, 200, threads=1), generating(20, 100, threads=2)]
-    main, _details = result_tables(rows, ["threads"], marks_of(rows, []))
+    main, _details = full_tables(rows, ["threads"], marks_of(rows, []))
     marked = {column.heading: ["*" in cell.text for cell in column.cells] for column in main.columns[2:]}
     assert marked == {"first token ms": [False, True], "decode tokens/s": [True, False]}
 

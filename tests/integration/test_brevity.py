@@ -1,0 +1,25 @@
+"""What a sweep prints: one table, the verdict, and one thing to do."""
+
+import graphs
+from ridgeline.stats import contention
+
+FOUR_POINTS = ("--batch", "1,2", "--threads", "1,2", "--rounds", "2", "--device", "cpu")
+
+
+def test_four_points_take_about_fifteen_lines_and_name_a_busy_machine_once(cli, monkeypatch):
+    monkeypatch.setattr(contention, "BUSY_CORES", -1000)
+    swept = cli("sweep", graphs.dense(), *FOUR_POINTS, "--precision", "FP32")
+    assert len(swept.out.splitlines()) <= 17 and swept.out.count("\u2500\n") == 1
+    assert swept.words.lower().count("other work") == 1
+    assert "io host" not in swept.words and "streams" not in swept.out.splitlines()[0]
+    assert "Other work kept" in cli("results", "--verbose").words
+
+
+def test_help_lists_each_command_once_under_a_heading(cli):
+    said = cli("--help").out
+    assert (
+        said.index("Make a model faster:")
+        < said.index("  optimize ")
+        < said.index("Run a lab:")
+        < said.index("  serve ")
+    )
