@@ -75,7 +75,8 @@ class InventedLab(Lab):
     def status(self, sweep=None):
         own = self.results(sweep)
         counts = dict.fromkeys(("points", "finished", "ok", "trials"), len(own))
-        return SweepStatus(own[0].sweep_id, own[0].sweep, self.state, WHEN, **counts, spent_s=1, left_s=0)
+        began = own[0].measured_at
+        return SweepStatus(own[0].sweep_id, own[0].sweep, self.state, began, **counts, spent_s=1, left_s=0)
 
     def probe_failures(self):
         return []

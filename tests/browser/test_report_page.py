@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import generated
+from rows import result
 
 HOSTILE = "<img src=x onerror=alert(1)>|'*"
 # What A4 leaves between the page's margins.
@@ -51,6 +52,25 @@ def test_the_filter_takes_a_number_whole_and_a_link_to_a_hidden_row_clears_it(pl
     assert plain.locator(".results tbody tr:visible").count() == 2
     plain.locator(".choice a").click()
     plain.locator("tr.chosen").wait_for()
+
+
+@pytest.mark.parametrize(
+    ("typed", "rows"),
+    [("int8 16", 1), ("16 int8", 1), ("batch=1", 4), ("threads 96", 6), ("io host epyc", 6), ("batch 96", 0), ("6", 0)],
+)
+def test_the_filter_finds_what_all_rows_share_and_a_number_with_no_name(plain, typed, rows):
+    plain.get_by_label("Filter the rows").fill(typed)
+    assert plain.locator(".results tbody tr:visible").count() == rows
+
+
+def test_standings_sort_as_numbers_and_the_last_batch_has_its_label(visit):
+    page = show(visit, generated.lab_of(*(result(1, batch) for batch in (500, 3555, 4915, 16384))))
+    page.get_by_role("button", name="Standing").click()
+    shown = [text.split("x")[0] for text in page.locator("[data-label=Standing]").all_inner_texts()]
+    assert shown == ["slower, 0.0305", "slower, 0.217", "slower, 0.300", "the choice"]
+    plot = page.locator(".plotted").first
+    label, edge = plot.locator(".xtick text").last.bounding_box(), plot.bounding_box()
+    assert label["x"] + label["width"] <= edge["x"] + edge["width"] + 1
 
 
 def test_the_verdict_is_copied_and_the_theme_switches(plain):

@@ -316,7 +316,9 @@ def advice_on(lab, subject, *proposals, verdict=None):
 
 def test_advice_on_one_result_names_the_rival_that_is_not_settled():
     lab = lab_of(result(10, spread=0.5, **WORK), result(41, 4, spread=0.5, **WORK), ceilings=CPU)
-    assert advice_on(lab, lab.rows[0], Proposal(Step.MORE, "batch")) == NOT_SETTLED.of(name="batch", value=4)
+    assert advice_on(lab, lab.rows[0], Proposal(Step.MORE, "batch")) == NOT_SETTLED.of(
+        name="batch", value=4, is_log=False
+    )
 
 
 def test_advice_against_a_larger_batch_gives_the_last_step():

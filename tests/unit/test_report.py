@@ -17,18 +17,22 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.records import Price
 from ridgeline.core.sweeps import SweepState
 from ridgeline.decide.capacity import cost_per_million
+from ridgeline.decide.ladder import Fate, Ladder, Rung
 from ridgeline.explain.advice import advised
 from ridgeline.explain.engine import diagnose
 from ridgeline.explain.findings import UNEXPLAINED, Advice, Finding, Impact, Proposal, Severity, Step
+from ridgeline.explain.rules.limits import COME_NEARER
 from ridgeline.measure.experiments import Experiments
 from ridgeline.stats.work import NodeWork, Work, traced_layers
 from ridgeline.views import pages
+from ridgeline.views.answers.explain import Explainer
 from ridgeline.views.answers.report import repeat_command
 from ridgeline.views.charts import log_ticks
 from ridgeline.views.judged import by_cost
 from ridgeline.views.labels import Names
 from ridgeline.views.pages import state_word
 from ridgeline.views.sentences import by_ids, word
+from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.measurements import Layer
 from rows import WHEN, ceiling, details, result
 
@@ -260,7 +264,7 @@ def test_a_fused_layer_is_stored_with_the_name_of_the_models_node():
 
 def test_twelve_devices_each_have_a_bar_and_dropped_lines_are_counted():
     lab = generated.of_devices(12)
-    assert [bar.label for bar in chart(lab, "Throughput").bars] == [f"server-{place}" for place in range(1, 13)]
+    assert [bar.label for bar in chart(lab, "Throughput").bars] == [f"server-{n}, int8, batch 16" for n in range(1, 13)]
     assert "It shows 6 of 24 lines. The table has every result." in chart(lab, "By batch").notes
 
 
@@ -310,6 +314,106 @@ def test_two_sweeps_are_two_lines_and_stand_side_by_side():
     assert list(plot.legend) == ["sweep s", "sweep t"]
     assert report.verdicts[0].summary.startswith("Choose batch 2, sweep s (")
     assert [row.cells[2].note.rpartition(": ")[2] for row in report.side_by_side.rows] == ["slower", "not settled"]
+
+
+LATER = {"sweep": "t", "sweep_id": "swp_2"}
+GPU = {"device": "A GPU", "device_id": "gpu", "device_kind": "dgpu"}
+
+
+@pytest.mark.parametrize("asked", ["st", "ts"])
+def test_the_older_sweep_is_the_baseline_in_whatever_order_they_are_given(asked):
+    lab = lab_of(result(10), replace(result(20, **LATER), measured_at=WHEN + timedelta(days=1)))
+    (row,) = lab.report(*asked).side_by_side.rows
+    assert row.cells[2].note.startswith("0.500x") and row.cells[2].note.endswith(": slower")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "said"),
+    [
+        ({"shapes": {"image": [1, 8]}}, "slower"),
+        ({"shapes": {"x": [1, 9]}}, "on other inputs, x[1, 9]"),
+        ({"shapes": {"x": [1, 9]}, "dims": {"length": 9}}, "on other inputs, x[1, 9]"),
+        ({}, "the inputs may differ"),
+    ],
+)
+def test_models_with_other_inputs_stand_side_by_side_and_are_not_called_slower(inputs, said):
+    lab = lab_of(result(10, shapes={"x": [1, 8]}), result(20, model="b.onnx", workload="v", **LATER | inputs))
+    (row,) = lab.report("s", "t").side_by_side.rows
+    assert row.cells[2].note.endswith(f": {said}")
+
+
+@pytest.mark.parametrize("sized", [lambda size: {"dims": {"length": size}}, lambda size: {"shapes": {"x": [size]}}])
+def test_sizes_that_were_swept_are_matched_side_by_side(sized):
+    old = [result(size, workload=f"w{size}", **sized(size)) for size in (8, 16)]
+    new = [result(2 * size, workload=f"w{size}", **LATER | sized(size)) for size in (16, 32, 8)]
+    rows = lab_of(*old, *new).report("s", "t").side_by_side.rows
+    assert [row.cells[2].value / row.cells[1].value for row in rows] == [0.5, 0.5]
+    assert len({row.cells[0].text for row in rows}) == 2
+
+
+@pytest.mark.parametrize(
+    ("rates", "title"),
+    [
+        ([100, 400, 700, 705], "In one run, batch 4 gave 7.00x the throughput of batch 1"),
+        ([100, 80, 50], "In one run, batch 4 gave 0.500x the throughput of batch 1"),
+        ([100, 110, 120], "It is not settled what a larger batch gains"),
+    ],
+)
+def test_an_imported_curve_is_unsettled_only_within_the_noise_of_one_run(rates, title):
+    assert chart(lab_of(*curve(rates, source="trtexec", **LOG)), "By batch").title == title
+
+
+def test_an_imported_curve_is_explained_as_a_whole():
+    (first, *_) = lab_of(*curve([100, 400, 700, 705], source="trtexec", **LOG)).explain().findings
+    assert (first.evidence["batch"], first.evidence["ratio"]) == ((1, 4), pytest.approx(7))
+    assert first.status == "suspected" and "--rounds" not in first.advice
+
+
+@pytest.mark.parametrize("source", [{}, {"source": "trtexec", **LOG}])
+def test_findings_and_tooltips_name_their_device_and_the_choices_findings_stand_apart(source):
+    lab = lab_of(*curve([100, 700], **source), *curve([500, 1000], **GPU | source))
+    (section,) = lab.report().sections
+    assert section.findings and all(finding.place.startswith("A GPU on m") for finding in section.findings)
+    assert {finding.place.partition(",")[0] for finding in section.other_findings} == {"Some CPU on m"}
+    tooltips = [trace["hovertext"][0] for trace in chart(lab, "By batch").figure["data"]]
+    assert [tooltip.partition(" (")[0] for tooltip in tooltips] == ["A GPU on m, batch 1", "Some CPU on m, batch 1"]
+
+
+def test_a_device_that_misses_a_limit_is_shown_by_its_nearest_miss():
+    lab = lab_of(*curve([10, 11, 12]), result(5, **GPU))
+    assert chart(lab, "Throughput", max_latency_ms=50).bars[1].label == "Some CPU on m, batch 1"
+    (section,) = lab.report(max_latency_ms=50).sections
+    (of_devices,) = [finding for finding in section.other_findings if "device" in finding.evidence]
+    assert of_devices.about == "Some CPU on m, batch 1"
+
+
+def test_a_cost_shows_its_price(three_machines):
+    (section,) = three_machines.report(by="cost").sections
+    assert "for 1.00 an hour" in section.headlines[0].figures[-1].note
+    assert column(section.table, "Price an hour") == ["1.00", "1.00", "10.0", "10.0", "-", "-"]
+    bars = [(bar.label, bar.note.partition(", ")[2]) for bar in section.charts[0].bars]
+    assert bars == [("cheap, threads 2", "at 1.00 an hour"), ("dear, threads 2", "at 10.0 an hour")]
+
+
+@pytest.mark.parametrize(("state", "said"), [(SweepState.RUNNING, "not ended"), (SweepState.CANCELLED, "cancelled")])
+def test_a_sweep_that_has_only_ceilings_says_that_it_is_unfinished(state, said):
+    lab = lab_of(ceilings=[ceiling("memory", 200)])
+    status = lab_of(result(5), state=state).status()
+    lab.status = lambda sweep=None: status
+    report = lab.report()
+    assert all(said in text and "GB/s" in text for text in (report.html(), report.markdown()))
+
+
+@pytest.mark.parametrize(("fate", "said"), [(Fate.NO_GAIN, "tried batch 4 already"), (Fate.OUT_OF_TIME, "--batch")])
+def test_a_step_that_the_ladder_tried_is_not_advised(fate, said):
+    given = result(10, macs=1000, weight_bytes=1000)
+    tried = result(40, 4, workload="the samples that choose")
+    rung = Rung(step="batch", against_id=given.result_id, result_id=tried.result_id, fate=fate)
+    ladder = Ladder(first_id=given.result_id, best_id=given.result_id, rungs=(rung,))
+    lab = lab_of(replace(given, ladder=codec.to_data(ladder)), tried)
+    finding = Finding(UNEXPLAINED, [], [COME_NEARER], Impact(Severity.NOTE), result_ids=(given.result_id,))
+    (checked,) = Explainer(Experiments(lab), lab.rows[:1]).checked([finding], confirm=False)
+    assert said in word(checked).advice
 
 
 @given(st.lists(st.floats(1e-6, 1e9), min_size=1))

@@ -106,6 +106,12 @@ def cost_per_million(price: Price | None, samples_per_s: float, power_w: float |
     return None if per_hour is None else per_hour * 1e6 / (3600 * samples_per_s)
 
 
+def hourly_price_of(result: Result) -> float | None:
+    """The one that its cost rests on."""
+    cost, rate = result.cost_per_million, result.samples_per_s
+    return cost * rate * 3600 / 1e6 if cost and rate else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fleet:
     """So many machines, each with a `result`'s settings and an even share of the load. Unknown costs are None."""

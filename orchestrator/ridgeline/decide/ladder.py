@@ -86,6 +86,13 @@ def ladders_in(results: Sequence[Result]) -> list[Ladder]:
     return [codec.from_data(Ladder, result.ladder) for result in results if result.ladder]
 
 
+def tried_by_ladders(results: Sequence[Result]) -> list[Result]:
+    """The changes that an optimization among them has measured and judged."""
+    rungs = [rung for ladder in ladders_in(results) for rung in ladder.rungs]
+    ids = {rung.result_id for rung in rungs if rung.fate not in (None, Fate.OUT_OF_TIME)}
+    return [result for result in results if result.result_id in ids]
+
+
 def concluded(results: Sequence[Result], with_baselines: bool = True) -> list[Result]:
     """Of an optimization, only the builds that it hands over. Any other sweep's results all stay."""
     optimizations = {result.sweep_id for result in results if result.ladder}

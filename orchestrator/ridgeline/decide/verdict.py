@@ -60,7 +60,8 @@ class Verdict:
     results: Sequence[Result]
     limits: Limits
     by: Metric
-    # Of the results that have right outputs and the figure. Those that fit come first, from the best down.
+    # Of the results that have right outputs and the figure. Those that fit come first, from the best down. Then come
+    # those that are passed over, and those that miss a limit, the nearest first.
     assessments: Sequence[Assessment]
     # The others that fit, the best first, with their speed against the choice's.
     rivals: Sequence[Standing] = ()
@@ -210,7 +211,8 @@ def _best_first(assessments: Sequence[Assessment]) -> list[Assessment]:
     fitting = [assessment for assessment in assessments if assessment.fits]
     if any(assessment.modelled for assessment in fitting):
         fitting.sort(key=lambda assessment: assessment.merit, reverse=True)
-    return fitting + [assessment for assessment in assessments if not assessment.fits]
+    others = [assessment for assessment in assessments if not assessment.fits]
+    return fitting + sorted(others, key=lambda assessment: 0 if assessment.passed_over else assessment.distance)
 
 
 def _standing(rival: Assessment, choice: Assessment, trials: Sequence[Trial], by: Metric) -> Standing:

@@ -62,10 +62,12 @@ CHOOSE_THE_BEST = dead_end(
     "Choose {{ proposal.value | setting(name) }} over {{ value | setting(name) }}, which {{ loss }}."
 )
 NOT_SETTLED = dead_end(
-    "It is not settled whether {{ value | setting(name) }} beats the choice: sweep with more --rounds."
+    "It is not settled whether {{ value | setting(name) }} beats the choice: "
+    "{{ 'sweep both with Ridgeline' if is_log else 'sweep with more --rounds' }}."
 )
 LEAVE_IT = dead_end("Leave {{ value | setting(name) }}, which {{ loss }}.")
 LOST_ELSEWHERE = dead_end("Leave {{ value | setting(name) }}: in the sweep {{ sweep }}, it {{ loss }}.")
+TRIED_BY_LADDER = dead_end("The optimization tried {{ value | setting(name) }} already, and its build does without.")
 # Why a device has no best result, by what became of the value that was proposed.
 WHY_NO_BEST = {
     Loss.MISSES_LIMITS: dead_end("No result on this device meets the limits, so there is no setting to adopt."),
@@ -103,6 +105,8 @@ class Measurements:
     elsewhere: Sequence[Result]
     # The experiments on this device that gained too little.
     tried_in_vain: Sequence[Proposal]
+    # The changes that its optimization judged on this device.
+    rungs: Sequence[Result]
     cores: int | None
 
     def _here(self, results: Iterable[Result]) -> list[Result]:
@@ -145,7 +149,7 @@ class Measurements:
     def _it_lost(self, setting: str, value: object) -> Advice:
         loss = self._loss(setting, value)
         if loss is None:
-            return NOT_SETTLED.of(name=setting, value=value)
+            return NOT_SETTLED.of(name=setting, value=value, is_log=not self._start.workload)
         if not self._best:
             return WHY_NO_BEST.get(loss, LEAVE_IT).of(name=setting, value=value, loss=loss)
         return self._adopting_the_best(CHOOSE_THE_BEST.of(name=setting, value=value, loss=loss), setting)
@@ -174,8 +178,11 @@ class Measurements:
         return Loss.WRONG if any(result.status == Status.WRONG_OUTPUT for result in having_it) else Loss.FAILS
 
     def _tried_elsewhere(self, proposal: Proposal, start: object) -> Advice | None:
-        """In an experiment, or in another sweep."""
+        """In an optimization, in an experiment, or in another sweep."""
         setting = proposal.setting
+        for rung in self.rungs:
+            if proposal.asks_for(value := _value(rung, setting), start):
+                return TRIED_BY_LADDER.of(name=setting, value=value)
         for experiment in self.tried_in_vain:
             if experiment.setting == setting and proposal.asks_for(experiment.value, start):
                 return LEAVE_IT.of(name=setting, value=experiment.value, loss=Loss.NO_GAIN)
@@ -228,11 +235,16 @@ def _place(result: Result) -> tuple[str | None, str]:
 
 
 def advised(
-    findings: Sequence[Finding], verdicts: Sequence[Verdict], details_of: DetailsOf, elsewhere: Sequence[Result] = ()
+    findings: Sequence[Finding],
+    verdicts: Sequence[Verdict],
+    details_of: DetailsOf,
+    elsewhere: Sequence[Result] = (),
+    rungs: Sequence[Result] = (),
 ) -> list[Finding]:
     """The findings, each with the one piece of advice that holds. They come most important first.
 
-    `verdicts` cover every result that they concern. `elsewhere` is what other sweeps measured of the same models.
+    `verdicts` cover every result that they concern. `elsewhere` is what other sweeps measured of the same models, and
+    `rungs` what their optimizations tried.
     """
     verdict_of = {result.result_id: verdict for verdict in verdicts for result in verdict.results}
     results = {result.result_id: result for verdict in verdicts for result in verdict.results}
@@ -256,6 +268,7 @@ def advised(
             verdict=verdict,
             elsewhere=[other for other in elsewhere if _place(other) == place and pace(other) == pace(subject)],
             tried_in_vain=[other.tried_in_vain for other in neighbours if other.tried_in_vain],
+            rungs=[rung for rung in rungs if (rung.sweep_id, rung.device_id) == (subject.sweep_id, subject.device_id)],
             cores=details_of(subject).environment.get("usable_cores"),
         )
 

@@ -111,17 +111,22 @@ def _series_through(anchor: Result, results: Sequence[Result]) -> dict[str, list
     return series
 
 
+def _along(
+    setting: str, members: Sequence[Result], elsewhere: Sequence[Result], details_of: DetailsOf
+) -> Iterator[Finding]:
+    rule = rule_along(setting, members[0])
+    in_order = sorted(members, key=rule.order_by)
+    for pair in rule.pick(Series(setting=setting, results=in_order, elsewhere=elsewhere, details_of=details_of)):
+        yield from findings_about(pair)
+
+
 def _measured(results: Sequence[Result], details_of: DetailsOf, preferred: Sequence[Result]) -> Iterator[Finding]:
     """Of one workload. Each setting is followed from each device's best result, and the devices' bests are compared."""
     for device_id, on_device in group(results, lambda result: result.device_id).items():
         (best,) = device_bests(on_device, preferred)
         elsewhere = [result for result in results if result.device_id != device_id]
         for setting, members in _series_through(best, on_device).items():
-            rule = rule_along(setting, best)
-            in_order = sorted(members, key=rule.order_by)
-            series = Series(setting=setting, results=in_order, elsewhere=elsewhere, details_of=details_of)
-            for pair in rule.pick(series):
-                yield from findings_about(pair)
+            yield from _along(setting, members, elsewhere, details_of)
         yield from diagnose(details_of(best))
         for slow in sorted(on_device, key=speed_score)[:MOST_DIAGNOSED]:
             yield from (finding for finding in diagnose(details_of(slow)) if finding.impact.is_fault)
@@ -151,6 +156,10 @@ def _distance(first: Result, second: Result) -> _Distance:
     )
 
 
+def _is_as_well_known(log: Result, other: Result) -> bool:
+    return bool(_settings_shown_by(log, other)) and not _distance(log, other).unknowns
+
+
 def _settings_shown_by(first: Result, second: Result) -> list[str]:
     """The settings whose effect this pair of logs could show."""
     if first.source != second.source or not metric_for(first, second):
@@ -167,14 +176,21 @@ def _settings_shown_by(first: Result, second: Result) -> list[str]:
 
 
 def _imported(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Finding]:
-    """Logs form no grid, so each setting is judged by the pair that differs least in anything else."""
+    """Logs form no grid, so each setting is judged by the pair that differs least in anything else.
+
+    Where that pair is part of a curve, the whole curve is judged, as in a sweep.
+    """
     candidates: dict[str, list[tuple[Result, Result]]] = {}
     for pair in itertools.combinations(results[:MOST_IMPORTS], 2):
         for setting in _settings_shown_by(*pair):
             candidates.setdefault(setting, []).append(pair)
     for setting, pairs in candidates.items():
         first, second = min(pairs, key=lambda pair: _distance(*pair))
-        yield from contrast(details_of(first), details_of(second), setting)
+        curve = _series_through(first, [log for log in results if _is_as_well_known(log, first)]).get(setting, [])
+        if second in curve and len({traits(log)[setting] for log in curve}) == len(curve) > 2:
+            yield from _along(setting, curve, [], details_of)
+        else:
+            yield from contrast(details_of(first), details_of(second), setting)
     for result in results[:MOST_DIAGNOSED]:
         yield from diagnose(details_of(result))
 

@@ -13,7 +13,6 @@ from ridgeline.views import labels
 from ridgeline.views.charts import Plot
 from ridgeline.views.choices import describe_limits, word_price
 from ridgeline.views.figures import times
-from ridgeline.views.sentences import by_ids
 
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|#@&~!$]")
 RESULT_ID = re.compile(r"\bres_[0-9a-f]{6}\b")
@@ -65,7 +64,6 @@ def _environment(**options: Any) -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, **options)
     environment.filters.update(FILTERS)
     environment.tests["plot"] = lambda chart: isinstance(chart, Plot)
-    environment.tests["named_by_ids"] = lambda finding: finding.about == by_ids(finding.result_ids)
     return environment
 
 

@@ -29,6 +29,11 @@ class WordedFinding:
     # Its heading: the cause and its status, or what gains, or what could not be told apart.
     title: str
 
+    @property
+    def place(self) -> str:
+        """`about`, for a page that gives the ids beside it."""
+        return (self.about or "").removesuffix(by_ids(self.result_ids)).removesuffix(", ")
+
 
 def _summary(finding: Finding) -> str:
     confirmed = finding.certainty == Certainty.CONFIRMED
@@ -86,14 +91,13 @@ def word_sweep(findings: Sequence[Finding], sweep: Sequence[Result]) -> list[Wor
     timed = [result for result in sweep if result.latency_ms or result.calls_per_s]
     axes = labels.varying(timed)
     several_models = len({result.model for result in timed}) > 1
-    several_devices = len({result.device_id for result in timed}) > 1
+    devices = labels.device_labels(sweep) if len({result.device_id for result in timed}) > 1 else {}
 
     def about(finding: Finding) -> str | None:
         first = by_id[finding.result_ids[0]]
+        model, device = first.model if several_models else None, devices.get(first.device_id)
         if finding.pair and is_imported(first):
-            return by_ids(finding.result_ids)
-        model = first.model if several_models else None
-        device = labels.device_label(first) if several_devices else None
+            return ", ".join(filter(None, [device, by_ids(finding.result_ids)]))
         if finding.cause == CONTENTION:  # it stands for all that met other work, which the table names
             return device
         compared = None

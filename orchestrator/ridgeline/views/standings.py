@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from ridgeline.core.metrics import CALL_RATE, COST, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.sweeps import SweepStatus
 from ridgeline.core.text import counted, number
-from ridgeline.decide.capacity import Fleet
+from ridgeline.decide.capacity import Fleet, hourly_price_of
 from ridgeline.decide.judging import judging
 from ridgeline.decide.verdict import Verdict, main_metric
 from ridgeline.stats.compare import Rank, Standing, group, hardware_ratio, may_have_drifted, quiet_ratio, rank_against
@@ -25,6 +26,7 @@ from ridgeline_agents.protocol.enums import Status
 NOT_RANKED = "not ranked"
 STANDING = "Its speed over that of the choice, or by cost its cost over the choice's."
 PREDICTED = "The latency that Ridgeline predicted before it ran, from the device's probes."
+PRICE = "What `ridgeline price` was given for its device, with any electricity. Its cost rests on this."
 FLEET_MEANINGS = {
     "load each": "The samples that each machine takes in a second.",
     "modelled ms": "The latency in a simulated queue, at --percentile or the median.",
@@ -101,6 +103,7 @@ def result_table(results: Sequence[Result], verdicts: Sequence[Verdict], predict
         result_names("result", rows, map(Names(results).of, rows)),
         Column("standing", standings, meaning=STANDING),
         *figures,
+        numbers("price an hour", map(hourly_price_of, rows), meaning=PRICE),
         numbers("predicted ms", [predicted_ms.get(row.result_id) for row in rows], 2, "~{}", PREDICTED),
     ]
     if len({row.sweep_id for row in rows}) > 1:
@@ -111,7 +114,8 @@ def result_table(results: Sequence[Result], verdicts: Sequence[Verdict], predict
     if any(cell.note for column in figures for cell in column.cells):
         notes.append(f"The range that goes with a figure is its {INTERVAL}.")
     chosen = [place for place, (standing, _) in enumerate(ranked) if standing.rank == Rank.BEST]
-    return Table(columns, notes, [row.result_id for row in rows], chosen).without_empty_columns()
+    shared = f"{labels.model_title(results[0])}; {Names(results).shared}"
+    return Table(columns, notes, [row.result_id for row in rows], chosen, shared).without_empty_columns()
 
 
 def _are_devices_at_their_best(results: Sequence[Result]) -> bool:
@@ -183,19 +187,26 @@ def fleet_table(fleets: Sequence[Fleet]) -> Table:
     """The cheapest is first."""
     results = [fleet.result for fleet in fleets]
     figures = columns_of([_fleet_row(fleet) for fleet in fleets], FLEET_MEANINGS)
-    return Table([result_names("each device at its cheapest", results), *figures], _shared(results), chosen=[0])
+    names = result_names("each device at its cheapest", results)
+    return Table([names, *figures], _shared(results), chosen=[0], shared=Names(results).shared)
+
+
+def _dims(result: Result) -> frozenset[object]:
+    return frozenset((result.dims or {}).items())
 
 
 def _point_of(results: Sequence[Result]) -> Callable[[Result], tuple[object, ...]]:
-    """What makes two results the same point. Sweeps of one model each, or of one device each, may differ in that."""
+    """What makes two results the same point. Sweeps of one model, device or size of input each may differ in that."""
     sweeps = group(results, lambda result: result.sweep_id).values()
-    by_model = any(len({result.model for result in own}) > 1 for own in sweeps)
-    by_device = any(len({result.device_id for result in own}) > 1 for own in sweeps)
+    traits: list[Callable[[Result], object]] = [attrgetter("model"), attrgetter("device_id"), _dims]
+    swept = [trait for trait in traits if any(len(set(map(trait, own))) > 1 for own in sweeps)]
 
     def point(result: Result) -> tuple[object, ...]:
-        sizes = tuple(layout_of(result.kind).sizes(result).values()) or labels.shapes_label(result)
-        return by_model and result.model, by_device and result.device_id, labels.describe(result), sizes
+        settings, sizes = labels.describe(replace(result, dims=None)), layout_of(result.kind).sizes(result)
+        return settings, tuple(sizes.items()), *(trait(result) for trait in swept)
 
+    if any(len(set(map(point, own))) < len(own) for own in sweeps):
+        swept.append(labels.shapes_label)
     return point
 
 
@@ -210,6 +221,14 @@ def _change(result: Result, base: Result, ratio: Estimate) -> str:
     return {Rank.SLOWER: word, Rank.TIE: "a tie", Rank.UNKNOWN: f"{word}, in one run"}[slower.rank]
 
 
+def _other_inputs(result: Result, base: Result) -> str:
+    """Empty if they have the same sizes. Otherwise the ratio is of unlike work, and is no gain or loss."""
+    ours, theirs = (sorted((side.shapes or {}).values()) for side in (result, base))
+    if ours == theirs and (ours or result.dims == base.dims):
+        return ""
+    return f"on other inputs, {labels.shapes_label(result)}" if ours and theirs else "the inputs may differ"
+
+
 def _cell_beside(result: Result | None, base: Result | None, by: Metric, trials: Sequence[Trial]) -> Cell:
     if result is None:
         return Cell()
@@ -221,7 +240,7 @@ def _cell_beside(result: Result | None, base: Result | None, by: Metric, trials:
         return Cell(text, value, result.short_id)
     ratio = quiet_ratio(result, base, trials, by)
     is_void = is_spoilt(result, trials) or is_spoilt(base, trials)
-    change = "other work was running" if is_void else _change(result, base, ratio)
+    change = "other work was running" if is_void else _other_inputs(result, base) or _change(result, base, ratio)
     return Cell(text, value, f"{times(ratio)} as fast: {change}")
 
 
@@ -243,7 +262,9 @@ def _row_beside(alike: Sequence[Result], sweeps: Sequence[SweepStatus], trials: 
 
 
 def side_by_side(sweeps: Sequence[SweepStatus], results: Sequence[Result], trials: Sequence[Trial]) -> Table:
-    """The points that they share, each against the first sweep that has it. `results` are in the sweeps' order."""
+    """The points that they share, each against the oldest sweep that has it."""
+    sweeps = sorted(sweeps, key=lambda sweep: sweep.created_at)
+    results = [result for sweep in sweeps for result in results if result.sweep_id == sweep.id]
     points = group(results, _point_of(results)).values()
     shared = [alike for alike in points if 1 < len(alike) == len({result.sweep_id for result in alike})]
     if not shared:
@@ -258,13 +279,15 @@ def side_by_side(sweeps: Sequence[SweepStatus], results: Sequence[Result], trial
     columns = [words("point", map(Names(firsts).of if len(firsts) > 1 else labels.describe, firsts))]
 
     matched = [result for alike in shared for result in alike]
-    notes = ["A ratio is to the first sweep that has the point."]
+    notes = ["A ratio is to the oldest sweep that has the point."]
     if unshared := len(results) - len(matched):
-        notes.append(f"{counted(unshared, 'result')} matched no point of another sweep, and are below.")
+        notes.append(
+            f"Only the tables below have {counted(unshared, 'result')} that matched no point of another sweep."
+        )
     for sweep, cells in zip(sweeps, zip(*rows, strict=True), strict=True):
         columns.append(Column(f"sweep {sweep.name}, {sweep.created_at:%Y-%m-%d %H:%M}", cells, is_figure=True))
         if differs := _what_differs(matched, sweep):
             notes.append(f"{sweep.name} has {differs}.")
     if any(may_have_drifted(alike[0], other) for alike in shared for other in alike[1:]):
         notes.append(DRIFT_NOTE)
-    return Table(columns, notes)
+    return Table(columns, notes, shared=Names(firsts).shared)

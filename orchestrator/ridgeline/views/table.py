@@ -58,6 +58,8 @@ class Table:
     result_ids: Sequence[str] = ()
     # The places of the rows that stand out.
     chosen: Collection[int] = ()
+    # What is true of every row, and so is in none. A page's filter finds it.
+    shared: str = ""
 
     @property
     def rows(self) -> list[Row]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import Result
 from ridgeline.decide.comparable import like_for_like, worth_a_verdict
-from ridgeline.decide.ladder import concluded
+from ridgeline.decide.ladder import concluded, tried_by_ladders
 from ridgeline.decide.verdict import Verdict
 from ridgeline.explain.advice import advised
 from ridgeline.explain.breakdown import Breakdown, break_down, factors, that_explain
@@ -143,11 +143,14 @@ class Explainer:
             findings = experiments.confirm(findings, target)
         models = dict.fromkeys(result.model for result in self._results if result.workload and result.model)
         elsewhere = [result for model in models for result in experiments.lab.model_results(model)]
-        return advised(findings, self._verdicts, experiments.details_of, elsewhere)
+        sweep_ids = dict.fromkeys(result.sweep_id for result in self._results if result.workload)
+        tried = [result for key in sweep_ids for result in tried_by_ladders(experiments.lab.results(key))]
+        return advised(findings, self._verdicts, experiments.details_of, elsewhere, tried)
 
     def findings_of_all(self, confirm: bool = False) -> list[Finding]:
         main = [verdict for verdict in self._verdicts if _covers_any(verdict, self._main_results)]
         preferred = [result for verdict in main for result in verdict.preferred]
+        preferred += [assessment.result for verdict in main for assessment in verdict.assessments]
         return self.checked(explain_sweep(self._results, self._experiments.details_of, preferred), confirm)
 
     def of_all(self, confirm: bool = False) -> Explanation:

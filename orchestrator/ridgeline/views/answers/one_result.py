@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ridgeline.core.metrics import CALL_RATE, COST, LATENCY, THROUGHPUT, Bound, Metric
 from ridgeline.core.records import CeilingRow, Result, Trial
 from ridgeline.core.text import counted, number
+from ridgeline.decide.capacity import hourly_price_of
 from ridgeline.decide.judging import judging
 from ridgeline.explain.breakdown import break_down
 from ridgeline.measure.base_lab import BaseLab
@@ -164,7 +165,9 @@ class Figure:
 def _figure(metric: Metric, unit: str, result: Result) -> Figure:
     interval = interval_note(metric, result)
     note = f"95% interval {interval}" if interval else "no interval"
-    return Figure(written(metric, metric.of(result)), unit, f"at full speed; {note}" if metric == COST else note)
+    if metric == COST:
+        note = f"at full speed, for {number(hourly_price_of(result))} an hour; {note}"
+    return Figure(written(metric, metric.of(result)), unit, note)
 
 
 def main_figures(result: Result) -> list[Figure]:

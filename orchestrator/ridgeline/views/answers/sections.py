@@ -118,7 +118,7 @@ def headline(verdict: Verdict, worded: WordedVerdict) -> Headline:
 
 # Further models have only their verdict and their table.
 MOST_EXPLAINED = 12
-FINDINGS_SHOWN = 5
+FINDINGS_SHOWN, OTHER_FINDINGS_SHOWN = 5, 3
 # Many like devices have like findings, which would crowd out all others.
 MOST_OF_ONE_TITLE = 2
 # Of so many devices, the layers are shown.
@@ -137,6 +137,8 @@ class Section:
     caveats: list[str]
     table: Table
     findings: Sequence[WordedFinding] = ()
+    # About devices that no verdict chose, so that their advice is not taken for the choice's.
+    other_findings: Sequence[WordedFinding] = ()
     # How many more there are.
     findings_left_out: int = 0
     charts: Sequence[Bars | Plot] = ()
@@ -220,8 +222,14 @@ class _Sections:
         if findings is None:
             return section
         own = [finding for finding in findings if finding.result_ids[0] in ids]
-        shown = _without_repeats(own)[:FINDINGS_SHOWN]
-        section = replace(section, findings=shown, findings_left_out=len(own) - len(shown))
+        chosen = {verdict.choice.result.device_id for verdict in verdicts if verdict.choice}
+        not_chosen = {result.result_id for result in results if chosen and result.device_id not in chosen}
+        apart = group(own, lambda finding: finding.result_ids[0] in not_chosen)
+        shown = _without_repeats(apart.get(False, []))[:FINDINGS_SHOWN]
+        others = _without_repeats(apart.get(True, []))[:OTHER_FINDINGS_SHOWN]
+        section = replace(
+            section, findings=shown, other_findings=others, findings_left_out=len(own) - len(shown) - len(others)
+        )
         return self._with_charts(section, verdicts, results)
 
 

@@ -109,7 +109,9 @@ def figure(traces: Sequence[Options], *, x: Options, y: Options, **layout: Any) 
 
 
 def axis(title: str) -> Options:
-    return {"title": {"text": title}, "automargin": True, "zeroline": False, "fixedrange": True}
+    """By default Plotly would hide a label that reaches past the edge, and not make room for it."""
+    fitted = {"automargin": True, "ticklabeloverflow": "allow"}
+    return {"title": {"text": title}, "zeroline": False, "fixedrange": True, **fitted}
 
 
 def linear_axis(title: str) -> Options:

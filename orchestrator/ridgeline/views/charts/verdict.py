@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from ridgeline.core.metrics import COST, FIRST_TOKEN, THROUGHPUT, Better, Metric
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.text import counted, number
+from ridgeline.decide.capacity import hourly_price_of
 from ridgeline.decide.comparable import each_device_at_its_best
 from ridgeline.decide.verdict import Verdict
 from ridgeline.explain.rules.batch import Bend, Shape, bend_of
-from ridgeline.stats.compare import Rank, Standing, fastest_first, group, rank
+from ridgeline.stats.compare import WITHIN_ONE_TRIAL, Rank, Standing, fastest_first, group, rank
+from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import DetailsOf
-from ridgeline.stats.gap import capacity_of
+from ridgeline.stats.gap import capacity_of, gain
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import labels
 from ridgeline.views.charts import GREY, STYLES, Bar, Bars, Dot, Plot, figure, linear_axis, log_axis, trace
@@ -37,11 +39,12 @@ def _bar(standing: Standing, by: Metric, verdict: Verdict, names: Names) -> Bar:
     size = Estimate(by.of(result) or 0, *interval_of(by, result))
     misses = word_misses(verdict.assessment_of(result))
     why_not = "Passed over" if verdict.is_passed_over(result) else "It misses"
+    price = f", at {number(hourly_price_of(result))} an hour" if by == COST else ""
     return Bar(
         label=names.of(result),
         size=size,
         text=f"{written(by, size.value)} {labels.unit_of(by, result)}",
-        note=f"{result.short_id}. {why_not}: {misses}." if misses else result.short_id,
+        note=result.short_id + price + (f". {why_not}: {misses}." if misses else ""),
         is_faint=bool(misses),
     )
 
@@ -70,7 +73,7 @@ def _chart(subject: str, ranked: list[Standing], by: Metric, verdict: Verdict) -
     if len(bests) < 2:
         return None
     shown = bests[: MOST_DEVICES if of_devices else MOST_SETTINGS]
-    names = Names([standing.result for standing in shown])
+    names = Names(verdict.results)
     name_of = names.device_of if of_devices else names.of
     first, second = (_quoted(name_of(standing.result)) for standing in shown[:2])
     if verdict.is_passed_over(shown[1].result):
@@ -107,7 +110,7 @@ def _by_modelled_latency(verdict: Verdict) -> Bars | None:
     if len(bests) < 2:
         return None
     shown = bests[:MOST_DEVICES]
-    names = Names([standing.result for standing in shown])
+    names = Names(verdict.results)
     bars = []
     for standing in shown:
         result = standing.result
@@ -154,14 +157,24 @@ def _curves(ranked: Sequence[Result]) -> list[Curve]:
     return [curve for curve in curves if 1 < len(curve) == len({result.batch for result in curve})]
 
 
+def _in_one_run(bend: Bend, curve: Curve, details_of: DetailsOf) -> str | None:
+    """With no intervals, a rise or a fall beyond one trial's noise is still news, as it is in the table."""
+    smallest, other = curve[0], curve[-1] if bend.at is curve[0] else bend.at
+    ratio = gain(details_of(other), details_of(smallest))
+    is_spoilt = any(details_of(point).evidence == Evidence.STRUCTURE for point in curve)
+    if ratio.low or is_spoilt or min(ratio.value, 1 / ratio.value) >= WITHIN_ONE_TRIAL:
+        return None
+    return f"In one run, batch {other.batch} gave {number(ratio.value)}x the throughput of batch {smallest.batch}"
+
+
 def _batch_title(bend: Bend, curve: Curve) -> str:
     smallest, largest = curve[0].batch, curve[-1].batch
-    gain = f"{number(bend.gain.value)}x batch {smallest}"
+    rise = f"{number(bend.gain.value)}x batch {smallest}"
     match bend.shape:
         case Shape.KNEE:
-            return f"Throughput levels off at batch {bend.at.batch}, at {gain}"
+            return f"Throughput levels off at batch {bend.at.batch}, at {rise}"
         case Shape.RISING:
-            return f"Throughput is still rising at batch {largest}, at {gain}"
+            return f"Throughput is still rising at batch {largest}, at {rise}"
         case Shape.LEVEL:
             most_percent = math.ceil(100 * ((bend.most_later_gain or 1) - 1))
             gains = f"{most_percent}% at most" if most_percent > 0 else "nothing"
@@ -173,14 +186,14 @@ def _batch_title(bend: Bend, curve: Curve) -> str:
             lost = 1 - fall.kept.value
             return f"From batch {fall.high.batch} to {fall.low.batch}, throughput {bend.shape} by {lost:.0%}{then}"
         case Shape.UNCLEAR if bend.gain.low and bend.gain.low > 1:
-            return f"Batch {bend.at.batch} gives {gain}, and it is not settled what larger ones do"
+            return f"Batch {bend.at.batch} gives {rise}, and it is not settled what larger ones do"
         case Shape.UNCLEAR:
             return "It is not settled what a larger batch gains"
 
 
-def _dot(point: Result, verdict: Verdict) -> Dot:
+def _dot(point: Result, verdict: Verdict, names: Names) -> Dot:
     rate = Estimate(point.samples_per_s or 0, *THROUGHPUT.interval_of(point))
-    tooltip = f"{point.short_id}: {number(rate.value)}/s, {number(point.latency_ms)} ms"
+    tooltip = f"{names.with_id(point)}: {number(rate.value)}/s, {number(point.latency_ms)} ms"
     return Dot(point.batch, rate, tooltip, is_hollow=bool(word_misses(verdict.assessment_of(point))))
 
 
@@ -195,7 +208,8 @@ def _by_batch(verdict: Verdict, details_of: DetailsOf) -> Plot | None:
     names = Names([curve[0] for curve in every_curve], without="batch")
     bends = [bend_of([details_of(point) for point in curve]) for curve in curves]
     styled = list(zip(curves, STYLES, strict=False))
-    traces = [trace([_dot(point, verdict) for point in curve], style) for curve, style in styled]
+    in_full = Names(verdict.results, brief=False)
+    traces = [trace([_dot(point, verdict, in_full) for point in curve], style) for curve, style in styled]
     legend = {names.of(curve[0]): style for curve, style in styled}
 
     notes = []
@@ -213,7 +227,7 @@ def _by_batch(verdict: Verdict, details_of: DetailsOf) -> Plot | None:
     x, y = log_axis("Batch", batches), linear_axis(labels.rate_unit(curves[0][0]))
     return Plot(
         subject=f"By batch: {names.of(curves[0][0])}",
-        title=_batch_title(bends[0], curves[0]),
+        title=_in_one_run(bends[0], curves[0], details_of) or _batch_title(bends[0], curves[0]),
         figure=figure(traces, x=x, y=y),
         legend=legend if len(legend) > 1 else {},
         notes=notes,

@@ -36,15 +36,20 @@ function sortBy(head) {
   body.append(...rows);
 }
 
-// A row stays if it has each word. A number goes with the word before it, so `batch 1` does not match batch 16.
+// A row stays if it has each word. A number is taken whole, and with the word before it if that names a number in some
+// row: `batch 1` matches neither batch 16 nor threads 1, and `int8 8` is two words.
 function filterRows(input) {
-  const terms = input.value.toLowerCase().match(/[^\s,]+(?:\s+\d+(?![^\s,]))?/g) ?? [];
+  const wordsOf = text => text.toLowerCase().match(/[^\s,;=()]+/g) ?? [];
   const card = input.closest(".card");
   const rows = [...card.querySelector("tbody").rows];
-  for (const row of rows) {
-    const text = ` ${row.dataset.words.toLowerCase().replaceAll(",", " ")} `;
-    row.hidden = !terms.every(term => text.includes(/\s/.test(term) ? `${term.replace(/\s+/, " ")} ` : term));
-  }
+  const ofRows = rows.map(row => wordsOf(row.dataset.words));
+  const isNumber = word => /^[\d.]+$/.test(word);
+  const namesNumber = name => ofRows.some(words => words.some((word, at) => word === name && isNumber(words[at + 1])));
+  const terms = wordsOf(input.value).map((word, at, typed) => {
+    if (!isNumber(word)) return word;
+    return namesNumber(typed[at - 1]) ? ` ${typed[at - 1]} ${word} ` : ` ${word} `;
+  });
+  rows.forEach((row, at) => { row.hidden = !terms.every(term => ` ${ofRows[at].join(" ")} `.includes(term)); });
   const shown = rows.filter(row => !row.hidden).length;
   card.querySelector("output").textContent = terms.length ? `${shown} of ${rows.length} rows match “${input.value}”.` : "";
 }
