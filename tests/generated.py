@@ -11,7 +11,7 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.sweeps import SweepState, SweepStatus
 from ridgeline.lab.interface import Lab
 from ridgeline.measure.planning.spec import SweepSpec
-from rows import WHEN, ceiling, details, result
+from rows import ceiling, details, result
 
 AXES = {
     "batch": [1, 2, 4, 8, 32],

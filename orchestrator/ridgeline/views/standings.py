@@ -26,7 +26,7 @@ from ridgeline_agents.protocol.enums import Status
 NOT_RANKED = "not ranked"
 STANDING = "Its speed over that of the choice, or by cost its cost over the choice's."
 PREDICTED = "The latency that Ridgeline predicted before it ran, from the device's probes."
-PRICE = "What `ridgeline price` was given for its device, with any electricity. Its cost rests on this."
+PRICE = "The price that was given for its device, with any electricity. Its cost rests on this."
 FLEET_MEANINGS = {
     "load each": "The samples that each machine takes in a second.",
     "modelled ms": "The latency in a simulated queue, at --percentile or the median.",

@@ -109,9 +109,7 @@ def figure(traces: Sequence[Options], *, x: Options, y: Options, **layout: Any) 
 
 
 def axis(title: str) -> Options:
-    """By default Plotly would hide a label that reaches past the edge, and not make room for it."""
-    fitted = {"automargin": True, "ticklabeloverflow": "allow"}
-    return {"title": {"text": title}, "zeroline": False, "fixedrange": True, **fitted}
+    return {"title": {"text": title}, "automargin": True, "zeroline": False, "fixedrange": True}
 
 
 def linear_axis(title: str) -> Options:
@@ -132,7 +130,9 @@ def log_ticks(values: Sequence[float]) -> list[float]:
 def log_axis(title: str, ticks: Sequence[float]) -> Options:
     ends = [math.log10(ticks[0]) - LOG_MARGIN, math.log10(ticks[-1]) + LOG_MARGIN]
     texts = [f"{tick:,.10g}" for tick in ticks]
-    return axis(title) | {"type": "log", "range": ends, "tickvals": list(ticks), "ticktext": texts}
+    # Plotly would otherwise hide a last label that reaches past the edge, and not make room for it.
+    labelled = {"tickvals": list(ticks), "ticktext": texts, "ticklabeloverflow": "allow"}
+    return axis(title) | {"type": "log", "range": ends, **labelled}
 
 
 def trace(dots: Sequence[Dot], style: Style, mode: str = "lines+markers", size: int = 9) -> Options:
