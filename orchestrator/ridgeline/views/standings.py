@@ -223,6 +223,8 @@ def _change(result: Result, base: Result, ratio: Estimate) -> str:
 
 def _other_inputs(result: Result, base: Result) -> str:
     """Empty if they have the same sizes. Otherwise the ratio is of unlike work, and is no gain or loss."""
+    if layout_of(result.kind).sizes(result) or (result.workload and result.workload == base.workload):
+        return ""
     ours, theirs = (sorted((side.shapes or {}).values()) for side in (result, base))
     if ours == theirs and (ours or result.dims == base.dims):
         return ""
