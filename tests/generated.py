@@ -11,7 +11,7 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.sweeps import SweepState, SweepStatus
 from ridgeline.lab.interface import Lab
 from ridgeline.measure.planning.spec import SweepSpec
-from rows import WHEN, ceiling, details, result
+from rows import ceiling, details, result
 
 AXES = {
     "batch": [1, 2, 4, 8, 32],
@@ -75,7 +75,8 @@ class InventedLab(Lab):
     def status(self, sweep=None):
         own = self.results(sweep)
         counts = dict.fromkeys(("points", "finished", "ok", "trials"), len(own))
-        return SweepStatus(own[0].sweep_id, own[0].sweep, self.state, WHEN, **counts, spent_s=1, left_s=0)
+        began = own[0].measured_at
+        return SweepStatus(own[0].sweep_id, own[0].sweep, self.state, began, **counts, spent_s=1, left_s=0)
 
     def probe_failures(self):
         return []

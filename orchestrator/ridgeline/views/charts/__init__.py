@@ -130,7 +130,9 @@ def log_ticks(values: Sequence[float]) -> list[float]:
 def log_axis(title: str, ticks: Sequence[float]) -> Options:
     ends = [math.log10(ticks[0]) - LOG_MARGIN, math.log10(ticks[-1]) + LOG_MARGIN]
     texts = [f"{tick:,.10g}" for tick in ticks]
-    return axis(title) | {"type": "log", "range": ends, "tickvals": list(ticks), "ticktext": texts}
+    # Plotly would otherwise hide a last label that reaches past the edge, and not make room for it.
+    labelled = {"tickvals": list(ticks), "ticktext": texts, "ticklabeloverflow": "allow"}
+    return axis(title) | {"type": "log", "range": ends, **labelled}
 
 
 def trace(dots: Sequence[Dot], style: Style, mode: str = "lines+markers", size: int = 9) -> Options:
