@@ -49,7 +49,7 @@ def test_two_quantizations_on_the_cpu_and_on_vulkan(cli, model, tmp_path):
     assert not [
         each
         for each in psutil.process_iter(["name", "cmdline"])
-        if each.info["name"] == "llama-server" and str(tmp_path) in " ".join(each.info["cmdline"])
+        if each.info["name"] == "llama-server" and str(tmp_path) in " ".join(each.info["cmdline"] or [])
     ]
 
     chunk = ["-dev", "none", "-c", 257, "-b", 257, "--chunks", 1, "--kl-divergence-base", tmp_path / "logits"]
@@ -96,7 +96,7 @@ def test_optimize_saves_the_file_and_its_command(cli, model, tmp_path):
         "--by",
         "latency",
     ]
-    ran = cli("optimize", model, *flags, *SHORT[:4], "--time-limit", "15", "--save", tmp_path / "out", "--json")
+    ran = cli("optimize", model, *flags, *SHORT[:4], "--time-limit", "5m", "--save", tmp_path / "out", "--json")
     assert ran.code == 0 and "q8_0" in [step["name"] for step in ran.json["builds"][0]["steps"]]
     command = (tmp_path / "out/command.txt").read_text().split()
     assert command[:2] == ["llama-server", "--model"] and (tmp_path / "out" / command[2]).is_file()

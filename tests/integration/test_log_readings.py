@@ -298,7 +298,9 @@ def test_a_wrong_or_lossy_row_of_our_export_is_not_recommended(cli):
     table = "a,m,X,ok,fp32,1,1,9,0,0\nb,m,X,wrong_output,fp16,1,1,1,0.9,\nc,m,X,ok,int8,1,1,2,0.01,20\n"
     first, wrong, _ = imported(cli, header + table)
     assert wrong["status"] == "wrong_output"
-    assert f"({first['result_id'][:10]})" in cli("recommend", "--verbose").words.partition("Best:")[2].partition("fp32")[0]
+    assert (
+        f"({first['result_id'][:10]})" in cli("recommend", "--verbose").words.partition("Best:")[2].partition("fp32")[0]
+    )
 
 
 def test_flags_settle_what_a_table_leaves_open(cli):

@@ -172,7 +172,7 @@ def test_loads_that_the_machine_slowed_do_not_set_the_load_time():
     assert with_trials(rows.result(10), trials).load_ms == 170
 
 
-def test_results_that_never_met_claim_no_ratio_and_a_wide_interval_is_a_factor():
+def test_results_that_never_met_claim_no_ratio_and_a_wide_interval_is_too_noisy():
     trials = [rows.sliced(key, number, [ms] * 4) for key, number, ms in [("a", 1, 4), ("a", 2, 5), ("b", 3, 9)]]
     (sentence,) = how_sure(list(results_of(trials).values()), trials)
     assert sentence.startswith("Absolute times are too noisy to tell")

@@ -38,7 +38,7 @@ def test_any_mix_of_axes_fits_100_columns(capsys):
 
 def test_each_sweep_is_credited_with_its_own_stop_reasons(capsys):
     rows = [result(1, stopped="tight"), result(2, stopped="rounds", sweep="later", sweep_id="swp_2")]
-    print_results(rows, [])
+    print_results(rows, [], verbose=True)
     printed = capsys.readouterr().out
     assert "Sweep s: 1 point settled." in printed and "Sweep later: 1 point ran the rounds asked for." in printed
 
@@ -51,7 +51,7 @@ def test_a_rate_that_a_load_set_wins_no_mark(capsys):
 
 def test_a_comparison_of_devices_says_when_it_leaves_out_the_copies():
     rows = [result(1, io="device", threads=2), result(2, io="device", device="Card", device_id="gpu")]
-    assert "io device" in comparison_table(rank(rows, [], THROUGHPUT), THROUGHPUT).notes[0]
+    assert "inputs on the device" in comparison_table(rank(rows, [], THROUGHPUT), THROUGHPUT).notes[0]
 
 
 @pytest.mark.parametrize(
