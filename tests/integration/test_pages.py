@@ -1,6 +1,7 @@
 """The lab's pages over HTTP: who may do what, the form for a sweep, finding sweeps, and downloads."""
 
 import asyncio
+import csv
 import html
 import io
 import json
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import huggingface_hub
 import numpy as np
 import pytest
 
@@ -25,7 +27,7 @@ from ridgeline.server.pages import api, drafts, fields, overview
 from ridgeline.server.pages.reports import Aim
 from ridgeline_agents.machine.slot import machine_lock, slot
 
-WRITES = ["/new", "/cancel", "/resume", "/pause", "/unpause", "/logout"]
+WRITES = ["/new", "/cancel", "/resume", "/pause", "/unpause", "/save", "/logout"]
 
 
 def hidden(page, name):
@@ -113,6 +115,8 @@ def test_an_error_is_a_page_for_people_and_json_for_programs(person):
         reply = person.get(path)
         assert 400 <= reply.status_code < 500 and "text/html" in reply.headers["content-type"], path
         assert "<b>." not in reply.text
+    assert "This address has no “id”." in words(person.get("/result"))
+    assert "This address has a wrong “page”." in words(person.get("/?page=x"))
     assert person.get("/v1/nowhere", headers={"Authorization": "Bearer user"}).json() == {"detail": "Not Found"}
 
 
@@ -161,7 +165,55 @@ def test_a_mistake_keeps_the_text_and_the_files_until_the_sweep_starts(person, s
     started = person.send_form("/new", batch="1,2", action="start", **kept)
     assert "waiting" in words(started) and "No trial has finished yet" in words(started)
     assert (served.lab.status().owner, list(served.lab.submission().files)) == ("night shift", ["模型.onnx", "x.npy"])
-    assert not (home / "drafts" / kept["draft"]).exists()
+    assert not list((home / "drafts" / kept["draft"]).glob("*/*"))
+
+
+def test_a_form_that_is_sent_twice_at_once_starts_one_sweep(person, served):
+    files, draft = upload("models", graphs.dense("twice.onnx")), hidden(person.get("/new"), "draft")
+    with ThreadPoolExecutor() as pool:
+        pages = list(pool.map(lambda n: person.send_form("/new", files, draft=draft, batch=n, action="start"), "12"))
+    (listed,) = served.lab.find_sweeps("twice")
+    refused, _ = sorted(pages, key=lambda page: page.url.path)
+    assert f"/report?sweep={listed.status.id}" in refused.text and hidden(refused, "draft") != draft
+
+
+def test_a_name_on_the_hub_is_optimized_even_if_the_server_has_such_a_path(person, served, monkeypatch):
+    Path("acme/ranker").mkdir(parents=True)
+    graphs.dense("acme/ranker/model.onnx")
+    asked, published = [], str(Path(graphs.dense("published.onnx", inner=5)).absolute())
+
+    def download(repository, file, **_):
+        asked.append(repository)
+        if not file.endswith(".onnx"):
+            raise huggingface_hub.errors.LocalEntryNotFoundError(file)
+        return published
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert person.send_form("/new", hub="acme/ranker", optimize="latency", action="start").url.path == "/report"
+    spec = served.lab.submission().spec
+    assert (spec.models, spec.optimize, {*asked}) == (["hf:acme/ranker"], "latency", {"acme/ranker"})
+    for name in (published, "acme/ranker/model.onnx", "./acme", "~/m", "hf:acme/ranker/../x", "builtin:mobilenet"):
+        assert "is not a name on the Hub" in words(person.send_form("/new", hub=name, action="start")), name
+
+
+def test_uploads_are_versions_of_one_model_by_their_given_name_or_their_owners_file_name(person, served):
+    def identity(owner, file, seed, **data):
+        key = hidden(person.post("/login", data={"token": "user", "name": owner}), "form_key")
+        person.send_form("/new", upload("models", graphs.dense(file, seed=seed)), form_key=key, action="start", **data)
+        served.lab.cancel(sweep := served.lab.status().id)
+        result = served.lab.results(sweep)[0]
+        return result.model, result.model_location
+
+    assert identity("ann", "a.onnx", 1, model_name="ranker") == identity("bo", "b.onnx", 2, model_name="ranker")
+    assert identity("ann", "r.onnx", 1) == identity("ann", "r.onnx", 2) != identity("bo", "r.onnx", 3)
+    first, second, other = (identity(owner, "model.onnx", seed) for seed, owner in enumerate(["ann", "ann", "bo"]))
+    assert first != second and (first[0], other[0]) == ("model.onnx (ann)", "model.onnx (bo)")
+
+
+def test_a_model_name_is_for_one_upload_and_has_no_scheme(person):
+    for files, name in ((upload("models", graphs.dense()), "hf:a/b"), (None, "ranker")):
+        assert "A model name" in words(person.send_form("/new", files, model_name=name, builtin="mobilenet"))
 
 
 def test_a_form_cannot_name_a_file_on_the_server(person, served):
@@ -177,11 +229,11 @@ def test_a_form_cannot_name_a_file_on_the_server(person, served):
 def test_a_sweep_is_cancelled_resumed_and_repeated_from_its_page(person, served):
     sweep = served.lab.submit(SweepSpec(models=[graphs.dense()], batch=[1, 2], name="first")).id
     page = f"/report?sweep={sweep}"
-    assert "cancelled 2 of 2 points (2 cancelled), 0 trials Resume" in words(
+    assert "cancelled 0 of 2 points (2 cancelled), 0 trials" in words(
         person.send_form("/cancel", sweep=sweep, then=page)
     )
     assert "Cancelled." in words(person.get("/result", params={"id": served.lab.results(sweep)[0].result_id}))
-    assert "desk is paused Cancel" in words(person.send_form("/resume", sweep=sweep, then=page))
+    assert "0 trials so far on 2 points; desk is paused" in words(person.send_form("/resume", sweep=sweep, then=page))
     assert 'value="1,2"' in person.get("/new", params={"like": sweep}).text
     assert "Predicted: dense.onnx" in words(person.send_form("/new", like=sweep, action="predict"))
     person.send_form("/new", like=sweep, batch="8", action="start")
@@ -227,12 +279,21 @@ def test_two_sweeps_stand_side_by_side_with_the_verdict_of_the_command(person, i
 
 
 def test_each_download_is_what_the_command_writes(person, imported, cli):
-    for kind, command in {"html": "report", "md": "report", "csv": "export", "json": "export"}.items():
+    for kind, command in {"html": "report", "md": "report", "json": "export"}.items():
         limits = ["--max-latency-ms", "30"] if command == "report" else []
         cli(command, "old", "new", "--output", f"file.{kind}", *limits)
         reply = person.get(f"/download?sweep=old&sweep=new&max_latency_ms=30&kind={kind}")
         assert reply.content == Path(f"file.{kind}").read_bytes()
         assert reply.headers["content-disposition"] == f'attachment; filename="old-and-1-more.{kind}"'
+
+
+def test_a_pages_csv_leads_with_the_main_figures_and_lacks_only_the_empty_columns(person, imported, cli):
+    cli("export", "old", "--output", "all.csv")
+    (whole,) = csv.DictReader(Path("all.csv").read_text().splitlines())
+    (row,) = csv.DictReader(person.get("/download?sweep=old&kind=csv").text.splitlines())
+    assert row == {name: value for name, value in whole.items() if value not in ("", "[]", "{}")}
+    assert {"device", "latency_ms", "samples_per_s"} <= {*list(row)[:7]}
+    assert "/save" not in person.get("/report?sweep=old").text
 
 
 def test_a_downloaded_bundle_imports(person, imported, served):

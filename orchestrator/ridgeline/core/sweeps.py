@@ -55,6 +55,9 @@ class SweepStatus:
     lost: list[str] = field(default_factory=list)
     # Only an optimization has one.
     time_limit_s: float | None = None
+    # How many of the finished points were cancelled after some of their trials.
+    cut_short: int = 0
+    tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def ended(self) -> bool:
@@ -71,14 +74,19 @@ class SweepStatus:
         if self.probes_left and not self.waiting_for:
             return f"Calibrating: {counted(self.probes_left, 'probe')} left"
         waits = printable("".join(f"; {sentence}" for sentence in self.waiting_for))
+        points, trials = counted(self.points, "point"), counted(self.trials, "trial")
+        untried = self.not_ok.get(Status.CANCELLED, 0)
         if self.time_limit_s:  # its points are not known in advance
-            return f"Optimizing: {counted(self.finished, 'point')} tried, {counted(self.trials, 'trial')}{waits}"
+            tried = f"{counted(self.finished - untried, 'point')} tried, {trials}"
+            return tried if self.ended else f"Optimizing: {tried}{waits}"
+        outcomes = {"cut short": self.cut_short} | self.not_ok
+        said = ", ".join(f"{count:,} {OUTCOMES.get(status, status)}" for status, count in outcomes.items() if count)
+        points += f" ({said})" if said else ""
+        if self.ended:
+            return f"{self.finished - self.cut_short - untried} of {points}, {trials}"
+        # Points take turns, so nearly all of them finish in the last round.
         left = f", about {duration(self.left_s)} left" if self.left_s and not waits else ""
-        points = f"{self.finished} of {counted(self.points, 'point')}"
-        if self.not_ok:
-            outcomes = [f"{count:,} {OUTCOMES.get(status, status)}" for status, count in self.not_ok.items()]
-            points += f" ({', '.join(outcomes)})"
-        return f"{points}, {counted(self.trials, 'trial')}{left}{waits}"
+        return f"{trials} so far on {points}{left}{waits}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ from ridgeline.lab.served import ServedLab
 from ridgeline.measure.links import ray_link
 from ridgeline.measure.links.members import NotNow
 from ridgeline.server import agents, users
-from ridgeline.server.context import Context, Tokens, refusal
+from ridgeline.server.context import FOR_PROGRAMS, Context, Tokens, refusal
 from ridgeline.server.gate import Gate
 from ridgeline.server.pages import api, overview, reports, submitting
 from ridgeline_agents.errors import JobError
@@ -62,8 +62,12 @@ RAY_STOPPED = "The Ray head stopped. Start the lab again; its sweeps will go on.
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
-        return refusal(request, HTTPStatus.UNPROCESSABLE_ENTITY, f"{where}: {fault['msg']}.")
+        if request.scope["path"].startswith(FOR_PROGRAMS):
+            said = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        else:
+            wrong = "no" if fault["type"] == "missing" else "a wrong"
+            said = f"This address has {wrong} “{fault['loc'][1]}”. Check that it was copied whole."
+        return refusal(request, HTTPStatus.UNPROCESSABLE_ENTITY, said)
     if isinstance(error, NotNow):  # an agent that gets this answer starts over
         return refusal(request, HTTPStatus.SERVICE_UNAVAILABLE, str(error))
     if isinstance(error, OUTAGES):

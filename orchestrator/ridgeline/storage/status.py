@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from ridgeline.core.metrics import StopReason
 from ridgeline.core.records import describe_probe_failures
 from ridgeline.core.sweeps import ListedSweep, SweepState, SweepStatus
 from ridgeline.stats.compare import group
@@ -45,6 +46,7 @@ class _Tally:
     # Whether it has no estimate of its own time left.
     untried: bool
     status: str | None
+    stopped: str | None
     # Why a search left it out. It is empty while the search holds it back.
     skipped: str | None
     points: int
@@ -61,6 +63,7 @@ def _tallies(connection: sa.Connection, sweep_id: str) -> list[_Tally]:
         points.c.open,
         points.c.left_s.is_(None).label("untried"),
         summaries.c.status,
+        summaries.c.stopped,
         points.c.skipped,
     ]
     sums = [
@@ -175,4 +178,6 @@ class Statuses:
             not_ok=not_ok,
             time_limit_s=sweep.spec["time_limit"] if sweep.spec.get("optimize") else None,
             lost=queue.lost_points(connection, sweep.id, probes=False),
+            cut_short=_count(part for part in finished if part.stopped == StopReason.CANCELLED),
+            tags=sweep.tags,
         )

@@ -74,6 +74,8 @@ class SweepFiles:
     def __init__(self, is_upload: bool = False) -> None:
         """`is_upload` says that the files on this computer came through a form, from someone else's."""
         self._is_upload = is_upload
+        # By a MODEL argument, what to call it in place of its file's name.
+        self.given_names: Mapping[str, str] = {}
         # By their names in the lab, which hold no home path.
         self.named: dict[str, ModelFiles] = {}
         # Where those that the lab may lack lie on this computer.
@@ -158,7 +160,7 @@ class SweepFiles:
     def add_model(self, reference: str, runtimes: Collection[str] = (), any_runtime: bool = False) -> Model:
         """With what it was exported from, if a runtime that may be used takes that."""
         model = open_model(reference, runtimes)
-        name = self._add(model.name, model.paths)
+        name = self._add(self.given_names.get(reference, model.name), model.paths)
         if model.original and (any_runtime or {*runtimes} & {*format_named(checkpoints.FORMAT).runtimes}):
             self._add(own_name(ORIGINAL, name), model.original)
         is_asked = {*runtimes} & {*format_named("gguf").runtimes}

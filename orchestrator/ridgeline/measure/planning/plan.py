@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -420,14 +420,15 @@ class Plan:
     calls: list[Call]
 
     @classmethod
-    def of(cls, spec: SweepSpec, from_a_form: bool = False) -> Self:
-        """For a sweep whose files are on this computer."""
+    def of(cls, spec: SweepSpec, from_a_form: bool = False, names: Mapping[str, str] | None = None) -> Self:
+        """For a sweep whose files are on this computer. `names` are for some of its models."""
         from ridgeline.real_data.labels import check_limits  # it loads numpy, which reading results does not need
 
         _check_spec(spec)
         if spec.labels:  # before the samples are packed, which may take minutes
             check_limits(existing(spec.labels, "--labels"))
         files = SweepFiles(is_upload=from_a_form)
+        files.given_names = names or {}
         any_runtime = bool(spec.optimize and not spec.runtime)
         opened = {reference: files.add_model(reference, spec.runtime_names, any_runtime) for reference in spec.models}
         files.models = list({model.name: model for model in opened.values()}.values())  # one named twice runs once

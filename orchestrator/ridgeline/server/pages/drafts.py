@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
+from filelock import FileLock
+
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import printable
 from ridgeline.formats import model_suffixes
@@ -29,7 +31,7 @@ class FileField:
 
 
 MODELS = FileField(
-    "models", "upload", "Model", "ONNX, OpenVINO, TFLite or Darknet files, with any weights beside them."
+    "models", "upload", "Model", "ONNX, GGUF, OpenVINO, TFLite or Darknet files, with any weights beside them."
 )
 PARENT = FileField("parent", "parent", "Parent", "The fp32 model to check a quantized or fp16 file against.")
 INPUT = FileField(
@@ -55,6 +57,8 @@ class Draft:
     def __init__(self, root: Path, draft_id: str) -> None:
         self.id = draft_id if DRAFT_ID.fullmatch(draft_id) else secrets.token_hex(16)
         self._folder = root / self.id
+        # A form may be sent again before its first sending has been answered.
+        self.lock = FileLock(self._folder / "lock")
 
     def files(self, field: FileField) -> list[Path]:
         return sorted((self._folder / field.folder).glob("*"))
@@ -105,5 +109,11 @@ class Draft:
             message = message.replace(f"{self._folder / field.folder}/", "")
         return message.replace(f"{self._folder}/", "")
 
-    def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+    @property
+    def started(self) -> str | None:
+        """The id of the sweep that it became."""
+        return next((path.name for path in self._folder.glob("swp_*")), None)
+
+    def close(self, sweep_id: str) -> None:
+        (self._folder / sweep_id).touch()
+        self.keep_only(fields=(), models=())

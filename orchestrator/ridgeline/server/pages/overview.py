@@ -1,10 +1,12 @@
 """The list of sweeps and machines, signing in and out, and the buttons that cancel, resume and pause."""
 
+import contextlib
 from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import printable
 from ridgeline.measure.base_lab import MOST_SEARCHED
 from ridgeline.server.context import COOKIE, LIFETIME_S, GivenContext, GivenLab, go_to, render, session_of
@@ -25,7 +27,14 @@ def overview(
     request: Request,
     find: Annotated[str, Query(max_length=MOST_SEARCHED)] = "",
     page: Annotated[int, Query(ge=1, le=LAST_PAGE)] = 1,
+    sweep: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
+    """`sweep` has those that are ticked, on this page of the list or another."""
+    ticked = {}
+    for reference in sweep or ():
+        with contextlib.suppress(RidgelineError):  # it has been removed
+            status = lab.status(reference)
+            ticked[status.id] = status
     sweeps = lab.find_sweeps(find, skip=(page - 1) * SWEEPS_ON_A_PAGE, limit=SWEEPS_ON_A_PAGE + 1)
     return render(
         request,
@@ -33,6 +42,7 @@ def overview(
         machines=lab.machines(),
         priced=[device for device in lab.known_devices() if device.price],
         sweeps=sweeps[:SWEEPS_ON_A_PAGE],
+        ticked=ticked,
         find=find,
         page=page,
         has_older=len(sweeps) > SWEEPS_ON_A_PAGE,

@@ -67,9 +67,14 @@ def _rule_at(result: Result) -> Options:
     return {"type": "line", "x0": when, "x1": when, "yref": "paper", "y0": 0, "y1": 1, "line": line}
 
 
+def _tags(result: Result) -> str:
+    return " ".join(map("=".join, (result.tags or {}).items()))
+
+
 def _dot(result: Result, is_busy: bool) -> Dot:
     time = Estimate(result.latency_ms or 0, *LATENCY.interval_of(result))
-    return Dot(result.measured_at.isoformat(), time, f"{result.sweep}: {number(time.value)} ms", is_busy)
+    origin = f"{result.sweep} {_tags(result)}".rstrip()
+    return Dot(result.measured_at.isoformat(), time, f"{origin}: {number(time.value)} ms", is_busy)
 
 
 def history_plot(series: Series) -> Plot | None:
@@ -117,6 +122,6 @@ def history_table(series: Series, most_rows: int) -> Table:
     results = series.results[-most_rows:]
     origins = columns_of([_origin(result) for result in results])
     figures = [metric_column(metric, results) for metric in layout_of(results[0].kind).over_time]
-    tags = words("tags", [" ".join(map("=".join, (result.tags or {}).items())) for result in results])
+    tags = words("tags", list(map(_tags, results)))
     notes = words("note", [_note(result, series) for result in results])
     return Table([*origins, *figures, tags, notes]).without_empty_columns()

@@ -155,6 +155,7 @@ class _Sections:
         succeeded = [result.result_id for result in results if result.status == Status.OK]
         self._trials_of = group(experiments.lab.trials(succeeded), lambda trial: trial.result_id)
         self._by = by
+        self._with_history: set[str] = set()
         self.verdicts = [judge_group(experiments, alike, limits, by) for alike in worth_a_verdict(results)]
         self._worded = word_verdicts(self.verdicts)
         lessons = [lesson for device in device_labels(results) for lesson in experiments.lab.lessons(device)]
@@ -174,10 +175,11 @@ class _Sections:
         return charts
 
     def _history(self, result: Result) -> Plot | None:
-        if not result.workload or not result.model:
+        if not result.workload or not result.model or result.result_id in self._with_history:
             return None
         lab = self._experiments.lab
         found = series_in(lab, by_lineage(lab.model_history(result.model)), through=result)
+        self._with_history |= {old.result_id for series in found for old in series.results}
         return history_plot(found[0]) if found else None
 
     def _with_charts(self, section: Section, verdicts: Sequence[Verdict], results: Sequence[Result]) -> Section:

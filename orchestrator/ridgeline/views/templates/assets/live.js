@@ -2,7 +2,8 @@
 
 const EVERY_MS = 3000, PATIENCE_MS = 8000;
 const banner = document.getElementById("staleness");
-let heardAt = new Date();
+let heardAt = new Date(), hasTyped = false;
+addEventListener("input", () => { hasTyped = true; });
 
 function patchAttributes(old, fresh) {
   for (const {name} of [...old.attributes]) {
@@ -48,7 +49,7 @@ function patch(old, fresh) {
 function noticeNewResults() {
   const shown = document.querySelector("[data-shown]");
   if (!shown || shown.dataset.shown === document.querySelector("[data-edition]").dataset.edition) return;
-  const isInUse = document.activeElement !== document.body || !getSelection().isCollapsed;
+  const isInUse = hasTyped || document.activeElement !== document.body || !getSelection().isCollapsed;
   if (isInUse) shown.hidden = false;
   else location.reload();
 }

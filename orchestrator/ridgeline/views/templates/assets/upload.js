@@ -1,4 +1,4 @@
-// Sends the form only if the lab will take it, so that nothing typed or chosen is lost, and a second click starts no second sweep.
+// Sends the form only if the lab will take it, so that nothing typed or chosen is lost.
 
 const form = document.getElementById("sweep");
 const sending = document.getElementById("sending");
@@ -13,11 +13,18 @@ async function currentKey() {
   return page.getElementById("sweep").elements.form_key.value;
 }
 
+// Back then asks for this address, where it would otherwise have to send the form again.
+function keepTextInAddress() {
+  const isTyped = ([name, value]) => typeof value === "string" && value && !/^(form_key|draft|keep)/.test(name);
+  history.replaceState(null, "", `/new?${new URLSearchParams([...new FormData(form)].filter(isTyped))}`);
+}
+
 async function sendIfSignedIn(button) {
   const key = await currentKey();
   signIn.hidden = key !== null;
   if (key === null) return stop("");
   form.elements.form_key.value = key;
+  keepTextInAddress();
   isChecked = true;
   form.requestSubmit(button);
   isChecked = false;
@@ -44,5 +51,18 @@ form.addEventListener("submit", event => {
   sendIfSignedIn(event.submitter).catch(() => stop("The lab does not answer, so nothing was sent. Try again."));
 });
 
-// The reader may come back, or stop an upload and change something.
-for (const change of ["pageshow", "input"]) addEventListener(change, () => stop(""));
+// A new file takes the place of those that were kept, unless it is only weights for a model.
+form.addEventListener("change", ({target}) => {
+  if (!target.files?.length) return;
+  const suffixes = target.dataset.suffixes?.split(" ") ?? [""];
+  const replaces = [...target.files].some(file => suffixes.some(suffix => file.name.toLowerCase().endsWith(suffix)));
+  if (replaces) for (const box of target.parentNode.querySelectorAll("[type=checkbox]")) box.checked = false;
+  document.getElementById("outcome").hidden = true;
+});
+
+// The reader may stop an upload and change something. The lab itself starts one sweep at most for a form.
+addEventListener("input", () => { isSent = false; });
+addEventListener("pageshow", () => {
+  stop("");
+  keepTextInAddress();
+});
