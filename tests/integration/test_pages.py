@@ -190,6 +190,8 @@ def test_a_name_on_the_hub_is_optimized_even_if_the_server_has_such_a_path(perso
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    estimated = person.send_form("/new", hub="acme/ranker", optimize="latency", time_limit="30s")
+    assert "builds on desk, for up to about 30 s" in words(estimated)
     assert person.send_form("/new", hub="acme/ranker", optimize="latency", action="start").url.path == "/report"
     spec = served.lab.submission().spec
     assert (spec.models, spec.optimize, {*asked}) == (["hf:acme/ranker"], "latency", {"acme/ranker"})
@@ -208,7 +210,7 @@ def test_uploads_are_versions_of_one_model_by_their_given_name_or_their_owners_f
     assert identity("ann", "a.onnx", 1, model_name="ranker") == identity("bo", "b.onnx", 2, model_name="ranker")
     assert identity("ann", "r.onnx", 1) == identity("ann", "r.onnx", 2) != identity("bo", "r.onnx", 3)
     first, second, other = (identity(owner, "model.onnx", seed) for seed, owner in enumerate(["ann", "ann", "bo"]))
-    assert first != second and (first[0], other[0]) == ("model.onnx (ann)", "model.onnx (bo)")
+    assert first != second and (first[0], other[0]) == ("ann/model.onnx", "bo/model.onnx")
 
 
 def test_a_model_name_is_for_one_upload_and_has_no_scheme(person):

@@ -110,7 +110,7 @@ def _identities(uploads: list[Path], given: str, owner: str) -> tuple[dict[str, 
         return {str(uploads[0]): given}, {given: digest(["upload", given])[:LOCATION_DIGITS]}
     generic = [path for path in uploads if model_name(str(path)) != path.name]
     locations = {path.name: digest(["upload", owner, path.name])[:LOCATION_DIGITS] for path in uploads}
-    return {str(path): f"{path.name} ({owner})" for path in generic}, locations
+    return {str(path): f"{owner.replace(':', '-')}/{path.name}" for path in generic}, locations
 
 
 def _plan(lab: ServedLab, filled: Filled, owner: str) -> Plan:
@@ -140,7 +140,8 @@ def _answer(request: Request, context: Context, filled: Filled, action: str) -> 
     if action == "predict":
         rows = predict_plan(lab, plan)
         return _show(request, context, filled, predictions=by_device(rows), notes=closing_notes(rows))
-    return _show(request, context, filled, dry_run=estimate(lab, plan), command=repeat_command(plan.spec))
+    spec = plan.spec
+    return _show(request, context, filled, dry_run=estimate(lab, plan), spec=spec, command=repeat_command(spec))
 
 
 def _take(request: Request, context: Context, filled: Filled, form: FormData) -> Response:
