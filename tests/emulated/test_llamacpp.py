@@ -66,7 +66,18 @@ def test_two_quantizations_on_the_cpu_and_on_vulkan(cli, model, tmp_path):
 def test_a_partial_offload_is_recorded_and_none_is_no_result_of_the_gpu(cli, model):
     none, some = rows_of(
         cli(
-            "sweep", model, "--device", "software", "--option", "gpu_layers=0,2", "--tolerance", "0.1", *SHORT, "--json"
+            "sweep",
+            model,
+            "--device",
+            "software",
+            "--option",
+            "gpu_layers=0,2",
+            "--precision",
+            "q8_0",
+            "--tolerance",
+            "0.1",
+            *SHORT,
+            "--json",
         )
     )
     assert (none["status"], some["status"], some["gpu_layers"], some["cpu_layers"]) == ("unsupported", "ok", 2, 1)
