@@ -12,7 +12,7 @@ from ridgeline.core.workload import workloads
 from ridgeline.stats.compare import rank
 from ridgeline.views import pages
 from ridgeline.views.labels import among
-from ridgeline.views.results import marks_of, full_tables
+from ridgeline.views.results import full_tables, marks_of
 from ridgeline.views.standings import comparison_table
 from ridgeline.views.table import Table, columns_of
 from rows import result

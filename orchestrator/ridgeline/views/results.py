@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ridgeline.core.metrics import LATENCY, THROUGHPUT, Metric, StopReason
+from ridgeline.core.metrics import LATENCY, THROUGHPUT, Metric, Percentile, StopReason
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.text import counted
 from ridgeline.decide.comparable import like_for_like
@@ -103,6 +103,9 @@ def brief_table(results: Sequence[Result], axes: Sequence[str], marks: Marks) ->
     """Of one model on one device: its speed, its memory, and the best measure of its quality."""
     layout = layout_of(results[0].kind)
     first, *others = layout.brief
+    timed = [result for result in results if result.latency_ms]
+    # A tail that only some have calls enough for is left to --verbose.
+    others = [each for each in others if not isinstance(each.reducer, Percentile) or all(map(each.of, timed))]
     metrics = [first, *layout.shown(others, results), *layout.shown(layout.quality, results)[:1]]
     return _first_table(results, axes, [_marked_column(each, results, marks, each is first) for each in metrics])
 

@@ -13,7 +13,7 @@ from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import ResultDetails
 from ridgeline.stats.gap import capacity_of, gain
 from ridgeline.stats.statistics import Estimate
-from ridgeline_agents.protocol.enums import TextEnum
+from ridgeline_agents.protocol.enums import Feeding, TextEnum
 
 # Work that is done on padding
 
@@ -26,7 +26,9 @@ PADDED = Fact(
     "{% if to_longest %}each call is as long as its longest request{% else %}the size is fixed{% endif %}.",
     evidence=["padding_share"],
 )
-GROUP_BY_SIZE = Advice("Batch requests of like size together. To measure that, sort --input by size.")
+GROUP_BY_SIZE = Advice(
+    "Batch requests of like size together: try --requests sorted.", Proposal(Step.TRY, "requests", Feeding.SORTED)
+)
 RUN_AT_OWN_SIZE = Advice(
     "Let each request run at its own size: leave out --dim, or export the model with that size free."
 )
