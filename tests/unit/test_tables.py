@@ -7,10 +7,11 @@ import pytest
 
 from ridgeline.cli.results import print_results
 from ridgeline.cli.terminal import print_table
-from ridgeline.core.metrics import METRICS, THROUGHPUT
+from ridgeline.core.metrics import LATENCY, METRICS, THROUGHPUT
 from ridgeline.core.workload import workloads
 from ridgeline.stats.compare import rank
 from ridgeline.views import pages
+from ridgeline.views.figures import interval_note
 from ridgeline.views.labels import among
 from ridgeline.views.results import full_tables, marks_of
 from ridgeline.views.standings import comparison_table
@@ -98,3 +99,8 @@ def test_generation_is_marked_by_its_first_token_and_its_decoding():
 def test_a_sentence_tells_two_cards_of_one_name_apart():
     cards = [result(1, device="Card", device_id=device_id) for device_id in ("a", "b")]
     assert among(cards[1], cards) == f"Card on m (b) ({cards[1].short_id})"
+
+
+def test_an_interval_that_says_nothing_is_called_too_noisy():
+    noisy = replace(result(5), latency_low_ms=0.002, latency_high_ms=9000)
+    assert (interval_note(LATENCY, noisy), interval_note(LATENCY, result(1))) == ("too noisy", "0.990-1.01")

@@ -11,6 +11,8 @@ MISSING = "-"
 TINY_ERROR = 0.001
 # Two digits can move an end by 5%, which only an interval this many times as high as low can bear.
 WIDE_INTERVAL = 1.5
+# Two rounds on a busy machine can give ends that lie further apart than this, and say nothing.
+USELESS_INTERVAL = 20
 
 
 def interval(low: float | None, high: float | None, digits: int = 3) -> str:
@@ -79,6 +81,8 @@ def interval_note(metric: Metric, result: Result) -> str:
     low, high = interval_of(metric, result)
     if low is None or low == high:
         return ""
+    if metric.format == Format.NUMBER and (high or 0) > USELESS_INTERVAL * low > 0:
+        return "too noisy"
     return (" to " if metric.format == Format.POINTS else "-").join([written(metric, low), written(metric, high)])
 
 

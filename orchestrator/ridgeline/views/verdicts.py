@@ -123,7 +123,7 @@ def _passed_over(verdict: Verdict) -> list[str]:
 
 def _why_unopposed(verdict: Verdict) -> str:
     if len(verdict.results) == 1:
-        return "No other setting was measured."
+        return "No other setting competes with it."
     if verdict.fleets:
         return "The counts of the other machines are modelled."
     if verdict.passed_over:

@@ -143,11 +143,13 @@ OTHER_KERNELS = [
     Advice("Another --runtime may have better kernels for it.", OTHER_RUNTIME),
     Advice("No other setting is known to bring it nearer."),
 ]
-OTHER_FORMAT = Advice("Only llama.cpp reads GGUF. To see whether ONNX Runtime does better, sweep its checkpoint.")
+OTHER_FORMAT = Advice(
+    "ONNX Runtime may have better kernels: sweep the checkpoint with --runtime onnxruntime,llamacpp.", OTHER_RUNTIME
+)
 
 
 def _other_kernels(result: Result) -> list[Advice]:
-    return [OTHER_FORMAT] if (result.model or "").lower().endswith(".gguf") else OTHER_KERNELS
+    return [OTHER_FORMAT, *OTHER_KERNELS[1:]] if result.runtime == "llamacpp" else OTHER_KERNELS
 
 
 @about_result(needs=[unloaded_call, _on_one_device])
