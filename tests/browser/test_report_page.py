@@ -56,7 +56,7 @@ def test_the_filter_takes_a_number_whole_and_a_link_to_a_hidden_row_clears_it(pl
 
 @pytest.mark.parametrize(
     ("typed", "rows"),
-    [("int8 16", 1), ("16 int8", 1), ("batch=1", 4), ("threads 96", 6), ("onnxruntime epyc", 6), ("batch 96", 0), ("6", 0)],
+    [("int8 16", 1), ("16 int8", 1), ("batch=1", 4), ("threads 96", 6), ("runtime epyc", 6), ("batch 96", 0), ("6", 0)],
 )
 def test_the_filter_finds_what_all_rows_share_and_a_number_with_no_name(plain, typed, rows):
     plain.get_by_label("Filter the rows").fill(typed)
