@@ -1,6 +1,7 @@
 """A GGUF file's description, and what is refused."""
 
 import random
+from dataclasses import replace
 
 import gguf
 import pytest
@@ -9,6 +10,7 @@ import ggufs
 from ggufs import HIDDEN, LAYERS, TOKENS, WIDTH
 from ridgeline import RidgelineError
 from ridgeline.formats.sources import open_model
+from ridgeline.measure.planning.binder import SweepFiles
 from ridgeline_agents.protocol.decoders import Lengths
 from ridgeline_agents.protocol.enums import Precision
 
@@ -86,3 +88,11 @@ def test_what_does_not_generate_is_refused(tmp_path):
     ggufs.finish(writer)
     with pytest.raises(RidgelineError, match="architecture clip, which does not generate"):
         open_model(str(tmp_path / "eyes.gguf"))
+
+
+def test_a_narrower_file_is_no_parent(tmp_path):
+    files, wide = SweepFiles(), open_model(str(ggufs.llama(tmp_path / "m.gguf")))
+    narrow = files.parent = replace(wide, precision=Precision.Q8_0)
+    assert files.parent_of(wide) is None
+    files.parent = wide
+    assert files.parent_of(narrow) is wide

@@ -283,7 +283,11 @@ class SweepFiles:
 
     def parent_of(self, model: Model) -> Model | None:
         parent = self.parent
-        is_wider = parent and parent.is_wide and model.precision not in (parent.precision, Precision.FP32)
+        is_wider = (
+            parent
+            and parent.is_wide
+            and (model.precision.is_narrower_than(parent.precision) or model.precision == Precision.FP64)
+        )
         return parent if parent and is_wider and parent.format.has_tokenizer == model.format.has_tokenizer else None
 
     def check_parent_of(self, model: Model, any_type: Collection[str] = ()) -> None:
