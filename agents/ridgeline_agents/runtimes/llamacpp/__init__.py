@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,14 @@ from ridgeline_agents.protocol.enums import GGUF_TYPES, DeviceKind, Precision, R
 from ridgeline_agents.protocol.measurements import Product
 from ridgeline_agents.runtimes import Array, DetectedDevice, Executed, Load, RuntimeBinding, Settings
 from ridgeline_agents.runtimes.llamacpp import tools
-from ridgeline_agents.runtimes.llamacpp.server import LOG_FILE, Server, ServerSequences
+from ridgeline_agents.runtimes.llamacpp.server import Server, ServerSequences, read_log
 
 TIMER = "token to token, by llama-server's clock"
 # Those below q2_k, and the smallest above it, need a matrix of importance.
 DERIVED = [each for each in GGUF_TYPES if re.match(r"q[3-8]|q2_k$|iq4|iq3_[ms]$", each)]
 TOOL_NAMES: dict[str, str] = {Precision.FP16: "f16", Precision.BF16: "bf16"} | {each: each for each in DERIVED}
 LISTED_DEVICE = re.compile(r"^ +(([A-Za-z]+?)(?:GPU)?(\d*)): (.+) \((\d+) MiB, \d+ MiB free\)", re.MULTILINE)
+DRIVERS: dict[str, Callable[[], Sequence[DetectedDevice]]] = {"CUDA": cuda.devices, "Vulkan": vulkan.devices}
 NOT_GPUS = ("BLAS", "CPU", "RPC", "ZenDNN")
 # By numpy's names, and then llama.cpp's. Its quantized products are several times as slow without these.
 VECTOR_INSTRUCTIONS = {"AVX2": "AVX2", "ASIMDDP": "DOTPROD"}
@@ -41,7 +43,7 @@ def _version(devices: str) -> str:
 def _gpu(listed: re.Match[str], earlier: list[DetectedDevice]) -> DetectedDevice:
     """With its driver's account of it where there is one, which tells two like cards apart."""
     _, backend, _, name, mebibytes = listed.groups()
-    by_driver = cuda.devices() if backend == "CUDA" else vulkan.devices() if backend == "Vulkan" else ()
+    by_driver = DRIVERS[backend]() if backend in DRIVERS else ()
     place = sum(each.name == name and each.platform == backend for each in earlier)
     alike = [each for each in by_driver if each.name == name][place:]
     found = alike[0] if alike else DetectedDevice(DeviceKind.GPU, name, vendor_named(name))
@@ -102,13 +104,13 @@ def _read_logits(path: Path) -> Array:
 def _on_the_cpu(settings: Settings, log: str) -> Executed:
     built = re.search(r"system_info: n_threads = (\d+)(.*)", log)
     if not built:
-        return Executed(_version(log), settings.threads, TIMER)
+        return Executed("", settings.threads, TIMER)
     has = re.findall(r"(\w+) = 1", built[2])
     present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     missing = [theirs for ours, theirs in VECTOR_INSTRUCTIONS.items() if present.get(ours) and theirs not in has]
     is_widened = settings.precision in NARROW_ARITHMETIC and NARROW_ARITHMETIC[settings.precision] not in has
     return Executed(
-        _version(log),
+        "",
         int(built[1]),
         TIMER,
         missing_instructions=next(iter(missing), None),
@@ -132,7 +134,7 @@ class LlamaSession:
         self._executed = self._as_loaded()
 
     def _as_loaded(self) -> Executed:
-        request, log = self._request, LOG_FILE.read_text("utf-8", "replace")
+        request, log = self._request, read_log()
         if request.target == tools.NO_GPU:
             return _on_the_cpu(request.settings, log)
         offloaded = re.search(r"offloaded (\d+)/(\d+) layers", self._server.log)
@@ -144,10 +146,11 @@ class LlamaSession:
         cpu_layers = int(offloaded[2]) - gpu_layers
         if cpu_layers and request.has_company and request.settings.options.get(GPU_LAYERS, "auto") == "auto":
             raise JobError("It does not fit on the device beside the others.", Status.OUT_OF_MEMORY)
-        return Executed(_version(log), None, TIMER, gpu_layers=gpu_layers, cpu_layers=cpu_layers)
+        return Executed("", None, TIMER, gpu_layers=gpu_layers, cpu_layers=cpu_layers)
 
     def executed(self) -> Executed:
-        return self._executed
+        """The version takes another process, which is no part of loading."""
+        return dataclasses.replace(self._executed, runtime_version=_version(read_log()))
 
     def sequences(self, batch: int, capacity: int) -> ServerSequences:
         return ServerSequences(self._server, batch, self._capacity)
@@ -158,24 +161,14 @@ class LlamaSession:
     def score(self, tokens: list[int]) -> Array:
         """llama-perplexity takes only text, and wants twice as much as it reads."""
         first = self.tokenize("")  # which it puts before the text itself
-        text = self._server.post("/detokenize", tokens=tokens[len(first) * (tokens[: len(first)] == first) :])[0][
-            "content"
-        ]
+        own = tokens[len(first) :] if tokens[: len(first)] == first else tokens
+        text = self._server.post("/detokenize", tokens=own)[0]["content"]
         length = min(len(tokens), len(self.tokenize(text)))
         self._server.stop()
         Path("text").write_bytes(text.encode() * 3)
         sizes = ["--ctx-size", str(length), "--batch-size", str(length), "--chunks", "1"]
-        tools.run(
-            "llama-perplexity",
-            *self._flags,
-            *sizes,
-            "--offline",
-            "--no-warmup",
-            "--file",
-            "text",
-            "--save-all-logits",
-            "logits",
-        )
+        files = ["--file", "text", "--save-all-logits", "logits"]
+        tools.run("llama-perplexity", *self._flags, *sizes, *files, "--offline", "--no-warmup")
         return _read_logits(Path("logits"))
 
 

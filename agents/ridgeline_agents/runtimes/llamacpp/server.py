@@ -33,6 +33,10 @@ WORDS, FAR_AHEAD = 32, 1e4
 CACHE_SIZE = re.compile(r"kv_cache\w*: size = +([\d.]+) MiB \( *(\d+) cells.*?(\d+)/\d+ seqs")
 
 
+def read_log() -> str:
+    return LOG_FILE.read_text("utf-8", "replace")
+
+
 class Server:
     """It ends with this process's group. A key keeps the machine's other users out."""
 
@@ -50,7 +54,7 @@ class Server:
 
     def _is_ready(self) -> bool:
         if self._process.poll() is not None:
-            raise tools.failure(tools.SERVER, LOG_FILE.read_text("utf-8", "replace"))
+            raise tools.failure(tools.SERVER, read_log())
         try:
             return self._request("GET", "/health", None).status == http.HTTPStatus.OK
         except ConnectionError:
@@ -69,7 +73,7 @@ class Server:
         try:
             text = self._request("POST", path, body).read().decode(errors="replace")
         except (ConnectionError, http.client.HTTPException):
-            raise tools.failure(tools.SERVER, LOG_FILE.read_text("utf-8", "replace")) from None
+            raise tools.failure(tools.SERVER, read_log()) from None
         events = [json.loads(line.removeprefix("data: ")) for line in text.split("\n") if line and line[0] != ":"]
         answers = [answer for event in events for answer in (event if isinstance(event, list) else [event])]
         if error := next((answer["error"] for answer in answers if "error" in answer), None):
@@ -82,7 +86,7 @@ class Server:
     @property
     def log(self) -> str:
         """Of the loading that stands. One before it only tried what would fit."""
-        text = LOG_FILE.read_text("utf-8", "replace")
+        text = read_log()
         return text[max(text.rfind("llama_model_loader: loaded meta data"), 0) :]
 
     def stop(self) -> None:

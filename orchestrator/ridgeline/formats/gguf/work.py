@@ -34,16 +34,15 @@ class GgufPart(Part):
         """Only a sequence's last token gets logits, and only some of a mixture's experts see each token."""
         tokens = batch if name == OUTPUT else batch * new
         share = self.header.number("expert_used_count") / tensor.sizes[-1] if "_exps" in name else 1
-        is_product = len(tensor.sizes) > 1 and name.endswith(".weight") and not TABLE.search(name)
-        read = (
-            min(tokens * tensor.sizes[0], tensor.size)
-            if TABLE.search(name)
-            else tensor.size * (1 - (1 - share) ** tokens)
-        )
+        op, read = "Mul", tensor.size * (1 - (1 - share) ** tokens)
+        if TABLE.search(name):
+            op, read = "Gather", min(tokens * tensor.sizes[0], tensor.size)
+        elif len(tensor.sizes) > 1 and name.endswith(".weight"):
+            op = "MatMul"
         return NodeWork(
             name=name,
-            op="MatMul" if is_product else "Gather" if TABLE.search(name) else "Mul",
-            macs=round(tensor.size * share * tokens) if is_product else 0,
+            op=op,
+            macs=round(tensor.size * share * tokens) if op == "MatMul" else 0,
             weight_bytes=round(read * bytes_a_weight(tensor.type)),
             data_bytes=0,
             varies=True,

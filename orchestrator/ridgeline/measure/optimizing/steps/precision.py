@@ -48,7 +48,7 @@ def _reads_weights(now: Situation) -> bool:
 
 
 def _usual(now: Situation) -> Proposed:
-    if now.model.precision != Precision.FP32 or not any("gguf" not in each.formats for each in now.bindings):
+    if now.model.precision != Precision.FP32 or all("gguf" in each.formats for each in now.bindings):
         return []
     if not now.has_samples:
         return Fate.NO_SAMPLES
