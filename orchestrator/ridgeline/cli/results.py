@@ -8,6 +8,7 @@ from ridgeline.core.records import CeilingRow, Result, Trial
 from ridgeline.core.rows import as_table
 from ridgeline.decide.capacity import Fleet
 from ridgeline.decide.comparable import by_work, recipe_caveat
+from ridgeline.decide.remarks import Doubt
 from ridgeline.lab.interface import Lab
 from ridgeline.stats.compare import group
 from ridgeline.stats.roofline import Roof
@@ -37,8 +38,14 @@ def _block_of(result: Result) -> tuple[object, ...]:
     return result.model, result.model_sha256, result.device_id, result.source, result.kind
 
 
-def print_results(results: Sequence[Result], trials: Sequence[Trial], verbose: bool = False) -> bool:
-    """Returns whether it has left out warnings of other work, which are then to be told once."""
+def doubted_for_other_work(verdicts: Sequence[WordedVerdict]) -> bool:
+    return any(verdict.doubt == Doubt.OTHER_WORK.name.lower() for verdict in verdicts)
+
+
+def print_results(
+    results: Sequence[Result], trials: Sequence[Trial], verbose: bool = False, verdicts: Sequence[WordedVerdict] = ()
+) -> bool:
+    """Unless `verbose`, other work is told of once: here, or by one of the `verdicts` that will follow."""
     marks = marks_of(results, trials)
     for place, block in enumerate(group(results, _block_of).values()):
         first, axes = block[0], labels.varying(block) or ["batch"]
@@ -53,20 +60,28 @@ def print_results(results: Sequence[Result], trials: Sequence[Trial], verbose: b
     say_all(between_models(results, trials))
     left_out = set() if verbose else about_other_work(trials)
     say_all([*map(word, filter(None, map(recipe_caveat, by_work(results)))), *notes(results, left_out)], "yellow")
-    return bool(left_out)
+    if left_out and not doubted_for_other_work(verdicts):
+        say(WAS_BUSY, "yellow")
+    return False
 
 
-def show_results(lab: Lab, sweep: str | None, as_json: bool, as_csv: bool = False, verbose: bool = False) -> bool:
-    """Returns as `print_results` does."""
+def show_results(
+    lab: Lab,
+    sweep: str | None,
+    as_json: bool,
+    as_csv: bool = False,
+    verbose: bool = False,
+    verdicts: Sequence[WordedVerdict] = (),
+) -> bool:
     found = lab.results(sweep)
     if print_data(as_table(Result, found), as_json, as_csv):
         return False
     if not found:
         say("No trial of this sweep has finished.")
-    was_busy = print_results(found, lab.trials([result.result_id for result in found]), verbose)
+    print_results(found, lab.trials([result.result_id for result in found]), verbose, verdicts)
     if any(result.ladder for result in found):
         say("An optimization's last rows are its fresh measurement. For its ladder: ridgeline watch", "dim")
-    return was_busy
+    return False
 
 
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:

@@ -20,7 +20,7 @@ from ridgeline.cli.options import (
     given,
     with_flags,
 )
-from ridgeline.cli.results import fleet_fields, print_verdict, verdict_fields
+from ridgeline.cli.results import doubted_for_other_work, fleet_fields, print_verdict, verdict_fields
 from ridgeline.cli.terminal import notice, print_json, print_table, progress, say, say_all, write_output
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.files import OutputKind, check_output
@@ -29,7 +29,7 @@ from ridgeline.core.metrics import LATENCY
 from ridgeline.core.records import Trial
 from ridgeline.core.text import number
 from ridgeline.decide.capacity import HighestRate
-from ridgeline.decide.remarks import CheckStatus, Doubt
+from ridgeline.decide.remarks import CheckStatus
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import HIGHEST
 from ridgeline.stats.gap import ranked_by
@@ -86,7 +86,7 @@ def print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named:
     if chosen.best and not verbose and not chosen.confirmed:
         best = chosen.best.result
         say(f"{labels.model_title(best)}: {labels.device_label(best)}; {labels.describe(best)}", "dim")
-        of_other_work = about_other_work(trials) if chosen.verdict.doubt == Doubt.OTHER_WORK.name.lower() else ()
+        of_other_work = about_other_work(trials) if doubted_for_other_work([chosen.verdict]) else ()
         say_all([warning for warning in best.warnings if warning not in of_other_work], "yellow")
     if chosen.highest_rate:
         say()
