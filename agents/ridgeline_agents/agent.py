@@ -5,10 +5,10 @@ import contextlib
 import errno
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,21 +18,12 @@ from ridgeline_agents.file_cache import CHUNK_BYTES, Files, delete
 from ridgeline_agents.machine import discovery, host
 from ridgeline_agents.machine.slot import slot, slot_identity, slot_if_free
 from ridgeline_agents.processes.runner import Runner
+from ridgeline_agents.processes.threads import every
 from ridgeline_agents.protocol import codec, tasks
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import FailureCode, PowerSource, Status
 from ridgeline_agents.protocol.files import ChunkHeader
-from ridgeline_agents.protocol.tasks import (
-    AnyReply,
-    AnyRequest,
-    Piece,
-    ReadRequest,
-    Reply,
-    Task,
-    Tidied,
-    TidyRequest,
-    decode_request,
-)
+from ridgeline_agents.protocol.tasks import AnyReply, AnyRequest, Reply, Task
 from ridgeline_agents.systems import facts
 from ridgeline_agents.tasks import TaskContext, group, probe
 
@@ -65,30 +56,12 @@ class SleepWatch:
         self._last_tick = clock()
         self.slept = False
 
-    def _tick(self) -> None:
+    def tick(self, on_waking: Callable[[], None]) -> None:
         now = self._clock()
         self.slept |= now - self._last_tick > TICK_S + LATE_S
         self._last_tick = now
-
-    @contextlib.contextmanager
-    def watching(self, on_waking: Callable[[], None]) -> Iterator[None]:
-        """Afterwards, `slept` covers all of the block."""
-        done = threading.Event()
-
-        def keep_ticking() -> None:
-            while not done.wait(TICK_S):
-                self._tick()
-                if self.slept:
-                    on_waking()
-
-        thread = threading.Thread(target=keep_ticking, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-            self._tick()
+        if self.slept:
+            on_waking()
 
 
 def public_variables() -> dict[str, str]:
@@ -118,23 +91,23 @@ class AgentConfig:
     variables: dict[str, str] = field(default_factory=trial_variables)
 
 
-def _read(request: ReadRequest, context: TaskContext) -> Piece:
+def _read(request: tasks.ReadRequest, context: TaskContext) -> tasks.Piece:
     """Give a piece of a file that an examination offered."""
-    cache = context.files.product_folder("").resolve()
+    cache = context.files.root.resolve()
     path = (cache / request.key / request.path).resolve()
     if not path.is_relative_to(cache) or not path.is_file():
         raise JobError("The file is no longer in the agent's cache.")
     with path.open("rb") as file:
         file.seek(request.offset)
-        return Piece(Status.OK, base64=base64.b64encode(file.read(CHUNK_BYTES)).decode())
+        return tasks.Piece(Status.OK, base64=base64.b64encode(file.read(CHUNK_BYTES)).decode())
 
 
-def _tidy(request: TidyRequest, context: TaskContext) -> Tidied:
+def _tidy(request: tasks.TidyRequest, context: TaskContext) -> tasks.Tidied:
     """Drop from the cache what the lab has no more use for, and what a killed task left."""
     gone, spared = set(request.gone), set(request.all_but or ())
     is_unwanted = gone.issuperset if request.all_but is None else spared.isdisjoint
     freed_bytes = context.files.drop(is_unwanted) + delete(context.runner.scratch())
-    return Tidied(Status.OK, freed_bytes=freed_bytes)
+    return tasks.Tidied(Status.OK, freed_bytes=freed_bytes)
 
 
 # Each returns its task's reply, or raises JobError.
@@ -155,7 +128,7 @@ class Agent:
         self._files = Files(Path(config.cache) / "files", int(config.cache_gb * 1e9), shared)
         self._runner = self._new_runner()
         self._aborted = False
-        self._adapters = discovery.adapters()
+        self._context = TaskContext(self._files, self._runner, discovery.adapters(), config.pythons)
 
     def _new_runner(self) -> Runner:
         return Runner(self._config.variables, Path(self._config.cache) / "scratch")
@@ -179,9 +152,7 @@ class Agent:
     def answer(self, message: str) -> str:
         """Take a task's request as JSON, and return its reply as JSON."""
         try:
-            task, request = decode_request(message)
-        except JobError as error:
-            return codec.encode(Reply(error.status, str(error)))
+            task, request = tasks.decode_request(message)
         except codec.CodecError as error:
             return codec.encode(Reply(Status.FAILED, f"{self._config.name} could not read the task: {error}."))
         return codec.encode(self.run(task, request))
@@ -195,8 +166,10 @@ class Agent:
         with slot(self._on_wait):
             for _ in range(MOST_SLEEPS):
                 watch = SleepWatch()
-                with watch.watching(on_waking=self._runner.abort):
+                tick = partial(watch.tick, on_waking=self._runner.abort)
+                with every(TICK_S, tick):
                     reply = self._run_once(task, request)
+                tick()
                 if not watch.slept:
                     return reply
         reason = f"The machine slept or froze {MOST_SLEEPS} times while running this."
@@ -222,19 +195,10 @@ class Agent:
         )
 
     def _handle(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
-        missing = self._files.missing(request.files)
-        if missing:
-            self._files.make_room(request.files)
+        if missing := self._files.begin_task(request.files):
             # The sender shows this reason only if the files are still missing after it has sent them.
             return task.reply(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
-        context = TaskContext(
-            files=self._files,
-            runner=self._runner,
-            adapters=self._adapters,
-            pythons=self._config.pythons,
-            keys_in_use=[files.sha256 for files in request.files],
-        )
-        return cast(AnyReply, HANDLERS[task](request, context))
+        return cast(AnyReply, HANDLERS[task](request, self._context))
 
     def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
         """Take one piece of a file that a task lacked."""

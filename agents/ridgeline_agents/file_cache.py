@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -62,9 +62,9 @@ class Arrival:
         return self._file.tell() == self._expected.size
 
     def finish(self) -> None:
-        length = self._file.tell()
+        is_right = self.whole and self._hash.hexdigest() == self._expected.sha256
         self._file.close()
-        if (length, self._hash.hexdigest()) != (self._expected.size, self._expected.sha256):
+        if not is_right:
             raise JobError(f"{self._expected.path} changed or was cut off on its way. Try again.")
         os.replace(self._partial, self._target)
 
@@ -72,10 +72,6 @@ class Arrival:
         with contextlib.suppress(OSError):
             self._file.close()
         Path(self._partial).unlink(missing_ok=True)
-
-
-def _folder_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def delete(path: Path) -> int:
@@ -105,31 +101,11 @@ class Store:
     def missing(self, files: ModelFiles) -> list[HashedFile]:
         return [file for file in files.files if not self.path(files, file).is_file()]
 
-    def receive(self, files: ModelFiles, file: HashedFile) -> Arrival:
-        return Arrival(self.path(files, file), file)
-
     def put(self, files: ModelFiles, file: HashedFile, chunks: Iterable[bytes]) -> None:
-        with contextlib.closing(self.receive(files, file)) as arrival:
+        with contextlib.closing(Arrival(self.path(files, file), file)) as arrival:
             for chunk in chunks:
                 arrival.write(chunk)
             arrival.finish()
-
-    def touch(self, key: str) -> None:
-        """Note a use, which puts the entry last in line for eviction."""
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(self.root / key)
-
-    def make_room(self, needed: int, budget: int, keep: Collection[str]) -> None:
-        """Drop the least recently used entries until `needed` more bytes fit both the budget and the disk."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        entries = sorted(self.root.iterdir(), key=lambda entry: entry.stat().st_mtime)
-        sizes = {entry: _folder_bytes(entry) for entry in entries}
-        for entry in entries:
-            if sum(sizes.values()) + needed <= budget and needed <= shutil.disk_usage(self.root).free:
-                return
-            if entry.name not in keep:
-                shutil.rmtree(entry, ignore_errors=True)
-                del sizes[entry]
 
     def drop_partials(self) -> int:
         """Remove what a killed process left half written. Returns the bytes freed."""
@@ -142,41 +118,59 @@ class Files:
     `shared` is the coordinator's own store, when that is on this machine. Nothing in it is copied or evicted.
     """
 
-    def __init__(self, cache: Path, budget_bytes: int, shared: Path | None) -> None:
-        self._cache = Store(cache)
+    def __init__(self, root: Path, budget_bytes: int, shared: Path | None) -> None:
+        self.root = root
+        self._cache = Store(root)
         self._budget_bytes = budget_bytes
         self._shared = Store(shared) if shared else None
         self._arrival: Arrival | None = None
+        # The entries that the present task has used, which are not evicted.
+        self._in_use: set[str] = set()
 
     def _store_of(self, files: ModelFiles) -> Store:
         if self._shared and not self._shared.missing(files):
             return self._shared
         return self._cache
 
+    def _touch(self, key: str) -> None:
+        """Note a use, which puts the entry last in line for eviction."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.root / key)
+
+    def _make_room(self, needed_bytes: int) -> None:
+        """Drop the least recently used entries until so many more bytes fit both the budget and the disk."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        entries = sorted(self.root.iterdir(), key=lambda entry: entry.stat().st_mtime)
+        sizes = {entry: sum(path.stat().st_size for path in entry.rglob("*") if path.is_file()) for entry in entries}
+        for entry in entries:
+            if needed_bytes <= min(self._budget_bytes - sum(sizes.values()), shutil.disk_usage(self.root).free):
+                return
+            if entry.name not in self._in_use:
+                shutil.rmtree(entry, ignore_errors=True)
+                del sizes[entry]
+
     def path(self, files: ModelFiles) -> Path:
         """Where the main file is. Asking counts as a use."""
-        self._cache.touch(files.sha256)
+        self._touch(files.sha256)
         return self._store_of(files).path(files)
 
-    def product_folder(self, key: str) -> Path:
-        return self._cache.root / key
-
-    def missing(self, needed: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
-        return tuple(MissingFile(files, file) for files in needed for file in self._store_of(files).missing(files))
-
-    def make_room(self, needed: Sequence[ModelFiles]) -> None:
-        """Evict other entries until these fit. Raises JobError if they never could."""
+    def begin_task(self, needed: Sequence[ModelFiles]) -> tuple[MissingFile, ...]:
+        """Returns the files that it lacks, and makes room for them. Raises JobError if they could never fit."""
+        self._in_use = {files.sha256 for files in needed}
+        missing = tuple(MissingFile(files, file) for files in needed for file in self._store_of(files).missing(files))
+        if not missing:
+            return ()
         size = sum(files.size for files in needed)
         if size > self._budget_bytes:
             raise JobError(f"This needs {size / 1e9:.3g} GB, over the agent's --cache-gb {self._budget_bytes / 1e9:g}.")
         self._cache.drop_partials()
-        missing_bytes = sum(missing.file.size for missing in self.missing(needed))
-        self._cache.make_room(missing_bytes, self._budget_bytes, keep=[files.sha256 for files in needed])
+        self._make_room(sum(each.file.size for each in missing))
+        return missing
 
     def write(self, header: ChunkHeader, chunk: bytes) -> None:
         """Take a file chunk by chunk. It appears once the last has come and its hash is right."""
         if header.is_first or self._arrival is None:
-            self._arrival = self._cache.receive(header.missing.part_of, header.missing.file)
+            self._arrival = Arrival(self._cache.path(header.missing.part_of, header.missing.file), header.missing.file)
         try:
             self._arrival.write(chunk)
             if self._arrival.whole:
@@ -186,25 +180,18 @@ class Files:
             raise
 
     def product(
-        self,
-        key: str,
-        make: Callable[[Path], AnyProduct],
-        kind: type[AnyProduct],
-        keep: Sequence[str],
-        sweep_id: str = "",
+        self, key: str, make: Callable[[Path], AnyProduct], kind: type[AnyProduct], sweep_id: str = ""
     ) -> tuple[Path, AnyProduct]:
-        """The folder that `make` fills, and what it returned. It runs only if the cache has no entry `key`.
-
-        The entries in `keep` are not evicted to make room for it.
-        """
-        folder = self.product_folder(key)
+        """The folder that `make` fills, and what it returned. It runs only if the cache has no entry `key`."""
+        folder = self.root / key
+        self._in_use.add(key)
         if not (folder / PRODUCT_FILE).exists():
             _make_whole_or_not_at_all(folder, make)
-            self._cache.make_room(0, self._budget_bytes, keep=[key, *keep])
+            self._make_room(0)
         if sweep_id not in _users(folder):
             with (folder / USERS_FILE).open("a") as users:
                 print(sweep_id, file=users)
-        self._cache.touch(key)
+        self._touch(key)
         return folder, codec.decode(kind, (folder / PRODUCT_FILE).read_bytes())
 
     def drop(self, is_unwanted: Callable[[set[str]], bool]) -> int:
@@ -213,7 +200,7 @@ class Files:
             self._arrival.close()
             self._arrival = None
         freed_bytes = self._cache.drop_partials()
-        for entry in [entry for entry in self._cache.root.glob("*") if is_unwanted(_users(entry))]:
+        for entry in [entry for entry in self.root.glob("*") if is_unwanted(_users(entry))]:
             freed_bytes += delete(entry / PRODUCT_FILE)  # first, so that half a product is never taken for whole
             freed_bytes += delete(entry)
         return freed_bytes

@@ -1,4 +1,4 @@
-"""What crosses between the coordinator and an agent is typed, versioned JSON."""
+"""What crosses between the coordinator and an agent is typed JSON."""
 
 import json
 
@@ -63,9 +63,9 @@ def test_every_task_has_a_handler():
 @pytest.mark.parametrize(
     ("message", "status", "reason"),
     [
-        ('{"kind": "side_by_side", "version": 99, "request": {}}', "unsupported", "Install the lab's version"),
-        ('{"kind": "dance", "version": 1, "request": {}}', "unsupported", "does not know"),
-        ('{"kind": "side_by_side", "version": 1, "request": {}}', "failed", "could not read the task"),
+        ('{"dance": {}}', "failed", "no known kind"),
+        ('{"side_by_side": {}}', "failed", "could not read the task"),
+        ("[]", "failed", "could not read the task"),
         ("{", "failed", "could not read the task"),
     ],
 )

@@ -30,6 +30,8 @@ from ridgeline_agents.systems.linux import read_text
 FAILURE = "Looking for devices failed"
 # By the speed that Linux gives, in GT/s.
 PCIE_GENERATIONS = {"2.5": 1, "5.0": 2, "8.0": 3, "16.0": 4, "32.0": 5, "64.0": 6}
+# The generation and the lanes that Intel's cards report for the hops inside themselves.
+INTERNAL_HOP = (1, 1)
 PCI_DISPLAY_CLASS = "0x03"
 
 # DXGI, through which Windows lists its GPUs.
@@ -74,24 +76,6 @@ def ask_runtime(request: DevicesRequest) -> list[DetectedDevice]:
     return [_withheld_if_mislabelled(device, request.architecture) for device in devices]
 
 
-@dataclass(frozen=True)
-class _PcieLink:
-    generation: int
-    lanes: int
-
-    @property
-    def relative_speed(self) -> int:
-        """Each generation doubles a lane's."""
-        return self.lanes << self.generation
-
-    def __str__(self) -> str:
-        return f"PCIe {self.generation} x{self.lanes}"
-
-
-# What Intel's cards report for the hops inside themselves.
-INTERNAL_HOP = _PcieLink(generation=1, lanes=1)
-
-
 def _kind(folder: Path, vendor: str) -> DeviceKind:
     """`gpu` where the files cannot tell, which leaves it to the runtimes."""
     if vendor == "nvidia":
@@ -107,21 +91,15 @@ def _kind(folder: Path, vendor: str) -> DeviceKind:
     return DeviceKind.DGPU if has_own_memory else DeviceKind.GPU
 
 
-def _hop(folder: Path) -> _PcieLink | None:
-    speed, _, _ = (read_text(folder / "max_link_speed") or "").partition(" ")
-    lanes = read_text(folder / "current_link_width") or ""
-    if speed not in PCIE_GENERATIONS or not lanes.isdigit() or int(lanes) == 0:
-        return None
-    return _PcieLink(PCIE_GENERATIONS[speed], int(lanes))
-
-
 def _link(folder: Path) -> str | None:
     """The narrowest hop on the way to the CPU, which for an external GPU is not the card's own."""
-    way_to_cpu = (folder.resolve(), *folder.resolve().parents)
-    hops = [hop for hop in map(_hop, way_to_cpu) if hop and hop != INTERNAL_HOP]
-    if not hops:
-        return None
-    return str(min(hops, key=lambda hop: hop.relative_speed))
+    speeds: dict[str, int] = {}
+    for hop in (folder.resolve(), *folder.resolve().parents):
+        generation = PCIE_GENERATIONS.get((read_text(hop / "max_link_speed") or "").partition(" ")[0])
+        lanes = int(sensors.number_in(hop / "current_link_width") or 0)
+        if generation and lanes and (generation, lanes) != INTERNAL_HOP:
+            speeds[f"PCIe {generation} x{lanes}"] = lanes << generation  # each generation doubles a lane's
+    return min(speeds, key=lambda link: speeds[link], default=None)
 
 
 def _from_pci_folder(folder: Path, vendor: str, is_npu: bool) -> DetectedDevice:
@@ -137,7 +115,7 @@ def _from_pci_folder(folder: Path, vendor: str, is_npu: bool) -> DetectedDevice:
         memory_mb=round(memory_mb) if memory_mb else None,
         driver=(folder / "driver").resolve().name if (folder / "driver").exists() else None,
         link=_link(folder),
-        sensor=sensors.sysfs_address(folder) if sensors.has_sysfs_sensor(folder) else None,
+        sensor=sensors.sysfs_address(folder),
     )
 
 
@@ -168,7 +146,7 @@ def _from_nvml_handle(nvml: Any, handle: object) -> DetectedDevice:
         uuid=uuid,
         memory_mb=round(memory.total / 1e6) if memory else None,
         driver=nvml.nvmlSystemGetDriverVersion(),
-        link=str(_PcieLink(generation, width)) if generation and width else None,
+        link=f"PCIe {generation} x{width}" if generation and width else None,
         capabilities=cuda.capabilities(major, name or ""),
         sensor=sensors.nvml_address(uuid) if uuid else None,
     )
@@ -207,27 +185,20 @@ def _driver_version(adapter: c_void_p) -> str | None:
     return ".".join(map(str, reversed(struct.unpack("<4H", bytes(version)))))
 
 
-def _from_dxgi_adapter(adapter: c_void_p) -> DetectedDevice | None:
-    """DXGI does not say whether a GPU is integrated, and so whether its own memory is all that it has."""
-    found = _AdapterDescription()
-    if not _call_method(adapter, GET_DESCRIPTION, byref(found)) or found.flags & NOT_HARDWARE:
-        return None
-    vendor = PCI_VENDORS.get(found.vendor_id)
-    return DetectedDevice(DeviceKind.GPU, found.name, vendor, driver=_driver_version(adapter)) if vendor else None
+def from_dxgi() -> Iterator[DetectedDevice]:
+    """For a process that soon ends, since it releases nothing.
 
-
-def from_dxgi() -> list[DetectedDevice]:
-    """For a process that soon ends, since it releases nothing."""
-    listed: list[DetectedDevice] = []
-    factory, adapter = c_void_p(), c_void_p()
+    DXGI does not say whether a GPU is integrated, and so whether its own memory is all that it has.
+    """
+    factory, adapter, found = c_void_p(), c_void_p(), _AdapterDescription()
     if sys.platform != "win32" or ctypes.WinDLL("dxgi").CreateDXGIFactory1(FACTORY_INTERFACE, byref(factory)) < 0:
-        return listed
+        return
     for index in itertools.count():
         if not _call_method(factory, ENUM_ADAPTERS, index, byref(adapter)):
-            break
-        if device := _from_dxgi_adapter(adapter):
-            listed.append(device)
-    return listed
+            return
+        is_hardware = _call_method(adapter, GET_DESCRIPTION, byref(found)) and not found.flags & NOT_HARDWARE
+        if is_hardware and (vendor := PCI_VENDORS.get(found.vendor_id)):
+            yield DetectedDevice(DeviceKind.GPU, found.name, vendor, driver=_driver_version(adapter))
 
 
 def from_profile(profile: str) -> list[DetectedDevice]:
@@ -244,18 +215,14 @@ def from_profile(profile: str) -> list[DetectedDevice]:
     return listed
 
 
-def from_macos() -> list[DetectedDevice]:
-    if sys.platform == "darwin":
-        return from_profile(facts.output_of("/usr/sbin/system_profiler", "-json", "SPDisplaysDataType"))
-    return []
-
-
 def ask_drivers(request: DevicesRequest) -> list[DetectedDevice]:
     """The sources that know most come first. One that is not installed, or has no driver, has nothing to say."""
-    by_nvml: list[DetectedDevice] = []
+    found: list[DetectedDevice] = []
     with contextlib.suppress(Exception):
-        import pynvml
-
-        by_nvml += from_nvml(pynvml)
-    cpu = [DetectedDevice(DeviceKind.CPU, sensor=address)] if (address := sensors.cpu_address()) else []
-    return [*by_nvml, *cuda.devices(), *from_sysfs(), *from_dxgi(), *from_macos(), *cpu]
+        found += from_nvml(importlib.import_module("pynvml"))
+    found += [*cuda.devices(), *from_sysfs(), *from_dxgi()]
+    if sys.platform == "darwin":
+        found += from_profile(facts.output_of("/usr/sbin/system_profiler", "-json", "SPDisplaysDataType"))
+    if address := sensors.cpu_address():
+        found.append(DetectedDevice(DeviceKind.CPU, sensor=address))
+    return found

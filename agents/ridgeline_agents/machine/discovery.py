@@ -6,13 +6,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib.metadata import entry_points
 from typing import Any
 
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import detection, host
 from ridgeline_agents.processes.runner import Runner
+from ridgeline_agents.processes.threads import in_thread
 from ridgeline_agents.protocol.devices import ANY_RUNTIME, DetectedDevice, Device, RuntimeBinding, runtime_label
 from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind, Status
 from ridgeline_agents.systems import facts
@@ -31,6 +32,9 @@ ANY_VENDOR_REMEDY = "Install its Vulkan driver, then: pip install onnxruntime-ep
 ALL_ZERO = re.compile(r"(GPU-)?[0:.-]*")
 # All that was detected of one physical device.
 Group = list[DetectedDevice]
+# A runtime and the name of an environment; and its devices there, or the failure that kept it from answering.
+Source = tuple[str, str | None]
+Answer = list[DetectedDevice] | Exception
 
 # A driver that has not listed its devices by now is hung.
 TIMEOUT_S = 60
@@ -55,34 +59,17 @@ def _kind(group: Group) -> DeviceKind:
     return next((detected.kind for detected in group if detected.kind != DeviceKind.GPU), DeviceKind.GPU)
 
 
-def _shares_identity(detected: DetectedDevice, group: Group) -> bool:
-    same_uuid = detected.uuid is not None and detected.uuid == _first(group, "uuid")
-    same_address = detected.pci is not None and detected.pci == _first(group, "pci")
-    return same_uuid or same_address
-
-
-def _lister(binding: RuntimeBinding) -> tuple[str | None, ...]:
-    return binding.runtime, binding.provider, binding.python
-
-
-def _from_one_list(first: DetectedDevice, second: DetectedDevice) -> bool:
-    """A runtime's list names each device once, so two entries in it are two devices."""
-    if first.binding is None or second.binding is None:
-        return False
-    return _lister(first.binding) == _lister(second.binding) and first.platform == second.platform
-
-
-def _kinds_agree(first: DeviceKind, second: DeviceKind) -> bool:
-    if DeviceKind.GPU in (first, second):  # which may be either sort
-        return first in GPU_KINDS and second in GPU_KINDS
-    return first == second
+def _lister(detected: DetectedDevice) -> tuple[str | None, ...] | None:
+    """Names the runtime's list that it is from. That has each device once, so two entries in it are two devices."""
+    binding = detected.binding
+    return (binding.runtime, binding.provider, binding.python, detected.platform) if binding else None
 
 
 def _could_be(detected: DetectedDevice, group: Group) -> bool:
     """Nothing that both know tells them apart."""
-    if not _kinds_agree(detected.kind, _kind(group)):
-        return False
-    if any(_from_one_list(detected, other) for other in group):
+    kinds = {detected.kind, _kind(group)}
+    may_be_one_kind = len(kinds) == 1 or (DeviceKind.GPU in kinds and kinds.issubset(GPU_KINDS))
+    if not may_be_one_kind or (detected.binding and _lister(detected) in map(_lister, group)):
         return False
     known = [(getattr(detected, field), _first(group, field)) for field in ("vendor", "pci", "uuid")]
     return all(mine == theirs for mine, theirs in known if mine and theirs)
@@ -90,7 +77,8 @@ def _could_be(detected: DetectedDevice, group: Group) -> bool:
 
 def _candidates(detected: DetectedDevice, groups: list[Group]) -> list[Group]:
     """The devices that this one may be, by the strongest evidence that there is."""
-    identical = [group for group in groups if _shares_identity(detected, group)]
+    identities = {field: value for field in ("uuid", "pci") if (value := getattr(detected, field))}
+    identical = [group for group in groups if any(_first(group, field) == identities[field] for field in identities)]
     possible = [group for group in groups if _could_be(detected, group)]
     same_name = [group for group in possible if any(other.name == detected.name for other in group)]
     knows_its_kind = detected.kind != DeviceKind.GPU
@@ -115,16 +103,6 @@ def _add_named(detected: DetectedDevice, groups: list[Group]) -> None:
         _note_not_offered(detected.binding, candidates, "it does not say which of these GPUs it uses")
 
 
-def _gpus_of_kind(kind: DeviceKind, gpus: list[Group]) -> list[Group]:
-    if kind == DeviceKind.GPU:
-        return gpus
-    # A runtime that prefers a card takes the only GPU that there is, whatever its sort.
-    only_one_of_unknown_sort = len(gpus) == 1 and _kind(gpus[0]) == DeviceKind.GPU
-    if kind == DeviceKind.DGPU and only_one_of_unknown_sort:
-        return gpus
-    return [group for group in gpus if _kind(group) == kind]
-
-
 def _add_nameless(detected: DetectedDevice, groups: list[Group]) -> None:
     """A runtime that picks its own GPU is believed only when there is one that it can mean."""
     gpus = [group for group in groups if _kind(group) in GPU_KINDS]
@@ -133,7 +111,10 @@ def _add_nameless(detected: DetectedDevice, groups: list[Group]) -> None:
         if detected.binding and detected.kind != DeviceKind.IGPU:
             groups.append([replace(detected, kind=DeviceKind.GPU, name="Unnamed GPU")])
         return
-    candidates = _gpus_of_kind(detected.kind, gpus)
+    candidates = [group for group in gpus if detected.kind in (DeviceKind.GPU, _kind(group))]
+    # A runtime that prefers a card takes the only GPU that there is, if its sort is unknown.
+    if detected.kind == DeviceKind.DGPU and list(map(_kind, gpus)) == [DeviceKind.GPU]:
+        candidates = gpus
     if detected.binding and len(candidates) > 1:
         _note_not_offered(detected.binding, candidates, "it picks among these GPUs by itself")
         return
@@ -141,25 +122,20 @@ def _add_nameless(detected: DetectedDevice, groups: list[Group]) -> None:
         group.append(replace(detected, kind=_kind(group)))
 
 
-def _runtime_problems(group: Group) -> dict[str, str]:
-    problems: dict[str, str] = {}
-    for detected in group:
-        if detected.problem and detected.runtime:
-            problems.setdefault(detected.runtime, detected.problem)
-            problems.setdefault(runtime_label(detected.runtime, detected.python), detected.problem)
-    return problems
-
-
 def _with_runtimes(device: Device, group: Group) -> Device:
     """The device with the bindings that reach it, and the problems of the runtimes that do not."""
     sensor = _first(group, "sensor")
     bindings = [detected.binding for detected in group if detected.binding]
-    problems = [detected.problem for detected in group if detected.problem]
+    by_runtime: dict[str, str] = {}
+    for detected in group:
+        if detected.problem and detected.runtime:
+            by_runtime.setdefault(detected.runtime, detected.problem)
+            by_runtime.setdefault(runtime_label(detected.runtime, detected.python), detected.problem)
     return replace(
         device,
         routes=tuple(replace(binding, sensor=sensor, on_cpu=device.kind == DeviceKind.CPU) for binding in bindings),
-        problems=tuple(dict.fromkeys(problems)),
-        runtime_problems=_runtime_problems(group),
+        problems=tuple(dict.fromkeys(detected.problem for detected in group if detected.problem)),
+        runtime_problems=by_runtime,
     )
 
 
@@ -221,16 +197,6 @@ def adapters() -> dict[str, str]:
     return {entry.name: entry.module for entry in entry_points(group="ridgeline.runtimes")}
 
 
-@dataclass(frozen=True)
-class _Answer:
-    """What one runtime said in one environment: its devices, or the failure that kept it from answering."""
-
-    runtime: str
-    python: str | None
-    devices: list[DetectedDevice] = field(default_factory=list)
-    failure: JobError | OSError | None = None
-
-
 def _ask_drivers(runner: Runner) -> list[DetectedDevice]:
     try:
         return runner.run(detection.DRIVERS, detection.DevicesRequest(), TIMEOUT_S)
@@ -238,32 +204,26 @@ def _ask_drivers(runner: Runner) -> list[DetectedDevice]:
         return [DetectedDevice(DeviceKind.CPU, problem=f"drivers: {error}")]
 
 
-def _failure_is_worth_telling(answer: _Answer, working_runtimes: Collection[str]) -> bool:
-    if answer.python is None:
-        return answer.runtime not in working_runtimes
-    # No one expects every runtime in every other environment.
-    not_installed = isinstance(answer.failure, JobError) and answer.failure.status == Status.UNSUPPORTED
-    return not not_installed
+def _names_an_accelerator(answer: Answer) -> bool:
+    listed = answer if isinstance(answer, list) else []
+    return any(device.name and device.kind not in (DeviceKind.CPU, DeviceKind.SOFTWARE) for device in listed)
 
 
-def _names_an_accelerator(answer: _Answer) -> bool:
-    return any(device.name and device.kind not in (DeviceKind.CPU, DeviceKind.SOFTWARE) for device in answer.devices)
-
-
-def _with_source(detected: DetectedDevice, answer: _Answer) -> DetectedDevice:
-    binding = replace(detected.binding, python=answer.python) if detected.binding else None
-    return replace(detected, binding=binding, runtime=answer.runtime, python=answer.python)
-
-
-def _detected_in(answers: Sequence[_Answer]) -> list[DetectedDevice]:
+def _detected_in(answers: Mapping[Source, Answer]) -> list[DetectedDevice]:
     """Every device that was listed. A runtime's failure counts as a problem of the CPU."""
-    working_runtimes = {device.binding.runtime for answer in answers for device in answer.devices if device.binding}
+    lists = [answer for answer in answers.values() if isinstance(answer, list)]
+    working_runtimes = {device.binding.runtime for listed in lists for device in listed if device.binding}
     detected = []
-    for answer in answers:
-        detected += [_with_source(device, answer) for device in answer.devices]
-        if answer.failure and _failure_is_worth_telling(answer, working_runtimes):
-            problem = f"{runtime_label(answer.runtime, answer.python)}: {answer.failure}"
-            detected.append(_with_source(DetectedDevice(DeviceKind.CPU, problem=problem), answer))
+    for (runtime, python), answer in answers.items():
+        if isinstance(answer, Exception):
+            # No one expects every runtime in every environment.
+            is_not_installed = isinstance(answer, JobError) and answer.status == Status.UNSUPPORTED
+            is_expected = is_not_installed if python else runtime in working_runtimes
+            problem = f"{runtime_label(runtime, python)}: {answer}"
+            answer = [] if is_expected else [DetectedDevice(DeviceKind.CPU, problem=problem)]
+        for device in answer:
+            binding = replace(device.binding, python=python) if device.binding else None
+            detected.append(replace(device, binding=binding, runtime=runtime, python=python))
     return detected
 
 
@@ -280,28 +240,24 @@ def survey(
     """
     modules = adapters()
 
-    def ask(runtime: str, python: str | None) -> _Answer:
+    def ask(source: Source) -> Answer:
+        runtime, python = source
         request = detection.DevicesRequest(modules[runtime], providers, facts.architecture())
-        interpreter = pythons[python] if python else None
         try:
-            devices = new_runner().run(detection.RUNTIME, request, TIMEOUT_S, interpreter)
+            return new_runner().run(detection.RUNTIME, request, TIMEOUT_S, pythons[python] if python else None)
         except (JobError, OSError) as error:
-            return _Answer(runtime, python, failure=error)
-        return _Answer(runtime, python, devices)
+            return error
 
-    def ask_each(runtimes: Sequence[str]) -> list[_Answer]:
+    def ask_each(sources: Sequence[Source]) -> dict[Source, Answer]:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            pending = [pool.submit(ask, runtime, python) for python in (None, *pythons) for runtime in runtimes]
-            return [future.result() for future in pending]
+            return dict(zip(sources, pool.map(ask, sources), strict=True))
 
-    wanted = [runtime for runtime in modules if only is None or runtime in only]
-    with ThreadPoolExecutor(1) as beside:
-        asking_drivers = beside.submit(_ask_drivers, new_runner())
-        answers = ask_each(wanted)
+    sources = [(runtime, python) for python in (None, *pythons) for runtime in modules]
+    asking_drivers = in_thread(lambda: _ask_drivers(new_runner()))
+    answers = ask_each([(runtime, python) for runtime, python in sources if only is None or runtime in only])
     by_drivers = asking_drivers.result()
-    if by_drivers or any(map(_names_an_accelerator, answers)):
-        answers += ask_each([runtime for runtime in modules if runtime not in wanted])
+    if by_drivers or any(map(_names_an_accelerator, answers.values())):
+        answers |= ask_each([source for source in sources if source not in answers])
     # The earlier source is believed, so the order must not depend on which were wanted.
-    asked_in_order = [(python, runtime) for python in (None, *pythons) for runtime in modules]
-    answers.sort(key=lambda answer: asked_in_order.index((answer.python, answer.runtime)))
-    return merge(host.cpu_device(), by_drivers + _detected_in(answers))
+    in_order = {source: answers[source] for source in sources if source in answers}
+    return merge(host.cpu_device(), by_drivers + _detected_in(in_order))

@@ -1,9 +1,9 @@
 """Facts about this machine: who it is, what its CPU offers, and how busy it is."""
 
 import functools
+import operator
 import os
 import time
-from dataclasses import dataclass
 from importlib.metadata import version
 
 import archspec.cpu
@@ -117,25 +117,10 @@ def load_average() -> float | None:
     return os.getloadavg()[0] if hasattr(os, "getloadavg") else None
 
 
-@dataclass(frozen=True)
-class _Counters:
-    """Seconds so far: by the clock, of all work on our cores, and of our own ended children."""
-
-    wall_s: float
-    busy_s: float
-    children_s: float
-
-
 def _busy_s(cpus: list[int]) -> dict[int, float]:
     times = psutil.cpu_times(percpu=True)
     known = [cpu for cpu in cpus if cpu < len(times)]
     return {cpu: sum(getattr(times[cpu], kind, 0.0) for kind in BUSY_TIMES) for cpu in known}
-
-
-def _read_counters(cpus: list[int]) -> _Counters:
-    busy_s = sum(_busy_s(cpus).values())
-    own = os.times()
-    return _Counters(wall_s=time.perf_counter(), busy_s=busy_s, children_s=own.children_user + own.children_system)
 
 
 def other_load_now() -> float:
@@ -152,19 +137,22 @@ class LoadMeter:
 
     def __init__(self) -> None:
         self._cpus = facts.cores().cpus
-        self._start = _read_counters(self._cpus)
-        self._end: _Counters | None = None
+        self._start = self._counters()
+        self._end: tuple[float, float, float] | None = None
+
+    def _counters(self) -> tuple[float, float, float]:
+        """Seconds so far: of all work on our cores, of our own ended children, and by the clock."""
+        busy_s, own = sum(_busy_s(self._cpus).values()), os.times()
+        return busy_s, own.children_user + own.children_system, time.perf_counter()
 
     def stop(self) -> None:
         """End the stretch now, though the children's account of it comes later."""
-        self._end = _read_counters(self._cpus)
+        self._end = self._counters()
 
     def other_cores(self, child_cpu_s: float) -> float:
         """`child_cpu_s` is the child's own account, which is all that Windows offers."""
-        start, end = self._start, self._end or _read_counters(self._cpus)
-        ours_s = max(end.children_s - start.children_s, child_cpu_s)
-        others_s = end.busy_s - start.busy_s - ours_s
-        return max(0.0, others_s) / (end.wall_s - start.wall_s)
+        busy_s, children_s, wall_s = map(operator.sub, self._end or self._counters(), self._start)
+        return float(max(0.0, busy_s - max(children_s, child_cpu_s)) / wall_s)
 
 
 def _nothing_else_is_running() -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import statistics
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ridgeline_agents.processes.threads import every
 from ridgeline_agents.protocol.measurements import SensorSummary
 from ridgeline_agents.systems.linux import read_text
 
@@ -80,11 +80,9 @@ def _nvml(uuid: str) -> Sensor | None:
     return read
 
 
-def _number(path: Path | None, per_unit: float = 1) -> float | None:
-    if path is None:
-        return None
-    text = read_text(path) or ""
-    return int(text) / per_unit if text.isdigit() else None
+def number_in(path: Path | None, per_unit: float = 1) -> float | None:
+    text = read_text(path) if path else None
+    return int(text) / per_unit if text and text.isdigit() else None
 
 
 def _find(folder: Path, *patterns: str) -> Path | None:
@@ -98,15 +96,11 @@ def is_amd_apu(folder: Path) -> bool:
 
 def amd_memory_mb(folder: Path, which: str) -> float | None:
     """`which` is `total` or `used`. An APU's own memory is a small carve-out, and it borrows the rest."""
-    own = _number(folder / f"mem_info_vram_{which}", 1e6)
-    borrowed = _number(folder / f"mem_info_gtt_{which}", 1e6)
+    own = number_in(folder / f"mem_info_vram_{which}", 1e6)
+    borrowed = number_in(folder / f"mem_info_gtt_{which}", 1e6)
     if not is_amd_apu(folder):
         return own
     return None if own is None or borrowed is None else own + borrowed
-
-
-def has_sysfs_sensor(folder: Path) -> bool:
-    return _find(folder, "hwmon", *INTEL_CLOCKS) is not None
 
 
 def _sysfs(folder: Path) -> Sensor:
@@ -114,17 +108,13 @@ def _sysfs(folder: Path) -> Sensor:
     # An APU reports the power of its whole package, CPU included.
     power = None if is_amd_apu(folder) else _find(folder, "hwmon/*/power1_average", "hwmon/*/power1_input")
     amd_clock, intel_clock = _find(folder, "hwmon/*/freq1_input"), _find(folder, *INTEL_CLOCKS)
-
-    def read(first: bool) -> Reading:
-        return Reading(
-            at=time.monotonic(),
-            energy_j=_number(energy, 1e6),
-            power_w=_number(power, 1e6),
-            clock_mhz=_number(amd_clock, 1e6) or _number(intel_clock) or None,  # a sleeping GPU reports 0
-            memory_mb=amd_memory_mb(folder, "used"),
-        )
-
-    return read
+    return lambda first: Reading(
+        at=time.monotonic(),
+        energy_j=number_in(energy, 1e6),
+        power_w=number_in(power, 1e6),
+        clock_mhz=number_in(amd_clock, 1e6) or number_in(intel_clock) or None,  # a sleeping GPU reports 0
+        memory_mb=amd_memory_mb(folder, "used"),
+    )
 
 
 def nvml_address(uuid: str) -> str:
@@ -132,8 +122,8 @@ def nvml_address(uuid: str) -> str:
     return f"nvml:{uuid}"
 
 
-def sysfs_address(folder: Path) -> str:
-    return f"sysfs:{folder}"
+def sysfs_address(folder: Path) -> str | None:
+    return f"sysfs:{folder}" if _find(folder, "hwmon", *INTEL_CLOCKS) else None
 
 
 def cpu_address() -> str | None:
@@ -151,25 +141,13 @@ def _open(address: str) -> Sensor | None:
 @contextlib.contextmanager
 def sampling(address: str | None) -> Iterator[list[Reading]]:
     """The list fills while the block runs, starting from before the trial. It stays empty if the sensor fails."""
-    readings: list[Reading] = []
     read = _open(address) if address else None
     if read is None:
-        yield readings
+        yield []
         return
-    readings.append(read(True))
-    done = threading.Event()
-
-    def sample() -> None:
-        while not done.wait(INTERVAL_S):
-            readings.append(read(False))
-
-    thread = threading.Thread(target=sample)
-    thread.start()
-    try:
+    readings = [read(True)]
+    with every(INTERVAL_S, lambda: readings.append(read(False))):
         yield readings
-    finally:
-        done.set()
-        thread.join()
 
 
 def _median_of_known(values: Iterable[float | None]) -> float | None:
@@ -191,13 +169,6 @@ def _power_w(readings: Sequence[Reading]) -> float | None:
     return (last_j - first_j) / (last_at - first_at)
 
 
-def _memory_added_mb(before: Reading, readings: Sequence[Reading]) -> float | None:
-    used_mb = _median_of_known(reading.memory_mb for reading in readings)
-    if used_mb is None or before.memory_mb is None:
-        return None
-    return max(0.0, used_mb - before.memory_mb)
-
-
 def summarize(readings: Sequence[Reading], start: float, end: float) -> SensorSummary | None:
     """What the device did between two times. The first reading is from before the trial."""
     if not readings:
@@ -205,10 +176,11 @@ def summarize(readings: Sequence[Reading], start: float, end: float) -> SensorSu
     before = readings[0]
     inside = [reading for reading in readings if start <= reading.at <= end]
     throttled = {why for bit, why in THROTTLES.items() for reading in inside if reading.throttles & bit}
+    used_mb = _median_of_known(reading.memory_mb for reading in inside)
     return SensorSummary(
         power_w=_power_w(inside),
         clock_mhz=_median_of_known(reading.clock_mhz for reading in inside),
-        device_memory_mb=_memory_added_mb(before, inside),
+        device_memory_mb=None if used_mb is None or before.memory_mb is None else max(0.0, used_mb - before.memory_mb),
         throttled=sorted(throttled),
         other_processes=before.processes,
     )
@@ -218,7 +190,7 @@ def packages(folder: Path) -> list[Path]:
     """Empty unless all can be read, which most systems allow only to root. Other zones overlap these."""
     zones = sorted(folder.glob("intel-rapl:*"))
     found = [zone for zone in zones if (read_text(zone / "name") or "").startswith("package")]
-    return found if all(_number(zone / "energy_uj") is not None for zone in found) else []
+    return found if all(number_in(zone / "energy_uj") is not None for zone in found) else []
 
 
 class EnergyCounter:
@@ -230,10 +202,10 @@ class EnergyCounter:
 
     def joules(self) -> float | None:
         for zone, last_uj in self._last_uj.items():
-            now_uj = _number(zone / "energy_uj")
+            now_uj = number_in(zone / "energy_uj")
             if now_uj is None:
                 return None
-            wrapped_uj = (_number(zone / "max_energy_range_uj") or last_uj) if now_uj < last_uj else 0
+            wrapped_uj = (number_in(zone / "max_energy_range_uj") or last_uj) if now_uj < last_uj else 0
             self._total_uj += now_uj + wrapped_uj - last_uj
             self._last_uj[zone] = now_uj
         return self._total_uj / 1e6 or None

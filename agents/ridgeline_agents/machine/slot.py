@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ridgeline_agents.systems import control
+from ridgeline_agents.systems.linux import read_text
 
 
 def lock_folder() -> Path:
@@ -49,7 +50,6 @@ def slot_for_transfer() -> contextlib.AbstractContextManager[None]:
 
 def slot_identity() -> str:
     """Equal for two processes that share the slot, and so must not wait for each other while holding it."""
-    boot_file = Path("/proc/sys/kernel/random/boot_id")
-    boot_id = boot_file.read_text().strip() if boot_file.exists() else ""
+    boot_id = read_text("/proc/sys/kernel/random/boot_id") or ""
     folder = lock_folder().stat()
     return f"{boot_id}:{folder.st_dev}:{folder.st_ino}"

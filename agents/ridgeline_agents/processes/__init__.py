@@ -1,1 +1,1 @@
-"""Starts child processes, and makes sure that they end."""
+"""Starts child processes and threads, and makes sure that they end."""

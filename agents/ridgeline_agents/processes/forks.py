@@ -64,11 +64,11 @@ class _Fork:
 
 
 def start(
-    template: control.Channel, command: Sequence[str], *, folder: Path, log: IO[bytes], shared: control.Channel | None
+    template: control.Channel, command: Sequence[str], *, folder: Path, log: IO[bytes], shared: control.Channel
 ) -> Family:
     """As `control.start`, for a Python script. Raises OSError if the template has gone."""
     (stdin, lifeline), (heard, report) = os.pipe(), os.pipe()
-    inherited = {0: stdin, 1: log.fileno(), 2: log.fileno()} | ({shared.number: shared.number} if shared else {})
+    inherited = {0: stdin, 1: log.fileno(), 2: log.fileno(), shared.number: shared.number}
     request = json.dumps([command[1:], str(folder), list(inherited)])
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(os.close, lifeline)

@@ -1,7 +1,6 @@
 """What a child process can run, and the two files and the channel through which it talks with the agent."""
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from ridgeline_agents.protocol.enums import FailureCode, Status
@@ -15,6 +14,8 @@ PROTOCOL_VERSION = 4
 # Files, because native runtimes write to standard output.
 REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
+# The agent tells a child to do its next step, or that there are no more. The child says when a step is done.
+GO, FINISH, DONE = b"g", b"f", b"d"
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,6 @@ class ResultFile:
     failure_code: FailureCode | None = None
 
 
-class Message(Enum):
-    """By which the agent gives a child its turns. Each is one byte."""
-
-    # From the agent: do the next step.
-    GO = b"g"
-    # From the agent: there are no more turns.
-    FINISH = b"f"
-    # From the child: the step is done.
-    DONE = b"d"
-
-
 class TurnChannel:
     """The child's end. `descriptor` is of the channel that it inherited."""
 
@@ -74,5 +64,5 @@ class TurnChannel:
 
     def wait_for_turn(self) -> bool:
         """Say that the last step is done, and sleep until the next. False if there is none."""
-        self._channel.send(Message.DONE.value)
-        return self._channel.receive() == Message.GO.value
+        self._channel.send(DONE)
+        return self._channel.receive() == GO

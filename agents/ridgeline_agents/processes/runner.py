@@ -1,22 +1,26 @@
 """Starts child processes: each fresh, with a deadline, while the parent sleeps."""
 
 import contextlib
+import re
 import shutil
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from ridgeline_agents.errors import DISK_FULL, DISK_FULL_EXIT, Cancelled, JobError, code_of_message
 from ridgeline_agents.processes.program import (
+    DONE,
+    FINISH,
+    GO,
     PROTOCOL_VERSION,
     REQUEST_FILE,
     RESULT_FILE,
-    Message,
     Program,
     ProgramReply,
     ProgramRequest,
@@ -26,6 +30,7 @@ from ridgeline_agents.processes.program import (
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.enums import FailureCode, Status
 from ridgeline_agents.systems import Family, control
+from ridgeline_agents.systems.linux import read_text
 
 if sys.platform == "linux":
     from ridgeline_agents.processes import forks
@@ -52,14 +57,9 @@ def log_tail(log: Path) -> str:
         return " ".join(file.read().decode(errors="replace").split())
 
 
-def _oom_kills() -> int | None:
-    """How many processes Linux has killed for want of memory since it started."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/vmstat").read_text().splitlines():
-            name, _, count = line.partition(" ")
-            if name == "oom_kill":
-                return int(count)
-    return None
+def _oom_kills() -> list[str]:
+    """Holds Linux's count of the processes that it has killed for want of memory."""
+    return re.findall(r"^oom_kill (\d+)", read_text("/proc/vmstat") or "", re.MULTILINE)
 
 
 def _how_it_ended(code: int) -> str:
@@ -75,15 +75,14 @@ class Died(JobError):
 class Child(Generic[Reply]):
     """A process that has been started. It may be waited for `timeout_s` in all, so time held still does not count.
 
-    With a `channel`, it works only in the turns that it is given. Between them it is stopped, since thread pools spin.
+    One that takes turns hears of them on its `channel`. Between them it is stopped, since thread pools spin.
     """
 
     def __init__(
-        self, family: Family, folder: Path, reply_type: type[Reply], timeout_s: float, channel: control.Channel | None
+        self, family: Family, folder: Path, reply_type: type[Reply], timeout_s: float, channel: control.Channel
     ) -> None:
         self._family = family
-        self._channel = channel
-        self._process = family.process
+        self.channel = channel
         self._folder = folder
         self._reply_type = reply_type
         self._timeout_s = timeout_s
@@ -92,16 +91,13 @@ class Child(Generic[Reply]):
         self._late = False
         self.waited_s = 0.0
 
-    def kill(self) -> None:
-        self._family.kill()
-
     def cancel(self) -> None:
         self._cancelled = True
-        self.kill()
+        self._family.kill()
 
     def _expire(self) -> None:
         self._late = True
-        self.kill()
+        self._family.kill()
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[float]:
@@ -119,16 +115,16 @@ class Child(Generic[Reply]):
             deadline.daemon = True
             deadline.start()
             try:
-                self._process.wait()
+                self._family.process.wait()
             finally:
                 deadline.cancel()
-                self.kill()
+                self._family.kill()
         if self._cancelled:
             raise Cancelled
         if self._late:
             reason = f"No answer in {self._timeout_s:g} s. If the model is this slow, raise --timeout."
             raise JobError(reason, Status.TIMEOUT)
-        if self._process.returncode != 0 or not (self._folder / RESULT_FILE).exists():
+        if self._family.process.returncode != 0 or not (self._folder / RESULT_FILE).exists():
             raise self._death()
         return self._read_reply()
 
@@ -137,33 +133,31 @@ class Child(Generic[Reply]):
 
         With several processes working `at_once`, it is allowed that many times as long.
         """
-        assert self._channel
         answer = b""
         with self._waiting() as left_s:
             try:
-                answer = self._channel.receive(left_s * at_once)
+                answer = self.channel.receive(left_s * at_once)
             except TimeoutError:
                 self._expire()
-        if answer != Message.DONE.value:
+        if answer != DONE:
             self.reply()
             raise JobError("The process ended before its last turn.")
         self._family.hold()
 
-    def _wake(self, message: Message) -> None:
-        assert self._channel
-        self._channel.send(message.value)  # if it has died, waiting for it will say how
+    def _wake(self, message: bytes) -> None:
+        self.channel.send(message)  # if it has died, waiting for it will say how
         self._family.release()
 
     def give_turn(self) -> None:
-        self._wake(Message.GO)
+        self._wake(GO)
         self.wait_until_done()
 
     def release(self) -> None:
         """Let it run to its end, after which it has its `reply`."""
-        self._wake(Message.FINISH)
+        self._wake(FINISH)
 
     def _death(self) -> JobError:
-        code = self._process.returncode
+        code = self._family.process.returncode
         if code == DISK_FULL_EXIT:
             reason = f"{DISK_FULL}, for temporary files. Free some, then run `ridgeline resume`."
             return JobError(reason, code=FailureCode.DISK_FULL)
@@ -215,16 +209,13 @@ class Runner:
         """None where there are no forks, or the imports fail, which a child of its own will then tell of."""
         if sys.platform == "linux" and (interpreter, modules) not in self._templates:
             self._templates[interpreter, modules] = None
-            ours, theirs = control.channel_ends()
-            self._template_processes.callback(ours.close)
-            with contextlib.closing(theirs):
-                request = forks.TemplateRequest(list(modules), theirs.number)
-                starting = self.start(forks.TEMPLATE, request, timeout_s, interpreter, (ours, theirs))
-                template = self._template_processes.enter_context(starting)
+            request = partial(forks.TemplateRequest, list(modules))
+            starting = self.start(forks.TEMPLATE, request, timeout_s, interpreter)
+            template = self._template_processes.enter_context(starting)
             with contextlib.suppress(JobError):
                 template.wait_until_done()
                 template.release()
-                self._templates[interpreter, modules] = ours
+                self._templates[interpreter, modules] = template.channel
         return self._templates.get((interpreter, modules))
 
     def end_templates(self) -> None:
@@ -241,38 +232,38 @@ class Runner:
         fork_after: Imports = (),
     ) -> ProgramReply:
         """Run the program in a new process, by default under this interpreter. Raises JobError if it fails."""
-        with self.start(program, request, timeout_s, interpreter, fork_after=fork_after) as child:
+        with self.start(program, lambda channel: request, timeout_s, interpreter, fork_after) as child:
             return child.reply()
 
     @contextlib.contextmanager
     def start(
         self,
         program: Program[ProgramRequest, ProgramReply],
-        request: ProgramRequest,
+        request: Callable[[int], ProgramRequest],
         timeout_s: float,
         interpreter: str | None = None,
-        channel_ends: tuple[control.Channel, control.Channel] | None = None,
         fork_after: Imports = (),
     ) -> Iterator[Child[ProgramReply]]:
-        """The child lives no longer than the block. It inherits the second end, under the same number.
+        """The child lives no longer than the block. Its `request` is made from the number of its end of the channel.
 
         With `fork_after`, it may be a fork of a process that has imported those modules.
         """
         template = self._template(interpreter, fork_after, timeout_s) if fork_after else None
-        ours, shared = channel_ends or (None, None)
         with contextlib.ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(dir=self.scratch()))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            (folder / REQUEST_FILE).write_text(codec.encode(RequestFile(PROTOCOL_VERSION, request, program.failure)))
             command = [interpreter or sys.executable, str(CHILD), program.module, str(folder)]
-            with (folder / LOG_FILE).open("wb") as log:
+            ours, theirs = control.channel_ends()
+            stack.callback(ours.close)
+            with contextlib.closing(theirs), (folder / LOG_FILE).open("wb") as log:
+                asked = RequestFile(PROTOCOL_VERSION, request(theirs.number), program.failure)
+                (folder / REQUEST_FILE).write_text(codec.encode(asked))
                 family = None
                 if template and sys.platform == "linux":
                     with contextlib.suppress(ConnectionError, ChildProcessError):  # the template was killed
-                        family = forks.start(template, command, folder=folder, log=log, shared=shared)
-                family = family or control.start(
-                    command, folder=folder, log=log, variables=self._environment, shared=shared
-                )
+                        family = forks.start(template, command, folder=folder, log=log, shared=theirs)
+                if family is None:
+                    family = control.start(command, folder=folder, log=log, variables=self._environment, shared=theirs)
             stack.callback(family.close)
             child = Child(family, folder, program.reply, timeout_s, ours)
             self._running.append(child)

@@ -6,7 +6,6 @@ A new kind is a request, a reply and a row of `TASKS` here, and a handler in `ri
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE, Environment, RuntimeBinding
@@ -253,42 +252,28 @@ AnyReply = TypeVar("AnyReply", bound=Reply)
 
 @dataclass(frozen=True)
 class Task(Generic[AnyRequest, AnyReply]):
-    """One kind of work. Raise `version` when a field of its request or its reply changes its meaning."""
+    """One kind of work. It needs no version, since a lab admits only agents that have its own code."""
 
     kind: str
-    version: int
     request: type[AnyRequest]
     reply: type[AnyReply]
 
 
-SIDE_BY_SIDE = Task("side_by_side", 1, GroupRequest, GroupOutcome)
-PROBE = Task("probe", 1, ProbeRequest, ProbeOutcome)
-READ = Task("read", 1, ReadRequest, Piece)
-TIDY = Task("tidy", 1, TidyRequest, Tidied)
+SIDE_BY_SIDE = Task("side_by_side", GroupRequest, GroupOutcome)
+PROBE = Task("probe", ProbeRequest, ProbeOutcome)
+READ = Task("read", ReadRequest, Piece)
+TIDY = Task("tidy", TidyRequest, Tidied)
 TASKS: list[Task[Any, Any]] = [SIDE_BY_SIDE, PROBE, READ, TIDY]
 
 
-@dataclass(frozen=True)
-class _Envelope:
-    """Names the task, so that the agent knows how to read `request`."""
-
-    kind: str
-    version: int
-    request: Any
-
-
 def encode_request(task: Task[AnyRequest, Any], request: AnyRequest) -> str:
-    return codec.encode(_Envelope(task.kind, task.version, request))
+    return codec.encode({task.kind: request})
 
 
 def decode_request(message: str) -> tuple[Task[Any, Any], Request]:
-    """Raises Unsupported for a kind or version that is not in `TASKS`, and CodecError for anything malformed."""
-    envelope = codec.decode(_Envelope, message)
+    """Raises CodecError."""
+    by_kind = codec.decode(dict[str, Any], message)
     for task in TASKS:
-        if (task.kind, task.version) == (envelope.kind, envelope.version):
-            return task, codec.from_data(task.request, envelope.request)
-    known = ", ".join(f"{task.kind} {task.version}" for task in TASKS)
-    raise Unsupported(
-        f"The agent does not know version {envelope.version} of the task {codec.quoted(envelope.kind)}. "
-        f"It knows: {known}. Install the lab's version of Ridgeline on its machine."
-    )
+        if task.kind in by_kind:
+            return task, codec.from_data(task.request, by_kind[task.kind])
+    raise codec.CodecError("it is of no known kind")

@@ -26,7 +26,7 @@ def is_onnx(files: ModelFiles) -> bool:
     return files.format == "onnx"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TaskContext:
     """`adapters` has each runtime's module, and `pythons` each named environment's interpreter."""
 
@@ -34,8 +34,6 @@ class TaskContext:
     runner: Runner
     adapters: Mapping[str, str]
     pythons: Mapping[str, str]
-    # The entries of the cache that this task has used, which making another must not evict.
-    keys_in_use: list[str]
 
     def interpreter(self, binding: RuntimeBinding) -> str | None:
         """None is the agent's own."""
@@ -120,6 +118,5 @@ class LocalJob:
             product = context.runner.run(program, asked, self.job.timeout_s * timeouts, interpreter, fork_after)
             return replace(product, sha256=files_of_product(folder, product.main).sha256) if hashed else product
 
-        context.keys_in_use.append(key)
-        folder, product = context.files.product(key, run, program.reply, context.keys_in_use, self.job.sweep_id)
+        folder, product = context.files.product(key, run, program.reply, self.job.sweep_id)
         return Made(key, folder / product.main, product)

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -13,6 +13,7 @@ from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.file_cache import AnyProduct, files_of_product
 from ridgeline_agents.machine import host
 from ridgeline_agents.processes.program import Program
+from ridgeline_agents.processes.runner import Child
 from ridgeline_agents.protocol.enums import CheckVerdict, Precision, Rewrite, Wanted
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.measurements import CachedFiles, Check, Examination, Layer
@@ -56,9 +57,7 @@ class Reference:
             self.model = replace(self.model, path=str(wanted.path))
         self._interpreter = self._version = None
         lacks_usual_runtime = binding.reference is not None and find_spec(RUNTIME) is None
-        if (
-            not is_onnx(files) or lacks_usual_runtime or binding.scores_apart
-        ):  # the point's own runtime then gives it, on the CPU
+        if not is_onnx(files) or lacks_usual_runtime or binding.scores_apart:  # the point's own runtime then gives it
             if binding.reference is None:
                 raise JobError(f"{binding.runtime} names no device for a reference")
             self.model = on_the_cpu(local, job.original or files)
@@ -73,16 +72,11 @@ class Reference:
     ) -> Made[AnyProduct]:
         # Made-up inputs come from numpy's generator, which may change between its versions.
         depends_on = [request, edition, self._version, version("numpy")]
-        local = self._local
-        is_like_the_trial = (self.model.adapter, self._interpreter) == (local.adapter, local.interpreter)
+        local, python = self._local, self._interpreter
+        is_like_the_trial = (self.model.adapter, python) == (local.adapter, local.interpreter)
         fork_after = local.context.shared_imports(local.binding) if is_like_the_trial else ()
         return local.make(
-            program,
-            request,
-            depends_on=depends_on,
-            timeouts=timeouts,
-            interpreter=self._interpreter,
-            fork_after=fork_after,
+            program, request, depends_on=depends_on, timeouts=timeouts, interpreter=python, fork_after=fork_after
         )
 
 
@@ -152,8 +146,8 @@ class BaseExaminer(ABC):
             offered[Wanted.OUTPUTS] = _cached_files(outputs.key, outputs.path)
         return offered
 
-    def examine(self, outputs_path: str, profile: Callable[[], list[Layer]]) -> Examination:
-        """`outputs_path` has what the trial saved of the checked calls."""
+    def examine(self, outputs_path: str, profile: Child[list[Layer]]) -> Examination:
+        """`outputs_path` has what the trial saved of the checked calls. The `profile` is waiting to run."""
         variant = self.variant
         found = Examination(
             check=self._check(load_outputs(outputs_path)),
@@ -168,7 +162,8 @@ class BaseExaminer(ABC):
             rebatched=needs_rebatching(self.job),
         )
         with self.step("The profiling run failed, so what executed is unknown"):
-            found = replace(found, layers=profile())
+            profile.release()
+            found = replace(found, layers=profile.reply())
         if self.job.wanted:  # it was examined in full when it was first measured
             return replace(found, offered=self._offered())
         return found if self.job.skips_scores else self.look_further(found)

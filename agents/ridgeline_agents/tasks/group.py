@@ -11,10 +11,11 @@ import secrets
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ridgeline_agents import prepare
 from ridgeline_agents.errors import JobError, Unsupported
@@ -24,11 +25,10 @@ from ridgeline_agents.processes.program import Program, ProgramReply, ProgramReq
 from ridgeline_agents.processes.runner import Child, Died
 from ridgeline_agents.protocol.devices import Environment, RuntimeBinding
 from ridgeline_agents.protocol.enums import Status
-from ridgeline_agents.protocol.measurements import Layer, Slice, Timing, counted_turns
+from ridgeline_agents.protocol.measurements import Examination, Layer, Slice, Timing, counted_turns
 from ridgeline_agents.protocol.tasks import GroupOutcome, GroupRequest, Job, Outcome, Yardstick
 from ridgeline_agents.protocol.workload import workload_of
 from ridgeline_agents.scenarios import scenario_of
-from ridgeline_agents.systems import control
 from ridgeline_agents.tasks import LocalJob, TaskContext, probe
 from ridgeline_agents.tasks.examination import BaseExaminer
 from ridgeline_agents.tasks.variants import Variant, needs_rebatching, variant_for
@@ -92,18 +92,18 @@ class PreparedTrial:
         return scenario_of(vars(self.local.job.settings)).takes_turns
 
 
-class Starter:
-    """Starts the processes of one group, which last as long as `stack`. Those with one thread all run on `cpu`."""
+class Starter(contextlib.ExitStack):
+    """Starts the processes of one group, which last as long as its block. Those with one thread all run on `cpu`."""
 
-    def __init__(self, context: TaskContext, cpu: int | None, stack: contextlib.ExitStack) -> None:
+    def __init__(self, context: TaskContext, cpu: int | None) -> None:
+        super().__init__()
         self.context = context
         self._cpu = cpu
-        self._stack = stack
 
     def scratch_folder(self) -> Path:
         """On Windows, a virus scanner or a process that is still ending can keep a file from being deleted."""
         folder = tempfile.TemporaryDirectory(dir=self.context.runner.scratch(), ignore_cleanup_errors=True)
-        return Path(self._stack.enter_context(folder))
+        return Path(self.enter_context(folder))
 
     def start(
         self,
@@ -115,17 +115,11 @@ class Starter:
         may_fork: bool = True,
     ) -> Child[ProgramReply]:
         # Where several threads go is the runtime's choice, and part of what is measured.
-        pinned = binding.on_cpu and threads == 1
-        ours, theirs = control.channel_ends()
-        self._stack.callback(ours.close)
-        with contextlib.closing(theirs):
-            turns = Turns(theirs.number, self._cpu if pinned else None)
-            interpreter = self.context.interpreter(binding)
-            fork_after = self.context.shared_imports(binding) if may_fork else ()
-            starting = self.context.runner.start(
-                program, request(turns), timeout_s, interpreter, (ours, theirs), fork_after
-            )
-            return self._stack.enter_context(starting)
+        cpu = self._cpu if binding.on_cpu and threads == 1 else None
+        runner, interpreter = self.context.runner, self.context.interpreter(binding)
+        fork_after = self.context.shared_imports(binding) if may_fork else ()
+        child = runner.start(program, lambda channel: request(Turns(channel, cpu)), timeout_s, interpreter, fork_after)
+        return self.enter_context(child)
 
 
 class TrialMember:
@@ -134,9 +128,6 @@ class TrialMember:
     def __init__(self, prepared: PreparedTrial, starter: Starter, has_company: bool) -> None:
         self.prepared = prepared
         self.local = local = prepared.local
-        self.outcome = Outcome(Status.CANCELLED)
-        self.turns_cpu_s = 0.0
-        self._calls_by_turn: list[int] = []
         self._readings: list[sensors.Reading] = []
         self._model = replace(local.model(prepared.variant.path), has_company=has_company)
         self._start = partial(starter.start, local.binding, local.job.settings.threads)
@@ -146,11 +137,9 @@ class TrialMember:
             self._examiner: BaseExaminer = examination.Examiner(local, prepared.variant)
             path = starter.scratch_folder() / "outputs.npz"
             self._outputs = OutputsToSave(str(path), self._examiner.checked_calls(), local.job.checked_tokens)
-        self._profile: Child[list[Layer]] | None = None
         # A fork maps only the pages of its libraries that it uses, so only a point's first trial tells its memory.
         self._may_fork = not local.job.examine and bool(starter.context.shared_imports(local.binding))
-        timeout_s = time_allowed_s(local.job)
-        self.process: Child[TrialReply] = self._start(TRIAL, self._request, timeout_s, self._may_fork)
+        self.process: Child[TrialReply] = self._start(TRIAL, self._request, time_allowed_s(local.job), self._may_fork)
 
     def _request(self, turns: Turns) -> TrialRequest:
         binding, sliced = self.local.binding, self.prepared.is_sliced
@@ -165,46 +154,28 @@ class TrialMember:
         with sensors.sampling(self.local.binding.sensor) as self._readings:
             self.process.give_turn()
 
-    def finish(self) -> None:
-        reply = self.process.reply()
-        self.turns_cpu_s = reply.cpu_s
-        self._calls_by_turn = reply.calls_by_turn
-        self.outcome = Outcome(
+    def outcome(self, reply: TrialReply, other_load: float) -> Outcome:
+        """`other_load` is the cores that other work kept busy during its turns."""
+        timing = replace(reply.timing, peak_memory_mb=None) if self._may_fork else reply.timing
+        return Outcome(
             Status.OK,
-            timing=replace(reply.timing, peak_memory_mb=None) if self._may_fork else reply.timing,
+            timing=without_lost_slices(timing, reply.calls_by_turn, other_load) if timing.slices else timing,
             executed=reply.executed,
             environment=Environment(process=reply.conditions),
+            other_load=other_load,
             elapsed_s=self.process.waited_s,
             sensors=sensors.summarize(self._readings, reply.window_began_at, reply.window_ended_at),
         )
 
-    def note_load(self, other_load: float) -> None:
-        """Once the whole group has finished. `other_load` is the cores that other work kept busy during its turns."""
-        timing = self.outcome.timing
-        if timing and timing.slices:
-            timing = without_lost_slices(timing, self._calls_by_turn, other_load)
-        self.outcome = replace(self.outcome, timing=timing, other_load=other_load)
+    def start_profile(self, timing: Timing | None) -> Child[list[Layer]]:
+        assert timing
+        calls = max(LEAST_PROFILE_CALLS, min(int(PROFILE_MS / min(timing.times_ms)), MOST_PROFILE_CALLS))
+        return self._start(PROFILE, partial(ProfileRequest, self._model, calls), timeout_s=self.local.job.timeout_s)
 
-    def start_profile(self) -> Child[list[Layer]] | None:
-        """If its job asks for one. The whole group must have finished, which leaves room for as many again."""
-        if self._outputs is None:
-            return None
-        assert self.outcome.timing
-        calls = max(LEAST_PROFILE_CALLS, min(int(PROFILE_MS / min(self.outcome.timing.times_ms)), MOST_PROFILE_CALLS))
-        request = partial(ProfileRequest, self._model, calls)
-        self._profile = self._start(PROFILE, request, timeout_s=self.local.job.timeout_s)
-        return self._profile
-
-    def _run_profile(self) -> list[Layer]:
-        assert self._profile
-        self._profile.release()
-        return self._profile.reply()
-
-    def examine(self) -> None:
+    def examine(self, profile: Child[list[Layer]]) -> Examination:
         """Check its outputs, and let its profile run."""
-        if self._outputs:
-            found = self._examiner.examine(self._outputs.path, self._run_profile)
-            self.outcome = replace(self.outcome, examination=found)
+        assert self._outputs
+        return self._examiner.examine(self._outputs.path, profile)
 
 
 class YardstickMember:
@@ -212,8 +183,6 @@ class YardstickMember:
 
     def __init__(self, asked: Yardstick, starter: Starter) -> None:
         self.asked = asked
-        self.slices: list[Slice] = []
-        self.turns_cpu_s = 0.0
         probe_run, cases = probe.prepare(asked.probe, starter.context)
         named = [case for case in cases if case.is_on_curve_at(asked.point)]
         if not named:
@@ -224,11 +193,6 @@ class YardstickMember:
 
     def load(self) -> None:
         self.process.give_turn()
-
-    def finish(self) -> None:
-        reply = self.process.reply()
-        self.slices = reply.slices
-        self.turns_cpu_s = reply.cpu_s
 
 
 Member = TrialMember | YardstickMember
@@ -251,8 +215,8 @@ def side_by_side(request: GroupRequest, context: TaskContext) -> GroupOutcome:
     while groups:
         trials = groups.popleft()
         cpu = host.cpu_for_round(request.round) if trials[0].is_sliced else None
-        with contextlib.ExitStack() as stack:
-            group = Group(trials, Starter(context, cpu, stack))
+        with Starter(context, cpu) as starter:
+            group = Group(trials, starter)
             group.measure()
         outcomes |= group.outcomes
         groups.extend(group.later)
@@ -269,19 +233,18 @@ class Group:
         self.outcomes: dict[int, Outcome] = {}
         self.later: list[list[PreparedTrial]] = []
         self._is_sliced = trials[0].is_sliced
-        self._yardsticks: list[YardstickMember] = []
         # In the order of their turns. A yardstick follows the first trial that needs it.
         self._members: list[Member] = []
         for trial in trials:
             self._members.append(TrialMember(trial, starter, has_company=len(trials) > 1))
             if trial.yardstick and not self._yardstick_of(trial):
                 with contextlib.suppress(JobError):  # the trial does without
-                    self._yardsticks.append(YardstickMember(trial.yardstick, starter))
-                    self._members.append(self._yardsticks[-1])
+                    self._members.append(YardstickMember(trial.yardstick, starter))
         self._began_with_company = len(self._members) > 1
 
     def _yardstick_of(self, trial: PreparedTrial) -> YardstickMember | None:
-        return next((member for member in self._yardsticks if member.asked == trial.yardstick), None)
+        yardsticks = [member for member in self._members if isinstance(member, YardstickMember)]
+        return next((member for member in yardsticks if member.asked == trial.yardstick), None)
 
     @property
     def _trials(self) -> list[TrialMember]:
@@ -295,37 +258,35 @@ class Group:
             meter = host.LoadMeter()  # only the load beside what is timed counts
             self._take_turns()
         meter.stop()
-        self._each(lambda member: member.process.release())  # nothing more is timed, so they may all end at once
-        self._each(lambda member: member.finish())
-        other_load = meter.other_cores(sum(member.turns_cpu_s for member in self._members))
-        for trial in self._trials:
-            trial.note_load(other_load)
+        for member in self._members:  # nothing more is timed, so they may all end at once
+            member.process.release()
+        replies: dict[Member, Any] = {}
+        for member in list(self._members):
+            with self._leaving_on_failure(member):
+                replies[member] = member.process.reply()
+        self._gather_outcomes(replies, meter.other_cores(sum(reply.cpu_s for reply in replies.values())))
         self._examine()
-        self._gather_outcomes(other_load)
 
-    def _step(self, member: Member, step: Callable[[], None]) -> None:
+    @contextlib.contextmanager
+    def _leaving_on_failure(self, member: Member) -> Iterator[None]:
         try:
-            step()
+            yield
         except JobError as error:
             self._members.remove(member)
-            if isinstance(member, TrialMember):
-                self._note_failure(member, error)
-
-    def _each(self, step: Callable[[Member], None]) -> None:
-        for member in list(self._members):
-            self._step(member, partial(step, member))
-
-    def _note_failure(self, trial: TrialMember, error: JobError) -> None:
-        if self._began_with_company and _may_be_due_to_company(error, trial):
-            self.later.append([replace(trial.prepared, yardstick=None)])
-            return
-        failure = _explained(error, trial.local.job)
-        self.outcomes[trial.prepared.position] = _failed(failure, trial.process.waited_s)
+            if not isinstance(member, TrialMember):
+                return
+            if self._began_with_company and _may_be_due_to_company(error, member):
+                self.later.append([replace(member.prepared, yardstick=None)])
+            else:
+                failure = _explained(error, member.local.job)
+                self.outcomes[member.prepared.position] = _failed(failure, member.process.waited_s)
 
     def _wait_until_started(self) -> None:
         """They start at once, so each is charged a share of the wait."""
         began = time.monotonic()
-        self._each(lambda member: member.process.wait_until_done(at_once=len(self._members)))
+        for member in list(self._members):
+            with self._leaving_on_failure(member):
+                member.process.wait_until_done(at_once=len(self._members))
         for member in self._members:
             member.process.waited_s = (time.monotonic() - began) / len(self._members)
 
@@ -339,16 +300,14 @@ class Group:
             a_trial_is_loaded = any(trial not in waiting for trial in self._trials)
             if a_trial_is_loaded and free_bytes < MEMORY_MARGIN * max(largest_bytes, file_bytes):
                 break
-            self._step(waiting.popleft(), member.load)
+            with self._leaving_on_failure(waiting.popleft()):
+                member.load()
             largest_bytes = max(largest_bytes, free_bytes - host.free_memory_bytes())
-        self._put_off(waiting)
-
-    def _put_off(self, members: Sequence[Member]) -> None:
-        for member in members:
-            member.process.kill()
+        for member in waiting:
+            member.process.cancel()
             self._members.remove(member)
-        if trials := [member.prepared for member in members if isinstance(member, TrialMember)]:
-            self.later.append(trials)
+        if put_off := [member.prepared for member in waiting if isinstance(member, TrialMember)]:
+            self.later.append(put_off)
 
     def _take_turns(self) -> None:
         """In ABBA order, which cancels linear drift."""
@@ -358,32 +317,36 @@ class Group:
         for passes in range(1, MOST_TURNS // 2 + 1):
             for member in [*self._members, *reversed(self._members)]:
                 if member in self._members:
-                    self._step(member, member.process.give_turn)
+                    with self._leaving_on_failure(member):
+                        member.process.give_turn()
             spent_s = time.monotonic() - began
             if spent_s + spent_s / passes / 2 > allowed_s:  # another pass would end further from the time allowed
                 return
 
-    def _examine(self) -> None:
-        """The profiles' processes all load at once, and then run one by one."""
-        profiles = [profile for trial in self._trials if (profile := trial.start_profile())]
-        for profile in profiles:
-            with contextlib.suppress(JobError):  # it is raised again when its reply is read
-                profile.wait_until_done(at_once=len(profiles))
-        for trial in self._trials:
-            self._step(trial, trial.examine)
-
-    def _gather_outcomes(self, other_load: float) -> None:
+    def _gather_outcomes(self, replies: dict[Member, Any], other_load: float) -> None:
         group_id = "grp_" + secrets.token_hex(10) if self._is_sliced else None
         # A GPU's first member saw which other programs were on it. Later ones also saw the members before them.
         programs_by_sensor: dict[str | None, int | None] = {}
         for trial in self._trials:
-            outcome = replace(trial.outcome, group_id=group_id)
+            outcome = replace(trial.outcome(replies[trial], other_load), group_id=group_id)
             if yardstick := self._yardstick_of(trial.prepared):
-                outcome = replace(outcome, yardstick_slices=clear_self_contention(yardstick.slices, other_load))
+                slices = clear_self_contention(replies[yardstick].slices, other_load)
+                outcome = replace(outcome, yardstick_slices=slices)
             if outcome.sensors:
                 programs = programs_by_sensor.setdefault(trial.local.binding.sensor, outcome.sensors.other_processes)
                 outcome = replace(outcome, sensors=replace(outcome.sensors, other_processes=programs))
             self.outcomes[trial.prepared.position] = outcome
+
+    def _examine(self) -> None:
+        """The profiles' processes all load at once, in the room that the trials have left, and then run one by one."""
+        positions = {trial: trial.prepared.position for trial in self._trials if trial.local.job.examine}
+        profiles = {trial: trial.start_profile(self.outcomes[at].timing) for trial, at in positions.items()}
+        for profile in profiles.values():
+            with contextlib.suppress(JobError):  # it is raised again when its reply is read
+                profile.wait_until_done(at_once=len(profiles))
+        for trial, position in positions.items():
+            with self._leaving_on_failure(trial):
+                self.outcomes[position] = replace(self.outcomes[position], examination=trial.examine(profiles[trial]))
 
 
 def _needs_every_turn(job: Job) -> bool:

@@ -31,23 +31,15 @@ def prepare(request: ProbeRequest, context: TaskContext) -> tuple[runner.ProbeRu
     job, binding = request.job, request.binding
     cases = runner.module_of(job.probe).cases(job, binding)
     key = digest([codec.to_data(cases), probes.EDITION])
-    context.keys_in_use.append(key)
-    folder, _ = context.files.product(key, partial(_write_models, cases), Product, context.keys_in_use)
+    folder, _ = context.files.product(key, partial(_write_models, cases), Product)
     return runner.ProbeRun(job, binding, context.adapters[binding.runtime], str(folder)), cases
-
-
-def _refuse_if_busy(most_cores: float) -> None:
-    for _ in range(LOOKS):
-        if host.other_load_now() <= most_cores:
-            return
-    reason = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
-    raise Unsupported(reason, FailureCode.TOO_BUSY)
 
 
 def run(request: ProbeRequest, context: TaskContext) -> ProbeOutcome:
     job = request.job
-    if job.most_other_load is not None:
-        _refuse_if_busy(job.most_other_load)
+    if job.most_other_load is not None and all(host.other_load_now() > job.most_other_load for _ in range(LOOKS)):
+        reason = "Left out, since other work kept the machine too busy for a true ceiling. The next sweep tries again."
+        raise Unsupported(reason, FailureCode.TOO_BUSY)
     probe_run, _ = prepare(request, context)
     interpreter = context.interpreter(request.binding)
     meter = host.LoadMeter()

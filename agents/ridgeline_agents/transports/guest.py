@@ -7,23 +7,22 @@ import logging
 import os
 import secrets
 import ssl
-import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
 
 from ridgeline_agents.agent import Agent
+from ridgeline_agents.processes.threads import in_thread, result_of
 from ridgeline_agents.protocol import codec, guests
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.protocol.guests import Joining, Order, OrderKind, Welcome
 from ridgeline_agents.protocol.tasks import Reply
-from ridgeline_agents.transports import in_thread, result_of
 
 # What only a person can mend. After any other failure, a guest tries again.
 REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
@@ -60,7 +59,7 @@ class LabAddress:
 class LabConnection:
     """For one thread. It stays open between requests, uses no proxy, and follows no redirect."""
 
-    def __init__(self, lab: LabAddress, session: str = "") -> None:
+    def __init__(self, lab: LabAddress, session: str) -> None:
         self._url = lab.url
         self._headers = {"Authorization": f"Bearer {lab.token}", guests.SESSION_HEADER: session}
         parts = urlsplit(lab.url)
@@ -107,39 +106,20 @@ def own_key(home: Path) -> str:
     return path.read_bytes().strip().hex()
 
 
-class _Session:
-    """From one joining to the first failure. This thread asks for orders, and another carries each out."""
+class Guest:
+    """A session lasts from a joining to the first failure. One thread asks for orders, and another carries each out."""
 
-    def __init__(self, lab: LabAddress, welcome: Welcome, agent: Agent) -> None:
+    def __init__(self, lab: LabAddress, joining: Joining, agent: Agent) -> None:
         self._lab = lab
-        self._id = welcome.session
+        self._joining = joining
         self._agent = agent
-        self._work: Future[None] | None = None
-        self._ended = threading.Event()
-
-    def follow_orders(self, connection: LabConnection) -> NoReturn:
-        try:
-            while True:
-                self._take(codec.decode(Order, connection.post("order")))
-        finally:
-            self._end()
-
-    def _take(self, order: Order) -> None:
-        if order.kind == OrderKind.ABORT:
-            self._agent.abort()
-        elif order.kind != OrderKind.WAIT:
-            self._work = in_thread(lambda: self._carry_out(order))
-        elif self._work and self._work.done():
-            self._work.result()  # a reply that did not arrive ends the session, or the lab would wait for ever
-
-    def _end(self) -> None:
-        self._ended.set()
-        while self._work and not self._work.done():
-            self._agent.abort()
-            time.sleep(ABORT_AGAIN_S)
+        # Empty between sessions.
+        self._session = ""
+        self._has_joined = False
+        self._last_trouble = ""
 
     def _post(self, route: str, body: str = "") -> bytes:
-        with contextlib.closing(LabConnection(self._lab, self._id)) as connection:
+        with contextlib.closing(LabConnection(self._lab, self._session)) as connection:
             return connection.post(route, body)
 
     def _reply_to(self, order: Order) -> str:
@@ -156,25 +136,30 @@ class _Session:
         reply = self._reply_to(order)
         if len(reply) > guests.MAX_REPLY_BYTES:
             reply = codec.encode(Reply(Status.FAILED, "Its results are too large for a guest to send."))
-        if not self._ended.is_set():
+        if self._session:
             self._post(f"reply/{order.number}", reply)
 
-
-class Guest:
-    def __init__(self, lab: LabAddress, joining: Joining, agent: Agent) -> None:
-        self._lab = lab
-        self._joining = joining
-        self._agent = agent
-        self._has_joined = False
-        self._last_trouble = ""
-
     def _join_and_work(self) -> NoReturn:
-        with contextlib.closing(LabConnection(self._lab)) as connection:
-            welcome = codec.decode(Welcome, connection.post("join", codec.encode(self._joining)))
+        self._session = codec.decode(Welcome, self._post("join", codec.encode(self._joining))).session
         log.info("Joined %s as %s, a guest. Looking for devices.", self._lab.url, self._joining.name)
         self._has_joined, self._last_trouble = True, ""
-        with contextlib.closing(LabConnection(self._lab, welcome.session)) as connection:
-            _Session(self._lab, welcome, self._agent).follow_orders(connection)
+        connection = LabConnection(self._lab, self._session)
+        work: Future[None] | None = None
+        try:
+            while True:
+                order = codec.decode(Order, connection.post("order"))
+                if order.kind == OrderKind.ABORT:
+                    self._agent.abort()
+                elif order.kind != OrderKind.WAIT:
+                    work = in_thread(partial(self._carry_out, order))
+                elif work and work.done():
+                    work.result()  # a reply that did not arrive ends the session, or the lab would wait for ever
+        finally:
+            self._session = ""
+            while work and not work.done():
+                self._agent.abort()
+                time.sleep(ABORT_AGAIN_S)
+            connection.close()
 
     def _note(self, trouble: str) -> None:
         """A lab that stays away is mentioned once, though the system's words for it vary from try to try."""

@@ -16,7 +16,6 @@ from ridgeline_agents.agent import Agent, AgentConfig, public_variables
 from ridgeline_agents.machine.slot import lock_folder
 from ridgeline_agents.processes.runner import log_tail
 from ridgeline_agents.protocol import codec
-from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.systems import control
 from ridgeline_agents.transports import ray_start
 
@@ -65,6 +64,14 @@ RAY_SETTINGS = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
+NODE_ARGUMENTS = (
+    f"--object-store-memory={OBJECT_STORE_BYTES}",
+    "--include-log-monitor=false",
+    "--num-cpus=0",
+    "--num-gpus=0",
+    "--min-worker-port=0",
+    "--max-worker-port=0",
+)
 # On a node with an agent, the agent's worker starts with the node, and not only when the first task comes.
 EARLY_WORKER = {"RAY_enable_worker_prestart": "1", "RAY_preload_python_modules": __name__}
 
@@ -94,24 +101,11 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class NodeAgent:
-    """The agent as a Ray actor. Its settings come from the node that it lands on. Records cross as JSON."""
+class NodeAgent(Agent):
+    """The agent as a Ray actor. Its settings come from the node that it lands on."""
 
     def __init__(self) -> None:
-        config = codec.decode(AgentConfig, Path(os.environ["RIDGELINE_AGENT_CONFIG"]).read_bytes())
-        self._agent = Agent(config)
-
-    def describe(self) -> str:
-        return codec.encode(self._agent.describe())
-
-    def answer(self, message: str) -> str:
-        return self._agent.answer(message)
-
-    def store(self, header: str, chunk: bytes) -> str:
-        return codec.encode(self._agent.store(codec.decode(ChunkHeader, header), chunk))
-
-    def abort(self) -> None:
-        self._agent.abort()
+        super().__init__(codec.decode(AgentConfig, Path(os.environ["RIDGELINE_AGENT_CONFIG"]).read_bytes()))
 
 
 def _node_variables(folder: Path, access: Access) -> dict[str, str]:
@@ -127,19 +121,6 @@ def _node_variables(folder: Path, access: Access) -> dict[str, str]:
     return public_variables() | RAY_SETTINGS | access.tls_variables() | locations
 
 
-def _node_arguments(folder: Path, ip: str) -> list[str]:
-    return [
-        f"--node-ip-address={ip}",
-        f"--object-store-memory={OBJECT_STORE_BYTES}",
-        f"--temp-dir={folder / 'ray'}",
-        "--include-log-monitor=false",
-        "--num-cpus=0",
-        "--num-gpus=0",
-        "--min-worker-port=0",
-        "--max-worker-port=0",
-    ]
-
-
 class Node:
     """A running `ray start`. With `agent`, the node offers this machine for trials."""
 
@@ -150,7 +131,7 @@ class Node:
         # With this file in its home, Ray skips its requests to the clouds' metadata addresses.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         (self.folder / TOKEN_FILE).write_text(access.token)
-        arguments = [*arguments, *_node_arguments(self.folder, ip)]
+        arguments = [*arguments, *NODE_ARGUMENTS, f"--node-ip-address={ip}", f"--temp-dir={self.folder / 'ray'}"]
         variables = _node_variables(self.folder, access)
         if agent:
             variables |= EARLY_WORKER
@@ -161,10 +142,6 @@ class Node:
             command = [sys.executable, "-m", ray_start.__name__, str(self.folder), ip, *arguments]
             self._family = control.start(command, folder=self.folder, log=log, variables=variables)
         self.process = self._family.process
-
-    @classmethod
-    def head(cls, ip: str, port: int, access: Access) -> "Node":
-        return cls(ip, access, ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"], agent=None)
 
     def wait_until_up(self) -> bool:
         """False if Ray gave up, or took too long."""
@@ -178,6 +155,6 @@ class Node:
     def last_words(self) -> str:
         return log_tail(self.folder / LOG_FILE)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._family.close()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Keeps this machine in a lab as a Ray node, through restarts of either side and partitions between them."""
 
+import contextlib
 import logging
 import socket
 import sys
@@ -86,12 +87,6 @@ def _own_address(ray_address: str) -> str:
         raise _RayFailed(f"The lab answers, but not its Ray at {ray_address}: {error}. Check the firewall.") from None
 
 
-def _start_node(invitation: Invitation, config: AgentConfig, own_access: Access) -> Node:
-    token = invitation.ray_token
-    access = replace(own_access, token=token) if invitation.ray_tls else Access(token)
-    return Node(_own_address(invitation.ray_address), access, [f"--address={invitation.ray_address}"], config)
-
-
 def _was_never_reached(client: Client, node: Node) -> bool:
     """False too if the lab cannot say."""
     try:
@@ -115,16 +110,15 @@ def _join_and_report(client: Client, config: AgentConfig, access: Access) -> NoR
     """Join the lab, and keep saying so. Raises Unreachable when the lab or this machine's Ray node goes away."""
     invitation = client.get("/agent/invitation", Invitation, timeout_s=PATIENCE_S)
     check_invitation(invitation, access)
-    node = _start_node(invitation, config, access)
-    try:
+    address, token = invitation.ray_address, invitation.ray_token
+    access = replace(access, token=token) if invitation.ray_tls else Access(token)
+    with contextlib.closing(Node(_own_address(address), access, [f"--address={address}"], config)) as node:
         if not node.wait_until_up():
             raise _RayFailed(f"Ray did not start: {node.last_words()}")
-        request = JoinRequest(host.machine_id(config.name), config.name, node.label, invitation.ray_token, build())
+        request = JoinRequest(host.machine_id(config.name), config.name, node.label, token, build())
         client.post("/agent/join", NoneType, body=asdict(request), timeout_s=PATIENCE_S)
         log.info("Joined %s as %s.", client.url, config.name)
         _report(client, node)
-    finally:
-        node.stop()
 
 
 def keep_joined(client: Client, config: AgentConfig, access: Access, may_give_up: bool) -> None:

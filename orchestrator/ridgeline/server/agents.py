@@ -19,7 +19,7 @@ from fastapi.concurrency import run_in_threadpool
 from ridgeline.core.errors import RidgelineError
 from ridgeline.lab.joining import Invitation, JoinRequest
 from ridgeline.lab.remote import BYTES
-from ridgeline.measure.links.guests import GuestLink
+from ridgeline.measure.links.guests import Call, GuestLink
 from ridgeline.measure.links.members import Member, NotNow
 from ridgeline.measure.links.ray_link import RayLink
 from ridgeline.server.context import Context, GivenContext, GivenLab
@@ -28,7 +28,6 @@ from ridgeline_agents.protocol import codec, guests
 from ridgeline_agents.protocol.guests import HOLD_S
 
 GIVEN_UP = "The lab is restarting, or had given this agent up."
-NOT_OPEN = "That order is not open."
 # A reply of the largest size arrives in this time over a poor link.
 REPLY_LIMIT_S = 600
 START = "ridgeline_agents/guest_start.py"
@@ -48,11 +47,9 @@ def _check_present(member: Member) -> None:
 
 
 async def _leave_on_disconnecting(request: Request, member: Member) -> None:
-    while True:
-        message = await request.receive()
-        if message["type"] == "http.disconnect":
-            member.leave()
-            return
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    member.leave()
 
 
 async def _hold(request: Request, member: Member, has_news: Callable[[], bool] = lambda: False) -> None:
@@ -154,17 +151,19 @@ async def order(request: Request) -> Response:
     return _json(link.take_order())
 
 
+def _open_call(request: Request) -> Call:
+    call = _link(request).open_call(request.path_params["number"])
+    if call is None:
+        raise NotNow("That order is not open.")
+    return call
+
+
 async def chunk(request: Request) -> Response:
-    content = _link(request).chunk(request.path_params["number"])
-    if content is None:
-        raise NotNow(NOT_OPEN)
-    return Response(content, media_type=BYTES)
+    return Response(_open_call(request).chunk, media_type=BYTES)
 
 
 async def reply(request: Request) -> Response:
-    link, number = _link(request), request.path_params["number"]
-    if not link.awaits(number):  # before the body is read
-        raise NotNow(NOT_OPEN)
+    link, number = _link(request), _open_call(request).order.number  # before the body is read
     try:
         async with asyncio.timeout(REPLY_LIMIT_S):
             link.deliver(number, await request.body())

@@ -11,9 +11,8 @@ import time
 from dataclasses import dataclass, replace
 
 from ridgeline.core.errors import RidgelineError
-from ridgeline.measure.links.link import GONE, AgentLost
+from ridgeline.measure.links.link import GONE, AgentLost, read_reply
 from ridgeline.measure.links.members import Member, Members
-from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol import codec, guests
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import DeviceKind, Transport
@@ -37,12 +36,11 @@ REPLACED = "Another agent has joined with this one's name and key. If it is anot
 
 
 @dataclass
-class _Call:
+class Call:
     order: Order
     chunk: bytes
     fetched: bool = False
-    reply: bytes = b""
-    answered: bool = False
+    reply: bytes | None = None
 
 
 def _check_description(host: Host) -> None:
@@ -65,25 +63,25 @@ class GuestLink:
 
     def __init__(self, member: Member) -> None:
         self.member = member
-        self._call: _Call | None = None
+        self._call: Call | None = None
         self._orders_given = 0
         self._abort_is_due = False
 
     def _ask(self, kind: OrderKind, message: str = "", chunk: bytes = b"", limit_s: float = math.inf) -> bytes:
         self._orders_given += 1
         self._abort_is_due = False
-        self._call = call = _Call(Order(kind, self._orders_given, message), chunk)
+        self._call = call = Call(Order(kind, self._orders_given, message), chunk)
         self.member.news.ring()
         deadline = time.monotonic() + limit_s
         try:
-            while self.member.alive() and not call.answered:
+            while self.member.alive() and call.reply is None:
                 self.member.woken.wait(PATIENCE_S)  # a reply sets it, and so does leaving
                 self.member.woken.clear()  # no news of work is lost: the member's thread looks again after any call
-                if time.monotonic() > deadline and not call.answered:
+                if time.monotonic() > deadline and call.reply is None:
                     self.member.leave()
         finally:
             self._call = None
-        if not call.answered:
+        if call.reply is None:
             raise AgentLost(GONE)
         return call.reply
 
@@ -105,10 +103,7 @@ class GuestLink:
         return self._ask(OrderKind.ANSWER, message).decode(errors="replace")
 
     def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
-        try:
-            return codec.decode(Reply, self._ask(OrderKind.STORE, codec.encode(header), chunk, CHUNK_LIMIT_S))
-        except codec.CodecError as error:
-            raise JobError(f"The agent's reply could not be read: {error}.") from None
+        return read_reply(Reply, self._ask(OrderKind.STORE, codec.encode(header), chunk, CHUNK_LIMIT_S))
 
     def abort(self) -> None:
         self._abort_is_due = True
@@ -131,23 +126,15 @@ class GuestLink:
             return Order(OrderKind.ABORT)
         return Order(OrderKind.WAIT)
 
-    def _awaiting(self, number: int) -> _Call | None:
+    def open_call(self, number: int) -> Call | None:
+        """The one with that order, if it still awaits its reply."""
         call = self._call
-        return call if call and call.order.number == number and not call.answered else None
-
-    def chunk(self, number: int) -> bytes | None:
-        """None unless that order is open."""
-        call = self._awaiting(number)
-        return call.chunk if call else None
-
-    def awaits(self, number: int) -> bool:
-        return self._awaiting(number) is not None
+        return call if call and call.order.number == number and call.reply is None else None
 
     def deliver(self, number: int, reply: bytes) -> None:
         """A second reply to one order is dropped."""
-        if call := self._awaiting(number):
+        if call := self.open_call(number):
             call.reply = reply
-            call.answered = True
             self.member.woken.set()
 
 

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import errno
 import threading
-from collections.abc import Sequence
 from typing import Protocol
 
 from ridgeline.core.errors import RidgelineError
@@ -15,23 +14,12 @@ from ridgeline.storage.model_store import ModelStore
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.file_cache import read_chunks
 from ridgeline_agents.machine.slot import slot_for_transfer, slot_identity
-from ridgeline_agents.protocol import codec
+from ridgeline_agents.protocol import codec, tasks
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import FailureCode, Status
 from ridgeline_agents.protocol.files import ChunkHeader, HashedFile, MissingFile, ModelFiles
 from ridgeline_agents.protocol.measurements import Examination
-from ridgeline_agents.protocol.tasks import (
-    READ,
-    TIDY,
-    AnyReply,
-    AnyRequest,
-    Job,
-    ReadRequest,
-    Reply,
-    Task,
-    TidyRequest,
-    encode_request,
-)
+from ridgeline_agents.protocol.tasks import AnyReply, AnyRequest, Job, Reply, Task
 
 GONE = "Its machine stopped answering."
 # As much as a user may upload by default.
@@ -59,6 +47,13 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
+def read_reply(reply_type: type[AnyReply], text: str | bytes) -> AnyReply:
+    try:
+        return codec.decode(reply_type, text)
+    except codec.CodecError as error:
+        raise JobError(f"The agent's reply could not be read: {error}.") from None
+
+
 class AgentClient:
     """Asks one agent for tasks, sends it the files that it lacks, and fetches those that it offers."""
 
@@ -70,19 +65,21 @@ class AgentClient:
 
     def run(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
         """The agent's reply, or one that says why there is none. Raises AgentLost as the link does."""
-        message = encode_request(task, request)
+        message = tasks.encode_request(task, request)
         try:
             reply = self._ask(message, task.reply)
             for missing in dict.fromkeys(reply.missing):
-                _check_is_needed(missing, request.files)
+                # The agent chose this path, so it is not opened unless the request named it.
+                if missing.part_of not in request.files or missing.file not in missing.part_of.files:
+                    raise JobError("The agent asked for a file that is no part of its task.")
                 self._send(missing)
             return self._ask(message, task.reply) if reply.missing else reply
         except JobError as error:
             return task.reply(error.status, str(error), failure_code=error.code)
 
-    def tidy(self, machine: str, request: TidyRequest) -> TidiedCache:
+    def tidy(self, machine: str, request: tasks.TidyRequest) -> TidiedCache:
         """Have it drop files from its cache."""
-        reply = self.run(TIDY, request)
+        reply = self.run(tasks.TIDY, request)
         if reply.status != Status.OK:
             return TidiedCache(machine=machine, bytes=None, problem=printable(reply.reason or reply.status))
         return TidiedCache(machine=machine, bytes=reply.freed_bytes)
@@ -108,7 +105,7 @@ class AgentClient:
         with contextlib.closing(self._model_store.arrival(file.sha256, file.size)) as arrival:
             offset = 0
             while not arrival.whole:
-                piece = self.run(READ, ReadRequest(key, file.path, offset))
+                piece = self.run(tasks.READ, tasks.ReadRequest(key, file.path, offset))
                 content = base64.b64decode(piece.base64)
                 if piece.status != Status.OK or not content:
                     raise JobError(piece.reason or "The agent's file was cut short.", code=piece.failure_code)
@@ -122,10 +119,7 @@ class AgentClient:
 
     def _ask(self, message: str, reply_type: type[AnyReply]) -> AnyReply:
         self._stop_if_aborted()
-        try:
-            return codec.decode(reply_type, self._link.answer(message))
-        except codec.CodecError as error:
-            raise JobError(f"The agent's reply could not be read: {error}.") from None
+        return read_reply(reply_type, self._link.answer(message))
 
     def _send(self, missing: MissingFile) -> None:
         path = self._model_store.path(missing.part_of, missing.file)
@@ -137,12 +131,5 @@ class AgentClient:
                 self._stop_if_aborted()
                 reply = self._link.store(ChunkHeader(missing, is_first=index == 0, held_slot=held_slot), chunk)
                 if reply.status != Status.OK:
-                    raise JobError(
-                        reply.reason or "The agent did not take the model's files.", reply.status, reply.failure_code
-                    )
-
-
-def _check_is_needed(missing: MissingFile, needed: Sequence[ModelFiles]) -> None:
-    """The agent chose this path, so it is not opened unless the request named it."""
-    if missing.part_of not in needed or missing.file not in missing.part_of.files:
-        raise JobError("The agent asked for a file that is no part of its task.")
+                    reason = reply.reason or "The agent did not take the model's files."
+                    raise JobError(reason, reply.status, reply.failure_code)

@@ -254,9 +254,7 @@ class Members(Coordinator):
         if machine_id in self._paused:
             return MachineState.PAUSED
         member = self._members.get(machine_id)
-        if member is None or member.scheduler is None:
-            return MachineState.ABSENT
-        return MachineState.ONLINE if member.alive() else MachineState.ABSENT
+        return MachineState.ONLINE if member and member.scheduler and member.alive() else MachineState.ABSENT
 
     def _as_it_is_now(self, known: Machine) -> Machine:
         member = self._members.get(known.id)
@@ -272,8 +270,7 @@ class Members(Coordinator):
         known = self.machines()
         named = [machine for machine in known if machine.name == name]
         if not named:
-            names = [machine.name for machine in known]
-            raise RidgelineError(f"No machine is called {name}. {choices(name, names)}")
+            raise RidgelineError(f"No machine is called {name}. {choices(name, [machine.name for machine in known])}")
         return named
 
     def forget(self, name: str) -> Machine:
@@ -290,20 +287,17 @@ class Members(Coordinator):
     def pause(self, name: str, paused: bool) -> Machine:
         named = self._named(name)
         for machine in named:
-            self._set_paused(machine.id, paused)
+            with self._database.write() as connection:
+                machines.set_paused(connection, machine.id, paused)
+            self._left_at[machine.id] = now()  # time spent paused does not count against a sweep's patience
+            if paused:
+                self._paused.add(machine.id)
+            else:
+                self._paused.discard(machine.id)
+            if paused and machine.id in self._members:
+                self._members[machine.id].abort()
         self.wake()
         return replace(named[-1], state=self._state(named[-1].id), running=None)
-
-    def _set_paused(self, machine_id: str, paused: bool) -> None:
-        with self._database.write() as connection:
-            machines.set_paused(connection, machine_id, paused)
-        self._left_at[machine_id] = now()  # time spent paused does not count against a sweep's patience
-        if not paused:
-            self._paused.discard(machine_id)
-            return
-        self._paused.add(machine_id)
-        if machine_id in self._members:
-            self._members[machine_id].abort()
 
     # How long sweeps wait
 
@@ -336,13 +330,6 @@ class Members(Coordinator):
             if persist(self._database, self._give_up_on_absent):
                 self.changes += 1
 
-    def _reason_to_give_up(self, sweep: StoredSweep, machine_id: str, name: str, is_forgotten: bool) -> str | None:
-        if is_forgotten:  # a machine that takes its name is another
-            return f"{name} was forgotten. Sweep again."
-        if machine_id not in self._paused and self._patience_s(sweep, machine_id) == 0:
-            return f"{name} stayed absent past --wait. When it is back: ridgeline resume {sweep.id[:SHOWN_ID]}"
-        return None
-
     def _give_up_on_absent(self, connection: sa.Connection) -> bool:
         """Cancel the points of each sweep that has waited long enough for their machine. False if there is none."""
         known, gave_up = machines.known_names(connection), False
@@ -350,7 +337,14 @@ class Members(Coordinator):
             if self._state(machine_id) == MachineState.ONLINE:
                 continue
             for sweep in queue.waiting_sweeps(connection, machine_id):
-                if reason := self._reason_to_give_up(sweep, machine_id, name, is_forgotten=machine_id not in known):
-                    queue.cancel(connection, sweep.id, reason, machine_id)
-                    gave_up = True
+                if machine_id not in known:  # a machine that takes its name is another
+                    reason = f"{name} was forgotten. Sweep again."
+                elif machine_id not in self._paused and self._patience_s(sweep, machine_id) == 0:
+                    reason = (
+                        f"{name} stayed absent past --wait. When it is back: ridgeline resume {sweep.id[:SHOWN_ID]}"
+                    )
+                else:
+                    continue
+                queue.cancel(connection, sweep.id, reason, machine_id)
+                gave_up = True
         return gave_up

@@ -6,22 +6,20 @@ import os
 import secrets
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.measure.links.link import GONE, AgentLost
-from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.protocol.tasks import Reply
 from ridgeline_agents.transports import ray as node
 from ridgeline_agents.transports.ray_start import pin_address
 
-# Ray reads its token once a process, so every cluster of this process shares one.
+# Ray reads its token once a process.
 RAY_TOKEN = secrets.token_hex(32)
 # How often a waiting call asks whether its node is still there. Ray would wait for a dead one for ever.
 PATIENCE_S = 2
@@ -49,7 +47,7 @@ class RayLink:
         self._label, self._alive = label, alive
         self._actor: Any = None
 
-    def _call(self, method: str, *arguments: str | bytes) -> str:
+    def _call(self, method: str, *arguments: object) -> Any:
         import ray
 
         if not self._alive():
@@ -66,7 +64,7 @@ class RayLink:
             while not ray.wait([answer], timeout=PATIENCE_S)[0]:
                 if not self._alive():
                     raise AgentLost(GONE)
-            return str(ray.get(answer))
+            return ray.get(answer)
         except (ray.exceptions.RayError, OSError) as error:  # the second is from the pipe to our own raylet
             self._wait_in_case_node_is_ending()
             self.close()
@@ -78,56 +76,37 @@ class RayLink:
             time.sleep(DYING_POLL_S)
 
     def describe(self) -> Host:
-        return codec.decode(Host, self._call("describe"))
+        return cast(Host, self._call("describe"))
 
     def answer(self, message: str) -> str:
-        return self._call("answer", message)
+        return cast(str, self._call("answer", message))
 
     def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
-        return codec.decode(Reply, self._call("store", codec.encode(header), chunk))
+        return cast(Reply, self._call("store", header, chunk))
 
     def abort(self) -> None:
+        import ray
+
         actor = self._actor
-        if actor and _is_connected():
+        if actor and ray.is_initialized():  # an abort or a close may come after the end
             actor.abort.remote()
 
     def close(self) -> None:
-        actor, self._actor = self._actor, None
-        if actor and _is_connected():
-            import ray
+        import ray
 
+        actor, self._actor = self._actor, None
+        if actor and ray.is_initialized():
             ray.kill(actor)
 
 
-def _is_connected() -> bool:
-    """An abort or a close may come after the end."""
-    import ray
-
-    return bool(ray.is_initialized())
-
-
 @contextlib.contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextlib.contextmanager
-def _connected(started: node.Node, ip: str, port: int, access: node.Access) -> Iterator[None]:
-    """Wait for a head, and connect this process to it."""
-    with _variables(node.RAY_SETTINGS | access.tls_variables() | {"RAY_AUTH_TOKEN": access.token}):
+def head(ip: str, port: int, access: node.Access) -> Iterator[node.Node]:
+    """Start a Ray head, and connect this process to it. Ray's settings stay in the process's environment."""
+    arguments = ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"]
+    with contextlib.closing(node.Node(ip, access, arguments, agent=None)) as started:
+        os.environ.update(node.RAY_SETTINGS | access.tls_variables(), RAY_AUTH_TOKEN=access.token)
         import ray
 
-        if ray.is_initialized():
-            raise RidgelineError("This process already uses Ray. Call ray.shutdown() first, or use a served lab.")
         pin_address(ip)
         if not started.wait_until_up():
             raise RidgelineError(f"Ray did not start: {started.last_words()}")
@@ -140,20 +119,7 @@ def _connected(started: node.Node, ip: str, port: int, access: node.Access) -> I
                 _node_ip_address=ip,
                 _temp_dir=str(started.folder / "ray"),
             )
-            if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler
-                signal.signal(signal.SIGTERM, on_terminate)
-            yield
+            signal.signal(signal.SIGTERM, on_terminate)  # ray.init replaces the handler
+            yield started
         finally:
             ray.shutdown()
-
-
-@contextlib.contextmanager
-def head(ip: str, port: int, access: node.Access) -> Iterator[node.Node]:
-    """Start a Ray head, and connect this process to it."""
-    ray_version()
-    started = node.Node.head(ip, port, access)
-    try:
-        with _connected(started, ip, port, access):
-            yield started
-    finally:
-        started.stop()

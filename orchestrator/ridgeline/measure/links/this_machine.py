@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import socket
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from ridgeline.core.records import Machine
@@ -17,15 +16,15 @@ from ridgeline.storage import queue
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.agent import Agent
 from ridgeline_agents.machine.slot import machine_lock
+from ridgeline_agents.processes.threads import every, in_thread, result_of
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import Transport
 from ridgeline_agents.protocol.tasks import TidyRequest
-from ridgeline_agents.transports import in_thread, result_of
 
 # A local sweep holds this throughout, so that another stores no round beside its trials. Earlier releases take it too.
 LEASE_LOCK = "turn"
 USUAL_RUNTIMES = frozenset({"onnxruntime"})
-# How often a running task asks the database whether it was cancelled. That takes under a millisecond.
+# `ridgeline cancel` can only change the database, so a running task asks that this often. It takes under a millisecond.
 CANCEL_CHECK_S = 2
 
 
@@ -35,22 +34,6 @@ class LocalAgent(Agent):
     def answer(self, message: str) -> str:
         answer = super().answer
         return result_of(in_thread(lambda: answer(message)))
-
-
-@contextlib.contextmanager
-def _heeding_cancel(scheduler: Scheduler) -> Iterator[None]:
-    """`ridgeline cancel` is another process, which can only change the database."""
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(CANCEL_CHECK_S):
-            scheduler.abort_if_given_up()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
 
 
 class ThisMachine(Coordinator):
@@ -108,7 +91,7 @@ class ThisMachine(Coordinator):
         ):
             scheduler = Scheduler(self._database, self._models, machine, agent)
             while True:
-                with _heeding_cancel(scheduler):
+                with every(CANCEL_CHECK_S, scheduler.abort_if_given_up):
                     if not scheduler.step(sweep_id):
                         return
                 between_trials()
