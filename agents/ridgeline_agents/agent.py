@@ -17,8 +17,8 @@ from ridgeline_agents.errors import DISK_FULL, Cancelled, JobError
 from ridgeline_agents.file_cache import CHUNK_BYTES, Files, delete
 from ridgeline_agents.machine import discovery, host
 from ridgeline_agents.machine.slot import slot, slot_identity, slot_if_free
+from ridgeline_agents.processes import every
 from ridgeline_agents.processes.runner import Runner
-from ridgeline_agents.processes.threads import every
 from ridgeline_agents.protocol import codec, tasks
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import FailureCode, PowerSource, Status

@@ -25,11 +25,8 @@ MESSAGE_CHARS = 500
 DISK_FULL_EXIT = errno.ENOSPC
 DISK_FULL = "No space left on device"
 # What a guest may lack, by the module that is then not found.
-MODEL_TOOLS = "onnx onnx-ir onnx-shape-inference"
-PACKAGES = dict.fromkeys(("onnx", "onnx_ir", "onnx_shape_inference"), MODEL_TOOLS) | {
-    "ml_dtypes": "ml-dtypes",
-    "onnxruntime": "onnxruntime",
-}
+PACKAGES = dict.fromkeys(("onnx", "onnx_ir", "onnx_shape_inference"), "onnx onnx-ir onnx-shape-inference")
+PACKAGES |= {"ml_dtypes": "ml-dtypes", "onnxruntime": "onnxruntime"}
 
 
 class JobError(Exception):

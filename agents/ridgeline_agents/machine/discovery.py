@@ -13,7 +13,6 @@ from typing import Any
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.machine import detection, host
 from ridgeline_agents.processes.runner import Runner
-from ridgeline_agents.processes.threads import in_thread
 from ridgeline_agents.protocol.devices import ANY_RUNTIME, DetectedDevice, Device, RuntimeBinding, runtime_label
 from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind, Status
 from ridgeline_agents.systems import facts
@@ -253,8 +252,9 @@ def survey(
             return dict(zip(sources, pool.map(ask, sources), strict=True))
 
     sources = [(runtime, python) for python in (None, *pythons) for runtime in modules]
-    asking_drivers = in_thread(lambda: _ask_drivers(new_runner()))
-    answers = ask_each([(runtime, python) for runtime, python in sources if only is None or runtime in only])
+    with ThreadPoolExecutor(1) as beside:
+        asking_drivers = beside.submit(_ask_drivers, new_runner())
+        answers = ask_each([(runtime, python) for runtime, python in sources if only is None or runtime in only])
     by_drivers = asking_drivers.result()
     if by_drivers or any(map(_names_an_accelerator, answers.values())):
         answers |= ask_each([source for source in sources if source not in answers])

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ridgeline_agents.processes.threads import every
+from ridgeline_agents.processes import every
 from ridgeline_agents.protocol.measurements import SensorSummary
 from ridgeline_agents.systems.linux import read_text
 

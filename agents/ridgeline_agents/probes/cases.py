@@ -156,16 +156,10 @@ def _weights(case: Case) -> Array:
     return random_values(case.sizes[1:], seed=0)
 
 
-def _float_product(net: GraphWriter, case: Case, x: str, w: str) -> None:
-    if case.form == Form.CONV:
-        net.op("Conv", x, w, **CONV_WINDOW)
-    else:
-        net.op("MatMul", x, w)
-
-
 def _product(net: GraphWriter, case: Case) -> None:
+    op, window = ("Conv", CONV_WINDOW) if case.form == Form.CONV else ("MatMul", {})
     if case.numbers in (Numbers.FP32, Numbers.FP16):
-        _float_product(net, case, "x", net.constant(_weights(case).astype(case.input_type)))
+        net.op(op, "x", net.constant(_weights(case).astype(case.input_type)), **window)
         return
     unsigned = case.numbers == Numbers.U8S8
     step = net.constant(STEP)
@@ -174,7 +168,7 @@ def _product(net: GraphWriter, case: Case) -> None:
     w_zero = net.constant(np.int8(0))
     if not case.integer:
         x = net.op("DequantizeLinear", net.op("QuantizeLinear", "x", step, zero), step, zero)
-        _float_product(net, case, x, net.op("DequantizeLinear", w, step, w_zero))
+        net.op(op, x, net.op("DequantizeLinear", w, step, w_zero), **window)
     elif case.form == Form.CONV:
         # Each of the input, the weights and the output has a step and a zero point.
         operands = ["x", step, zero, w, step, w_zero, net.constant(_conv_output_step(case)), zero]

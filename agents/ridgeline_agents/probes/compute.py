@@ -64,20 +64,9 @@ class _Visit:
 _Visited = dict[_Visit, float]
 
 
-def _ceiling(gflops: float, threads: int | None, points: list[CurvePoint]) -> Ceiling:
-    return Ceiling(CeilingKind.COMPUTE, gflops, "GFLOP/s", threads=threads, curve=points)
-
-
-def _points(curve: Curve) -> list[CurvePoint]:
-    return [CurvePoint(case.name, case.flops, gflops) for case, gflops in curve.items()]
-
-
 def _largest_side(job: ProbeJob) -> int:
-    if job.device_kind in LARGEST_SIDES:
-        return LARGEST_SIDES[job.device_kind]
-    if (job.settings.threads or 0) > MANY_CORES:
-        return LARGEST_SIDES[DeviceKind.IGPU]
-    return SMALL_DEVICE_SIDE
+    has_many_cores = (job.settings.threads or 0) > MANY_CORES
+    return LARGEST_SIDES.get(job.device_kind, LARGEST_SIDES[DeviceKind.IGPU] if has_many_cores else SMALL_DEVICE_SIDE)
 
 
 def _numbers(precision: Precision, binding: RuntimeBinding) -> list[Numbers]:
@@ -99,13 +88,8 @@ def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     conv_batches = [batch for batch, least_side in CONV_BATCHES.items() if largest >= least_side]
     plain += [Case(Form.CONV, (batch, CONV_CHANNELS, CONV_SIDE)) for batch in conv_batches]
     integer = precision == Precision.INT8 and binding.runtime == "onnxruntime"
-    return [
-        replace(case, numbers=numbers, integer=integer) for numbers in _numbers(precision, binding) for case in plain
-    ]
-
-
-def _would_take_too_long(case: Case, so_far: Curve) -> bool:
-    return bool(so_far) and case.flops / max(so_far.values()) / 1e9 >= LONGEST_CALL_S
+    sorts = _numbers(precision, binding)
+    return [replace(case, numbers=numbers, integer=integer) for numbers in sorts for case in plain]
 
 
 def measure_curve(runner: ProbeRunner, family: Sequence[Case], threads: int | None) -> Curve:
@@ -113,7 +97,8 @@ def measure_curve(runner: ProbeRunner, family: Sequence[Case], threads: int | No
     curve: Curve = {}
     for case in sorted(family, key=lambda case: case.flops):
         can_set_ceiling = case.form == Form.MATMUL and len(set(case.sizes)) == 1
-        if _would_take_too_long(case, curve) or (runner.is_late and not can_set_ceiling):
+        would_take_too_long = bool(curve) and case.flops / max(curve.values()) / 1e9 >= LONGEST_CALL_S
+        if would_take_too_long or (runner.is_late and not can_set_ceiling):
             continue
         try:
             curve[case] = runner.rate(case, threads) * case.flops / 1e9
@@ -165,13 +150,10 @@ def _time_visits(runner: ProbeRunner, curves: dict[int | None, Curve], counts: S
 
 def _peak(curve: Curve, visited: _Visited, threads: int | None) -> Ceiling:
     """The careful figures take the place of the quick ones, so that the curve's best product is the ceiling's."""
-    careful = [
-        CurvePoint(visit.name, visit.case.flops, gflops)
-        for visit, gflops in visited.items()
-        if visit.threads == threads
-    ]
-    by_name = {point.case: point for point in [*_points(curve), *careful]}
-    return _ceiling(max(point.value for point in careful), threads, list(by_name.values()))
+    careful = {visit: gflops for visit, gflops in visited.items() if visit.threads == threads}
+    quick = {_Visit(case, threads): gflops for case, gflops in curve.items()}
+    points = [CurvePoint(visit.name, visit.case.flops, gflops) for visit, gflops in (quick | careful).items()]
+    return Ceiling(CeilingKind.COMPUTE, max(careful.values()), "GFLOP/s", threads=threads, curve=points)
 
 
 def _careful_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | None, Ceiling]:
@@ -186,8 +168,7 @@ def _careful_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | No
             break
         curves[most] = measure_curve(runner, family, most)
         again = _peak(curves[most], _time_visits(runner, curves, [most]), most)
-        if again.value > peaks[most].value:
-            peaks[most] = again
+        peaks[most] = max(peaks[most], again, key=lambda peak: peak.value)
     return peaks
 
 
@@ -196,7 +177,8 @@ def _rough_peaks(runner: ProbeRunner, family: Sequence[Case]) -> dict[int | None
     peaks = {}
     for threads in runner.thread_counts:
         curve = measure_curve(runner, few, threads)
-        peaks[threads] = _ceiling(curve[fastest_products(curve)[0]], threads, _points(curve))
+        best = fastest_products(curve)[0]
+        peaks[threads] = _peak(curve, {_Visit(best, threads): curve[best]}, threads)
     return peaks
 
 

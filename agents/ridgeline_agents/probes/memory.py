@@ -16,6 +16,7 @@ from ridgeline_agents.systems import facts
 
 MIB = 2**20
 FORMS = (Form.READ, Form.ADD)
+LARGEST_CASES = slice(-len(FORMS), None)
 # Working sets that fit one cache or another. The largest of a curve depends on the device.
 SMALLER_SIZES = (MIB // 8, MIB // 2, 4 * MIB, 16 * MIB, 64 * MIB)
 # Past a GPU's caches. A software renderer gets less, because it is slow.
@@ -51,20 +52,12 @@ def largest_bytes(job: ProbeJob) -> int:
     return min(_past_the_caches(job), fits_mib * MIB)
 
 
-def _case_of_size(form: Form, size: int) -> Case:
-    bytes_a_row = Case(form, (1,)).bytes
-    return Case(form, (size // bytes_a_row,))
-
-
 def cases(job: ProbeJob, binding: RuntimeBinding) -> list[Case]:
     """From the smallest up."""
     largest = largest_bytes(job)
     sizes = [size for size in SMALLER_SIZES if size < largest] + [largest]
-    return [_case_of_size(form, size) for size in sizes for form in FORMS]
-
-
-def _largest_cases(all_cases: Sequence[Case]) -> Sequence[Case]:
-    return all_cases[-len(FORMS) :]
+    bytes_a_row = {form: Case(form, (1,)).bytes for form in FORMS}
+    return [Case(form, (size // bytes_a_row[form],)) for size in sizes for form in FORMS]
 
 
 def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case]) -> dict[int | None, dict[Case, float]]:
@@ -72,7 +65,7 @@ def _bandwidths(runner: ProbeRunner, all_cases: Sequence[Case]) -> dict[int | No
     by_threads: dict[int | None, dict[Case, float]] = {threads: {} for threads in runner.thread_counts}
     latest_by_form: dict[Form, float] = {}
     for case in all_cases:
-        seconds = LARGEST_S if case in _largest_cases(all_cases) else CURVE_POINT_S
+        seconds = LARGEST_S if case in all_cases[LARGEST_CASES] else CURVE_POINT_S
         best_latest = max(latest_by_form.values(), default=0)
         is_hopeless = latest_by_form.get(case.form, math.inf) < HOPELESS_SHARE * best_latest
         if is_hopeless and case.bytes > LARGE_BYTES:
@@ -88,7 +81,7 @@ def measure(runner: ProbeRunner, all_cases: Sequence[Case]) -> Iterator[Ceiling]
     most_values = max(sum(map(math.prod, case.shapes.values())) for case in all_cases)
     runner.feed = partial(feed_from, random_values((most_values,), seed=1))  # fresh pages take longer than the timing
     for threads, bandwidths in _bandwidths(runner, all_cases).items():
-        largest = [case for case in _largest_cases(all_cases) if case in bandwidths]
+        largest = [case for case in all_cases[LARGEST_CASES] if case in bandwidths]
         if not largest:
             continue
         best = max(largest, key=lambda case: bandwidths[case])

@@ -161,11 +161,8 @@ class _Device:
         return array
 
     def copy_s(self, array: Any, direction: CeilingKind) -> float:
-        if direction == CeilingKind.TO_DEVICE:
-            copy = partial(self.cl.enqueue_copy, self.queue, self.sink, array)
-        else:
-            copy = partial(self.cl.enqueue_copy, self.queue, array, self.sink)
-        return typical_s(copy, COPY_S)  # the copy blocks
+        target, source = (self.sink, array) if direction == CeilingKind.TO_DEVICE else (array, self.sink)
+        return typical_s(partial(self.cl.enqueue_copy, self.queue, target, source), COPY_S)  # the copy blocks
 
 
 def _compute(device: _Device, widths: Sequence[int], threads: int | None) -> Ceiling:
@@ -204,8 +201,7 @@ def _transfers(device: _Device) -> Iterator[Ceiling]:
         for direction in (CeilingKind.TO_DEVICE, CeilingKind.FROM_DEVICE):
             seconds = {size: device.copy_s(array[: size // FLOAT_BYTES], direction) for size in sizes}
             device.check_sink(array[:CHECKED_FLOATS])
-            ceiling = link_ceiling(direction, variant, seconds)
-            if ceiling:
+            if ceiling := link_ceiling(direction, variant, seconds):
                 yield ceiling
 
 

@@ -74,14 +74,6 @@ def typical_s(call: Call, seconds: float) -> float:
     return statistics.median(timing.run_for([call], seconds, timing.MIN_CALLS).times_s)
 
 
-def _thread_counts(job: ProbeJob) -> list[int | None]:
-    """One thread, the performance cores, and all cores. A device that is no CPU has only None."""
-    cores = job.settings.threads
-    if not cores:
-        return [None]
-    return list(dict.fromkeys([1, job.fast_cores or cores, cores]))
-
-
 class ProbeRunner:
     """Its arguments are a ProbeRun's. `wrong_cases` grows as cases fail, and `feed` gives a case's inputs."""
 
@@ -90,7 +82,9 @@ class ProbeRunner:
         self.binding = binding
         self._folder = folder
         self._adapter = importlib.import_module(adapter)
-        self.thread_counts = _thread_counts(job)
+        # One thread, the performance cores, and all cores. A device that is no CPU has only None.
+        cores = job.settings.threads
+        self.thread_counts = list(dict.fromkeys([1, job.fast_cores or cores, cores] if cores else [None]))
         self.wrong_cases: list[Case] = []
         self.is_brief = binding.on_cpu and job.most_other_load is not None
         self.time_share = BRIEF_SHARE if self.is_brief else 1
@@ -164,9 +158,7 @@ class ProbeRunner:
         products = [layer for layer in layers if layer.is_matrix] or layers
         if any(layer.on_host for layer in products):
             raise Unsupported("It falls back to the CPU.")
-        if not products:
-            return None
-        return max(products, key=lambda layer: layer.time_ms or 0).precision
+        return max(products, key=lambda layer: layer.time_ms or 0).precision if products else None
 
 
 @dataclass(frozen=True)
@@ -177,9 +169,6 @@ class ProbeRun:
     binding: RuntimeBinding
     adapter: str
     folder: str
-
-    def runner(self) -> ProbeRunner:
-        return ProbeRunner(self.job, self.binding, self.adapter, self.folder)
 
 
 @dataclass(frozen=True)
@@ -210,7 +199,7 @@ def module_of(probe: Probe) -> ModuleType:
 
 
 def run(request: ProbeRun) -> ProbeReply:
-    runner = request.runner()
+    runner = ProbeRunner(**vars(request))
     probe = module_of(request.job.probe)
     gc.disable()
     ceilings = list(probe.measure(runner, probe.cases(request.job, request.binding)))
@@ -223,7 +212,7 @@ def run(request: ProbeRun) -> ProbeReply:
 
 def run_yardstick(request: YardstickRun) -> slices.Sliced:
     """A probe's best case as a member of a group, so that a ceiling is known for the very moments of a trial."""
-    runner = request.probe.runner()
+    runner = ProbeRunner(**vars(request.probe))
     channel = request.turns.wait_for_first()
     gc.disable()
     stream_count = (request.threads or 1) if request.on_each_core else 1

@@ -79,8 +79,7 @@ def runtime_ceiling(kind: CeilingKind, added: Mapping[int, Added]) -> Ceiling:
     """A GPU that shares the host's memory may copy nothing. Dividing by that noise would give any figure at all."""
     measurable = {size: extra.typical_s for size, extra in added.items() if extra.least_s > 0}
     fixed = {min(added): added[min(added)].typical_s}
-    measured = link_ceiling(kind, "pageable", fixed | measurable)
-    if measured:
+    if measured := link_ceiling(kind, "pageable", fixed | measurable):
         return measured
     bound = max(size / extra.most_s / 1e9 for size, extra in added.items())
     return Ceiling(kind, bound, "GB/s", variant=LOWER_BOUND)

@@ -49,33 +49,29 @@ from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.systems import control
 
 
-def _run(program: str, folder: str) -> str:
-    """The text of the result file. Raises JobError."""
+def _result(program: str, folder: str) -> str:
+    """The text of the result file."""
     with open(os.path.join(folder, REQUEST_FILE), encoding="utf-8") as file:
         asked = codec.decode(RequestFile, file.read())
-    if asked.version != PROTOCOL_VERSION:
-        raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
-    with failing_as(asked.failure):
-        module, _, function = program.partition(":")
-        run = getattr(importlib.import_module(module), function or "run")
-        request = codec.from_data(typing.get_type_hints(run)["request"], asked.request)
-        return codec.encode(ResultFile(Status.OK, reply=run(request)))
-
-
-def _answer(program: str, folder: str) -> None:
-    control.prepare_to_measure()
-    _load_numpy()
     try:
-        result = _run(program, folder)
+        if asked.version != PROTOCOL_VERSION:
+            raise JobError("Ridgeline was upgraded under a running agent. Restart the agent.")
+        with failing_as(asked.failure):
+            module, _, function = program.partition(":")
+            run = getattr(importlib.import_module(module), function or "run")
+            request = codec.from_data(typing.get_type_hints(run)["request"], asked.request)
+            return codec.encode(ResultFile(Status.OK, reply=run(request)))
     except JobError as error:
-        result = codec.encode(ResultFile(error.status, str(error), failure_code=error.code))
-    with open(os.path.join(folder, RESULT_FILE), "w", encoding="utf-8") as file:
-        file.write(result)
+        return codec.encode(ResultFile(error.status, str(error), failure_code=error.code))
 
 
 def main(program: str, folder: str) -> None:
+    control.prepare_to_measure()
+    _load_numpy()
     try:
-        _answer(program, folder)
+        result = _result(program, folder)
+        with open(os.path.join(folder, RESULT_FILE), "w", encoding="utf-8") as file:
+            file.write(result)
     except OSError as error:
         if error.errno == errno.ENOSPC:  # so the log cannot say it either
             os._exit(DISK_FULL_EXIT)

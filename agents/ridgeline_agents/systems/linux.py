@@ -84,17 +84,12 @@ def _physical_cores(cpus: Collection[int], root: Path) -> int | None:
     return None if None in siblings else len(siblings)
 
 
-def _cpu_list(text: str) -> set[int]:
-    """From the kernel's form, such as `0-3,8`."""
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
-    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
-
-
 def _slow_cpus(cpus: Collection[int], root: Path) -> set[int]:
     """Intel lists its efficiency cores. Arm rates each core's capacity, and AMD's compact cores have a lower clock."""
     listed = read_text(root / "sys/devices/cpu_atom/cpus")
-    if listed:
-        return _cpu_list(listed)
+    if listed:  # such as `0-3,8`
+        ranges = re.findall(r"(\d+)(?:-(\d+))?", listed)
+        return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
     for rating in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
         rated = {cpu: int(read_text(root / CPUS / f"cpu{cpu}" / rating) or 0) for cpu in cpus}
         slow = {cpu for cpu, value in rated.items() if 0 < value < SLOW_CORE * max(rated.values())}

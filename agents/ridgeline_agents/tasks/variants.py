@@ -84,7 +84,11 @@ def variant_for(local: LocalJob) -> Variant:
     if job.calibration not in ((), local.single_inputs):  # none of its own samples calibrated it
         variant = replace(variant, calibrated_on=())
     if ACCURACY_LEVEL in job.settings.options:
-        variant = _at_accuracy_level(local, variant, job.settings.options[ACCURACY_LEVEL])
+        level = job.settings.options[ACCURACY_LEVEL]
+        if level not in ACCURACY_LEVELS:
+            raise Unsupported(f"{ACCURACY_LEVEL} is 0 (the input's type), 1 (fp32), 2 (fp16), 3 (bf16) or 4 (int8).")
+        at_level = prepare.LevelRequest(source=str(variant.path), level=int(level))
+        variant = variant.followed_by(_made(local, prepare.SET_LEVEL, at_level))
     if needs_rebatching(job):
         request = prepare.RebatchRequest(source=str(variant.path), inputs=local.single_inputs, batch=job.settings.batch)
         variant = variant.followed_by(_made(local, prepare.REBATCH, request))
@@ -179,13 +183,6 @@ def blame_for(local: LocalJob, samples: Sequence[int]) -> Blame | None:
     return made.product.blame
 
 
-def _at_accuracy_level(local: LocalJob, source: Variant, level: str) -> Variant:
-    if level not in ACCURACY_LEVELS:
-        raise Unsupported(f"{ACCURACY_LEVEL} is 0 (the input's type), 1 (fp32), 2 (fp16), 3 (bf16) or 4 (int8).")
-    request = prepare.LevelRequest(source=str(source.path), level=int(level))
-    return source.followed_by(_made(local, prepare.SET_LEVEL, request))
-
-
 def _built(local: LocalJob, source: Variant) -> Variant:
     binding, request = local.binding, _build_request(local, source)
     # An engine fits only the runtime's version and the very card that it was built on, which the sensor identifies.
@@ -207,10 +204,6 @@ def _build_request(local: LocalJob, source: Variant) -> BuildRequest:
     if local.binding.compiles == Compilation.PER_SHAPE:
         settings = replace(settings, precision=asked.precision, options=asked.options)
         inputs = local.job.inputs
-    short_inputs = local.locate([spec for spec in inputs if _may_set_shapes(spec)])
-    model = replace(local.model(source.path), settings=settings, inputs=short_inputs)
+    may_set_shapes = [spec for spec in inputs if len(spec.shape) <= 1 and math.prod(spec.shape) <= MOST_SHAPE_VALUES]
+    model = replace(local.model(source.path), settings=settings, inputs=local.locate(may_set_shapes))
     return BuildRequest(model=model, shapes={spec.name: spec.shape for spec in inputs})
-
-
-def _may_set_shapes(spec: Input) -> bool:
-    return len(spec.shape) <= 1 and math.prod(spec.shape) <= MOST_SHAPE_VALUES

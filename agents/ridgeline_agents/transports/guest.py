@@ -17,12 +17,12 @@ from typing import NoReturn
 from urllib.parse import urlsplit
 
 from ridgeline_agents.agent import Agent
-from ridgeline_agents.processes.threads import in_thread, result_of
 from ridgeline_agents.protocol import codec, guests
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import ChunkHeader
 from ridgeline_agents.protocol.guests import Joining, Order, OrderKind, Welcome
 from ridgeline_agents.protocol.tasks import Reply
+from ridgeline_agents.transports import in_thread, result_of
 
 # What only a person can mend. After any other failure, a guest tries again.
 REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)

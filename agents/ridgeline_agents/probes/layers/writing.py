@@ -47,9 +47,6 @@ class _Writer:
         self._seed += 1
         return random_values(shape, self._seed, dtype)
 
-    def _integers(self, shape: tuple[int, ...]) -> Array:
-        return self._random(shape, "int8")
-
     def _stored(self, tensor: Tensor, node: Node) -> str:
         if tensor.name in self._net.values:
             values = np.array(self._net.values[tensor.name])
@@ -74,13 +71,13 @@ class _Writer:
         graph, axis = self._graph, 0 if node.op == "Conv" else 1
         channels = node.weights.shape[axis]
         steps = self._weight_steps(node, channels)
-        stored = (self._integers(node.weights.shape), steps, np.zeros(channels, np.int8))
+        stored = (self._random(node.weights.shape, "int8"), steps, np.zeros(channels, np.int8))
         operands = [graph.op("DequantizeLinear", *map(graph.constant, stored), axis=axis)]
         if node.op == "Conv" and self._symmetric:
             operands.append(self._stored(node.inputs[2], node))
         elif node.op == "Conv":
             bias_steps = steps * self._steps[node.inputs[0].name]
-            stored = (self._integers((channels,)).astype(np.int32), bias_steps, np.zeros(channels, np.int32))
+            stored = (self._random((channels,), "int8").astype(np.int32), bias_steps, np.zeros(channels, np.int32))
             operands.append(graph.op("DequantizeLinear", *map(graph.constant, stored), axis=0))
         return operands
 
@@ -92,7 +89,7 @@ class _Writer:
         rounded = graph.op("DynamicQuantizeLinear", x)
         step, zero = f"{rounded}_1", f"{rounded}_2"
         graph.name_outputs(rounded, step, zero)
-        weights, zeros = graph.constant(self._integers(node.weights.shape)), graph.constant(np.zeros(columns, np.int8))
+        weights, zeros = map(graph.constant, (self._random(node.weights.shape, "int8"), np.zeros(columns, np.int8)))
         steps = graph.op("Mul", step, graph.constant(self._weight_steps(node, columns)))
         sums = graph.op("Cast", graph.op("MatMulInteger", rounded, weights, zero, zeros), to=ELEMENT_TYPES["float32"])
         return graph.op("Mul", sums, steps)
@@ -101,7 +98,7 @@ class _Writer:
         assert node.weights
         (inner, columns), bits = node.weights.shape, PACKED_BITS[node.arithmetic]
         blocks = inner // BLOCK_SIZE
-        packed = self._integers((columns, blocks, BLOCK_SIZE * bits // 8)).view(np.uint8)
+        packed = self._random((columns, blocks, BLOCK_SIZE * bits // 8), "int8").view(np.uint8)
         steps = self._random((columns, blocks)) / np.float32(2**bits * math.sqrt(inner))
         operands = [x, self._graph.constant(packed), self._graph.constant(steps)]
         sizes = {"K": inner, "N": columns, "bits": bits, "block_size": BLOCK_SIZE, "accuracy_level": INT8_LEVEL}
@@ -111,7 +108,7 @@ class _Writer:
         if tensor.name in self._written:
             return self._written[tensor.name]
         if node.arithmetic == Arithmetic.INTEGER and node.op in ("Add", "Mul"):
-            signed = self._integers(tensor.shape)
+            signed = self._random(tensor.shape, "int8")
             values = signed if self._symmetric else signed.view(np.uint8) ^ np.uint8(UNSIGNED_ZERO)
             zero = np.int8(0) if self._symmetric else np.uint8(UNSIGNED_ZERO)
             return self._graph.op("DequantizeLinear", *map(self._graph.constant, (values, STEP, zero)))
@@ -142,15 +139,12 @@ class _Writer:
             step = STEP * np.float32(1 + len(self._steps) / 256)
             if producer and producer.op in KEEP_STEP:
                 step = self._steps.get(producer.inputs[0].name, step)
-            is_clamped = is_clamped or (producer is not None and self._keeps_a_clamped_range(producer))
+                is_clamped = is_clamped or producer.inputs[0].name in self._never_negative
             self._steps[tensor.name] = step
             if is_clamped:
                 self._never_negative.add(tensor.name)
             name = self._through_integers(name, step, is_clamped)
         self._written[tensor.name] = name
-
-    def _keeps_a_clamped_range(self, node: Node) -> bool:
-        return node.op in KEEP_STEP and node.inputs[0].name in self._never_negative
 
     def write(self) -> bytes:
         halved = self._float == np.float16

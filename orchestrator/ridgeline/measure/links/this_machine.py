@@ -16,10 +16,11 @@ from ridgeline.storage import queue
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.agent import Agent
 from ridgeline_agents.machine.slot import machine_lock
-from ridgeline_agents.processes.threads import every, in_thread, result_of
+from ridgeline_agents.processes import every
 from ridgeline_agents.protocol.devices import Host
 from ridgeline_agents.protocol.enums import Transport
 from ridgeline_agents.protocol.tasks import TidyRequest
+from ridgeline_agents.transports import in_thread, result_of
 
 # A local sweep holds this throughout, so that another stores no round beside its trials. Earlier releases take it too.
 LEASE_LOCK = "turn"
