@@ -16,7 +16,7 @@ from ridgeline_agents import NO_TELEMETRY
 from ridgeline_agents.errors import DISK_FULL, Cancelled, JobError
 from ridgeline_agents.file_cache import CHUNK_BYTES, Files, delete
 from ridgeline_agents.machine import discovery, host
-from ridgeline_agents.machine.slot import slot, slot_identity, slot_if_free
+from ridgeline_agents.machine.slot import refuse_to_wait, slot, slot_identity
 from ridgeline_agents.processes import every
 from ridgeline_agents.processes.runner import Runner
 from ridgeline_agents.protocol import codec, tasks
@@ -136,8 +136,9 @@ class Agent:
     def describe(self, only: Collection[str] | None = None, wait: bool = True) -> Host:
         """This machine and its devices. With `only`, other runtimes are not looked for. `wait` is for the slot."""
         config = self._config
-        with slot_if_free(or_wait=wait) as has_slot:
-            if has_slot:
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(BlockingIOError):
+                held.enter_context(slot() if wait else slot(refuse_to_wait))
                 self._runner.clear_scratch()
             devices = discovery.survey(self._new_runner, pythons=config.pythons, providers=config.providers, only=only)
         return Host(
@@ -180,7 +181,11 @@ class Agent:
         was_on_battery = facts.power_source() == PowerSource.BATTERY
         start = time.monotonic()
         try:
-            reply = self._handle(task, request)
+            if missing := self._files.begin_task(request.files):
+                # The sender shows this reason only if the files are still missing after it has sent them.
+                reply = task.reply(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
+            else:
+                reply = cast(AnyReply, HANDLERS[task](request, self._context))
         except Cancelled:
             reply = task.reply(Status.CANCELLED, "Cancelled.")
         except (JobError, OSError) as error:
@@ -193,12 +198,6 @@ class Agent:
             load_average=host.load_average(),
             elapsed_s=reply.elapsed_s or time.monotonic() - start,
         )
-
-    def _handle(self, task: Task[AnyRequest, AnyReply], request: AnyRequest) -> AnyReply:
-        if missing := self._files.begin_task(request.files):
-            # The sender shows this reason only if the files are still missing after it has sent them.
-            return task.reply(Status.FAILED, "The model did not stay in the agent's cache.", missing=missing)
-        return cast(AnyReply, HANDLERS[task](request, self._context))
 
     def store(self, header: ChunkHeader, chunk: bytes) -> Reply:
         """Take one piece of a file that a task lacked."""

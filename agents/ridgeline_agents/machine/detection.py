@@ -148,7 +148,7 @@ def _from_nvml_handle(nvml: Any, handle: object) -> DetectedDevice:
         driver=nvml.nvmlSystemGetDriverVersion(),
         link=f"PCIe {generation} x{width}" if generation and width else None,
         capabilities=cuda.capabilities(major, name or ""),
-        sensor=sensors.nvml_address(uuid) if uuid else None,
+        sensor=f"nvml:{uuid}" if uuid else None,
     )
 
 

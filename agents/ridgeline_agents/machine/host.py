@@ -40,6 +40,7 @@ LOOK_S = 0.1
 CPU_LOOK_S = 0.04
 # A CPU counts as quiet if it was no busier than the quietest by more than this share of the time.
 QUIET_MARGIN = 0.4
+_version = functools.cache(version)
 
 
 def machine_id(name: str) -> str:
@@ -70,14 +71,10 @@ def cpu_name() -> str:
     return " ".join(name.split()) + (f" under {emulator}" if emulator else "")
 
 
-def _cpu_flags() -> set[str]:
-    if facts.emulator():  # the system and archspec would give the real CPU's, which translated code cannot use
-        return set()
-    return facts.cpu_flags() or set(archspec.cpu.host().features)
-
-
 def cpu_device() -> Device:
-    name, cores, flags = cpu_name(), facts.cores(), _cpu_flags()
+    name, cores, flags = cpu_name(), facts.cores(), set[str]()
+    if not facts.emulator():  # the system and archspec would give the real CPU's, which translated code cannot use
+        flags = facts.cpu_flags() or set(archspec.cpu.host().features)
     return Device(
         key=f"cpu:{name}",
         name=name,
@@ -88,11 +85,6 @@ def cpu_device() -> Device:
         quota=cores.quota,
         capabilities=tuple(dict.fromkeys(shown for flag, shown in CAPABILITIES.items() if flag in flags)),
     )
-
-
-@functools.cache
-def _ridgeline_version() -> str:
-    return version("ridgeline")
 
 
 def conditions(was_on_battery: bool = False) -> MachineConditions:
@@ -107,7 +99,7 @@ def conditions(was_on_battery: bool = False) -> MachineConditions:
         governor=linux.governor(cores.cpus[0]),
         system=facts.description(),
         method_version=METHOD_VERSION,
-        ridgeline=_ridgeline_version(),
+        ridgeline=_version("ridgeline"),
         power_source=PowerSource.BATTERY if was_on_battery else facts.power_source(),
         power_mode=facts.power_mode(),
     )

@@ -117,11 +117,6 @@ def _sysfs(folder: Path) -> Sensor:
     )
 
 
-def nvml_address(uuid: str) -> str:
-    """A sensor's address is text, since bindings are stored with it."""
-    return f"nvml:{uuid}"
-
-
 def sysfs_address(folder: Path) -> str | None:
     return f"sysfs:{folder}" if _find(folder, "hwmon", *INTEL_CLOCKS) else None
 
@@ -131,6 +126,7 @@ def cpu_address() -> str | None:
 
 
 def _open(address: str) -> Sensor | None:
+    """An address is text, since bindings are stored with it: `nvml:UUID`, `sysfs:FOLDER` or `rapl:FOLDER`."""
     source, _, where = address.partition(":")
     if source == "rapl":
         counter = EnergyCounter(Path(where))

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from ridgeline_agents.systems import control
@@ -26,21 +26,9 @@ def slot(on_wait: Callable[[], None] = lambda: None) -> contextlib.AbstractConte
     return machine_lock("slot", on_wait)
 
 
-@contextlib.contextmanager
-def slot_if_free(or_wait: bool) -> Iterator[bool]:
-    """Gives whether it holds the slot."""
-
-    def on_wait() -> None:
-        if not or_wait:
-            raise BlockingIOError
-
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(slot(on_wait))
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+def refuse_to_wait() -> None:
+    """An `on_wait` for whoever does without the lock."""
+    raise BlockingIOError
 
 
 def slot_for_transfer() -> contextlib.AbstractContextManager[None]:

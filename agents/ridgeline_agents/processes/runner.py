@@ -126,7 +126,13 @@ class Child(Generic[Reply]):
             raise JobError(reason, Status.TIMEOUT)
         if self._family.process.returncode != 0 or not (self._folder / RESULT_FILE).exists():
             raise self._death()
-        return self._read_reply()
+        try:
+            result = codec.decode(ResultFile, (self._folder / RESULT_FILE).read_bytes())
+            if result.status != Status.OK:
+                raise JobError(result.reason, result.status, result.failure_code)
+            return codec.from_data(self._reply_type, result.reply)
+        except codec.CodecError as error:
+            raise JobError(f"The runtime's adapter gave an answer of the wrong form: {error}.") from None
 
     def wait_until_done(self, at_once: int = 1) -> None:
         """Sleep until its present step has ended, then stop it. Raises JobError if it ends instead.
@@ -144,17 +150,14 @@ class Child(Generic[Reply]):
             raise JobError("The process ended before its last turn.")
         self._family.hold()
 
-    def _wake(self, message: bytes) -> None:
+    def release(self, message: bytes = FINISH) -> None:
+        """By default it then runs to its end, after which it has its `reply`."""
         self.channel.send(message)  # if it has died, waiting for it will say how
         self._family.release()
 
     def give_turn(self) -> None:
-        self._wake(GO)
+        self.release(GO)
         self.wait_until_done()
-
-    def release(self) -> None:
-        """Let it run to its end, after which it has its `reply`."""
-        self._wake(FINISH)
 
     def _death(self) -> JobError:
         code = self._family.process.returncode
@@ -167,15 +170,6 @@ class Child(Generic[Reply]):
         log = log_tail(self._folder / LOG_FILE)
         last_output = f" Its last output: {log}" if log else ""
         return Died(f"The process {_how_it_ended(code)}.{last_output}", code=code_of_message(log))
-
-    def _read_reply(self) -> Reply:
-        try:
-            result = codec.decode(ResultFile, (self._folder / RESULT_FILE).read_bytes())
-            if result.status != Status.OK:
-                raise JobError(result.reason, result.status, result.failure_code)
-            return codec.from_data(self._reply_type, result.reply)
-        except codec.CodecError as error:
-            raise JobError(f"The runtime's adapter gave an answer of the wrong form: {error}.") from None
 
 
 class Runner:

@@ -5,10 +5,10 @@ describes a guest's.
 """
 
 import asyncio
-import contextlib
 import functools
 import io
 import json
+import time
 import zipfile
 from collections.abc import Callable, Iterator
 from importlib.metadata import distribution, version
@@ -58,16 +58,21 @@ async def _hold(request: Request, member: Member, has_news: Callable[[], bool] =
     Returns when there is news, or the time is up. Raises if the member has left, as it does by disconnecting.
     """
     _check_present(member)
-    member.hear()
-    with member.news.listening() as woken, contextlib.suppress(TimeoutError):
-        disconnected = asyncio.create_task(_leave_on_disconnecting(request, member))
-        try:
-            async with asyncio.timeout(HOLD_S):
-                while not member.left and not has_news():
-                    await woken.wait()
-                    woken.clear()
-        finally:
-            disconnected.cancel()
+    member.heard_at = time.monotonic()
+    woken = asyncio.Event()
+    wake = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
+    member.listeners.append(wake)
+    disconnected = asyncio.create_task(_leave_on_disconnecting(request, member))
+    try:
+        async with asyncio.timeout(HOLD_S):
+            while not member.left and not has_news():
+                await woken.wait()
+                woken.clear()
+    except TimeoutError:
+        pass
+    finally:
+        disconnected.cancel()
+        member.listeners.remove(wake)
     _check_present(member)
 
 

@@ -71,7 +71,7 @@ class GuestLink:
         self._orders_given += 1
         self._abort_is_due = False
         self._call = call = Call(Order(kind, self._orders_given, message), chunk)
-        self.member.news.ring()
+        self.member.ring()
         deadline = time.monotonic() + limit_s
         try:
             while self.member.alive() and call.reply is None:
@@ -107,7 +107,7 @@ class GuestLink:
 
     def abort(self) -> None:
         self._abort_is_due = True
-        self.member.news.ring()
+        self.member.ring()
 
     def close(self) -> None:
         """The guest stops its own task when it finds that its session has ended."""
@@ -152,7 +152,6 @@ class Guests:
         self._admitting = threading.Lock()
         # By session. A machine has its latest, and the one before, whose guest may have yet to hear why it ended.
         self._links: dict[str, GuestLink] = {}
-        self._sessions: dict[str, list[str]] = {}
 
     def find(self, session: str) -> GuestLink | None:
         return self._links.get(session)
@@ -167,13 +166,12 @@ class Guests:
         with self._admitting:
             if not is_trusted:
                 self._check_may_join(member)
-            sessions = self._sessions.get(machine_id, [])
-            if sessions and self._links[sessions[-1]].member.alive():  # as when a laptop wakes on another network
-                self._links[sessions[-1]].member.leave(REPLACED)
+            earlier = [old for old, its in self._links.items() if its.member.machine_id == machine_id]
+            if earlier and self._links[earlier[-1]].member.alive():  # as when a laptop wakes on another network
+                self._links[earlier[-1]].member.leave(REPLACED)
             self._members.join(member, lambda label, alive: link)
-            for old in sessions[:-1]:
+            for old in earlier[:-1]:
                 del self._links[old]
-            self._sessions[machine_id] = [*sessions[-1:], session]
             self._links[session] = link
         return guests.Welcome(session)
 
@@ -186,5 +184,5 @@ class Guests:
                 f"The name {member.name} belongs to another machine. Choose another --name. "
                 "If that machine is gone or has lost its key, a user can free the name with `ridgeline forget`."
             )
-        if len(self._sessions) >= MOST_GUESTS:
+        if len({link.member.machine_id for link in self._links.values()}) >= MOST_GUESTS:
             raise RidgelineError(f"The lab has admitted its limit of {MOST_GUESTS:,} guests since it started.")

@@ -1,12 +1,11 @@
 """The machines of a served lab: who is there, a thread for each that draws on the queue, and how long sweeps wait."""
 
-import asyncio
 import contextlib
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -48,32 +47,6 @@ class NotNow(RidgelineError):
     """An agent cannot join, and may be able to in a moment."""
 
 
-class Wakeup:
-    """Lets a thread wake the requests that the server is holding."""
-
-    def __init__(self) -> None:
-        self._listeners: list[Callable[[], object]] = []
-
-    def ring(self) -> None:
-        for wake in list(self._listeners):
-            with contextlib.suppress(RuntimeError):  # its loop has closed
-                wake()
-
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[asyncio.Event]:
-        """Each ring during the block sets the event."""
-        loop, event = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> object:
-            return loop.call_soon_threadsafe(event.set)
-
-        self._listeners.append(wake)
-        try:
-            yield event
-        finally:
-            self._listeners.remove(wake)
-
-
 @dataclass
 class Member:
     """One start of one agent. `label` tells it from the machine's earlier starts."""
@@ -86,8 +59,8 @@ class Member:
     left: bool = False
     # Why it is not to join again, if it is not.
     refusal: str | None = None
-    # Rings when it has left, or a guest has an order.
-    news: Wakeup = field(default_factory=Wakeup)
+    # Each wakes a request that the server is holding, when it has left or a guest has an order.
+    listeners: list[Callable[[], object]] = field(default_factory=list)
     woken: threading.Event = field(default_factory=threading.Event)
     # Set once the agent has described its machine.
     scheduler: Scheduler | None = None
@@ -100,19 +73,16 @@ class Member:
             self.left = True
         return not self.left
 
-    def hear(self) -> None:
-        self.heard_at = time.monotonic()
+    def ring(self) -> None:
+        for wake in list(self.listeners):
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                wake()
 
     def leave(self, refusal: str | None = None) -> None:
         self.refusal = self.refusal or refusal
         self.left = True
         self.woken.set()
-        self.news.ring()
-
-    def wait_for_work(self) -> None:
-        while self.alive():
-            if self.woken.wait(REVIEW_S):
-                return
+        self.ring()
 
     def running(self) -> StoredSweep | None:
         """The sweep whose trial it is running."""
@@ -219,8 +189,9 @@ class Members(Coordinator):
             self._tidy_cache(member, link)
             if scheduler.step():
                 self.changes += 1
-            else:
-                member.wait_for_work()
+                continue
+            while member.alive() and not member.woken.wait(REVIEW_S):
+                pass
 
     def _tidy_cache(self, member: Member, link: Link) -> None:
         while member.tidying:
