@@ -91,7 +91,7 @@ def test_a_classifier_on_a_table_in_pytorch_and_as_onnx(cli, in_the_lab):
     assert (eager["runtime"], eager["accuracy"], exported["accuracy"]) == ("torch", 0.75, 0.75)
     assert eager["output_error"] < 1e-5 and eager["model_sha256"] == exported["model_sha256"]
     assert np.allclose(predicted(eager, SENTENCES)["logits"], predicted(exported, SENTENCES)["logits"], atol=1e-5)
-    assert "Matrix work" in cli("explain", eager["result_id"], "--vs", exported["result_id"]).out
+    assert "Matrix work" in cli("explain", eager["result_id"], "--vs", exported["result_id"], "--verbose").out
     graph = open_model("net").paths["_main.onnx"]
     assert str(Path(torch.__file__).parent).encode() not in graph.read_bytes()
     in_the_lab()

@@ -117,7 +117,7 @@ def test_a_hint_is_not_what_ran():
 
 def test_two_kinds_of_device_are_named_and_their_precisions_are_not_blamed(cli):
     imported(cli, openvino("CPU", "float32", "20 ms", 50) + openvino("NPU", "float16", "2.5 ms", 400))
-    said = cli("explain").words
+    said = cli("explain", "--verbose").words
     assert "an NPU gives 8.00x the throughput of a CPU" in said and "also differ in precision" in said
     assert "Use fp16" not in said
 
@@ -289,7 +289,7 @@ def test_a_label_may_not_hide_a_difference(label, value, cli, tmp_path):
 
 def test_latencies_alone_give_no_throughput_ratio_and_no_interval_between_calls(cli):
     imported(cli, "model,device,batch,streams,latency_ms\nm,B,1,2,3\nm,B,32,2,4\n")
-    explained = cli("explain")
+    explained = cli("explain", "--verbose")
     assert explained.code == 0 and "the throughput of" not in explained.words and "ends every" not in explained.words
 
 

@@ -9,6 +9,7 @@ import simulated_device as device
 import graphs
 import inprocess
 from ridgeline import CalibrationSpec, RidgelineError, SweepSpec
+from ridgeline.views.answers.predict import verdicts
 
 SIDE = 512
 
@@ -66,6 +67,18 @@ def test_a_device_with_only_ceilings_gets_a_bound_and_one_with_none_gets_nothing
     assert "only measured" in cli("predict", square(), "--rate", "5").err
 
 
+def test_the_verdict_names_the_highest_throughput_for_each_size_and_the_rows_that_may_match_it(desk):
+    small, large = desk.predict(square(), device="cpu", batch=[1, 8])
+
+    def timed(row, ms):
+        ends = {"latency_low_ms": ms / 1.2, "latency_high_ms": ms * 1.2}
+        return replace(row, latency_ms=ms, samples_per_s=1e3 * row.batch / ms, **ends)
+
+    (clear,), (close,) = (verdicts([timed(small, 1), timed(large, ms)]) for ms in (2, 9))
+    assert clear.endswith("with batch 8.") and close.endswith("with batch 1, but 1 other row may be as fast.")
+    assert verdicts([small, replace(large, dims={"length": 9})]) == []
+
+
 def test_a_measured_point_keeps_its_error_and_teaches_an_unknown_layer(desk, cli):
 
     def sorting(path, width):
@@ -80,7 +93,7 @@ def test_a_measured_point_keeps_its_error_and_teaches_an_unknown_layer(desk, cli
     (after,) = desk.predict(second, device="cpu")
     assert after.unknown_layers == [] and "Hardmax" in after.rests_on
     assert after.track_record.median_error == pytest.approx(abs(before.latency_ms / result.latency_ms - 1))
-    assert "over 1 point of 1 model" in cli("predict", second).words
+    assert "over 1 point of 1 model" in cli("predict", second, "--verbose").words
 
 
 def test_a_decoder_gets_its_first_token_its_rate_and_whether_it_fits(desk, cli):

@@ -16,7 +16,7 @@ from ridgeline.explain import confirmation, engine, explain
 from ridgeline.explain.breakdown import break_down
 from ridgeline.explain.engine import contrast, diagnose, rules_for
 from ridgeline.explain.findings import Fact, Proposal, Severity, Step
-from ridgeline.explain.rules.limits import CALIBRATE, CALIBRATE_WHEN_QUIET, MEND_THE_PROBE
+from ridgeline.explain.rules.unexplained import CALIBRATE, CALIBRATE_WHEN_QUIET, MEND_THE_PROBE
 from ridgeline.views.choices import template
 from ridgeline.views.sentences import word
 from ridgeline_agents.protocol.enums import FailureCode

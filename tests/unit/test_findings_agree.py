@@ -110,7 +110,7 @@ def test_a_layer_that_beats_its_floor_is_remarked_on(time_ms, beaten, capsys):
     found = details(result(12, **WORK), CPU, [("Conv", time_ms, PRODUCT)])
     chart = slowest_layers(found, "it")
     assert (BEATS_ITS_FLOOR in chart.notes, chart.bars[0].floor is None) == (beaten, beaten)
-    print_call_times(lab_of(found, ceilings=CPU).explain(found.result).call)
+    print_call_times(lab_of(found, ceilings=CPU).explain(found.result).call, verbose=True)
     assert ("Winograd" in capsys.readouterr().out) == beaten
 
 
@@ -122,14 +122,14 @@ def test_a_few_slow_calls_are_a_part_of_their_own_and_no_layers_fault(capsys):
     assert found.share(parts.compute) == pytest.approx(found.result.ceiling_share)
     (said,) = causes(found)["unexplained"].facts
     assert sum(said.figures[name] for name in ("ceiling_share", "slow_share", "share")) == pytest.approx(1, abs=0.01)
-    print_call_times(lab_of(found, ceilings=CPU).explain(found.result).call)
+    print_call_times(lab_of(found, ceilings=CPU).explain(found.result).call, verbose=True)
     assert {"40.0", "7.00"} <= set(capsys.readouterr().out.partition("where it goes")[0].split())
 
 
 def test_a_call_with_only_doubtful_ceilings_says_that_it_has_no_floor(capsys):
     busy = [replace(row, under_load=True) for row in CPU]
     found = details(result(7, **WORK), busy)
-    print_call_times(lab_of(found, ceilings=busy).explain(found.result).call)
+    print_call_times(lab_of(found, ceilings=busy).explain(found.result).call, verbose=True)
     assert HAS_NO_FLOOR in " ".join(capsys.readouterr().out.split())
 
 

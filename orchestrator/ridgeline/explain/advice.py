@@ -4,7 +4,7 @@ A remedy names a setting that would ease a cause. What was measured of that sett
 best result's value; it was measured and lost; it is out of reach; or, where nothing speaks against it, try it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ from ridgeline.explain.findings import Advice, Finding, Proposal, Step, dead_end
 from ridgeline.explain.pair import MATTERS, speed_score
 from ridgeline.stats.details import DetailsOf
 from ridgeline.stats.gap import differences, traits
-from ridgeline_agents.protocol.enums import WIDE_GGUF, DeviceKind, Precision, Status, TextEnum
+from ridgeline_agents.protocol.enums import DeviceKind, Status, TextEnum
 
 # The next batch worth trying takes at least this many times as long a call.
 NEXT_BATCH_LATENCY = 1.5
@@ -109,17 +109,15 @@ class Measurements:
     rungs: Sequence[Result]
     cores: int | None
 
-    def _here(self, results: Iterable[Result]) -> list[Result]:
-        return [result for result in results if result.device_id in self.device_ids]
-
     @cached_property
     def _measured(self) -> list[Result]:
-        return [result for result in self._here(self.verdict.results) if result.status != Status.CANCELLED]
+        here = [result for result in self.verdict.results if result.device_id in self.device_ids]
+        return [result for result in here if result.status != Status.CANCELLED]
 
     @cached_property
     def _best(self) -> Result | None:
         """The verdict's choice, or what it would be if there were only this device."""
-        return next(iter(self._here(self.verdict.preferred)), None)
+        return next((result for result in self.verdict.preferred if result.device_id in self.device_ids), None)
 
     @property
     def _start(self) -> Result:
@@ -210,8 +208,7 @@ class Measurements:
             case Step.MORE, "batch":
                 return self._against_a_larger_batch()
             case Step.TRY, "precision" if has_files_precision(subject):
-                wide = WIDE_GGUF if subject.runtime == "llamacpp" else (Precision.FP32,)
-                return None if subject.precision in wide else NOT_FROM_THIS_FILE
+                return None if subject.precision in terms_of(subject).wide_precisions(subject) else NOT_FROM_THIS_FILE
         return None
 
     def _against_a_larger_batch(self) -> Advice | None:

@@ -79,35 +79,28 @@ def break_down(details: ResultDetails) -> Breakdown:
 class OperatorCost:
     """All the layers of one operator. `floor_ms` allows for their launches, and for their being small."""
 
+    op: str
     layers: list[LayerCost]
     time_ms: float
     floor_ms: float
-
-    @property
-    def op(self) -> str:
-        return self.layers[0].layer.op
-
-    @property
-    def lost_ms(self) -> float:
-        return self.time_ms - self.floor_ms
-
-
-def _operator_cost(layers: list[LayerCost], details: ResultDetails) -> OperatorCost:
-    launch_ms = (details.own_roof.launch_us("operator") or 0) / 1e3 * LAUNCHES_ALLOWED
-    fill = details.fill or 1
-    time_ms = sum(cost.time_ms for cost in layers)
-    floor_ms = sum(cost.floor_ms / fill + launch_ms for cost in layers)
-    return OperatorCost(layers=layers, time_ms=time_ms, floor_ms=floor_ms)
+    # The share of a call that it takes beyond that floor.
+    lost: float
 
 
 def slowest_operator(details: ResultDetails) -> OperatorCost | None:
     """The operator that loses most time against its floor, if it loses a lot."""
     if details.profile_is_doubtful:
         return None
+    launch_ms = (details.own_roof.launch_us("operator") or 0) / 1e3 * LAUNCHES_ALLOWED
     judged = [cost for cost in details.costs if cost.floor_ms and cost.is_device_work]
-    operators = [_operator_cost(layers, details) for layers in group(judged, lambda cost: cost.layer.op).values()]
-    slow = [each for each in operators if each.time_ms > SLOW * each.floor_ms and details.share(each.lost_ms) > LOSES]
-    return max(slow, key=lambda operator: operator.lost_ms, default=None)
+    slow = []
+    for op, layers in group(judged, lambda cost: cost.layer.op).items():
+        time_ms = sum(cost.time_ms for cost in layers)
+        floor_ms = sum(cost.floor_ms / (details.fill or 1) + launch_ms for cost in layers)
+        lost = details.share(time_ms - floor_ms)
+        if time_ms > SLOW * floor_ms and lost > LOSES:
+            slow.append(OperatorCost(op=op, layers=layers, time_ms=time_ms, floor_ms=floor_ms, lost=lost))
+    return max(slow, key=lambda operator: operator.lost, default=None)
 
 
 # The ratio of two results' speeds
@@ -160,10 +153,6 @@ def _kernel_efficiency(details: ResultDetails) -> float | None:
     return _ratio(details.floor_ms, matrix_ms * (details.fill or 1))
 
 
-def _macs_per_sample(details: ResultDetails) -> float:
-    return (details.result.macs or 0) / (details.result.batch or 1)
-
-
 def factors(details: ResultDetails, base: ResultDetails) -> dict[str, float | None]:
     """What each cause multiplies the speed of `details` by, against `base`. One that is None is left in `rest`."""
     base_there_ms = _fp32_floor_ms(base, device=base)
@@ -176,7 +165,8 @@ def factors(details: ResultDetails, base: ResultDetails) -> dict[str, float | No
     work = None
     if lower_floor:
         # On one device, a floor is lower through less work, or through a larger batch that shares the weights.
-        work = _ratio(_macs_per_sample(base), _macs_per_sample(details)) or 1.0
+        base_macs, macs = ((side.result.macs or 0) / (side.result.batch or 1) for side in (base, details))
+        work = _ratio(base_macs, macs) or 1.0
         fill = (fill or 1) * lower_floor / work
     named = {
         "hardware": _ratio(base_there_ms, base_here_ms),

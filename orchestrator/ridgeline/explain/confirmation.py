@@ -13,10 +13,10 @@ from ridgeline.stats.gap import differences, traits
 from ridgeline_agents.protocol.enums import Status
 
 TESTED = Fact(
-    "Tested: {{ value | setting(name) }} {{ phase.verb if phase else 'is' }} {{ gain | times }} as fast "
-    "as {{ before | setting(name) }}"
+    "Tested: {{ value | setting(pair.setting) }} {{ phase.verb if phase else 'is' }} {{ pair.gain | times }} as fast "
+    "as {{ pair.values[0] | setting(pair.setting) }}"
     "{% if rules_it_out %}, which rules this cause out"
-    "{% elif gained and (gap_closed or 0) >= 0.01 %}, which closes {{ gap_closed | percent }} of the gap"
+    "{% elif pair.gained and (gap_closed or 0) >= 0.01 %}, which closes {{ gap_closed | percent }} of the gap"
     "{% endif %}.",
     evidence=["experiment", "experiment_ratio", "gap_closed"],
 )
@@ -34,28 +34,21 @@ def _gap_closed(pair: Pair, target: ResultDetails | None) -> float | None:
         return None
     floor_ms = (before.compute_floor_ms or 0) / (before.result.batch or 1)
     gap_ms = before.sample_ms - (target.sample_ms if target else floor_ms)
-    if gap_ms <= 0:
-        return None
-    return before.sample_ms * pair.share_saved / gap_ms
-
-
-def _as_predicted(pair: Pair, experiment: Experiment) -> Pair:
-    """The pair in the order of which `experiment.helps` speaks."""
-    return pair.reversed() if experiment.reversed else pair
+    return before.sample_ms * pair.share_saved / gap_ms if gap_ms > 0 else None
 
 
 def _speaks_against(pair: Pair, experiment: Experiment) -> bool:
     """Whether or not that is sure."""
-    pair = _as_predicted(pair, experiment)
+    pair = pair.reversed() if experiment.reversed else pair
     return not pair.gained if experiment.helps else pair.gain.value > max(MATTERS, experiment.allowed_gain)
 
 
 def _certainty(pair: Pair, experiment: Experiment) -> Certainty:
-    pair = _as_predicted(pair, experiment)
+    pair = pair.reversed() if experiment.reversed else pair
     leaves_room = not experiment.helps and (pair.gain.low or 0) <= experiment.allowed_gain
-    if pair.helped is None or (pair.helped and leaves_room):
-        return Certainty.SUSPECTED
-    return Certainty.CONFIRMED if pair.helped == experiment.helps else Certainty.RULED_OUT
+    if pair.surely_did_not_gain or (pair.surely_gained and not leaves_room):
+        return Certainty.CONFIRMED if pair.surely_gained == experiment.helps else Certainty.RULED_OUT
+    return Certainty.SUSPECTED
 
 
 def _remedies_after(finding: Finding, pair: Pair, experiment: Experiment, certainty: Certainty) -> Sequence[Advice]:
@@ -71,11 +64,6 @@ def _remedies_after(finding: Finding, pair: Pair, experiment: Experiment, certai
     return finding.remedies
 
 
-def _withdrawn(finding: Finding) -> list[Fact]:
-    """What suggested a cause that was then ruled out keeps its evidence, and its claims are not repeated."""
-    return [*finding.facts_of_pair, *(replace(fact, wording="") for fact in finding.facts)]
-
-
 def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, target: ResultDetails | None) -> Finding:
     """The finding, after its experiment measured the result again (`same`) beside its `changed` copy."""
     experiment = finding.experiment
@@ -87,18 +75,17 @@ def tested(finding: Finding, *, same: ResultDetails, changed: ResultDetails, tar
     # Noise hides a gain more often than it makes one, so only a gain that should not be there lowers a suspicion.
     is_doubted = certainty == Certainty.SUSPECTED and not experiment.helps and _speaks_against(pair, experiment)
     outcome = TESTED.of(
-        name=experiment.setting,
+        pair=pair,
         value=experiment.value,
-        before=pair.values[0],
         phase=finding.phase,
-        gain=pair.gain,
-        gained=pair.gained,
         rules_it_out=certainty == Certainty.RULED_OUT,
         gap_closed=None if finding.phase and not target else _gap_closed(pair, target),
         experiment=same.result.sweep,
         experiment_ratio=pair.gain.value,
     )
-    facts = _withdrawn(finding) if certainty == Certainty.RULED_OUT else finding.facts
+    facts = finding.facts
+    if certainty == Certainty.RULED_OUT:  # what suggested it keeps its evidence, and its claims are not repeated
+        facts = [*finding.facts_of_pair, *(replace(fact, wording="") for fact in facts)]
     return replace(
         finding,
         facts=[*facts, outcome],
@@ -119,38 +106,28 @@ def _answers(experiment: Experiment, same: Result, other: Result) -> bool:
     return bool(value == experiment.value)
 
 
-def _already_measured(finding: Finding, sweep: Sequence[Result]) -> tuple[Result, Result] | None:
-    """The finding's result and its changed copy, if the sweep holds the very experiment that the finding asks for."""
-    experiment = finding.experiment
-    if not experiment or finding.certainty != Certainty.SUSPECTED:
-        return None
-    if finding.pair and finding.pair.setting == experiment.setting:
-        return None
-    same = next(result for result in sweep if result.result_id == finding.result_ids[0])
-    others = [other for other in sweep if other.sweep_id == same.sweep_id and other.status == Status.OK]
-    copies = [other for other in others if other.workload and _answers(experiment, same, other)]
-    return (same, max(copies, key=speed_score)) if copies else None
-
-
 def against_the_sweep(finding: Finding, sweep: Sequence[Result], details_of: DetailsOf) -> Finding:
     """A suspicion whose experiment the sweep holds, with another outcome than it predicts, says so.
 
     The predicted outcome is left to the finding about that pair, but for a gain in work of several phases, where no
     pair is made of two sizes or tells the phases apart.
     """
-    measured = _already_measured(finding, sweep)
-    if not measured or not finding.experiment:
+    experiment = finding.experiment
+    if not experiment or finding.certainty != Certainty.SUSPECTED:
         return finding
-    same, changed = map(details_of, measured)
-    setting = finding.experiment.setting
-    pair = Pair(same, changed, setting, by=finding.experiment.by)
-    is_news = pair.gained and not single_phase(same)
-    if not is_news and not _speaks_against(pair, finding.experiment):
+    result = next(result for result in sweep if result.result_id == finding.result_ids[0])
+    others = [other for other in sweep if other.sweep_id == result.sweep_id and other.status == Status.OK]
+    copies = [other for other in others if other.workload and _answers(experiment, result, other)]
+    if not copies or (finding.pair and finding.pair.setting == experiment.setting):
         return finding
-    if not pair.gained and setting in same.result.kind.axes:  # it may be only a little smaller
+    pair = Pair(details_of(result), details_of(max(copies, key=speed_score)), experiment.setting, by=experiment.by)
+    is_news = pair.gained and not single_phase(pair.base)
+    if not is_news and not _speaks_against(pair, experiment):
         return finding
-    as_measured = replace(finding.experiment, value=traits(changed.result)[setting])
-    return tested(replace(finding, experiment=as_measured), same=same, changed=changed, target=None)
+    if not pair.gained and pair.setting in result.kind.axes:  # it may be only a little smaller
+        return finding
+    as_measured = replace(experiment, value=traits(pair.changed.result)[pair.setting])
+    return tested(replace(finding, experiment=as_measured), same=pair.base, changed=pair.changed, target=None)
 
 
 def not_tested(finding: Finding, reason: str) -> Finding:

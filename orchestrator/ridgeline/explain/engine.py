@@ -8,20 +8,20 @@ meets the `needs` that it gives itself.
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from ridgeline.core.point_key import MEASURED
 from ridgeline.core.records import Result
 from ridgeline.core.workload import Workload
 from ridgeline.explain import rules as general_rules
-from ridgeline.explain.findings import Advice, Cause, Fact, Finding, Phase, Severity, ordered
+from ridgeline.explain.findings import Advice, Cause, Fact, Finding, Severity, ordered
 from ridgeline.explain.pair import Pair, Series, speed_score
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import ResultDetails
 from ridgeline.stats.gap import metric_for, traits
+from ridgeline_agents.protocol.enums import Precision
 
 # A finding accounts for a call's time from this share of it.
 ACCOUNTS_FOR_TIME = 0.315
@@ -36,22 +36,22 @@ ALSO_DIFFERS = Fact(
 )
 
 Subject = TypeVar("Subject", ResultDetails, Pair)
-Find = Callable[[Subject], Finding | None]
-Need = Callable[[Subject], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadTerms:
     """How a workload differs from plain calls, where the general rules must know. Its `rules` has one, as `TERMS`."""
 
-    # With any, its own rules set each against its limits.
-    phases: Sequence[Phase] = ()
+    # Its own rules then set each phase against its limits.
+    has_phases: bool = False
     # A call multiplies by each weight once for a sample, so its arithmetic shows how many weights it has.
     uses_each_weight_once: bool = False
     # The settings that it cannot change, each with what to say in place of a remedy that would.
     fixed: Mapping[str, Advice] = field(default_factory=dict)
     # Says what a lower precision gains, where the compute ceiling is not what to set that against.
     precision_gain: Callable[[Pair], Fact] | None = None
+    # The precisions of a file from which a result's runtime can have narrower ones derived.
+    wide_precisions: Callable[[Result], Collection[Precision]] = lambda result: (Precision.FP32,)
 
 
 def terms_of(result: Result) -> WorkloadTerms:
@@ -67,13 +67,9 @@ def unloaded_call(details: ResultDetails) -> bool:
     return bool(details.call_ms) and not details.result.scenario.latency_includes_waiting
 
 
-def share_stands(details: ResultDetails) -> bool:
-    return details.share_stands
-
-
 def single_phase(details: ResultDetails) -> bool:
     """A call is the whole of the work, so its first call, its tensors and its layers are those of the whole."""
-    return not terms_of(details.result).phases
+    return not terms_of(details.result).has_phases
 
 
 def settled_throughput(pair: Pair) -> bool:
@@ -86,59 +82,47 @@ def settled_throughput(pair: Pair) -> bool:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rule(Generic[Subject]):
-    find: Find[Subject]
-    needs: Sequence[Need[Subject]]
+    """It decorates the function that becomes its `find`."""
+
+    find: Callable[[Subject], Finding | None] = lambda subject: None
+    needs: Sequence[Callable[[Subject], bool]] = ()
     # It is not run if another finding puts this in doubt.
-    rests_on: Evidence
+    rests_on: Evidence = Evidence.TIMES
     # It is run last, and only if no other finding accounts for the time.
     is_remainder: bool = False
 
+    def __call__(self, find: Callable[[Subject], Finding | None]) -> Self:
+        return replace(self, find=find)
+
     def run(self, subject: Subject) -> Finding | None:
         return self.find(subject) if all(need(subject) for need in self.needs) else None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PairRule(Rule[Pair]):
-    # None stands for every setting.
-    setting: str | None
-    # Orders results along the setting. Of two, the one with the higher value is a pair's `changed`.
-    order_by: Callable[[Result], float]
-    # The pairs of a sweep that show the setting's effect best.
-    pick: Callable[[Series], list[Pair]]
 
 
 def _speed(result: Result) -> float:
     return result.samples_per_s or speed_score(result)
 
 
-def about_result(
-    *, needs: Sequence[Need[ResultDetails]] = (), rests_on: Evidence = Evidence.TIMES, is_remainder: bool = False
-) -> Callable[[Find[ResultDetails]], Rule[ResultDetails]]:
-    return lambda find: Rule(find=find, needs=needs, rests_on=rests_on, is_remainder=is_remainder)
+@dataclass(frozen=True, eq=False)
+class PairRule(Rule[Pair]):
+    # None stands for every setting.
+    setting: str | None = None
+    # Orders results along the setting. Of two, the one with the higher value is a pair's `changed`.
+    order_by: Callable[[Result], float] = _speed
+    # The pairs of a sweep that show the setting's effect best.
+    pick: Callable[[Series], list[Pair]] = Series.ends
+    rests_on: Evidence = field(default=Evidence.RATIOS, kw_only=True)
 
 
-def about_pair(
-    setting: str | None = None,
-    *,
-    needs: Sequence[Need[Pair]] = (),
-    rests_on: Evidence = Evidence.RATIOS,
-    order_by: Callable[[Result], float] = _speed,
-    pick: Callable[[Series], list[Pair]] = Series.ends,
-) -> Callable[[Find[Pair]], PairRule]:
-    return lambda find: PairRule(
-        find=find, needs=needs, rests_on=rests_on, setting=setting, order_by=order_by, pick=pick
-    )
-
-
-def _declared_in(package: ModuleType) -> Iterator[object]:
-    yield from vars(package).values()
-    for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        yield from vars(importlib.import_module(f"{package.__name__}.{module.name}")).values()
+about_result, about_pair = Rule[ResultDetails], PairRule
 
 
 @functools.cache
 def rules_for(kind: Workload) -> list[Rule[Any]]:
-    declared = [*_declared_in(kind.part("rules")), *_declared_in(general_rules)]
+    modules = []
+    for package in (kind.part("rules"), general_rules):
+        inside = pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")
+        modules += [package, *(importlib.import_module(module.name) for module in inside)]
+    declared = [value for module in modules for value in vars(module).values()]
     # One module may import another's rule.
     return list(dict.fromkeys(rule for rule in declared if isinstance(rule, Rule)))
 
@@ -152,21 +136,15 @@ def rule_along(setting: str, result: Result) -> PairRule:
     return max(_pair_rules(setting, result), key=lambda rule: (rule.setting == setting, rule.order_by is not _speed))
 
 
-def _accounts_for_time(finding: Finding) -> bool:
-    return finding.cause.takes_time and finding.impact.rank >= (Severity.NOTE, ACCOUNTS_FOR_TIME)
-
-
 def _run(rules: Sequence[Rule[Subject]], subject: Subject) -> list[Finding]:
-    def findings_of(chosen: Iterable[Rule[Subject]]) -> list[Finding]:
-        return [finding for rule in chosen if (finding := rule.run(subject))]
-
     findings: list[Finding] = []
     for evidence in Evidence:
         if any(finding.leaves < evidence for finding in findings):
             return findings
-        findings += findings_of(rule for rule in rules if rule.rests_on == evidence and not rule.is_remainder)
-    if not any(map(_accounts_for_time, findings)):
-        findings += findings_of(rule for rule in rules if rule.is_remainder)
+        due = [rule for rule in rules if rule.rests_on == evidence and not rule.is_remainder]
+        findings += filter(None, (rule.run(subject) for rule in due))
+    if not any(each.cause.takes_time and each.impact.rank >= (Severity.NOTE, ACCOUNTS_FOR_TIME) for each in findings):
+        findings += filter(None, (rule.run(subject) for rule in rules if rule.is_remainder))
     return findings
 
 
@@ -205,19 +183,14 @@ def holding_back(setting: str, details: ResultDetails) -> Finding | None:
 # Two results
 
 
-def _named_by_one_only(first: Result, second: Result) -> list[str]:
-    if first.source == MEASURED:
-        return []
-    ours, theirs = traits(first), traits(second)
-    return [name for name in ("model", "device") if (ours[name] is None) != (theirs[name] is None)]
-
-
 def _with_caveats(finding: Finding, pair: Pair) -> Finding:
     if not finding.pair:
         return finding
     if pair.evidence == Evidence.RATIOS:
         finding = finding.adding(BESIDE_OTHER_WORK.of())
-    if unnamed := _named_by_one_only(pair.base.result, pair.changed.result):
+    ours, theirs = traits(pair.base.result), traits(pair.changed.result)
+    unnamed = [name for name in ("model", "device") if (ours[name] is None) != (theirs[name] is None)]
+    if unnamed and pair.base.result.source != MEASURED:
         finding = finding.adding(NOT_NAMED.of(names=unnamed))
     if pair.other_differences:
         finding = finding.adding(ALSO_DIFFERS.of(also_differs=pair.other_differences))

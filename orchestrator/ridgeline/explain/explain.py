@@ -3,27 +3,18 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ridgeline.core.point_key import MEASURED
 from ridgeline.core.records import Result
 from ridgeline.explain.engine import contrast, diagnose, findings_about, found_among, rule_along
 from ridgeline.explain.findings import UNEXPLAINED, Advice, Cause, Fact, Finding, Impact, Kind, Severity, ordered
-from ridgeline.explain.pair import (
-    INTERLEAVE_THEM,
-    MEASURE_AGAIN,
-    MOST_DIAGNOSED,
-    Series,
-    device_bests,
-    settings_of_work,
-    speed_score,
-)
+from ridgeline.explain.pair import INTERLEAVE_THEM, MEASURE_AGAIN, MOST_DIAGNOSED, Series, device_bests, speed_score
 from ridgeline.explain.rules.machine import disturbance
 from ridgeline.explain.rules.precision import SATURATION, WRONG_OUTPUT
 from ridgeline.stats.compare import group
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import DetailsOf, ResultDetails
-from ridgeline.stats.gap import differences, gain, metric_for, traits
+from ridgeline.stats.gap import differences, gain, metric_for, settings_of_work, traits
 from ridgeline_agents.protocol.enums import Status
 
 # Imported results are compared in every pair.
@@ -91,8 +82,8 @@ def explain_pair(first: ResultDetails, second: ResultDetails) -> list[Finding]:
 
     covered = by_cause.keys() | {finding.cause for finding in of_fast + wrong}
     for finding in of_slow:
-        is_new_fault = finding.impact.is_costly_fault and finding.cause not in covered
-        if is_new_fault or _is_invalid(finding):
+        is_costly_fault = finding.impact.rank > (Severity.FAULT, 0.0)
+        if (is_costly_fault and finding.cause not in covered) or _is_invalid(finding):
             findings.append(finding)
     findings += filter(_is_invalid, of_fast)
     return wrong + (ordered(findings) or [_unexplained_gap(slow, fast)])
@@ -138,26 +129,15 @@ def _measured(results: Sequence[Result], details_of: DetailsOf, preferred: Seque
 # Imported logs
 
 
-class _Distance(NamedTuple):
-    """How poorly a pair of logs isolates one setting. Less is better, and each field only breaks ties in the last."""
-
-    differences: int
-    # Settings that one log states and the other does not.
-    unknowns: int
-    slowness: float
-
-
-def _distance(first: Result, second: Result) -> _Distance:
+def _unknowns(first: Result, second: Result) -> int:
+    """How many settings one log states and the other does not."""
     theirs = traits(second)
-    return _Distance(
-        differences=len(differences(first, second)),
-        unknowns=sum((value is None) != (theirs.get(name) is None) for name, value in traits(first).items()),
-        slowness=-min(speed_score(first), speed_score(second)),
-    )
+    return sum((value is None) != (theirs.get(name) is None) for name, value in traits(first).items())
 
 
-def _is_as_well_known(log: Result, other: Result) -> bool:
-    return bool(_settings_shown_by(log, other)) and not _distance(log, other).unknowns
+def _distance(pair: tuple[Result, Result]) -> tuple[int, int, float]:
+    """How poorly two logs isolate one setting. Of pairs that do so equally well, the faster is the nearer."""
+    return len(differences(*pair)), _unknowns(*pair), -min(map(speed_score, pair))
 
 
 def _settings_shown_by(first: Result, second: Result) -> list[str]:
@@ -170,7 +150,7 @@ def _settings_shown_by(first: Result, second: Result) -> list[str]:
     if "device" in differing:  # each device has defaults of its own, and none of them is what the pair shows
         return ["device"]
     well_logged = [name for name in differing if name in WELL_LOGGED]
-    if well_logged or _distance(first, second).unknowns:
+    if well_logged or _unknowns(first, second):
         return well_logged
     return list(differing)
 
@@ -185,8 +165,9 @@ def _imported(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
         for setting in _settings_shown_by(*pair):
             candidates.setdefault(setting, []).append(pair)
     for setting, pairs in candidates.items():
-        first, second = min(pairs, key=lambda pair: _distance(*pair))
-        curve = _series_through(first, [log for log in results if _is_as_well_known(log, first)]).get(setting, [])
+        first, second = min(pairs, key=_distance)
+        as_well_known = [log for log in results if _settings_shown_by(log, first) and not _unknowns(log, first)]
+        curve = _series_through(first, as_well_known).get(setting, [])
         if second in curve and len({traits(log)[setting] for log in curve}) == len(curve) > 2:
             yield from _along(setting, curve, [], details_of)
         else:
@@ -198,23 +179,16 @@ def _imported(results: Sequence[Result], details_of: DetailsOf) -> Iterator[Find
 # Results with wrong outputs
 
 
-def _right_neighbour(wrong: Result, results: Sequence[Result]) -> tuple[Result, str] | None:
-    """A result with right outputs that differs in one setting alone, and that setting. Precision is preferred."""
-    neighbours = []
-    for result in results:
-        if result.status == Status.OK and (result.workload, result.device_id) == (wrong.workload, wrong.device_id):
-            differing = list(differences(wrong, result))
-            if len(differing) == 1:
-                neighbours.append((result, differing[0]))
-    return max(neighbours, key=lambda found: (found[1] == "precision", speed_score(found[0])), default=None)
-
-
 def _with_its_speed(fault: Finding, wrong: Result, results: Sequence[Result], details_of: DetailsOf) -> Finding:
-    """Adds whether it would have won on speed."""
-    neighbour = _right_neighbour(wrong, results)
-    if not neighbour or not wrong.latency_ms:
+    """Adds whether it would have beaten a result with right outputs that differs in one setting, best in precision."""
+    alike = [result for result in results if (result.workload, result.device_id) == (wrong.workload, wrong.device_id)]
+    neighbours = []
+    for result in alike:
+        if result.status == Status.OK and len(differing := differences(wrong, result)) == 1:
+            neighbours.append((result, next(iter(differing))))
+    if not neighbours or not wrong.latency_ms:
         return fault
-    right, setting = neighbour
+    right, setting = max(neighbours, key=lambda found: (found[1] == "precision", speed_score(found[0])))
     for on_speed in contrast(details_of(right), details_of(wrong), setting):
         if on_speed.pair:
             result_ids = (wrong.result_id, right.result_id)
@@ -235,11 +209,6 @@ def _wrong_results(results: Sequence[Result], details_of: DetailsOf) -> Iterator
 # Any sweep
 
 
-def _tells_of_its_cause(finding: Finding) -> bool:
-    """Of gains, only a batch's says what limit it eased."""
-    return finding.kind != Kind.GAIN or (finding.pair is not None and finding.pair.setting == "batch")
-
-
 def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> Iterator[Finding]:
     """Keeps every finding about a pair. Drops one about a result if its cause was already given for that device."""
     device_of = {result.result_id: None if is_imported(result) else result.device_id for result in results}
@@ -251,7 +220,8 @@ def _without_repeats(findings: Iterable[Finding], results: Sequence[Result]) -> 
         cause_on_device = (finding.cause, of_one_result, finding.phase, device_of[finding.result_ids[0]])
         if finding.pair or _is_invalid(finding) or cause_on_device not in given:
             yield finding
-        if _tells_of_its_cause(finding):
+        # Of gains, only a batch's says what limit it eased.
+        if finding.kind != Kind.GAIN or (finding.pair and finding.pair.setting == "batch"):
             given.add(cause_on_device)
 
 

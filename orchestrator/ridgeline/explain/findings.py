@@ -99,11 +99,6 @@ class Impact:
     def is_fault(self) -> bool:
         return self.severity >= Severity.FAULT
 
-    @property
-    def is_costly_fault(self) -> bool:
-        """A fault that is known or taken to cost time."""
-        return self.rank > (Severity.FAULT, 0.0)
-
 
 @dataclass(frozen=True)
 class Sentence:

@@ -13,7 +13,7 @@ from ridgeline.explain.findings import UNEXPLAINED, Advice, Cause, Certainty, Fa
 from ridgeline.stats.compare import DRIFT, group, may_have_drifted
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import DetailsOf, ResultDetails
-from ridgeline.stats.gap import capacity_of, differences, gain, ranked_by, traits
+from ridgeline.stats.gap import capacity_of, differences, gain, ranked_by, settings_of_work, traits
 from ridgeline.stats.statistics import Estimate
 
 # A smaller gain is not worth a change of settings.
@@ -135,13 +135,6 @@ class Pair:
         return self.gain.high is not None and self.gain.high < MATTERS
 
     @property
-    def helped(self) -> bool | None:
-        """None when the interval allows either answer."""
-        if self.surely_gained:
-            return True
-        return False if self.surely_did_not_gain else None
-
-    @property
     def is_open(self) -> bool:
         """It was measured, and could be anything from a loss to a gain that matters."""
         low, high = self.gain.low, self.gain.high
@@ -210,14 +203,12 @@ class Pair:
     def rules_out_a_gain(self) -> bool:
         return self.surely_did_not_gain and self.interleaved and not self.other_differences
 
-    def without_gain(self, cause: Cause, fact: Fact, *, if_ruled_out: Advice) -> Finding:
-        """For a cause that holds only if the change helps, which it was not seen to do."""
+    def cost_of(self, cause: Cause, facts: Sequence[Fact], remedy: Advice, *, if_ruled_out: Advice) -> Finding:
+        """For a cause that the change takes away, and that therefore holds only if the change gains."""
+        if self.gained:
+            impact = Impact(Severity.FAULT, share=self.share_saved)
+            return self.finding(cause, facts, remedy, impact, borne_out=self.surely_gained)
         if self.rules_out_a_gain:
-            return replace(self.finding(cause, [fact], if_ruled_out, LITTLE_EFFECT), certainty=Certainty.RULED_OUT)
-        remedy = self.to_narrow_it if self.interleaved else INTERLEAVE_THEM
-        return self.finding(cause, [fact], remedy, LITTLE_EFFECT, Kind.OPEN)
-
-
-def settings_of_work(first: Result, second: Result) -> set[str]:
-    """Those that say what the work is, and not how it is done."""
-    return {"model", *first.kind.axes, *second.kind.axes}
+            return replace(self.finding(cause, facts, if_ruled_out, LITTLE_EFFECT), certainty=Certainty.RULED_OUT)
+        to_settle_it = self.to_narrow_it if self.interleaved else INTERLEAVE_THEM
+        return self.finding(cause, facts, to_settle_it, LITTLE_EFFECT, Kind.OPEN)

@@ -125,12 +125,6 @@ def _product_kind(node: Node) -> Kind:
     return Kind.ROW_ATTENTION if rows <= FEW_ROWS else Kind.ATTENTION
 
 
-def _binary_kind(node: Node) -> Kind:
-    if len(node.data) == 1:
-        return Kind.SCALE
-    return Kind.SUM if len({tensor.size for tensor in node.data}) == 1 else Kind.BROADCAST
-
-
 def kind_of(node: Node) -> Kind | None:
     """None for an operator that the probe has nothing like."""
     if node.op == "Conv":
@@ -138,7 +132,9 @@ def kind_of(node: Node) -> Kind | None:
     if node.op in ("MatMul", "Einsum", *FUSED_ATTENTION):
         return _product_kind(node)
     if node.op in BINARY:
-        return _binary_kind(node)
+        if len(node.data) == 1:
+            return Kind.SCALE
+        return Kind.SUM if len({tensor.size for tensor in node.data}) == 1 else Kind.BROADCAST
     if node.op in ("Resize", "Upsample"):
         return Kind.NEAREST if node.attributes.get("mode", "nearest") == "nearest" else Kind.LINEAR
     if node.op == "Transpose":

@@ -10,11 +10,10 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ridgeline.core.records import CeilingRow
 from ridgeline.predict.amounts import Amounts, amounts_of, in_floats, is_main, kind_in, weight_bytes
@@ -62,12 +61,15 @@ class Novelty(TextEnum):
 class Forecast:
     """The true time should lie within a factor `spread` of `time_ms`, which leaves out the `unknown` layers."""
 
-    time_ms: float
-    spread: float
     # By the kind of layer.
     parts_ms: dict[str, float]
+    spread: float
     unknown: list[str]
-    novelties: list[Novelty] = field(default_factory=list)
+    novelties: list[Novelty]
+
+    @property
+    def time_ms(self) -> float:
+        return sum(self.parts_ms.values())
 
     @property
     def low_ms(self) -> float:
@@ -85,24 +87,21 @@ class _TimedCall:
     weight: float = 1
 
 
-def _solve(rows: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
-    from scipy.optimize import nnls  # slow to load, and most sweeps predict nothing
-
-    norms = np.linalg.norm(rows, axis=0)
-    damped = np.vstack([rows / norms, SHARING * np.eye(len(norms))])
-    solution, _ = nnls(damped, np.concatenate([targets, np.zeros(len(norms))]), maxiter=50 * len(norms))
-    return np.asarray(solution / norms)
-
-
 def _fit(calls: Sequence[_TimedCall]) -> dict[str, float]:
     """Milliseconds for one of each measure. None is negative, and each call's error counts as a share of its time."""
+    from scipy.optimize import nnls  # slow to load, and most sweeps predict nothing
+
     names = sorted({name for call in calls for name in call.amounts})
     amounts = np.array([[call.amounts.get(name, 0.0) for name in names] for call in calls])
     times_ms = np.array([call.time_ms for call in calls])
     weights = np.array([call.weight for call in calls])
     scales = np.sqrt(weights) / times_ms
     for _ in range(PASSES):
-        each_ms = _solve(amounts * scales[:, None], times_ms * scales)
+        rows = amounts * scales[:, None]
+        norms = np.linalg.norm(rows, axis=0)
+        damped = np.vstack([rows / norms, SHARING * np.eye(len(names))])
+        targets = np.concatenate([times_ms * scales, np.zeros(len(names))])
+        each_ms = nnls(damped, targets, maxiter=50 * len(names))[0] / norms
         fitted_ms = np.clip(amounts @ each_ms, times_ms / 10, times_ms * 10)
         trust = OUTLYING / np.maximum(np.abs(np.log(fitted_ms / times_ms)), OUTLYING)
         # Shares of the measured time alone would favour a fit that is too low.
@@ -164,21 +163,17 @@ class CostModel:
         self._under_load = any(row.under_load for row in rows)
         self._cases: list[_Case] = []
         self._calls: list[_TimedCall] = []
-        # How many times as slow as usual the machine was, at each case.
+        # How many times as slow as usual the machine was, at each case of the last row.
         self._slowdowns: list[float] = []
-        self._first_own = 0
         for row in rows:
-            self._first_own = len(self._calls)
             for point in curve_of(row):
                 case = _known_case(point.case, row.device_kind == DeviceKind.CPU)
                 if case and 0 < point.value < math.inf and 0 < point.size < math.inf:
-                    self._slowdowns.append(point.size)
                     self._cases.append(case)
                     self._calls.append(_TimedCall(case.amounts, point.value))
-
-    @property
-    def is_usable(self) -> bool:
-        return len(self._calls) - self._first_own >= FEWEST_CASES
+                    if row is rows[-1]:
+                        self._slowdowns.append(point.size)
+        self.is_usable = len(self._slowdowns) >= FEWEST_CASES
 
     @functools.cached_property
     def _each_ms(self) -> dict[str, float]:
@@ -190,9 +185,9 @@ class CostModel:
 
         Where measured models were missed by more, it is from those.
         """
-        errors = _held_out_errors(self._calls)[self._first_own :]
+        spells = self._slowdowns
+        errors = _held_out_errors(self._calls)[-len(spells) :]
         of_stacks = [statistics.mean(errors[start : start + STACKS_A_MODEL]) for start in range(len(errors))]
-        spells = self._slowdowns[self._first_own :]
         of_cases = _upper_quantile([abs(error + math.log(slow)) for error, slow in zip(of_stacks, spells, strict=True)])
         of_models = [abs(math.log(sample.ratio)) for sample in self._samples if sample.ratio]
         return math.exp(max(of_cases, _upper_quantile(of_models or [0.0])))
@@ -217,13 +212,8 @@ class CostModel:
                 parts_ms[kind_in(measure)] += amount * each_ms
             elif is_main(measure):
                 unknown.add(kind_in(measure))
-        return Forecast(
-            time_ms=sum(parts_ms.values()),
-            spread=self._spread if with_range else 1,
-            parts_ms=dict(parts_ms),
-            unknown=sorted(unknown),
-            novelties=self._novelties(nodes),
-        )
+        spread, novelties = self._spread if with_range else 1, self._novelties(nodes)
+        return Forecast(parts_ms=dict(parts_ms), spread=spread, unknown=sorted(unknown), novelties=novelties)
 
 
 class BindingName(NamedTuple):
@@ -243,11 +233,8 @@ def probed_precision(settings: Settings) -> Precision:
     return Precision.FP32 if workload_of(settings).packs(settings) else settings.precision
 
 
-def _is_convolutional(nodes: Sequence[Node]) -> bool:
-    def weights_of(op: str) -> int:
-        return sum(node.weights.size for node in nodes if node.op == op and node.weights)
-
-    return weights_of("Conv") * CONVOLUTION_REUSE > weights_of("MatMul")
+def _weights_of(op: str, nodes: Sequence[Node]) -> int:
+    return sum(node.weights.size for node in nodes if node.op == op and node.weights)
 
 
 def as_it_would_run(work: Work, settings: Settings) -> list[Node]:
@@ -257,14 +244,15 @@ def as_it_would_run(work: Work, settings: Settings) -> list[Node]:
     if probed_precision(settings) != settings.precision:
         return with_arithmetic(nodes, PACKED[settings.precision])
     if settings.precision == Precision.INT8:
-        return with_arithmetic(nodes, Arithmetic.INTEGER if _is_convolutional(nodes) else Arithmetic.ROUNDING)
+        is_convolutional = _weights_of("Conv", nodes) * CONVOLUTION_REUSE > _weights_of("MatMul", nodes)
+        return with_arithmetic(nodes, Arithmetic.INTEGER if is_convolutional else Arithmetic.ROUNDING)
     return nodes
 
 
 def _between(fewer: Forecast, more: Forecast, share: float) -> Forecast:
     kinds = fewer.parts_ms | more.parts_ms
     parts_ms = {kind: fewer.parts_ms.get(kind, 0) * (1 - share) + more.parts_ms.get(kind, 0) * share for kind in kinds}
-    return replace(more, time_ms=sum(parts_ms.values()), parts_ms=parts_ms, spread=max(fewer.spread, more.spread))
+    return replace(more, parts_ms=parts_ms, spread=max(fewer.spread, more.spread))
 
 
 def _with_novelty(forecast: Forecast, novelty: Novelty) -> Forecast:
@@ -355,7 +343,7 @@ class Predictor:
         copies_ms = self._copies_ms(binding, work.input_bytes, work.output_bytes) if settings.io == IoMode.HOST else 0
         if copies_ms is None:
             return _with_novelty(forecast, Novelty.NO_COPIES)
-        return replace(forecast, time_ms=forecast.time_ms + copies_ms, parts_ms=forecast.parts_ms | {COPIES: copies_ms})
+        return replace(forecast, parts_ms=forecast.parts_ms | {COPIES: copies_ms})
 
     def bound_ms(self, settings: Settings, work: Work, file_precision: str) -> float | None:
         """The least time that the device's ceilings allow. None without one for this precision."""

@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ridgeline.core.metrics import COST, THROUGHPUT, Better, Median, Metric, StopReason
+from ridgeline.core.metrics import COST, THROUGHPUT, Better, Metric, StopReason
 from ridgeline.core.point_key import MEASURED
 from ridgeline.core.records import Result, Trial
-from ridgeline.stats.contention import allowance, was_disturbed
+from ridgeline.stats.contention import allowance, trials_of, was_disturbed
 from ridgeline.stats.statistics import Estimate, is_one_spell, paired_ratio, slices_range, student_t, unpaired_ratio
-from ridgeline.stats.summary import figure_in, slice_figure, span_s
+from ridgeline.stats.summary import figure_in, is_per_sample, slice_figure, span_s
 from ridgeline_agents.protocol.enums import Status, TextEnum
 from ridgeline_agents.protocol.measurements import Slice, clean_turns
 
@@ -69,13 +69,6 @@ def pair_slices(tops: Sequence[Slice], bottoms: Sequence[Slice], figure: str) ->
     turns = clean or range(min(len(tops), len(bottoms)))
     logs = [math.log(getattr(tops[turn], figure) / getattr(bottoms[turn], figure)) for turn in turns]
     return ProcessPair(logs, clean=bool(clean)) if logs else None
-
-
-def process_pairs(tops: Sequence[Trial], bottoms: Sequence[Trial], figure: str) -> list[ProcessPair]:
-    """One for each group that two results shared."""
-    bottom_slices = {trial.group_id: trial.slices for trial in bottoms if trial.slices}
-    pairs = [pair_slices(top.slices or (), bottom_slices.get(top.group_id, ()), figure) for top in tops]
-    return [pair for pair in pairs if pair]
 
 
 def typical_log(pairs: Sequence[ProcessPair]) -> float:
@@ -163,9 +156,8 @@ def speed(result: Result, by: Metric) -> Estimate | None:
 
 def _speeds_by_round(result: Result, trials: Sequence[Trial], by: Metric) -> dict[int, float]:
     speeds = {}
-    for trial in trials:
-        value = figure_in(trial, by, result.batch or 1) if trial.result_id == result.result_id else None
-        if value:
+    for trial in trials_of(result, trials):
+        if value := figure_in(trial, by, result.batch or 1):
             speeds[trial.round] = value if by.better == Better.HIGHER else 1 / value
     return speeds
 
@@ -176,9 +168,11 @@ def _on_the_same_cores(result: Result, base: Result) -> bool:
 
 def _shared_turns(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> list[ProcessPair]:
     """Only the pairs that kept their cores, if those are enough. Empty if even all are too few."""
-    figure = slice_figure(by)
-    tops, bottoms = ([trial for trial in trials if trial.result_id == side.result_id] for side in (result, base))
-    pairs = process_pairs(tops, bottoms, figure) if figure else []
+    figure, tops, bottoms = slice_figure(by), trials_of(result, trials), trials_of(base, trials)
+    if not figure:
+        return []
+    in_group = {trial.group_id: trial.slices for trial in bottoms if trial.slices}
+    pairs = [pair for top in tops if (pair := pair_slices(top.slices or (), in_group.get(top.group_id, ()), figure))]
     # Two pairs give a wide interval, which is still the best there is if either result has no more trials.
     enough = max(MIN_SLICED_PAIRS, min(MIN_PAIRS, len(tops), len(bottoms)))
     clean = [pair for pair in pairs if pair.clean]
@@ -189,9 +183,9 @@ def _by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric
     pairs = _shared_turns(result, base, trials, by)
     if not pairs:
         return None
-    spans_s = [span_s([trial for trial in trials if trial.result_id == side.result_id]) for side in (result, base)]
+    spans_s = [span_s(trials_of(side, trials)) for side in (result, base)]
     ratio = sliced_ratio(pairs, same_cores=_on_the_same_cores(result, base), span_s=min(spans_s))
-    if isinstance(by.reducer, Median) and by.reducer.per_sample:
+    if is_per_sample(by):
         ratio = ratio.times((result.batch or 1) / (base.batch or 1))
     return ratio if by.better == Better.HIGHER else ratio.inverse
 
@@ -203,13 +197,7 @@ def that_took_turns(results: Iterable[Result], trials: Sequence[Trial]) -> list[
 
 def is_paired_by_slices(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> bool:
     """Whether the two took turns often enough for their ratio to rest on that."""
-    return _by_slices(result, base, trials, by) is not None
-
-
-def _kept_step(trials: Sequence[Trial]) -> bool:
-    """Whether each round ended before the next began. A point that was resumed has had its rounds after its rivals."""
-    by_time = sorted(trials, key=lambda trial: (trial.measured_at, trial.round))
-    return all(earlier.round <= later.round for earlier, later in itertools.pairwise(by_time))
+    return bool(_shared_turns(result, base, trials, by))
 
 
 def _by_rounds(result: Result, base: Result, trials: Sequence[Trial], by: Metric) -> Estimate | None:
@@ -219,8 +207,9 @@ def _by_rounds(result: Result, base: Result, trials: Sequence[Trial], by: Metric
     in_search = StopReason.SEARCH in (result.stopped, base.stopped)  # whose points have their rounds at any time
     if not interleaved or in_search or len(shared_rounds) < MIN_PAIRS:
         return None
-    if not _kept_step([trial for trial in trials if trial.result_id in (result.result_id, base.result_id)]):
-        return None
+    by_time = sorted((trial.measured_at, trial.round) for side in (result, base) for trial in trials_of(side, trials))
+    if any(earlier > later for (_, earlier), (_, later) in itertools.pairwise(by_time)):
+        return None  # one was resumed, and so had its rounds after the other
     return paired_ratio([tops[n] for n in shared_rounds], [bottoms[n] for n in shared_rounds])
 
 
@@ -280,10 +269,10 @@ def rank(results: Iterable[Result], trials: Sequence[Trial], by: Metric) -> list
     if not ordered:
         return []
     best, *others = ordered
-    trials_of = group(trials, lambda trial: trial.result_id)
+    by_result = group(trials, lambda trial: trial.result_id)
     standings = [Standing(best, Estimate(1.0), Rank.BEST)]
     for result in others:
-        both = trials_of.get(result.result_id, []) + trials_of.get(best.result_id, [])
+        both = by_result.get(result.result_id, []) + by_result.get(best.result_id, [])
         ratio = quiet_ratio(result, best, both, by)
         standings.append(Standing(result, ratio, rank_against(result, best, ratio)))
     return standings

@@ -56,9 +56,17 @@ def is_busy(other_load: float | None, cores: int | None) -> bool:
     return (other_load or 0) > busy_above(cores)
 
 
+def met_other_work(trial: Trial) -> bool:
+    return is_busy(trial.other_load, trial.environment.get("logical_cpus"))
+
+
+def trials_of(result: Result, trials: Iterable[Trial]) -> list[Trial]:
+    """Wherever a function takes a result and trials, these may include those of other results."""
+    return [trial for trial in trials if trial.result_id == result.result_id]
+
+
 def machine_cores(result: Result, trials: Iterable[Trial]) -> int | None:
-    """The logical cores of the machine that measured `result`. `trials` may include those of other results."""
-    counts = [trial.environment.get("logical_cpus") for trial in trials if trial.result_id == result.result_id]
+    counts = [trial.environment.get("logical_cpus") for trial in trials_of(result, trials)]
     return max(filter(None, counts), default=None)
 
 
@@ -76,10 +84,13 @@ def was_short_of_cores(result: Result, trials: Sequence[Trial]) -> bool:
     return cores is not None and was_busy(result, trials) and _cores_wanted(result) > cores + SLACK_CORES
 
 
-def gpu_sharers(result: Result, trials: Iterable[Trial]) -> int:
-    """The most other programs that had the result's GPU open."""
-    readings = [trial.sensors for trial in trials if trial.sensors and trial.result_id == result.result_id]
-    return max((reading.get("other_processes") or 0 for reading in readings), default=0)
+def gpu_sharers(trials: Iterable[Trial]) -> int:
+    """The most other programs that had the GPU open."""
+    return max((trial.sensors.get("other_processes") or 0 for trial in trials if trial.sensors), default=0)
+
+
+def throttle_reasons(trials: Iterable[Trial]) -> list[str]:
+    return sorted({reason for trial in trials if trial.sensors for reason in trial.sensors.get("throttled", ())})
 
 
 def was_disturbed(result: Result, trials: Sequence[Trial]) -> bool:
@@ -87,7 +98,7 @@ def was_disturbed(result: Result, trials: Sequence[Trial]) -> bool:
 
     Work on a CPU shares caches and memory even with cores to spare. Any other device needs only a core to feed it.
     """
-    if gpu_sharers(result, trials):
+    if gpu_sharers(trials_of(result, trials)):
         return True
     if result.device_kind == DeviceKind.CPU:
         return was_busy(result, trials)
@@ -97,7 +108,7 @@ def was_disturbed(result: Result, trials: Sequence[Trial]) -> bool:
 def _kept_its_cores(result: Result, trials: Sequence[Trial]) -> bool:
     """Whether most of its trials rest on slices that waited for no core."""
     cores = machine_cores(result, trials)
-    own = [trial.slices for trial in trials if trial.result_id == result.result_id and trial.slices]
+    own = [trial.slices for trial in trials_of(result, trials) if trial.slices]
     if not cores or result.device_kind != DeviceKind.CPU:
         return False
     if any(timed.disturbed is None for slices in own for timed in slices):  # only Linux tells
@@ -109,7 +120,7 @@ def _kept_its_cores(result: Result, trials: Sequence[Trial]) -> bool:
 
 
 def evidence_left(result: Result, trials: Sequence[Trial]) -> Evidence:
-    """The most that other work left standing. `trials` may include those of other results."""
+    """The most that other work left standing."""
     if not was_disturbed(result, trials):
         return Evidence.TIMES
     return Evidence.RATIOS if _kept_its_cores(result, trials) else Evidence.STRUCTURE
@@ -159,5 +170,4 @@ def ran_on_battery(trial: Trial) -> bool:
 
 
 def was_on_battery(result: Result, trials: Iterable[Trial]) -> bool:
-    """In any of its trials. `trials` may include those of other results."""
-    return any(ran_on_battery(trial) for trial in trials if trial.result_id == result.result_id)
+    return any(map(ran_on_battery, trials_of(result, trials)))

@@ -10,16 +10,8 @@ from typing import Any
 from ridgeline.core.metrics import Bound
 from ridgeline.core.point_key import MEASURED
 from ridgeline.core.records import CeilingRow, LayerRow, ProbeFailure, Result, Trial
-from ridgeline.stats.contention import Evidence, evidence_left, is_busy
-from ridgeline.stats.roofline import (
-    CurvePoint,
-    Roof,
-    busy_calls_per_s,
-    ceiling_beside,
-    curve_of,
-    rescaled,
-    share_of_peak,
-)
+from ridgeline.stats.contention import Evidence, evidence_left, met_other_work
+from ridgeline.stats.roofline import Roof, busy_calls_per_s, ceiling_beside, curve_of, rescaled, share_of_peak
 from ridgeline.stats.work import is_mostly_counted, uncounted_share
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode
 from ridgeline_agents.protocol.measurements import LOWER_BOUND, MATRIX_LAYER
@@ -196,25 +188,17 @@ class ResultDetails:
         """
         result = self.result
         roof = Roof(self.ceilings, result.device_id)
-        calibrated = {
-            CeilingKind.COMPUTE: roof.gflops(self.precision, result.threads),
-            CeilingKind.MEMORY: roof.gb_per_s(result.threads, result.least_bytes),
-        }
         stored = {CeilingKind.COMPUTE: result.ceiling_gflops, CeilingKind.MEMORY: result.ceiling_gb_per_s}
-        beside = {kind: ceiling_beside(result, self.trials, kind) for kind in calibrated}
         factors: dict[str, float] = {}
-        for kind, then in calibrated.items():
-            now = stored[kind] or beside[kind]
-            if then and now:
+        measured_again = set()
+        for kind, then in roof.above(result).items():
+            beside = ceiling_beside(result, self.trials, kind)
+            if then and (now := stored[kind] or beside):
                 factors[kind] = now / then
-        rows = []
-        for row in roof.rows:
-            measured_again = (
-                row.kind in factors and beside[CeilingKind(row.kind)] and row.precision in (None, self.precision)
-            )
-            if measured_again or not row.under_load:
-                rows.append(rescaled(row, factors.get(row.kind, 1.0)))
-        return rows
+            if then and beside:
+                measured_again |= {(kind, None), (kind, self.precision)}
+        trusted = [row for row in roof.rows if not row.under_load or (row.kind, row.precision) in measured_again]
+        return [rescaled(row, factors.get(row.kind, 1.0)) for row in trusted]
 
     @cached_property
     def roof(self) -> Roof:
@@ -329,10 +313,7 @@ class ResultDetails:
     @property
     def profile_is_doubtful(self) -> bool:
         """A profile has few calls, so one accident can make any layer look slow. It is taken after the first trial."""
-        first = self.trials[0] if self.trials else None
-        if first and is_busy(first.other_load, first.environment.get("logical_cpus")):
-            return True
-        if self.evidence < Evidence.TIMES:
+        if any(map(met_other_work, self.trials[:1])) or self.evidence < Evidence.TIMES:
             return True
         call_ms = self.result.latency_ms or self.call_ms
         return any((layer.time_ms or 0) > PREEMPTED_LAYER * call_ms for layer in self.layers)
@@ -365,21 +346,15 @@ class ResultDetails:
     @cached_property
     def fill(self) -> float | None:
         """The share of its best rate that the runtime reached, in the probes, on products the size of this model's."""
-        products = self._probed_products()
-        macs = [layer.macs for layer in self.layers if layer.macs]
-        if not products or not macs:
-            return None
-        shares = [share_of_peak(products, flops=2 * count) for count in macs]
-        return statistics.harmonic_mean(shares, weights=macs)
-
-    def _probed_products(self) -> list[CurvePoint]:
-        """The square products of the best compute curve for this runtime and precision, with its threads if probed."""
         rows = [row for row in self.own_roof.of("compute") if row.precision == self.precision and row.curve]
-        if not rows:
-            return []
-        same_threads = [row for row in rows if row.threads == self.result.threads]
-        best = max(same_threads or rows, key=lambda row: row.value)
-        return [point for point in curve_of(best) if point.is_square_product]
+        macs = [layer.macs for layer in self.layers if layer.macs]
+        if not rows or not macs:
+            return None
+        best = max(rows, key=lambda row: (row.threads == self.result.threads, row.value))
+        products = [point for point in curve_of(best) if point.is_square_product]
+        if not products:
+            return None
+        return statistics.harmonic_mean([share_of_peak(products, flops=2 * count) for count in macs], weights=macs)
 
 
 # Fetches what else is known about a result, so that a large sweep can be explained from a few of its results.

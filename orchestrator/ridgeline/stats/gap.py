@@ -10,7 +10,6 @@ from ridgeline.core.records import Result
 from ridgeline.stats.compare import group, quiet_ratio
 from ridgeline.stats.details import LayerCost, ResultDetails
 from ridgeline.stats.statistics import Estimate
-from ridgeline_agents.protocol.measurements import MATRIX_LAYER
 
 # Layers are matched by name if the names that two results share hold this much of the time of either. Otherwise a
 # layer that was only renamed would seem to add all of its time.
@@ -24,6 +23,11 @@ def traits(result: Result) -> dict[str, Any]:
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
     return PointKey.as_run(first).differences(PointKey.as_run(second))
+
+
+def settings_of_work(first: Result, second: Result) -> set[str]:
+    """Those that say what the work is, and not how it is done."""
+    return {"model", *first.kind.axes, *second.kind.axes}
 
 
 def ranked_by(result: Result) -> Metric:
@@ -86,19 +90,12 @@ def layer_changes(details: ResultDetails, base: ResultDetails) -> list[LayerChan
 
     def match_by(cost: LayerCost) -> str:
         if (details.result.runtime == "torch") != (base.result.runtime == "torch"):  # its operators are not ONNX's
-            return "Matrix work" if MATRIX_LAYER.match(cost.layer.op) else "Other layers"
+            return "Matrix work" if cost.is_matrix else "Other layers"
         return cost.layer.name if by_name else cost.family
 
     before, after = group(base.costs, match_by), group(details.costs, match_by)
     changes = []
     for name in before | after:
         old, new = before.get(name, []), after.get(name, [])
-        change = LayerChange(
-            name=name,
-            base_ms=_sample_ms(old, base),
-            time_ms=_sample_ms(new, details),
-            base_kernels=_kernels(old),
-            kernels=_kernels(new),
-        )
-        changes.append(change)
+        changes.append(LayerChange(name, _sample_ms(old, base), _sample_ms(new, details), _kernels(old), _kernels(new)))
     return sorted(changes, key=lambda change: change.base_ms - change.time_ms)

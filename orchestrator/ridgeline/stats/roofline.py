@@ -4,7 +4,7 @@ A ceiling comes from a probe's curve, or from a yardstick: the probe's case, tim
 """
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ridgeline.core.copying import replace
@@ -20,8 +20,6 @@ STARTING_READINGS = 3
 # Each working set was measured by several kernels, whose sizes differ by a rounding within these bounds.
 SAME_SIZE_ABOVE, SAME_SIZE_BELOW = 1.01, 0.9
 
-# The best value that was measured with each count of threads. A GPU's count is None.
-ByThreads = Mapping[int | None, float]
 # A trial's figures: what the device could have done at its ceiling in the time of one of the trial's calls.
 PER_CALL = {CeilingKind.COMPUTE: "ceiling_gflop_per_call", CeilingKind.MEMORY: "ceiling_gb_per_call"}
 # A stored ceiling is a high quantile and a reading is a median, so the two are often 10% apart.
@@ -60,9 +58,10 @@ def curve_of(ceiling: CeilingRow) -> list[CurvePoint]:
     return [CurvePoint(point.get("case"), point["size"], point["value"]) for point in ceiling.curve or ()]
 
 
-def starting_rate(curve: Sequence[CurvePoint]) -> float:
-    """Of a sustained probe's curve."""
-    return max(point.value for point in curve[:STARTING_READINGS])
+def share_kept(sustained: CeilingRow) -> float | None:
+    """The rate at which a sustained probe ended, over that at which it started."""
+    start = curve_of(sustained)[:STARTING_READINGS]
+    return sustained.value / max(point.value for point in start) if start else None
 
 
 def share_of_peak(products: Sequence[CurvePoint], flops: int) -> float:
@@ -75,15 +74,12 @@ def share_of_peak(products: Sequence[CurvePoint], flops: int) -> float:
     return reached / max(point.value for point in products)
 
 
-def _best_by_threads(values: Iterable[tuple[int | None, float]]) -> ByThreads:
-    best: dict[int | None, float] = {}
-    for threads, value in values:
-        best[threads] = max(value, best.get(threads, value))
-    return best
+def _for_threads(values: Iterable[tuple[int | None, float]], threads: int | None) -> float | None:
+    """From values with their counts of threads, which for a GPU are None.
 
-
-def _for_threads(best: ByThreads, threads: int | None) -> float | None:
-    """Between two measured counts, it grows in proportion from the lower until it meets the higher's."""
+    Between two measured counts, the best grows in proportion from the lower until it meets the higher's.
+    """
+    best = dict(sorted(values, key=lambda measured: measured[1]))  # of each count, the highest comes last and stays
     if not best:
         return None
     if threads is None:
@@ -126,18 +122,25 @@ class Roof:
         """No runtime multiplies in int4, so the most that such weights can reach is int8's."""
         precision = Precision.INT8 if precision in PACKED_WEIGHTS else precision
         rows = [row for row in self.of(CeilingKind.COMPUTE) if row.precision == precision]
-        return _for_threads(_best_by_threads((row.threads, row.value) for row in rows), threads)
+        return _for_threads([(row.threads, row.value) for row in rows], threads)
 
     def gb_per_s(self, threads: int | None = None, working_bytes: float | None = None) -> float | None:
         rates = [(row.threads, bandwidth_at(row, working_bytes)) for row in self.of(CeilingKind.MEMORY)]
-        return _for_threads(_best_by_threads(rates), threads)
+        return _for_threads(rates, threads)
+
+    def above(self, summary: Summary) -> dict[CeilingKind, float | None]:
+        """The two ceilings for a result's precision, threads and size."""
+        return {
+            CeilingKind.COMPUTE: self.gflops(summary.executed_precision or summary.precision, summary.threads),
+            CeilingKind.MEMORY: self.gb_per_s(summary.threads, summary.least_bytes),
+        }
 
     def launch_us(self, variant: str) -> float | None:
         return min((row.value for row in self.of(CeilingKind.LAUNCH) if row.variant == variant), default=None)
 
-    def ridge(self, precision: str = Precision.FP32) -> float | None:
+    def ridge(self) -> float | None:
         """The FLOPs for each byte above which compute binds."""
-        compute, memory = self.gflops(precision), self.gb_per_s()
+        compute, memory = self.gflops(Precision.FP32), self.gb_per_s()
         return compute / memory if compute and memory else None
 
 
@@ -194,11 +197,7 @@ def ceiling_beside(summary: Summary, trials: Sequence[Trial], kind: CeilingKind)
 
 def needs_another_reading(summary: Summary, trials: Sequence[Trial], roof: Roof) -> bool:
     """A reading far from the stored ceiling means that the machine has changed, or that one process was disturbed."""
-    stored = {
-        CeilingKind.COMPUTE: roof.gflops(summary.executed_precision or summary.precision, summary.threads),
-        CeilingKind.MEMORY: roof.gb_per_s(summary.threads, summary.least_bytes),
-    }
-    for kind, ceiling in stored.items():
+    for kind, ceiling in roof.above(summary).items():
         readings = _readings(summary, trials, kind)
         if not ceiling or len(readings) >= MOST_READINGS:
             continue
@@ -209,12 +208,9 @@ def needs_another_reading(summary: Summary, trials: Sequence[Trial], roof: Roof)
 
 def placed(summary: AnySummary, trials: Sequence[Trial], roof: Roof) -> AnySummary:
     """On the roofline: against the ceilings that were measured beside its trials, or else against the stored ones."""
-    beside = replace(
-        summary,
-        ceiling_gflops=ceiling_beside(summary, trials, CeilingKind.COMPUTE),
-        ceiling_gb_per_s=ceiling_beside(summary, trials, CeilingKind.MEMORY),
-    )
-    return against_ceilings(beside, roof)
+    compute = ceiling_beside(summary, trials, CeilingKind.COMPUTE)
+    memory = ceiling_beside(summary, trials, CeilingKind.MEMORY)
+    return against_ceilings(replace(summary, ceiling_gflops=compute, ceiling_gb_per_s=memory), roof)
 
 
 def rescaled(row: CeilingRow, factor: float) -> CeilingRow:

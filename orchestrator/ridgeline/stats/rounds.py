@@ -77,35 +77,19 @@ def _ties(trials: Sequence[Trial], figure: str) -> dict[str, list[_Tie]]:
     return ties
 
 
-def _least_squares(own: Mapping[str, float], ties: Mapping[str, Sequence[_Tie]]) -> dict[str, float]:
-    """Each in turn takes the weighted mean of what the others say of it."""
+def _levels(trials: Sequence[Trial], figure: str) -> dict[str, float]:
+    """By least squares: each result in turn takes the weighted mean of what the others say of it."""
+    ties, by_result = _ties(trials, figure), group(trials, lambda trial: trial.result_id)
+    if not ties:
+        return {}
+    own = {key: math.log(statistics.median(getattr(trial, figure) for trial in by_result[key])) for key in ties}
     logs = dict(own)
     for _ in range(PASSES):
         for result_id, tied in ties.items():
             total = sum(tie.weight * (logs[tie.other] + tie.log_ratio) for tie in tied)
             logs[result_id] = total / sum(tie.weight for tie in tied)
     drift = statistics.median(logs[result_id] - own[result_id] for result_id in ties)
-    return {result_id: logs[result_id] - drift for result_id in ties}
-
-
-def _levels(trials: Sequence[Trial], figure: str) -> dict[str, float]:
-    ties = _ties(trials, figure)
-    if not ties:
-        return {}
-    by_result = group(trials, lambda trial: trial.result_id)
-    own = {
-        result_id: math.log(statistics.median(getattr(trial, figure) for trial in by_result[result_id]))
-        for result_id in ties
-    }
-    return {result_id: math.exp(log) for result_id, log in _least_squares(own, ties).items()}
-
-
-def _at_most(bound: float | None, value: float) -> float | None:
-    return None if bound is None else min(bound, value)
-
-
-def _at_least(bound: float | None, value: float) -> float | None:
-    return None if bound is None else max(bound, value)
+    return {result_id: math.exp(log - drift) for result_id, log in logs.items()}
 
 
 def _at_level(result: Result, latency_ms: float, calls_per_s: float) -> Result:
@@ -114,14 +98,14 @@ def _at_level(result: Result, latency_ms: float, calls_per_s: float) -> Result:
     moved = replace(
         result,
         latency_ms=latency_ms,
-        latency_low_ms=_at_most(result.latency_low_ms, latency_ms),
-        latency_high_ms=_at_least(result.latency_high_ms, latency_ms),
-        p90_ms=_at_least(result.p90_ms, latency_ms),
-        p99_ms=_at_least(result.p99_ms, latency_ms),
+        latency_low_ms=result.latency_low_ms and min(result.latency_low_ms, latency_ms),
+        latency_high_ms=result.latency_high_ms and max(result.latency_high_ms, latency_ms),
+        p90_ms=result.p90_ms and max(result.p90_ms, latency_ms),
+        p99_ms=result.p99_ms and max(result.p99_ms, latency_ms),
         calls_per_s=calls_per_s,
         samples_per_s=samples_per_s,
-        samples_low_per_s=_at_most(result.samples_low_per_s, samples_per_s),
-        samples_high_per_s=_at_least(result.samples_high_per_s, samples_per_s),
+        samples_low_per_s=result.samples_low_per_s and min(result.samples_low_per_s, samples_per_s),
+        samples_high_per_s=result.samples_high_per_s and max(result.samples_high_per_s, samples_per_s),
         joules_per_sample=result.power_w / samples_per_s if result.power_w else None,
     )
     return with_rates(moved)
@@ -161,20 +145,16 @@ def _against_the_best(results: Sequence[Result], trials_of: Mapping[str, list[Tr
         yield Contest(rival, leader, speed_ratio(rival, leader, both, by), by)
 
 
-def _at_smallest_batch(results: Sequence[Result]) -> list[Result]:
-    smallest = min((result.batch or 1 for result in results), default=1)
-    return [result for result in results if (result.batch or 1) == smallest]
-
-
 def contests(results: Sequence[Result], trials: Sequence[Trial]) -> list[Contest]:
     """In each figure that ranks: each result against its workload's best, and those against the best of all.
 
     Only the smallest batch contends for the shortest time, since no one would choose a larger one for that.
     """
     trials_of = group(trials, lambda trial: trial.result_id)
+    smallest = min((result.batch or 1 for result in results), default=1)
     found: list[Contest] = []
     for metric in (THROUGHPUT, LATENCY, FIRST_TOKEN):
-        contenders = results if metric == THROUGHPUT else _at_smallest_batch(results)
+        contenders = [result for result in results if metric == THROUGHPUT or (result.batch or 1) == smallest]
         workloads = group(fastest_first(contenders, metric), lambda result: result.workload).values()
         for members in workloads:
             found += _against_the_best(members, trials_of, metric)
@@ -266,9 +246,8 @@ class StoppingRule:
 
         A leader `stands_alone`, and so needs a tight time of its own, if it has no rival or rivals on other machines.
         """
-        spent = {
-            result.result_id for result in results if self._is_spent(result.rounds or 1, spent_s[result.result_id])
-        }
+        rounds_of = {result.result_id: result.rounds or 1 for result in results}
+        spent = {result_id for result_id, rounds in rounds_of.items() if self._is_spent(rounds, spent_s[result_id])}
         unsure, going_on = set[str](), set[str]()
         for contest in contests:
             if not _is_settled(contest):
@@ -280,8 +259,7 @@ class StoppingRule:
                 if is_promising or _is_false_tie(contest):
                     going_on |= both  # a leader stays for as long as any rival
 
-        every = {result.result_id for result in results}
-        leaders = {contest.leader.result_id for contest in contests} or every
+        leaders = {contest.leader.result_id for contest in contests} or set(rounds_of)
         for result in results:
             result_id, rounds = result.result_id, result.rounds or 0
             if rounds < MIN_PAIRED_ROUNDS:
@@ -290,7 +268,7 @@ class StoppingRule:
                 unsure.add(result_id)
                 if rounds < MIN_ROUNDS or result_id not in spent:
                     going_on.add(result_id)
-        stopping = every - going_on
+        stopping = rounds_of.keys() - going_on
         return {result_id: StopReason.BUDGET if result_id in unsure else StopReason.TIGHT for result_id in stopping}
 
     def left_s(self, rounds: int, spent_s: float) -> float:

@@ -1,5 +1,6 @@
 """Intervals, ratios and change points. The sample is always one value a trial, never the calls within one."""
 
+import bisect
 import itertools
 import math
 import statistics
@@ -123,30 +124,6 @@ def unpaired_ratio(top: Estimate, bottom: Estimate) -> Estimate:
     return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
 
 
-def percentile(ordered: Sequence[float], rank: float) -> float | None:
-    """By nearest rank. None unless two calls are all but sure to lie above it: 64 for p90, 662 for p99."""
-    count, below = len(ordered), rank / 100
-    if count < 2:
-        return None
-    none_above = below**count
-    one_above = count * (1 - below) * below ** (count - 1)
-    if none_above + one_above > PERCENTILE_RISK:
-        return None
-    return ordered[math.ceil(count * rank / 100) - 1]
-
-
-def samples_to_pass(late: int, rank: float) -> int:
-    """MLPerf's rule: the fewest samples among which so few late ones show that the percentile meets its limit."""
-    count = math.ceil(late / (1 - rank / 100))
-    step = max(count, 1)
-    while step:  # each step is taken while it still fails, and then halved
-        if passes_tail(late, count + step, rank):
-            step //= 2
-        else:
-            count += step
-    return count + 1
-
-
 def passes_tail(late: int, count: int, rank: float) -> bool:
     """Whether a system that only just met the limit would have so few late samples less than once in a hundred."""
     late_share = 1 - rank / 100
@@ -158,6 +135,17 @@ def passes_tail(late: int, count: int, rank: float) -> bool:
         return math.exp(ways + exactly * math.log(late_share) + (count - exactly) * math.log1p(-late_share))
 
     return sum(map(chance_of, range(late + 1))) < PERCENTILE_RISK
+
+
+def samples_to_pass(late: int, rank: float) -> int:
+    """MLPerf's rule: the fewest samples among which so few late ones show that the percentile meets its limit."""
+    plenty = math.ceil(10 * (late + 1) / (1 - rank / 100))
+    return bisect.bisect_left(range(plenty), True, key=lambda count: passes_tail(late, count, rank))
+
+
+def percentile(ordered: Sequence[float], rank: float) -> float | None:
+    """By nearest rank. None unless two calls are all but sure to lie above it: 64 for p90, 662 for p99."""
+    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if passes_tail(1, len(ordered), rank) else None
 
 
 def paired_drop(lost: int, gained: int, count: int) -> tuple[float, float, float]:
@@ -183,21 +171,16 @@ def _own_noise(time: Estimate) -> float:
     return math.log(time.high / time.low) / DEVIATIONS_IN_INTERVAL
 
 
-def _noise_between_sweeps(logs: Sequence[float]) -> float:
-    """An interval does not hold the machine's drift, but a long series shows it."""
-    if len(logs) < FEWEST_TO_SHOW_NOISE:
-        return LEAST_NOISE
-    typical = statistics.median(abs(later - earlier) for earlier, later in itertools.pairwise(logs))
-    return max(LEAST_NOISE, typical / TYPICAL_DIFFERENCE)
-
-
 def find_steps(times: Sequence[Estimate]) -> list[Shift]:
     """Where a series of times steps to a new level.
 
     Each time starts as a level of its own. Neighbouring levels merge, the closest first, until all differ surely.
     """
     logs = [math.log(time.value) for time in times]
-    drift = _noise_between_sweeps(logs)
+    drift = LEAST_NOISE
+    if len(logs) >= FEWEST_TO_SHOW_NOISE:  # an interval does not hold the machine's drift, but a long series shows it
+        typical = statistics.median(abs(later - earlier) for earlier, later in itertools.pairwise(logs))
+        drift = max(drift, typical / TYPICAL_DIFFERENCE)
     weights = [1 / max(_own_noise(time), drift) ** 2 for time in times]  # so one noisy sweep cannot hide a step
 
     def height(level: range) -> float:

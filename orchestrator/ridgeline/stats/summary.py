@@ -1,7 +1,7 @@
 """Fills in a point's summary from its trials."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ridgeline.core.copying import replace
@@ -9,7 +9,7 @@ from ridgeline.core.metrics import METRICS, AnySummary, Least, Median, Metric, P
 from ridgeline.core.records import Trial
 from ridgeline.core.text import counted, number
 from ridgeline.core.workload import Workload
-from ridgeline.stats.contention import is_busy, ran_on_battery
+from ridgeline.stats.contention import gpu_sharers, met_other_work, ran_on_battery, throttle_reasons
 from ridgeline.stats.statistics import estimate, is_one_spell, percentile, slices_range
 from ridgeline.stats.work import Work
 from ridgeline_agents.protocol.enums import CeilingKind
@@ -63,6 +63,10 @@ def span_s(trials: Sequence[Trial]) -> float:
     return (max(moments) - min(moments)).total_seconds()
 
 
+def is_per_sample(metric: Metric) -> bool:
+    return isinstance(metric.reducer, Median) and metric.reducer.per_sample
+
+
 def figure_in(trial: Trial, metric: Metric, batch: int) -> float | None:
     """One trial's value of a metric that is a median over trials."""
     if not isinstance(metric.reducer, Median):
@@ -81,16 +85,6 @@ def slice_figure(metric: Metric) -> str | None:
     return name if name in Slice.__dataclass_fields__ else None
 
 
-def _in_slices(metric: Metric, trials: Sequence[Trial], batch: int) -> list[float]:
-    """The metric in each slice that counts."""
-    name = slice_figure(metric)
-    if name is None:
-        return []
-    scale = batch if isinstance(metric.reducer, Median) and metric.reducer.per_sample else 1
-    each_trial = [trial.slices for trial in trials if trial.slices]
-    return [getattr(slices[turn], name) * scale for slices in each_trial for turn in counted_turns(slices)]
-
-
 def _median(metric: Metric, trials: Sequence[Trial], batch: int) -> dict[str, float | None]:
     """The metric and the ends of its interval, by their names."""
     figures = [figure_in(trial, metric, batch) for trial in trials]
@@ -100,8 +94,10 @@ def _median(metric: Metric, trials: Sequence[Trial], batch: int) -> dict[str, fl
     if metric.interval is None:
         return {metric.name: statistics.median(values)}
     median = estimate(values, span_s(trials))
-    in_slices = _in_slices(metric, trials, batch)
-    if in_slices and is_one_spell(span_s(trials)):
+    name, each_trial = slice_figure(metric), [trial.slices for trial in trials if trial.slices]
+    if name and each_trial and is_one_spell(span_s(trials)):
+        scale = batch if is_per_sample(metric) else 1
+        in_slices = [getattr(slices[turn], name) * scale for slices in each_trial for turn in counted_turns(slices)]
         median = median.holding(*slices_range(in_slices))
     low, high = metric.interval
     return {metric.name: median.value, low: median.low, high: median.high}
@@ -126,51 +122,32 @@ def _figures(trials: Sequence[Trial], times_ms: Sequence[float], batch: int) -> 
     return figures
 
 
-def _warnings_about_the_machine(trials: Sequence[Trial]) -> list[str]:
-    warnings = []
-    on_battery = [trial for trial in trials if ran_on_battery(trial)]
-    if on_battery:
-        warnings.append(f"It ran on battery in {len(on_battery)} of {len(trials)} trials, which may have slowed it.")
-    unsettled = [trial for trial in trials if trial.settled is False]
-    if unsettled:
-        warnings.append(f"Times were still falling when warm-up ended in {len(unsettled)} of {len(trials)} trials.")
-    niceness = max(trial.environment.get("niceness") or 0 for trial in trials)
-    if niceness:
-        warnings.append(f"Trials ran at niceness {niceness}, so any other work came first.")
+def _warnings_about_the_machine(trials: Sequence[Trial]) -> Iterator[str]:
+    if on_battery := sum(map(ran_on_battery, trials)):
+        yield f"It ran on battery in {on_battery} of {len(trials)} trials, which may have slowed it."
+    if unsettled := sum(trial.settled is False for trial in trials):
+        yield f"Times were still falling when warm-up ended in {unsettled} of {len(trials)} trials."
+    if niceness := max(trial.environment.get("niceness") or 0 for trial in trials):
+        yield f"Trials ran at niceness {niceness}, so any other work came first."
     versions = sorted({str(trial.environment.get("runtime_version")) for trial in trials})
     if len(versions) > 1:
-        warnings.append(f"The runtime changed between rounds ({', '.join(versions)}). Sweep again.")
-    return warnings
+        yield f"The runtime changed between rounds ({', '.join(versions)}). Sweep again."
+    if programs := gpu_sharers(trials):
+        yield f"Other work was using the GPU: up to {counted(programs, 'program')}."
+    if reasons := throttle_reasons(trials):
+        yield f"The GPU was throttled: {', '.join(reasons)}."
 
 
-def warnings_of_other_work(trials: Sequence[Trial]) -> list[str]:
-    warnings = []
-    busy = [trial for trial in trials if is_busy(trial.other_load, trial.environment.get("logical_cpus"))]
-    if busy:
-        most = max(trial.other_load or 0 for trial in busy)
-        warnings.append(f"Other work kept up to {most:.1f} cores busy in {len(busy)} of {len(trials)} trials.")
+def warnings_of_other_work(trials: Sequence[Trial]) -> Iterator[str]:
+    if loads := [trial.other_load or 0 for trial in trials if met_other_work(trial)]:
+        yield f"Other work kept up to {max(loads):.1f} cores busy in {len(loads)} of {len(trials)} trials."
     each_trial = [trial.slices for trial in trials if trial.slices]
     spoilt = [slices for slices in each_trial if not clean_turns(slices)]
     disturbed = [timed.disturbed for of_trial in each_trial for timed in of_trial]
     if spoilt:
-        warnings.append(
-            f"It waited for a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."
-        )
+        yield f"It waited for a core throughout {len(spoilt)} of {len(trials)} trials, whose times are too long."
     elif disturbed and (share := disturbed.count(True) / len(disturbed)) > NOTABLY_DISTURBED:
-        warnings.append(f"It waited for a core during {share:.0%} of its timing, which is left out.")
-    return warnings
-
-
-def _warnings_about_the_gpu(trials: Sequence[Trial]) -> list[str]:
-    warnings = []
-    readings = [trial.sensors for trial in trials if trial.sensors]
-    programs = max((reading["other_processes"] or 0 for reading in readings), default=0)
-    if programs:
-        warnings.append(f"Other work was using the GPU: up to {counted(programs, 'program')}.")
-    reasons = sorted({reason for reading in readings for reason in reading["throttled"]})
-    if reasons:
-        warnings.append(f"The GPU was throttled: {', '.join(reasons)}.")
-    return warnings
+        yield f"It waited for a core during {share:.0%} of its timing, which is left out."
 
 
 def with_trials(summary: AnySummary, trials: Sequence[Trial]) -> AnySummary:
@@ -178,8 +155,7 @@ def with_trials(summary: AnySummary, trials: Sequence[Trial]) -> AnySummary:
     times_ms = sorted(time_ms for trial in trials for time_ms in trial.times_ms)
     summary = summary.with_fields(_figures(trials, times_ms, summary.batch or 1))
     summary = with_rates(replace(summary, rounds=len(trials), calls=len(times_ms)))
-    warnings = summary.warnings + warnings_of_other_work(trials)
-    warnings += _warnings_about_the_machine(trials) + _warnings_about_the_gpu(trials)
+    warnings = [*summary.warnings, *warnings_of_other_work(trials), *_warnings_about_the_machine(trials)]
     if (summary.streams or 1) > 1 and (summary.latency_ms or 0) < SHORT_CALL_MS:
         warnings.append("Calls this short wait for Python's lock, so streams do worse here than in native code.")
     new_ms, known_ms = summary.new_shape_ms, summary.known_shape_ms

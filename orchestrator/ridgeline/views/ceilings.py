@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ridgeline.core.records import CeilingRow
 from ridgeline.core.text import number
-from ridgeline.stats.roofline import Roof, curve_of, starting_rate
+from ridgeline.stats.roofline import Roof, share_kept
 from ridgeline.views.labels import device_labels
 from ridgeline.views.table import Table, columns_of, shares, words
 from ridgeline_agents.protocol.enums import ONLY_OF_FILES, PACKED_WEIGHTS, CeilingKind, Precision
@@ -65,18 +65,14 @@ def ceiling_table(ceilings: Sequence[CeilingRow], current: Sequence[CeilingRow] 
 def throttling(ceilings: Sequence[CeilingRow]) -> list[str]:
     """A sentence for each that followed the rate for a while."""
     followed = [ceiling for ceiling in ceilings if ceiling.kind == CeilingKind.SUSTAINED and ceiling.curve]
-    return [f"The rate ended at {each.value / starting_rate(curve_of(each)):.0%} of its start." for each in followed]
+    return [f"The rate ended at {share_kept(each):.0%} of its start." for each in followed]
 
 
 def _best_figures(roof: Roof) -> dict[str, float | None]:
     rates = {str(precision): roof.gflops(precision) for precision in ARITHMETIC}
     link = max((ceiling.value for ceiling in roof.of(CeilingKind.TO_DEVICE)), default=None)
-    return rates | {
-        "GB/s": roof.gb_per_s(),
-        "ridge": roof.ridge(),
-        "link GB/s": link,
-        "call µs": roof.launch_us("call"),
-    }
+    others = {"GB/s": roof.gb_per_s(), "ridge": roof.ridge(), "link GB/s": link, "call µs": roof.launch_us("call")}
+    return rates | others
 
 
 def device_table(ceilings: Sequence[CeilingRow]) -> Table:

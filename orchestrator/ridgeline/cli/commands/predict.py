@@ -5,26 +5,27 @@ from typing import Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import Device, Dim, Json, Label, Shape, axis, given, with_axis_flags
+from ridgeline.cli.options import Device, Dim, Json, Label, Shape, Verbose, axis, given, with_axis_flags
 from ridgeline.cli.terminal import print_json, print_table, say, say_all
 from ridgeline.lab.connect import connect
 from ridgeline.measure.planning.spec import SweepSpec, parse_spec
-from ridgeline.views.answers.predict import Prediction, by_device, closing_notes
+from ridgeline.views.answers.predict import Prediction, by_device, closing_notes, verdicts
 
 # It takes their flags only to say so.
 ONLY_MEASURED = ("idle_ms", "offered_rate", "arrivals", "batch_delay_ms")
 
 
-def _print(rows: list[Prediction]) -> None:
+def _print(rows: list[Prediction], verbose: bool) -> None:
     for device in by_device(rows):
-        say(device.title, "bold")
-        say(device.shared)
+        say(f"{device.title}; {device.shared}", "bold")
         print_table(device.table)
-        say_all(device.rests_on)
         say_all(device.doubts, "yellow")
-        say_all(device.track_records)
+        if verbose:
+            say_all(device.rests_on + device.track_records)
         say()
-    say_all(closing_notes(rows), "dim")
+    for verdict in verdicts(rows):
+        say(f"Verdict: {verdict}", "bold")
+    say_all(closing_notes(rows))
 
 
 @functools.partial(with_axis_flags, hidden=ONLY_MEASURED)
@@ -37,6 +38,7 @@ def run(
     label: Label = None,
     dim: Dim = None,
     shape: Shape = None,
+    verbose: Verbose = False,
     as_json: Json = False,
     **_axes: Any,
 ) -> None:
@@ -47,5 +49,5 @@ def run(
     if as_json:
         print_json(rows)
     else:
-        _print(rows)
+        _print(rows, verbose)
     raise typer.Exit(0 if any(row.latency_low_ms for row in rows) else 1)

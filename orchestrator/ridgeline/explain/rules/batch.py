@@ -100,11 +100,6 @@ def _is_sure_gain(ratio: Estimate) -> bool:
     return ratio.low is not None and ratio.low > 1
 
 
-def _most_later_gain(curve: Sequence[ResultDetails], place: int) -> float | None:
-    highs = [gain(larger, curve[place]).high for larger in curve[place + 1 :]]
-    return max(filter(None, highs)) if highs and all(highs) else None
-
-
 def is_sure_fall(ratio: Estimate) -> bool:
     """By more than a level curve may vary."""
     return ratio.value < KNEE and ratio.high is not None and ratio.high < 1
@@ -139,7 +134,9 @@ def bend_of(curve: Sequence[ResultDetails]) -> Bend:
     if any(details.evidence == Evidence.STRUCTURE for details in curve):
         return Bend(shape=Shape.UNCLEAR, at=results[place], gain=Estimate(1.0))
     rise = gain(curve[place], curve[0]) if place else Estimate(1.0)
-    later, fall = _most_later_gain(curve, place), _deepest_fall(curve, place)
+    highs = [gain(larger, curve[place]).high for larger in curve[place + 1 :]]
+    later = max(filter(None, highs)) if highs and all(highs) else None
+    fall = _deepest_fall(curve, place)
     shape = _shape(curve, place, later, fall)
     fall = fall if shape in (Shape.FALLS, Shape.DIPS) else None
     return Bend(shape=shape, at=results[place], gain=rise, most_later_gain=later, fall=fall)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ridgeline.core.records import Result
 from ridgeline.explain.breakdown import factors
 from ridgeline.explain.engine import about_pair, about_result, eased_by, settled_throughput, single_phase, unloaded_call
 from ridgeline.explain.findings import Advice, Cause, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.explain.pair import MOST_DIAGNOSED, Pair, Series, device_bests
 from ridgeline.explain.rules.kernels import SLOW_KERNEL
-from ridgeline.explain.rules.limits import MEND_THE_PROBE, OTHER_RUNTIME
+from ridgeline.explain.rules.limits import OTHER_RUNTIME
+from ridgeline.explain.rules.unexplained import MEND_THE_PROBE
 from ridgeline.stats.details import ResultDetails
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode
 
@@ -91,10 +91,6 @@ USE_DEVICE_IO = Advice(
 HOST_WILL_DO = Advice("Host IO will do.", Proposal(Step.USE, "io", IoMode.HOST))
 
 
-def _has_device_io(result: Result) -> bool:
-    return result.io == IoMode.DEVICE
-
-
 def _if_it_may_matter(series: Series) -> list[Pair]:
     """A CPU has no bus, so there only a real cost is news."""
     (pair,) = series.ends()
@@ -127,19 +123,18 @@ def _among_the_winners(pair: Pair, fact: Fact) -> list[Fact]:
     ]
 
 
-@about_pair("io", needs=[settled_throughput], order_by=_has_device_io, pick=_if_it_may_matter)
+@about_pair("io", needs=[settled_throughput], order_by=lambda side: side.io == IoMode.DEVICE, pick=_if_it_may_matter)
 def device_io(pair: Pair) -> Finding | None:
     copy_ms = pair.base.result.copy_ms
     if not pair.interleaved and copy_ms is not None and pair.base.share(copy_ms) < COPIES_MATTER:
         return None  # a tool's own timers outweigh a pair that is no experiment, and may differ in much else
-    if not pair.gained:
-        little = COPIES_COST_LITTLE.of(gain=pair.gain, sure=pair.rules_out_a_gain)
-        return pair.without_gain(TRANSFER_BOUND, little, if_ruled_out=HOST_WILL_DO)
-    sized = next((side.result for side in (pair.base, pair.changed) if side.io_bytes), None)
-    facts = _among_the_winners(pair, COPIES_COST_TIME.of(gain=pair.gain, share=pair.share_saved, sized=sized))
-    impact = Impact(Severity.FAULT, share=pair.share_saved)
-    finding = pair.finding(TRANSFER_BOUND, facts, USE_DEVICE_IO, impact, borne_out=pair.surely_gained)
-    return replace(finding, experiment=WITH_DEVICE_IO)
+    if pair.gained:
+        sized = next((side.result for side in (pair.base, pair.changed) if side.io_bytes), None)
+        facts = _among_the_winners(pair, COPIES_COST_TIME.of(gain=pair.gain, share=pair.share_saved, sized=sized))
+    else:
+        facts = [COPIES_COST_LITTLE.of(gain=pair.gain, sure=pair.rules_out_a_gain)]
+    finding = pair.cost_of(TRANSFER_BOUND, facts, USE_DEVICE_IO, if_ruled_out=HOST_WILL_DO)
+    return replace(finding, experiment=WITH_DEVICE_IO if pair.gained else None)
 
 
 # Two devices
@@ -151,12 +146,12 @@ HARDWARE = Impact(Severity.FAULT)
 GUESSED = Impact(Severity.NOTE, priority=0.5)
 
 DEVICE_GAIN = Fact(
-    "{{ fast | device(with_machine=same_name) }} gives {{ gain | times }} "
-    "the {{ rate }} of {{ slow | device(with_machine=same_name) }}."
-    "{% if hardware_gain and hardware_gain > gain.value %} Their ceilings alone would give "
+    "{{ fast | device(with_machine=same_name) }} gives {{ pair.gain | times }} "
+    "the {{ pair.rate_name }} of {{ slow | device(with_machine=same_name) }}."
+    "{% if hardware_gain and hardware_gain > pair.gain.value %} Their ceilings alone would give "
     "{{ hardware_gain | number }}x, but the faster one uses less of its own."
     "{% elif hardware_gain %} Their ceilings account for {{ hardware_gain | number }}x of that, "
-    "which leaves {{ (gain.value / hardware_gain) | number }}x.{% endif %}"
+    "which leaves {{ (pair.gain.value / hardware_gain) | number }}x.{% endif %}"
 )
 CEILINGS_UNKNOWN = Fact("How much of that is the hardware is unknown. {{ failed_probes | first_failure }}")
 NO_SETTING_HELPS = Advice(
@@ -173,9 +168,7 @@ def faster_device(pair: Pair) -> Finding | None:
     slow, fast = pair.base.result, pair.changed.result
     same_name = fast.device == slow.device
     hardware_gain = factors(pair.changed, pair.base)["hardware"]
-    fact = DEVICE_GAIN.of(
-        fast=fast, slow=slow, same_name=same_name, gain=pair.gain, hardware_gain=hardware_gain, rate=pair.rate_name
-    )
+    fact = DEVICE_GAIN.of(pair=pair, fast=fast, slow=slow, same_name=same_name, hardware_gain=hardware_gain)
     # The ceilings account for at least half of the gap, on a log scale.
     is_mostly_hardware = hardware_gain is not None and hardware_gain > 1 and hardware_gain**2 >= pair.gain.value
     reason = eased_by("device", pair.base)

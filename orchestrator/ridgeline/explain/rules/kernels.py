@@ -1,7 +1,9 @@
 """The runtime's kernels: slow ones, missing ones, denormal numbers, and weights that it cannot take as constants."""
 
+from dataclasses import replace
+
 from ridgeline.core.records import Result
-from ridgeline.explain.breakdown import LAGGING, SLOW, slowest_operator
+from ridgeline.explain.breakdown import LAGGING, SLOW, OperatorCost, slowest_operator
 from ridgeline.explain.engine import about_pair, about_result, settled_throughput, single_phase, unloaded_call
 from ridgeline.explain.findings import Advice, Cause, Experiment, Fact, Finding, Impact, Proposal, Severity, Step
 from ridgeline.explain.pair import Pair
@@ -46,16 +48,12 @@ USE_A_TUNED_RUNTIME = Advice("Use a runtime that is tuned for this device.", OTH
 TRY_THAT_RUNTIME = "Try {{ proposal.value }}."
 
 
-def _slow_operator(details: ResultDetails) -> Finding | None:
-    operator = slowest_operator(details)
-    if not operator:
-        return None
+def _slow_operator(details: ResultDetails, operator: OperatorCost) -> Finding:
     slowest = max(operator.layers, key=lambda cost: cost.time_ms).layer
     fact = SLOW_OPERATOR.of(
         op=operator.op, time_ms=operator.time_ms, floor_ms=operator.floor_ms, call_ms=details.call_ms, slowest=slowest
     )
-    share = details.share(operator.lost_ms)
-    impact = Impact(Severity.NOTE, share=share, priority=DISCOUNT * share)
+    impact = Impact(Severity.NOTE, share=operator.lost, priority=DISCOUNT * operator.lost)
     return Finding(SLOW_KERNEL, [fact], REPLACE_THE_OPERATOR, impact)
 
 
@@ -91,7 +89,9 @@ def _slow_throughout(details: ResultDetails) -> Finding | None:
 def slow_kernel(details: ResultDetails) -> Finding | None:
     if no_fast_path.run(details):  # which says why the kernels are slow
         return None
-    return _slow_operator(details) or _lagging_runtime(details) or _slow_throughout(details)
+    if operator := slowest_operator(details):
+        return _slow_operator(details, operator)
+    return _lagging_runtime(details) or _slow_throughout(details)
 
 
 # Nodes that ran on the CPU, for want of kernels on the device
@@ -151,17 +151,15 @@ def denormals(details: ResultDetails) -> Finding | None:
     if not operator:
         return None
     fact = DENORMALS_MET.of(op=operator.op, time_ms=operator.time_ms, floor_ms=operator.floor_ms)
-    impact = Impact(Severity.FAULT, share=details.share(operator.lost_ms))
-    return Finding(DENORMALS, [fact], [TRY_FLUSHING], impact, Experiment(FLUSH, ON))
+    return Finding(
+        DENORMALS, [fact], [TRY_FLUSHING], Impact(Severity.FAULT, share=operator.lost), Experiment(FLUSH, ON)
+    )
 
 
 @about_pair(FLUSH, needs=[settled_throughput], order_by=flushes_denormals)
 def flushing(pair: Pair) -> Finding:
-    fact = FLUSHING_GAIN.of(gain=pair.gain)
-    if not pair.gained:
-        return pair.without_gain(DENORMALS, fact, if_ruled_out=HARMLESS)
-    impact = Impact(Severity.FAULT, share=pair.share_saved, priority=FLUSHING_PRIORITY)
-    return pair.finding(DENORMALS, [fact], KEEP_FLUSHING, impact, borne_out=pair.surely_gained)
+    finding = pair.cost_of(DENORMALS, [FLUSHING_GAIN.of(gain=pair.gain)], KEEP_FLUSHING, if_ruled_out=HARMLESS)
+    return replace(finding, impact=replace(finding.impact, priority=FLUSHING_PRIORITY)) if pair.gained else finding
 
 
 # Weights that the file lists among its inputs

@@ -29,9 +29,16 @@ from ridgeline.explain.findings import (
 )
 from ridgeline.explain.pair import MEASURE_AGAIN, Pair, Series, speed_score
 from ridgeline.explain.rules.limits import NEARLY_FULL
-from ridgeline.stats.contention import Evidence, gpu_sharers, machine_cores, was_busy, was_short_of_cores
+from ridgeline.stats.contention import (
+    Evidence,
+    gpu_sharers,
+    machine_cores,
+    throttle_reasons,
+    was_busy,
+    was_short_of_cores,
+)
 from ridgeline.stats.details import ResultDetails
-from ridgeline.stats.roofline import curve_of, starting_rate
+from ridgeline.stats.roofline import curve_of, share_kept
 from ridgeline.stats.statistics import paired_ratio
 
 # Other work
@@ -59,7 +66,7 @@ ONLY_RATIOS = Fact(
 @about_result(rests_on=Evidence.STRUCTURE)
 def contention(details: ResultDetails) -> Finding | None:
     result, trials = details.result, details.trials
-    if processes := gpu_sharers(result, trials):
+    if processes := gpu_sharers(trials):
         fact = GPU_SHARED.of(processes=processes)
     elif was_busy(result, trials):
         cores = machine_cores(result, trials)
@@ -115,15 +122,14 @@ CHECK_THE_COOLING = Advice("Check the cooling and the power limit, and expect le
 @about_result()
 def throttled(details: ResultDetails) -> Finding | None:
     """By the driver's word, or else by the sustained probe."""
-    readings = [trial.sensors for trial in details.trials if trial.sensors]
-    if reasons := sorted({reason for reading in readings for reason in reading.get("throttled", ())}):
+    if reasons := throttle_reasons(details.trials):
         fact = CLOCK_HELD.of(clock_mhz=details.result.clock_mhz, reasons=reasons)
         impact = AT_POWER_CAP if reasons == [POWER_CAP] else Impact(Severity.FAULT)
         return Finding(THROTTLED, [fact], [CHECK_THE_COOLING], impact)
     for ceiling in details.roof.of("sustained"):
-        curve = curve_of(ceiling)
-        if curve and (kept := ceiling.value / starting_rate(curve)) < SAGGING:
-            fact = RATE_FELL.of(kept=kept, within_s=curve[-1].size)
+        kept = share_kept(ceiling)
+        if kept is not None and kept < SAGGING:
+            fact = RATE_FELL.of(kept=kept, within_s=curve_of(ceiling)[-1].size)
             return Finding(THROTTLED, [fact], [CHECK_THE_COOLING], Impact(Severity.NOTE, share=1 - kept))
     return None
 
@@ -329,7 +335,4 @@ def longer_gaps(pair: Pair) -> Finding | None:
         return None
     staying_warm = pair.reversed()
     fact = IDLE_SLOWDOWN.of(warm=pair.base, cold=pair.changed, slowdown=staying_warm.gain)
-    if not staying_warm.gained:
-        return staying_warm.without_gain(WAKE_UP, fact, if_ruled_out=PAUSES_ARE_CHEAP)
-    impact = Impact(Severity.FAULT, share=staying_warm.share_saved)
-    return staying_warm.finding(WAKE_UP, [fact], KEEP_IT_WARM, impact, borne_out=staying_warm.surely_gained)
+    return staying_warm.cost_of(WAKE_UP, [fact], KEEP_IT_WARM, if_ruled_out=PAUSES_ARE_CHEAP)

@@ -62,8 +62,8 @@ MOST_OF_A_CALL = 0.5
 FAR_FROM_FLOOR = 1.5
 
 SLOW_PACKED_KERNEL = Fact(
-    "{{ precision }} runs on a slow kernel: MatMulNBits takes {{ time_ms | number }} of the "
-    "{{ call_ms | number }} ms a call, where the device's ceilings allow {{ floor_ms | number }}"
+    "{{ details.result.precision }} runs on a slow kernel: MatMulNBits takes {{ time_ms | number }} of the "
+    "{{ details.call_ms | number }} ms a call, where the device's ceilings allow {{ floor_ms | number }}"
     "{% if time_ms > fp32_floor_ms %}, and {{ fp32_floor_ms | number }} for fp32 weights{% endif %}."
     "{% if in_float %} At accuracy_level {{ accuracy_level }} it unpacks the weights to floats.{% endif %}",
     evidence=["time_ms", "floor_ms", "fp32_floor_ms", "accuracy_level"],
@@ -96,11 +96,10 @@ def _slow_packed_kernel(details: ResultDetails) -> Finding | None:
     if time_ms < FAR_FROM_FLOOR * (floor_ms if in_float else fp32_floor_ms):
         return None
     fact = SLOW_PACKED_KERNEL.of(
-        precision=result.precision,
+        details=details,
         time_ms=time_ms,
         floor_ms=floor_ms,
         fp32_floor_ms=fp32_floor_ms,
-        call_ms=details.call_ms,
         accuracy_level=result.accuracy_level,
         in_float=in_float,
     )
@@ -237,7 +236,7 @@ WIDTHS: dict[str | None, float] = {Precision.TF32: 3, Precision.MIXED: 1.5}
 GAINED, DID_NOT_GAIN = Impact(Severity.FAULT, priority=0.1), Impact(Severity.FAULT, priority=0.3)
 
 PRECISION_GAIN = Fact(
-    "{{ narrow }} gives {{ gain | times }} the throughput of {{ wide }}"
+    "{{ pair.values[1] }} gives {{ pair.gain | times }} the throughput of {{ pair.values[0] }}"
     "{% if ceiling_gain %}, where its compute ceiling is {{ ceiling_gain | number(2) }}x as high{% endif %}."
     "{% if beyond_ceiling %} So faster arithmetic does not account for the gain.{% endif %}"
 )
@@ -284,20 +283,17 @@ def _did_not_gain(pair: Pair, fact: Fact) -> Finding:
 
 @about_pair("precision", needs=[settled_throughput], order_by=_narrowness, pick=_each_against_the_widest)
 def lower_precision(pair: Pair) -> Finding:
-    wide, narrow = pair.values
     if workloads_own := terms_of(pair.base.result).precision_gain:
         fact, beyond_ceiling = workloads_own(pair), False
     else:
         ceiling_gain = _ceiling_gain(pair)
         beyond_ceiling = pair.gained and ceiling_gain is not None and ceiling_gain < MATTERS
-        fact = PRECISION_GAIN.of(
-            wide=wide, narrow=narrow, gain=pair.gain, ceiling_gain=ceiling_gain, beyond_ceiling=beyond_ceiling
-        )
+        fact = PRECISION_GAIN.of(pair=pair, ceiling_gain=ceiling_gain, beyond_ceiling=beyond_ceiling)
     if not pair.gained:
         return _did_not_gain(pair, fact)
     # Narrower numbers save arithmetic and traffic alike, so the gain alone does not show which one bound.
     limit = found_among(MOVING_BYTES, pair.base) if beyond_ceiling else eased_by("precision", pair.base)
-    remedy = Advice(USE_THE_LOWER, Proposal(Step.USE, "precision", narrow)).of(result=pair.changed.result)
+    remedy = Advice(USE_THE_LOWER, Proposal(Step.USE, "precision", pair.values[1])).of(result=pair.changed.result)
     return pair.gain_from_easing(limit, fact, remedy, GAINED)
 
 

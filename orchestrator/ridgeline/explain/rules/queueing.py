@@ -1,12 +1,15 @@
-"""Latency that includes waiting: for other calls in flight, for a batch to fill, or in a queue under load."""
+"""What a request waits for besides its call: other calls in flight, a batch to fill, a queue, or being prepared."""
+
+from dataclasses import replace
 
 from ridgeline.core.metrics import LATENCY
 from ridgeline.core.records import Result
-from ridgeline.explain.engine import about_pair, about_result, settled_throughput
+from ridgeline.explain.engine import about_pair, about_result, settled_throughput, unloaded_call
 from ridgeline.explain.findings import (
     UNEXPLAINED,
     Advice,
     Cause,
+    Certainty,
     Experiment,
     Fact,
     Finding,
@@ -18,6 +21,7 @@ from ridgeline.explain.findings import (
 )
 from ridgeline.explain.pair import LITTLE_EFFECT, Pair
 from ridgeline.explain.rules.limits import UNDERFILLED
+from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import ResultDetails
 from ridgeline.stats.gap import capacity_of
 from ridgeline_agents.protocol.enums import DeviceKind
@@ -155,12 +159,9 @@ def _cost_of_load(loaded: ResultDetails, other: ResultDetails, setting: str) -> 
     if loaded.result.overloaded:
         facts = [OVERLOADED.of(result=loaded.result), fact]
         return relief.finding(QUEUEING, facts, LIGHTEN_THE_LOAD, OVERLOAD, borne_out=relief.surely_gained)
-    if not relief.gained:
-        return relief.without_gain(QUEUEING, fact, if_ruled_out=NO_WAIT)
     remedy = _remedy_under_load(loaded.result, other.result)
-    impact = Impact(Severity.FAULT, share=relief.share_saved)
-    borne_out = relief.surely_gained and remedy is not CHECK_FOR_WAKING
-    return relief.finding(QUEUEING, [fact], remedy, impact, borne_out=borne_out)
+    finding = relief.cost_of(QUEUEING, [fact], remedy, if_ruled_out=NO_WAIT)
+    return replace(finding, certainty=Certainty.SUSPECTED) if finding.advice is CHECK_FOR_WAKING else finding
 
 
 @about_pair("offered_rate", needs=[_has_latencies], order_by=lambda result: result.offered_rate or 0)
@@ -186,9 +187,9 @@ def other_arrivals(pair: Pair) -> Finding | None:
 PACING = ("idle_ms", "offered_rate", "arrivals")
 
 LATENCY_AT_PACE = Fact(
-    "With {{ setting }} {{ 'at its default' if slow is none else slow }}, latency is {{ slowdown | times }} "
+    "With {{ pair.setting }} {{ 'at its default' if slow is none else slow }}, latency is {{ pair.gain | times }} "
     "that with {{ 'the default' if quick is none else quick }}: "
-    "{{ slow_ms | number }} ms, against {{ quick_ms | number }}."
+    "{{ pair.base.result.latency_ms | number }} ms, against {{ pair.changed.result.latency_ms | number }}."
 )
 BATCH_MUST_FILL = Fact(
     "At {{ rate | plain }} samples/s, a batch of {{ batch }} takes about {{ fill_ms | number }} ms to fill."
@@ -217,14 +218,7 @@ def setting_at_a_pace(pair: Pair) -> Finding | None:
     slow, quick = sorted((pair.base, pair.changed), key=lambda side: side.result.latency_ms or 0, reverse=True)
     relief = Pair(slow, quick, pair.setting, by=LATENCY)
     slow_value, quick_value = relief.values
-    fact = LATENCY_AT_PACE.of(
-        setting=pair.setting,
-        slow=slow_value,
-        quick=quick_value,
-        slow_ms=slow.result.latency_ms,
-        quick_ms=quick.result.latency_ms,
-        slowdown=relief.gain,
-    )
+    fact = LATENCY_AT_PACE.of(pair=relief, slow=slow_value, quick=quick_value)
     overloads = [OVERLOADED.of(result=side.result) for side in (slow, quick) if side.result.overloaded]
     if quick.result.overloaded:
         return relief.finding(QUEUEING, overloads, LIGHTEN_THE_LOAD, OVERLOAD)
@@ -241,3 +235,32 @@ def setting_at_a_pace(pair: Pair) -> Finding | None:
     if waiting and (pair.setting == "batch_delay_ms" or (pair.setting == "batch" and slow_value > quick_value)):
         return relief.finding(QUEUEING, [fact, waiting], remedy, impact)
     return relief.finding(UNEXPLAINED, [fact], remedy, impact, Kind.GAIN)
+
+
+# The part of a request that comes before the model
+
+PREPROCESSING = Cause("preprocessing", takes_time=False)
+NOTABLE_SHARE = 0.2
+BEFORE_THE_MODEL = Fact(
+    "Preparing a request takes {{ preprocess_ms | number }} ms{% if machine %} on {{ machine }}{% endif %}, beside "
+    "{{ sample_ms | number }} ms in the model: {{ '%.0f' | format(100 * share) }}% of the two. "
+    "No other figure includes it.",
+    evidence=["preprocess_ms", "share"],
+)
+OVERLAP = Advice(
+    "Prepare requests on other cores while the model runs, or store them nearer to the size that it takes."
+)
+
+
+@about_result(needs=[unloaded_call], rests_on=Evidence.RATIOS)
+def preprocessing(details: ResultDetails) -> Finding | None:
+    result, sample_ms = details.result, details.sample_ms
+    if not result.preprocess_ms:
+        return None
+    share = result.preprocess_ms / (result.preprocess_ms + sample_ms)
+    if share < NOTABLE_SHARE:
+        return None
+    fact = BEFORE_THE_MODEL.of(
+        preprocess_ms=result.preprocess_ms, machine=result.preprocess_machine, sample_ms=sample_ms, share=share
+    )
+    return Finding(PREPROCESSING, [fact], [OVERLAP], Impact(Severity.FAULT, share))

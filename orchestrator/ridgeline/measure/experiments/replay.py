@@ -23,7 +23,7 @@ from ridgeline_agents.errors import JobError
 from ridgeline_agents.file_cache import Arrival
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.enums import Status, Wanted
-from ridgeline_agents.protocol.files import HashedFile, ModelFiles
+from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Settings
 from ridgeline_agents.scenarios.arrivals import sample_count
 
@@ -122,11 +122,8 @@ class Replays:
         """The best of many results is partly the luckiest. With a rate, the load is real and not modelled."""
         changes: dict[str, Any] = {}
         if limits.rate:
-            changes = {
-                "offered_rate": limits.rate,
-                "arrivals": limits.arrivals,
-                "rounds": _loaded_rounds(result, limits),
-            }
+            rounds = _loaded_rounds(result, limits)
+            changes = {"offered_rate": limits.rate, "arrivals": limits.arrivals, "rounds": rounds}
         elif limits.percentile > MEDIAN and result.calls and result.rounds:
             calls_needed = CALLS_IN_TAIL / (1 - limits.percentile / 100)
             rounds_needed = math.ceil(calls_needed / (result.calls / result.rounds))
@@ -150,21 +147,17 @@ class Replays:
         return {kind: sent[sent_name(kind)] for kind in wanted if sent_name(kind) in sent}
 
 
-def _copy(lab: BaseLab, file: HashedFile, target: Path) -> None:
-    try:
-        with contextlib.closing(Arrival(target, file)) as arrival:
-            for chunk in lab.download(file):
-                arrival.write(chunk)
-            arrival.finish()
-    except JobError as error:
-        raise RidgelineError(str(error)) from None
-
-
 def download(lab: BaseLab, files: ModelFiles, folder: Path, names: Sequence[str] = ()) -> Path:
     """Each is checked against its hash. `names` replace their own. Returns the path of the first."""
     names = names or [file.path for file in files.files]
     for file, name in zip(files.files, names, strict=True):
         if not stays_inside(name):
             raise RidgelineError("The lab names a file outside its model's folder.")
-        _copy(lab, file, folder / name)
+        try:
+            with contextlib.closing(Arrival(folder / name, file)) as arrival:
+                for chunk in lab.download(file):
+                    arrival.write(chunk)
+                arrival.finish()
+        except JobError as error:
+            raise RidgelineError(str(error)) from None
     return folder / names[0]

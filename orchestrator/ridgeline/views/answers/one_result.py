@@ -187,8 +187,7 @@ def accuracy_of(result: Result) -> str:
     if result.kl_divergence is not None:
         scores = scores or [f"KL divergence {error(result.kl_divergence)} from {reference_of(result)}"]
     elif result.output_error is not None:
-        is_real = result.has_real_samples
-        inputs = "real samples" if is_real else "made-up inputs"
+        inputs = "real samples" if result.has_real_samples else "made-up inputs"
         scores.append(f"an error of {error(result.output_error)} from the fp32 reference, on {inputs}")
     if not scores:
         return "Its outputs were not checked."
@@ -206,12 +205,6 @@ class DescribedResult:
     trials: Table
 
 
-def _note_on_floor(details: ResultDetails) -> str:
-    if details.floor_ms > details.call_ms:
-        return BEATS_ITS_FLOOR
-    return "A floor is the least time that the device's ceilings allow." if details.floor_ms else HAS_NO_FLOOR
-
-
 def _where_time_goes(details: ResultDetails) -> Bars | None:
     parts_ms = visible_parts(break_down(details))
     if parts_ms.keys() <= {PART_NAMES["unexplained"]}:
@@ -223,7 +216,9 @@ def _where_time_goes(details: ResultDetails) -> Bars | None:
     ]
     largest, largest_ms = largest_first[0]
     title = f"The largest part, {details.share(largest_ms):.0%}, is {largest}"
-    return Bars(subject="Where the time goes", title=title, bars=bars, notes=[_note_on_floor(details)])
+    note = "A floor is the least time that the device's ceilings allow." if details.floor_ms else HAS_NO_FLOOR
+    notes = [BEATS_ITS_FLOOR if details.floor_ms > details.call_ms else note]
+    return Bars(subject="Where the time goes", title=title, bars=bars, notes=notes)
 
 
 def _trial_table(trials: Sequence[Trial]) -> Table:

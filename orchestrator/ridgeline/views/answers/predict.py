@@ -4,7 +4,9 @@ In its tables each figure is marked, so that none passes for a measurement.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ridgeline.core.errors import RidgelineError
@@ -37,6 +39,7 @@ AXES = ("runtime", "provider", "precision", "batch", "threads", "streams", "io",
 ALWAYS_SHOWN = ("runtime", "precision", "batch", "threads", "prompt", "provider")
 # A prediction has no more significant digits than this.
 DIGITS = 2
+UNKNOWN_LAYERS = "Nothing is known of {}. That time is left out, so the true time may be far higher."
 FITS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -259,17 +262,17 @@ def _figure_columns(rows: Sequence[Prediction]) -> list[Column]:
     return columns
 
 
-def _rests_on(row: Prediction) -> list[str]:
-    named = [f"{kind} {share:.0%}" for kind, share in itertools.islice(row.rests_on.items(), NAMED_KINDS)]
-    return [f"A {workload_asked(vars(row)).call} rests on {', '.join(named)}."] if named else []
-
-
-def _doubts(row: Prediction) -> list[str]:
-    doubts = [row.reason] if row.reason else []
-    if row.unknown_layers:
-        names = ", ".join(row.unknown_layers)
-        doubts.append(f"Nothing is known of {names}. That time is left out, so the true time may be far higher.")
-    return doubts + [f"Outside what was seen: {sentence[0].lower()}{sentence[1:]}" for sentence in row.outside]
+def _doubts(rows: Sequence[Prediction]) -> list[str]:
+    """Each is said once, with its rows unless it holds for all."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for place, row in enumerate(rows, 1):
+        unknown = UNKNOWN_LAYERS.format(", ".join(row.unknown_layers)) if row.unknown_layers else None
+        for doubt in filter(None, [row.reason, unknown, *row.outside]):
+            places[doubt].append(str(place))
+    said = []
+    for doubt, own in places.items():
+        said.append(doubt if len(own) == len(rows) else f"Row{'s' * (len(own) > 1)} {', '.join(own)}: {doubt}")
+    return said
 
 
 def _track_record(row: Prediction) -> list[str]:
@@ -281,15 +284,14 @@ def _track_record(row: Prediction) -> list[str]:
     return [f"Track record of {row.runtime} {row.precision} here, over {measured} measured since: {errors}."]
 
 
-def _by_row(rows: Sequence[Prediction], sentences: Callable[[Prediction], list[str]]) -> list[str]:
-    """A sentence that holds for several rows is said once."""
-    numbered = [(sentence, str(place)) for place, row in enumerate(rows, 1) for sentence in sentences(row)]
-    said = []
-    for sentence, pairs in group(numbered, lambda pair: pair[0]).items():
-        places = [place for _, place in pairs]
-        which = "All rows" if len(places) == len(rows) else f"Row{'s' * (len(places) > 1)} {', '.join(places)}"
-        said.append(f"{which}: {sentence}" if len(rows) > 1 else sentence)
-    return said
+def _settings(rows: Sequence[Prediction]) -> tuple[list[dict[str, object]], list[str]]:
+    """Those of each row, and the names of those in which the rows differ."""
+    settings = [{name: getattr(row, name) for name in AXES} | row.dims for row in rows]
+    return settings, [name for name in settings[0] if len({values.get(name) for values in settings}) > 1]
+
+
+def _place(row: Prediction) -> str:
+    return " on ".join(filter(None, [row.device or "an unnamed device", row.machine]))
 
 
 class DevicePredictions:
@@ -297,17 +299,16 @@ class DevicePredictions:
 
     def __init__(self, rows: Sequence[Prediction]) -> None:
         first, fastest = rows[0], max(rows, key=lambda row: row.samples_per_s or 0)
-        settings = [{name: getattr(row, name) for name in AXES} | row.dims for row in rows]
-        varying = [name for name in settings[0] if len({values.get(name) for values in settings}) > 1]
+        settings, varying = _settings(rows)
         shared = [name for name in (*ALWAYS_SHOWN, *first.dims) if name not in varying and settings[0][name]]
         columns = [words("row", map(str, range(1, len(rows) + 1)))]
         columns += [words(name, (str(values.get(name)) for values in settings)) for name in varying]
-        device = first.device or "an unnamed device"
-        self.title = f"{first.model}, {device} on {first.machine}" if first.machine else f"{first.model}, {device}"
+        self.title = f"{first.model}, {_place(first)}"
         self.shared = ", ".join(f"{name} {settings[0][name]}" for name in shared)
         self.table = Table([*columns, *_figure_columns(rows)])
-        self.rests_on = _by_row(rows, lambda row: _rests_on(row) if row is fastest else [])
-        self.doubts = _by_row(rows, _doubts)
+        kinds = ", ".join(f"{kind} {share:.0%}" for kind, share in list(fastest.rests_on.items())[:NAMED_KINDS])
+        self.rests_on = [f"Time by kind of layer, in row {rows.index(fastest) + 1}: {kinds}."] if kinds else []
+        self.doubts = _doubts(rows)
         self.track_records = list(dict.fromkeys(sentence for row in rows for sentence in _track_record(row)))
 
 
@@ -318,15 +319,37 @@ def by_device(rows: Sequence[Prediction]) -> list[DevicePredictions]:
     return [DevicePredictions(own) for own in devices]
 
 
+def _rate_at(row: Prediction, latency_ms: float | None) -> float:
+    return row.batch * row.streams / (latency_ms or math.inf)
+
+
+def verdicts(rows: Sequence[Prediction]) -> list[str]:
+    """One for each model and size that has rivals, since less work would always win."""
+    works = group(rows, lambda row: (row.model, *row.dims.items(), row.prompt, row.generate, row.depth))
+    said = []
+    for alike in works.values():
+        best, *rivals = sorted(alike, key=lambda row: row.samples_per_s or 0, reverse=True)
+        if not rivals or not best.samples_per_s:
+            continue
+        (settings, *_), varying = _settings([best, *rows])
+        named = [best.model] if any(row.model != best.model for row in rows) else []
+        named += [_place(best)] if any(row.device_id != best.device_id for row in rows) else []
+        named += [f"{name} {settings[name]}" for name in varying if settings[name]]
+        least = 0 if best.unknown_layers else _rate_at(best, best.latency_high_ms)
+        close = [row for row in rivals if _rate_at(row, row.latency_low_ms) > least]
+        doubt = f", but {counted(len(close), 'other row')} may be as fast" if close else ""
+        said.append(f"The highest predicted throughput is with {', '.join(named)}{doubt}.")
+    return said
+
+
 def closing_notes(rows: Sequence[Prediction]) -> list[str]:
     notes = []
     if any(row.basis == Basis.PREDICTION for row in rows):
-        notes.append(
-            "These are predictions: nothing was run. "
-            "A range aims to hold nine measurements in ten, but misses more where a machine is shared."
-        )
-    if any(row.latency_ms and row.precision != Precision.FP32 for row in rows):
-        notes.append("Only a sweep shows whether a narrow precision's outputs are right.")
+        notes.append("Nothing was run. A range should hold 90% of measurements, and holds fewer on a shared machine.")
     if any(row.basis == Basis.BOUND for row in rows):
         notes.append("A bound is the least time that the ceilings allow. The true time may be many times that.")
+    if any(row.latency_ms and row.precision != Precision.FP32 for row in rows):
+        notes.append("Next: Sweep it, since only that shows whether a lower precision's outputs are right.")
+    elif any(row.latency_ms for row in rows):
+        notes.append("Next: Sweep it, to measure the true time.")
     return notes

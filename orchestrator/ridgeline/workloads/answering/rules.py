@@ -30,7 +30,6 @@ def larger_part(details: ResultDetails) -> Finding | None:
     if share < 0.5:
         return Finding(DECODER_BOUND, facts, [TOGETHER], Impact(Severity.NOTE, 1 - share))
     if result.audio_s and not result.shape_count:
-        return Finding(
-            ENCODER_BOUND, [*facts, PADDED.of(audio_s=result.audio_s)], [JOIN_THEM], Impact(Severity.NOTE, share)
-        )
+        facts.append(PADDED.of(audio_s=result.audio_s))
+        return Finding(ENCODER_BOUND, facts, [JOIN_THEM], Impact(Severity.NOTE, share))
     return Finding(ENCODER_BOUND, facts, [SHORTEN], Impact(Severity.NOTE, share))

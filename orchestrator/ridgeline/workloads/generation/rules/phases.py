@@ -3,25 +3,17 @@
 from ridgeline.core import metrics
 from ridgeline.core.records import Result
 from ridgeline.explain.engine import about_result, unloaded_call
-from ridgeline.explain.findings import UNEXPLAINED, Advice, Cause, Experiment, Fact, Finding, Proposal, Step
-from ridgeline.explain.rules.limits import (
-    BINDS,
-    COMPUTE_BOUND,
-    LARGER_BATCH,
-    MEMORY_BOUND,
-    NEARLY_FULL,
-    OTHER_RUNTIME,
-    WORTH_TRYING,
-    limit_impact,
-    room_under,
-)
+from ridgeline.explain.findings import UNEXPLAINED, Advice, Cause, Experiment, Fact, Finding, Phase, Proposal, Step
+from ridgeline.explain.rules import limits
+from ridgeline.explain.rules.limits import BINDS, COMPUTE_BOUND, MEMORY_BOUND, limit_impact
 from ridgeline.stats.details import ResultDetails
 from ridgeline.stats.work import arithmetic_of, bits_of
 from ridgeline.workloads.generation import figures
-from ridgeline.workloads.generation.rules import DECODE, PREFILL
+from ridgeline.workloads.generation.rules import runtime_terms
 from ridgeline_agents.protocol.decoders import CACHE_TYPE, Lengths
-from ridgeline_agents.protocol.enums import Precision
 
+PREFILL = Phase("prefill", is_timed=False, verb="reads tokens")
+DECODE = Phase("decode", is_timed=True)
 # Each sequence has a prompt to read, so experiments take smaller steps in batch than they do for calls.
 STEP_TO_SHOW_GAIN, STEP_TO_SHOW_NO_GAIN = 4, 2
 
@@ -30,18 +22,17 @@ def _on_one_device(details: ResultDetails) -> bool:
     return not details.result.cpu_layers
 
 
-def _narrower(result: Result) -> tuple[Precision, Precision]:
-    """Weights of eight bits and of four, as its runtime has them."""
-    return (Precision.Q8_0, Precision.Q4_0) if result.runtime == "llamacpp" else (Precision.INT8, Precision.INT4)
+def _other_kernels(result: Result) -> list[Advice]:
+    other_runtime = Advice(runtime_terms(result).other_kernels, limits.OTHER_RUNTIME)
+    return [other_runtime, Advice("No other setting is known to bring it nearer.")]
 
 
 def _more_sequences(details: ResultDetails, *, helps: bool, by: metrics.Metric | None = None) -> Experiment | None:
-    """None after a depth, where ONNX Runtime's fused attention takes only one sequence."""
     result = details.result
-    if result.depth and result.runtime == "onnxruntime" and not result.cache_copy_bytes:
+    if result.depth and runtime_terms(result).fuses_attention and not result.cache_copy_bytes:
         return None
     batch = (result.batch or 1) * (STEP_TO_SHOW_GAIN if helps else STEP_TO_SHOW_NO_GAIN)
-    room = room_under(result.prefill_share if by is metrics.PREFILL else details.ceiling_share)
+    room = limits.room_under(result.prefill_share if by is metrics.PREFILL else details.ceiling_share)
     return Experiment("batch", batch, helps=helps, by=by, allowed_gain=room)
 
 
@@ -69,12 +60,13 @@ BETWEEN_PRODUCTS = Fact(
 FOUR_BITS = "Weights of four bits are fewer bytes to read: try --precision {{ proposal.value }}."
 READ_FEWER_BYTES = [
     Advice(
-        "A larger --batch reads the weights once for more sequences: more tokens in all, and none sooner.", LARGER_BATCH
+        "A larger --batch reads the weights once for more sequences: more tokens in all, and none sooner.",
+        limits.LARGER_BATCH,
     ),
     Advice("A quicker token needs a smaller model, or a device with more bandwidth."),
 ]
 MORE_COMPUTE = Advice("Arithmetic grows with the batch, so a large gain needs a smaller model or a faster device.")
-SEE_THE_LAYERS = Advice("`ridgeline explain {{ result.short_id }}` lists the slowest layers of a step.")
+SEE_THE_LAYERS = Advice("`ridgeline explain {{ result.short_id }} --verbose` lists the slowest layers of a step.")
 
 
 def _overhead(details: ResultDetails) -> list[Fact]:
@@ -89,8 +81,9 @@ def _fewer_bytes(details: ResultDetails) -> Experiment | None:
     result = details.result
     if (result.cache_bytes or 0) > (result.weight_bytes or 0):
         return None
-    if result.precision == Precision.FP32 or (result.runtime == "llamacpp" and bits_of(result.precision or "") > 8):
-        return Experiment("precision", _narrower(result)[0])
+    terms = runtime_terms(result)
+    if result.precision in terms.wide and result.precision != terms.eight_bits:
+        return Experiment("precision", terms.eight_bits)
     return _more_sequences(details, helps=True)
 
 
@@ -115,8 +108,8 @@ def decode(details: ResultDetails) -> Finding | None:
             experiment = _more_sequences(details, helps=False)
             return Finding(COMPUTE_BOUND, facts, [MORE_COMPUTE], impact, experiment, phase=DECODE)
     # Arithmetic that cannot be set against a ceiling may take longer than the traffic, unless that leaves it no room.
-    elif share >= (BINDS if details.floor_ms else NEARLY_FULL):
-        narrower = [Advice(FOUR_BITS, Proposal(Step.TRY, "precision", _narrower(result)[1]))]
+    elif share >= (BINDS if details.floor_ms else limits.NEARLY_FULL):
+        narrower = [Advice(FOUR_BITS, Proposal(Step.TRY, "precision", runtime_terms(result).four_bits))]
         remedies = narrower * (bits_of(result.precision or "") > 4) + READ_FEWER_BYTES
         return Finding(MEMORY_BOUND, facts, remedies, impact, _fewer_bytes(details), phase=DECODE)
     remedies = [SEE_THE_LAYERS.of(result=result)] if details.layers else _other_kernels(result)
@@ -139,17 +132,6 @@ PREFILL_READS_WEIGHTS = Fact(
 LESS_ARITHMETIC = Advice("An earlier first token needs a shorter prompt, a smaller model or a faster device.")
 ALL_CORES = Advice("All cores have a higher ceiling: try more --threads.", Proposal(Step.MORE, "threads"))
 SHORT_PROMPT = Advice("A longer prompt would cost little more.")
-OTHER_KERNELS = [
-    Advice("Another --runtime may have better kernels for it.", OTHER_RUNTIME),
-    Advice("No other setting is known to bring it nearer."),
-]
-OTHER_FORMAT = Advice(
-    "ONNX Runtime may have better kernels: sweep the checkpoint with --runtime onnxruntime,llamacpp.", OTHER_RUNTIME
-)
-
-
-def _other_kernels(result: Result) -> list[Advice]:
-    return [OTHER_FORMAT, *OTHER_KERNELS[1:]] if result.runtime == "llamacpp" else OTHER_KERNELS
 
 
 @about_result(needs=[unloaded_call, _on_one_device])
@@ -178,7 +160,7 @@ def prefill(details: ResultDetails) -> Finding | None:
         return Finding(MEMORY_BOUND, facts, [SHORT_PROMPT], impact, experiment, phase=PREFILL)
     if share < BINDS:
         return Finding(UNEXPLAINED, [fact], _other_kernels(result), impact, phase=PREFILL)
-    has_spare_cores = (details.roof.gflops(details.precision) or 0) > WORTH_TRYING * ceiling
+    has_spare_cores = (details.roof.gflops(details.precision) or 0) > limits.WORTH_TRYING * ceiling
     remedies = [ALL_CORES, LESS_ARITHMETIC] if has_spare_cores else [LESS_ARITHMETIC]
     experiment = _more_sequences(details, helps=False, by=metrics.PREFILL)
     return Finding(COMPUTE_BOUND, [fact], remedies, impact, experiment, phase=PREFILL)
@@ -246,7 +228,7 @@ def cache_cost(details: ResultDetails) -> Finding | None:
         attention_ms=attention_ms,
         call_ms=details.call_ms,
     )
-    remedy = SHARE_IT if copied and result.runtime == "onnxruntime" else SHORTEN_IT
-    if result.runtime == "llamacpp" and CACHE_TYPE not in (result.options or {}):
+    remedy = SHARE_IT if copied and runtime_terms(result).fuses_attention else SHORTEN_IT
+    if runtime_terms(result).has_cache_type and CACHE_TYPE not in (result.options or {}):
         remedy = NARROW_IT
     return Finding(CACHE_COST, [fact], [remedy], limit_impact(share), _with_less_cache(lengths), phase=DECODE)
