@@ -79,6 +79,11 @@ def test_the_verdict_names_the_highest_throughput_for_each_size_and_the_rows_tha
     assert verdicts([small, replace(large, dims={"length": 9})]) == []
 
 
+def test_more_streams_than_threads_get_no_time_since_a_sweep_refuses_them(desk):
+    one, two = desk.predict(square(), device="cpu", threads=1, streams=[1, 2])
+    assert (one.basis, two.basis, two.samples_per_s) == ("prediction", "none", None)
+
+
 def test_a_measured_point_keeps_its_error_and_teaches_an_unknown_layer(desk, cli):
 
     def sorting(path, width):

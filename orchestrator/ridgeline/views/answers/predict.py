@@ -211,6 +211,8 @@ def _prediction(call: Call, settings: Settings, device: KnownDevice, predictor: 
         row = replace(row, memory_mb=need.bytes / 1e6, fits_in_memory=fits, reason=too_large)
     if reason := call.model.cannot_derive(settings.precision):
         row = replace(row, reason=reason)
+    if settings.threads and settings.streams > settings.threads:
+        row = replace(row, reason="Each stream needs a thread: --threads is the total over all.")
     row = row if row.reason else _with_times(row, call, settings, predictor)
     if not row.samples_per_s:
         return row
