@@ -11,7 +11,7 @@ from ridgeline.decide.history import series_of
 from ridgeline.decide.regression import judge
 from ridgeline.decide.verdict import decide
 from ridgeline.explain.confirmation import against_the_sweep
-from ridgeline.explain.engine import diagnose
+from ridgeline.explain.engine import contrast, diagnose
 from ridgeline.stats.summary import with_rates
 from ridgeline.views.answers.check import word_judgement
 from ridgeline.views.sentences import word
@@ -151,3 +151,9 @@ def test_a_log_joins_only_the_rows_that_did_nearly_its_work():
     of_prompt = replace(log, prompt_tokens=1024, generated_tokens=0)
     deep = replace(log, depth=8000)
     assert by_work([short, long, log, of_prompt, deep]) == [[short, log], [long, of_prompt], [deep]]
+
+
+def test_a_gpu_that_loses_to_the_cpu_is_explained_by_the_layers_that_it_could_not_hold():
+    on_gpu = {"device_id": "gpu", "device": "Some GPU", "device_kind": "dgpu", "gpu_layers": 4, "cpu_layers": 28}
+    split, on_cpu = (rows.details(each, CEILINGS) for each in (generating(60, **on_gpu), generating(25)))
+    assert [finding.cause for finding in contrast(split, on_cpu, "device")] == ["partial_offload"]

@@ -74,7 +74,7 @@ TERMS = WorkloadTerms(
 # Instructions that a build lacks, and layers that are not on the GPU
 
 GENERIC_BUILD = Cause("generic_build", holds_back=["precision"])
-PARTIAL_OFFLOAD = Cause("partial_offload", holds_back=["device"])
+PARTIAL_OFFLOAD = Cause("partial_offload", eased_by=["device"])
 # Either can cost most of a step, though no figure here says how much.
 GRAVE = Impact(Severity.FAULT, priority=0.9)
 
