@@ -129,3 +129,15 @@ def test_a_scale_for_each_row_keeps_a_large_row_from_ruining_the_others(opset, m
         return np.linalg.norm(got - expected) / np.linalg.norm(expected)
 
     assert error_of_small_rows() > 0.5 and error_of_small_rows("rows") < 0.02
+
+
+@pytest.mark.parametrize(
+    ("recipe", "word", "method"),
+    [("int8-static", "rows", "dynamic"), ("int8-weights", "rows", "dynamic"), ("int8", "percentile", "static")],
+)
+def test_a_tuning_of_another_method_is_refused(recipe, word, method, monkeypatch):
+    monkeypatch.setattr("logging.disable", lambda level: None)
+    source = graphs.dense("source/m.onnx")
+    request = ConvertRequest(source=source, folder=".", recipe=recipe, calibration=LocalInputs(()), tuning=(word,))
+    with pytest.raises(Unsupported, match=rf"Write --quantize {method}\+{word}"):
+        precision.run(request)

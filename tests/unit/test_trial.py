@@ -63,12 +63,14 @@ def run_unbroken(monkeypatch):
 def test_nothing_is_first_used_inside_the_window(monkeypatch, run_unbroken, streams, pace):
     session = Capturing()
 
-    def shortest_warm_up(block, block_s, first_s, clock):
-        times_s = block(0, 1).times_s
+    def shortest_warm_up(streams, warm_up=timing.warm_up, **how):
+        warm = warm_up(streams, **how)
         session.warm = True
-        return times_s, True
+        return warm
 
-    monkeypatch.setattr(timing, "_settle", shortest_warm_up)
+    monkeypatch.setattr(timing, "BLOCK_S", 0)
+    monkeypatch.setattr(timing, "SETTLED_GAIN", 1)
+    monkeypatch.setattr(timing, "warm_up", shortest_warm_up)
     run_unbroken(session, Settings(io=IoMode.DEVICE, streams=streams, **pace))
     assert (session.late, len(session.seen)) == ([], SAMPLES * streams)
 

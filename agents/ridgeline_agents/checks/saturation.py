@@ -3,15 +3,17 @@
 Without VNNI, x86 adds each pair of products of u8 and s8 in 16 bits. Weights of 7 bits always fit.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ridgeline_agents.checks import verify
+from ridgeline_agents.checks import ReferenceRequest, verify
 from ridgeline_agents.onnx_writer import GraphWriter
 from ridgeline_agents.processes.program import Program
+from ridgeline_agents.protocol.enums import CheckVerdict
+from ridgeline_agents.protocol.measurements import Check
 from ridgeline_agents.runtimes.ort_options import EXACT_INT8
-from ridgeline_agents.trial.loading import LocalModel, open_session
+from ridgeline_agents.trial.loading import open_session
 from ridgeline_agents.trial.tensors import Feed, Feeder, numeric
 
 # The probe multiplies the largest u8 by the largest s8, in a square of this side.
@@ -40,27 +42,13 @@ def cpu_saturates() -> bool:
     return bool((sums != EXACT_SUM).any())
 
 
-@dataclass(frozen=True)
-class SaturationRequest:
-    """`model` is an int8 file on ONNX Runtime's CPU provider, at batch 1."""
-
-    model: LocalModel
-    samples: list[int]
+PROGRAM = Program(__name__, ReferenceRequest, Check)
 
 
-@dataclass(frozen=True)
-class Saturation:
-    """The relative L2 error from the same file with exact sums. None on a CPU that cannot saturate."""
-
-    error: float | None
-
-
-PROGRAM = Program(__name__, SaturationRequest, Saturation)
-
-
-def run(request: SaturationRequest) -> Saturation:
+def run(request: ReferenceRequest) -> Check:
+    """An int8 file on ONNX Runtime's CPU provider, against the same file with exact sums."""
     if not cpu_saturates():
-        return Saturation(None)
+        return Check(CheckVerdict.UNVERIFIED, "this CPU's sums cannot saturate")
     feeder = Feeder(request.model.inputs)
     feeds = [feeder.feed(number) for number in request.samples]
 
@@ -69,6 +57,5 @@ def run(request: SaturationRequest) -> Saturation:
         session, _ = open_session(model, feeds[0])
         return [numeric(session.outputs(feed)) for feed in [*feeds, feeds[0]]]
 
-    fed = verify.Fed(masks=feeder.token_masks(request.samples))
-    planned = verify.plan(1, request.samples)
-    return Saturation(verify.compare(planned, outputs({}), outputs({EXACT_INT8: "1"}), np.inf, None, fed=fed).error)
+    planned = verify.plan(1, request.samples, feeder.token_masks(request.samples))
+    return verify.compare(planned, outputs({}), outputs({EXACT_INT8: "1"}), np.inf, erratic=None)

@@ -6,7 +6,7 @@ The real samples that check a model are kept apart from those that calibrate it.
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -108,17 +108,11 @@ class Plan:
     calls: list[list[int]]
     places: list[int]
     samples: list[int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fed:
-    """What the check must know of the samples, by their numbers."""
-
+    # Which positions hold real tokens, for the samples that have a mask.
+    masks: Mapping[int, Array]
     # Whether a batch's samples were padded to its longest.
     padded: bool = False
-    # Which positions hold real tokens, for those that have a mask.
-    masks: Mapping[int, Array] = field(default_factory=dict)
-    # Those that calibrated the model, and so show too little of it.
+    # The samples that calibrated the model, and so show too little of it.
     left_out: Collection[int] = ()
 
 
@@ -138,7 +132,7 @@ def plan_for(inputs: Sequence[Input]) -> Plan:
     return plan(batch, range(min(math.ceil(MIN_SAMPLES / batch) * batch, CHECKED_SAMPLES)))
 
 
-def plan(batch: int, samples: Sequence[int]) -> Plan:
+def plan(batch: int, samples: Sequence[int], masks: Mapping[int, Array] | None = None) -> Plan:
     """The samples lie evenly over as few calls as hold them, and others fill those up."""
     place_count = math.ceil(len(samples) / batch) * batch
     places = [round(place) for place in np.linspace(0, place_count - 1, len(samples))]
@@ -146,11 +140,7 @@ def plan(batch: int, samples: Sequence[int]) -> Plan:
     others = (number for number in itertools.count() if number not in samples)
     numbers = [placed[place] if place in placed else next(others) for place in range(place_count)]
     calls = [numbers[first : first + batch] for first in range(0, place_count, batch)]
-    return Plan(batch, calls, places, list(samples))
-
-
-def _is_float(array: Array) -> bool:
-    return array.dtype.kind == "f"
+    return Plan(batch, calls, places, list(samples), masks or {})
 
 
 def _distance(got: Array, expected: Array) -> float:
@@ -187,28 +177,24 @@ def _sample_of(name: str, got: Array, single: Array, *, index: int, batch: int) 
     raise Mismatch(f"Output {name} has the shape {list(got.shape)}, where one sample gives {list(single.shape)}.")
 
 
-def _pairs_by_output(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed], fed: Fed) -> dict[str, list[_Pair]]:
+def _deciding_pairs(planned: Plan, calls: Sequence[Feed], singles: Sequence[Feed]) -> dict[str, list[_Pair]]:
+    """A label can flip on a near tie, so scores decide where there are any."""
     pairs: dict[str, list[_Pair]] = {}
     for number, place, single in zip(planned.samples, planned.places, singles, strict=False):
-        if number in fed.left_out:
+        if number in planned.left_out:
             continue
         call, index = divmod(place, planned.batch)
         outputs = calls[call] if call < len(calls) else {}
         if outputs.keys() != single.keys() and len(outputs) == len(single):  # some converters rename outputs
             outputs = dict(zip(single, outputs.values(), strict=True))
-        mask = fed.masks.get(number)
+        mask = planned.masks.get(number)
         for name, expected in single.items():
             if name not in outputs:
                 raise Mismatch(f"Output {name} is missing.")
-            whole = without_padding(outputs[name], expected.shape, planned.batch) if fed.padded else outputs[name]
+            whole = without_padding(outputs[name], expected.shape, planned.batch) if planned.padded else outputs[name]
             got = _sample_of(name, whole, expected, index=index, batch=planned.batch)
             pairs.setdefault(name, []).append(_Pair(real_tokens(name, got, mask), real_tokens(name, expected, mask)))
-    return pairs
-
-
-def _deciding_outputs(pairs: dict[str, list[_Pair]]) -> dict[str, list[_Pair]]:
-    """A label can flip on a near tie, so scores decide where there are any."""
-    scores = {name: samples for name, samples in pairs.items() if _is_float(samples[0].expected)}
+    scores = {name: samples for name, samples in pairs.items() if samples[0].expected.dtype.kind == "f"}
     return scores or pairs
 
 
@@ -220,7 +206,7 @@ def _distance_over_all(pairs: Sequence[_Pair]) -> float:
 
 def _top1(pairs: Sequence[_Pair]) -> float | None:
     """The share of samples with the same best class. None unless a sample's output is one row of scores."""
-    if not all(_is_float(pair.expected) and pair.expected.squeeze().ndim == 1 for pair in pairs):
+    if not all(pair.expected.dtype.kind == "f" and pair.expected.squeeze().ndim == 1 for pair in pairs):
         return None
     return float(np.mean([pair.got.argmax() == pair.expected.argmax() for pair in pairs]))
 
@@ -243,24 +229,20 @@ def compare(
     tolerance: float,
     erratic: str | None,
     ranked: Sequence[str] = (),
-    fed: Fed | None = None,
 ) -> Check:
     """`singles` has the reference's outputs for the planned samples, then for the first again.
 
     `erratic` says why outputs may differ without being wrong. With it, a difference leaves them unverified.
     `ranked` names the outputs whose rows may change places.
     """
-    fed = fed or Fed()
     if not any(np.isfinite(array).any() for single in singles for array in single.values()):
         return Check(CheckVerdict.UNVERIFIED, erratic or "the reference has no finite numbers for these inputs")
     if not is_repeatable(singles):
         return Check(CheckVerdict.UNVERIFIED, RANDOM_OUTPUTS)
     try:
-        deciding = _deciding_outputs(_pairs_by_output(planned, calls, singles, fed))
+        deciding = _deciding_pairs(planned, calls, singles)
     except Mismatch as mismatch:
-        if erratic:
-            return Check(CheckVerdict.UNVERIFIED, erratic)
-        return Check(CheckVerdict.WRONG, str(mismatch))
+        return Check(CheckVerdict.UNVERIFIED, erratic) if erratic else Check(CheckVerdict.WRONG, str(mismatch))
     errors = {name: _distance_over_all(pairs) for name, pairs in deciding.items()}
     for name in ranked:
         if errors.get(name, 0) > tolerance:
@@ -276,7 +258,7 @@ def compare(
         against = "single runs of the reference" if planned.batch > 1 else "the reference"
         reason = f"Output {worst_output} has a relative error of {error:#.2g} against {against}"
         reason += f"; the tolerance is {tolerance:g}."
-        if fed.padded and not fed.masks:
+        if planned.padded and not planned.masks:
             reason += " The model takes no mask, so the padding of a batch may be the cause."
         return Check(CheckVerdict.WRONG, reason, error=error, top1=top1)
     for name, pairs in deciding.items():

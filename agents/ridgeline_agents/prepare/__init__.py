@@ -80,6 +80,6 @@ class RewritesRequest(RewriteRequest):
 
 REWRITE = Program(f"{__name__}.rewrites", RewritesRequest, Product, failure="Rewriting the graph failed")
 CONVERT = Program(f"{__name__}.precision", ConvertRequest, Product, failure="The converter failed")
-SET_LEVEL = Program(f"{__name__}.accuracy_level", LevelRequest, Product, failure="Setting accuracy_level failed")
+SET_LEVEL = Program(f"{__name__}.rewrites:set_level", LevelRequest, Product, failure="Setting accuracy_level failed")
 MIX = Program(f"{__name__}.mixed", SearchRequest, Product, failure="The search of its layers failed")
 REBATCH = Program(f"{__name__}.rebatch", RebatchRequest, Product, failure=REBATCH_FAILURE)

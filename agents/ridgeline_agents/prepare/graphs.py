@@ -87,6 +87,15 @@ def name_nodes(model: ir.Model) -> None:
             node.name = f"{node.op_type}_{index}"
 
 
+def unlist_weights(model: ir.Model) -> int:
+    """Returns how many were listed as inputs. A call may replace such a one, so no runtime can fold or pack it."""
+    listed = [value for value in model.graph.inputs if value.is_initializer()]
+    for value in listed:
+        model.graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, IR_WITH_UNLISTED_WEIGHTS)
+    return len(listed)
+
+
 def forget_shapes(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         for output in node.outputs:
@@ -144,12 +153,16 @@ def inputs_of(value: ir.Value | None, *operators: str) -> list[ir.Value]:
     return list(filter(None, node.inputs)) if node and node.op_type in operators and not node.domain else []
 
 
+def axes_of(node: ir.Node) -> list[int]:
+    """They are its second input in later opsets, and an attribute before. Empty if they are unknown."""
+    axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
+    return [] if axes is None else [int(axis) for axis in axes]
+
+
 def is_mean_of_rows(node: ir.Node | None) -> bool:
     """Whether a ReduceMean takes the last axis alone, and keeps it."""
     assert node
-    axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
-    is_last = axes is not None and list(axes) in ([-1], [rank_of(node.inputs[0]) - 1])
-    return is_last and node.attributes.get_int("keepdims", 1) == 1
+    return axes_of(node) in ([-1], [rank_of(node.inputs[0]) - 1]) and node.attributes.get_int("keepdims", 1) == 1
 
 
 class Editor:
@@ -181,21 +194,16 @@ def is_large(source: Path) -> bool:
     return sum(path.stat().st_size for path in source.parent.rglob("*")) > INLINE_BYTES
 
 
-def _make_portable(model: ir.Model, ir_version: int) -> None:
-    """Undo what the converters add."""
+def save(model: ir.Model, request: RewriteRequest, ir_version: int | None = None) -> None:
+    """Without what the converters add. By default in the source's IR version, so whatever read that reads it too."""
+    source = Path(request.source)
     model.graph.sort()
     used_domains = {node.domain for node in model.graph.all_nodes()} | {""}
     for unused in model.opset_imports.keys() - used_domains:
         del model.opset_imports[unused]
-    model.ir_version = ir_version
-    if ir_version < IR_WITH_UNLISTED_WEIGHTS:
+    model.ir_version = ir_version or onnx.load(source, load_external_data=False).ir_version
+    if model.ir_version < IR_WITH_UNLISTED_WEIGHTS:
         listed = set(model.graph.inputs)
         model.graph.inputs.extend(value for value in model.graph.initializers.values() if value not in listed)
-
-
-def save(model: ir.Model, request: RewriteRequest, ir_version: int | None = None) -> None:
-    """By default in the source's IR version, so that whatever read that reads it too."""
-    source = Path(request.source)
-    _make_portable(model, ir_version or onnx.load(source, load_external_data=False).ir_version)
     name, weights = (ENCODER_FILE, "encoder.bin") if source.name == ENCODER_FILE else (MAIN_FILE, "weights.bin")
     ir.save(model, Path(request.folder) / name, external_data=weights if is_large(source) else None)

@@ -2,7 +2,6 @@
 
 import heapq
 import logging
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from ridgeline_agents.prepare.precision import QUANTIZED_FILE, RANDOM_CALIBRATIO
 from ridgeline_agents.protocol.enums import CheckVerdict
 from ridgeline_agents.protocol.measurements import Blame, Culprit, Product
 from ridgeline_agents.protocol.settings import Settings
-from ridgeline_agents.runtimes import Load
+from ridgeline_agents.runtimes import Load, now
 from ridgeline_agents.runtimes.onnxruntime import OnnxRuntimeSession
 from ridgeline_agents.runtimes.ort_options import CPU, EXACT_INT8
 from ridgeline_agents.trial.tensors import Feed, numeric
@@ -72,9 +71,8 @@ def fewest_in_float(
         if error_with_fewer <= limit:
             culprits, error_left = fewer, error_with_fewer
     culprits.sort(key=lambda culprit: -culprit.error)
-    return Blame(
-        culprits=culprits, layer_count=len(layers), error=error, error_left=error_left, suffices=error_left <= limit
-    )
+    suffices = error_left <= limit
+    return Blame(culprits=culprits, layer_count=len(layers), error=error, error_left=error_left, suffices=suffices)
 
 
 def layers_of(graph: onnx.GraphProto, operators: Sequence[str]) -> dict[str, list[str]]:
@@ -91,61 +89,53 @@ def layers_of(graph: onnx.GraphProto, operators: Sequence[str]) -> dict[str, lis
     return layers
 
 
-def _outputs(path: str, feeds: Sequence[Feed], settings: Settings) -> list[Feed]:
-    session = OnnxRuntimeSession(Load(path, CPU, settings, {}))
-    return [numeric(session.outputs(feed)) for feed in feeds]
+class _Experiments:
+    """Quantizes some of the layers, and checks the outputs.
 
-
-class _Check:
-    """As many samples as a point's check takes, with the float model's outputs."""
+    Errors differ much between samples, so they form sets of as many as a point's check takes, and the worst set counts.
+    """
 
     def __init__(self, quantizer: Quantizer, samples: Sequence[int], request: SearchRequest) -> None:
-        self._request = request
-        self.feeds = [quantizer.feeder.feed(number) for number in samples]
-        self._fed = verify.Fed(masks=quantizer.feeder.token_masks(samples))
-        self._plan = verify.plan(1, samples)
+        self._quantizer, self._request = quantizer, request
+        self.layers = layers_of(quantizer.graph, quantizer.operators)
         # A file for another device must not be blamed for what only this CPU does to it.
         could_saturate = quantizer.weight_bits == FULL_BITS and cpu_saturates()
         self._settings = Settings(threads=request.threads, options={EXACT_INT8: str(int(could_saturate))})
-        self._singles = _outputs(str(quantizer.float_path), [*self.feeds, self.feeds[0]], self._settings)
+        starts = range(0, max(len(samples) - CHECKED_SAMPLES, 0) + 1, CHECKED_SAMPLES)
+        self._sets = [tuple(samples[start : start + CHECKED_SAMPLES]) for start in starts]
+        self._feeds = {number: quantizer.feeder.feed(number) for number in samples}
+        self._of_float = {each: self._outputs(str(quantizer.float_path), [*each, each[0]]) for each in self._sets}
+        self._hardest = self._sets[0]
 
-    def error(self) -> float:
-        """Of the model that was last quantized."""
-        tolerance, ranked = self._request.tolerance, self._request.ranked_outputs
-        calls = _outputs(QUANTIZED_FILE, self.feeds, self._settings)
-        check = verify.compare(self._plan, calls, self._singles, tolerance, erratic=None, ranked=ranked, fed=self._fed)
+    def _outputs(self, path: str, samples: Sequence[int]) -> list[Feed]:
+        session = OnnxRuntimeSession(Load(path, CPU, self._settings, {}))
+        return [numeric(session.outputs(self._feeds[number])) for number in samples]
+
+    def _error(self, samples: tuple[int, ...]) -> float:
+        """Of the model that was last written."""
+        planned = verify.plan(1, samples, self._quantizer.feeder.token_masks(samples))
+        calls, singles = self._outputs(QUANTIZED_FILE, samples), self._of_float[samples]
+        check = verify.compare(planned, calls, singles, self._request.tolerance, None, self._request.ranked_outputs)
         if check.error is None and check.verdict == CheckVerdict.UNVERIFIED:
             raise Unsupported(f"Its layers cannot be judged, since {check.reason}.")
         return RUINED if check.error is None else min(check.error, RUINED)
 
-
-class _Experiments:
-    """Quantizes some of the layers, and checks the outputs. Errors differ much between samples, so the worst counts."""
-
-    def __init__(self, quantizer: Quantizer, samples: Sequence[int], request: SearchRequest) -> None:
-        self._quantizer = quantizer
-        self.layers = layers_of(quantizer.graph, quantizer.operators)
-        starts = range(0, max(len(samples) - CHECKED_SAMPLES, 0) + 1, CHECKED_SAMPLES)
-        self._checks = [_Check(quantizer, samples[start : start + CHECKED_SAMPLES], request) for start in starts]
-        self._hardest = self._checks[0]
-
     def write(self, quantized: Sequence[str]) -> None:
-        self._quantizer.write(
-            [node for layer, nodes in self.layers.items() if layer not in quantized for node in nodes]
-        )
+        in_float = [node for layer, nodes in self.layers.items() if layer not in quantized for node in nodes]
+        self._quantizer.write(in_float)
 
     def error_with(self, quantized: Sequence[str]) -> float:
         if not quantized:
             return 0.0
         self.write(quantized)
-        errors = {check: check.error() for check in self._checks}
+        errors = {samples: self._error(samples) for samples in self._sets}
         if len(quantized) == len(self.layers):
-            self._hardest = max(errors, key=lambda check: errors[check])
+            self._hardest = max(errors, key=lambda samples: errors[samples])
         return max(errors.values())
 
     def rough_error_with(self, quantized: Sequence[str]) -> float:
         self.write(quantized)
-        return self._hardest.error()
+        return self._error(self._hardest)
 
 
 def _what_stays_float(blame: Blame) -> str:
@@ -157,21 +147,16 @@ def _what_stays_float(blame: Blame) -> str:
 
 def run(request: SearchRequest) -> Product:
     logging.disable(logging.WARNING)
-    deadline = time.monotonic() + request.limit_s
+    deadline = now() + request.limit_s
     quantizer = Quantizer(request)
     real_count = quantizer.feeder.count
     judging = judging_samples(real_count) if real_count else quantizer.samples
     experiments = _Experiments(quantizer, request.blame_on or judging, request)
+    layers, error_with = list(experiments.layers), experiments.error_with
     limit = request.tolerance if request.blame_on else MARGIN * request.tolerance
     if request.halves_error:
-        limit = min(limit, experiments.error_with(list(experiments.layers)) / 2)
-    blame = fewest_in_float(
-        list(experiments.layers),
-        experiments.error_with,
-        experiments.rough_error_with,
-        limit,
-        lambda: time.monotonic() < deadline,
-    )
+        limit = min(limit, error_with(layers) / 2)
+    blame = fewest_in_float(layers, error_with, experiments.rough_error_with, limit, lambda: now() < deadline)
     if request.blame_on:
         return Product(blame=blame)
     if not blame.suffices:
@@ -182,7 +167,7 @@ def run(request: SearchRequest) -> Product:
     if len(blame.culprits) == blame.layer_count:
         raise Unsupported("Every layer would have to stay in float. Use fp32, or raise --tolerance.")
     kept = {culprit.name for culprit in blame.culprits}
-    experiments.write([layer for layer in experiments.layers if layer not in kept])
+    experiments.write([layer for layer in layers if layer not in kept])
     save(quantizer.written(), request)
     product = replace(quantizer.product, recipe=f"{quantizer.product.recipe}; {_what_stays_float(blame)}", blame=blame)
     if real_count:

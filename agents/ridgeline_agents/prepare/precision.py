@@ -20,7 +20,7 @@ from ridgeline_agents.checks.saturation import FULL_BITS, RIGHT_ON, SAFE_BITS, c
 from ridgeline_agents.checks.verify import calibration_samples
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, graphs
-from ridgeline_agents.prepare.graphs import IR_WITH_UNLISTED_WEIGHTS, Editor, is_large, name_nodes, save
+from ridgeline_agents.prepare.graphs import Editor, is_large, name_nodes, save
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE, ENCODER_FILE, INT8_LEVEL
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE
 from ridgeline_agents.protocol.enums import Quantize, Recipe
@@ -48,16 +48,13 @@ RIGHT_ON_KEY = "ridgeline.right_on"
 RANDOM_CALIBRATION = (
     "int8 was calibrated on random data, so it is evidence of speed only. Give real samples with --input."
 )
+METHODS_TUNED = {Quantize.ROWS: Quantize.DYNAMIC, Quantize.PERCENTILE: Quantize.STATIC}
 PACKED_BITS: dict[str, int] = {
     Recipe.INT8_WEIGHTS: 8,
     Recipe.INT8_WEIGHTS_FP16: 8,
     Recipe.INT4_WEIGHTS: 4,
     Recipe.INT4_WEIGHTS_FP16: 4,
 }
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), CONVERTED_OPSET)
 
 
 def _fold_constants(source: str, target: str) -> None:
@@ -72,15 +69,12 @@ def _simplified(source: Path, large: bool) -> Path:
     """A copy in the scratch folder with constants folded and batch norms merged. Else the quantizer misses weights."""
     named = graphs.load(source)
     name_nodes(named)
-    true_inputs = [value for value in named.graph.inputs if not value.is_initializer()]
-    named.graph.inputs.clear()  # a weight that is listed there would not be folded
-    named.graph.inputs.extend(true_inputs)
-    named.ir_version = max(named.ir_version, IR_WITH_UNLISTED_WEIGHTS)
+    graphs.unlist_weights(named)
     has_weight_files = len(os.listdir(source.parent)) > 1
     ir.save(named, "named.onnx", external_data="named.bin" if large or has_weight_files else None)
     _fold_constants("named.onnx", "simple.onnx")
     model = onnx.load("simple.onnx", load_external_data=not large)
-    if _opset(model) < LEAST_OPSET:
+    if any(entry.version < LEAST_OPSET for entry in model.opset_import if entry.domain in ("", "ai.onnx")):
         model = onnx.version_converter.convert_version(model, CONVERTED_OPSET)
     onnx.save(model, "simple.onnx")
     return Path("simple.onnx")
@@ -110,11 +104,10 @@ def _scale_each_row(model: ir.Model) -> None:
     for rounding in [node for node in model.graph if node.op_type == "DynamicQuantizeLinear"]:
         edit, given = Editor(rounding), rounding.inputs[0]
         sizes = edit.op("Abs", given)
-        peaks = (
-            edit.op("ReduceMax", sizes, [-1])
-            if model.opset_imports[""] >= 18
-            else edit.op("ReduceMax", sizes, axes=[-1])
-        )
+        if model.opset_imports[""] >= 18:
+            peaks = edit.op("ReduceMax", sizes, [-1])
+        else:
+            peaks = edit.op("ReduceMax", sizes, axes=[-1])
         peaks = edit.op("Max", peaks, np.float32(LEAST_PEAK))
         rounding.replace_input_with(0, edit.op("Div", given, peaks))
         for product in rounding.outputs[0].consumers():
@@ -127,6 +120,12 @@ def _scale_each_row(model: ir.Model) -> None:
                 node.replace_input_with(place, restored)
             if scaled.is_graph_output():
                 after.take_over_output(scaled, restored, scaled.shape)
+
+
+def _check_tuning(request: ConvertRequest, method: Quantize) -> None:
+    for word, needed in METHODS_TUNED.items():
+        if word in request.tuning and method != needed:
+            raise Unsupported(f"`{word}` is for {needed} int8, and this is {method}. Write --quantize {needed}+{word}.")
 
 
 class Quantizer:
@@ -145,6 +144,7 @@ class Quantizer:
         self._convolutional = weights["Conv"] * CONVOLUTION_REUSE > weights["MatMul"] + weights["LSTM"]
         is_usually_dynamic = request.recipe == Recipe.INT8 and not self._convolutional
         self._dynamic = is_usually_dynamic or request.recipe == Recipe.INT8_DYNAMIC
+        _check_tuning(request, Quantize.DYNAMIC if self._dynamic else Quantize.STATIC)
         self._convolutional &= not self._dynamic  # ONNX Runtime's dynamic convolution is slower than fp32
         self._symmetric, self._tuning = request.recipe == Recipe.INT8_SYMMETRIC, request.tuning
         needs_room = request.cpu and Quantize.FULL_RANGE not in request.tuning and cpu_saturates()
@@ -255,6 +255,7 @@ def _convert(request: ConvertRequest) -> Product:
         save(_to_fp16(graphs.load(source), source, in_fp32), request)
         return Product(main=MAIN_FILE, recipe="fp16 weights, activations and cache, fp32 logits")
     if bits := PACKED_BITS.get(request.recipe):
+        _check_tuning(request, Quantize.WEIGHTS)
         model, recipe = _packed(source, bits), f"{bits}-bit weights of matrix products, in blocks of {BLOCK_SIZE}"
         if request.recipe in WITH_FP16_CACHE:
             model, recipe = _to_fp16(model, source, in_fp32), f"{recipe}, fp16 activations and cache"
@@ -275,5 +276,5 @@ def run(request: ConvertRequest) -> Product:
     if request.recipe != Recipe.INT8_DYNAMIC:
         return _convert(request)
     # A decoder's step is bound by memory, so rounding its activations would lose quality for nothing.
-    of_decoder = _convert(replace(request, recipe=Recipe.INT8_WEIGHTS))
+    of_decoder = _convert(replace(request, recipe=Recipe.INT8_WEIGHTS, tuning=()))
     return replace(of_encoder, recipe=f"encoder: {of_encoder.recipe}; decoder: {of_decoder.recipe}")

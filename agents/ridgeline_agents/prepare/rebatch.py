@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, RebatchRequest, graphs
-from ridgeline_agents.prepare.graphs import READS_SHAPE, forget_shapes, infer_shapes, name_nodes, sizes
+from ridgeline_agents.prepare.graphs import READS_SHAPE, constant_of, forget_shapes, infer_shapes, name_nodes, sizes
 from ridgeline_agents.protocol.measurements import Product
 from ridgeline_agents.protocol.settings import Input
 
@@ -24,12 +24,6 @@ RESHAPING = {"Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 SHAPE_INPUTS = {"Reshape": 1, "Resize": 3}
 # The batch axis of a recurrent operator's inputs, by their place: its lengths and its first states.
 RECURRENT_BATCH_AXES = {4: 0, 5: 1, 6: 1}
-
-
-def _constant(value: ir.Value | None) -> Any:
-    """A copy of the value as an array, or None if it is no constant."""
-    tensor = ir.convenience.get_const_tensor(value) if value else None
-    return None if tensor is None else np.array(tensor.numpy())
 
 
 def _replace_input(node: ir.Node, index: int, array: Any) -> None:
@@ -73,10 +67,10 @@ def _next_axis(node: ir.Node, source: ir.Value, axis: int, output: ir.Value) -> 
 
 def _scale_target_shape(node: ir.Node, axis: int, batch: int) -> None:
     index = SHAPE_INPUTS[node.op_type]
-    shape = _constant(node.inputs[index]) if index < len(node.inputs) else None
+    shape = constant_of(node.inputs[index]) if index < len(node.inputs) else None
     if shape is None or shape.size <= axis:
         return
-    known = sizes(node.outputs[0])
+    shape, known = shape.copy(), sizes(node.outputs[0])
     if known:
         shape[axis] = known[axis] * batch
     elif shape[axis] > 0:  # 0 and -1 follow the input by themselves
@@ -91,26 +85,18 @@ def _scale_constants(node: ir.Node, axis: int, batch: int) -> None:
     if node.op_type in SHAPE_INPUTS:
         _scale_target_shape(node, axis, batch)
     elif node.op_type == "Concat":
-        for index, array in enumerate(map(_constant, node.inputs)):
+        for index, array in enumerate(map(constant_of, node.inputs)):
             if array is not None and array.ndim > axis:  # such as a class token
                 _replace_input(node, index, np.concatenate([array] * batch, axis))
     elif node.op_type in RECURRENT:
-        for index, array in enumerate(map(_constant, node.inputs)):
+        for index, array in enumerate(map(constant_of, node.inputs)):
             if array is not None and index in RECURRENT_BATCH_AXES:
                 _replace_input(node, index, np.repeat(array, batch, RECURRENT_BATCH_AXES[index]))
 
 
-def _squeezed_axes(node: ir.Node) -> list[int]:
-    """They are an input from opset 13, and an attribute before."""
-    axes = _constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
-    return [] if axes is None else [int(axis) for axis in axes]
-
-
 def _check_keeps_batch(node: ir.Node, source: ir.Value, axis: int) -> None:
     before = sizes(source)
-    if node.op_type != "Squeeze" or not before:
-        return
-    if axis in [squeezed % len(before) for squeezed in _squeezed_axes(node)]:
+    if node.op_type == "Squeeze" and before and axis in [squeezed % len(before) for squeezed in graphs.axes_of(node)]:
         raise Unsupported(f"The batch cannot be changed: node {node.name} (Squeeze) drops its axis. Export it anew.")
 
 

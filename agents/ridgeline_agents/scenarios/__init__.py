@@ -3,11 +3,11 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ridgeline_agents.protocol.settings import Settings
-from ridgeline_agents.trial.timing import MIN_CALLS, Call, Window, now, run_together
+from ridgeline_agents.trial.timing import MIN_CALLS, Streams, Window, run_together
 
 # Calls that take longer than this vary little, so fewer make a median.
 SLOW_CALL_S, MIN_SLOW_CALLS = 0.2, 3
@@ -15,14 +15,14 @@ SLOW_CALL_S, MIN_SLOW_CALLS = 0.2, 3
 
 @dataclass(frozen=True)
 class WarmSession:
-    """A model that is ready to be timed. Each stream has its calls, to take in turn. `call_s` is one's latest time."""
+    """A model that is ready to be timed. `call_s` is one's latest time."""
 
-    streams: Sequence[Sequence[Call]]
+    streams: Streams
     settings: Settings
     window_s: float
     call_s: float
     # The same for batches that are not full, by their size. Without one, a larger call stands in.
-    smaller: Mapping[int, Sequence[Sequence[Call]]] = field(default_factory=dict)
+    smaller: Mapping[int, Streams] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Scenario:
 
 def _back_to_back(session: WarmSession) -> Window:
     min_calls = MIN_SLOW_CALLS if session.call_s > SLOW_CALL_S else MIN_CALLS
-    return run_together(session.streams, session.window_s, min_calls, now)
+    return run_together(session.streams, session.window_s, min_calls)
 
 
 CLOSED_LOOP = Scenario(

@@ -6,7 +6,6 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -33,16 +32,18 @@ WARMUP_CALLS_KEPT = 200
 CONTROL_S = 0.01
 # Small enough that every BLAS keeps it on one thread and in the cache.
 CONTROL_SIDE = 60
-# Variables that change how fast a runtime is.
+# Variables that change how fast a runtime is, and hold no secret.
 TUNING_VARIABLES = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|TBB|ONEDNN|DNNL|MLAS|ORT|OV|VK|OCL|CUDA|CUDNN|CUBLAS|NVIDIA_TF32|ZE|SYCL|MALLOC)_"
-    r"(?!.*TELEMETRY)"
+    r"(?!.*(TELEMETRY|TOKEN|SECRET|PASSWORD|KEY))"
 )
-SECRET_VARIABLES = re.compile("TOKEN|SECRET|PASSWORD|KEY")
 
 
 class Trial(Protocol):
-    """A workload's timed part. It is made while the others of its group start, and its steps follow in this order."""
+    """In a workload's `trial.py`, beside its `profile`.
+
+    It is made from a `LocalModel` while the others of its group start, and its steps follow in this order.
+    """
 
     # What its warm-up measured besides, by the name of the metric.
     figures: dict[str, float]
@@ -64,15 +65,6 @@ class Trial(Protocol):
 
     def outputs(self, calls: list[list[int]], tokens: int) -> list[Feed]:
         """What `OutputsToSave` asks for."""
-
-
-class TrialPart(Protocol):
-    """A workload's `trial.py`."""
-
-    Trial: Callable[[LocalModel], Trial]
-
-    def profile(self, model: LocalModel, calls: int, turns: Turns) -> list[Layer]:
-        """Load the model for profiling, wait for the first turn, and time its layers over so many calls."""
 
 
 @dataclass(frozen=True)
@@ -126,11 +118,6 @@ TRIAL = Program(__name__, TrialRequest, TrialReply)
 PROFILE = Program(f"{__name__}:profile", ProfileRequest, list[Layer])
 
 
-def _part_for(model: LocalModel) -> TrialPart:
-    part: TrialPart = workload_of(model.settings).part("trial")
-    return part
-
-
 def _control_ms() -> float:
     """The time of a fixed matrix product, which no runtime or model changes."""
     a, b, out = np.random.default_rng(0).random((3, CONTROL_SIDE, CONTROL_SIDE), np.float32)
@@ -139,26 +126,18 @@ def _control_ms() -> float:
     return tenth_percentile_s * 1e3
 
 
-def _is_recorded(variable: str) -> bool:
-    return bool(TUNING_VARIABLES.match(variable)) and not SECRET_VARIABLES.search(variable)
-
-
 def _conditions() -> ProcessConditions:
     return ProcessConditions(
         python=platform.python_version(),
         numpy=np.__version__,
         niceness=os.nice(0) if hasattr(os, "nice") else None,
-        variables={name: value for name, value in os.environ.items() if _is_recorded(name)},
+        variables={name: value for name, value in os.environ.items() if TUNING_VARIABLES.match(name)},
     )
 
 
-def _in_ms(times_s: list[float]) -> list[float]:
-    return [time_s * 1e3 for time_s in times_s]
-
-
-def _measure(
-    trial: Trial, request: TrialRequest, channel: TurnChannel, load_s: float, cpu_before_s: float
-) -> TrialReply:
+def _measure(trial: Trial, request: TrialRequest, channel: TurnChannel) -> TrialReply:
+    cpu_before_s = helpers.cpu_s()
+    load_s = trial.load()
     gc.disable()
     warm = trial.warm_up()
     unbroken = trial.run_unbroken(request.window_s) if request.window_s else Window([], 0.0, WindowEnd.WINDOW, 0.0)
@@ -174,9 +153,9 @@ def _measure(
     measured = Timing(
         load_ms=load_s * 1e3,
         first_ms=warm.first_s * 1e3,
-        warmup_ms=_in_ms(warm.times_s[:WARMUP_CALLS_KEPT]),
+        warmup_ms=[call_s * 1e3 for call_s in warm.times_s[:WARMUP_CALLS_KEPT]],
         settled=warm.settled,
-        times_ms=_in_ms(timed.window.times_s),
+        times_ms=[call_s * 1e3 for call_s in timed.window.times_s],
         calls_per_s=timed.window.calls_per_s,
         stopped=timed.window.stopped,
         peak_memory_mb=peak_bytes / 1e6 if peak_bytes else None,
@@ -199,18 +178,20 @@ def _measure(
 
 def run(request: TrialRequest) -> TrialReply:
     model = request.model
-    trial = _part_for(model).Trial(model)
+    trial: Trial = workload_of(model.settings).part("trial").Trial(model)
     importlib.import_module(model.adapter)  # before its turn, while the others of its group do the same
     channel = request.turns.wait_for_first()
-    cpu_before_s = helpers.cpu_s()
-    load_s = trial.load()
     with failing_as(f"{model.settings.runtime} could not run the model"):
-        reply = _measure(trial, request, channel, load_s, cpu_before_s)
+        reply = _measure(trial, request, channel)
         if request.outputs:  # from the very session that was timed
             save_outputs(request.outputs.path, trial.outputs(request.outputs.calls, request.outputs.tokens))
         return reply
 
 
 def profile(request: ProfileRequest) -> list[Layer]:
-    """In a process apart from the trial's, since profiling slows a model down."""
-    return _part_for(request.model).profile(request.model, request.calls, request.turns)
+    """In a process apart from the trial's, since profiling slows a model down. It runs in its first turn."""
+    model = request.model
+    if not getattr(importlib.import_module(model.adapter), "HAS_PROFILE", True):
+        request.turns.wait_for_first()
+        return []
+    return list(workload_of(model.settings).part("trial").profile(model, request.calls, request.turns))

@@ -8,15 +8,16 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ridgeline_agents.processes import helpers
 from ridgeline_agents.processes.program import TurnChannel
 from ridgeline_agents.protocol.enums import WindowEnd
 from ridgeline_agents.protocol.measurements import Slice
 from ridgeline_agents.systems import control
-from ridgeline_agents.trial.timing import MAX_CALLS, Call, Window, now, run_together
+from ridgeline_agents.trial.timing import MAX_CALLS, Streams, Window, run_together
 
 THREADS_FOLDER = "/proc/{}/task"
 # Ray's timers and the kernel's housekeeping stay under this share of a slice.
@@ -34,8 +35,6 @@ MOST_SETTLE_BLOCKS = 10
 LONG_CALL_S = 0.03
 # More would add little, since most of the noise that is left lies between processes.
 MOST_TURNS = 16
-
-Streams = Sequence[Sequence[Call]]
 
 
 def _queued_s() -> float | None:
@@ -100,60 +99,62 @@ class Sliced:
     cpu_s: float
 
 
+class Slicer:
+    """Keeps what a process times in its turns, from now on."""
+
+    def __init__(self) -> None:
+        self.slices: list[Slice] = []
+        self._windows: list[Window] = []
+        self._cpu_before_s = helpers.cpu_s()
+
+    def time(self, run: Callable[[], Window]) -> Window:
+        before = Counters.now()
+        window = run()
+        disturbed = lost_a_core(before, Counters.now())
+        median_ms = statistics.median(window.times_s) * 1e3
+        self.slices.append(Slice(median_ms=median_ms, calls_per_s=window.calls_per_s, disturbed=disturbed))
+        self._windows.append(window)
+        return window
+
+    def joined(self) -> Sliced:
+        cpu_s, windows = helpers.cpu_s() - self._cpu_before_s, self._windows
+        duration_s = sum(window.duration_s for window in windows)
+        calls = sum(window.calls_per_s * window.duration_s for window in windows)
+        times_s = [call_s for window in windows for call_s in window.times_s]
+        whole = Window(times_s, calls / duration_s, WindowEnd.SLICES, duration_s)
+        return Sliced(self.slices, whole, [len(window.times_s) for window in windows], cpu_s)
+
+
 def _rotated(streams: Streams, places: int) -> Streams:
     return [[*calls[places % len(calls) :], *calls[: places % len(calls)]] for calls in streams]
 
 
-def settle(block_s: Callable[[], float], best_s: float) -> None:
+def settle(block_s: Callable[[], float], best_s: float) -> float:
     """Run blocks, each of which returns the time of its typical call, until that is as short as it will get."""
     previous_s = math.inf
     for _ in range(MOST_SETTLE_BLOCKS):
         call_s = block_s()
         if call_s <= best_s * (1 + SETTLED_WITHIN) or call_s >= previous_s * (1 - SETTLED_WITHIN):
-            return
+            break
         previous_s = call_s
+    return call_s
 
 
 def settled_call_s(streams: Streams, best_s: float) -> float:
     """Make the untimed calls with which a turn begins. Returns the time of the last, or `best_s` if none is needed."""
-    blocks_s = [best_s]
-
-    def block_s() -> float:
-        blocks_s.append(statistics.median(run_together(streams, SETTLE_BLOCK_S, 1, now).times_s))
-        return blocks_s[-1]
-
-    if best_s < LONG_CALL_S:
-        settle(block_s, best_s)
-    return blocks_s[-1]
-
-
-def _take_turn(streams: Streams, best_s: float) -> tuple[Slice, Window]:
-    settled_call_s(_rotated(streams, -1), best_s)
-    before = Counters.now()
-    window = run_together(streams, SLICE_S, 1, now, max_calls=MAX_CALLS // MOST_TURNS)
-    disturbed = lost_a_core(before, Counters.now())
-    median_ms = statistics.median(window.times_s) * 1e3
-    return Slice(median_ms=median_ms, calls_per_s=window.calls_per_s, disturbed=disturbed), window
-
-
-def _joined(windows: Sequence[Window]) -> Window:
-    duration_s = sum(window.duration_s for window in windows)
-    calls = sum(window.calls_per_s * window.duration_s for window in windows)
-    times_s = [call_s for window in windows for call_s in window.times_s]
-    return Window(times_s, calls / duration_s, WindowEnd.SLICES, duration_s)
+    if best_s >= LONG_CALL_S:
+        return best_s
+    return settle(lambda: statistics.median(run_together(streams, SETTLE_BLOCK_S, 1).times_s), best_s)
 
 
 def take_turns(channel: TurnChannel, streams: Streams, call_s: float) -> Sliced:
     """Time a slice in each turn that the agent gives. `call_s` is about how long a call takes."""
-    slices, windows = [], []
-    calls_made, best_s = 0, call_s
-    cpu_before_s = helpers.cpu_s()
+    slicer, calls_made, best_s = Slicer(), 0, call_s
     while channel.wait_for_turn():
         # A slice may be a single call, so each goes on with the sample at which the last one ended.
-        timed, window = _take_turn(_rotated(streams, calls_made), best_s)
-        best_s = min(best_s, timed.median_ms / 1e3)
+        calls = _rotated(streams, calls_made)
+        settled_call_s(_rotated(calls, -1), best_s)
+        window = slicer.time(partial(run_together, calls, SLICE_S, 1, max_calls=MAX_CALLS // MOST_TURNS))
+        best_s = min(best_s, statistics.median(window.times_s))
         calls_made += len(window.times_s) // len(streams)
-        slices.append(timed)
-        windows.append(window)
-    cpu_s = helpers.cpu_s() - cpu_before_s
-    return Sliced(slices, _joined(windows), [len(window.times_s) for window in windows], cpu_s)
+    return slicer.joined()

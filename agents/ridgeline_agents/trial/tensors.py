@@ -3,20 +3,20 @@
 import importlib
 import math
 import re
+import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ridgeline_agents.protocol.enums import Feeding
 from ridgeline_agents.protocol.settings import JPEG_FILE, PIXELS_FILE, Fill, Input, Samples, SizeOf
 from ridgeline_agents.trial import requests
 from ridgeline_agents.trial.requests import Requests
 
-Array = NDArray[Any]
+Array = requests.Array
 # Arrays by the name of an input or an output.
 Feed = dict[str, Array]
 
@@ -97,26 +97,16 @@ class Feeder:
             for spec in inputs.specs
             if spec.samples
         }
+        # How many real samples there are, and whether calls differ in their shapes.
+        self.count = max(map(len, self._real_samples.values()), default=0)
+        self.varies = any(spec.varying for spec in inputs.specs)
+        self.batch = max(batch_of(inputs.specs), 1)
         varying = [self._real_samples.get(spec.name) for spec in self._inputs if spec.varying]
         self._varying_shapes = [real.shapes for real in varying if isinstance(real, Requests)]
         is_sorted = Feeding.SORTED in inputs.feeding and self._varying_shapes
         # The samples' numbers in the order in which they fill batches, if that is not their own.
         self._order = requests.by_size(self._varying_shapes) if is_sorted else None
         self._as_bytes = self.pixels() if Feeding.UINT8 in inputs.feeding else {}
-
-    @property
-    def count(self) -> int:
-        """Of the real samples."""
-        return max(map(len, self._real_samples.values()), default=0)
-
-    @property
-    def batch(self) -> int:
-        return max(batch_of(self._inputs), 1)
-
-    @property
-    def varies(self) -> bool:
-        """Whether calls differ in their shapes."""
-        return any(spec.varying for spec in self._inputs)
 
     def fact(self, file: str) -> Array | None:
         """What was packed beside the requests in this file, with a value for each. None if nothing was."""
@@ -155,16 +145,13 @@ class Feeder:
         real = self._real_samples.get(spec.name)
         return real.pad if isinstance(real, Requests) else 0
 
-    def _padding(self, spec: Input, numbers: Sequence[int]) -> Array:
-        shape, dtype, pad = self._shape(spec, numbers), numpy_type(spec.dtype), self.pad_of(spec)
-        return np.full(shape, pad, dtype) if pad else np.zeros(shape, dtype)
-
     def _tensor(self, spec: Input, numbers: Sequence[int]) -> Array:
         if spec.batch_axis is None:
             # Beside batched inputs it belongs to the whole call, so every sample must see the same.
             is_shared = any(other.batch_axis is not None for other in self._inputs)
             numbers = [0] if is_shared else numbers[:1]
-        tensor = self._padding(spec, numbers)  # allocated first, so that an absurd size fails at once
+        shape, dtype, pad = self._shape(spec, numbers), numpy_type(spec.dtype), self.pad_of(spec)
+        tensor = np.full(shape, pad, dtype) if pad else np.zeros(shape, dtype)  # first, so an absurd size fails at once
         if tensor.size == 0:
             return tensor
         for index, number in enumerate(numbers):
@@ -231,12 +218,13 @@ def numeric(outputs: Feed) -> Feed:
     return {name: array for name, array in arrays.items() if array.dtype.kind in "biuf"}
 
 
-def save_outputs(path: str, calls: Sequence[Feed]) -> None:
-    """Keys are `call/name`."""
-    arrays: dict[str, Any] = {
-        f"{index}/{name}": value for index, outputs in enumerate(calls) for name, value in numeric(outputs).items()
-    }
-    np.savez(path, **arrays)
+def save_outputs(path: str, calls: Iterable[Feed]) -> None:
+    """The numeric arrays, as `numpy.savez` would under the keys `call/name`, but one call at a time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for index, outputs in enumerate(calls):
+            for name, array in numeric(outputs).items():
+                with archive.open(f"{index}/{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
 
 
 def load_outputs(path: str) -> list[Feed]:

@@ -1,7 +1,5 @@
 """The one timing loop. Runtimes supply calls that run to completion; every clock reading is here."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -18,6 +16,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 Call = Callable[[], object]
+# Each stream has its calls, to take in turn.
+Streams = Sequence[Sequence[Call]]
 Clock = Callable[[], float]
 Value = TypeVar("Value")
 # For the rare adapter whose runtime leaves timing its parts to the caller.
@@ -82,13 +82,13 @@ def run_for(
 
 
 @functools.cache
-def _thread_of(stream: int) -> Executor:
+def _thread_of(stream: int) -> "Executor":
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and most trials have one stream
 
     return ThreadPoolExecutor(1, f"stream {stream}")
 
 
-def on_each_stream(drive: Callable[[Sequence[Call]], Value], streams: Sequence[Sequence[Call]]) -> list[Value]:
+def on_each_stream(drive: Callable[[Sequence[Call]], Value], streams: Streams) -> list[Value]:
     """Drive all streams at once. Each always gets the same thread, and the first gets this one.
 
     GPU runtimes set up each thread on its first call, so a new thread would bring that cost into the window.
@@ -97,13 +97,8 @@ def on_each_stream(drive: Callable[[Sequence[Call]], Value], streams: Sequence[S
     return [drive(streams[0]), *(other.result() for other in others)]
 
 
-def _call_each(calls: Sequence[Call]) -> None:
-    for call in calls:
-        call()
-
-
 def run_together(
-    streams: Sequence[Sequence[Call]], seconds: float, min_calls: int, clock: Clock, *, max_calls: int = MAX_CALLS
+    streams: Streams, seconds: float, min_calls: int, clock: Clock = now, *, max_calls: int = MAX_CALLS
 ) -> Window:
     """One thread a stream. A finished stream keeps calling, untimed, so that no timed call runs with less company."""
     if len(streams) == 1:
@@ -132,41 +127,29 @@ def run_together(
     return Window(times, sum(window.calls_per_s for window in windows), WindowEnd.WINDOW, duration_s)
 
 
-def _settle(
-    block: Callable[[float, int], Window], block_s: float, first_s: float, clock: Clock
-) -> tuple[list[float], bool]:
-    """Run blocks until one is no longer faster than the last. Returns the times, and whether they settled."""
-    times: list[float] = []
-    deadline = clock() + WARMUP_LIMIT_S
-    previous = first_s if first_s > BLOCK_S else math.inf  # a slow first call is a block by itself
-    for count in itertools.count(1):
-        window = block(block_s, 1)
-        times += window.times_s
-        median = statistics.median(window.times_s)
-        if median >= previous * (1 - SETTLED_GAIN):
-            return times, True
-        if count > 1 and clock() > deadline:
-            break
-        previous = median
-    return times, False
-
-
-def time_once(call: Call, clock: Clock = time.perf_counter) -> float:
+def time_once(call: Call, clock: Clock = now) -> float:
     start = clock()
     call()
     return clock() - start
 
 
-def warm_up(
-    streams: Sequence[Sequence[Call]], clock: Clock = time.perf_counter, prime: bool = False, on_cpu: bool = False
-) -> WarmUp:
-    """With `prime`, every call is made once after the first, since settling may be too quick to reach them all."""
+def warm_up(streams: Streams, clock: Clock = now, prime: bool = False, on_cpu: bool = False) -> WarmUp:
+    """Run blocks until one is no longer faster than the last.
 
-    def block(seconds: float, min_calls: int) -> Window:
-        return run_together(streams, seconds, min_calls, clock)
-
+    With `prime`, every call is made once after the first, since settling may be too quick to reach them all.
+    """
     first_s = time_once(streams[0][0], clock)
     if prime:
-        on_each_stream(_call_each, streams)
-    times_s, settled = _settle(block, CPU_BLOCK_S if on_cpu else BLOCK_S, first_s, clock)
+        on_each_stream(lambda calls: run_for(calls, 0, len(calls)), streams)
+    times_s: list[float] = []
+    deadline = clock() + WARMUP_LIMIT_S
+    previous_s = first_s if first_s > BLOCK_S else math.inf  # a slow first call is a block by itself
+    for count in itertools.count(1):
+        block = run_together(streams, CPU_BLOCK_S if on_cpu else BLOCK_S, 1, clock)
+        times_s += block.times_s
+        median_s = statistics.median(block.times_s)
+        settled = median_s >= previous_s * (1 - SETTLED_GAIN)
+        if settled or (count > 1 and clock() > deadline):
+            break
+        previous_s = median_s
     return WarmUp(first_s, times_s, settled)

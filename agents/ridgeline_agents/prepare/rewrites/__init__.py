@@ -7,22 +7,52 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.prepare import MAIN_FILE, RewritesRequest, graphs
-from ridgeline_agents.prepare.rewrites import fusion, ports, positions
-from ridgeline_agents.protocol.decoders import ENCODER_FILE
+from ridgeline_agents.prepare import MAIN_FILE, LevelRequest, RewritesRequest, graphs
+from ridgeline_agents.prepare.rewrites import fusion, positions
+from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, ENCODER_FILE
 from ridgeline_agents.protocol.enums import Feeding, Rewrite
 from ridgeline_agents.protocol.measurements import Product
+from ridgeline_agents.trial.tensors import Feeder
+
+
+def _drop_outputs(model: ir.Model, request: RewritesRequest) -> str | None:
+    unwanted = [value for value in model.graph.outputs if request.outputs and value.name not in request.outputs]
+    for value in unwanted:
+        model.graph.outputs.remove(value)
+    return f"without {', '.join(str(value.name) for value in unwanted)}" if unwanted else None
+
+
+def _unlist_weights(model: ir.Model, request: RewritesRequest) -> str | None:
+    count = graphs.unlist_weights(model)
+    return f"{count} of its inputs made constant weights" if count else None
+
+
+def _take_bytes(model: ir.Model, request: RewritesRequest) -> str | None:
+    """A picture then crosses to the device at a quarter of the size, and is normalized there."""
+    pixels = Feeder(request.inputs).pixels() if request.inputs else {}
+    for value in (value for value in model.graph.inputs if value.name in pixels):
+        assert value.name and value.dtype
+        uses, edit = list(value.uses()), graphs.Editor(model.graph[0])
+        scale, offset = np.asarray(pixels[value.name], value.dtype.numpy())
+        normalized = edit.op("Add", edit.op("Mul", edit.op("Cast", value, to=int(value.dtype)), scale), offset)
+        for node, place in uses:
+            node.replace_input_with(place, normalized)
+        value.type = ir.TensorType(ir.DataType.UINT8)
+        return f"{value.name} as uint8, normalized in the graph"
+    return None
+
 
 REWRITES: dict[str, Callable[[ir.Model, RewritesRequest], str | None]] = {
-    Rewrite.OUTPUTS: ports.drop_outputs,
-    Rewrite.WEIGHTS: ports.unlist_weights,
+    Rewrite.OUTPUTS: _drop_outputs,
+    Rewrite.WEIGHTS: _unlist_weights,
     Rewrite.POSITIONS: positions.apply,
     Rewrite.FUSION: fusion.apply,
-    Feeding.UINT8: ports.take_bytes,
+    Feeding.UINT8: _take_bytes,
 }
 
 
@@ -49,6 +79,17 @@ def run(request: RewritesRequest) -> Product:
     of_main = _rewrite(request)
     if idle := [name for name in request.names if name not in of_encoder | of_main]:
         raise Unsupported(f"The rewrite `{idle[0]}` finds nothing to change in this graph.")
-    return Product(
-        main=MAIN_FILE, recipe="; ".join([*(f"encoder: {said}" for said in of_encoder.values()), *of_main.values()])
-    )
+    recipes = [*(f"encoder: {said}" for said in of_encoder.values()), *of_main.values()]
+    return Product(main=MAIN_FILE, recipe="; ".join(recipes))
+
+
+def set_level(request: LevelRequest) -> Product:
+    """Unlike a rewrite, this changes the arithmetic: that of the products with packed weights."""
+    model = graphs.load(request.source)
+    products = [node for node in model.graph.all_nodes() if node.op_type == "MatMulNBits"]
+    if not products:
+        raise Unsupported(f"{ACCURACY_LEVEL} is for MatMulNBits, and the model has none.")
+    for node in products:
+        node.attributes[ACCURACY_LEVEL] = ir.AttrInt64(ACCURACY_LEVEL, request.level)
+    graphs.save(ir.external_data.load_to_model(model), request)
+    return Product(main=MAIN_FILE, recipe=f"{ACCURACY_LEVEL} set to {request.level}")

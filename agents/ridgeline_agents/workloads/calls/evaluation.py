@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from ridgeline_agents.runtimes import Session
 from ridgeline_agents.trial.loading import LocalModel, open_session
 from ridgeline_agents.trial.requests import spread_order
 from ridgeline_agents.trial.sketch import Sketcher, sketch
-from ridgeline_agents.trial.tensors import Array, Feed, Feeder, has_token_axis, numeric, real_tokens
+from ridgeline_agents.trial.tensors import Array, Feed, Feeder, has_token_axis, numeric, real_tokens, save_outputs
 from ridgeline_agents.trial.timing import now
 
 FILE = "answers.npz"
@@ -182,14 +181,10 @@ def _save_answers(path: str, samples: Iterator[_Sample], reading: Reading, feede
     return Evaluation(main=FILE, of_outputs=of_outputs.stretches(), of_directions=of_directions.stretches())
 
 
-def _save_outputs(path: str, samples: Iterator[_Sample]) -> None:
-    """As `numpy.savez` would, with the keys `number/name`, but one sample at a time."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for sample in samples:
-            outputs = sample.outputs if sample.tokens is None else {TOKENS: np.array([sample.tokens], int)}
-            for name, row in outputs.items():
-                with archive.open(f"{sample.number}/{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, row[0], allow_pickle=False)
+def _without_batch_axis(sample: _Sample) -> Feed:
+    if sample.tokens is not None:
+        return {TOKENS: np.array(sample.tokens, int)}
+    return {name: row[0, ...] for name, row in sample.outputs.items()}
 
 
 def evaluate(request: EvaluationRequest) -> Evaluation:
@@ -199,5 +194,5 @@ def evaluate(request: EvaluationRequest) -> Evaluation:
     with failing_as(f"{request.model.settings.runtime} could not run the model on all the samples"):
         if request.reading:
             return _save_answers(path, _samples(request, feeder, spread_order(total)), request.reading, feeder)
-        _save_outputs(path, _samples(request, feeder, range(total)))
+        save_outputs(path, map(_without_batch_axis, _samples(request, feeder, range(total))))
     return Evaluation(main=FILE)

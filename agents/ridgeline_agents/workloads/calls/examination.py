@@ -19,7 +19,7 @@ from ridgeline_agents.tasks import LocalJob, Made, is_onnx
 from ridgeline_agents.tasks.examination import BaseExaminer, Reference, on_the_cpu
 from ridgeline_agents.tasks.variants import Variant, blame_for
 from ridgeline_agents.trial.requests import spread_order
-from ridgeline_agents.trial.tensors import Array, Feed, Feeder, load_outputs
+from ridgeline_agents.trial.tensors import Feed, Feeder, load_outputs
 from ridgeline_agents.workloads.calls import evaluation, scores
 from ridgeline_agents.workloads.calls.evaluation import Evaluation, EvaluationRequest, Output, Reading
 from ridgeline_agents.workloads.calls.scores import Answers
@@ -62,17 +62,12 @@ class Examiner(BaseExaminer):
         return self._planned.calls
 
     def compare(self, outputs: list[Feed], reference: Reference) -> Check:
-        job, planned = self.job, self._planned
-        made = reference.make(evaluation.REFERENCE, ReferenceRequest(model=reference.model, samples=planned.samples))
+        job, samples = self.job, self._planned.samples
+        made = reference.make(evaluation.REFERENCE, ReferenceRequest(model=reference.model, samples=samples))
         self._singles = load_outputs(str(made.path))
-        fed = verify.Fed(
-            padded=self._feeder.varies and planned.batch > 1,
-            masks=self._feeder.token_masks(planned.samples),
-            left_out=self._seen_in_calibration,
-        )
-        check = verify.compare(
-            planned, outputs, self._singles, job.tolerance, job.erratic, ranked=job.ranked_outputs, fed=fed
-        )
+        padded, masks = self._feeder.varies and self._planned.batch > 1, self._feeder.token_masks(samples)
+        planned = replace(self._planned, masks=masks, padded=padded, left_out=self._seen_in_calibration)
+        check = verify.compare(planned, outputs, self._singles, job.tolerance, job.erratic, job.ranked_outputs)
         erratic = job.erratic if verify.is_repeatable(self._singles) else verify.RANDOM_OUTPUTS
         return replace(check, sketch=replace(made.product.sketch, erratic=erratic))
 
@@ -90,7 +85,7 @@ class Examiner(BaseExaminer):
                 found = replace(found, audio_s=self._audio_s(job.audio))
         if self._may_saturate(found.layers):
             with self.step("Whether its int8 sums saturate is unknown"):
-                request = saturation.SaturationRequest(on_the_cpu(self.local, job.model), self._planned.samples)
+                request = ReferenceRequest(model=on_the_cpu(self.local, job.model), samples=self._planned.samples)
                 measured = self.local.context.runner.run(saturation.PROGRAM, request, job.timeout_s)
                 found = replace(found, saturation_error=measured.error)
         we_quantized_it = job.settings.precision == Precision.INT8 and job.file_precision != Precision.INT8
@@ -143,27 +138,11 @@ class Examiner(BaseExaminer):
         answers = Answers.load(path)
         return scores.as_classes(answers, self._singles[0][reading.classes.name]) if reading.classes else answers
 
-    def _labels(self, reading: Reading) -> Array | None:
-        if not self.job.labels or not reading.classes:
-            return None
-        labels: Array = np.load(self.local.path(self.job.labels), allow_pickle=False)
-        scores.check_labels(labels, self._singles[0][reading.classes.name])
-        return labels
-
-    @cached_property
-    def _transcripts(self) -> Transcripts | None:
-        labels = self.job.labels
-        return (
-            codec.decode(Transcripts, self.local.path(labels).read_bytes())
-            if labels and labels.format == "json"
-            else None
-        )
-
-    def _reading(self, has_queries: bool) -> Reading:
+    def _reading(self, transcripts: Transcripts | None, has_queries: bool) -> Reading:
         job = self.job
         if job.decoder or (job.audio and job.audio.name in self._singles[0] and not job.labels):
             return Reading()  # a decoder's tokens need no output named
-        if self._transcripts:
+        if transcripts:
             return scores.reading_of_letters(self._singles[0])
         return scores.reading_for(self._singles, self._feeder.token_mask(0), job.labels is not None, has_queries)
 
@@ -171,9 +150,14 @@ class Examiner(BaseExaminer):
         """Scores need labels, or fp32 to compare with."""
         job, total, reference = self.job, self._feeder.count, Reference(self.local)
         queries = self._feeder.fact(QUERIES_FILE)
-        reading = self._reading(has_queries=queries is not None and len(set(queries.tolist())) < total)
+        transcripts = labels = None
+        if job.labels and job.labels.format == "json":
+            transcripts = codec.decode(Transcripts, self.local.path(job.labels).read_bytes())
+        reading = self._reading(transcripts, has_queries=queries is not None and len(set(queries.tolist())) < total)
         has_answers = reading != Reading() or job.decoder is not None
-        labels = self._labels(reading)
+        if job.labels and reading.classes:
+            labels = np.load(self.local.path(job.labels), allow_pickle=False)
+            scores.check_labels(labels, self._singles[0][reading.classes.name])
 
         is_scored = has_answers and reference.is_fp32
         if job.parent:
@@ -200,13 +184,12 @@ class Examiner(BaseExaminer):
             return None, record
         calibrating = {place for place, number in enumerate(order) if number in self.variant.calibrated_on}
         scored = scores.score(answers, of_fp32, None if labels is None else labels[order], calibrating)
-        if self._transcripts:
-            scored = scores.with_word_errors(scored, answers, of_fp32, self._transcripts, order)
+        if transcripts:
+            scored = scores.with_word_errors(scored, answers, of_fp32, transcripts, order)
         if of_fp32 and record.queries:
             unseen = [place for place in range(count) if place not in calibrating]
-            each = (
-                np.array(values)[unseen].tolist() for values in (record.relevance, of_fp32.relevance, record.queries)
-            )
+            columns = (record.relevance, of_fp32.relevance, record.queries)
+            each = (np.array(values)[unseen].tolist() for values in columns)
             scored = replace(scored, rank_agreement=rank_agreement(*each))
         return scored, record
 

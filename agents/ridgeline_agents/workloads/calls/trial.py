@@ -10,22 +10,21 @@ import platform
 import random
 import statistics
 import sys
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ridgeline_agents.processes.program import TurnChannel
-from ridgeline_agents.protocol.enums import IoMode, WindowEnd
+from ridgeline_agents.protocol.enums import IoMode
 from ridgeline_agents.protocol.measurements import Executed, Layer, Slice
-from ridgeline_agents.runtimes import Session
 from ridgeline_agents.scenarios import WarmSession, scenario_of
 from ridgeline_agents.trial import requests, slices, timing
 from ridgeline_agents.trial.loading import LocalModel, open_session
-from ridgeline_agents.trial.slices import MOST_TURNS, SLICE_S, Sliced, Streams, Turns, settled_call_s
+from ridgeline_agents.trial.slices import MOST_TURNS, SLICE_S, Sliced, Slicer, Turns, settled_call_s
 from ridgeline_agents.trial.tensors import Feed, Feeder
-from ridgeline_agents.trial.timing import MAX_CALLS, Call, WarmUp, Window, now, run_together, time_once
+from ridgeline_agents.trial.timing import MAX_CALLS, Call, Streams, WarmUp, Window, run_together, time_once
 
 # One pass over a trial's calls takes about this long.
 PASS_S = 1.2
@@ -65,71 +64,18 @@ def _shapes_of(feed: Feed) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in feed.values())
 
 
-class Mixer:
-    """Every shape is called once before it is timed. What that first sight costs is kept apart, in `figures`."""
-
-    def __init__(self, session: Session, model: LocalModel, feeder: Feeder, average: Feed, stream_count: int) -> None:
-        """`average` is the feed on which the session was warmed up."""
-        self._session = session
-        self._feeder = feeder
-        self._stream_count = stream_count
-        # With device IO each call has buffers of its own, which its first use sets up.
-        self._primes_every_call = model.settings.io == IoMode.DEVICE
-        self._feed_bytes = max(sum(array.nbytes for array in average.values()), 1)
-        self._seen = {_shapes_of(average)}
-        self._first_and_second_s: list[tuple[float, float]] = []
-
-    def _call_count(self, call_s: float, share: float) -> int:
-        """A whole number for each turn."""
-        affordable = share * min(PASS_S / call_s, MOST_FEED_BYTES / self._feed_bytes, MOST_CALLS)
-        return max(int(affordable / MOST_TURNS), 1) * MOST_TURNS
-
-    def _bound(self, feed: Feed) -> list[Call]:
-        """A call for each stream."""
-        calls = [self._session.bind(stream, feed) for stream in range(self._stream_count)]
-        is_new = _shapes_of(feed) not in self._seen
-        self._seen.add(_shapes_of(feed))
-        if is_new or self._primes_every_call:
-            first_s, *_ = [time_once(call) for call in calls]
-            if is_new and sum(second_s for _, second_s in self._first_and_second_s) < COMPARING_S:
-                self._first_and_second_s.append((first_s, time_once(calls[0])))
-        return calls
-
-    def mix(self, batch: int, call_s: float, share: float = 1) -> Mix:
-        """`call_s` is the time of an average call, and `share` the part of a trial's time and memory to spend."""
-        places, sizes = [0], [batch]
-        if self._feeder.varies:
-            all_sizes = self._feeder.call_sizes(batch)
-            places = requests.spread_over(all_sizes, self._call_count(call_s, share), random.random())
-            random.shuffle(places)
-            sizes = all_sizes[places].tolist()
-        calls = {place: self._bound(self._feeder.feed(place * batch, batch)) for place in dict.fromkeys(places)}
-        return Mix([[calls[place][stream] for place in places] for stream in range(self._stream_count)], sizes)
-
-    @property
-    def figures(self) -> dict[str, float]:
-        if not self._first_and_second_s:
-            return {}
-        first_s, second_s = zip(*self._first_and_second_s, strict=True)
-        return {"new_shape_ms": 1e3 * statistics.fmean(first_s), "known_shape_ms": 1e3 * statistics.fmean(second_s)}
-
-
-def slowdowns(turns: Sequence[Turn]) -> list[float]:
-    """For each turn, how long its calls took over what calls of their sizes took in the whole trial."""
+def as_slices(turns: Sequence[Turn], disturbed: Sequence[bool | None], stream_count: int) -> list[Slice]:
     sizes, times_s = np.array([call for turn in turns for call in turn]).T
     degree = min(CURVE_DEGREE, len(set(sizes)) - 1)
     middle = np.log(sizes).mean()
     curve = np.polyfit(np.log(sizes) - middle, np.log(times_s), degree) if degree else [np.log(times_s).mean()]
 
     def slowdown(turn: Turn) -> float:
+        """How long its calls took over what calls of their sizes took in the whole trial."""
         its_sizes, its_times_s = np.array(turn).T
         return float(its_times_s.sum() / np.exp(np.polyval(curve, np.log(its_sizes) - middle)).sum())
 
-    return [slowdown(turn) for turn in turns]
-
-
-def as_slices(turns: Sequence[Turn], disturbed: Sequence[bool | None], stream_count: int) -> list[Slice]:
-    factors = slowdowns(turns)
+    factors = [slowdown(turn) for turn in turns]
     steady_s = [call_s / factor for turn, factor in zip(turns, factors, strict=True) for _, call_s in turn]
     median_ms, calls_per_s = 1e3 * statistics.median(steady_s), stream_count / statistics.fmean(steady_s)
     return [
@@ -143,21 +89,15 @@ def _share_out(channel: TurnChannel, mix: Mix, average: Streams, call_s: float) 
     stream_count, each_turn = len(mix.streams), len(mix.sizes) // MOST_TURNS
     repeats = max(1, int(min(SLICE_S / call_s, MAX_CALLS / MOST_TURNS / stream_count) / each_turn))
     turns: list[Turn] = []
-    disturbed = []
-    best_s, cpu_before_s = call_s, time.process_time()
+    slicer, best_s = Slicer(), call_s
     while channel.wait_for_turn():
         first = len(turns) * each_turn % len(mix.sizes)
         its_own = slice(first, first + each_turn)
         best_s = min(best_s, settled_call_s(average, best_s))
-        before = slices.Counters.now()
-        window = run_together([calls[its_own] for calls in mix.streams], 0, each_turn * repeats, now)
-        disturbed.append(slices.lost_a_core(before, slices.Counters.now()))
+        window = slicer.time(partial(run_together, [calls[its_own] for calls in mix.streams], 0, each_turn * repeats))
         turns.append(list(zip(mix.sizes[its_own] * repeats * stream_count, window.times_s, strict=True)))
-    cpu_s = time.process_time() - cpu_before_s
-    times_s = [seconds for turn in turns for _, seconds in turn]
-    duration_s = sum(times_s) / stream_count
-    whole = Window(times_s, len(times_s) / duration_s, WindowEnd.SLICES, duration_s)
-    return Sliced(as_slices(turns, disturbed, stream_count), whole, [len(turn) for turn in turns], cpu_s)
+    sliced = slicer.joined()
+    return replace(sliced, slices=as_slices(turns, [timed.disturbed for timed in sliced.slices], stream_count))
 
 
 def _denormals_seen(clear: bool = False) -> bool | None:
@@ -182,6 +122,8 @@ class Trial:
         # For requests of many sizes, and for batches that are not full.
         self._mix: Mix | None = None
         self._smaller: dict[int, Streams] = {}
+        self._seen = {_shapes_of(self._feeds[0])}
+        self._first_and_second_s: list[tuple[float, float]] = []
         self.figures: dict[str, float] = {}
 
     def load(self) -> float:
@@ -199,15 +141,40 @@ class Trial:
         self._bind_other_shapes()
         return warm
 
+    def _bound(self, feed: Feed) -> list[Call]:
+        """A call for each stream. Every shape is called once before it is timed, and what that costs is kept apart."""
+        calls = [self._session.bind(stream, feed) for stream in range(len(self._streams))]
+        is_new = _shapes_of(feed) not in self._seen
+        self._seen.add(_shapes_of(feed))
+        if is_new or self._model.settings.io == IoMode.DEVICE:
+            first_s, *_ = [time_once(call) for call in calls]
+            if is_new and sum(second_s for _, second_s in self._first_and_second_s) < COMPARING_S:
+                self._first_and_second_s.append((first_s, time_once(calls[0])))
+        return calls
+
+    def _mixed(self, batch: int, share: float) -> Mix:
+        """`share` is the part of a trial's time and memory to spend. Each turn gets a whole number of calls."""
+        feeder, places, sizes = self._feeder, [0], [batch]
+        if feeder.varies:
+            call_s = self._call_s * batch / feeder.batch
+            feed_bytes = max(sum(array.nbytes for array in self._feeds[0].values()), 1)
+            affordable = share * min(PASS_S / call_s, MOST_FEED_BYTES / feed_bytes, MOST_CALLS)
+            all_sizes = feeder.call_sizes(batch)
+            places = requests.spread_over(all_sizes, max(int(affordable / MOST_TURNS), 1) * MOST_TURNS, random.random())
+            random.shuffle(places)
+            sizes = all_sizes[places].tolist()
+        calls = {place: self._bound(feeder.feed(place * batch, batch)) for place in dict.fromkeys(places)}
+        return Mix([[calls[place][stream] for place in places] for stream in range(len(self._streams))], sizes)
+
     def _bind_other_shapes(self) -> None:
         batch = self._feeder.batch
-        mixer = Mixer(self._session, self._model, self._feeder, self._feeds[0], len(self._streams))
         if self._feeder.varies:
-            self._mix = mixer.mix(batch, self._call_s)
+            self._mix = self._mixed(batch, share=1)
         if self._model.partial_batches:
-            for size in smaller_batches(batch):
-                self._smaller[size] = mixer.mix(size, self._call_s * size / batch, share=1 / size).streams
-        self.figures = mixer.figures
+            self._smaller = {size: self._mixed(size, share=1 / size).streams for size in smaller_batches(batch)}
+        if self._first_and_second_s:
+            first_s, second_s = map(statistics.fmean, zip(*self._first_and_second_s, strict=True))
+            self.figures = {"new_shape_ms": 1e3 * first_s, "known_shape_ms": 1e3 * second_s}
 
     def run_unbroken(self, window_s: float) -> Window:
         settings = self._model.settings
@@ -234,4 +201,4 @@ def profile(model: LocalModel, calls: int, turns: Turns) -> list[Layer]:
     feed = Feeder(model.inputs).average_feed()
     session, _ = open_session(model, feed, profiling=True)
     turns.wait_for_first()
-    return list(session.profile(feed, calls))
+    return session.profile(feed, calls)

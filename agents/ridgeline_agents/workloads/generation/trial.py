@@ -5,23 +5,23 @@ import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from ridgeline_agents.errors import JobError, Unsupported
-from ridgeline_agents.processes import helpers
 from ridgeline_agents.processes.program import TurnChannel
 from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.enums import CacheUse, WindowEnd
-from ridgeline_agents.protocol.measurements import Executed, Layer, Slice
+from ridgeline_agents.protocol.measurements import Executed, Layer
 from ridgeline_agents.protocol.settings import TEXT_FILE
 from ridgeline_agents.runtimes import Load
 from ridgeline_agents.runtimes.sequences import DecoderSession, Sequences, TokenizingSession
 from ridgeline_agents.scenarios import scenario_of
 from ridgeline_agents.trial import timing
 from ridgeline_agents.trial.loading import LocalModel, timed_load
-from ridgeline_agents.trial.slices import MOST_TURNS, Counters, Sliced, Turns, lost_a_core, settled_call_s
+from ridgeline_agents.trial.slices import MOST_TURNS, Counters, Sliced, Slicer, Turns, lost_a_core, settled_call_s
 from ridgeline_agents.trial.tensors import Array, Feed
 from ridgeline_agents.trial.timing import MAX_CALLS, WarmUp, Window, now
 
@@ -51,10 +51,8 @@ def open_decoder(model: LocalModel, profiling: bool = False) -> tuple[DecoderSes
     """A session for sequences of any length, and the seconds that loading took."""
     decoder = _decoder_of(model)
     shapes = decoder.shapes(model.settings.batch, new=1, past=1)
-    load = Load(model.path, model.target, model.settings, shapes, profiling=profiling)
-    return timed_load(
-        model, replace(load, varying_axes=decoder.varying_axes, decoder=decoder, has_company=model.has_company)
-    )
+    load = Load(model.path, model.target, model.settings, shapes, profiling, varying_axes=decoder.varying_axes)
+    return timed_load(model, replace(load, decoder=decoder, has_company=model.has_company))
 
 
 def sequence_numbers(batch: int) -> list[int]:
@@ -173,21 +171,14 @@ def generations_in_a_trial(lengths: Lengths, prefill_s: float, step_s: float) ->
     return max(for_its_time, math.ceil(MOST_TURNS / steps))
 
 
-def _figures(prefills: list[Prefill], prompt_tokens: int) -> dict[str, float]:
-    counted = [prefill for prefill in prefills if not prefill.disturbed] or prefills
-    return {
-        "ttft_ms": 1e3 * statistics.median(prefill.first_token_s for prefill in counted),
-        "prefill_tokens_per_s": prompt_tokens / statistics.median(prefill.pass_s for prefill in counted),
-    }
-
-
-def _decode_across_generations(generation: Generation, steps: int, prefills: list[Prefill]) -> list[float]:
+def _steps(generation: Generation, count: int, prefills: list[Prefill]) -> Window:
+    """Across generations. Each prompt that is read joins `prefills`, and is no part of the window."""
     times_s: list[float] = []
-    while len(times_s) < steps:
+    while len(times_s) < count:
         if not generation.steps_left:
             prefills.append(generation.start())
-        times_s += generation.decode(min(steps - len(times_s), generation.steps_left))
-    return times_s
+        times_s += generation.decode(min(count - len(times_s), generation.steps_left))
+    return Window(times_s, count / sum(times_s), WindowEnd.WINDOW, sum(times_s))
 
 
 def take_turns(channel: TurnChannel, generation: Generation, count: int, *, spare: Generation, step_s: float) -> Sliced:
@@ -198,24 +189,21 @@ def take_turns(channel: TurnChannel, generation: Generation, count: int, *, spar
     all_steps = count * (generation.lengths.generate - 1)
     generation.steps_left = 0
     prefills: list[Prefill] = []
-    slices: list[Slice] = []
-    turns: list[list[float]] = []
-    best_s, cpu_before_s = step_s, helpers.cpu_s()
+    slicer, best_s = Slicer(), step_s
     while channel.wait_for_turn():
         if spare.sequences.worked_s is None:
             best_s = min(best_s, settled_call_s([[spare.advance]], best_s))
-        steps = (len(turns) + 1) * all_steps // MOST_TURNS - len(turns) * all_steps // MOST_TURNS
-        before = Counters.now()
-        times_s = _decode_across_generations(generation, steps, prefills)
-        disturbed = lost_a_core(before, Counters.now())
-        median_ms = 1e3 * statistics.median(times_s)
-        slices.append(Slice(median_ms=median_ms, calls_per_s=steps / sum(times_s), disturbed=disturbed))
-        turns.append(times_s)
-    cpu_s = helpers.cpu_s() - cpu_before_s
-    every_s = [seconds for turn in turns for seconds in turn]
-    figures = _figures(prefills, len(generation.latest) * generation.lengths.prompt)
-    whole = Window(every_s, len(every_s) / sum(every_s), WindowEnd.SLICES, sum(every_s), figures)
-    return Sliced(slices, whole, [len(turn) for turn in turns], cpu_s)
+        turn = len(slicer.slices)
+        steps = (turn + 1) * all_steps // MOST_TURNS - turn * all_steps // MOST_TURNS
+        slicer.time(partial(_steps, generation, steps, prefills))
+    sliced = slicer.joined()
+    counted = [prefill for prefill in prefills if not prefill.disturbed] or prefills
+    prompt_tokens = len(generation.latest) * generation.lengths.prompt
+    figures = {
+        "ttft_ms": 1e3 * statistics.median(prefill.first_token_s for prefill in counted),
+        "prefill_tokens_per_s": prompt_tokens / statistics.median(prefill.pass_s for prefill in counted),
+    }
+    return replace(sliced, window=replace(sliced.window, figures=figures))
 
 
 class Trial:
@@ -247,9 +235,7 @@ class Trial:
         most_tokens = (_decoder_of(self._model).context or 2 * lengths.total) - lengths.given
         tokens = min(int(window_s / self._step_s) + 2, most_tokens)
         longer = Generation(self._session, self._model, replace(lengths, generate=tokens))
-        longer.start()
-        times_s = longer.decode(longer.steps_left)
-        return Window(times_s, len(times_s) / sum(times_s), WindowEnd.WINDOW, sum(times_s))
+        return _steps(longer, tokens - 1, prefills=[])
 
     def met_denormals(self) -> None:
         return None
