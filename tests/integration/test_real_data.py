@@ -157,6 +157,13 @@ def test_a_folder_with_other_files_is_never_written_to(lab):
         lab.recommend(save="mine")
 
 
+def test_a_save_beside_other_devices_folders_gets_one_of_its_own(lab):
+    (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], threads=1, rounds=1))
+    other = lab.save(row, "ship/desk-dgpu")
+    first, again = (lab.recommend(save="ship").saved for _ in range(2))
+    assert first == again and set(Path("ship").iterdir()) == {other, first} and (first / "run.py").exists()
+
+
 def test_a_model_with_a_file_of_weights_is_converted_and_saved(lab, monkeypatch):
     monkeypatch.setattr("ridgeline_agents.runtimes.ort_options.NEED_FIXED_SHAPES", ["CPUExecutionProvider"])
     model = graphs.dense("m/m.onnx", external="w.bin")

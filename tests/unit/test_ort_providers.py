@@ -104,3 +104,9 @@ def test_a_compiled_part_with_no_matrix_work_does_not_excuse_a_fallback():
 def test_a_cuda_graph_is_refused_where_it_cannot_be_replayed(settings, reason):
     with pytest.raises(Unsupported, match=reason):
         load(Load("model.onnx", CUDA, settings, {}))
+
+
+@pytest.mark.parametrize("switch", ["fixed_shapes", "spinning"])
+def test_a_switch_takes_only_0_or_1(switch):
+    with pytest.raises(Unsupported, match=f"{switch} is 0 or 1"):
+        load(Load("model.onnx", CPU, Settings(options={switch: "banana"}), {}))

@@ -8,6 +8,7 @@ An adapter is a module, registered under the entry point group `ridgeline.runtim
 - `derive(Load, folder) -> Product`, the file in the settings' precision, if its recipe for that is `BY_RUNTIME`.
 
 Where its bindings say that it generates, `load` gives a `sequences.DecoderSession` for a `Load` with a decoder.
+One that sets `HAS_PROFILE = False` is never loaded for a profile.
 All else that an adapter needs can be imported from here.
 """
 
@@ -36,6 +37,7 @@ __all__ = [
     "Session",
     "Settings",
     "Unsupported",
+    "is_on",
     "now",
     "one_stream",
     "require",
@@ -88,6 +90,12 @@ def require(module: str, install: str) -> Any:
 def one_stream(settings: Settings, runtime: str) -> None:
     if settings.streams > 1:
         raise Unsupported(f"{runtime} runs one call at a time.")
+
+
+def is_on(settings: Settings, switch: str) -> bool:
+    if (value := settings.options.get(switch, "0")) not in ("0", "1"):
+        raise Unsupported(f"{switch} is 0 or 1.")
+    return value == "1"
 
 
 def threads_per_stream(settings: Settings) -> list[int]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import Compilation, DeviceKind
-from ridgeline_agents.runtimes import Call, Executed, Feed, Layer, Load, now, one_stream, require
+from ridgeline_agents.protocol.runtime_options import mnn_config
+from ridgeline_agents.runtimes import Call, Executed, Feed, Layer, Load, Unsupported, now, one_stream, require
 
 # Never MNN.tools: importing that installs a package and reports to outside hosts.
 MNN = require("MNN", "pip install MNN")
@@ -54,11 +54,8 @@ class MnnSession:
             raise Unsupported(f"MNN has no backend {request.target}.")
         if request.settings.io == "device":
             raise Unsupported("MNN needs its inputs copied in for every call: use --io host.")
-        config = {"backend": request.target, "precision": "low" if request.settings.precision == "fp16" else "high"}
         self._net = MNN.Interpreter(request.path)
-        self._session = self._net.createSession(
-            config | ({"numThread": request.settings.threads or 1} if self._on_cpu else {})
-        )
+        self._session = self._net.createSession(mnn_config(request.settings, request.target))
         self._inputs = {name: self._net.getSessionInput(self._session, name) for name in request.shapes}
         self._resize(request.shapes)
         if not self._on_cpu and self._net.getSessionInfo(self._session, BACKEND_INFO) != OPENCL:

@@ -13,25 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.errors import Unsupported
-from ridgeline_agents.protocol.devices import DetectedDevice
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import MATRIX_LAYER
-from ridgeline_agents.runtimes import Array, Call, Executed, Feed, Layer, Load, one_stream, threads_per_stream
-from ridgeline_agents.runtimes.ort_decoder import GrowingCache, Memory, SharedCache
-from ridgeline_agents.runtimes.ort_options import (
-    COREML,
-    CPU,
-    CUDA,
-    QNN,
-    WEBGPU,
-    buffers_of,
-    fixed_sizes,
-    fixes_shapes,
-    ort_options,
-    uses_cuda_graph,
-)
-from ridgeline_agents.runtimes.ort_session import Target, assigned_parts, open_session, ort
+from ridgeline_agents.runtimes import Array, Call, DetectedDevice, Executed, Feed, Layer, Load, Unsupported, one_stream
+from ridgeline_agents.runtimes.ort_decoder import BoundCache
+from ridgeline_agents.runtimes.ort_options import COREML, CPU, CUDA, QNN, WEBGPU, OrtOptions, Target, ort_options
+from ridgeline_agents.runtimes.ort_session import assigned_parts, open_session, ort, placed
 from ridgeline_agents.runtimes.sequences import Sequences
 from ridgeline_agents.trial.tensors import from_bfloat16
 
@@ -107,8 +94,7 @@ def read_layers(
     return layers
 
 
-def _open(request: Load, target: Target, threads: int) -> Any:
-    asked = ort_options(request.settings, target.provider, allow_cuda_graph=not request.profiling)
+def _open(request: Load, target: Target, asked: OrtOptions, threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_profiling = request.profiling
@@ -117,10 +103,9 @@ def _open(request: Load, target: Target, threads: int) -> Any:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, asked.optimization_level)
     for entry in asked.config_entries.items():
         options.add_session_config_entry(*entry)
-    if fixes_shapes(request.settings, target.provider):
-        for name, size in fixed_sizes(request.path, request.shapes, request.varying_axes).items():
-            options.add_free_dimension_override_by_name(name, size)
-    return open_session(request.path, options, replace(target, options=target.options | asked.provider_options))
+    for name, size in (asked.fixed_sizes or {}).items():
+        options.add_free_dimension_override_by_name(name, size)
+    return open_session(request.path, options, replace(target, options=asked.provider_options))
 
 
 def _is_bfloat16(array: Array) -> bool:
@@ -158,55 +143,51 @@ def sightings(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
 
 class OnnxRuntimeSession:
     def __init__(self, request: Load) -> None:
-        self._settings, self._target = request.settings, Target.parse(request.target)
-        provider, shares = self._target.provider, threads_per_stream(request.settings)
-        self._memory = {CPU: "cpu", CUDA: "cuda", WEBGPU: "webgpu"}.get(provider)
-        self._index = int(self._target.options.get("device_id", 0))
-        self._decoder = request.decoder
-        self._bindings, self._buffers = 0, buffers_of(request.settings)
+        self._settings, self._decoder = request.settings, request.decoder
+        self._target = target = Target.parse(request.target)
+        provider, asked = target.provider, ort_options(request)
+        self._bindings, self._buffers = 0, asked.buffers
+        self._uses_cuda_graph = asked.provider_options.get("enable_cuda_graph") == "1"
         self._calls_by_shape: dict[tuple[object, ...], Callable[[Feed], Any]] = {}
-        if request.settings.io == "device" and not self._memory:
+        if request.settings.io == "device" and provider not in (CPU, CUDA, WEBGPU):
             raise Unsupported(f"--io device is not available for {provider}.")
-        if provider in (COREML, QNN) and self._target.kind == DeviceKind.NPU and request.settings.precision == "fp32":
+        if provider in (COREML, QNN) and target.kind == DeviceKind.NPU and request.settings.precision == "fp32":
             raise Unsupported("This NPU has no fp32, so it would not run what was asked. Add --precision fp16.")
         if provider == WEBGPU:
             one_stream(request.settings, "WebGPU")
         if provider == CUDA and request.profiling:
             os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # or the profile would time the launches alone
         # Streams with no thread pool can share one copy of the weights. With pools or a device, each needs its own.
-        shared = _open(request, self._target, 1) if provider == CPU and max(shares) == 1 else None
-        self._sessions = [shared or _open(request, self._target, threads) for threads in shares]
+        shared = _open(request, target, asked, 1) if provider == CPU and max(asked.threads_of_streams) == 1 else None
+        self._sessions = [shared or _open(request, target, asked, threads) for threads in asked.threads_of_streams]
         self._names = [output.name for output in self._sessions[0].get_outputs()]
         self._gives_bfloat16 = any(output.type == "tensor(bfloat16)" for output in self._sessions[0].get_outputs())
 
-    def _memory_of(self, session: Any) -> Memory:
-        return Memory(session, self._target, self._memory or "cpu", self._index)
-
     def _place(self, session: Any, array: Any) -> Any:
-        if self._memory == "cpu":
+        if self._target.provider == CPU:
             return _wrapped(array)
         if _is_bfloat16(array) or self._gives_bfloat16:
             raise Unsupported("On a GPU, bfloat16 inputs and outputs need --io host.")
-        return self._memory_of(session).place(array)
+        return placed(array, session, self._target)
 
     def _bound(self, session: Any, feed: Feed) -> tuple[Call, Any, dict[str, Any]]:
         """A call whose inputs and outputs stay on the device, its binding, and its inputs there."""
-        binding, placed = session.io_binding(), {name: self._place(session, array) for name, array in feed.items()}
-        for name, value in placed.items():
+        binding, inputs = session.io_binding(), {name: self._place(session, array) for name, array in feed.items()}
+        for name, value in inputs.items():
             binding.bind_ortvalue_input(name, value)
         for name in self._names:
-            binding.bind_output(name, self._memory, self._index)
+            binding.bind_output(name, *self._target.memory)
         options = None  # with any, each call spends tens of microseconds looking for a graph's id
-        if uses_cuda_graph(self._settings):  # a graph replays its own buffers, so each binding needs one
+        if self._uses_cuda_graph:  # a graph replays its own buffers, so each binding needs one
             options = ort.RunOptions()
             self._bindings += 1
             options.add_run_config_entry("gpu_graph_id", str(self._bindings))
         run = partial(session.run_with_iobinding, binding, options)
-        if self._memory != "webgpu" or self._buffers:
-            return run, binding, placed
+        if self._target.provider != WEBGPU or self._buffers:
+            return run, binding, inputs
         # WebGPU returns once work is queued. Reading four bytes waits for the queue and copies next to nothing.
         fence = self._place(session, np.zeros(1, np.float32))
-        return lambda: (run(), fence.numpy()), binding, placed
+        return lambda: (run(), fence.numpy()), binding, inputs
 
     def _pinned_like(self, value: Any) -> Any:
         devices = [device for device in ort.get_ep_devices() if device.ep_name == self._target.provider]
@@ -217,13 +198,13 @@ class OnnxRuntimeSession:
 
     def _through_buffers(self, session: Any, feed: Feed) -> Callable[[Feed], Any]:
         """For feeds of these shapes: it copies one to the device, runs, and copies the outputs back."""
-        run, binding, placed = self._bound(session, feed)
+        run, binding, inputs = self._bound(session, feed)
         run()  # which allocates the outputs
         outputs = binding.get_outputs()
-        pins = {value: self._pinned_like(value) for value in (*placed.values(), *outputs) if self._buffers == "pinned"}
+        pins = {value: self._pinned_like(value) for value in (*inputs.values(), *outputs) if self._buffers == "pinned"}
 
         def call(given: Feed) -> Any:
-            for name, value in placed.items():
+            for name, value in inputs.items():
                 if pins:
                     pins[value].update_inplace(given[name])
                 value.update_inplace(pins.get(value, given[name]))
@@ -256,7 +237,7 @@ class OnnxRuntimeSession:
             return dict(zip(self._names, map(as_array, outputs), strict=True))
         call, binding, _ = self._bound(self._sessions[0], feed)
         call()
-        if uses_cuda_graph(self._settings):  # that call captured the graph, and timed calls replay it
+        if self._uses_cuda_graph:  # that call captured the graph, and timed calls replay it
             call()
         if self._gives_bfloat16:
             return dict(zip(self._names, map(_unwrapped, binding.get_outputs()), strict=True))
@@ -264,8 +245,7 @@ class OnnxRuntimeSession:
 
     def sequences(self, batch: int, capacity: int) -> Sequences:
         assert self._decoder
-        kind = SharedCache if self._decoder.can_share_cache else GrowingCache
-        return kind(self._memory_of(self._sessions[0]), self._decoder, batch, capacity, self._profile)
+        return BoundCache(self._sessions[0], self._target, self._decoder, batch, capacity, self._profile)
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
         return self._profile(self.bind(0, feed), runs)
@@ -288,11 +268,9 @@ class OnnxRuntimeSession:
 
     def executed(self) -> Executed:
         threads = sum(session.get_session_options().intra_op_num_threads for session in self._sessions)
-        timers = {
-            "host": "run(): arrays in, arrays out",
-            "device": "run_with_iobinding() to completion, with no copies",
-        }
-        return Executed(ort.__version__, threads if self._target.provider == CPU else None, timers[self._settings.io])
+        on_host = self._settings.io == "host"
+        timer = "run(): arrays in, arrays out" if on_host else "run_with_iobinding() to completion, with no copies"
+        return Executed(ort.__version__, threads if self._target.provider == CPU else None, timer)
 
 
 load = OnnxRuntimeSession

@@ -1,6 +1,5 @@
 """OpenVINO on CPUs, Intel GPUs and NPUs."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,10 +7,10 @@ from ridgeline_agents.drivers import pci_address, vendor_named
 from ridgeline_agents.errors import Unsupported, plain_message
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind
+from ridgeline_agents.protocol.runtime_options import OPENVINO_OPTIONS, openvino_config
 from ridgeline_agents.runtimes import Array, Call, Executed, Feed, Layer, Load, require
-from ridgeline_agents.runtimes.openvino_decoder import INTEL_DRIVER, StateCache, make_stateful, unfuse
-from ridgeline_agents.runtimes.openvino_options import OPTIONS, openvino_config
-from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers
+from ridgeline_agents.runtimes.openvino_decoder import StateCache, make_stateful, unfuse
+from ridgeline_agents.runtimes.openvino_profile import read_layers
 from ridgeline_agents.runtimes.sequences import Sequences
 from ridgeline_agents.trial.tensors import from_bfloat16
 
@@ -19,6 +18,7 @@ ov = require("openvino", "pip install openvino")
 
 VERSION = ov.__version__.partition("-")[0]
 ANY_SIZE = -1
+INTEL_DRIVER = "vendor=0x8086"
 GPU_KINDS = {"INTEGRATED": DeviceKind.IGPU, "DISCRETE": DeviceKind.DGPU}
 
 
@@ -36,7 +36,7 @@ def _lacks_intel_driver(core: Any, target: str) -> bool:
 
 def _binding(core: Any, target: str) -> RuntimeBinding:
     floats = {name: "" for name in ("fp16", "bf16") if name.upper() in _capabilities(core, target)}
-    options = tuple(OPTIONS) if target == "CPU" else ("hint",)
+    options = tuple(OPENVINO_OPTIONS) if target == "CPU" else ("hint",)
     recipes = floats | {"int8": "int8-static"}
     return RuntimeBinding(
         "openvino",
@@ -94,15 +94,6 @@ def _tensor(array: Array) -> Any:
     return ov.Tensor(array)
 
 
-@dataclass(frozen=True)
-class _Bound:
-    """A call, its request, and the tensors on the device that it writes to. With none, the request has the outputs."""
-
-    call: Call
-    request: Any
-    device_outputs: dict[str, Any]
-
-
 class OpenVinoSession:
     def __init__(self, request: Load) -> None:
         self._core, self._settings, self._target = ov.Core(), request.settings, request.target
@@ -110,6 +101,8 @@ class OpenVinoSession:
         self._decoder = request.decoder
         if request.target not in self._core.available_devices:
             raise Unsupported(f"OpenVINO has no device {request.target}.")
+        if request.target.startswith("NPU") and request.settings.precision == "fp32":
+            raise Unsupported("An NPU has no fp32. Ask for --precision fp16 or int8.")
         has_fp16 = request.target.startswith("GPU") and "FP16" in _capabilities(self._core, request.target)
         config = {"PERF_COUNT": request.profiling} | openvino_config(request.settings, request.target, has_fp16)
         model = self._core.read_model(request.path)
@@ -139,12 +132,27 @@ class OpenVinoSession:
             return context.create_host_tensor(kind, shape)
         return context.create_tensor(kind, shape, {})
 
-    def _place_inputs(self, request: Any, feed: Feed) -> None:
+    def _call(self, request: Any, inputs: dict[int, Any] | None) -> Call:
+        if self.streams == 1 and self._on_cpu:
+            return partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+        return lambda: (request.start_async(inputs, share_inputs=True), request.wait())
+
+    def _bound(self, stream: int, feed: Feed) -> tuple[Call, Any, dict[str, Any]]:
+        """A call, its request, and the tensors on the device that it writes to. With none, the request has them."""
+        if self._settings.io == "host":
+            request = self._queue[stream]
+            inputs = {
+                self._places[name]: _tensor(array) if array.dtype.name == "bfloat16" else array
+                for name, array in feed.items()
+            }
+            return self._call(request, inputs), request, {}
+        request = self._compiled.create_infer_request()  # one of its own, whose tensors stay where they are
         for name, array in feed.items():
             host = _tensor(array)
             tensor = self._device_tensor(host.element_type, host.shape)
             host.copy_to(tensor)
             request.set_tensor(self._input_names[name], tensor)  # the only setter that takes a GPU's tensor
+        return self._call(request, None), request, {} if self._on_cpu else self._place_outputs(request)
 
     def _place_outputs(self, request: Any) -> dict[str, Any]:
         placed = {}
@@ -155,32 +163,15 @@ class OpenVinoSession:
             request.set_tensor(name, placed[name])
         return placed
 
-    def _call(self, request: Any, inputs: dict[int, Any] | None) -> Call:
-        if self.streams == 1 and self._on_cpu:
-            return partial(request.infer, inputs, share_inputs=True, share_outputs=True)
-        return lambda: (request.start_async(inputs, share_inputs=True), request.wait())
-
-    def _bound(self, stream: int, feed: Feed) -> _Bound:
-        if self._settings.io == "host":
-            request = self._queue[stream]
-            inputs = {
-                self._places[name]: _tensor(array) if array.dtype.name == "bfloat16" else array
-                for name, array in feed.items()
-            }
-            return _Bound(self._call(request, inputs), request, {})
-        request = self._compiled.create_infer_request()  # one of its own, whose tensors stay where they are
-        self._place_inputs(request, feed)
-        return _Bound(self._call(request, None), request, {} if self._on_cpu else self._place_outputs(request))
-
     def bind(self, stream: int, feed: Feed) -> Call:
-        return self._bound(stream, feed).call
+        return self._bound(stream, feed)[0]
 
     def outputs(self, feed: Feed) -> Feed:
-        bound = self._bound(0, feed)
-        bound.call()
+        call, request, on_device = self._bound(0, feed)
+        call()
         found = {}
         for index, name in enumerate(self._output_names):
-            tensor = bound.device_outputs[name] if bound.device_outputs else bound.request.get_output_tensor(index)
+            tensor = on_device[name] if on_device else request.get_output_tensor(index)
             host = ov.Tensor(self._compiled.output(index).element_type, tensor.get_shape())
             tensor.copy_to(host)
             is_bfloat16 = host.element_type == ov.Type.bf16  # whose bits `data` gives as another type
@@ -189,13 +180,11 @@ class OpenVinoSession:
 
     def sequences(self, batch: int, capacity: int) -> Sequences:
         assert self._decoder
-        return StateCache(self._compiled, self._decoder, batch, capacity, self._on_cpu)
+        return StateCache(self._compiled, self._decoder, batch, capacity, self._target)
 
     def profile(self, feed: Feed, runs: int) -> list[Layer]:
-        bound = self._bound(0, feed)
-        if self._target.startswith("GPU"):
-            return gpu_layers(self._compiled, bound.call, runs)
-        return counted_layers(self._compiled, bound.request, bound.call, runs, self._on_cpu)
+        call, request, _ = self._bound(0, feed)
+        return read_layers(self._compiled, request, self._target, call, runs)
 
     def executed(self) -> Executed:
         threads = int(self._compiled.get_property("INFERENCE_NUM_THREADS")) if self._on_cpu else None

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.decoders import Decoder
 from ridgeline_agents.protocol.enums import CacheUse
-from ridgeline_agents.runtimes import Array, Call, Feed, Layer, require
-from ridgeline_agents.runtimes.openvino_profile import counted_layers, gpu_layers, operators
+from ridgeline_agents.runtimes import Array, Call, Feed, Layer, Unsupported, require
+from ridgeline_agents.runtimes.openvino_profile import operators, read_layers
 from ridgeline_agents.runtimes.sequences import GraphSequences
 
 ops = require("openvino.opset13", "pip install openvino")
@@ -18,7 +17,6 @@ passes = require("openvino.passes", "pip install openvino")
 # What a GPU makes of a state that it can add to in place.
 IN_PLACE = "KVCache"
 
-INTEL_DRIVER = "vendor=0x8086"
 # Tensors are laid out as batch, head, token and channel.
 HEAD_AXIS, TOKEN_AXIS, CHANNEL_AXIS = 1, 2, 3
 COSINES, SINES = 7, 8
@@ -45,9 +43,9 @@ def make_stateful(model: Any, decoder: Decoder) -> None:
 
 
 class StateCache(GraphSequences):
-    def __init__(self, compiled: Any, decoder: Decoder, batch: int, capacity: int, on_cpu: bool) -> None:
+    def __init__(self, compiled: Any, decoder: Decoder, batch: int, capacity: int, target: str) -> None:
         super().__init__(decoder, batch, capacity)
-        self._compiled, self._on_cpu = compiled, on_cpu
+        self._compiled, self._target = compiled, target
         self._request = compiled.create_infer_request()
         self._passes = 0
         self.cache_use = CacheUse.SHARED if IN_PLACE in operators(compiled) else CacheUse.COPIED
@@ -65,9 +63,7 @@ class StateCache(GraphSequences):
         self._request.reset_state()
 
     def profile(self, call: Call, runs: int) -> list[Layer]:
-        if not self._on_cpu:
-            return gpu_layers(self._compiled, call, runs)
-        return counted_layers(self._compiled, self._request, call, runs, on_cpu=True, calls_before=self._passes)
+        return read_layers(self._compiled, self._request, self._target, call, runs, self._passes)
 
 
 def _length(tensor: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reads OpenVINO's layers and their times. Each function takes a call, and makes it `runs` times after a first one."""
+"""Reads OpenVINO's layers and their times. A call is made `runs` times after a first one."""
 
 import itertools
 import statistics
@@ -43,7 +43,7 @@ def operators(compiled: Any) -> set[str]:
     return {node.op for node in _graph(compiled)}
 
 
-def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
+def _gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
     """From the compiled graph. A GPU's counters go by name, and lose a layer that shares one with its reorder."""
     call()
     graphs = []
@@ -59,25 +59,20 @@ def gpu_layers(compiled: Any, call: Call, runs: int) -> list[Layer]:
     return layers
 
 
-def each_call_ms(running_means_ms: list[float], calls_before: int = 0) -> list[float]:
-    """The CPU's counters are means over all calls so far. Undo that. The first includes any calls before."""
-    totals_ms = [count * mean_ms for count, mean_ms in enumerate(running_means_ms, calls_before + 1)]
-    return [max(0.0, after - before) for before, after in itertools.pairwise([0.0, *totals_ms])]
-
-
 def typical_cpu_ms(running_means_ms: list[float], calls_before: int = 0) -> float:
-    """Of a layer on the CPU, without its cold first call."""
-    warm_ms = each_call_ms(running_means_ms, calls_before)[1:] or running_means_ms
+    """Of a layer, without its cold first call. The CPU's counters are means over all calls so far: undo that."""
+    totals_ms = [count * mean_ms for count, mean_ms in enumerate(running_means_ms, calls_before + 1)]
+    warm_ms = [max(0.0, after - before) for before, after in itertools.pairwise(totals_ms)] or running_means_ms
     median_ms, mean_ms = statistics.median_low(warm_ms), statistics.fmean(warm_ms)
     # The means are in whole microseconds, so for a short layer their differences are mostly rounding.
     rounding_ms = (calls_before + len(running_means_ms)) * COUNTER_STEP_MS
     return mean_ms if abs(mean_ms - median_ms) <= rounding_ms else median_ms
 
 
-def counted_layers(
-    compiled: Any, request: Any, call: Call, runs: int, on_cpu: bool, calls_before: int = 0
-) -> list[Layer]:
-    """From a request's counters, for a CPU or an NPU."""
+def read_layers(compiled: Any, request: Any, target: str, call: Call, runs: int, calls_before: int = 0) -> list[Layer]:
+    """On a CPU or an NPU, from the counters of the `request` that `call` uses."""
+    if target.startswith("GPU"):
+        return _gpu_layers(compiled, call, runs)
     reported_ms: dict[str, list[float]] = defaultdict(list)
     for _ in range(runs + 1):
         call()
@@ -89,6 +84,6 @@ def counted_layers(
     for counter in counters:
         node = nodes.get(counter.node_name, Layer(counter.node_name, op="", kernel=None, precision=None, time_ms=None))
         reported = reported_ms[node.name]
-        time_ms = typical_cpu_ms(reported, calls_before) if on_cpu else statistics.median_low(reported)
+        time_ms = typical_cpu_ms(reported, calls_before) if target == "CPU" else statistics.median_low(reported)
         layers.append(replace(node, op=node.op or counter.node_type, kernel=counter.exec_type, time_ms=time_ms))
     return layers

@@ -8,29 +8,10 @@ from typing import Any
 
 from ridgeline_agents.drivers import PCI_VENDORS, cuda, vulkan
 from ridgeline_agents.errors import Unsupported, plain_message
-from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
-from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, FusedAttention
-from ridgeline_agents.runtimes.ort_options import (
-    BUFFERS,
-    COREML,
-    CPU,
-    CUDA,
-    DIRECTML,
-    EXACT_INT8,
-    FIXED_SHAPES,
-    QNN,
-    WEBGPU,
-)
-from ridgeline_agents.runtimes.ort_session import (
-    TakesNoNode,
-    Target,
-    choose_device,
-    open_session,
-    ort,
-    plugin_devices,
-    webgpu_adapter,
-)
+from ridgeline_agents.runtimes import DetectedDevice, RuntimeBinding, ort_options, ort_session
+from ridgeline_agents.runtimes.ort_options import COREML, CPU, CUDA, DIRECTML, QNN, WEBGPU, Target
+from ridgeline_agents.runtimes.ort_session import choose_device, ort, plugin_devices, webgpu_adapter
 from ridgeline_agents.systems import facts
 
 QNN_PLUGIN = "onnxruntime_qnn"
@@ -38,16 +19,10 @@ QNN_PLUGIN = "onnxruntime_qnn"
 GPU_KINDS = {"0": DeviceKind.IGPU, "1": DeviceKind.DGPU}
 HEXAGON = DetectedDevice(DeviceKind.NPU, "Qualcomm Hexagon NPU", "qualcomm")
 
-# What a sweep may set. None of these names a file or a library.
-SESSION_OPTIONS = ("optimization", "flush_denormals", "spinning", FIXED_SHAPES, ACCURACY_LEVEL)
 # The precisions for which a provider has a MatMulNBits.
 PACKED: dict[str, tuple[str, ...]] = dict.fromkeys((CPU, CUDA, WEBGPU), ("int8", "int4")) | {DIRECTML: ("int4",)}
 # DirectML's takes neither packed QKV nor fused rotary, and reads its past only from a buffer that stays on the GPU.
 FUSED_ATTENTION = {CUDA: FusedAttention.FP16, DIRECTML: FusedAttention.NONE}
-PROVIDER_OPTIONS = {
-    CUDA: (BUFFERS, "cuda_graph", "cudnn_conv_algo_search", "prefer_nhwc", "cudnn_conv_use_max_workspace"),
-    WEBGPU: (BUFFERS, "preferredLayout"),
-}
 # y = Relu(x) for one float, as ONNX: the least that shows a provider to work.
 RELU = bytes.fromhex(
     "08083a330a0c0a0178120179220452656c751201675a0f0a0178120a0a08080112040a020801"
@@ -62,7 +37,7 @@ FP16_AND_INT8 = {"fp16": "fp16", "int8": "int8-static"}
 
 
 def _binding(name: str, target: Target, recipes: dict[str, str]) -> RuntimeBinding:
-    options = SESSION_OPTIONS + PROVIDER_OPTIONS.get(target.provider, ())
+    options = ort_options.SESSION_OPTIONS + ort_options.PROVIDER_OPTIONS.get(target.provider, ())
     takes_varying_shapes = target.provider != QNN
     return RuntimeBinding(
         "onnxruntime",
@@ -81,8 +56,8 @@ def _binding(name: str, target: Target, recipes: dict[str, str]) -> RuntimeBindi
 def _problem(name: str, target: Target, remedy: str = "") -> str | None:
     """Why the provider does not work, if it does not. That it is listed shows nothing."""
     try:
-        open_session(RELU, ort.SessionOptions(), target)
-    except TakesNoNode:  # an NPU may take no fp32 at all
+        ort_session.open_session(RELU, ort.SessionOptions(), target)
+    except ort_session.TakesNoNode:  # an NPU may take no fp32 at all
         return None
     except Exception as error:
         return f"onnxruntime ({name}): {plain_message(error)[-PROBLEM_CHARS:].rstrip('.')}. {remedy}".strip()
@@ -110,42 +85,32 @@ def _configured(name: str, given: dict[str, Any]) -> DetectedDevice:
     if target.plugin:
         with contextlib.suppress(ImportError, Unsupported):  # trying it gives the reason
             hardware = choose_device(plugin_devices(target), target).device
-            device = replace(
-                device, vendor=PCI_VENDORS.get(hardware.vendor_id), pci=hardware.metadata.get("pci_bus_id")
-            )
+            vendor, pci = PCI_VENDORS.get(hardware.vendor_id), hardware.metadata.get("pci_bus_id")
+            device = replace(device, vendor=vendor, pci=pci)
     return _tried(device, name, target, FP16_AND_INT8)
-
-
-def _directml_gpu(hardware: Any) -> DetectedDevice:
-    kind = GPU_KINDS.get(hardware.metadata.get("Discrete"), DeviceKind.GPU)
-    own_mebibytes = hardware.metadata.get("DxgiVideoMemory", "").removesuffix(" MB")
-    is_all_it_has = kind == DeviceKind.DGPU and own_mebibytes.isdigit()
-    memory_mb = round(int(own_mebibytes) * 2**20 / 1e6) if is_all_it_has else None
-    return DetectedDevice(
-        kind, hardware.metadata.get("Description"), PCI_VENDORS.get(hardware.vendor_id), memory_mb=memory_mb
-    )
 
 
 def _directml() -> Iterator[DetectedDevice]:
     """Its `device_id` is DXGI's number for the adapter."""
-    for offered in ort.get_ep_devices():
-        number = offered.device.metadata.get("DxgiAdapterNumber")
-        if offered.ep_name == DIRECTML and number is not None:
-            device = _directml_gpu(offered.device)
-            target = Target(DIRECTML, {"device_id": number})
-            yield _tried(device, "directml", target, FP16_AND_INT8)
+    for hardware in (offered.device for offered in ort.get_ep_devices() if offered.ep_name == DIRECTML):
+        told = hardware.metadata
+        kind = GPU_KINDS.get(told.get("Discrete"), DeviceKind.GPU)
+        own_mebibytes = told.get("DxgiVideoMemory", "").removesuffix(" MB")
+        is_all_it_has = kind == DeviceKind.DGPU and own_mebibytes.isdigit()
+        memory_mb = round(int(own_mebibytes) * 2**20 / 1e6) if is_all_it_has else None
+        device = DetectedDevice(kind, told.get("Description"), PCI_VENDORS.get(hardware.vendor_id), memory_mb=memory_mb)
+        if "DxgiAdapterNumber" in told:
+            yield _tried(device, "directml", Target(DIRECTML, {"device_id": told["DxgiAdapterNumber"]}), FP16_AND_INT8)
 
 
 def _coreml() -> Iterator[DetectedDevice]:
     """The ML Program format keeps a model's precision, where the older one would run fp32 as fp16."""
-
-    def on(units: str, kind: DeviceKind) -> Target:
-        return Target(COREML, {"ModelFormat": "MLProgram", "MLComputeUnits": units}, kind=kind)
-
-    yield _tried(DetectedDevice(DeviceKind.GPU), "coreml", on("CPUAndGPU", DeviceKind.GPU), {"fp16": "fp16"})
+    devices = {"CPUAndGPU": DetectedDevice(DeviceKind.GPU)}
     if facts.architecture() == "aarch64":
-        engine = DetectedDevice(DeviceKind.NPU, "Apple Neural Engine", "apple")
-        yield _tried(engine, "coreml", on("CPUAndNeuralEngine", DeviceKind.NPU), {"fp16": "fp16"})
+        devices["CPUAndNeuralEngine"] = DetectedDevice(DeviceKind.NPU, "Apple Neural Engine", "apple")
+    for units, device in devices.items():
+        target = Target(COREML, {"ModelFormat": "MLProgram", "MLComputeUnits": units}, kind=device.kind)
+        yield _tried(device, "coreml", target, {"fp16": "fp16"})
 
 
 def _qnn() -> Iterator[DetectedDevice]:
@@ -196,14 +161,10 @@ def _webgpu_on_vulkan() -> Iterator[DetectedDevice]:
     """A preference only sorts the GPUs that have a driver, so we ask the loader which one was opened."""
     opened: dict[str, Target] = {}
     for target in map(_preferring, POWER_PREFERENCES):
-        if problem := _problem("webgpu", target, "Install the Vulkan loader and the GPU's driver."):
-            yield DetectedDevice(DeviceKind.GPU, problem=problem)
-            return
-        adapter = webgpu_adapter()
-        if adapter is None:
-            yield DetectedDevice(
-                DeviceKind.GPU, problem="webgpu is not offered: the Vulkan loader is too old to name the GPU in use."
-            )
+        problem = _problem("webgpu", target, "Install the Vulkan loader and the GPU's driver.")
+        if problem or (adapter := webgpu_adapter()) is None:
+            too_old = "webgpu is not offered: the Vulkan loader is too old to name the GPU in use."
+            yield DetectedDevice(DeviceKind.GPU, problem=problem or too_old)
             return
         opened.setdefault(adapter, replace(target, adapter=adapter))
     yield from place_webgpu(vulkan.devices(), opened)
@@ -227,7 +188,7 @@ def _webgpu() -> Iterator[DetectedDevice]:
 
 def devices(providers: dict[str, dict[str, Any]]) -> list[DetectedDevice]:
     cpu = _binding("cpu", Target(CPU), {"fp16": "fp16", "int8": "int8"})
-    cpu = replace(cpu, target=CPU, options=(*cpu.options, EXACT_INT8), formats=("onnx", "ort"), reference=CPU)
+    cpu = replace(cpu, target=CPU, formats=("onnx", "ort"), reference=CPU)
     configured = [
         _configured(name, given)
         for name, given in providers.items()

@@ -1,19 +1,14 @@
 """Opens an ONNX Runtime session on one provider and one device, with no silent fallback."""
 
-from __future__ import annotations
-
 import importlib
-import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ridgeline_agents.drivers import vulkan
-from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.protocol.enums import GPU_KINDS, DeviceKind
-from ridgeline_agents.runtimes import require
-from ridgeline_agents.runtimes.ort_options import CPU, CUDA, DIRECTML, WEBGPU
+from ridgeline_agents.runtimes import Array, Unsupported, require
+from ridgeline_agents.runtimes.ort_options import CPU, CUDA, DIRECTML, WEBGPU, Target
 
 ort = require("onnxruntime", "pip install onnxruntime")
 ort.disable_telemetry_events()  # some builds for Windows ignore the environment's switch
@@ -24,28 +19,6 @@ _webgpu_opened: list[str] = []
 
 class TakesNoNode(Unsupported):
     """The provider works, but would leave the whole model to the CPU."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """`plugin` is the package that holds a provider which is not built in. `kind` and `device` pick among its devices.
-
-    `adapter` is the Vulkan device that WebGPU must open.
-    """
-
-    provider: str
-    options: dict[str, str] = field(default_factory=dict)
-    plugin: str | None = None
-    kind: DeviceKind | None = None
-    device: str | None = None
-    adapter: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> Target:
-        return cls(**json.loads(text)) if text.startswith("{") else cls(text)
-
-    def __str__(self) -> str:
-        return json.dumps(asdict(self))
 
 
 def plugin_devices(target: Target) -> list[Any]:
@@ -131,6 +104,15 @@ def assigned_parts(session: Any) -> list[Any]:
     """The parts of the graph, each with its provider and nodes. Releases before 1.24 do not say."""
     assignment = getattr(session, "get_provider_graph_assignment_info", None)
     return list(assignment()) if assignment else []
+
+
+def placed(array: Array, session: Any, target: Target) -> Any:
+    """In the memory where the session's tensors can stay."""
+    if target.provider != WEBGPU:
+        return ort.OrtValue.ortvalue_from_numpy(array, *target.memory)
+    value = session.create_ortvalue_from_shape_and_type(array.shape, array.dtype.type, "webgpu", 0)
+    value.update_inplace(array)
+    return value
 
 
 def open_session(model: str | bytes, options: Any, target: Target) -> Any:

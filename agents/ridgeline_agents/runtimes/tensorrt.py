@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from ridgeline_agents.drivers import cuda
-from ridgeline_agents.errors import JobError, Unsupported
 from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import Compilation, Status
-from ridgeline_agents.runtimes import Array, Call, Executed, Feed, Layer, Load, now, require
+from ridgeline_agents.runtimes import Array, Call, Executed, Feed, JobError, Layer, Load, Unsupported, now, require
 
 cudart = require("cuda.bindings.runtime", "pip install tensorrt cuda-bindings")
 
@@ -51,7 +50,7 @@ GENERATED_OPERATORS = {
     "Convolution": re.compile(r"(?i:_conv(?!ert)|fprop)|Conv|Corr"),
     "MatMul": re.compile(r"(?i:gemm|gemv)|Fc"),
 }
-
+IN, OUT = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice, cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
 PHASE_CALLS = 9
 
 
@@ -77,17 +76,9 @@ class Mirror:
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self._host_address = array.ctypes.data
+        self.host_address = array.ctypes.data
         self.address = int(cuda_call("cudaMalloc", max(array.nbytes, 1)))  # an empty tensor needs an address too
         weakref.finalize(self, cudart.cudaFree, self.address)
-
-    def copy_in(self, stream: Any) -> None:
-        direction = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
-        cuda_call("cudaMemcpyAsync", self.address, self._host_address, self.array.nbytes, direction, stream)
-
-    def copy_out(self, stream: Any) -> None:
-        direction = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        cuda_call("cudaMemcpyAsync", self._host_address, self.address, self.array.nbytes, direction, stream)
 
 
 Mirrors = dict[str, Mirror]
@@ -124,21 +115,6 @@ def _select_device(target: str) -> None:
         raise Unsupported(f"CUDA has no device {target}.")
     use_device(int(target))
     trt.init_libnvinfer_plugins(LOG, "")  # the parser and the engine need them for operators such as RoiAlign
-
-
-def _startup_problem(target: str) -> str | None:
-    """Why TensorRT cannot start on a device. Most often its packages are for a newer CUDA than the driver."""
-    try:
-        _select_device(target)
-        _runtime()
-    except (JobError, TypeError) as error:  # a TypeError is how its constructors fail
-        reason = str(error) if isinstance(error, JobError) else LOG.reason()
-        major = cuda_call("cudaDriverGetVersion") // 1000
-        return (
-            f"tensorrt cannot start. {reason} This driver runs CUDA {major} at most: update it, or "
-            f"pip install tensorrt-cu{major} 'cuda-bindings=={major}.*'"
-        )
-    return None
 
 
 def _parse(builder: Any, path: str) -> tuple[Any, Any]:
@@ -222,13 +198,18 @@ def read_layer(name: str, described: dict[str, Any], time_ms: float) -> Layer:
 
 
 def _detected(device: DetectedDevice, target: str) -> DetectedDevice:
-    if problem := _startup_problem(target):
+    """Where TensorRT cannot start, most often its packages are for a newer CUDA than the driver."""
+    try:
+        _select_device(target)
+        _runtime()
+    except (JobError, TypeError) as error:  # a TypeError is how its constructors fail
+        reason = str(error) if isinstance(error, JobError) else LOG.reason()
+        major = cuda_call("cudaDriverGetVersion") // 1000
+        remedy = f"update it, or pip install tensorrt-cu{major} 'cuda-bindings=={major}.*'"
+        problem = f"tensorrt cannot start. {reason} This driver runs CUDA {major} at most: {remedy}"
         return replace(device, problem=problem)
-    options = ("optimization_level",)
-    binding = RuntimeBinding(
-        "tensorrt", VERSION, target, cuda.recipes(device), options=options, compiles=Compilation.PER_SHAPE
-    )
-    return replace(device, binding=binding)
+    binding = RuntimeBinding("tensorrt", VERSION, target, cuda.recipes(device), compiles=Compilation.PER_SHAPE)
+    return replace(device, binding=replace(binding, options=("optimization_level",)))
 
 
 def sightings(providers: object) -> list[DetectedDevice]:
@@ -276,7 +257,7 @@ class _Stream:
 
     def copy_in(self, inputs: Mirrors) -> None:
         for mirror in inputs.values():
-            mirror.copy_in(self.stream)
+            cuda_call("cudaMemcpyAsync", mirror.address, mirror.host_address, mirror.array.nbytes, IN, self.stream)
 
     def enqueue(self, inputs: Mirrors) -> None:
         if inputs is not self._bound_inputs:
@@ -288,7 +269,7 @@ class _Stream:
 
     def copy_out(self) -> None:
         for mirror in self.outputs.values():
-            mirror.copy_out(self.stream)
+            cuda_call("cudaMemcpyAsync", mirror.host_address, mirror.address, mirror.array.nbytes, OUT, self.stream)
 
     def wait(self) -> None:
         cuda_call("cudaStreamSynchronize", self.stream)
@@ -382,15 +363,13 @@ class TensorRtSession:
         copy_ms = elapsed_ms(began, copied_in) + elapsed_ms(computed, copied_out) if self._copies else 0.0
         return {"enqueue": enqueue_ms, "compute": elapsed_ms(copied_in, computed), "copy": copy_ms}
 
-    def _phases_ms(self) -> dict[str, float]:
-        """From extra calls, since recording events would slow the timed ones."""
+    def executed(self) -> Executed:
+        """The phases are from extra calls, since recording events would slow the timed ones."""
         events = [cuda_call("cudaEventCreate") for _ in range(4)]
         calls = [self._phases_of_one_call(events) for _ in range(PHASE_CALLS)]
-        return {phase: statistics.median(call[phase] for call in calls) for phase in calls[0]}
-
-    def executed(self) -> Executed:
+        phases_ms = {phase: statistics.median(call[phase] for call in calls) for phase in calls[0]}
         timer = "copy in, enqueue, copy out, synchronize" if self._copies else "enqueue and synchronize, with no copies"
-        return Executed(VERSION, None, timer, phases_ms=self._phases_ms())
+        return Executed(VERSION, None, timer, phases_ms=phases_ms)
 
 
 load = TensorRtSession

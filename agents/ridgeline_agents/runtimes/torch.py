@@ -10,25 +10,15 @@ from typing import Any
 
 from ridgeline_agents.drivers import cuda
 from ridgeline_agents.protocol.checkpoints import FORMAT
+from ridgeline_agents.protocol.devices import DetectedDevice, RuntimeBinding
 from ridgeline_agents.protocol.enums import CacheUse, DeviceKind, IoMode, Precision
-from ridgeline_agents.runtimes import (
-    Array,
-    Call,
-    DetectedDevice,
-    Executed,
-    Feed,
-    Layer,
-    Load,
-    RuntimeBinding,
-    Unsupported,
-    one_stream,
-)
+from ridgeline_agents.protocol.runtime_options import TORCH_TYPES
+from ridgeline_agents.runtimes import Array, Call, Executed, Feed, Layer, Load, Unsupported, is_on, one_stream
 from ridgeline_agents.runtimes.sequences import Sequences
 from ridgeline_agents.runtimes.torch_models import HIDDEN, Network, Tensors, torch
 
 VERSION = str(torch.__version__)
 COMPILE, FLUSH = "compile", "flush_denormals"
-TYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
 PRODUCT = re.compile(r"linear|matmul|(add|b|badd)?b?mm")
 
 
@@ -70,19 +60,17 @@ class TorchSession:
         self._on_cpu = request.target == "cpu"
         if not self._on_cpu and request.target not in [f"cuda:{index}" for index in range(torch.cuda.device_count())]:
             raise Unsupported(f"PyTorch has no device {request.target}.")
-        options = request.settings.options
-        for name in (name for name in options if options[name] not in ("0", "1")):
-            raise Unsupported(f"{name} is 0 or 1.")
-        torch.set_flush_denormal(options.get(FLUSH) == "1")
+        compiles = is_on(request.settings, COMPILE)
+        torch.set_flush_denormal(is_on(request.settings, FLUSH))
         torch.set_num_threads(request.settings.threads or torch.get_num_threads())
         allows_tf32 = request.settings.precision == Precision.TF32  # cuDNN would use it unasked
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
-        self._type = TYPES.get(request.settings.precision, torch.float32)
+        self._type = getattr(torch, TORCH_TYPES.get(request.settings.precision, "float32"))
         network = Network(request.path)
         network.model.to(request.target, self._type)
         self.forward: Callable[..., Any] = network.call
         self.step: Callable[..., Any] = network.step
-        if options.get(COMPILE) == "1":
+        if compiles:
             compiled = partial(torch.compile, dynamic=bool(request.varying_axes))
             self.forward, self.step = compiled(network.call), compiled(network.step)
         self.encoder = _Encoder(self) if network.has_encoder else None
@@ -179,9 +167,8 @@ class _Sequences(Sequences):
 
     def append(self, tokens: Array) -> Array:
         with torch.inference_mode():
-            logits, self._cache = self._session.step(
-                self._session.placed(tokens.astype("int64")), self._cache, self._attended
-            )
+            placed = self._session.placed(tokens.astype("int64"))
+            logits, self._cache = self._session.step(placed, self._cache, self._attended)
         if not self.token_bytes:
             layers = getattr(self._cache, "self_attention_cache", self._cache).layers
             self.token_bytes = sum(layer.keys[0, :, 0].nbytes + layer.values[0, :, 0].nbytes for layer in layers)

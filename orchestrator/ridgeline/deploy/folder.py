@@ -30,10 +30,11 @@ from ridgeline_agents.protocol.devices import RuntimeBinding, device_id
 from ridgeline_agents.protocol.enums import Status, Wanted
 from ridgeline_agents.protocol.files import ModelFiles, digest
 from ridgeline_agents.protocol.tasks import Job
-from ridgeline_agents.trial.tensors import Feed
+from ridgeline_agents.trial.tensors import Feed, save_outputs
 
 SETTINGS_FILE, SCRIPT_FILE, EXAMPLES_FILE = "settings.json", "run.py", "examples.npz"
 REQUIREMENTS_FILE, COMMAND_FILE = "requirements.txt", "command.txt"
+OWN_FILES = (SETTINGS_FILE, EXAMPLES_FILE, REQUIREMENTS_FILE, TOKENIZER_FILE)
 # The script imports what the sweep's owner sent, so that may name only these.
 PROCESSOR = re.compile(r"(models\.\w+\.)?image_processing_\w+:\w*Pil(Backend)?|:\w+FeatureExtractor")
 # What each tool needs.
@@ -84,19 +85,23 @@ def check_folder(folder: Path) -> set[str]:
     return {*saved, SETTINGS_FILE}
 
 
-def check_destination(folder: Path) -> None:
-    """It may also hold only folders that were saved before, one for each device."""
+def _device_folders(folder: Path) -> list[Path]:
+    """Empty unless it holds only folders that were saved before, one for each device."""
     inner = list(folder.iterdir()) if folder.is_dir() else []
-    for each in inner if inner and all((path / SETTINGS_FILE).is_file() for path in inner) else [folder]:
+    return inner if all((path / SETTINGS_FILE).is_file() for path in inner) else []
+
+
+def check_destination(folder: Path) -> None:
+    for each in _device_folders(folder) or [folder]:
         check_folder(each)
 
 
 def folders_for(results: Sequence[Result], folder: Path) -> list[Path]:
-    """The folder itself for one result. For several, one inside it that is named for each machine and device."""
+    """For several, or beside other devices' folders, one inside it that is named for each machine and device."""
     names = [
         re.sub(r"[^a-z0-9]+", "-", f"{result.machine} {result.device_kind}".lower()).strip("-") for result in results
     ]
-    if len(results) == 1 and not (folder / names[0]).is_dir():
+    if len(results) == 1 and not (folder / names[0]).is_dir() and not _device_folders(folder):
         return [folder]
     return [
         folder / (name if names.count(name) == 1 else f"{name}-{result.device_id[4:10]}")
@@ -124,12 +129,7 @@ def _download_model(lab: BaseLab, files: ModelFiles, folder: Path) -> Path:
         for file in files.files
     ]
     for name in names:
-        if PurePosixPath(name.lower()).suffix in CODE_SUFFIXES or name.lower() in (
-            SETTINGS_FILE,
-            EXAMPLES_FILE,
-            REQUIREMENTS_FILE,
-            TOKENIZER_FILE,
-        ):
+        if PurePosixPath(name.lower()).suffix in CODE_SUFFIXES or name.lower() in OWN_FILES:
             raise RidgelineError(f"The model has a file called {name}, which cannot lie beside its script.")
     return download(lab, files, folder, names)
 
@@ -148,11 +148,9 @@ def _save_model(experiments: Experiments, result: Result, job: Job, binding: Run
     return _download_model(experiments.lab, built, folder) if built else path
 
 
-def _save_examples(feeds: Sequence[Feed], path: Path) -> None:
-    """Under the keys `number/name`."""
-    arrays: dict[str, Any] = {f"{place}/{name}": feed[name] for place, feed in enumerate(feeds) for name in feed}
-    widened = {key: array.astype(np.float32) for key, array in arrays.items() if array.dtype.name == "bfloat16"}
-    np.savez(path, **(arrays | widened))  # numpy has no such type of its own
+def _widened(feed: Feed) -> Feed:
+    """numpy has no bfloat16 of its own."""
+    return feed | {name: array.astype(np.float32) for name, array in feed.items() if array.dtype.name == "bfloat16"}
 
 
 def _script(result: Result, runtime: Runtime, reads: str | None = None) -> str:
@@ -204,7 +202,7 @@ def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: P
     with tempfile.TemporaryDirectory() as scratch:
         fetch = functools.cache(lambda files: str(download(lab, files, Path(scratch, files.sha256))))
         if not runtime.is_server:
-            _save_examples(saving.examples(job, fetch, with_samples), folder / EXAMPLES_FILE)
+            save_outputs(str(folder / EXAMPLES_FILE), map(_widened, saving.examples(job, fetch, with_samples)))
         of_workload = saving.settings(job, binding, fetch, tools)
     build = Build(result=result, settings=job.settings, binding=binding, file=file, inputs=of_workload["inputs"])
     session, reads = runtime.session(build), of_workload["reads"]
@@ -224,7 +222,7 @@ def _write(experiments: Experiments, result: Result, runtime: Runtime, folder: P
         **{name: getattr(result, name) for name in ASKED},
         "right_on": right_on(result),
         **({} if runtime.is_server else of_workload),
-        "whole_batches": job.rebatch or "fixed_sizes" in session or not runtime.takes_smaller_batches,
+        "whole_batches": job.rebatch or session.get("fixed_sizes") is not None or not runtime.takes_smaller_batches,
         "session": session,
         "tools": tools,
         "measured": {name: getattr(result, name) for name in (*MEASURED, *saving.MEASURED)},
@@ -241,6 +239,8 @@ def save(experiments: Experiments, result: Result, folder: Path, with_samples: b
     runtime = runtime_of(result)
     if runtime is None:
         raise RidgelineError(f"Ridgeline has no script for {result.runtime}, so it cannot save {result.short_id}.")
+    if _device_folders(folder):
+        (folder,) = folders_for([result], folder)
     earlier = check_folder(folder)
     parent = folder.absolute().parent
     parent.mkdir(parents=True, exist_ok=True)

@@ -4,12 +4,11 @@ Every reader of results loads this module, so what needs numpy is imported where
 """
 
 import base64
-import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ridgeline.core.records import Result
 from ridgeline.deploy import saving_of
@@ -17,18 +16,17 @@ from ridgeline.explain.rules import kernels
 from ridgeline_agents.protocol.checkpoints import UNSAFE_KEYS
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import DeviceKind, Feeding, IoMode, Precision
+from ridgeline_agents.protocol.runtime_options import TORCH_TYPES, mnn_config, openvino_config
 from ridgeline_agents.protocol.settings import Settings, parts_of
 
 SCRIPTS = Path(__file__).with_name("scripts")
 # llama.cpp rounds each sequence's context up to this.
 CONTEXT_STEP = 256
-TORCH_TYPES: dict[str, str] = {Precision.FP16: "float16", Precision.BF16: "bfloat16"}
 ONNXRUNTIME_PACKAGES: dict[str | None, str] = {
     "cuda": "onnxruntime-gpu[cuda,cudnn]",
     "directml": "onnxruntime-directml",
     "qnn": "onnxruntime-qnn",
 }
-OPENVINO_TYPES: dict[str | None, str] = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16"}
 OPENVINO_DEVICES: dict[str | None, str] = {DeviceKind.CPU: "CPU", DeviceKind.NPU: "NPU"}
 
 
@@ -72,6 +70,12 @@ def _option(result: Result, name: str) -> str | None:
     return (result.options or {}).get(name)
 
 
+def _settings(result: Result) -> Settings:
+    """From its own fields, which a result from a log has too."""
+    precision, options = cast(Precision, result.precision), result.options or {}
+    return Settings(precision=precision, threads=result.threads, streams=result.streams or 1, options=options)
+
+
 def right_on(result: Result) -> str | None:
     """For int8 on a CPU: the CPUs on which its answers are as good as was measured."""
     from ridgeline_agents.checks import saturation
@@ -87,29 +91,20 @@ def right_on(result: Result) -> str | None:
 
 def _onnxruntime_session(build: Build) -> dict[str, Any]:
     from ridgeline_agents.checks import saturation
-    from ridgeline_agents.runtimes import threads_per_stream
-    from ridgeline_agents.runtimes.ort_options import buffers_of, fixed_sizes, fixes_shapes, ort_options
+    from ridgeline_agents.runtimes import Load
+    from ridgeline_agents.runtimes.ort_options import Target, ort_options
 
-    named = build.binding.target
-    target: dict[str, Any] = json.loads(named) if named.startswith("{") else {"provider": named}
-    options = ort_options(build.settings, target["provider"], allow_cuda_graph=True)
-    session = asdict(options) | {
-        "provider": target["provider"],
-        "provider_options": target.get("options", {}) | options.provider_options,
-        "plugin": target.get("plugin"),
-        "device_type": {"cpu": "CPU", "npu": "NPU", None: None}.get(target.get("kind"), "GPU"),
-        "buffers": "bound"
-        if build.settings.io == IoMode.DEVICE and not build.binding.on_cpu
-        else buffers_of(build.settings),
-        "threads_of_streams": threads_per_stream(build.settings),
-    }
+    shapes = {name: spec["shape"] for name, spec in build.inputs.items()}
+    varying = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
+    request = Load(str(build.file), build.binding.target, build.settings, shapes, varying_axes=varying)
+    target = Target.parse(request.target)
+    session = asdict(ort_options(request)) | {"provider": target.provider, "plugin": target.plugin}
+    session["device_type"] = target.kind and {"cpu": "CPU", "npu": "NPU"}.get(target.kind, "GPU")
+    if build.settings.io == IoMode.DEVICE and not build.binding.on_cpu:
+        session["buffers"] = "bound"
     if right_on(build.result) == saturation.RIGHT_ON[saturation.FULL_BITS]:  # the script sees if it needs exact sums
         model = base64.b64encode(saturation.probe_model()).decode()
         session["saturation_probe"] = {"model": model, "side": saturation.SIDE, "sum": saturation.EXACT_SUM}
-    if fixes_shapes(build.settings, target["provider"]):
-        shapes = {name: spec["shape"] for name, spec in build.inputs.items()}
-        varying = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
-        session["fixed_sizes"] = fixed_sizes(str(build.file), shapes, varying)
     return session
 
 
@@ -131,39 +126,22 @@ def _onnxruntime_snippet(result: Result) -> list[str]:
 
 
 def _openvino_session(build: Build) -> dict[str, Any]:
-    from ridgeline_agents.runtimes.openvino_options import openvino_config
-
     device, has_fp16 = build.binding.target, Precision.FP16 in build.binding.recipes
     return {"device": device, "config": openvino_config(build.settings, device, has_fp16=has_fp16)}
 
 
 def _openvino_snippet(result: Result) -> list[str]:
-    config: dict[str, object] = {}
-    if hint := _option(result, "hint"):
-        config["PERFORMANCE_HINT"] = hint.upper()
-    else:
-        config["NUM_STREAMS"] = str(result.streams or 1)
-    if result.threads:
-        config["INFERENCE_NUM_THREADS"] = result.threads
-    if result.device_kind != DeviceKind.NPU:
-        # In a quantized model, this is the type of the layers that are not quantized.
-        native_type = "f32" if result.device_kind == DeviceKind.CPU else "f16"
-        config["INFERENCE_PRECISION_HINT"] = OPENVINO_TYPES.get(result.precision, native_type)
     device = OPENVINO_DEVICES.get(result.device_kind, "GPU")
+    config = openvino_config(_settings(result), device, has_fp16=True)
     return [f"config = {config!r}", f"compiled = openvino.Core().compile_model(model, {device!r}, config)"]
 
 
-def _mnn_config(backend: str, threads: int | None, precision: str | None) -> dict[str, object]:
-    on_threads = {"numThread": threads or 1} if backend == "CPU" else {}
-    return {"backend": backend, **on_threads, "precision": "low" if precision == Precision.FP16 else "high"}
-
-
 def _mnn_session(build: Build) -> dict[str, Any]:
-    return {"config": _mnn_config(build.binding.target, build.settings.threads, build.settings.precision)}
+    return {"config": mnn_config(build.settings, build.binding.target)}
 
 
 def _mnn_snippet(result: Result) -> list[str]:
-    config = _mnn_config("CPU" if result.threads else "OPENCL", result.threads, result.precision)
+    config = mnn_config(_settings(result), "CPU" if result.threads else "OPENCL")
     return [f"session = MNN.Interpreter(model).createSession({config!r})"]
 
 
@@ -173,12 +151,10 @@ def _device_alone(build: Build) -> dict[str, Any]:
 
 def _tensorrt_snippet(result: Result) -> list[str]:
     shapes = [f"{name}:{'x'.join(map(str, shape))}" for name, shape in (result.shapes or {}).items()]
-    flags = [f"--shapes={','.join(shapes)}"] if shapes else []
+    flags = ["--saveEngine=model.engine", "--stronglyTyped", *[f"--shapes={','.join(shapes)}"] * bool(shapes)]
     if result.precision != Precision.TF32:
         flags.append("--noTF32")
-    return [
-        f'subprocess.run(["trtexec", f"--onnx={{model}}", "--saveEngine=model.engine", "--stronglyTyped", *{flags!r}])'
-    ]
+    return [f'subprocess.run(["trtexec", f"--onnx={{model}}", *{flags!r}])']
 
 
 def _armnn_snippet(result: Result) -> list[str]:
@@ -226,9 +202,8 @@ def _onnxruntime_packages(build: Build) -> list[str]:
 
 
 def _tensorrt_packages(build: Build) -> list[str]:
-    return _pinned("tensorrt-rtx" if "+rtx" in (build.result.runtime_version or "") else "tensorrt", "cuda-bindings")(
-        build
-    )
+    is_rtx = "+rtx" in (build.result.runtime_version or "")
+    return _pinned("tensorrt-rtx" if is_rtx else "tensorrt", "cuda-bindings")(build)
 
 
 RUNTIMES: dict[str | None, Runtime] = {

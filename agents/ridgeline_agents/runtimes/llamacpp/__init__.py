@@ -1,9 +1,10 @@
 """llama.cpp, as the machine has it. `llama-server` is timed, and `llama-perplexity` gives the logits."""
 
-import dataclasses
+import contextlib
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from ridgeline_agents.runtimes import Array, DetectedDevice, Executed, Load, Run
 from ridgeline_agents.runtimes.llamacpp import tools
 from ridgeline_agents.runtimes.llamacpp.server import Server, ServerSequences, read_log
 
+HAS_PROFILE = False
+QUANTIZER = "llama-quantize"
 TIMER = "token to token, by llama-server's clock"
 # Those below q2_k, and the smallest above it, need a matrix of importance.
 DERIVED = [each for each in GGUF_TYPES if re.match(r"q[3-8]|q2_k$|iq4|iq3_[ms]$", each)]
@@ -47,16 +50,20 @@ def _gpu(listed: re.Match[str], earlier: list[DetectedDevice]) -> DetectedDevice
     place = sum(each.name == name and each.platform == backend for each in earlier)
     alike = [each for each in by_driver if each.name == name][place:]
     found = alike[0] if alike else DetectedDevice(DeviceKind.GPU, name, vendor_named(name))
-    return dataclasses.replace(found, memory_mb=round(int(mebibytes) * 2**20 / 1e6), platform=backend)
+    return replace(found, memory_mb=round(int(mebibytes) * 2**20 / 1e6), platform=backend)
 
 
 def sightings(providers: object) -> list[DetectedDevice]:
     listing = tools.run(tools.SERVER, "--list-devices")
+    recipes: dict[str, str] = {}
+    with contextlib.suppress(Unsupported):
+        tools.find(QUANTIZER)
+        recipes = dict.fromkeys(TOOL_NAMES, Recipe.BY_RUNTIME)
     on_cpu = RuntimeBinding(
         "llamacpp",
         _version(listing),
         tools.NO_GPU,
-        recipes=dict.fromkeys(TOOL_NAMES, Recipe.BY_RUNTIME),
+        recipes,
         provider="cpu",
         options=tuple(name for name in tools.OPTIONS if name != GPU_LAYERS),
         formats=("gguf",),
@@ -68,25 +75,21 @@ def sightings(providers: object) -> list[DetectedDevice]:
     for listed in LISTED_DEVICE.finditer(listing):
         if listed[2] not in NOT_GPUS:
             provider, options = listed[2].lower().replace("mtl", "metal"), tuple(tools.OPTIONS)
-            binding = dataclasses.replace(
-                on_cpu, target=listed[1], provider=provider, options=options, splits_layers=True
-            )
-            found.append(dataclasses.replace(_gpu(listed, found), binding=binding))
+            binding = replace(on_cpu, target=listed[1], provider=provider, options=options, splits_layers=True)
+            found.append(replace(_gpu(listed, found), binding=binding))
     return found
 
 
 def derive(request: Load, folder: str) -> Product:
     precision, file = request.settings.precision, "_main.gguf"
-    log = tools.run(
-        "llama-quantize", "--allow-requantize", request.path, os.path.join(folder, file), TOOL_NAMES[precision]
-    )
+    target = os.path.join(folder, file)
+    log = tools.run(QUANTIZER, "--allow-requantize", request.path, target, TOOL_NAMES[precision])
     types = dict(re.findall(r"\] +(\S+) +- \[.*converting to (\w+)", log))
     note = None
-    if fell_back := re.search(r"(\d+) of (\d+) tensor\(s\) required fallback", log):
-        is_notable = int(fell_back[1]) > int(fell_back[2]) / 10
-        said = f"{fell_back[1]} of {fell_back[2]} tensors do not fit {precision}'s blocks, and got wider types."
-        note = said if is_notable else None
-    return Product(main=file, recipe=f"{precision} by llama-quantize", note=note, weight_types=types)
+    fell_back = re.search(r"(\d+) of (\d+) tensor\(s\) required fallback", log)
+    if fell_back and int(fell_back[1]) > int(fell_back[2]) / 10:
+        note = f"{fell_back[1]} of {fell_back[2]} tensors do not fit {precision}'s blocks, and got wider types."
+    return Product(main=file, recipe=f"{precision} by {QUANTIZER}", note=note, weight_types=types)
 
 
 def _read_logits(path: Path) -> Array:
@@ -109,13 +112,8 @@ def _on_the_cpu(settings: Settings, log: str) -> Executed:
     present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     missing = [theirs for ours, theirs in VECTOR_INSTRUCTIONS.items() if present.get(ours) and theirs not in has]
     is_widened = settings.precision in NARROW_ARITHMETIC and NARROW_ARITHMETIC[settings.precision] not in has
-    return Executed(
-        "",
-        int(built[1]),
-        TIMER,
-        missing_instructions=next(iter(missing), None),
-        arithmetic=Precision.FP32 if is_widened else None,
-    )
+    arithmetic = Precision.FP32 if is_widened else None
+    return Executed("", int(built[1]), TIMER, missing_instructions=next(iter(missing), None), arithmetic=arithmetic)
 
 
 class LlamaSession:
@@ -150,7 +148,7 @@ class LlamaSession:
 
     def executed(self) -> Executed:
         """The version takes another process, which is no part of loading."""
-        return dataclasses.replace(self._executed, runtime_version=_version(read_log()))
+        return replace(self._executed, runtime_version=_version(read_log()))
 
     def sequences(self, batch: int, capacity: int) -> ServerSequences:
         return ServerSequences(self._server, batch, self._capacity)

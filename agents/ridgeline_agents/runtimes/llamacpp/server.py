@@ -1,5 +1,6 @@
 """A `llama-server` on loopback, and generation through it."""
 
+import functools
 import http.client
 import itertools
 import json
@@ -83,6 +84,13 @@ class Server:
     def tokenize(self, text: str, add_special: bool = False) -> list[int]:
         return list(self.post("/tokenize", content=text, add_special=add_special)[0]["tokens"])
 
+    @functools.cached_property
+    def sampling(self) -> dict[str, object]:
+        """How a request has it choose among the plain words."""
+        words = dict.fromkeys(self.tokenize(f" {letter}")[-1] for letter in string.ascii_letters[:WORDS])
+        evenly = {"samplers": ["top_k", "temperature"], "top_k": len(words), "temperature": 100, "seed": 0}
+        return evenly | {"logit_bias": [[token, FAR_AHEAD] for token in words]}
+
     @property
     def log(self) -> str:
         """Of the loading that stands. One before it only tried what would fit."""
@@ -104,16 +112,13 @@ class ServerSequences(Sequences):
     def __init__(self, server: Server, batch: int, capacity: int) -> None:
         self._server, self._capacity = server, capacity
         self._rows: list[list[int]] = [[] for _ in range(batch)]
-        self._given = 0
-        words = dict.fromkeys(server.tokenize(f" {letter}")[-1] for letter in string.ascii_letters[:WORDS])
-        self._choice = {"samplers": ["top_k", "temperature"], "top_k": len(words), "temperature": 100, "seed": 0}
-        self._choice["logit_bias"] = [[token, FAR_AHEAD] for token in words]
+        self._given, self._sampling = 0, server.sampling  # now, since a prompt's time must not hold its making
         caches = [tuple(map(float, found)) for found in CACHE_SIZE.findall(server.log)]
         places = max((cells * sequences for _, cells, sequences in caches), default=1)
         self.token_bytes = round(sum(size for size, _, _ in caches) * 2**20 / places)
 
     def _complete(self, **asked: object) -> list[Any]:
-        return self._server.post("/completion", prompt=self._rows, return_tokens=True, **self._choice, **asked)
+        return self._server.post("/completion", prompt=self._rows, return_tokens=True, **self._sampling, **asked)
 
     def append(self, tokens: Array) -> Array:
         """It gives no logits."""

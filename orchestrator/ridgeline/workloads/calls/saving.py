@@ -41,7 +41,8 @@ def _sources(job: Job, tools: Mapping[str, Any]) -> tuple[str | None, dict[str, 
 
 def settings(job: Job, binding: RuntimeBinding, fetch: Fetch, tools: Mapping[str, Any]) -> dict[str, Any]:
     feeding, feeder = parts_of(job.settings.requests), _feeder(job, fetch, sizes_only=True)
-    (reads, sources), inputs = _sources(job, tools) if job.inputs else (None, {}), {}
+    reads, sources = _sources(job, tools) if job.inputs else (None, {})
+    inputs = {}
     for spec in job.inputs:
         follows = {axis.axis: astuple(axis.follows) for axis in spec.varying}
         inputs[spec.name] = {

@@ -22,9 +22,8 @@ def of_decoder(job: Job, binding: RuntimeBinding) -> dict[str, Any]:
     decoder = job.decoder
     assert decoder
     dtypes = {part.past: "float16" if job.has_fp16_cache(binding) else part.dtype for part in decoder.cache}
-    dtypes |= {given.name: given.dtype for given in decoder.by_token}
-    dtypes |= {given.name: given.dtype for given in decoder.constants}
-    dtypes |= {given.name: given.dtype for given in decoder.attended}
+    for group in (decoder.by_token, decoder.constants, decoder.attended):
+        dtypes |= {given.name: given.dtype for given in group}
     inputs: dict[str, dict[str, Any]] = {}
     for name, sizes in decoder.shapes(job.settings.batch, new=1, past=1).items():
         varying = decoder.varying_axes.get(name, [])
