@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from logs import SAMPLES, benchmark_app
 from ridgeline import RidgelineError, importers
 from ridgeline.importers import read_log
-from ridgeline.importers.storing import log_tables, place, run_key
+from ridgeline.importers.storing import log_tables, place, run_key, sweep_for
 from ridgeline.importers.summaries import Labels, join_parts
 
 WAYS = {
@@ -120,9 +120,10 @@ def test_a_damaged_log_is_read_or_refused(name, where, length, junk):
     at = int(where * len(text))
     try:
         runs = join_parts(read_log((text[:at] + junk + text[at + length :]).encode(), "log").runs).runs
-        tables = log_tables(
-            place({run_key(run): run for run in runs}, Labels(), None, [], owner="pat", owners_of=lambda _: []), []
-        )
+        by_key = {run_key(run): run for run in runs}
+        sweep = sweep_for(by_key, None, [], "pat", owners_of=lambda _: [])
+        copies, _ = place(by_key, Labels(), sweep, [])
+        tables = log_tables(sweep, copies, [])
     except RidgelineError as error:
         assert "\n" not in str(error)
     else:

@@ -6,10 +6,9 @@ An importer is a module named in TOOLS. Its `read(text)` yields a `Run` or a `Le
 import contextlib
 import gzip
 import io
-import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ridgeline.core.errors import RidgelineError
@@ -44,6 +43,7 @@ TOOLS = {
     "ultralytics": ultralytics,
     "benchmark_model": tflite,
 }
+TABLE = "table"
 # These bound the time and memory that one file can take.
 MAX_BYTES = 32 * 2**20
 MAX_LINES = 1_000_000
@@ -65,9 +65,7 @@ def _plain_text(text: str, name: str) -> str:
     """The log as its tool printed it, wherever it was pasted."""
     if sum(map(text.count, LINE_ENDS)) - text.count("\r\n") > MAX_LINES:
         raise RidgelineError(f"{name} is over the limit of {MAX_LINES:,} lines for a log. Split it up.")
-    text = "\n".join(text.splitlines())
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
-    return DECORATION.sub("", text)
+    return DECORATION.sub("", "\n".join(text.splitlines()).replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _unpacked(data: bytes, name: str) -> bytes:
@@ -85,42 +83,36 @@ def _known(values: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _checked(found: Iterable[Run | LeftOut], tool: str, file_name: str) -> Iterator[Run | LeftOut]:
-    try:
-        for one in found:
-            if isinstance(one, LeftOut):
-                yield replace(one, name=" ".join(one.name.split())[:LONGEST_NAME], file=file_name)
-            else:
-                check_figures(one)
-                yield replace(one, tool=tool, file=file_name, columns=_known(one.columns), extras=_known(one.extras))
-    except SIGNS_OF_DAMAGE as error:
-        what = "a table of results" if tool == results_table.TOOL else f"{tool}'s output"
-        raise RidgelineError(f"{file_name} looks like {what}, but is damaged or cut short: {error}") from None
-
-
-def _collected(found: Iterable[Run | LeftOut], name: str) -> Log:
-    kept = list(itertools.islice(found, MAX_RUNS + 1))
-    if len(kept) > MAX_RUNS:
-        raise RidgelineError(f"{name} holds over {MAX_RUNS:,} runs. Split it up.")
-    return Log([one for one in kept if isinstance(one, Run)], [one for one in kept if isinstance(one, LeftOut)])
+def _collected(found_by_tool: Mapping[str, Iterable[Run | LeftOut]], name: str) -> Log:
+    """Checks what importers yield, and notes where it came from."""
+    log = Log([], [])
+    for tool, found in found_by_tool.items():
+        try:
+            for one in found:
+                if isinstance(one, LeftOut):
+                    log.left_out.append(replace(one, name=" ".join(one.name.split())[:LONGEST_NAME], file=name))
+                else:
+                    check_figures(one)
+                    columns, extras = _known(one.columns), _known(one.extras)
+                    log.runs.append(replace(one, tool=tool, file=name, columns=columns, extras=extras))
+                if len(log.runs) + len(log.left_out) > MAX_RUNS:
+                    raise RidgelineError(f"{name} holds over {MAX_RUNS:,} runs. Split it up.")
+        except results_table.Ambiguous as error:
+            raise RidgelineError(f"{name}, {error}.") from None
+        except SIGNS_OF_DAMAGE as error:
+            what = "a table of results" if tool == TABLE else f"{tool}'s output"
+            raise RidgelineError(f"{name} looks like {what}, but is damaged or cut short: {error}") from None
+    return log
 
 
 def _tools_output(text: str, name: str) -> Log:
-    return _collected((one for tool in TOOLS for one in _checked(TOOLS[tool].read(text), tool, name)), name)
-
-
-def _noting_a_cut(runs: list[Run], text: str, name: str) -> list[Run]:
-    """For a text that ends in a digit: a run that one more digit would change may have lost some."""
-    with contextlib.suppress(RidgelineError):
-        longer = _tools_output(text + "1", name).runs
-        return [run if run in longer else replace(run, warnings=[*run.warnings, MAY_BE_CUT]) for run in runs[-1:]]
-    return runs[-1:]
+    return _collected({tool: importer.read(text) for tool, importer in TOOLS.items()}, name)
 
 
 def _with_tables(log: Log, text: str, name: str, hints: TableHints) -> Log:
     """Where a tool's output gave no run, why it gave none says more than why it is no table."""
     try:
-        tables = _collected(_checked(results_table.read(text, hints, name), results_table.TOOL, name), name)
+        tables = _collected({TABLE: results_table.read(text, hints)}, name)
     except RidgelineError as error:
         if any(one.part != "table" for one in log.left_out) and not hints.columns:
             return log
@@ -134,10 +126,12 @@ def _read(saved: str, name: str, hints: TableHints) -> Log:
     if not log.runs:
         log = _with_tables(log, text, name, hints)
     else:
-        if saved[-1].isdigit():
-            log.runs[-1:] = _noting_a_cut(log.runs, text, name)
+        with contextlib.suppress(RidgelineError):
+            # A run that one more digit would change may have lost some.
+            if saved[-1].isdigit() and log.runs[-1] not in _tools_output(text + "1", name).runs:
+                log.runs[-1] = replace(log.runs[-1], warnings=[*log.runs[-1].warnings, MAY_BE_CUT])
         tables = results_table.beside_a_log(text, hints, lambda table: _tools_output(table, name) != Log([], []))
-        log.left_out.extend(_collected(_checked(tables, results_table.TOOL, name), name).left_out)
+        log.left_out.extend(_collected({TABLE: tables}, name).left_out)
     if log.runs:
         return log
     reads = f"It reads its own bundles, tables of results in CSV or Markdown, and the output of: {', '.join(TOOLS)}."

@@ -11,17 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ridgeline.importers.runs import LeftOut, Run, Why
-from ridgeline.importers.scanning import (
-    CRASH,
-    MS_PER_S,
-    MS_PER_US,
-    NUMBER,
-    Block,
-    blocks,
-    embedded_json,
-    file_name,
-    without_result,
-)
+from ridgeline.importers.scanning import CRASH, MS_PER_S, MS_PER_US, NUMBER, Block, blocks, embedded_json, file_name
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
 from ridgeline_agents.protocol.measurements import Layer
 
@@ -46,28 +36,21 @@ def _layer(*, name: str, op: str, kernel: str, time_ms: float) -> Layer:
     return Layer(name=name, op=op, kernel=kernel, precision=PRECISIONS.get(element_type), time_ms=time_ms)
 
 
-def _csv_layer(line: str) -> Layer | None:
+def _layer_in(line: str) -> Layer | None:
+    """A row of a CSV file, or of the console."""
     match line.split(";"):
         case [name, status, op, kernel, real_ms, _cpu_ms, *_] if status.endswith("EXECUTED"):
             return _layer(name=name, op=op, kernel=kernel, time_ms=float(real_ms))
-    return None
-
-
-def _real_time_ms(row: Block) -> float:
-    """Versions print it as a clock time, in milliseconds, or in microseconds with no unit."""
-    seconds = row.find(r"realTime: ?0:00:([\d.]+)")
-    if seconds:
-        return float(seconds) * MS_PER_S
-    return row.number(r"realTime \(ms\):") or row.number("realTime:", MS_PER_US) or 0.0
-
-
-def _console_layer(line: str) -> Layer | None:
-    match = "EXECUTED" in line and CONSOLE_ROW.search(line)  # the first test is far quicker
-    if not match:
+    found, row = CONSOLE_ROW.search(line), Block([line])
+    if not found:
         return None
-    row = Block([line])
-    op = match["op"].partition("realTime")[0]  # a long type runs into the next column
-    return _layer(name=match["name"], op=op, kernel=row.find(r"execType: ?(\S+)") or "", time_ms=_real_time_ms(row))
+    # Versions print a clock time, or milliseconds, or microseconds with no unit.
+    if seconds := row.find(r"realTime: ?0:00:([\d.]+)"):
+        time_ms = float(seconds) * MS_PER_S
+    else:
+        time_ms = row.number(r"realTime \(ms\):") or row.number("realTime:", MS_PER_US) or 0.0
+    op = found["op"].partition("realTime")[0]  # a long type runs into the next column
+    return _layer(name=found["name"], op=op, kernel=row.find(r"execType: ?(\S+)") or "", time_ms=time_ms)
 
 
 def _executed_layers(block: Block) -> list[Layer]:
@@ -76,28 +59,18 @@ def _executed_layers(block: Block) -> list[Layer]:
     for line in block.lines:
         if layers and line.startswith(TOTAL_ROW_STARTS):
             break
-        if layer := _csv_layer(line) or _console_layer(line):
+        if "EXECUTED" in line and (layer := _layer_in(line)):  # the first test is far quicker
             layers.append(layer)
     return layers
 
 
-def _csv_counters(text: str) -> Iterator[Run]:
-    if "layerName;execStatus" not in text:
-        return
-    for block in blocks(text, starts="^layerName;"):
-        if layers := _executed_layers(block):
-            yield Run(layers=layers)
-
-
-def _json_layer(node: Mapping[str, Any]) -> Layer:
-    name, op, kernel = (str(node[key]) for key in ("name", "node_type", "exec_type"))
-    return _layer(name=name, op=op, kernel=kernel, time_ms=float(node["real_time"]))
-
-
-def _json_counters(text: str) -> Iterator[Run]:
-    for report in embedded_json(text, COUNTERS_OPENING):
-        request = report.get("avg_performance") or report["detailed_performance"][0]
-        yield Run(layers=[_json_layer(node) for node in request["nodes"] if node["status"].endswith("EXECUTED")])
+def _json_counters(report: Mapping[str, Any]) -> Run:
+    layers = []
+    for node in (report.get("avg_performance") or report["detailed_performance"][0])["nodes"]:
+        if node["status"].endswith("EXECUTED"):
+            name, op, kernel = (str(node[key]) for key in ("name", "node_type", "exec_type"))
+            layers.append(_layer(name=name, op=op, kernel=kernel, time_ms=float(node["real_time"])))
+    return Run(layers=layers)
 
 
 # The devices. AUTO picks among several, and MULTI and HETERO use several at once.
@@ -141,12 +114,10 @@ def _device_kind(places: Sequence[str], properties: Block) -> DeviceKind | None:
     target = places[0][:3] if len(places) == 1 else None
     if target in ("CPU", "NPU"):
         return DeviceKind(target.lower())
-    device_type = properties.find(r"DEVICE_TYPE ?[,:] ?(.+)")
-    description = f"{properties.find(DEVICE_NAME)} {device_type}".upper()
-    if re.search("DGPU|DISCRETE", description):
-        return DeviceKind.DGPU
-    if re.search("IGPU|INTEGRATED", description):
-        return DeviceKind.IGPU
+    description = f"{properties.find(DEVICE_NAME)} {properties.find('DEVICE_TYPE ?[,:] ?(.+)')}".upper()
+    for kind, words in ((DeviceKind.DGPU, "DGPU|DISCRETE"), (DeviceKind.IGPU, "IGPU|INTEGRATED")):
+        if re.search(words, description):
+            return kind
     return DeviceKind.GPU if target == "GPU" else None
 
 
@@ -225,28 +196,15 @@ def _streams(block: Block, calls_per_s: float | None, mean_ms: float | None) -> 
     return streams, [f"The {streams} requests in flight are derived from the rate and the mean latency."]
 
 
-def _median_ms(block: Block) -> float | None:
-    """With -latency_percentile, a report gives that percentile under the median's name."""
-    if block.count("Boundary:") not in (None, 50):
-        return None
-    return block.time_ms("Median:|Latency:")
-
-
-def _shows_flags(block: Block) -> bool:
-    """Whether enough of the log is here that a flag of which it shows no sign was really off."""
-    return "Step 9/11" in block.text or block.find(COMMAND) is not None
-
-
-def _options(block: Block, layers: Sequence[Layer]) -> dict[str, str] | None:
-    if layers or block.part(COMMAND).line(r" -pc\b"):
-        return {"counters": "on"}
-    return {"counters": "off"} if _shows_flags(block) else None
-
-
-def _io_mode(block: Block) -> IoMode | None:
+def _flags(block: Block, layers: Sequence[Layer]) -> dict[str, object]:
+    """A flag of which the log shows no sign was off only if enough of the log is here."""
+    is_whole = "Step 9/11" in block.text or block.find(COMMAND)
+    columns: dict[str, object] = {"io": IoMode.HOST, "options": {"counters": "off"}} if is_whole else {}
     if "Device memory will be used" in block.text or "-use_device_mem" in block.text:
-        return IoMode.DEVICE
-    return IoMode.HOST if _shows_flags(block) else None
+        columns["io"] = IoMode.DEVICE
+    if layers or block.part(COMMAND).line(r" -pc\b"):
+        columns["options"] = {"counters": "on"}
+    return columns
 
 
 def _executed_precision(layers: Sequence[Layer]) -> str | None:
@@ -272,7 +230,8 @@ def _run(block: Block) -> Run:
         "shapes": {port["name"]: _shape(port) for port in inputs} or None,
         "runtime": "openvino",
         "runtime_version": block.find(VERSION),
-        "latency_ms": _median_ms(block),
+        # With -latency_percentile, a report gives that percentile under the median's name.
+        "latency_ms": block.time_ms("Median:|Latency:") if block.count("Boundary:") in (None, 50) else None,
         "p90_ms": block.time_ms("90 percentile:"),
         "p99_ms": block.time_ms("99 percentile:"),
         "samples_per_s": samples_per_s,
@@ -281,12 +240,11 @@ def _run(block: Block) -> Run:
         "batch": batch,
         "streams": streams,
         "threads": properties.count("INFERENCE_NUM_THREADS ?[,:]") or None,  # 0 leaves the choice to OpenVINO
-        "io": _io_mode(block),
         "precision": executed or PRECISIONS.get(properties.find(PRECISION_HINT) or ""),
         "executed_precision": executed,
         "first_ms": block.time_ms("First inference took"),
         "load_ms": block.time_ms("(?:Compile model|Load network|Import model) took"),
-        "options": _options(block, layers),
+        **_flags(block, layers),
         "timer": TIMER,
     }
     name = properties.find(DEVICE_NAME)
@@ -319,13 +277,11 @@ def _attempts(block: Block) -> Iterator[Block]:
     """The runs that died before they printed a summary, and then the last."""
     starts, last_step = [0], 0
     for index, line in enumerate(block.lines):
-        if _is_fatal(block.lines, index, last_step):
-            starts.append(index + 1)
+        step, is_fatal = STEP.search(line), _is_fatal(block.lines, index, last_step)
+        if is_fatal or TYPED_COMMAND.search(line):
+            starts.append(index + 1 if is_fatal else index)
             last_step = 0
-        elif TYPED_COMMAND.search(line):
-            starts.append(index)
-            last_step = 0
-        elif step := STEP.search(line):
+        elif step:
             if int(step[1]) <= last_step:
                 starts.append(index)
             last_step = int(step[1])
@@ -334,34 +290,30 @@ def _attempts(block: Block) -> Iterator[Block]:
 
 
 def _console(text: str) -> Iterator[Run | LeftOut]:
-    if "[Step " not in text and "FPS" not in text and " iterations" not in text:
-        return
     for block in blocks(text, ends=LAST_LINE):
         for attempt in _attempts(block):
             if attempt.line(LAST_LINE) and attempt.number("Throughput:") is not None:
                 yield _run(attempt)
             else:
-                yield from without_result(attempt, SIGNS, r"\[ ERROR \]", name=COMMAND)
+                yield from attempt.without_result(SIGNS, r"\[ ERROR \]", name=COMMAND)
 
 
 # The report files. They hold the console's figures under other names, so each is rewritten as console lines.
 
-# The console's label for each pattern of a report's key.
-CONSOLE_LABELS = {
-    r"(median )?latency \(ms\)|latency_median": "Median:",
-    "percentile_boundary|percentile boundary": "Boundary:",
-    r"first.inference.time.*": "First inference took",
-    r"total execution time \(ms\)|execution_time": "Duration:",
-    "total number of iterations|iterations_num": "Count:",
-    "batch.size": "Model batch size:",
-    "number of parallel infer requests|nireq": "Requests:",
-    "(compile model|load network) time.*|(compile|load)_(model|network)_time": "Compile model took",
-    "m|path_to_model": "benchmark_app -m",
-    "target.device": "Device:",
-    "use_device_mem": "-use_device_mem",
+# The console's line for each pattern of a report's key. Reports give milliseconds, with no unit after the figure.
+CONSOLE_LINES = {
+    r"(median )?latency \(ms\)|latency_median": "Median: {} ms",
+    "percentile_boundary|percentile boundary": "Boundary: {}",
+    r"first.inference.time.*": "First inference took {} ms",
+    r"total execution time \(ms\)|execution_time": "Duration: {} ms",
+    "total number of iterations|iterations_num": "Count: {}",
+    "batch.size": "Model batch size: {}",
+    "number of parallel infer requests|nireq": "Requests: {}",
+    "(compile model|load network) time.*|(compile|load)_(model|network)_time": "Compile model took {} ms",
+    "m|path_to_model": "benchmark_app -m {}",
+    "target.device": "Device: {}",
+    "use_device_mem": "-use_device_mem {}",
 }
-# Reports give these in milliseconds, with no unit after the figure.
-TIMES = ("Median:", "First inference took", "Duration:", "Compile model took")
 # A report has two decimals, so a shorter time has lost a digit or all of them.
 COARSE_MS = 0.1
 SWITCHED_OFF = (False, "false", "False")
@@ -372,9 +324,9 @@ REPORT_OPENING = r'\{\s{0,99}"(cmd_options|configuration_setup|execution_results
 def _as_console(entries: Mapping[str, Any]) -> Block:
     lines = []
     for key, value in entries.items():
-        for pattern, label in CONSOLE_LABELS.items():
+        for pattern, line in CONSOLE_LINES.items():
             if re.fullmatch(pattern, key.lower().lstrip("-")) and value not in SWITCHED_OFF:
-                lines.append(f"{label} {value} ms" if label in TIMES else f"{label} {value}")
+                lines.append(line.format(value))
     return Block([*lines, f"Throughput: {entries['throughput']}"])
 
 
@@ -391,19 +343,16 @@ def _report(entries: Mapping[str, Any]) -> Run | LeftOut:
     return replace(run, columns=run.columns | {"latency_ms": None}, warnings=[*run.warnings, warning])
 
 
-def _csv_reports(text: str) -> Iterator[Run | LeftOut]:
-    if "Execution results" not in text:
-        return
-    for block in blocks(text, ends="^(throughput|error);", once=CSV_SECTIONS):
-        if block.line("|".join([*CSV_SECTIONS, "^throughput;"])):
-            rows = [line.split(";") for line in block.lines if ";" in line]
-            yield _report({key: value for key, value, *_ in rows})
-
-
 def read(text: str) -> Iterator[Run | LeftOut]:
-    yield from _console(text)
-    yield from _csv_counters(text)
-    yield from _csv_reports(text)
+    if "[Step " in text or "FPS" in text or " iterations" in text:
+        yield from _console(text)
+    if "layerName;execStatus" in text:
+        profiles = map(_executed_layers, blocks(text, starts="^layerName;"))
+        yield from (Run(layers=layers) for layers in profiles if layers)
+    if "Execution results" in text:
+        for block in blocks(text, ends="^(throughput|error);", once=CSV_SECTIONS):
+            if block.line("|".join([*CSV_SECTIONS, "^throughput;"])):
+                yield _report(dict(block.find_all("^([^;\n]*);([^;\n]*)")))
     for report in embedded_json(text, REPORT_OPENING):
         yield _report({key: value for section in report.values() for key, value in section.items()})
-    yield from _json_counters(text)
+    yield from map(_json_counters, embedded_json(text, COUNTERS_OPENING))

@@ -4,12 +4,17 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import LeftOut, Run, Why
-from ridgeline.importers.scanning import NUMBER, Block, blocks, without_result
+from ridgeline.importers.scanning import NUMBER, Block, blocks
 from ridgeline_agents.protocol.enums import CeilingKind, Precision
 from ridgeline_agents.protocol.measurements import Ceiling
 
-COMPUTE_SECTIONS = {"Single-precision compute": Precision.FP32, "Half-precision compute": Precision.FP16}
-READ_TITLES = [rf"(?i:^{title} \()" for title in (*COMPUTE_SECTIONS, "Global memory bandwidth", "Transfer bandwidth")]
+# The ceiling that each of these sections gives: its kind, its unit and its precision.
+SECTIONS = {
+    "Global memory bandwidth": (CeilingKind.MEMORY, "GB/s", None),
+    "Single-precision compute": (CeilingKind.COMPUTE, "GFLOP/s", Precision.FP32),
+    "Half-precision compute": (CeilingKind.COMPUTE, "GFLOP/s", Precision.FP16),
+}
+READ_TITLES = [rf"(?i:^{title} \()" for title in (*SECTIONS, "Transfer bandwidth")]
 TITLE = r"(?i)^[\w .-]{1,80} \((?:[GT]\w{0,3}PS|GB/s)\)$"
 ROW = r"^(?:float|half|enqueue)\w* :"
 # What a section's figures are multiplied by, to give GFLOP/s or GB/s.
@@ -27,23 +32,17 @@ def _best_in_section(block: Block, title: str) -> float | None:
     for unit, rows in block.find_all(rf"(?i)^{title} \(([\w/]+)\)\n+((?:\w+ : .+\n*){{1,8}})"):
         if unit.lower() not in UNITS:
             raise ValueError(f"{title} is in {unit}, a unit that Ridgeline does not know")
-        figures = Block([rows]).find_all(rf"^(?:float|half)\d* : {NUMBER}")
-        if figures:
+        if figures := Block([rows]).find_all(rf"^(?:float|half)\d* : {NUMBER}"):
             return max(map(float, figures)) * UNITS[unit.lower()]
     return None
 
 
 def _ceilings(block: Block) -> Iterator[Ceiling]:
-    memory_gb_per_s = _best_in_section(block, "Global memory bandwidth")
-    if memory_gb_per_s is not None:
-        yield Ceiling(CeilingKind.MEMORY, memory_gb_per_s, "GB/s")
-    for title, precision in COMPUTE_SECTIONS.items():
-        gflops = _best_in_section(block, title)
-        if gflops is not None:
-            yield Ceiling(CeilingKind.COMPUTE, gflops, "GFLOP/s", precision=precision)
+    for title, (kind, unit, precision) in SECTIONS.items():
+        if (best := _best_in_section(block, title)) is not None:
+            yield Ceiling(kind, best, unit, precision=precision)
     for row, kind in TRANSFER_ROWS.items():
-        gb_per_s = block.number(f"^{row} :")
-        if gb_per_s:
+        if gb_per_s := block.number(f"^{row} :"):
             yield Ceiling(kind, gb_per_s, "GB/s", variant="pageable")
     launch_us = block.find(rf"(?i)Kernel launch latency : {NUMBER} ?us")
     if launch_us and float(launch_us):
@@ -68,10 +67,9 @@ def read(text: str) -> Iterator[Run | LeftOut]:
     for of_backend in blocks(text, starts=BACKEND):
         backend = (of_backend.find(BACKEND) or "opencl").lower()
         for block in blocks(of_backend.text, starts=DEVICE, once=READ_TITLES):
-            ceilings = list(_ceilings(block))
-            if ceilings:
+            if ceilings := list(_ceilings(block)):
                 columns = {"runtime": backend, "runtime_version": block.find(r"Driver version : (\S+)")}
                 yield Run(columns, device=block.find(DEVICE), ceilings=ceilings)
                 yield from _unread(block)
             else:
-                yield from without_result(block, "|".join(["^Driver version :", *READ_TITLES]), name=DEVICE)
+                yield from block.without_result("|".join(["^Driver version :", *READ_TITLES]), name=DEVICE)

@@ -1,18 +1,17 @@
 """MNN's benchmark of models, and its MatMul speed test."""
 
 import math
-import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import MEAN_LATENCY, LeftOut, Run
-from ridgeline.importers.scanning import CRASH, NUMBER, Block, blocks, unread_rows, without_result
+from ridgeline.importers.scanning import CRASH, NUMBER, Block, blocks
 from ridgeline_agents.protocol.enums import CeilingKind, DeviceKind, IoMode, Precision
 from ridgeline_agents.protocol.measurements import Ceiling, CurvePoint
 
 # [ - ] net.mnn max = 9.000 ms min = 7.000 ms avg = 8.000 ms
-MODEL_ROW = re.compile(rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER} ?ms")
+MODEL_ROW = rf"\[ - \] (\S+) max = ?{NUMBER} ?ms min = ?{NUMBER} ?ms avg = ?{NUMBER} ?ms"
 # [1024, 1024, 1024], Avg time: 21.47 ms , flops: 50.0 G
-MATMUL_ROW = re.compile(rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G")
+MATMUL_ROW = rf"\[(\d{{1,6}}), (\d{{1,6}}), (\d{{1,6}})\], Avg time: \S+ ms ?, flops: {NUMBER} G"
 # MNN's "flops" count a multiply-accumulate once, and ours twice.
 FLOPS_PER_MAC = 2
 # What each of MNN's precision modes asks for: high, low, and low with bf16. A device that lacks it runs in fp32.
@@ -34,55 +33,41 @@ def _precision(block: Block, backend: str | None) -> Precision | None:
 def _model_runs(block: Block) -> Iterator[Run]:
     fell_back = block.line(FELL_BACK)
     backend = "CPU" if fell_back else block.find(r"Forward type: \*{0,2}(?!N/A)(\w+)")
-    threads = block.count("thread=") if backend == "CPU" else None
-    precision = _precision(block, backend)
-    for model, _max_ms, _min_ms, mean_ms in MODEL_ROW.findall(block.text):
-        columns = {
-            "runtime": "mnn",
-            "threads": threads,
-            "options": {"backend": backend} if backend else None,
-            "streams": 1,
-            "io": IoMode.HOST,
-            "timer": "map the input, runSession(), map the output",
-            "latency_ms": float(mean_ms),
-        }
-        yield Run(
-            columns,
-            model=model,
-            device_kind=KINDS.get((backend or "").upper()),
-            warnings=[MEAN_LATENCY, NOT_AS_ASKED] if fell_back else [MEAN_LATENCY],
-            extras={"precision": None if model.startswith("quant-") else precision},
-        )
+    columns = {
+        "runtime": "mnn",
+        "threads": block.count("thread=") if backend == "CPU" else None,
+        "options": {"backend": backend} if backend else None,
+        "streams": 1,
+        "io": IoMode.HOST,
+        "timer": "map the input, runSession(), map the output",
+    }
+    kind, precision = KINDS.get((backend or "").upper()), _precision(block, backend)
+    warnings = [MEAN_LATENCY, NOT_AS_ASKED] if fell_back else [MEAN_LATENCY]
+    for model, _max_ms, _min_ms, mean_ms in block.find_all(MODEL_ROW):
+        extras = {"precision": None if model.startswith("quant-") else precision}
+        yield Run(columns | {"latency_ms": float(mean_ms)}, model, device_kind=kind, warnings=warnings, extras=extras)
 
 
-def _matmul_curve(block: Block) -> Iterator[CurvePoint]:
-    for *digits, giga_macs_per_s in MATMUL_ROW.findall(block.text):
+def _matmul_runs(block: Block) -> Iterator[Run]:
+    curve = []
+    for *digits, giga_macs_per_s in block.find_all(MATMUL_ROW):
         sizes = [int(size) for size in digits]
         case = "matmul " + "x".join(map(str, sizes))
-        yield CurvePoint(case, size=FLOPS_PER_MAC * math.prod(sizes), value=FLOPS_PER_MAC * float(giga_macs_per_s))
-
-
-def _read_models(text: str) -> Iterator[Run | LeftOut]:
-    if "[ - ]" not in text and "Forward type:" not in text:
-        return
-    for block in blocks(text, starts="Forward type:", ends=CRASH):
-        yield from _model_runs(block)
-        yield from unread_rows(block, "[ - ]", MODEL_ROW)
-        if "[ - ]" not in block.text or block.line(CRASH):
-            yield from without_result(block, "Forward type:")
-
-
-def _read_matmul(text: str) -> Iterator[Run | LeftOut]:
-    if "flops:" not in text:
-        return
-    for block in blocks(text, starts="^running "):
-        yield from unread_rows(block, "], Avg time:", MATMUL_ROW)
-        if curve := list(_matmul_curve(block)):
-            best = max(point.value for point in curve)
-            ceiling = Ceiling(CeilingKind.COMPUTE, best, "GFLOP/s", precision=Precision.FP32, curve=curve)
-            yield Run({"runtime": "mnn"}, ceilings=[ceiling])
+        curve.append(CurvePoint(case, FLOPS_PER_MAC * math.prod(sizes), value=FLOPS_PER_MAC * float(giga_macs_per_s)))
+    if curve:
+        best = max(point.value for point in curve)
+        ceiling = Ceiling(CeilingKind.COMPUTE, best, "GFLOP/s", precision=Precision.FP32, curve=curve)
+        yield Run({"runtime": "mnn"}, ceilings=[ceiling])
 
 
 def read(text: str) -> Iterator[Run | LeftOut]:
-    yield from _read_models(text)
-    yield from _read_matmul(text)
+    if "[ - ]" in text or "Forward type:" in text:
+        for block in blocks(text, starts="Forward type:", ends=CRASH):
+            yield from _model_runs(block)
+            yield from block.unread_rows("[ - ]", MODEL_ROW)
+            if "[ - ]" not in block.text or block.line(CRASH):
+                yield from block.without_result("Forward type:")
+    if "flops:" in text:
+        for block in blocks(text, starts="^running "):
+            yield from block.unread_rows("], Avg time:", MATMUL_ROW)
+            yield from _matmul_runs(block)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ridgeline.core.text import counted
 from ridgeline.importers.runs import PERCENTILES, LeftOut, Run, Why
-from ridgeline.importers.scanning import CRASH, MS_PER_S, Block, blocks, file_name, without_result
+from ridgeline.importers.scanning import CRASH, MS_PER_S, Block, blocks, file_name
 
 COMMON_COLUMNS = {"runtime": "onnxruntime", "timer": "Run(): tensors in, tensors out"}
 COMMAND = r"(onnxruntime_perf_test\S* .*)"
@@ -13,21 +13,12 @@ COMMAND = r"(onnxruntime_perf_test\S* .*)"
 SUMMARY = ("^Session creation time cost:", "^Total (inference )?time cost:", "^Average (inference )?time cost")
 RESULT = "^Total (inference )?run time:|^Number of inferences per second:"
 SIGNS = "|".join([r"onnxruntime_perf_test\S* .*\.(onnx|ort)\b", *SUMMARY, RESULT])
+ERROR = r"\[E:onnxruntime|Run failed"
 FELL_BACK = r"Failed to create \w+ExecutionProvider|Falling back to .*CPUExecutionProvider"
 NOT_AS_ASKED = "The provider that its command asks for did not start."
 # The model, the call's time, peak memory, CPU use and the call's index.
 RESULT_ROW = re.compile(r"(?P<model>[^,]{0,300}),(?P<seconds>\d+\.\d+(?:e-\d+)?|\d+e-\d+),\d+,\d+,(?P<index>\d{1,9})")
 MB_PER_BYTE = 1e-6
-
-
-def _from_preamble(preamble: Block) -> dict[str, object]:
-    command = preamble.part(COMMAND)
-    provider = command.find(r" -e (\w+)")
-    return {
-        "model": file_name(command.find(r'("[^"]+\.(?:onnx|ort)"|\S+\.(?:onnx|ort))(?: |$)')),
-        "provider": None if provider == "cpu" or preamble.line(FELL_BACK) else provider,
-        "threads": preamble.count("Setting intra_op_num_threads to") or command.count(" -x") or None,
-    }
 
 
 def _summary(block: Block) -> Run:
@@ -47,16 +38,14 @@ def _summary(block: Block) -> Run:
         "peak_memory_mb": block.number("Peak working set size:", MB_PER_BYTE),
     }
     mean_ms = block.time_ms("Average (?:inference )?time cost(?: total)?:")
-    warnings = [NOT_AS_ASKED] if block.line(FELL_BACK) else []
-    return Run(columns, extras=_from_preamble(block), mean_ms=mean_ms or None, warnings=warnings)
-
-
-def _read_summaries(text: str) -> Iterator[Run | LeftOut]:
-    if "time cost:" not in text and "onnxruntime_perf_test" not in text:
-        return
-    for block in blocks(text, ends=CRASH, once=[COMMAND, "Setting intra_op_num_threads", *SUMMARY], result=RESULT):
-        run = _summary(block)
-        yield from [run] if run.columns["calls_per_s"] else without_result(block, SIGNS, r"\[E:onnxruntime|Run failed")
+    command, fell_back = block.part(COMMAND), block.line(FELL_BACK)
+    provider = command.find(r" -e (\w+)")
+    extras = {
+        "model": file_name(command.find(r'("[^"]+\.(?:onnx|ort)"|\S+\.(?:onnx|ort))(?: |$)')),
+        "provider": None if provider == "cpu" or fell_back else provider,
+        "threads": block.count("Setting intra_op_num_threads to") or command.count(" -x") or None,
+    }
+    return Run(columns, extras=extras, mean_ms=mean_ms or None, warnings=[NOT_AS_ASKED] if fell_back else [])
 
 
 def _read_result_file(text: str) -> Iterator[Run | LeftOut]:
@@ -80,5 +69,8 @@ def _read_result_file(text: str) -> Iterator[Run | LeftOut]:
 
 
 def read(text: str) -> Iterator[Run | LeftOut]:
-    yield from _read_summaries(text)
+    if "time cost:" in text or "onnxruntime_perf_test" in text:
+        for block in blocks(text, ends=CRASH, once=[COMMAND, "Setting intra_op_num_threads", *SUMMARY], result=RESULT):
+            run = _summary(block)
+            yield from [run] if run.columns["calls_per_s"] else block.without_result(SIGNS, ERROR)
     yield from _read_result_file(text)

@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_type_hints
 
@@ -20,9 +20,9 @@ from ridgeline.importers.runs import MAX_RUNS, LeftOut, Run, Why, check_figures
 from ridgeline.importers.scanning import MS_IN, MS_PER_S, file_name
 from ridgeline.importers.summaries import LEAST_IN_FLIGHT, MOST_IN_FLIGHT
 from ridgeline.importers.table_text import FAILURE, NO_VALUE, SECTION, Decimal, Row, TextTable, figure_in
+from ridgeline.stats.compare import group
 from ridgeline_agents.protocol.enums import DeviceKind, Status
 
-TOOL = "table"
 IGNORE = "ignore"
 # Each column that is read, and the headings that plainly mean it. A time's heading or its cells must give a unit.
 TEXTS = {
@@ -91,7 +91,13 @@ class Column:
 
     heading: str
     name: str
-    unit: str | None = None
+    unit: str = ""
+
+
+# In the order of a table's headings, with None for each that is not read.
+Columns = Sequence[Column | None]
+# The column that a table's title stands for, and its text.
+Title = tuple[str, str]
 
 
 def _plain_words(text: str) -> str:
@@ -175,10 +181,7 @@ class _Cells:
     decimal: Decimal | None
     point_is_in_doubt: bool
 
-    def _number(self, figure: str, column: Column) -> float:
-        readings = table_text.readings_of(figure)
-        if not readings:
-            raise ValueError(f"{figure} under {column.heading}")
+    def _number(self, readings: Mapping[Decimal, float], figure: str, column: Column) -> float:
         if self.decimal and self.decimal not in readings:
             raise Ambiguous(f"{figure} under {column.heading} is no number with --decimal {self.decimal}")
         if not self.decimal and len(set(readings.values())) > 1 and ("," in figure or self.point_is_in_doubt):
@@ -191,19 +194,18 @@ class _Cells:
 
     def _figure(self, cell: str, column: Column) -> float:
         parts = figure_in(cell)
-        if not parts:
-            raise ValueError(f"{cell} under {column.heading}")
-        number, unit = self._number(parts["figure"], column), (parts["unit"] or "").lower()
-        if column.name in TIMES and not unit and not column.unit:
-            raise Ambiguous(
-                f"{cell} under {column.heading} has no unit of time. "
-                f"Give it with {_mapping_flag(column.heading, column.name + '_ms')}, or _us or _s"
-            )
-        if column.name in TIMES and (unit or column.unit) in MS_IN:
-            return number * MS_IN[unit or column.unit or ""]
-        if unit and not re.fullmatch(RATES.get(column.name, ""), unit):
-            raise ValueError(f"{cell} under {column.heading}")
-        return number
+        if parts and (readings := table_text.readings_of(parts["figure"])):
+            number, unit = self._number(readings, parts["figure"], column), (parts["unit"] or column.unit).lower()
+            if column.name in TIMES and not unit:
+                raise Ambiguous(
+                    f"{cell} under {column.heading} has no unit of time. "
+                    f"Give it with {_mapping_flag(column.heading, column.name + '_ms')}, or _us or _s"
+                )
+            if column.name in TIMES and unit in MS_IN:
+                return number * MS_IN[unit]
+            if not unit or re.fullmatch(RATES.get(column.name, ""), unit):
+                return number
+        raise ValueError(f"{cell} under {column.heading}")
 
     def value(self, cell: str, column: Column) -> Any:
         if column.name in TIMES or column.name in RATES:
@@ -239,7 +241,7 @@ def _as_one_call_at_a_time(run: Run) -> Run:
     return replace(run, warnings=[doubt])
 
 
-def _with_ditto(cells: Sequence[str], above: Sequence[str], columns: Sequence[Column | None]) -> list[str]:
+def _with_ditto(cells: Sequence[str], above: Sequence[str], columns: Columns) -> list[str]:
     """Names that are left blank at the start of a row are those of the row above, as merged cells leave them."""
     filled = list(cells)
     for place, (cell, earlier, column) in enumerate(zip(cells, above, columns, strict=False)):
@@ -256,19 +258,12 @@ def _run(values: dict[str, Any]) -> Run:
     figures |= {f"{name}_ms": values.pop(name, None) for name in ("latency", "p90", "p99")}
     if figures["samples_per_s"] and figures["batch"]:
         figures["calls_per_s"] = figures["calls_per_s"] or figures["samples_per_s"] / figures["batch"]
-    model, device, machine, mean_ms, device_key, warnings = (
-        values.pop(name, None) for name in ("model", "device", "machine", "mean", "device_id", "warnings")
-    )
-    run = Run(
-        figures if is_plain else figures | values,
-        model=file_name(model) if model and re.match(r"[/~]|\w:\\", model) else model,
-        device=device,
-        machine=machine,
-        mean_ms=mean_ms,
-        device_key=device_key,
-        warnings=warnings or [],
-        extras=values,
-    )
+    own = {name: values.pop(name, None) for name in ("model", "device", "machine")}
+    if re.match(r"[/~]|\w:\\", own["model"] or ""):
+        own["model"] = file_name(own["model"])
+    mean_ms, device_key, warnings = (values.pop(name, None) for name in ("mean", "device_id", "warnings"))
+    columns = figures if is_plain else figures | values
+    run = Run(columns, **own, mean_ms=mean_ms, device_key=device_key, warnings=warnings or [], extras=values)
     check_figures(run)
     return _as_one_call_at_a_time(run) if warnings is None else run  # an export's rows were judged already
 
@@ -276,26 +271,23 @@ def _run(values: dict[str, Any]) -> Run:
 def _status(cell: str) -> Status | Why:
     if SUCCESS.fullmatch(cell):
         return Status.OK
-    if cell.replace(" ", "_") in set(Status):
-        return Status(cell.replace(" ", "_"))
+    if (name := cell.replace(" ", "_")) in set(Status):
+        return Status(name)
     if FAILURE.search(cell):
         return Why.FAILED
     raise ValueError(f"the status {cell}; if that is no outcome, map its column to {IGNORE} with --column")
 
 
-def _row(
-    cells: Sequence[str], columns: Sequence[Column | None], reader: _Cells, title: tuple[str, str] | None
-) -> Run | Why:
-    """`title` is the column that the table's title stands for, and its text. One that fills no column is an option."""
+def _row(cells: Sequence[str], columns: Columns, reader: _Cells, title: Title | None) -> Run | Why:
+    """A title that fills no column is kept as an option."""
     if cells[0].lower() in SUMMARY_ROWS:
         return Why.NOT_USED
     if len(cells) > len(columns) and figure_in(cells[-1]):
         raise Ambiguous(f"it has {len(cells)} cells, and there are {len(columns)} headings")
     if len(cells) != len(columns):
         return Why.FAILED if any(map(FAILURE.search, cells)) else Why.NOT_UNDERSTOOD
-    filled = {
-        column: cell for column, cell in zip(columns, cells, strict=True) if column and not NO_VALUE.fullmatch(cell)
-    }
+    pairs = zip(columns, cells, strict=True)
+    filled = {column: cell for column, cell in pairs if column and not NO_VALUE.fullmatch(cell)}
     if any(FAILURE.search(cell) for column, cell in filled.items() if column.name in (*SPEEDS, *TIMES)):
         return Why.FAILED
     values = {column.name: reader.value(cell, column) for column, cell in filled.items()}
@@ -317,9 +309,7 @@ def _left_out(part: Literal["row", "table"], why: Why, row: Row) -> LeftOut:
     return LeftOut(part, why, f"line {row.line}: {row.text}")
 
 
-def _table(
-    table: TextTable, columns: Sequence[Column | None], reader: _Cells, title: tuple[str, str] | None
-) -> Iterator[Run | LeftOut]:
+def _table(table: TextTable, columns: Columns, reader: _Cells, title: Title | None) -> Iterator[Run | LeftOut]:
     cells: list[str] = []
     for row in table.rows[: MAX_RUNS + 1]:  # one more, to be refused
         cells = _with_ditto(row.cells, cells, columns)
@@ -335,21 +325,19 @@ def _table(
     yield from (_left_out("row", Why.NOT_UNDERSTOOD, row) for row in table.strays)
 
 
-def _unread_columns(table: TextTable, columns: Sequence[Column | None]) -> Iterator[str]:
-    for place, heading in enumerate(table.column_names):
+def _unread_columns(table: TextTable, columns: Columns) -> Iterator[str]:
+    for place, (heading, column) in enumerate(zip(table.column_names, columns, strict=True)):
         is_filled = any(any(row.cells[place : place + 1]) for row in table.rows)
-        if is_filled and (not (column := columns[place]) or column.name == "model_sha256"):
+        if is_filled and (not column or column.name == "model_sha256"):
             yield heading
 
 
-def _refuse_files_of_one_name(found: Sequence[Run | LeftOut]) -> None:
+def _refuse_files_of_one_name(runs: Iterable[Run]) -> None:
     """Imported runs are ranked together by their model's name."""
-    files: dict[str | None, str] = {}
-    for run in found:
-        file = run.extras.get("model_sha256") if isinstance(run, Run) else None
-        if isinstance(run, Run) and file and files.setdefault(run.model, file) != file:
+    for model, alike in group(runs, lambda run: run.model).items():
+        if len({run.extras.get("model_sha256") for run in alike} - {None}) > 1:
             raise Ambiguous(
-                f"model_sha256: several files are called {run.model}, and their rows would be ranked together. "
+                f"model_sha256: several files are called {model}, and their rows would be ranked together. "
                 "Move these results in a bundle (export --output lab.ridgeline), or export one file's sweeps"
             )
 
@@ -358,14 +346,16 @@ def _found(text: str, mapping: Mapping[str, str]) -> list[TextTable]:
     return table_text.find_tables(text, lambda cell: bool(_meaning_of(cell, mapping) or _plain_column(cell, cell)))
 
 
-def _read(text: str, hints: TableHints) -> Iterator[Run | LeftOut]:
+def read(text: str, hints: TableHints) -> Iterator[Run | LeftOut]:
+    """Tables under different titles that name no model take the title for it, so that they are not ranked together."""
+    parts: list[Run | LeftOut] = []
     tables, columns_of, unnamed = [], [], []
     found = _found(text, hints.columns)
     for table in found:
         columns = _read_columns(table, hints.columns) if _holds_results(table, hints.columns) else []
         names = {column.name for column in columns if column}
         if not names & SPEEDS:
-            yield _left_out("table", Why.NOT_USED, table.headings)
+            parts.append(_left_out("table", Why.NOT_USED, table.headings))
         elif table.rows or table.strays:
             tables.append(table)
             columns_of.append(columns)
@@ -385,22 +375,10 @@ def _read(text: str, hints: TableHints) -> Iterator[Run | LeftOut]:
     reader = _Cells(hints.decimal, table_text.point_is_in_doubt(tables))
     unread: dict[str, None] = {}
     for table, columns, title in zip(tables, columns_of, table_text.distinct_titles(tables), strict=True):
-        yield from _table(table, columns, reader, (hints.titles or "model", title) if title and are_titled else None)
+        parts += _table(table, columns, reader, (hints.titles or "model", title) if title and are_titled else None)
         unread |= dict.fromkeys(_unread_columns(table, columns))
-    yield from (LeftOut("column", Why.NOT_USED, heading) for heading in unread)
-
-
-def read(text: str, hints: TableHints, name: str) -> Iterator[Run | LeftOut]:
-    """Every table in the text. `name` is the file's, for messages.
-
-    Tables under different titles that name no model take the title for it, so that they are not ranked together.
-    """
-    try:
-        found = list(_read(text, hints))
-        _refuse_files_of_one_name(found)
-    except Ambiguous as error:
-        raise RidgelineError(f"{name}, {error}.") from None
-    yield from found
+    _refuse_files_of_one_name(part for part in parts if isinstance(part, Run))
+    yield from parts + [LeftOut("column", Why.NOT_USED, heading) for heading in unread]
 
 
 def beside_a_log(text: str, hints: TableHints, is_a_tools: Callable[[str], bool]) -> Iterator[LeftOut]:

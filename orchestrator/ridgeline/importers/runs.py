@@ -1,28 +1,24 @@
 """What an importer gives back."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
 from ridgeline.core.text import counted
+from ridgeline.stats.compare import group
 from ridgeline_agents.protocol.enums import DeviceKind
 from ridgeline_agents.protocol.measurements import Ceiling, Layer
 
 # The most in one file.
 MAX_RUNS = 10_000
-NEVER_ZERO = ("latency_ms", "calls_per_s", "samples_per_s", "batch", "streams", "mean_ms")
+NEVER_ZERO = ("latency_ms", "calls_per_s", "samples_per_s", "batch", "streams", "mean_ms", "a time")
 # The database holds these in 32 bits, and other whole numbers in 64.
 SMALL_INTEGERS = ("batch", "streams", "threads", "calls")
-SMALL_INTEGER_LIMIT = 2**31
-# A figure of quality may be negative, or huge where the output is wrong.
-UNBOUNDED = (
-    *(f"{loss}{end}" for loss in ("accuracy_drop", "wer_rise") for end in ("", "_low", "_high")),
-    *("cosine", "kl_divergence", "output_error"),
-)
-NUMBER_LIMIT = 2**62
+SMALL_INTEGER_LIMIT, NUMBER_LIMIT = 2**31, 2**62
+# A figure of quality, and the ends of its interval, may be negative, or huge where the output is wrong.
+UNBOUNDED = ("accuracy_drop", "wer_rise", "cosine", "kl_divergence", "output_error")
 # The columns of latency, and the percentile that each is.
 PERCENTILES = {"latency_ms": 50, "p90_ms": 90, "p99_ms": 99}
 MEAN_LATENCY = "The latency is a mean, not a median."
@@ -95,39 +91,29 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Log:
-    """All that a file holds."""
-
     runs: list[Run]
     left_out: list[LeftOut]
 
 
 def described(left_out: Iterable[LeftOut]) -> list[str]:
     """Lines that count them by file and reason, and name the first few of each."""
-    groups = defaultdict(list)
-    for one in left_out:
-        groups[one.file, one.part, one.why].append(one.name)
     lines = []
-    for (file, part, why), names in groups.items():
-        lines.append(f"Left out {counted(len(names), part)} of {file} ({why.replace('_', ' ')}):")
-        lines += [f"  {name}" for name in names[:MOST_NAMED]]
-        if len(names) > MOST_NAMED:
-            lines.append(f"  and {len(names) - MOST_NAMED:,} more")
+    for (file, part, why), alike in group(left_out, lambda one: (one.file, one.part, one.why)).items():
+        lines.append(f"Left out {counted(len(alike), part)} of {file} ({why.replace('_', ' ')}):")
+        lines += [f"  {one.name}" for one in alike[:MOST_NAMED]]
+        if len(alike) > MOST_NAMED:
+            lines.append(f"  and {len(alike) - MOST_NAMED:,} more")
     return lines
-
-
-def _check(name: str, value: float, *, may_be_zero: bool) -> None:
-    limit = SMALL_INTEGER_LIMIT if name in SMALL_INTEGERS else NUMBER_LIMIT
-    in_range = math.isfinite(value) and (name in UNBOUNDED or 0 <= value < limit)
-    if not in_range or (value == 0 and not may_be_zero):
-        raise ValueError(f"{name} is {value}")
 
 
 def check_figures(run: Run) -> None:
     """Raise ValueError for a figure that no real run could have."""
-    for name, value in (run.columns | run.extras | {"mean_ms": run.mean_ms}).items():
+    figures = [*(run.columns | run.extras).items(), ("mean_ms", run.mean_ms)]
+    figures += [("a time", time_ms) for time_ms in run.times_ms]
+    figures += [("a ceiling", ceiling.value) for ceiling in run.ceilings]
+    for name, value in figures:
         if isinstance(value, int | float):
-            _check(name, value, may_be_zero=name not in NEVER_ZERO)
-    for time_ms in run.times_ms:
-        _check("a time", time_ms, may_be_zero=False)
-    for ceiling in run.ceilings:
-        _check("a ceiling", ceiling.value, may_be_zero=True)
+            limit = SMALL_INTEGER_LIMIT if name in SMALL_INTEGERS else NUMBER_LIMIT
+            in_range = math.isfinite(value) if name.startswith(UNBOUNDED) else 0 <= value < limit
+            if not in_range or (value == 0 and name in NEVER_ZERO):
+                raise ValueError(f"{name} is {value}")

@@ -36,11 +36,9 @@ class Block:
         return match[1].strip() if match else None
 
     def line(self, pattern: str) -> str | None:
-        """The first line that has the pattern."""
         return next(filter(re.compile(pattern).search, self.lines), None)
 
     def find_all(self, pattern: str) -> list[Any]:
-        """The groups of every match, as `re.findall` gives them."""
         return re.findall(pattern, self.text, re.MULTILINE)
 
     def part(self, pattern: str) -> "Block":
@@ -53,25 +51,33 @@ class Block:
         digits = self.find(after_label + NUMBER)
         if digits is not None:
             return float(digits) * scale
-        ambiguous = self.find(after_label + NUMBER_WITH_COMMA)
-        if ambiguous:
+        if ambiguous := self.find(after_label + NUMBER_WITH_COMMA):
             raise ValueError(f"{ambiguous} has a comma, which could mean thousands or decimals")
         return None
 
     def time_ms(self, label: str) -> float | None:
         """The time after a label, in whatever unit follows it. Without one, the line was cut, perhaps in the figure."""
-        if self.number(label) is None:
-            return None
-        match = re.search(rf"(?:{label})[ \t]*{NUMBER}{TIME_UNIT}", self.text, re.MULTILINE)
-        if not match:
-            return None
-        digits, unit = match.groups()[-2:]
-        return float(digits) * MS_IN[unit]
+        has_figure = self.number(label) is not None
+        match = has_figure and re.search(rf"(?:{label})[ \t]*{NUMBER}{TIME_UNIT}", self.text, re.MULTILINE)
+        return float(match[1]) * MS_IN[match[2]] if match else None
 
     def count(self, label: str) -> int | None:
-        """The whole number after a label."""
         value = self.number(label)
         return None if value is None else int(value)
+
+    def without_result(self, signs: str, errors: str = CRASH, name: str = _NO_LINE) -> Iterator[LeftOut]:
+        """For a block that gave no result: the run that it was, if a line has any of a tool's `signs`.
+
+        It is named by its first error, or else by its line that has `name`, or else by that sign.
+        """
+        if sign := self.line(signs):
+            error = self.line(errors) or self.line(CRASH)
+            yield LeftOut("run", Why.FAILED if error else Why.UNFINISHED, error or self.line(name) or sign)
+
+    def unread_rows(self, sign: str, row: str) -> list[LeftOut]:
+        """The lines that have the `sign` of a row, but not its pattern."""
+        unread = [line for line in self.lines if sign in line and not re.search(row, line)]
+        return [LeftOut("row", Why.NOT_UNDERSTOOD, line) for line in unread]
 
 
 def blocks(
@@ -100,23 +106,6 @@ def blocks(
     yield Block(lines)
 
 
-def without_result(block: Block, signs: str, errors: str = CRASH, name: str = _NO_LINE) -> Iterator[LeftOut]:
-    """For a block that gave no result: the run that it was, if a line has any of a tool's `signs`.
-
-    It is named by its first error, or else by its line that has `name`, or else by that sign.
-    """
-    if first := block.line(signs):
-        error = block.line(errors) or block.line(CRASH)
-        yield LeftOut("run", Why.FAILED, error) if error else LeftOut("run", Why.UNFINISHED, block.line(name) or first)
-
-
-def unread_rows(block: Block, sign: str, row: str | re.Pattern[str]) -> Iterator[LeftOut]:
-    """The lines that have the `sign` of a row, but not its pattern."""
-    for line in block.lines:
-        if sign in line and not re.search(row, line):
-            yield LeftOut("row", Why.NOT_UNDERSTOOD, line)
-
-
 def embedded_json(text: str, opening: str) -> Iterator[Any]:
     """Each JSON value whose start matches `opening`, whatever prose lies around it."""
     pattern = re.compile(opening)
@@ -129,6 +118,4 @@ def embedded_json(text: str, opening: str) -> Iterator[Any]:
 
 def file_name(path: str | None) -> str | None:
     """A path from any system without its folders, which would give away someone's home."""
-    if not path:
-        return None
-    return re.split(r"[\\/]", path.strip("\"'"))[-1]
+    return re.split(r"[\\/]", path.strip("\"'"))[-1] if path else None

@@ -6,10 +6,10 @@ as they are.
 """
 
 import base64
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from ridgeline.core.metrics import Summary
@@ -18,11 +18,12 @@ from ridgeline.core.records import CeilingRow, StoredLog, Tables
 from ridgeline.importers import clpeak
 from ridgeline.importers.runs import LeftOut, Run, Why
 from ridgeline.importers.summaries import Labels, summary_columns
+from ridgeline.stats.compare import group
 from ridgeline.stats.roofline import Roof, against_ceilings
 from ridgeline_agents.protocol.devices import device_id
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.files import digest
-from ridgeline_db.schema import pack, summaries
+from ridgeline_db.schema import now, pack, summaries
 
 # As many hexadecimal digits as the lab's own ids have.
 ID_LENGTH = 20
@@ -30,11 +31,12 @@ ID_LENGTH = 20
 SETTING_COLUMNS = ("runtime", "provider", "precision", "batch", "threads", "streams", "io", "options", "shapes")
 # The settings that have a column of another name. A row that has the first has them all.
 LENGTH_COLUMNS = {"prompt": "prompt_tokens", "generate": "generated_tokens", "depth": "depth"}
-# Runs may have a row of these in common.
-SHARED_TABLES = ("machines", "devices", "environments")
+NEVER_QUEUED = {"notes": [], "rounds": 0, "turn": 0, "spent_s": 0}
 UNKNOWN_ENVIRONMENT = "env_unknown"
 
 Row = dict[str, Any]
+# The owner of the sweep that has an id, in a list that is empty if none has it.
+OwnersOf = Callable[[str], list[str | None]]
 
 
 def _short_digest(value: object) -> str:
@@ -53,16 +55,8 @@ def run_key(run: Run) -> str:
     for ceiling in ceilings:
         if ceiling["variant"] == clpeak.LAUNCH_VARIANT:
             ceiling["variant"] = "call"
-    content: dict[str, object] = {
-        "columns": columns,
-        "model": run.model,
-        "device": run.device,
-        "device_kind": run.device_kind,
-        "times_ms": run.times_ms,
-        "ceilings": ceilings,
-        "layers": [],
-        "warnings": [],
-    }
+    content = {name: getattr(run, name) for name in ("model", "device", "device_kind", "times_ms")}
+    content |= {"columns": columns, "ceilings": ceilings, "layers": [], "warnings": []}
     if run.tool == "table":  # whose rows may differ in nothing else
         content |= {"machine": run.machine, "mean_ms": run.mean_ms}
     return _short_digest([run.tool, content])
@@ -89,14 +83,9 @@ def by_key(runs: Iterable[Run]) -> tuple[dict[str, Run], list[LeftOut]]:
     return kept, repeats
 
 
-def shared_part(key: str) -> str:
-    """What the keys of all copies of a run end in."""
-    return key[SHARED_FROM:]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Copy:
-    """A run in one sweep. `key` is the run's own, and `point_key` the copy's."""
+    """A run in one sweep. `key` is the run's own, and `point_key` the copy's. They are the same from SHARED_FROM on."""
 
     run: Run
     key: str
@@ -104,20 +93,7 @@ class Copy:
     sweep_id: str
     labels: Labels
     # Kept while its labels stay, since of two bundles, the later row's labels win.
-    measured_at: datetime | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Placement:
-    sweep_id: str
-    sweep_name: str
-    owner: str
-    # In the import's sweep, in the order of the files. Ceilings stay in the sweep that first had them.
-    own: list[Copy]
-    # Copies in other sweeps, which take the new labels too.
-    others: list[Copy]
-    # Whether any run is new to the sweep, or has a new label.
-    is_news: bool
+    measured_at: datetime
 
 
 def _labels_in(stored: StoredLog, run: Run) -> Labels:
@@ -141,49 +117,42 @@ def _sweep_to_go_on_with(run_count: int, stored: Sequence[StoredLog]) -> StoredL
     return max(outgrown, key=lambda log: log.sweep_size, default=None)
 
 
-def _sweep_id(subject: object, owner: str, owners_of: Callable[[str], list[str | None]]) -> str:
-    """The same in every lab, so that bundles merge, unless another person here had that id first."""
-    common, personal = ("swp_" + _short_digest(["import", subject, *whose]) for whose in ([], [owner]))
+def sweep_for(
+    runs: Mapping[str, Run], name: str | None, stored: Sequence[StoredLog], owner: str, owners_of: OwnersOf
+) -> Row:
+    """The import's sweep. Its id is the same in every lab, so that bundles merge, unless another here had it first."""
+    common, personal = ("swp_" + _short_digest(["import", name or sorted(runs), *whose]) for whose in ([], [owner]))
     is_taken = any(other not in (None, owner) for other in owners_of(common))
-    return personal if is_taken or owners_of(personal) else common
+    sweep_id = personal if is_taken or owners_of(personal) else common
+    if not name and (earlier := _sweep_to_go_on_with(len(runs), [log for log in stored if log.owner in (None, owner)])):
+        sweep_id, name = earlier.sweep_id, earlier.sweep
+    source = "calibration" if all(run.ceilings for run in runs.values()) else "import"
+    return {"id": sweep_id, "name": name or _default_name(sweep_id), "owner": owner, "source": source, "spec": {}}
 
 
-def place(
-    runs: Mapping[str, Run],
-    given: Labels,
-    name: str | None,
-    stored: Sequence[StoredLog],
-    *,
-    owner: str,
-    owners_of: Callable[[str], list[str | None]],
-) -> Placement:
-    """`runs` are by their keys, and `stored` are the lab's copies. `owners_of` an id is empty if no sweep has it."""
-    changeable = [log for log in stored if log.owner in (None, owner)]
-    sweep_id = _sweep_id(name or sorted(runs), owner, owners_of)
-    sweep_name = name or _default_name(sweep_id)
-    earlier = None if name else _sweep_to_go_on_with(len(runs), changeable)
-    if earlier:
-        sweep_id, sweep_name = earlier.sweep_id, earlier.sweep
+def place(runs: Mapping[str, Run], given: Labels, sweep: Row, stored: Sequence[StoredLog]) -> tuple[list[Copy], bool]:
+    """The copies in the import's sweep, then those in others, which take the new labels too; and whether any is news.
 
-    stored_copies = defaultdict(list)
-    for log in stored:
-        stored_copies[shared_part(log.key)].append(log)
-    own, others, is_news = [], [], False
+    `runs` are by their keys, and `stored` are the lab's copies. Ceilings stay in the sweep that first had them.
+    """
+    stored_copies = group(stored, lambda log: log.key[SHARED_FROM:])
+    own, others, is_news, started = [], [], False, now()
     for key, run in runs.items():
-        anyones = stored_copies[shared_part(key)]
-        logs = [log for log in anyones if log.owner in (None, owner) or run.ceilings]  # those are the device's
+        anyones = stored_copies.get(key[SHARED_FROM:], [])
+        logs = [log for log in anyones if log.owner in (None, sweep["owner"]) or run.ceilings]  # those are the device's
         before = _labels_in(logs[0], run) if logs else Labels()
-        point_key = _short_digest([key, sweep_id])[:SHARED_FROM] + shared_part(key) if anyones else key
-        new = Copy(run=run, key=key, point_key=point_key, sweep_id=sweep_id, labels=given.over(before))
+        labels = given.over(before)
+        point_key = _short_digest([key, sweep["id"]])[:SHARED_FROM] + key[SHARED_FROM:] if anyones else key
+        new = Copy(run=run, key=key, point_key=point_key, sweep_id=sweep["id"], labels=labels, measured_at=started)
         copies = []
         for log in logs:
-            measured_at = log.measured_at if new.labels == before else None
+            measured_at = log.measured_at if labels == before else started
             copies.append(replace(new, point_key=log.key, sweep_id=log.sweep_id, measured_at=measured_at))
-        here = next((copy for copy in copies if copy.sweep_id == sweep_id or run.ceilings), new)
-        is_news = is_news or here is new or new.labels != before
+        here = next((copy for copy in copies if copy.sweep_id == sweep["id"] or run.ceilings), new)
+        is_news = is_news or here is new or labels != before
         own.append(here)
         others += [copy for copy in copies if copy is not here]
-    return Placement(sweep_id=sweep_id, sweep_name=sweep_name, owner=owner, own=own, others=others, is_news=is_news)
+    return own + others, is_news
 
 
 def _device(copy: Copy, lab_ceilings: Sequence[CeilingRow]) -> tuple[str, list[tuple[str, Row]]]:
@@ -213,30 +182,23 @@ def _point(copy: Copy, columns: Row) -> Row:
         "model": model,
         "settings": settings,
         "fingerprint": PointKey(source=run.tool, model=model, settings=settings).fingerprint(),
-        "notes": [],
         "synthetic": run.extras.get("synthetic", False),
-        "rounds": 0,
-        "turn": 0,
-        "spent_s": 0,
         "probe": run.tool if run.ceilings else None,
+        **NEVER_QUEUED,
     }
 
 
-def _summary(columns: Row, roof: Roof) -> Row:
-    known = against_ceilings(Summary.from_row(columns), roof).known()
-    figures = {name: known.pop(name) for name in list(known) if name not in summaries.c and name in columns}
-    return known | {"figures": figures} if figures else known
-
-
-def _rows(copy: Copy, position: int, lab_ceilings: Sequence[CeilingRow], now: str) -> Iterator[tuple[str, Row]]:
+def _rows(copy: Copy, position: int, lab_ceilings: Sequence[CeilingRow]) -> Iterator[tuple[str, Row]]:
     """Each with its table."""
     run, columns = copy.run, summary_columns(copy.run, copy.labels)
     device, device_rows = _device(copy, lab_ceilings)
     point = _point(copy, columns) | {"device_id": device, "position": position}
-    of_point = {"point_id": point["id"], "measured_at": copy.measured_at.isoformat() if copy.measured_at else now}
+    of_point = {"point_id": point["id"], "measured_at": copy.measured_at.isoformat()}
+    summary = against_ceilings(Summary.from_row(columns), Roof(lab_ceilings, device)).known()
+    figures = {name: value for name, value in summary.items() if name not in summaries.c and name in columns}
     yield from device_rows
     yield "points", point
-    yield "summaries", of_point | _summary(columns, Roof(lab_ceilings, device))
+    yield "summaries", of_point | summary | {"figures": figures or None}
     for index, layer in enumerate(run.layers):
         yield "layers", {"point_id": point["id"], "position": index, **vars(layer)}
     for index, ceiling in enumerate(run.ceilings):
@@ -250,17 +212,12 @@ def _rows(copy: Copy, position: int, lab_ceilings: Sequence[CeilingRow], now: st
         yield "trials", ids | of_point | times | {"round": 1, "status": Status.OK}
 
 
-def log_tables(placement: Placement, lab_ceilings: Sequence[CeilingRow]) -> Tables:
-    now = datetime.now(UTC).isoformat()
-    source = "calibration" if all(copy.run.ceilings for copy in placement.own) else "import"
-    sweep = {"id": placement.sweep_id, "name": placement.sweep_name, "owner": placement.owner}
-    tables: Tables = {"sweeps": [sweep | {"created_at": now, "spec": {}, "source": source}]}
-    shared_ids = set()
-    for position, copy in enumerate([*placement.own, *placement.others]):
-        for table, row in _rows(copy, position, lab_ceilings, now):
-            if table in SHARED_TABLES:
-                if row["id"] in shared_ids:
-                    continue
-                shared_ids.add(row["id"])
-            tables.setdefault(table, []).append(row)
+def log_tables(sweep: Row, copies: Sequence[Copy], lab_ceilings: Sequence[CeilingRow]) -> Tables:
+    tables: Tables = {"sweeps": [sweep | {"created_at": now().isoformat()}]}
+    seen_ids = set()  # runs may have a machine, a device or an environment in common
+    for position, copy in enumerate(copies):
+        for table, row in _rows(copy, position, lab_ceilings):
+            if "id" not in row or row["id"] not in seen_ids:
+                tables.setdefault(table, []).append(row)
+                seen_ids.add(row.get("id"))
     return tables

@@ -5,7 +5,7 @@ A run whose figures cannot all be true gets a warning.
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import number
 from ridgeline.importers.runs import MEAN_LATENCY, PERCENTILES, LeftOut, Log, Run, Why
 from ridgeline.importers.scanning import MS_PER_S
+from ridgeline.stats.compare import group
 from ridgeline.stats.statistics import percentile
 from ridgeline_agents.protocol.enums import Status
 
@@ -43,29 +44,23 @@ def _is_summary(run: Run) -> bool:
 
 def join_parts(runs: Sequence[Run]) -> Log:
     """Merge each file of layers or call times into its summary, if just one from the same tool came with it."""
-    summary_positions = defaultdict(list)
-    for position, run in enumerate(runs):
-        if _is_summary(run):
-            summary_positions[run.tool].append(position)
-
-    kept = dict(enumerate(runs))
+    joined = dict(enumerate(runs))
+    summaries_by = group((place for place in joined if _is_summary(runs[place])), lambda place: runs[place].tool)
     left_out = []
-    for position, part in enumerate(runs):
-        if _is_summary(part):
-            continue
-        candidates = summary_positions[part.tool]
-        summary = kept[candidates[0]] if len(candidates) == 1 else None
+    for place, part in enumerate(runs):
+        candidates = summaries_by.get(part.tool, [])
+        summary = joined[candidates[0]] if len(candidates) == 1 and not _is_summary(part) else None
         if summary and (not summary.times_ms if part.times_ms else part.layers):  # two sets of times are two runs
             if part.layers and summary.layers:
                 left_out.append(LeftOut("table", Why.REPEATED, "a second profile of one run", part.file))
             layers, times_ms = summary.layers or part.layers, summary.times_ms or part.times_ms
-            kept[candidates[0]] = replace(summary, layers=layers, times_ms=times_ms)
-            del kept[position]
-        elif not part.columns:
+            joined[candidates[0]] = replace(summary, layers=layers, times_ms=times_ms)
+            del joined[place]
+        elif not part.columns and not _is_summary(part):
             raise RidgelineError(
                 f"A {part.tool} profile has no call times. Import it together with the one run that it belongs to."
             )
-    return Log(list(kept.values()), left_out)
+    return Log(list(joined.values()), left_out)
 
 
 def _stated(run: Run) -> dict[str, object]:
@@ -97,22 +92,10 @@ def refuse_to_merge(runs: Sequence[Run], labels: Labels) -> None:
             )
 
 
-def _add_call_statistics(columns: dict[str, Any], times_ms: Sequence[float]) -> None:
-    """The tool's own figures come first."""
-    if not times_ms:
-        return
-    ordered = sorted(times_ms)
-    columns.setdefault("latency_ms", statistics.median(ordered))
-    columns.setdefault("p90_ms", percentile(ordered, 90))
-    columns.setdefault("p99_ms", percentile(ordered, 99))
-    columns.setdefault("calls", len(ordered))
-
-
 def _apply_labels(columns: dict[str, Any], labels: Labels) -> None:
     if labels.batch:
-        logged_batch = columns.get("batch", labels.batch)
-        if logged_batch != labels.batch and "samples_per_s" in columns:
-            raise RidgelineError(f"The log is of batch {logged_batch}, but --batch says {labels.batch}.")
+        if columns.get("batch", labels.batch) != labels.batch and "samples_per_s" in columns:
+            raise RidgelineError(f"The log is of batch {columns['batch']}, but --batch says {labels.batch}.")
         columns["batch"] = labels.batch
     if labels.precision:
         columns["precision"] = labels.precision
@@ -127,50 +110,38 @@ def _add_rates(columns: dict[str, Any], times_ms: Sequence[float]) -> None:
         columns.setdefault("samples_per_s", columns["calls_per_s"] * columns["batch"])
 
 
-def _against_calls_in_flight(columns: Mapping[str, Any], mean_ms: float | None) -> str | None:
-    rate, streams = columns.get("calls_per_s"), columns.get("streams")
-    latency_ms = mean_ms or columns.get("latency_ms")
-    if not rate or not streams or not latency_ms:
-        return None
-    # A GPU may copy for one call while it computes another, so only its computing cannot overlap.
-    busy_ms = columns.get("compute_ms") or latency_ms
-    has_gaps = columns.get("idle_ms") or columns.get("offered_rate")
-    too_many = rate * busy_ms / MS_PER_S > MOST_IN_FLIGHT * streams
-    too_few = rate * latency_ms / MS_PER_S < LEAST_IN_FLIGHT * streams and not has_gaps
-    if not too_many and not too_few:
-        return None
-    return (
-        f"Its figures disagree: {number(rate)} calls/s of {number(latency_ms)} ms each means "
-        f"{number(rate * latency_ms / MS_PER_S, 2)} in flight, and it says {streams}."
-    )
+def _disagreements(run: Run, columns: Mapping[str, Any]) -> Iterator[str]:
+    """Between its rate and its calls in flight, between its two rates, and among its percentiles."""
+    mean_ms = statistics.fmean(run.times_ms) if run.times_ms else run.mean_ms
+    rate, streams, latency_ms = columns.get("calls_per_s"), columns.get("streams"), mean_ms or columns.get("latency_ms")
+    if rate and streams and latency_ms:
+        in_flight = rate * latency_ms / MS_PER_S
+        # A GPU may copy for one call while it computes another, so only its computing cannot overlap.
+        busy = rate * (columns.get("compute_ms") or latency_ms) / MS_PER_S
+        has_gaps = columns.get("idle_ms") or columns.get("offered_rate")
+        if busy > MOST_IN_FLIGHT * streams or (in_flight < LEAST_IN_FLIGHT * streams and not has_gaps):
+            calls = f"{number(rate)} calls/s of {number(latency_ms)} ms each"
+            yield f"{calls} means {number(in_flight, 2)} in flight, and it says {streams}"
 
+    rate, samples_per_s, batch = run.counted_calls_per_s or rate, columns.get("samples_per_s"), columns.get("batch")
+    if rate and samples_per_s and batch and not 1 / RATES_AGREE <= samples_per_s / (rate * batch) <= RATES_AGREE:
+        yield f"{number(rate)} calls/s at batch {batch} is not {number(samples_per_s)} samples/s"
 
-def _against_the_batch(columns: Mapping[str, Any], counted_calls_per_s: float | None) -> str | None:
-    samples_per_s, batch = columns.get("samples_per_s"), columns.get("batch")
-    calls_per_s = counted_calls_per_s or columns.get("calls_per_s")
-    if not samples_per_s or not batch or not calls_per_s:
-        return None
-    if 1 / RATES_AGREE <= samples_per_s / (calls_per_s * batch) <= RATES_AGREE:
-        return None
-    rates = f"{number(calls_per_s)} calls/s at batch {batch} is not {number(samples_per_s)} samples/s"
-    return f"Its figures disagree: {rates}."
-
-
-def _against_its_tail(columns: Mapping[str, Any], mean_ms: float | None) -> str | None:
     names = ("p90_ms", "p99_ms") if columns.get("latency_ms") == mean_ms else PERCENTILES
     times_ms = [columns[name] for name in names if columns.get(name)]
-    return None if times_ms == sorted(times_ms) else "Its figures disagree: a higher percentile has the shorter time."
+    if times_ms != sorted(times_ms):
+        yield "a higher percentile has the shorter time"
 
 
 def summary_columns(run: Run, labels: Labels) -> dict[str, Any]:
-    """The run's columns, with the user's labels and all that follows from the two."""
+    """The run's columns, with the user's labels and all that follows from the two. The tool's figures come first."""
     warnings = list(run.warnings)
     columns = {"status": Status.OK, **run.extras, **run.columns, "warnings": warnings}
-    columns.pop("model", None)
-    columns.pop("device", None)
     if "options" in run.extras:
         columns["options"] = run.extras["options"] | run.columns.get("options", {})
-    _add_call_statistics(columns, run.times_ms)
+    if ordered := sorted(run.times_ms):
+        tails = {"p90_ms": percentile(ordered, 90), "p99_ms": percentile(ordered, 99)}
+        columns = {"latency_ms": statistics.median(ordered), "calls": len(ordered)} | tails | columns
     if run.mean_ms and "latency_ms" not in columns:
         columns["latency_ms"] = run.mean_ms
         warnings.append(MEAN_LATENCY)
@@ -178,11 +149,6 @@ def summary_columns(run: Run, labels: Labels) -> dict[str, Any]:
         warnings.append(run.batch_doubt)
     _apply_labels(columns, labels)
     _add_rates(columns, run.times_ms)
-    mean_ms = statistics.fmean(run.times_ms) if run.times_ms else run.mean_ms
-    contradictions = [
-        _against_calls_in_flight(columns, mean_ms),
-        _against_the_batch(columns, run.counted_calls_per_s),
-        _against_its_tail(columns, mean_ms),
-    ]
-    warnings += [found for found in contradictions if found and found not in warnings]
+    doubts = [f"Its figures disagree: {how}." for how in _disagreements(run, columns)]
+    warnings += [doubt for doubt in doubts if doubt not in warnings]
     return columns

@@ -96,9 +96,8 @@ def point_is_in_doubt(tables: Sequence[TextTable]) -> bool:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     if delimiter == "|":
-        return [
-            cell.strip(" \t*`") for cell in re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
-        ]
+        between_bars = line.strip().removeprefix("|").removesuffix("|")
+        return [cell.strip(" \t*`") for cell in re.split(r"(?<!\\)\|", between_bars)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ridgeline.importers.runs import LeftOut, Run
-from ridgeline.importers.scanning import CRASH, MS_PER_S, MS_PER_US, Block, blocks, file_name, without_result
+from ridgeline.importers.scanning import CRASH, MS_PER_S, MS_PER_US, Block, blocks, file_name
 from ridgeline_agents.protocol.enums import DeviceKind
 
 COMMAND = r"benchmark_model\S* .*--graph|TensorFlow Lite benchmark with args"
@@ -80,4 +80,4 @@ def read(text: str) -> Iterator[Run | LeftOut]:
         if mean_ms and not block.line(FAILED):
             yield _run(block, timings, mean_ms)
         else:
-            yield from without_result(block, rf"STARTING!|Graph: \[|{RESULT}", f"ERROR: |{FAILED}", name=MODEL)
+            yield from block.without_result(rf"STARTING!|Graph: \[|{RESULT}", f"ERROR: |{FAILED}", name=MODEL)

@@ -9,16 +9,7 @@ from typing import Any
 
 from ridgeline.core.text import counted
 from ridgeline.importers.runs import LeftOut, Run, Why
-from ridgeline.importers.scanning import (
-    CRASH,
-    MS_PER_S,
-    NUMBER,
-    Block,
-    blocks,
-    embedded_json,
-    file_name,
-    without_result,
-)
+from ridgeline.importers.scanning import CRASH, MS_PER_S, NUMBER, Block, blocks, embedded_json, file_name
 from ridgeline_agents.protocol.enums import DeviceKind, IoMode, Precision
 from ridgeline_agents.protocol.measurements import Layer
 
@@ -58,8 +49,7 @@ def _exported_profile(text: str) -> Iterator[Run | LeftOut]:
     """trtexec writes names unescaped, so the file is not always JSON, and is read with a pattern."""
     if '"averageMs"' not in text:
         return
-    one_line = " ".join(text.split())
-    layers = [_layer(name, mean_ms) for name, mean_ms in EXPORTED_ENTRY.findall(one_line)]
+    layers = [_layer(name, mean_ms) for name, mean_ms in EXPORTED_ENTRY.findall(" ".join(text.split()))]
     if layers:
         yield Run(layers=layers)
     if unread := text.count('"timeMs"') - len(layers):
@@ -72,13 +62,9 @@ def _exported_profile(text: str) -> Iterator[Run | LeftOut]:
 LINE_PREFIX = re.compile(r"^[ \t]{0,8}(?:\[[\d/: -]{1,24}\] ?)?(?:\[[IWV]\] ?|(?=\[E\]))", re.MULTILINE)
 ERROR = r"^\[E\]|&&&& FAILED"
 FIRST_LINE = "&&&& RUNNING"
+FIRST_OF_LATENCY = "^(Latency: min =|Host [Ll]atency$)"
 # The lines that a summary has once each, and those that show a run.
-SUMMARY = (
-    "^Timing trace has",
-    "^=== Performance summary",
-    r"^[Tt]hroughput: \S+ qps",
-    "^(Latency: min =|Host [Ll]atency$)",
-)
+SUMMARY = ("^Timing trace has", "^=== Performance summary", r"^[Tt]hroughput: \S+ qps", FIRST_OF_LATENCY)
 SIGNS = "|".join([FIRST_LINE, *SUMMARY])
 COMMAND = r"RUNNING TensorRT\.trtexec.*?# (.*)"
 INPUT_SHAPE = r"^Input inference shape ?: (\S+)=(\d{1,9}(?:x\d{1,9})*)$"
@@ -97,22 +83,14 @@ IO_MODES = {"Enabled": IoMode.HOST, "Disabled": IoMode.DEVICE}
 TIMER = "copy in, compute and copy out by device events, with no enqueueing or waiting"
 
 
-def _statistic(block: Block, metric: str, *, label: str, old_line: str) -> float | None:
-    """From 8.0 a metric's statistics share a line, each after its `label`. In 7 each has a line under a heading."""
+def _time_ms(block: Block, metric: str, percentile: int | None = None) -> float | None:
+    """By default its median. From 8.0 a metric's statistics share a line. In 7 each has a line under a heading."""
     line = block.part(rf"^(?:{metric}): (min = .*)")
     if line.text:
-        return line.time_ms(label)
+        return line.time_ms(rf"percentile\({percentile}%\) =" if percentile else "median =")
     under_heading = block.part(rf"(?i)^(?:{metric})\n((?:(?:min|max|mean|median|percentile): .*\n?){{1,5}})")
-    return under_heading.part(old_line).time_ms("median:|percentile:")
-
-
-def _median_ms(block: Block, metric: str) -> float | None:
-    return _statistic(block, metric, label="median =", old_line="(median: .*)")
-
-
-def _percentile_ms(block: Block, metric: str, rank: int) -> float | None:
-    label, old_line = rf"percentile\({rank}%\) =", rf"(percentile: \S+ \S+) at {rank}%"
-    return _statistic(block, metric, label=label, old_line=old_line)
+    line = under_heading.part(rf"(percentile: \S+ \S+) at {percentile}%" if percentile else "(median: .*)")
+    return line.time_ms("median:|percentile:")
 
 
 def _shapes(block: Block, pattern: str) -> dict[str, list[int]]:
@@ -133,10 +111,13 @@ def _batch_of(shapes: Mapping[str, list[int]]) -> tuple[int | None, str | None]:
     return size, f"The batch is taken to be {size}, the first size of {written}. If it is not, give --batch."
 
 
-def _queries_per_s(block: Block, queries: int | None) -> float | None:
-    seconds = block.number(r"Timing trace has \d+ queries over")
+def _calls(block: Block, implicit_batch: int | None) -> dict[str, float | None]:
+    """With the old --batch flag, trtexec counts each sample as a query."""
+    queries, seconds = block.count("Timing trace has"), block.number(r"Timing trace has \d+ queries over")
     counted_per_s = queries / seconds if queries and seconds else None
-    return block.number("^[Tt]hroughput:") or counted_per_s  # 7.2 can print 0
+    queries_per_s = block.number("^[Tt]hroughput:") or counted_per_s  # 7.2 can print 0
+    per_call = implicit_batch or 1
+    return {"calls": queries and queries // per_call, "calls_per_s": queries_per_s and queries_per_s / per_call}
 
 
 def _io_mode(block: Block, copy_times_ms: Sequence[float | None]) -> IoMode | None:
@@ -161,11 +142,9 @@ def _version(block: Block) -> str | None:
     if printed := block.find(r"^TensorRT version: (\S+)"):
         return printed
     digits = block.find(r"\[TensorRT v(\d{4,6})\]")
-    if not digits:
-        return None
-    if len(digits) == 6:  # v100301 is 10.3.1
+    if digits and len(digits) == 6:  # v100301 is 10.3.1
         return f"{digits[:2]}.{int(digits[2:4])}.{int(digits[4:])}"
-    return f"{digits[0]}.{digits[1]}"  # v8502 is a build of 8.5
+    return digits and f"{digits[0]}.{digits[1]}"  # v8502 is a build of 8.5
 
 
 def _options(block: Block) -> dict[str, str]:
@@ -192,31 +171,24 @@ def _run(block: Block, layers: list[Layer]) -> Run:
     # An engine with an implicit batch leaves that out of its bindings, so they are not read.
     fed_shapes = shapes or ({} if block.find(r"(?i)^(?:Max )?Batch: (\d+)") else _shapes(block, INPUT_BINDING))
     batch, batch_doubt = _batch_of(fed_shapes)
-    # With the old --batch flag, trtexec counts each sample as a query.
     implicit_batch = command.count("--batch=")
-    queries_per_call = implicit_batch or 1
-    queries = block.count("Timing trace has")
-    queries_per_s = _queries_per_s(block, queries)
-    calls = None if queries is None else queries // queries_per_call
-    calls_per_s = None if queries_per_s is None else queries_per_s / queries_per_call
-    copy_times_ms = [_median_ms(block, "H2D Latency"), _median_ms(block, "D2H Latency")]
+    copy_times_ms = [_time_ms(block, "H2D Latency"), _time_ms(block, "D2H Latency")]
     flagged, printed = _lowest_precisions(block, command)
     options = _options(block)
     columns = {
         "runtime": "tensorrt",
         "runtime_version": _version(block),
-        "latency_ms": _median_ms(block, LATENCY),
-        "p90_ms": _percentile_ms(block, LATENCY, 90),
-        "p99_ms": _percentile_ms(block, LATENCY, 99),
-        "calls_per_s": calls_per_s,
-        "calls": calls,
+        "latency_ms": _time_ms(block, LATENCY),
+        "p90_ms": _time_ms(block, LATENCY, 90),
+        "p99_ms": _time_ms(block, LATENCY, 99),
+        **_calls(block, implicit_batch),
         "batch": implicit_batch or (batch if shapes else None),
         "shapes": shapes or None,
         "streams": block.count("^(?:Inference )?Streams:"),
         "precision": flagged if flagged in PRECISION_FLAGS and f"--{flagged}" in command.text else None,
         "io": _io_mode(block, copy_times_ms),
-        "enqueue_ms": _median_ms(block, "Enqueue Time"),
-        "compute_ms": _median_ms(block, "GPU Compute Time|GPU Compute"),
+        "enqueue_ms": _time_ms(block, "Enqueue Time"),
+        "compute_ms": _time_ms(block, "GPU Compute Time|GPU Compute"),
         "copy_ms": sum(filter(None, copy_times_ms)) or None,
         "build_ms": block.number("Engine built in", MS_PER_S),
         "idle_ms": block.number("^Idle time:") or None,
@@ -268,7 +240,7 @@ def _console(text: str) -> Iterator[Run | LeftOut]:
         elif block.part(COMMAND).line("--buildOnly|--skipInference"):
             yield LeftOut("run", Why.NOT_USED, f"it only builds: {block.find(COMMAND)}")
         else:
-            yield from without_result(block, SIGNS, ERROR)
+            yield from block.without_result(SIGNS, ERROR)
 
 
 # The file of --exportTimes, which has a JSON object for each query.
@@ -278,15 +250,9 @@ TIMES_OPENING = r'\[\s{0,99}\{\s{0,99}"start(Enq|In|H2d)Ms"'
 WARM_UP_MS = 200
 
 
-def _without_warm_up(queries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    starts_in_warm_up = queries[0]["startComputeMs"] < WARM_UP_MS / 2
-    is_old_version = "endToEndMs" in queries[0]
-    if not (starts_in_warm_up and is_old_version):
-        return queries
-    return [query for query in queries if query["startComputeMs"] >= WARM_UP_MS] or queries
-
-
 def _exported_times(queries: list[dict[str, Any]]) -> Run:
+    if queries[0]["startComputeMs"] < WARM_UP_MS / 2 and "endToEndMs" in queries[0]:  # which only old versions have
+        queries = [query for query in queries if query["startComputeMs"] >= WARM_UP_MS] or queries
     times_ms = [float(query["latencyMs"]) for query in queries]
     began_ms = min(query["startH2dMs" if "startH2dMs" in query else "startInMs"] for query in queries)
     ended_ms = max(query["endD2hMs" if "endD2hMs" in query else "endOutMs"] for query in queries)
@@ -304,6 +270,5 @@ def _exported_times(queries: list[dict[str, Any]]) -> Run:
 
 def read(text: str) -> Iterator[Run | LeftOut]:
     yield from _console(text)
-    for queries in embedded_json(text, TIMES_OPENING):
-        yield _exported_times(_without_warm_up(queries))
+    yield from map(_exported_times, embedded_json(text, TIMES_OPENING))
     yield from _exported_profile(text)

@@ -23,6 +23,7 @@ ON_THE_DEVICE = {
     DeviceKind.CPU: "PyTorch|TorchScript|ONNX|TensorFlow [SGL].*|LiteRT|PaddlePaddle|MNN|NCNN|ExecuTorch",
     DeviceKind.GPU: "PyTorch|TorchScript|TensorRT",
 }
+TIMER = "inference, without preprocessing and postprocessing"
 KINDS = {"CPU": DeviceKind.CPU, "CUDA": DeviceKind.GPU, "MPS": DeviceKind.GPU}
 # Quantizing costs a score a few percent. An export with less than this share of PyTorch's is broken.
 LEAST_SHARE_OF_SCORE = 0.5
@@ -46,8 +47,8 @@ def _table(block: Block, before: Block) -> Iterator[Run | LeftOut]:
     model = arguments.find("complete for (.+?) on ") or arguments.find("weights=([^,]+)")
     sides = [int(side) for side in arguments.part(r"imgsz=([(\[][\d, ]+|\d+)").find_all(r"\d+")]
     batch = 1 if is_per_image else arguments.count("batch_size=")
-    columns = {"batch": batch, "streams": 1, "timer": "inference, without preprocessing and postprocessing"}
     shapes = {"images": [batch, 3, sides[0], sides[-1]]} if sides and batch else None
+    columns = {"batch": batch, "shapes": shapes, "streams": 1, "timer": TIMER}
     reference = None
     for line in block.lines[1:]:
         row = ROW.fullmatch(line)
@@ -59,17 +60,12 @@ def _table(block: Block, before: Block) -> Iterator[Run | LeftOut]:
         if not arguments.lines and line in before.lines:  # a program that prints the table that it was given back
             yield LeftOut("row", Why.REPEATED, line)
             continue
-        score, image_ms, *fps = (
-            float(cell) if re.fullmatch(NUMBER, cell) else None for cell in cells[bool(has_size) :]
-        )
+        numbers = [float(cell) if re.fullmatch(NUMBER, cell) else None for cell in cells]
+        score, image_ms, *fps = numbers[bool(has_size) :]
         if not image_ms or re.search("[❌❎]", line):
             yield LeftOut("row", Why.FAILED, line)
             continue
-        figures = {
-            "runtime": row["format"].lower(),
-            "shapes": shapes,
-            "samples_per_s": (fps[0] or None) if fps else None,
-        }
+        figures = {"runtime": row["format"].lower(), "samples_per_s": (fps[0] or None) if fps else None}
         run = Run(columns | figures, model=file_name(model), mean_ms=image_ms * (batch or 1))
         reference = score if row["format"] == "PyTorch" else reference
         if reference and score is not None and score < LEAST_SHARE_OF_SCORE * reference:
@@ -84,8 +80,7 @@ def read(text: str) -> Iterator[Run | LeftOut]:
         return
     before = Block([])
     for block in blocks(text, starts=HEADINGS):
-        has_table = bool(block.find_all(HEADINGS))
-        if has_table:
+        if block.find_all(HEADINGS):
             yield from _table(block, before)
         captions = block.find_all(f"^.*{CAPTION}.*")
         yield from (LeftOut("table", Why.NOT_UNDERSTOOD, caption) for caption in captions[:-1])

@@ -5,59 +5,53 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Literal
 
 import typer
 
-from ridgeline import importers
 from ridgeline.cli.options import Json
 from ridgeline.cli.results import WAS_BUSY, print_ceilings, print_results
 from ridgeline.cli.terminal import notice, print_json, say
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.owners import user_name
+from ridgeline.core.point_key import SHARED_FROM
 from ridgeline.core.records import Imported
 from ridgeline.core.text import counted, printable
-from ridgeline.importers import read_log, storing
+from ridgeline.importers import MAX_BYTES, read_log, storing
 from ridgeline.importers.results_table import TableHints, TitlesName
 from ridgeline.importers.runs import LeftOut, Run, described
 from ridgeline.importers.summaries import Labels, join_parts, refuse_to_merge
 from ridgeline.importers.table_text import Decimal
 from ridgeline.lab.connect import connect
 from ridgeline.measure.base_lab import BaseLab
-from ridgeline.storage import bundles
+from ridgeline.storage.bundles import PACKED_HEAD_BYTES, is_bundle
 
 # An import shows at most this many of its results.
 SHOWN = 50
 
 
-@dataclass
-class Opened:
-    """The files to import, by the names that messages use. A log is read to one byte past its limit, at most."""
-
-    bundles: dict[str, IO[bytes]] = field(default_factory=dict)
-    logs: dict[str, bytes] = field(default_factory=dict)
-
-
 @contextlib.contextmanager
-def _open(names: list[str]) -> Iterator[Opened]:
+def _open(names: list[str]) -> Iterator[tuple[dict[str, IO[bytes]], dict[str, bytes]]]:
+    """The bundles and the logs, by the names that messages use. A log is read to one byte past its limit, at most."""
+    bundles: dict[str, IO[bytes]] = {}
+    logs = {}
     with contextlib.ExitStack() as stack:
-        opened = Opened()
         for given in dict.fromkeys(names):
             name = "standard input" if given == "-" else given
             with sys.stdin.buffer if given == "-" else Path(given).open("rb") as file:
-                head = file.read(bundles.PACKED_HEAD_BYTES)
-                if not bundles.is_bundle(head):
-                    opened.logs[name] = head + file.read(importers.MAX_BYTES + 1 - len(head))
+                head = file.read(PACKED_HEAD_BYTES)
+                if not is_bundle(head):
+                    logs[name] = head + file.read(MAX_BYTES + 1 - len(head))
                 elif given != "-" and file.seekable():
-                    opened.bundles[name] = stack.enter_context(Path(given).open("rb"))
+                    bundles[name] = stack.enter_context(Path(given).open("rb"))
                 else:  # a pipe can be read only once
-                    opened.bundles[name] = copy = stack.enter_context(tempfile.TemporaryFile())
+                    bundles[name] = copy = stack.enter_context(tempfile.TemporaryFile())
                     copy.write(head)
                     shutil.copyfileobj(file, copy)
                     copy.seek(0)
-        yield opened
+        yield bundles, logs
 
 
 def _mapping(columns: list[str]) -> dict[str, str]:
@@ -80,17 +74,12 @@ def _import_runs(lab: BaseLab, runs: Sequence[Run], labels: Labels, name: str | 
     refuse_to_merge(runs, labels)
     joined = join_parts(runs)
     distinct, repeats = storing.by_key(joined.runs)
-    stored = lab.stored_logs([storing.shared_part(key) for key in distinct])
-    placement = storing.place(distinct, labels, name, stored, owner=user_name(), owners_of=owners_of)
-    imported = lab.restore(storing.log_tables(placement, lab.ceilings()), relabel=True)
-    results = [result for result in imported.results if result.sweep_id == placement.sweep_id]
-    added = len(placement.own) if placement.is_news else 0
-    return replace(imported, results=results, added=added), joined.left_out + repeats
-
-
-def _with_left_out(records: Sequence[Any], left_out: Sequence[LeftOut]) -> Sequence[Any]:
-    """Programs read a list of results, so its first one carries what gave none."""
-    return [vars(records[0]) | {"left_out": left_out}, *records[1:]] if left_out and records else records
+    stored = lab.stored_logs([key[SHARED_FROM:] for key in distinct])
+    sweep = storing.sweep_for(distinct, name, stored, user_name(), owners_of)
+    copies, is_news = storing.place(distinct, labels, sweep, stored)
+    imported = lab.restore(storing.log_tables(sweep, copies, lab.ceilings()), relabel=True)
+    results = [result for result in imported.results if result.sweep_id == sweep["id"]]
+    return replace(imported, results=results, added=len(distinct) if is_news else 0), joined.left_out + repeats
 
 
 def run(
@@ -126,24 +115,26 @@ def run(
     hints = TableHints(columns=_mapping(column or []), decimal=decimal, titles=titles, are_of_one_model=bool(model))
     name, model, machine, device = (text and printable(text) for text in (name, model, machine, device))
     labels = Labels(model, machine, device, batch, precision)
-    with contextlib.ExitStack() as stack:
-        opened = stack.enter_context(_open(files or ["-"]))
-        logs = [read_log(data, file, hints, encoding) for file, data in opened.logs.items()]
+    with _open(files or ["-"]) as (bundles, log_bytes), contextlib.ExitStack() as stack:
+        logs = [read_log(data, file, hints, encoding) for file, data in log_bytes.items()]
         runs = [run for log in logs for run in log.runs]
         left_out = [part for log in logs for part in log.left_out]
         if not runs and (name or labels != Labels()):
             raise RidgelineError("A bundle already says what it holds. --name and the other labels are for logs.")
         lab = stack.enter_context(connect())
-        arrived = [lab.restore_file(bundle, file) for file, bundle in opened.bundles.items()]
+        arrived = [lab.restore_file(bundle, file) for file, bundle in bundles.items()]
         if runs:
             imported, repeats = _import_runs(lab, runs, labels, name)
             arrived.append(imported)
             left_out += repeats
         results = [result for part in arrived for result in part.results]
         ceilings = [ceiling for part in arrived for ceiling in part.ceilings]
-        shown_ceilings = [] if opened.bundles else ceilings
+        shown_ceilings = [] if bundles else ceilings
         if as_json:
-            print_json(_with_left_out([*results, *shown_ceilings], left_out))
+            records: list[object] = [*results, *shown_ceilings]
+            if left_out and records:  # programs read a list of results, so its first one carries what gave none
+                records[0] = vars(records[0]) | {"left_out": left_out}
+            print_json(records)
         else:
             if print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]])):
                 say(WAS_BUSY, "yellow")
@@ -151,8 +142,5 @@ def run(
     for line in described(left_out):
         notice(line)
     held = f"{counted(len(results), 'result')} and {counted(len(ceilings), 'ceiling')}"
-    notice(
-        f"Imported {held}."
-        if any(part.added for part in arrived)
-        else f"Nothing is new: the lab already has {held} from this."
-    )
+    is_news = any(part.added for part in arrived)
+    notice(f"Imported {held}." if is_news else f"Nothing is new: the lab already has {held} from this.")

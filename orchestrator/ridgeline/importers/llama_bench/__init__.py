@@ -75,20 +75,17 @@ def _chosen(test: Test, listed: dict[tuple[str, int], str]) -> list[tuple[str, i
     return places if asked else []
 
 
-def _named(kind: DeviceKind, name: str | None, *, choice: str = "", warnings: list[str]) -> Device:
-    return Device(DeviceKind.SOFTWARE if RENDERER.match(name or "") else kind, name, choice, warnings=warnings)
-
-
 def _accelerator(test: Test, kind: DeviceKind, backends: list[str]) -> Device:
     listed = _listed(test, backends)
     chosen = _chosen(test, listed)
+    name, choice, are_listed = test.gpu, "", set(chosen) <= set(listed)
+    if len(listed) == 1 and are_listed:
+        name = test.gpu or next(iter(listed.values()))
+    elif chosen:
+        name = " + ".join(listed[place] for place in chosen) if are_listed else None
+        choice = name or str(chosen)
     warnings = [NO_LAYERS] if test.hides_layers and "ngl" not in test.options | test.commanded else []
-    if len(listed) == 1 and set(chosen) <= set(listed):
-        return _named(kind, test.gpu or next(iter(listed.values())), warnings=warnings)
-    if not chosen:
-        return _named(kind, test.gpu, warnings=warnings)
-    name = " + ".join(listed[place] for place in chosen) if set(chosen) <= set(listed) else None
-    return _named(kind, name, choice=name or str(chosen), warnings=warnings)
+    return Device(DeviceKind.SOFTWARE if RENDERER.match(name or "") else kind, name, choice, warnings=warnings)
 
 
 def _device(test: Test, is_repeated: bool) -> Device:
@@ -121,6 +118,8 @@ FILE_TYPE = re.compile(r" (?:\(guessed\) )?(?:mostly |all )?(?P<type>(?:[IT]?Q\d
 FLOAT_TYPES = {"F32": Precision.FP32, "F16": Precision.FP16, "BF16": Precision.BF16}
 BOTH_PHASES = "llama-bench gives one rate for the prompt and the decoding together, {:g} tokens/s, which is neither's."
 TIMER = "llama-bench's mean over its repetitions, with no choice of tokens"
+# The names of the details that tell tests apart, each with the model whose tests those are, or None for all.
+Varying = set[tuple[str | None, str]]
 
 
 def _model_and_precision(test: Test) -> tuple[str, str | None]:
@@ -136,33 +135,28 @@ def _model_and_precision(test: Test) -> tuple[str, str | None]:
 
 
 def _figures(test: Test) -> dict[str, float]:
-    rate = test.tokens_per_s
-    if test.prompt and test.generated:
-        return {}
-    if test.prompt:
-        return {"prefill_tokens_per_s": rate, "ttft_ms": MS_PER_S * test.prompt / rate}
-    return {"decode_tokens_per_s": rate, "samples_per_s": rate, "calls_per_s": rate}
+    rate, (prompt, generated, _) = test.tokens_per_s, test.lengths
+    if not prompt:
+        return {"decode_tokens_per_s": rate, "samples_per_s": rate, "calls_per_s": rate}
+    return {} if generated else {"prefill_tokens_per_s": rate, "ttft_ms": MS_PER_S * prompt / rate}
 
 
 def _details(test: Test) -> dict[str, str]:
     return test.details | {"file": file_name(test.file) or "", "cpu_threads": str(test.threads or "")}
 
 
-def _varying(tests: Sequence[Test]) -> dict[str, set[str]]:
-    """By model, the details that tell its tests apart. Every model has a size and a file of its own."""
+def _varying(tests: Sequence[Test]) -> Varying:
+    """Every model has a size and a file of its own, so those count only among its tests."""
     values = defaultdict(set)
     for test in tests:
         for name, value in (_details(test) | {"file": test.file or ""}).items():
             values[test.model if name in ("size", "file") else None, name].add(value)
-    varies = {key for key, seen in values.items() if len(seen - {""}) > 1}
-    return {
-        test.model: {name for name in _details(test) if {(test.model, name), (None, name)} & varies} for test in tests
-    }
+    return {key for key, seen in values.items() if len(seen - {""}) > 1}
 
 
-def _telling(test: Test, used: Device, varying: Mapping[str, set[str]]) -> dict[str, str]:
-    names = varying[test.model] - ({"cpu_threads"} if used.kind == DeviceKind.CPU else set())
-    return {name: value for name, value in _details(test).items() if name in names and value}
+def _telling(test: Test, used: Device, varying: Varying) -> dict[str, str]:
+    details = _details(test) | ({"cpu_threads": ""} if used.kind == DeviceKind.CPU else {})
+    return {name: value for name, value in details.items() if value and {(test.model, name), (None, name)} & varying}
 
 
 def _run(test: Test, used: Device, in_table: Mapping[str, str], in_file: Mapping[str, str], key: str) -> Run:
@@ -181,9 +175,7 @@ def _run(test: Test, used: Device, in_table: Mapping[str, str], in_file: Mapping
         "streams": 1,
         "threads": test.threads if used.kind == DeviceKind.CPU else None,
         "options": options or None,
-        "prompt_tokens": test.prompt,
-        "generated_tokens": test.generated,
-        "depth": test.depth,
+        **dict(zip(("prompt_tokens", "generated_tokens", "depth"), test.lengths, strict=True)),
         "timer": TIMER,
     }
     name, chosen_name = (None, used.name) if used.choice else (used.name, None)  # a chosen device is no part of the id
@@ -199,7 +191,7 @@ def _run(test: Test, used: Device, in_table: Mapping[str, str], in_file: Mapping
     )
 
 
-def _runs(tests: Sequence[Test], in_file: Mapping[str, set[str]]) -> Iterator[Run]:
+def _runs(tests: Sequence[Test], in_file: Varying) -> Iterator[Run]:
     """Of one table. Where a test's repeats may be of different devices, each repeat gets its own."""
     key, in_table = digest([test.tokens_per_s for test in tests]), _varying(tests)
     counts, turns = Counter(test.setup for test in tests), Counter[str]()

@@ -48,6 +48,10 @@ NOT_FOUND = re.compile(
 )
 
 
+# The prompt, the tokens generated and the depth.
+Lengths = tuple[int, int, int]
+
+
 def family(backend: str) -> str:
     """Of a backend, a device such as `ROCm1`, or a function of ggml."""
     other = backend.lower().rstrip("0123456789").partition("_")[0]
@@ -89,9 +93,7 @@ class Test:
     model: str
     parameters: str | None
     backend: str
-    prompt: int
-    generated: int
-    depth: int
+    lengths: Lengths
     tokens_per_s: float
     threads: int | None
     options: dict[str, str]
@@ -113,11 +115,11 @@ class Test:
     @property
     def setup(self) -> str:
         """Equal for rows that differ in nothing but their rates."""
-        return repr([self.model, self.prompt, self.generated, self.depth, self.threads, self.options, self.details])
+        return repr([self.model, self.lengths, self.threads, self.options, self.details])
 
 
-def _lengths(test: str) -> tuple[int, int, int]:
-    """The prompt, the tokens generated and the depth. ik_llama.cpp writes `tg64 @ d2048` as `tg64@pp2048`."""
+def _lengths(test: str) -> Lengths:
+    """ik_llama.cpp writes `tg64 @ d2048` as `tg64@pp2048`."""
     match = TEST.fullmatch(test)
     prompt, generated, depth = (int(count or 0) for count in match.groups()) if match else (0, 0, 0)
     if not prompt and not generated:
@@ -215,18 +217,19 @@ def _with_their_own_lines(tables: list[_Table]) -> Iterator[tuple[_Table, str | 
             yield table, table.build_below or (None if table.build_above == above.build_below else table.build_above)
 
 
-def _markdown_test(cells: Mapping[str, str]) -> Test:
+def _markdown_test(row: str, table: _Table, unread: Sequence[str]) -> Test:
+    texts = _cells(row, table.headings)
+    if len(texts) != len(table.headings) or not row.endswith("|"):
+        raise ValueError("it does not fit its headings")
+    cells = {heading: text for heading, text in zip(table.headings, texts, strict=True) if heading not in unread}
     rate = RATE.fullmatch(cells["t/s"])
     if not rate:
         raise ValueError("its rate is not a plain number")
-    prompt, generated, depth = _lengths(cells["test"])
     return Test(
         model=cells["model"],
         parameters=cells.get("params", "").replace(" ", "") or None,
         backend=cells.get("backend", ""),
-        prompt=prompt,
-        generated=generated,
-        depth=depth,
+        lengths=_lengths(cells["test"]),
         tokens_per_s=float(rate[1]),
         threads=int(cells["threads"]) if cells.get("threads") else None,
         options={heading: cell for heading, cell in cells.items() if heading not in NOT_SETTINGS and cell},
@@ -253,23 +256,15 @@ def _read_table(table: _Table, build: str | None) -> Iterator[list[Test] | LeftO
         yield from (LeftOut("row", Why.NOT_UNDERSTOOD, f"it has no headings: {row}") for row in table.rows)
         return
     if not set(headings) >= NEEDED or (len(headings) > len(NEEDED) and not OWN_HEADINGS & set(headings)):
-        rows = counted(len(table.rows), "row")
-        yield LeftOut(
-            "table", Why.NOT_UNDERSTOOD, f"{rows} under headings that are not llama-bench's: {', '.join(headings)}."
-        )
+        name = f"{counted(len(table.rows), 'row')} under headings that are not llama-bench's: {', '.join(headings)}."
+        yield LeftOut("table", Why.NOT_UNDERSTOOD, name)
         return
     figures = [name for name in headings[headings.index("t/s") + 1 :] if name not in NOT_SETTINGS | OWN_HEADINGS]
     yield from (LeftOut("column", Why.NOT_UNDERSTOOD, heading) for heading in figures)
     tests = []
     for row in table.rows:
-        cells = _cells(row, headings)
         try:
-            if len(cells) != len(headings) or not row.endswith("|"):
-                raise ValueError("it does not fit its headings")
-            test = _markdown_test(
-                {name: cell for name, cell in zip(headings, cells, strict=True) if name not in figures}
-            )
-            tests.append(replace(test, banner=table.banner, build=build))
+            tests.append(replace(_markdown_test(row, table, figures), banner=table.banner, build=build))
         except ValueError as error:
             yield LeftOut("row", Why.NOT_UNDERSTOOD, f"{error}: {row}")
     yield _with_commanded_layers(tests, table.command)
@@ -311,7 +306,7 @@ def _fields_test(fields: Mapping[str, Any]) -> Test:
     old_backend = next((name.upper() for name in OLD_BACKENDS if texts.get(name) == "1"), "CPU")
     backend = texts.get("backends") or (old_backend if texts.keys() & OLD_BACKENDS else "")
     test = f"pp{texts['n_prompt']}+tg{texts['n_gen']}@d{texts.get('n_depth', 0)}"
-    prompt, generated, depth = _lengths(texts["test"] if "@pp" in texts.get("test", "") else test)
+    lengths = _lengths(texts["test"] if "@pp" in texts.get("test", "") else test)
     gpu = texts.get("gpu_info")
     if "backends" not in texts and backend != "CUDA":  # older releases name only CUDA's and SYCL's devices
         gpu = gpu or None
@@ -320,9 +315,7 @@ def _fields_test(fields: Mapping[str, Any]) -> Test:
         model=texts["model_type"],
         parameters=parameters,
         backend=backend,
-        prompt=prompt,
-        generated=generated,
-        depth=depth,
+        lengths=lengths,
         tokens_per_s=float(texts["avg_ts"]),
         threads=int(texts["n_threads"]),
         options=given,
