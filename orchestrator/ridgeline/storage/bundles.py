@@ -52,22 +52,16 @@ def _json_pieces(tables: TableRows) -> Iterator[str]:
     yield "}}"
 
 
-def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    packer = zlib.compressobj(GZIP_LEVEL, wbits=GZIP_WINDOW)
-    yield from map(packer.compress, pieces)
-    yield packer.flush()
-
-
 def write_bundle(tables: TableRows, compress: bool = True) -> Iterator[bytes]:
     """The bundle's bytes, in chunks."""
-    pieces = map(str.encode, _json_pieces(tables))
+    packer = zlib.compressobj(GZIP_LEVEL, wbits=GZIP_WINDOW)
     chunk = bytearray()
-    for piece in _gzipped(pieces) if compress else pieces:
-        chunk += piece
+    for piece in map(str.encode, _json_pieces(tables)):
+        chunk += packer.compress(piece) if compress else piece
         if len(chunk) >= CHUNK_BYTES:
             yield bytes(chunk)
             chunk.clear()
-    yield bytes(chunk)
+    yield bytes(chunk + packer.flush() if compress else chunk)
 
 
 def is_bundle(head: bytes) -> bool:
@@ -115,7 +109,7 @@ class BundleReader:
     def _rows(self) -> Iterator[tuple[str, Row]]:
         events = ijson.basic_parse(ijson.from_iter(self._chunks()), use_float=True)
         keys = set()
-        for key in _keys(events):
+        for _, key in _members(events, "map"):
             keys.add(key)
             if key == "tables":
                 yield from self._tables(events)
@@ -130,28 +124,19 @@ class BundleReader:
             raise ValueError("it is other JSON")
 
     def _tables(self, events: Events) -> Iterator[tuple[str, Row]]:
-        for table in _keys(events):
-            _expect(next(events), "start_array")
-            for event in events:
-                if event[0] == "end_array":
-                    break
-                _expect(event, "start_map")
-                yield table, _value(event, events)
+        for _, table in _members(events, "map"):
+            for first in _members(events, "array"):
+                if first[0] != "start_map":
+                    raise TypeError("a row is no object")
+                yield table, _value(first, events)
                 self._bytes_since_row = 0
 
 
-def _expect(event: tuple[str, Any], kind: str) -> None:
-    if event[0] != kind:
-        raise TypeError(f"{event[0]} in place of {kind}")
-
-
-def _keys(events: Events) -> Iterator[str]:
-    """Those of the object that comes next. The caller takes each one's value from `events`."""
-    _expect(next(events), "start_map")
-    for kind, key in events:
-        if kind == "end_map":
-            return
-        yield key
+def _members(events: Events, kind: str) -> Events:
+    """The first event of each member of the map or array that comes next. The caller takes the rest from `events`."""
+    if next(events)[0] != f"start_{kind}":
+        raise TypeError(f"there is no {kind}")
+    return itertools.takewhile(lambda event: event[0] != f"end_{kind}", events)
 
 
 def _value(first: tuple[str, Any], events: Events) -> Any:

@@ -16,9 +16,8 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import CeilingRow, Imported, Result, StoredLog, Tables, Trial
 from ridgeline.storage import measurements
 from ridgeline.storage.bundles import BundleReader, Row
-from ridgeline.storage.exporting import plain_rows
 from ridgeline_db import views
-from ridgeline_db.database import OUTAGES, CannotWrite, Database, first_line, where_in
+from ridgeline_db.database import OUTAGES, CannotWrite, Database, first_line, upsert, where_in
 from ridgeline_db.migrations.versions.v0014_failure_codes import read_sentences
 from ridgeline_db.schema import (
     POINT_TABLES,
@@ -39,22 +38,28 @@ from ridgeline_db.schema import (
 # A part ends at the first point after this much JSON. In memory it is several times larger.
 PART_BYTES = 2**22
 # Tables are loaded in this order, which satisfies their foreign keys. A point and its rows are loaded together.
-STAGES = {machines.name: 0, sweeps.name: 1, environments.name: 2, devices.name: 3}
-STAGES |= {table.name: 4 for table in (points, *POINT_TABLES)}
+TABLES = (machines, sweeps, environments, devices, points, *POINT_TABLES)
+STAGES = {table.name: min(place, TABLES.index(points)) for place, table in enumerate(TABLES)}
 STAGING_SCHEMA = """
     CREATE TABLE arrived (stage INTEGER, owner TEXT, name TEXT, key TEXT, row TEXT);
     CREATE UNIQUE INDEX in_order ON arrived (stage, owner, name, key);
 """
 # What a row with a missing key, a wrong type or a broken reference raises on its way in.
 DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, sa.exc.StatementError)
-
-
-def _values(rows: Sequence[Row], column: str) -> set[str]:
-    return {row[column] for row in rows}
+# The JSON columns that are not read back as fields of records, or not strictly enough.
+JSON_TYPES: dict[sa.Column[Any], TypeAdapter[Any]] = {
+    sweeps.c.spec: TypeAdapter(dict[str, Any]),
+    summaries.c.figures: TypeAdapter(dict[str, float]),
+    layers.c.nodes: TypeAdapter(list[str]),
+}
+# One part of a bundle, with each value as its column stores it.
+Part = dict[sa.Table, list[Row]]
 
 
 def _typed(column: sa.Column[Any], value: Any) -> Any:
     """A JSON value as the column stores it. SQLite would store anything, so a wrong type raises ValueError here."""
+    if value is not None and column in JSON_TYPES:
+        JSON_TYPES[column].validate_python(value, strict=True)
     if value is None or isinstance(column.type, sa.JSON):
         return value
     if isinstance(column.type, UtcTime):
@@ -77,26 +82,24 @@ def _typed_row(table: sa.Table, row: Row) -> Row:
     return typed | read_sentences(typed) if is_before_codes else typed
 
 
-def _new_rows(connection: sa.Connection, table: sa.Table, tables: Tables) -> list[Row]:
-    """The rows for `table` that the database does not have. Layers are known by their point, the first of their key."""
+def _new_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> list[Row]:
+    """Those that the database does not have. Layers are known by their point, the first of their key."""
     key = next(iter(table.primary_key))
-    rows = [_typed_row(table, row) for row in tables.get(table.name, ())]
-    stored = where_in(connection, sa.select(key), key, [row[key.name] for row in rows])
-    known = {row[key.name] for row in stored}
+    known = {row[key.name] for row in where_in(connection, sa.select(key), key, [row[key.name] for row in rows])}
     return [row for row in rows if row[key.name] not in known]
 
 
-def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+def _add_new(connection: sa.Connection, table: sa.Table, part: Part) -> list[Row]:
+    rows = _new_rows(connection, table, part[table])
     if rows:
         connection.execute(table.insert(), rows)
+    return rows
 
 
-def _drop_outdated_summaries(connection: sa.Connection, tables: Tables, new_trials: Sequence[Row]) -> None:
-    """A sweep that was exported unfinished may have gone on since. Its newer summaries then replace the stored."""
-    outdated = _values(new_trials, "point_id") & _values(tables.get(summaries.name, []), "point_id")
-    if outdated:
-        delete = summaries.delete().where(summaries.c.point_id == sa.bindparam("outdated_id"))
-        connection.execute(delete, [{"outdated_id": point_id} for point_id in outdated])
+def _make_way(connection: sa.Connection, table: sa.Table, point_ids: set[str], part: Part) -> None:
+    """Delete the rows of those of the points that arrive with others for this table."""
+    if replaced := [{"point": point_id} for point_id in point_ids & {row["point_id"] for row in part[table]}]:
+        connection.execute(table.delete().where(table.c.point_id == sa.bindparam("point")), replaced)
 
 
 def _trust(ceiling: Mapping[Any, Any]) -> tuple[bool, datetime]:
@@ -106,77 +109,57 @@ def _trust(ceiling: Mapping[Any, Any]) -> tuple[bool, datetime]:
 
 def _keep_one_current(connection: sa.Connection, arriving: Row) -> None:
     """Of a current ceiling that arrives and the stored ones from its probe, only the more trusted stays current."""
-    if not arriving["current"]:
-        return
     is_rival = measurements.current_from_same_probe(arriving) & (measured_ceilings.c.point_id != arriving["point_id"])
-    rivals = connection.execute(measured_ceilings.select().where(is_rival)).mappings().all()
-    if any(_trust(rival) > _trust(arriving) for rival in rivals):
+    rivals = connection.execute(measured_ceilings.select().where(is_rival)).mappings()
+    if any(_trust(rival) > _trust(arriving) for rival in rivals.all()):
         arriving["current"] = False
-    elif rivals:
+    else:
         measurements.retire(connection, is_rival)
 
 
-def _imported_since(connection: sa.Connection, tables: Tables) -> list[str]:
-    """The ids of the points that arrive with a later summary than is stored, as a log does after it is relabelled."""
-    arriving = {row["point_id"]: _typed_row(summaries, row)["measured_at"] for row in tables.get(summaries.name, ())}
-    stored = where_in(
-        connection, sa.select(summaries.c.point_id, summaries.c.measured_at), summaries.c.point_id, list(arriving)
-    )
-    return [row["point_id"] for row in stored if arriving[row["point_id"]] > row["measured_at"]]
+def _relabel(connection: sa.Connection, part: Part, always: bool) -> int:
+    """Stored logs take the labels that they arrive with: `always`, or if those are later. Returns how many did.
 
-
-def _forget_imported(connection: sa.Connection, point_ids: Sequence[str], arriving: Tables) -> None:
-    """Delete imported points, so that they can come again with other labels. What Ridgeline measured is kept.
-
-    So are the layers and the times that a point had from a second file, unless it arrives with its own.
+    What Ridgeline measured is kept. So are a log's layers and times from a second file, unless it brings its own.
     """
-    imported = sa.select(points.c.id).where(points.c.source.is_not(None))
-    imported_ids = {row["id"] for row in where_in(connection, imported, points.c.id, point_ids)}
-    for table in (layers, trials):
-        without = imported_ids - _values(arriving.get(table.name, []), "point_id")
-        arriving[table.name] = [*arriving.get(table.name, []), *plain_rows(connection, table.c.point_id, without)]
-    for point_id in imported_ids:
-        for table in POINT_TABLES:
-            connection.execute(table.delete().where(table.c.point_id == point_id))
-        connection.execute(points.delete().where(points.c.id == point_id))
+    labelled_at = {row["point_id"]: row["measured_at"] for row in part[summaries]}
+    logs = sa.select(points.c.id, summaries.c.measured_at).join(summaries).where(points.c.source.is_not(None))
+    stored = where_in(connection, logs, points.c.id, list(labelled_at))
+    outdated = {row["id"] for row in stored if always or labelled_at[row["id"]] > row["measured_at"]}
+    for table in POINT_TABLES:
+        _make_way(connection, table, outdated, part)
+    for point in part[points]:
+        if point["id"] in outdated:
+            upsert(connection, points, point)
+    return len(outdated)
 
 
-def _renew_sweeps(connection: sa.Connection, tables: Tables) -> None:
-    """A sweep of logs that is imported into again becomes the latest."""
-    for row in tables.get(sweeps.name, ()):
-        created_at = _typed(sweeps.c.created_at, row["created_at"])
-        connection.execute(
-            sweeps.update().where(sweeps.c.id == row["id"], sweeps.c.source == "import"), {"created_at": created_at}
-        )
-
-
-def _load(connection: sa.Connection, tables: Tables) -> list[str]:
-    """Add the rows that are new, and return the ids of the new points.
+def _load(connection: sa.Connection, part: Part, relabel: bool) -> int:
+    """Add the rows that are new, and return how many points were new or relabelled.
 
     Nothing that arrives can be run: its points have no job, and its devices are not present.
     """
-    # The tables go in an order that satisfies their foreign keys.
-    for table in (machines, sweeps, environments):
-        _insert(connection, table, _new_rows(connection, table, tables))
-    _insert(connection, devices, [row | {"present": False} for row in _new_rows(connection, devices, tables)])
+    for device in part[devices]:
+        device["present"] = False
+    for table in (machines, sweeps, environments, devices):
+        _add_new(connection, table, part)
+    for sweep in part[sweeps] if relabel else ():  # a sweep of logs that is imported into again becomes the latest
+        is_it = (sweeps.c.id == sweep["id"]) & (sweeps.c.source == "import")
+        connection.execute(sweeps.update().where(is_it), {"created_at": sweep["created_at"]})
 
     machine_of = {row.id: row.machine_id for row in connection.execute(sa.select(devices.c.id, devices.c.machine_id))}
-    new_points = _new_rows(connection, points, tables)
-    for point in new_points:
+    for point in part[points]:
         point.update(open=False, job=None, machine_id=machine_of.get(point["device_id"]))
-    _insert(connection, points, new_points)
+    changed = _relabel(connection, part, always=relabel) + len(_add_new(connection, points, part))
 
-    new_trials = _new_rows(connection, trials, tables)
-    _insert(connection, trials, new_trials)
-    _drop_outdated_summaries(connection, tables, new_trials)
-    for table in (summaries, layers):
-        _insert(connection, table, _new_rows(connection, table, tables))
-
-    new_ceilings = _new_rows(connection, measured_ceilings, tables)
-    for ceiling in new_ceilings:
-        _keep_one_current(connection, ceiling)
-    _insert(connection, measured_ceilings, new_ceilings)
-    return [point["id"] for point in new_points]
+    # A sweep that was exported unfinished may have gone on since. Its newer summaries then replace the stored.
+    _make_way(connection, summaries, {row["point_id"] for row in _add_new(connection, trials, part)}, part)
+    for ceiling in _new_rows(connection, measured_ceilings, part[measured_ceilings]):
+        if ceiling["current"]:
+            _keep_one_current(connection, ceiling)
+    for table in (summaries, layers, measured_ceilings):
+        _add_new(connection, table, part)
+    return changed
 
 
 def _stage(scratch: sqlite3.Connection, name: str, row: Row) -> None:
@@ -193,12 +176,12 @@ def _parts(scratch: sqlite3.Connection) -> Iterator[Tables]:
     size, last_owner = 0, None
     for owner, name, text in scratch.execute("SELECT owner, name, row FROM arrived ORDER BY stage, owner"):
         if size > PART_BYTES and owner != last_owner:
-            yield dict(part)
+            yield part
             part, size = defaultdict(list), 0
         part[name].append(json.loads(text))
         size += len(text)
         last_owner = owner
-    yield dict(part)
+    yield part
 
 
 @contextlib.contextmanager
@@ -217,35 +200,16 @@ def _staged(rows: Iterable[tuple[str, Row]]) -> Iterator[Iterator[Tables]]:
         yield _parts(scratch)
 
 
-def _point_ids(tables: Tables) -> list[str]:
-    return [row["id"] for row in tables.get("points", ())]
-
-
-def _add_part(connection: sa.Connection, tables: Tables, relabel: bool) -> int:
-    """Returns how many points were new."""
-    tables = dict(tables)  # rows may be added to it
-    specs = [row["spec"] for row in tables.get("sweeps", ())]
-    TypeAdapter(list[dict[str, Any]]).validate_python(specs)
-    figures = [row.get("figures") for row in tables.get("summaries", ())]
-    TypeAdapter(list[dict[str, float] | None]).validate_python(figures, strict=True)
-    nodes = [row.get("nodes") for row in tables.get("layers", ())]
-    TypeAdapter(list[list[str] | None]).validate_python(nodes, strict=True)
-    replaced = _point_ids(tables) if relabel else _imported_since(connection, tables)
-    _forget_imported(connection, replaced, tables)
-    added = _load(connection, tables)
-    if relabel:
-        _renew_sweeps(connection, tables)
-    trial_rows = where_in(connection, views.result_trials, trials.c.point_id, _point_ids(tables))
-    TypeAdapter(list[Trial]).validate_python([dict(row) for row in trial_rows])
-    return len(added)
-
-
 def _restore(connection: sa.Connection, parts: Iterable[Tables], relabel: bool) -> Imported:
     """Everything is read back as records before the transaction ends, so that no later command meets a bad row."""
     point_ids, added = [], 0
     for tables in parts:
-        added += _add_part(connection, tables, relabel)
-        point_ids += _point_ids(tables)
+        part = {table: [_typed_row(table, row) for row in tables.get(table.name, ())] for table in TABLES}
+        added += _load(connection, part, relabel)
+        arrived = [point["id"] for point in part[points]]
+        point_ids += arrived
+        trial_rows = where_in(connection, views.result_trials, trials.c.point_id, arrived)
+        TypeAdapter(list[Trial]).validate_python([dict(row) for row in trial_rows])
     has_points = sa.exists().where(points.c.sweep_id == sweeps.c.id)
     connection.execute(sweeps.delete().where(~has_points))  # only now, since a sweep may arrive before its points
 

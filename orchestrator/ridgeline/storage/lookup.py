@@ -67,13 +67,12 @@ class StoredSweep:
 def read_sweeps(connection: sa.Connection, query: sa.Select[Any] = EVERY_SWEEP, **parameters: str) -> list[StoredSweep]:
     found = []
     for row in connection.execute(query, parameters).mappings():
-        values = dict(row)
-        values.update(cancelled=bool(row["cancelled"]), files=row["files"] or {}, tags=row["tags"] or {})
-        found.append(StoredSweep(**values))
+        filled = {"cancelled": bool(row["cancelled"]), "files": row["files"] or {}, "tags": row["tags"] or {}}
+        found.append(StoredSweep(**dict(row) | filled))
     return found
 
 
-def ceilings_sweep(sweep_id: str, created_at: datetime | str | None) -> dict[str, Any]:
+def ceilings_sweep(sweep_id: str, created_at: datetime) -> dict[str, Any]:
     """The row of a sweep that holds probes apart from the sweep that measured them."""
     return {"id": sweep_id, "name": "ceilings", "created_at": created_at, "source": CALIBRATION, "spec": {}}
 
@@ -97,13 +96,8 @@ def mentions(word: str) -> sa.ColumnElement[bool]:
     as_stored = json.dumps({key: value})[1:-2] if equals else json.dumps(text)[1:-1]
     in_tags = sweeps.c.tags.is_not(None) & has(sa.cast(sweeps.c.tags, sa.Text), as_stored)
     with_such_points = sa.select(points.c.sweep_id).join(machines).where(has(points.c.model) | has(machines.c.name))
-    return sa.or_(
-        has(sweeps.c.name),
-        has(sweeps.c.owner),
-        abbreviated_by(sweeps.c.id, text),
-        in_tags,
-        sweeps.c.id.in_(with_such_points),
-    )
+    in_own_row = has(sweeps.c.name) | has(sweeps.c.owner) | abbreviated_by(sweeps.c.id, text) | in_tags
+    return in_own_row | sweeps.c.id.in_(with_such_points)
 
 
 def newest_sweeps(
@@ -113,35 +107,24 @@ def newest_sweeps(
     return read_sweeps(connection, query.limit(limit).offset(skip))
 
 
-def _with_id(connection: sa.Connection, reference: str | None) -> StoredSweep | None:
+def _meant(connection: sa.Connection, reference: str | None, otherwise: sa.ColumnElement[bool]) -> list[StoredSweep]:
+    """The sweep with that id; or of those with that name, the asker's newest, or else the newest of `otherwise`."""
     if reference is None:
-        return None
-    matches = newest_sweeps(connection, abbreviated_by(sweeps.c.id, printable(reference)), limit=2)
-    if len(matches) > 1:
-        raise RidgelineError(f"Several sweeps begin with {reference}. Give more of the id.")
-    return matches[0] if matches else None
-
-
-def _is_called(name: str | None) -> sa.ColumnElement[bool]:
-    """With no name, matches those that are no calibration, experiment or check."""
-    if name is None:
-        return (sweeps.c.source != CALIBRATION) & sweeps.c.purpose.is_(None)
-    return sweeps.c.name == printable(name)
-
-
-def _newest_called(connection: sa.Connection, name: str | None, *choices: sa.ColumnElement[bool]) -> StoredSweep | None:
-    """Among the sweeps of the first of the `choices` that has any."""
-    for choice in choices:
-        if found := newest_sweeps(connection, _is_called(name), choice, limit=1):
-            return found[0]
-    return None
+        is_called = sa.and_(sweeps.c.source != CALIBRATION, sweeps.c.purpose.is_(None))
+    elif with_id := newest_sweeps(connection, abbreviated_by(sweeps.c.id, printable(reference)), limit=2):
+        if len(with_id) > 1:
+            raise RidgelineError(f"Several sweeps begin with {reference}. Give more of the id.")
+        return with_id
+    else:
+        is_called = sweeps.c.name == printable(reference)
+    own = newest_sweeps(connection, is_called, _is_own(), limit=1)
+    return own or newest_sweeps(connection, is_called, otherwise, limit=1)
 
 
 def find_sweep(connection: sa.Connection, reference: str | None) -> StoredSweep:
-    """Of sweeps with one name, or with None of all, the asker's newest. If they have none, anyone's."""
-    found = _with_id(connection, reference) or _newest_called(connection, reference, _is_own(), sa.true())
-    if found:
-        return found
+    """Of sweeps with one name, the asker's newest, or else anyone's. None means no calibration, experiment or check."""
+    if found := _meant(connection, reference, otherwise=sa.true()):
+        return found[0]
     if reference is None:
         raise RidgelineError("There are no sweeps yet. Try: ridgeline sweep builtin:resnet18")
     raise RidgelineError(f"There is no sweep {reference}. `ridgeline status` lists them.")
@@ -149,9 +132,8 @@ def find_sweep(connection: sa.Connection, reference: str | None) -> StoredSweep:
 
 def find_sweep_to_change(connection: sa.Connection, reference: str | None) -> StoredSweep:
     """As `find_sweep`, but it refuses to guess at a sweep that is, or may be, another person's."""
-    found = _with_id(connection, reference) or _newest_called(connection, reference, _is_own(), ~is_anothers())
-    if found:
-        return found
+    if found := _meant(connection, reference, otherwise=~is_anothers()):
+        return found[0]
     theirs = find_sweep(connection, reference)
     why = f"You have no sweep called {reference}" if reference else "You have no sweep"
     if asker.get() is None:

@@ -85,31 +85,23 @@ def set_paused(connection: sa.Connection, machine_id: str, paused: bool) -> None
 # Prices
 
 
-def price_from(
-    *,
-    per_hour: float | None,
-    purchase: float | None,
-    years: float | None,
-    per_kwh: float | None,
-    watts: float | None,
-    clear: bool,
-) -> Price | None:
-    """None stands for `clear`. A machine that was bought is taken to work every hour of its life."""
-    figures = {"--per-hour": per_hour, "--purchase": purchase, "--years": years, "--per-kwh": per_kwh, "--watts": watts}
-    given = {flag: value for flag, value in figures.items() if value is not None}
+def price_from(*, clear: bool, **figures: float | None) -> Price | None:
+    """`figures` are named as their flags. None stands for `clear`. A bought machine is taken to work every hour."""
+    given = {"--" + name.replace("_", "-"): value for name, value in figures.items() if value is not None}
     for flag, value in given.items():
         if not SMALLEST <= value <= LARGEST:
             raise RidgelineError(f"{flag} must be a number above 0, and at most {LARGEST:g}.")
     if clear and given:
         raise RidgelineError(f"--clear removes the price, so it cannot go with {next(iter(given))}.")
-    if watts and not per_kwh:
-        raise RidgelineError("--watts needs --per-kwh, the price of electricity.")
     if clear:
         return None
-    if per_hour and not (purchase or years):
-        return Price(per_hour, per_kwh, watts)
-    if purchase and years and not per_hour:
-        return Price(purchase / (years * HOURS_A_YEAR), per_kwh, watts)
+    per_kwh, watts = given.pop("--per-kwh", None), given.pop("--watts", None)
+    if watts and not per_kwh:
+        raise RidgelineError("--watts needs --per-kwh, the price of electricity.")
+    if given.keys() == {"--per-hour"}:
+        return Price(given["--per-hour"], per_kwh, watts)
+    if given.keys() == {"--purchase", "--years"}:
+        return Price(given["--purchase"] / (given["--years"] * HOURS_A_YEAR), per_kwh, watts)
     raise RidgelineError("Give either --per-hour, or --purchase with --years.")
 
 

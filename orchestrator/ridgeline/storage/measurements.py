@@ -48,23 +48,17 @@ EDITION = 1
 # Of the newest, for one device.
 MOST_SAMPLES = 500
 
-_BLANK_SUMMARY = dict.fromkeys(summaries.c.keys())
+_SUMMARY_COLUMNS = summaries.c.keys()
 _ENVIRONMENT = sa.select(environments.c.id).where(environments.c.id == sa.bindparam("id"))
 _TRIALS = views.result_trials.order_by(trials.c.point_id, trials.c.round)
 _RAW_TRIALS = _TRIALS.add_columns(trials.c.times_ms, trials.c.warmup_ms)
 _CEILINGS = views.ceilings.order_by("machine", "device", ceiling.kind, ceiling.precision, ceiling.value.desc())
 
 
-def summary_row(summary: Summary) -> dict[str, Any]:
-    """The values that it has for a row of `summaries`."""
-    known = summary.known()
-    columns = {name: value for name, value in known.items() if name in _BLANK_SUMMARY}
-    figures = {name: value for name, value in known.items() if name in FIGURES_IN_JSON}
-    return columns | {"figures": figures or None}
-
-
 def save_result(connection: sa.Connection, result: Result) -> None:
-    upsert(connection, summaries, _BLANK_SUMMARY | summary_row(result) | {"point_id": result.result_id})
+    row = {name: getattr(result, name, None) for name in _SUMMARY_COLUMNS}
+    figures = {name: value for name, value in result.known().items() if name in FIGURES_IN_JSON}
+    upsert(connection, summaries, row | {"point_id": result.result_id, "figures": figures or None})
 
 
 def read_results(connection: sa.Connection, query: sa.Select[Any]) -> list[Result]:
@@ -100,8 +94,7 @@ def add_trials(connection: sa.Connection, by_id: Mapping[str, Trial]) -> None:
 
 
 def add_layers(connection: sa.Connection, point_id: str, profile: Sequence[LayerRow]) -> None:
-    columns = [column.name for column in layers.c if column is not layers.c.point_id]
-    rows = [{name: getattr(layer, name) for name in columns} for layer in profile]
+    rows = [{name: value for name, value in vars(layer).items() if name in layers.c} for layer in profile]
     connection.execute(layers.insert().values(point_id=point_id), rows)
 
 
@@ -141,12 +134,7 @@ def probes_done(connection: sa.Connection) -> set[tuple[str, str, str]]:
 
 def current_from_same_probe(row: Values) -> sa.ColumnElement[bool]:
     """Matches the current ceilings that the probe of `row` measured, on its device and with its runtime."""
-    return sa.and_(
-        ceiling.current,
-        ceiling.device_id == row["device_id"],
-        ceiling.route == row["route"],
-        ceiling.probe == row["probe"],
-    )
+    return sa.and_(ceiling.current, *(ceiling[name] == row[name] for name in ("device_id", "route", "probe")))
 
 
 def retire(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> None:
@@ -186,15 +174,8 @@ def _place_older_results(connection: sa.Connection, device_id: str) -> None:
 # How probes ended
 
 _PROBES = (
-    sa.select(
-        points.c.device_id,
-        devices.c.name.label("device"),
-        points.c.probe,
-        points.c.settings,
-        summaries.c.status,
-        summaries.c.reason,
-        summaries.c.failure_code,
-    )
+    sa.select(*points.c["device_id", "probe", "settings"], *summaries.c["status", "reason", "failure_code"])
+    .add_columns(devices.c.name.label("device"))
     .select_from(summaries.join(points).join(devices, points.c.device_id == devices.c.id))
     .where(points.c.probe.is_not(None))
     .order_by(summaries.c.measured_at)

@@ -76,7 +76,7 @@ class ModelStore(Store):
                 delete(self.root / model_files.sha256)
             for file in model_files.files:
                 if file.sha256 not in shared:
-                    self._blob(file.sha256).unlink(missing_ok=True)
+                    self.discard(file.sha256)
         self._drop_abandoned()
 
     def add(self, file: HashedFile, path: Path) -> None:

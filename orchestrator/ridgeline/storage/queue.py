@@ -94,11 +94,7 @@ class QueuedPoint:
     def result_from(self, summary: Summary) -> Result:
         """With what the point asked for, and what was noted when it was planned."""
         asked = Summary.fields_in(self.settings) | figures_of(workload_asked(self.settings)).asked(self.settings)
-        own: dict[str, Any] = {
-            "settings": self.settings,
-            "workload": self.workload,
-            "warnings": self.notes + summary.warnings,
-        }
+        asked |= {"settings": self.settings, "workload": self.workload, "warnings": self.notes + summary.warnings}
         return Result(
             result_id=self.id,
             sweep=self.sweep,
@@ -106,7 +102,7 @@ class QueuedPoint:
             measured_at=now(),
             machine=self.machine,
             device_id=self.device_id,
-            **vars(summary) | asked | own,
+            **vars(summary) | asked,
         )
 
     def closed(self, status: Status, reason: str | None, code: FailureCode | None = None) -> Self:
@@ -336,21 +332,16 @@ def unfinished_sweeps(connection: sa.Connection, among: Sequence[str] = ()) -> s
     return set(connection.scalars(query.where(points.c.sweep_id.in_(among)) if among else query))
 
 
-def _retry(connection: sa.Connection, point_id: str) -> None:
-    """Forget a point's failed round, so that it runs again as that round."""
-    its_trials = trials.c.point_id == point_id
-    connection.execute(trials.delete().where(its_trials, trials.c.status != Status.OK))
-    connection.execute(attempts.delete().where(attempts.c.point_id == point_id, attempts.c.state.in_(SETBACKS)))
-    connection.execute(summaries.delete().where(summaries.c.point_id == point_id))
-    rounds = connection.scalar(sa.select(sa.func.max(trials.c.round)).where(its_trials)) or 0
-    connection.execute(updating(points), {"row_id": point_id, "open": True, "rounds": rounds})
-
-
 def reopen(connection: sa.Connection, sweep_id: str) -> None:
-    """Put a sweep's cancelled points back in the queue, and those that were lost."""
-    mine = summaries.c.point_id.in_(sa.select(points.c.id).where(points.c.sweep_id == sweep_id, CAN_RUN))
+    """Put a sweep's cancelled points back in the queue, and those that were lost, whose failed round runs again."""
     for point_id in lost_points(connection, sweep_id, probes=True):
-        _retry(connection, point_id)
+        its_trials = trials.c.point_id == point_id
+        connection.execute(trials.delete().where(its_trials, trials.c.status != Status.OK))
+        connection.execute(attempts.delete().where(attempts.c.point_id == point_id, attempts.c.state.in_(SETBACKS)))
+        connection.execute(summaries.delete().where(summaries.c.point_id == point_id))
+        rounds = connection.scalar(sa.select(sa.func.max(trials.c.round)).where(its_trials)) or 0
+        connection.execute(updating(points), {"row_id": point_id, "open": True, "rounds": rounds})
+    mine = summaries.c.point_id.in_(sa.select(points.c.id).where(points.c.sweep_id == sweep_id, CAN_RUN))
     untried, cut = mine & CANCELLED_UNTRIED, mine & CUT_SHORT
     cancelled = sa.select(summaries.c.point_id).where(untried | cut)
     connection.execute(points.update().where(points.c.id.in_(cancelled)), {"open": True})
@@ -381,10 +372,10 @@ def hold(connection: sa.Connection, sweep_id: str, machine_id: str) -> None:
 
 
 def apply_search_step(connection: sa.Connection, wanted: Mapping[str, int], skipped: Mapping[str, str]) -> None:
-    changes: dict[str, Values] = {key: {"skipped": reason} for key, reason in skipped.items()}
-    changes |= {key: {"open": True, "skipped": None, "wanted": rounds} for key, rounds in wanted.items()}
-    for point_id, values in changes.items():
-        connection.execute(updating(points), {"row_id": point_id, **values})
+    for point_id, reason in skipped.items():
+        connection.execute(updating(points), {"row_id": point_id, "skipped": reason})
+    for point_id, rounds in wanted.items():
+        connection.execute(updating(points), {"row_id": point_id, "open": True, "skipped": None, "wanted": rounds})
 
 
 def save_ladder(connection: sa.Connection, point_id: str, ladder: Values) -> None:
@@ -397,9 +388,8 @@ def seconds_used(connection: sa.Connection, sweep_id: str, machine_id: str) -> t
     ended = attempts.c.state.in_([AttemptState.DONE, AttemptState.BROKEN])
     query = sa.select(attempts.c.started_at, attempts.c.ended_at, is_probe).join(points).where(_IN_PART, ended)
     rows = connection.execute(query, {"sweep": sweep_id, "machine": machine_id})
-    tasks = {
-        start: ((end - start).total_seconds(), probe) for start, end, probe in rows
-    }  # a task's attempts begin as one
+    # A task's attempts begin as one.
+    tasks = {start: ((end - start).total_seconds(), probe) for start, end, probe in rows}
     return sum(s for s, probe in tasks.values() if not probe), sum(s for s, probe in tasks.values() if probe)
 
 

@@ -9,15 +9,8 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.home import ANALYSES_FOLDER, BUILTIN_FOLDER, DARKNET_FOLDER, EXPORTS_FOLDER
 from ridgeline.core.sweeps import SERVES_TAG, Cleaning, KeptFile, Removal, RemovedFile, RemovedSweep, TidiedCache
 from ridgeline.core.text import printable
-from ridgeline.storage import queue
-from ridgeline.storage.lookup import (
-    CHECK_PURPOSE,
-    StoredSweep,
-    ceilings_sweep,
-    find_sweep_to_change,
-    is_anothers,
-    read_sweeps,
-)
+from ridgeline.storage import lookup, queue
+from ridgeline.storage.lookup import StoredSweep, read_sweeps
 from ridgeline.storage.model_store import SETTLED_AFTER_S, is_older
 from ridgeline.storage.storage import Storage
 from ridgeline_agents.file_cache import delete, describe_file
@@ -33,10 +26,6 @@ REMOVED_FILE = "removed.txt"
 DRAFTS_FOLDER, DRAFT_KEPT_S = "drafts", 86_400
 
 
-def _of_other_people(connection: sa.Connection) -> set[str]:
-    return set(connection.scalars(sa.select(sweeps_table.c.id).where(is_anothers())))
-
-
 def _files_of(sweeps: Iterable[StoredSweep]) -> dict[ModelFiles, str]:
     """Each with a name under which it was sent. A check gives its baseline's name to another file."""
     return {
@@ -46,33 +35,17 @@ def _files_of(sweeps: Iterable[StoredSweep]) -> dict[ModelFiles, str]:
     }
 
 
-def _chosen(connection: sa.Connection, references: Sequence[str]) -> list[StoredSweep]:
-    found = [find_sweep_to_change(connection, reference) for reference in references]
-    for sweep in found:
-        if queue.open_points(connection, sweep.id, most=1):
-            raise RidgelineError(f"{sweep.name} has not ended. Stop it first: ridgeline cancel {sweep.id}")
-    return list({sweep.id: sweep for sweep in found}.values())
-
-
 def _describe(connection: sa.Connection, sweep: StoredSweep) -> RemovedSweep:
     query = sa.select(sa.func.count()).where(points.c.sweep_id == sweep.id, points.c.probe.is_(None))
     results = connection.execute(query).scalar_one()
     return RemovedSweep(id=sweep.id, name=sweep.name, owner=sweep.owner, created_at=sweep.created_at, results=results)
 
 
-def _giving_up_files(
-    connection: sa.Connection, every: Sequence[StoredSweep], chosen: Sequence[StoredSweep], models: bool
-) -> set[str]:
-    """The ids of the sweeps whose files may go."""
-    giving_up = {sweep.id for sweep in chosen}
-    others = _of_other_people(connection)
-    if models:
-        giving_up |= {sweep.id for sweep in every} - others - queue.unfinished_sweeps(connection)
-    # An experiment or a check only borrows the files of its sweep, and what its agent sent back was made from them.
-    # A check may have been sent files of its own too, so another person's is left alone.
-    untouched = queue.open_sweeps(connection) | {
-        sweep.id for sweep in every if sweep.id in others and sweep.purpose == CHECK_PURPOSE
-    }
+def _with_borrowers(giving_up: set[str], every: Sequence[StoredSweep], untouched: set[str]) -> set[str]:
+    """The ids of the sweeps that give up their files, and of those that only borrow a file that then goes.
+
+    An experiment or a check only borrows the files of its sweep, and what its agent sent back was made from them.
+    """
     borrowers = [sweep for sweep in every if sweep.purpose and sweep.id not in untouched]
     not_keeping = giving_up | {sweep.id for sweep in borrowers}
     offered = _files_of(sweep for sweep in every if sweep.id in giving_up)
@@ -80,44 +53,45 @@ def _giving_up_files(
     return giving_up | {sweep.id for sweep in borrowers if going & _files_of([sweep]).keys()}
 
 
-def _followers(
-    connection: sa.Connection, every: Sequence[StoredSweep], chosen: Sequence[StoredSweep]
-) -> list[StoredSweep]:
-    """Your own experiments and checks of the chosen sweeps, which hold the names of their files."""
-    ids, losing_files = {sweep.id for sweep in chosen}, _giving_up_files(connection, every, chosen, models=False)
-    others = _of_other_people(connection)
-    staying = ids | others | queue.open_sweeps(connection)
-    serving = [sweep for sweep in every if sweep.purpose and sweep.id not in staying]
-    return [sweep for sweep in serving if sweep.id in losing_files or sweep.spec.get("tag", {}).get(SERVES_TAG) in ids]
+def _going(
+    connection: sa.Connection, every: Sequence[StoredSweep], references: Sequence[str], models: bool
+) -> tuple[list[StoredSweep], set[str]]:
+    """The sweeps that go, and the ids of those whose files may go."""
+    running = queue.open_sweeps(connection)
+    others = set(connection.scalars(sa.select(sweeps_table.c.id).where(lookup.is_anothers())))
+    named = {sweep.id: sweep for sweep in (lookup.find_sweep_to_change(connection, one) for one in references)}
+    for sweep in named.values():
+        if sweep.id in running:
+            raise RidgelineError(f"{sweep.name} has not ended. Stop it first: ridgeline cancel {sweep.id}")
+    # A check may have been sent files of its own too, so another person's is left alone.
+    untouched = running | (others & {sweep.id for sweep in every if sweep.purpose == lookup.CHECK_PURPOSE})
+    # Your own experiments and checks of the named sweeps follow them, since they hold the names of their files.
+    going, losing_files = dict(named), _with_borrowers(set(named), every, untouched)
+    for sweep in every:
+        is_free = sweep.purpose and sweep.id not in others and sweep.id not in running
+        if is_free and (sweep.id in losing_files or sweep.spec.get("tag", {}).get(SERVES_TAG) in named):
+            going[sweep.id] = sweep
+    finished = {sweep.id for sweep in every} - others - queue.unfinished_sweeps(connection) if models else set()
+    return list(going.values()), _with_borrowers(set(going) | finished, every, untouched)
 
 
 def _kept(shared: Mapping[ModelFiles, str], keepers: Sequence[StoredSweep]) -> list[KeptFile]:
-    keeper_of = {files: sweep for sweep in keepers for files in _files_of([sweep])}
-    return [
-        KeptFile(name=name, sweep=keeper_of[files].name, owner=keeper_of[files].owner) for files, name in shared.items()
-    ]
+    user_of = {files: sweep for sweep in keepers for files in _files_of([sweep])}
+    return [KeptFile(name=name, sweep=user_of[key].name, owner=user_of[key].owner) for key, name in shared.items()]
 
 
-def _keep_current_ceilings(connection: sa.Connection, sweep_id: str) -> None:
-    """They belong to the devices, so their probes move to a sweep that is made for them."""
-    current = sa.select(measured_ceilings.c.point_id).where(measured_ceilings.c.current == sa.true())
-    is_kept = (points.c.sweep_id == sweep_id) & points.c.id.in_(current)
-    if not connection.scalar(sa.select(sa.exists().where(is_kept))):
-        return
-    created_at = connection.scalar(sa.select(sweeps_table.c.created_at).where(sweeps_table.c.id == sweep_id))
-    keeper = ceilings_sweep(new_id("swp"), created_at)
-    connection.execute(sweeps_table.insert(), keeper)
-    connection.execute(points.update().where(is_kept), {"sweep_id": keeper["id"]})
-
-
-def _delete_sweeps(connection: sa.Connection, sweep_ids: Sequence[str]) -> None:
-    for sweep_id in sweep_ids:
-        _keep_current_ceilings(connection, sweep_id)
-        its_points = sa.select(points.c.id).where(points.c.sweep_id == sweep_id)
-        for table in (*POINT_TABLES, attempts):
-            connection.execute(table.delete().where(table.c.point_id.in_(its_points)))
-        connection.execute(points.delete().where(points.c.sweep_id == sweep_id))
-        connection.execute(sweeps_table.delete().where(sweeps_table.c.id == sweep_id))
+def _delete_sweep(connection: sa.Connection, sweep: StoredSweep) -> None:
+    """Current ceilings belong to the devices, so their probes move to a sweep that is made for them."""
+    is_its = points.c.sweep_id == sweep.id
+    is_kept = is_its & points.c.id.in_(sa.select(measured_ceilings.c.point_id).where(measured_ceilings.c.current))
+    if connection.scalar(sa.select(sa.exists().where(is_kept))):
+        keeper = lookup.ceilings_sweep(new_id("swp"), sweep.created_at)
+        connection.execute(sweeps_table.insert(), keeper)
+        connection.execute(points.update().where(is_kept), {"sweep_id": keeper["id"]})
+    for table in (*POINT_TABLES, attempts):
+        connection.execute(table.delete().where(table.c.point_id.in_(sa.select(points.c.id).where(is_its))))
+    connection.execute(points.delete().where(is_its))
+    connection.execute(sweeps_table.delete().where(sweeps_table.c.id == sweep.id))
 
 
 def _delete_generated(graph: Path) -> int:
@@ -160,10 +134,8 @@ def _note_removed(home: Path, names: Iterable[str]) -> None:
 def remove(storage: Storage, references: Sequence[str], *, models: bool, apply: bool) -> Removal:
     """Files go last, so that a sweep is never left without them."""
     with storage.database.write() as connection:
-        chosen = _chosen(connection, references)
         every = read_sweeps(connection)
-        chosen += _followers(connection, every, chosen)
-        giving_up = _giving_up_files(connection, every, chosen, models)
+        chosen, giving_up = _going(connection, every, references, models)
         keepers = [sweep for sweep in every if sweep.id not in giving_up]
         needed = set(_files_of(keepers))
         offered = _files_of(sweep for sweep in every if sweep.id in giving_up)
@@ -171,7 +143,8 @@ def remove(storage: Storage, references: Sequence[str], *, models: bool, apply: 
         held = {files: name for files, name in unneeded.items() if storage.models.holds(files)}
         described = [_describe(connection, sweep) for sweep in chosen]
         if apply:
-            _delete_sweeps(connection, [sweep.id for sweep in chosen])
+            for sweep in chosen:
+                _delete_sweep(connection, sweep)
             _note_removed(storage.home, [*(sweep.id for sweep in chosen), *(files.sha256 for files in unneeded)])
     if apply:
         storage.models.remove(held, keep=needed)

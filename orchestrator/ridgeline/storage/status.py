@@ -91,23 +91,17 @@ def _names(connection: sa.Connection, sweep_id: str, column: sa.Column[str]) -> 
     return sorted(filter(None, connection.scalars(query)))
 
 
-def _untried_point_s(sweep: StoredSweep, models: Sequence[_Tally]) -> float | None:
-    """How long a point that has not run yet will take, judged by the trials so far."""
-    trials = sum(part.trials for part in models)
-    if not trials:
-        return None
-    trial_s = sum(part.spent_s for part in models) / trials
-    return trial_s + StoppingRule.of(sweep.spec).left_s(1, trial_s)
-
-
 def _time_left_s(sweep: StoredSweep, tallies: Sequence[_Tally]) -> float | None:
-    """For the slowest machine. None while there are points to measure and no trial to judge by."""
+    """For the slowest machine. A point that has not run is judged by the trials so far, so with none this is None."""
     waiting = [part for part in tallies if part.open]
     if not waiting:
         return 0.0
     models = [part for part in tallies if not part.is_probe]
-    point_s = _untried_point_s(sweep, models) if models else 0.0
-    if point_s is None:
+    point_s = 0.0
+    if trials := sum(part.trials for part in models):
+        trial_s = sum(part.spent_s for part in models) / trials
+        point_s = trial_s + StoppingRule.of(sweep.spec).left_s(1, trial_s)
+    elif models:
         return None
     left_s: dict[str, float] = defaultdict(float)
     for part in waiting:

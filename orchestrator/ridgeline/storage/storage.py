@@ -46,8 +46,7 @@ def _json_value(value: Any) -> Any:
             return [_json_value(item) for item in value]
         case int() | float() | dict() | None:
             return value
-        case _:
-            return str(value)
+    return str(value)
 
 
 def _table(columns: Iterable[str], rows: Iterable[Sequence[Any]]) -> Table:
