@@ -219,6 +219,8 @@ def _run(block: Block) -> Run:
     samples_per_s, calls, duration_ms = block.number("Throughput:"), block.count("Count:"), block.time_ms("Duration:")
     counted_calls_per_s = calls / duration_ms * MS_PER_S if calls and duration_ms else None
     batch = _batch(block, samples_per_s, counted_calls_per_s)
+    # With -latency_percentile, a report gives that percentile under the median's name.
+    median_ms = block.time_ms("Median:|Latency:") if block.count("Boundary:") in (None, 50) else None
     mean_ms = block.time_ms("Average:|AVG:") or None
     streams, warnings = _streams(block, counted_calls_per_s, mean_ms)
     layers, places, inputs = _executed_layers(block), _places(block), _ports(block, "input")
@@ -230,8 +232,7 @@ def _run(block: Block) -> Run:
         "shapes": {port["name"]: _shape(port) for port in inputs} or None,
         "runtime": "openvino",
         "runtime_version": block.find(VERSION),
-        # With -latency_percentile, a report gives that percentile under the median's name.
-        "latency_ms": block.time_ms("Median:|Latency:") if block.count("Boundary:") in (None, 50) else None,
+        "latency_ms": median_ms,
         "p90_ms": block.time_ms("90 percentile:"),
         "p99_ms": block.time_ms("99 percentile:"),
         "samples_per_s": samples_per_s,

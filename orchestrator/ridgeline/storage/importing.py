@@ -98,8 +98,9 @@ def _add_new(connection: sa.Connection, table: sa.Table, part: Part) -> list[Row
 
 def _make_way(connection: sa.Connection, table: sa.Table, point_ids: set[str], part: Part) -> None:
     """Delete the rows of those of the points that arrive with others for this table."""
-    if replaced := [{"point": point_id} for point_id in point_ids & {row["point_id"] for row in part[table]}]:
-        connection.execute(table.delete().where(table.c.point_id == sa.bindparam("point")), replaced)
+    delete = table.delete().where(table.c.point_id == sa.bindparam("point"))
+    if replaced := point_ids & {row["point_id"] for row in part[table]}:
+        connection.execute(delete, [{"point": point_id} for point_id in replaced])
 
 
 def _trust(ceiling: Mapping[Any, Any]) -> tuple[bool, datetime]:

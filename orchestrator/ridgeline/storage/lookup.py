@@ -67,8 +67,9 @@ class StoredSweep:
 def read_sweeps(connection: sa.Connection, query: sa.Select[Any] = EVERY_SWEEP, **parameters: str) -> list[StoredSweep]:
     found = []
     for row in connection.execute(query, parameters).mappings():
-        filled = {"cancelled": bool(row["cancelled"]), "files": row["files"] or {}, "tags": row["tags"] or {}}
-        found.append(StoredSweep(**dict(row) | filled))
+        values = dict(row)
+        values.update(cancelled=bool(row["cancelled"]), files=row["files"] or {}, tags=row["tags"] or {})
+        found.append(StoredSweep(**values))
     return found
 
 
