@@ -15,7 +15,7 @@ from ridgeline.explain.findings import UNEXPLAINED, Kind
 from ridgeline.explain.rules.machine import CONTENTION
 from ridgeline.lab.connect import connect
 from ridgeline.views import labels
-from ridgeline.views.answers.explain import CallTimes, Explanation, Gap
+from ridgeline.views.answers.explain import CallTimes, Explanation, Gap, SlowLayer
 from ridgeline.views.choices import list_differences
 from ridgeline.views.figures import times
 from ridgeline.views.sentences import BEATS_ITS_FLOOR, HAS_NO_FLOOR, WordedFinding, visible_parts
@@ -51,12 +51,16 @@ def _print_columns(*columns: Column) -> None:
         print_table(Table(columns))
 
 
+def _floor(layer: SlowLayer) -> Cell:
+    return Cell(f"{number(layer.floor_ms)} (beaten)" if layer.beats_floor else number(layer.floor_ms), layer.floor_ms)
+
+
 def _print_layers(call: CallTimes) -> None:
     result, layers = call.result, call.layers
     names = words("slowest layers", [layer.label for layer in layers])
     kernels = words("kernel", [layer.kernel for layer in layers])
-    floors = [Cell(number(layer.floor_ms) + " (beaten)" * layer.beats_floor, layer.floor_ms) for layer in layers]
-    _print_columns(names, kernels, numbers("ms", [layer.time_ms for layer in layers]), Column("floor ms", floors, True))
+    floors = Column("floor ms", list(map(_floor, layers)), is_figure=True)
+    _print_columns(names, kernels, numbers("ms", [layer.time_ms for layer in layers]), floors)
     if result.first_ms and not terms_of(result).has_phases:  # or else the first call was of another phase
         loading = f", after {number(result.load_ms)} ms of loading" if result.load_ms else ""
         say(f"The first call takes {number(result.first_ms)} ms{loading}.")
@@ -127,8 +131,9 @@ def _print_briefly(explained: Explanation) -> None:
     if len(findings) > len(shown):
         say(f"--verbose has {counted(len(findings) - len(shown), 'more finding')}.", "dim")
     print_verdicts(explained.verdicts)
+    which = f" (finding {shown.index(to_do) + 1})" if len(shown) > 1 else ""
     say()
-    say(f"Next{f' (finding {shown.index(to_do) + 1})' if len(shown) > 1 else ''}: {to_do.advice}", "bold")
+    say(f"Next{which}: {to_do.advice}", "bold")
 
 
 def _document(explained: Explanation) -> dict[str, Any]:
@@ -176,8 +181,8 @@ def run(
         _print_gap(explained.gap, explained.findings, verbose)
     if not explained.findings:
         say("There is no successful result to explain.")
-    if explained.findings and not verbose and not confirm:  # what an experiment rules out comes last, and is news
+    elif not verbose and not confirm:  # what an experiment rules out comes last, and is news
         _print_briefly(explained)
-    else:
-        print_findings(explained.findings)
-        print_verdicts(explained.verdicts)
+        return
+    print_findings(explained.findings)
+    print_verdicts(explained.verdicts)
