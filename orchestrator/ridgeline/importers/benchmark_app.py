@@ -322,21 +322,17 @@ CSV_SECTIONS = ("^Command line parameters", "^Configuration setup", "^Execution 
 REPORT_OPENING = r'\{\s{0,99}"(cmd_options|configuration_setup|execution_results)"'
 
 
-def _as_console(entries: Mapping[str, Any]) -> Block:
-    lines = []
-    for key, value in entries.items():
-        for pattern, line in CONSOLE_LINES.items():
-            if re.fullmatch(pattern, key.lower().lstrip("-")) and value not in SWITCHED_OFF:
-                lines.append(line.format(value))
-    return Block([*lines, f"Throughput: {entries['throughput']}"])
-
-
 def _report(entries: Mapping[str, Any]) -> Run | LeftOut:
     if "error" in entries:
         return LeftOut("run", Why.FAILED, str(entries["error"]))
     if not re.match(NUMBER, str(entries.get("throughput"))):
         return LeftOut("run", Why.UNFINISHED, "a report with no throughput")
-    run = _run(_as_console(entries))
+    lines = []
+    for key, value in entries.items():
+        for pattern, line in CONSOLE_LINES.items():
+            if re.fullmatch(pattern, key.lower().lstrip("-")) and value not in SWITCHED_OFF:
+                lines.append(line.format(value))
+    run = _run(Block([*lines, f"Throughput: {entries['throughput']}"]))
     latency_ms = run.columns["latency_ms"]
     if latency_ms is None or latency_ms >= COARSE_MS or latency_ms != round(latency_ms, 2):
         return run

@@ -12,8 +12,8 @@ from typing import IO, Annotated, Literal
 import typer
 
 from ridgeline.cli.options import Json
-from ridgeline.cli.results import WAS_BUSY, print_ceilings, print_results
-from ridgeline.cli.terminal import notice, print_json, say
+from ridgeline.cli.results import print_ceilings, print_results
+from ridgeline.cli.terminal import notice, print_json
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.owners import user_name
 from ridgeline.core.point_key import SHARED_FROM
@@ -136,8 +136,7 @@ def run(
                 records[0] = vars(records[0]) | {"left_out": left_out}
             print_json(records)
         else:
-            if print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]])):
-                say(WAS_BUSY, "yellow")
+            print_results(results[:SHOWN], lab.trials([result.result_id for result in results[:SHOWN]]))
             print_ceilings(shown_ceilings, lab.ceilings())
     for line in described(left_out):
         notice(line)
