@@ -101,6 +101,8 @@ def test_fp32_in_place_of_int8_is_a_regression_for_that_reason(cli):
     cli("sweep", "small.onnx", "--precision", "int8", "--threads", "1", "--rounds", "1", "--name", "base")
     checked = cli("check", "base", "--model", "dense.onnx", "--rounds", "1")
     assert checked.code == 1 and "The baseline's file is int8, and the new one is fp32." in checked.words
+    assert "Verdict: regression." in checked.words and "One trial gives no interval" not in checked.words
+    assert "One trial gives no interval" in cli("check", "base", "--rounds", "1", "--verbose").words
 
 
 def test_history_has_the_versions_of_a_file_and_no_namesake(cli, lab):

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import pytest
 
+from generated import lab_of
 from ridgeline.cli.results import print_results
 from ridgeline.cli.terminal import print_table
-from ridgeline.core.metrics import LATENCY, METRICS, THROUGHPUT
+from ridgeline.core.metrics import LATENCY, METRICS
 from ridgeline.core.workload import workloads
-from ridgeline.stats.compare import rank
 from ridgeline.views import pages
 from ridgeline.views.figures import interval_note
 from ridgeline.views.labels import among
 from ridgeline.views.results import full_tables, marks_of
-from ridgeline.views.standings import comparison_table
 from ridgeline.views.table import Table, columns_of
-from rows import result
+from rows import details, result
 
 AXES = {
     "runtime": ("onnxruntime", "mnn"),
@@ -52,7 +51,27 @@ def test_a_rate_that_a_load_set_wins_no_mark(capsys):
 
 def test_a_comparison_of_devices_says_when_it_leaves_out_the_copies():
     rows = [result(1, io="device", threads=2), result(2, io="device", device="Card", device_id="gpu")]
-    assert "inputs on the device" in comparison_table(rank(rows, [], THROUGHPUT), THROUGHPUT).notes[0]
+    assert "inputs on the device" in lab_of(*rows).compare("s")[0].table.shared
+
+
+def test_a_comparison_of_devices_has_a_row_for_the_rival_that_its_verdict_names():
+    rows = [result(1), result(4, 2), result(9, device="Card", device_id="gpu")]
+    (comparison,) = lab_of(*rows).compare("s")
+    assert [standing.result for standing in comparison.standings] == [rows[0], rows[2]]
+    assert [row.cells[0].note for row in comparison.table.rows] == [row.short_id for row in rows]
+
+
+def test_a_comparison_does_not_note_what_its_verdict_says():
+    (comparison,) = lab_of(result(10), result(11, 1, threads=2, sweep="t", sweep_id="swp_2")).compare("m.onnx")
+    assert (comparison.verdict.doubt, len(comparison.caveats), comparison.notes) == ("separate_sweeps", 1, [])
+
+
+def test_other_work_is_told_of_once(capsys):
+    lab = lab_of(details(result(1, other_load=0.9), other_load=0.9, environment={"logical_cpus": 2}))
+    print_results(lab.rows, lab.all_trials)
+    assert capsys.readouterr().out.count("Other work") == 1
+    print_results(lab.rows, lab.all_trials, verdicts=lab.explain().verdicts)
+    assert "Other work" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from ridgeline.core.limits import MAX_LATENCY, RATE, Limits
 from ridgeline.core.metrics import CHANCE_DEVIATIONS, THROUGHPUT
 from ridgeline.core.records import Price, Result, Trial
 from ridgeline.decide.choice import MOST_LOAD, Assessment, assess, pass_over
+from ridgeline.decide.comparable import trials_by_result
 from ridgeline.stats.compare import fastest_first, group
 from ridgeline.stats.gap import capacity_of
 from ridgeline.stats.statistics import Estimate
@@ -172,10 +173,10 @@ def fleets(
     results: Sequence[Result], trials: Sequence[Trial], limits: Limits, prices: Mapping[str, Price | None]
 ) -> list[Fleet]:
     """Each device's cheapest way to bear the limits' rate: the cheapest first, and those of unknown cost last."""
-    trials_of = group(trials, lambda trial: trial.result_id)
+    trials_of = trials_by_result(trials)
     sized, assessments = {}, []
     for result in fastest_first((result for result in results if not result.paced), THROUGHPUT):
-        count, assessment = _fewest(result, trials_of.get(result.result_id, []), limits)
+        count, assessment = _fewest(result, trials_of([result]), limits)
         sized[result.result_id] = _fleet(count, assessment, limits.rate or 0, prices.get(result.device_id))
         assessments.append(assessment)
 

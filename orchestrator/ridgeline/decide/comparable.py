@@ -1,18 +1,27 @@
 """Which results may compete, in what order they then stand, and the ways in which that is still not fair."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ridgeline.core.metrics import THROUGHPUT
+from ridgeline.core.metrics import CALL_RATE, LATENCY, PREFILL, THROUGHPUT, Metric
 from ridgeline.core.point_key import has_files_precision
 from ridgeline.core.records import Result, Trial
 from ridgeline.decide.judging import judging
 from ridgeline.decide.remarks import Kind, Remark
 from ridgeline.stats.compare import Standing, fastest_first, group, rank, that_took_turns
 from ridgeline.stats.contention import Evidence, evidence_left, was_on_battery
+from ridgeline.stats.gap import ranked_by
 from ridgeline_agents.protocol.enums import Precision, Status
 
 FORMAT = re.compile(r"\.(onnx|ort|xml|mnn|tflite|engine|plan|trt|cfg)$", re.IGNORECASE)
+
+TrialsOf = Callable[[Sequence[Result]], list[Trial]]
+
+
+def trials_by_result(trials: Sequence[Trial]) -> TrialsOf:
+    """Setting two results against each other then goes through only their own."""
+    by_id = group(trials, lambda trial: trial.result_id)
+    return lambda results: [trial for result in results for trial in by_id.get(result.result_id, [])]
 
 
 def _may_be_one_model(name: str | None, other: str | None) -> bool:
@@ -74,6 +83,16 @@ def worth_a_verdict(results: Sequence[Result]) -> list[list[Result]]:
         else:
             groups += group(members, pace).values()
     return groups
+
+
+def main_metric(results: Sequence[Result]) -> Metric:
+    """That of their scenario. Where that is throughput, logs are ranked by the figure that most of them have."""
+    if THROUGHPUT not in map(ranked_by, results):
+        return ranked_by(results[0]) if results else LATENCY
+    batches = {result.batch for result in results} - {None}
+    if len(batches) > 1:  # by calls, the smallest batch would always win
+        return THROUGHPUT if fastest_first(results, THROUGHPUT) else LATENCY
+    return max((THROUGHPUT, CALL_RATE, LATENCY, PREFILL), key=lambda metric: len(fastest_first(results, metric)))
 
 
 def each_device_at_its_best(ranked: list[Standing]) -> list[Standing]:

@@ -1,13 +1,14 @@
 """One model's results as a series for each point, with where its time changed, and what else changed there."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.core.metrics import FIRST_TOKEN, LATENCY, METRICS, Metric
 from ridgeline.core.point_key import SHORT_HASH, PointKey
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.text import number
+from ridgeline.decide.comparable import TrialsOf
 from ridgeline.decide.judging import judging
 from ridgeline.decide.regression import Setup, SetupChange, setup_changes, setup_of
 from ridgeline.stats.compare import group
@@ -19,9 +20,6 @@ from ridgeline_agents.protocol.enums import DeviceKind, Status
 MAY_CHANGE_OVER_TIME = ("model", "model_sha256", "parent_sha256", "workload", "runtime_version")
 # The machine is a suspect when its control moved the same way, by at least this share of the step.
 MACHINE_SHARE = 0.5
-
-# Fetches the trials of some results, so that a long history needs those of only a few.
-TrialsOf = Callable[[Sequence[Result]], Sequence[Trial]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +134,7 @@ def _change_point(before: Result, after: Result, slowdown: float, metric: Metric
 
 
 def series_of(results: Sequence[Result], trials_of: TrialsOf, model: str = "", point: str = "") -> Series:
-    """`results` are one group of `by_point`."""
+    """`results` are one group of `by_point`. The trials of only a few are asked for, since a history may be long."""
     suspects = [old for old in results if (old.other_load or 0) > BUSY_CORES or old.power_w or old.clock_mhz]
     trials = trials_of(suspects) if suspects else []
     disturbed = [result for result in suspects if was_disturbed(result, trials)]

@@ -57,7 +57,7 @@ class Reason(Outcome):
     SLOWER = CheckStatus.REGRESSION, ""
     MACHINE_SLOWER = CheckStatus.CANNOT_TELL, "The machine is slower, which may be all of it."
     MACHINE_FASTER = CheckStatus.CANNOT_TELL, "The machine is faster, which may hide a slowdown."
-    TOO_NOISY = CheckStatus.CANNOT_TELL, "That is too noisy to judge; use more --rounds."
+    TOO_NOISY = CheckStatus.CANNOT_TELL, "Its timing is too noisy to judge; use more --rounds."
     ONE_TRIAL = CheckStatus.CANNOT_TELL, "One trial gives no interval. Use more --rounds, for the baseline too."
     NOW_FAILS = CheckStatus.REGRESSION, NOW_ENDS_SO
     CANCELLED = CheckStatus.CANNOT_TELL, NOW_ENDS_SO
@@ -148,10 +148,14 @@ class Judgement:
         return found if self.has_new_file or found in (Outputs.TOO_FAR, Outputs.MISSING, Outputs.RESHAPED) else None
 
     @property
+    def reasons(self) -> list[Reason]:
+        return [speed.reason for speed in (self.speed, self.first_token) if speed]
+
+    @property
     def verdict(self) -> CheckStatus:
         if self.has_widened or self.has_lost_its_batch:
             return CheckStatus.REGRESSION
-        outcomes = [self.speed.reason, self.first_token.reason if self.first_token else None, self.outputs_found]
+        outcomes = [*self.reasons, self.outputs_found]
         return gravest([self.quality.status, *(outcome.status for outcome in outcomes if outcome)])
 
 

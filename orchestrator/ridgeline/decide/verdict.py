@@ -4,15 +4,16 @@ Every command and page takes its answer from `decide`. `views.verdicts` puts it 
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ridgeline.core.limits import LIMITS, About, Limits
-from ridgeline.core.metrics import CALL_RATE, COST, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT, Metric
+from ridgeline.core.metrics import COST, FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result, Trial
 from ridgeline.decide.capacity import Fleet
 from ridgeline.decide.choice import LEAST_GAIN, Assessment, PassedOver, assess, pass_over
+from ridgeline.decide.comparable import TrialsOf, main_metric, trials_by_result
 from ridgeline.decide.judging import judging
 from ridgeline.decide.remarks import ABOUT_LIMITS, Doubt, Remark
 from ridgeline.stats.compare import (
@@ -27,7 +28,6 @@ from ridgeline.stats.compare import (
 )
 from ridgeline.stats.contention import is_spoilt, most_slowdown, was_disturbed, was_on_battery
 from ridgeline.stats.details import is_impossible
-from ridgeline.stats.gap import ranked_by
 from ridgeline.stats.statistics import Estimate, student_t
 from ridgeline_agents.protocol.enums import FailureCode, Status, TextEnum
 
@@ -38,6 +38,7 @@ FEWEST_ROUNDS_ADVISED, MOST_ROUNDS_ADVISED = 6, 30
 # A point that ended so has no figures, and yet may be the best.
 LOST = {Status.FAILED: "failed", Status.TIMEOUT: "timed out", Status.CANCELLED: "was cancelled"}
 ON_TIME = [limit for limit in LIMITS.values() if limit.about == About.TIME]
+MODELLED_LATENCY = replace(LATENCY, title="modelled latency")
 
 Doubts = Iterator[Remark[Doubt]]
 
@@ -60,21 +61,20 @@ class Verdict:
     results: Sequence[Result]
     limits: Limits
     by: Metric
+    trials_of: TrialsOf
     # Of the results that have right outputs and the figure. Those that fit come first, from the best down. Then come
     # those that are passed over, and those that miss a limit, the nearest first.
-    assessments: Sequence[Assessment]
+    assessments: Sequence[Assessment] = ()
     # The others that fit, the best first, with their speed against the choice's.
     rivals: Sequence[Standing] = ()
     # One of each kind, the gravest first.
     doubts: Sequence[Remark[Doubt]] = ()
-    # Those that met other work, without which the verdict might be another.
-    disturbed: Sequence[Result] = ()
     # The choice, measured afresh.
     fresh: Assessment | None = None
-    # Where decoding chose it: another that fits, and surely gives its first token much sooner.
-    starts_sooner: Result | None = None
     # By cost under a rate: the fleet of each device that can bear it, the cheapest first.
     all_fleets: Sequence[Fleet] = ()
+    # By cost: a sentence for each device whose cost is not known.
+    left_out: Sequence[str] = ()
 
     @property
     def fleets(self) -> Sequence[Fleet]:
@@ -93,11 +93,6 @@ class Verdict:
     def assessment_of(self, result: Result) -> Assessment | None:
         return self._by_id.get(result.result_id)
 
-    def is_passed_over(self, result: Result) -> bool:
-        """It meets the limits, and is not worth its loss of precision."""
-        assessment = self.assessment_of(result)
-        return assessment is not None and assessment.passed_over is not None
-
     @property
     def fitting(self) -> list[Assessment]:
         return [assessment for assessment in self.assessments if assessment.fits]
@@ -107,8 +102,15 @@ class Verdict:
         return next(iter(self.fitting), None)
 
     @property
+    def ranked_by(self) -> Metric:
+        """`by`, unless a rate has put a simulated queue or a count of machines in its place."""
+        if self.fleets:
+            return COST
+        return MODELLED_LATENCY if self.choice and self.choice.modelled else self.by
+
+    @property
     def is_by_cost(self) -> bool:
-        return self.by == COST or bool(self.fleets)
+        return COST in (self.by, self.ranked_by)
 
     @property
     def preferred(self) -> list[Result]:
@@ -169,18 +171,39 @@ class Verdict:
                 front.append(assessment)
         return front
 
-    def standings(self, trials: Sequence[Trial] = ()) -> list[Standing]:
-        """The choice, its rivals, and then those that miss. The ratios of the last are paired only with `trials`."""
+    @property
+    def starts_sooner(self) -> Result | None:
+        """Where decoding made the choice: another that fits, and surely gives its first token much sooner."""
+        if not self.choice or not self.choice.result.ttft_ms or self.by != THROUGHPUT or self.limits.max_ttft_ms:
+            return None
+        choice, soonest = self.choice.result, fastest_first((each.result for each in self.fitting), FIRST_TOKEN)[0]
+        if soonest == choice:
+            return None
+        lead = self._ratio(soonest, choice, FIRST_TOKEN)
+        return soonest if lead.value > TIE_WITHIN and (lead.low or 0) > 1 else None
+
+    def _ratio(self, result: Result, base: Result, by: Metric) -> Estimate:
+        return quiet_ratio(result, base, self.trials_of([result, base]), by)
+
+    def standing(self, rival: Assessment, choice: Assessment) -> Standing:
+        if choice.modelled and choice.latency_ms and rival.latency_ms:
+            # Two modelled latencies are taken to be as uncertain, in proportion, as the calls that they rest on.
+            of_calls = self._ratio(rival.result, choice.result, LATENCY)
+            speed = of_calls.times(choice.latency_ms / rival.latency_ms / of_calls.value)
+        else:
+            speed = self._ratio(rival.result, choice.result, self.by)
+        return Standing(rival.result, speed, rank_against(rival.result, choice.result, speed))
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        """The choice, its rivals, and then those that miss."""
         if not self.assessments:
             return []
-        trials_of = group(trials, lambda trial: trial.result_id)
-        leader = self.assessments[0].result
-        found = [Standing(leader, Estimate(1.0), Rank.BEST if self.choice else Rank.MISSES), *self.rivals]
-        for assessment in self.assessments[len(found) :]:
-            result = assessment.result
-            both = trials_of.get(result.result_id, []) + trials_of.get(leader.result_id, [])
-            found.append(Standing(result, quiet_ratio(result, leader, both, self.by), Rank.MISSES))
-        return found
+        leader, *others = [assessment.result for assessment in self.assessments]
+        misses = [
+            Standing(each, self._ratio(each, leader, self.by), Rank.MISSES) for each in others[len(self.rivals) :]
+        ]
+        return [Standing(leader, Estimate(1.0), Rank.BEST if self.choice else Rank.MISSES), *self.rivals, *misses]
 
     def has(self, kind: Doubt) -> bool:
         return any(doubt.kind == kind for doubt in self.doubts)
@@ -189,16 +212,6 @@ class Verdict:
         """With these too. The first of each kind takes the place of any that it had."""
         by_kind = group([*doubts, *self.doubts], lambda doubt: doubt.kind)
         return replace(self, doubts=[by_kind[kind][0] for kind in Doubt if kind in by_kind])
-
-
-def main_metric(results: Sequence[Result]) -> Metric:
-    """That of their scenario. Where that is throughput, logs are ranked by the figure that most of them have."""
-    if THROUGHPUT not in map(ranked_by, results):
-        return ranked_by(results[0]) if results else LATENCY
-    batches = {result.batch for result in results} - {None}
-    if len(batches) > 1:  # by calls, the smallest batch would always win
-        return THROUGHPUT if fastest_first(results, THROUGHPUT) else LATENCY
-    return max((THROUGHPUT, CALL_RATE, LATENCY, PREFILL), key=lambda metric: len(fastest_first(results, metric)))
 
 
 def _speaks_for(result: Result, limits: Limits) -> bool:
@@ -213,27 +226,6 @@ def _best_first(assessments: Sequence[Assessment]) -> list[Assessment]:
         fitting.sort(key=lambda assessment: assessment.merit, reverse=True)
     others = [assessment for assessment in assessments if not assessment.fits]
     return fitting + sorted(others, key=lambda assessment: 0 if assessment.passed_over else assessment.distance)
-
-
-def _standing(rival: Assessment, choice: Assessment, trials: Sequence[Trial], by: Metric) -> Standing:
-    if choice.modelled and choice.latency_ms and rival.latency_ms:
-        # Two modelled latencies are taken to be as uncertain, in proportion, as the calls that they rest on.
-        of_calls = quiet_ratio(rival.result, choice.result, trials, LATENCY)
-        speed = of_calls.times(choice.latency_ms / rival.latency_ms / of_calls.value)
-    else:
-        speed = quiet_ratio(rival.result, choice.result, trials, by)
-    return Standing(rival.result, speed, rank_against(rival.result, choice.result, speed))
-
-
-def _starts_sooner(verdict: Verdict, trials: Sequence[Trial]) -> Result | None:
-    choice = verdict.choice
-    if not choice or not choice.result.ttft_ms or verdict.by != THROUGHPUT or verdict.limits.max_ttft_ms:
-        return None
-    soonest = fastest_first((assessment.result for assessment in verdict.fitting), FIRST_TOKEN)[0]
-    if soonest == choice.result:
-        return None
-    lead = quiet_ratio(soonest, choice.result, trials, FIRST_TOKEN)
-    return soonest if lead.value > TIE_WITHIN and (lead.low or 0) > 1 else None
 
 
 def _rounds_to_settle(rival: Standing, choice: Result) -> int:
@@ -269,10 +261,8 @@ def _about_its_lead(verdict: Verdict, choice: Result) -> Doubts:
         yield Doubt.IMPOSSIBLE_TIME.of()
 
 
-def _about_its_limits(choice: Assessment) -> Doubts:
-    yield from choice.doubts
-    if choice.modelled:
-        yield Doubt.MODELLED.of()
+def _about_its_limits(choice: Assessment) -> list[Remark[Doubt]]:
+    return [*choice.doubts, Doubt.MODELLED.of()] if choice.modelled else list(choice.doubts)
 
 
 def _about_the_lost(verdict: Verdict) -> Doubts:
@@ -331,9 +321,10 @@ def _about_those_left_out(verdict: Verdict) -> Doubts:
             yield Doubt.NOT_TRIED_ELSEWHERE.of(rival=other)
 
 
-def _hangs_on_other_work(other: Assessment, choice: Assessment | None, trials: Sequence[Trial], by: Metric) -> bool:
+def _hangs_on_other_work(other: Assessment, verdict: Verdict, choice: Assessment | None) -> bool:
     """Whether, on a quiet machine, it might fit and rank otherwise than it does. It or the choice met other work."""
-    result, slowdown = other.result, most_slowdown(other.result, trials)
+    result, trials = other.result, verdict.trials_of([other.result])
+    slowdown = most_slowdown(result, trials)
     if not other.misses_at_most(*ON_TIME) and other.passed_over != PassedOver.SMALL_GAIN:
         return False
     may_queue = other.modelled or result.paced  # a queue magnifies any delay
@@ -343,7 +334,7 @@ def _hangs_on_other_work(other: Assessment, choice: Assessment | None, trials: S
         return True
     if other is choice:  # a limit that it met is safe, but a modelled queue and a fleet's size rest on its times
         return is_spoilt(result, trials) or choice.modelled
-    standing = _standing(other, choice, trials, by)
+    standing = verdict.standing(other, choice)
     if is_spoilt(result, trials):
         return standing.speed.value * slowdown > 1 or not other.fits
     if other.fits:
@@ -351,63 +342,41 @@ def _hangs_on_other_work(other: Assessment, choice: Assessment | None, trials: S
     return slowdown > 1 and (other.modelled or (standing.speed.high or math.inf) > 1)
 
 
-def _deciding_disturbances(
-    assessments: Sequence[Assessment], trials_of: Mapping[str, list[Trial]], by: Metric
-) -> list[Result]:
-    choice = next((assessment for assessment in assessments if assessment.fits), None)
+def _about_other_work(verdict: Verdict, afresh: Sequence[Result] = ()) -> Doubts:
+    """It names those that met other work, without which the verdict might be another."""
+    choice = verdict.choice
     found: dict[str, Result] = {}
-    for other in assessments:
-        both = {each.result.result_id: each.result for each in (choice, other) if each}
-        trials = [trial for result_id in both for trial in trials_of.get(result_id, [])]
-        disturbed = {key: result for key, result in both.items() if was_disturbed(result, trials)}
-        if disturbed and _hangs_on_other_work(other, choice, trials, by):
+    for other in verdict.assessments:
+        both = [each.result for each in (choice, other) if each]
+        disturbed = {each.result_id: each for each in both if was_disturbed(each, verdict.trials_of([each]))}
+        if disturbed and _hangs_on_other_work(other, verdict, choice):
             found |= disturbed
-    return list(found.values())
+    if named := [*found.values(), *afresh]:
+        yield Doubt.OTHER_WORK.of(first=named[0], others=named[1:], during_all=len(named) >= len(verdict.assessments))
 
 
-def _other_work(verdict: Verdict) -> Remark[Doubt]:
-    first, *others = verdict.disturbed
-    return Doubt.OTHER_WORK.of(
-        first=first, others=others, during_all=len(verdict.disturbed) >= len(verdict.assessments)
-    )
-
-
-def _about_the_machines(verdict: Verdict, trials_of: Mapping[str, list[Trial]]) -> Doubts:
-    if verdict.disturbed:
-        yield _other_work(verdict)
-    if not verdict.choice:
-        return
-    # A battery can cost a GPU most of its speed, so no rival is too far behind. On one device it slows all alike.
-    choice, results = verdict.choice.result, [assessment.result for assessment in verdict.assessments]
-    on_battery = [result for result in results if was_on_battery(result, trials_of.get(result.result_id, []))]
+def _about_batteries(verdict: Verdict, choice: Result) -> Doubts:
+    """A battery can cost a GPU most of its speed, so no rival is too far behind. On one device it slows all alike."""
+    results = [assessment.result for assessment in verdict.assessments]
+    on_battery = [result for result in results if was_on_battery(result, verdict.trials_of([result]))]
     if any(choice not in on_battery or result.device_id != choice.device_id for result in on_battery):
         yield Doubt.ON_BATTERY.of()
 
 
 def decide(results: Sequence[Result], trials: Sequence[Trial], limits: Limits, by: Metric | None = None) -> Verdict:
     """`results` are one group of `like_for_like`. `trials` need raw times only for a rate or a percentile."""
-    by = by or main_metric(results)
-    trials_of = group(trials, lambda trial: trial.result_id)
+    asked = Verdict(results=results, limits=limits, by=by or main_metric(results), trials_of=trials_by_result(trials))
+    candidates = [result for result in fastest_first(results, asked.by) if _speaks_for(result, limits)]
+    assessments = _best_first([assess(result, asked.trials_of([result]), limits) for result in candidates])
+    assessments = _best_first(pass_over(assessments, limits, lambda lossy, wider: asked.standing(lossy, wider).speed))
+    rivals = [asked.standing(other, assessments[0]) for other in assessments[1:] if other.fits]
+    verdict = replace(asked, assessments=assessments, rivals=rivals)
 
-    def own_trials(result: Result) -> list[Trial]:
-        return trials_of.get(result.result_id, [])
-
-    def standing(rival: Assessment, choice: Assessment) -> Standing:
-        return _standing(rival, choice, own_trials(rival.result) + own_trials(choice.result), by)
-
-    candidates = [result for result in fastest_first(results, by) if _speaks_for(result, limits)]
-    assessments = _best_first([assess(result, own_trials(result), limits) for result in candidates])
-    assessments = _best_first(pass_over(assessments, limits, lambda lossy, wider: standing(lossy, wider).speed))
-    rivals = [standing(other, assessments[0]) for other in assessments[1:] if other.fits]
-    disturbed = _deciding_disturbances(assessments, trials_of, by)
-    verdict = Verdict(
-        results=results, limits=limits, by=by, assessments=assessments, rivals=rivals, disturbed=disturbed
-    )
-
-    doubts = [*_about_those_left_out(verdict), *_about_the_machines(verdict, trials_of)]
+    doubts = [*_about_those_left_out(verdict), *_about_other_work(verdict)]
     if choice := verdict.choice:
-        doubts += [*_about_its_lead(verdict, choice.result), *_about_its_limits(choice)]
-    return replace(verdict.doubting(doubts), starts_sooner=_starts_sooner(verdict, trials))
+        doubts += [*_about_its_lead(verdict, choice.result), *_about_batteries(verdict, choice.result)]
+        doubts += _about_its_limits(choice)
+    return verdict.doubting(doubts)
 
 
 def with_fleets(verdict: Verdict, results: Sequence[Result], fleets: Sequence[Fleet]) -> Verdict:
@@ -421,11 +390,10 @@ def with_fleets(verdict: Verdict, results: Sequence[Result], fleets: Sequence[Fl
 
 def with_fresh(verdict: Verdict, fresh: Assessment, trials: Sequence[Trial]) -> Verdict:
     """After the choice was measured again, in `trials`. That speaks for its limits, and not for its rivals."""
-    doubts = list(_about_its_limits(fresh)) if fresh.fits else [Doubt.FAILED_AFRESH.of(fresh=fresh)]
+    doubts = _about_its_limits(fresh) if fresh.fits else [Doubt.FAILED_AFRESH.of(fresh=fresh)]
     if verdict.has(Doubt.MODELLED) and any(rival.speed.value > LEAST_MODELLED_SPEED for rival in verdict.rivals):
         doubts.append(Doubt.MODELLED_LEAD.of(rival=verdict.rivals[0].result))
     if is_spoilt(fresh.result, trials) or (was_disturbed(fresh.result, trials) and not fresh.fits):
-        verdict = replace(verdict, disturbed=[*verdict.disturbed, fresh.result])
-        doubts.append(_other_work(verdict))
+        doubts += _about_other_work(verdict, [fresh.result])
     still_open = [doubt for doubt in verdict.doubts if doubt.kind not in ABOUT_LIMITS]
     return replace(verdict, fresh=fresh, doubts=still_open).doubting(doubts)

@@ -111,6 +111,11 @@ def word_misses(assessment: Assessment | None) -> str:
     return "; ".join(miss_clauses(assessment)) if assessment else ""
 
 
+def word_exclusion(assessment: Assessment | None) -> str:
+    """Of one that does not fit, in a word."""
+    return "passed over" if assessment and assessment.passed_over else "misses a limit"
+
+
 def word_limits_met(judged: Assessment, limits: Limits) -> list[str]:
     """For one that fits, a clause for each limit, such as `its memory is 210 MB, within 500`."""
     clauses = []
@@ -139,9 +144,7 @@ def list_differences(differing: Mapping[str, tuple[object, object]]) -> str:
 
 
 def _device(result: Result, with_machine: bool) -> str:
-    if with_machine:
-        return labels.device_label(result)
-    return device_name(result.device, result.device_kind)
+    return labels.device_label(result) if with_machine else device_name(result.device, result.device_kind)
 
 
 def _traffic(result: Result) -> str:
@@ -236,7 +239,7 @@ def word_assessment(assessment: Assessment) -> WordedAssessment:
     )
 
 
-def _speed_figures(result: Result, prefix: str = "") -> list[str]:
+def _speed_figures(result: Result, prefix: str) -> list[str]:
     figures, batch = [], result.batch or 1
     if result.real_time_factor:
         figures.append(f"real-time factor {number(result.real_time_factor)}")
@@ -265,25 +268,15 @@ def _quality_figures(result: Result, with_error: bool) -> list[str]:
     return figures
 
 
-def verdict_figures(choice: Result, judged: Assessment, limits: Limits) -> str:
-    """For a verdict's sentence. `judged` is the choice, or the choice measured afresh."""
-    figures = _speed_figures(choice, "up to " if limits.rate else "") if ranked_by(choice) == THROUGHPUT else []
-    if judged.latency_ms and (limits.max_latency_ms or judging(choice).wait == LATENCY):
-        name = f"{'modelled ' if judged.modelled else ''}{_percentile(limits.percentile)}{judging(choice).latency_name}"
+def word_figures(result: Result, judged: Assessment | WordedAssessment, limits: Limits, in_full: bool = False) -> str:
+    """`judged` is of the result, or of the result measured afresh. Unless `in_full`, only those that decide."""
+    figures, terms = [], judging(result)
+    if in_full or ranked_by(result) == THROUGHPUT:
+        figures = _speed_figures(result, "up to " if limits.rate and not result.paced else "")
+    if judged.latency_ms and (in_full or limits.max_latency_ms or terms.wait == LATENCY):
+        name = f"{'modelled ' if judged.modelled else ''}{_percentile(limits.percentile)}{terms.latency_name}"
         figures.append(f"{name} {number(judged.latency_ms)} ms")
-    return ", ".join(figures + _quality_figures(choice, with_error=False))
-
-
-def all_figures(found: WordedAssessment, limits: Limits) -> str:
-    """For the line under a result's name."""
-    result = found.result
-    figures = _speed_figures(result)
-    if found.latency_ms:
-        load = f" under {result.arrivals} arrivals" if result.offered_rate else ""
-        basis = ", modelled with batch filling and queueing" if found.modelled else load
-        figures.append(f"p{limits.percentile:g} {judging(result).latency_name} {number(found.latency_ms)} ms{basis}")
-    is_judged_by_error = judging(result).error == METRICS["output_error"]
-    return "; ".join(figures + _quality_figures(result, with_error=is_judged_by_error))
+    return ", ".join(figures + _quality_figures(result, with_error=in_full and terms.error == METRICS["output_error"]))
 
 
 def word_price(price: Price | None) -> str:

@@ -1,6 +1,6 @@
 """A metric's values as text."""
 
-from ridgeline.core.metrics import COST, METRICS, THROUGHPUT, Format, Metric
+from ridgeline.core.metrics import COST, METRICS, THROUGHPUT, Format, Metric, Summary
 from ridgeline.core.records import Result
 from ridgeline.core.text import number
 from ridgeline.stats.statistics import Estimate
@@ -68,7 +68,7 @@ def written(metric: Metric, value: float | None) -> str:
             return f"{value:.4f}"
 
 
-def interval_of(metric: Metric, result: Result) -> tuple[float | None, float | None]:
+def interval_of(metric: Metric, result: Summary) -> tuple[float | None, float | None]:
     """A price is exact, so a cost is as sure as its throughput."""
     if metric != COST:
         return metric.interval_of(result)
@@ -76,7 +76,7 @@ def interval_of(metric: Metric, result: Result) -> tuple[float | None, float | N
     return (cost * rate / fast, cost * rate / slow) if cost and rate and slow and fast else (None, None)
 
 
-def interval_note(metric: Metric, result: Result) -> str:
+def interval_note(metric: Metric, result: Summary) -> str:
     """Empty if it has no interval. Points may be negative, so a hyphen cannot join them."""
     low, high = interval_of(metric, result)
     if low is None or low == high:

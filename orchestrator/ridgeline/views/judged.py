@@ -38,10 +38,7 @@ def limits_for(experiments: Experiments, results: Sequence[Result], given: Limit
     return limits
 
 
-def unknown_costs(experiments: Experiments, results: Sequence[Result], by: Metric | None) -> list[str]:
-    """By cost, a sentence for each device whose cost is not known."""
-    if by != COST:
-        return []
+def _unknown_costs(experiments: Experiments, results: Sequence[Result]) -> list[str]:
     sentences = []
     for result in results:
         if result.status != Status.OK or not result.samples_per_s or result.cost_per_million:
@@ -65,14 +62,7 @@ def _nearest_miss(experiments: Experiments, alike: Sequence[Result], limits: Lim
     return replace(verdict, results=alike)
 
 
-def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Verdict:
-    """With a rate, the cost is that of enough machines to bear it."""
-    left_out = unknown_costs(experiments, alike, COST)
-    if left_out and not any(result.cost_per_million for result in alike):
-        raise RidgelineError(f"No cost is known. {left_out[0]}")
-    if not limits.rate:
-        return experiments.verdict(alike, limits, COST)
-    check_takes_a_rate(alike)
+def _cheapest_fleet(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Verdict:
     if all(result.paced for result in alike):
         raise RidgelineError("Machines are counted from each setting's capacity. Sweep without --rate or --idle-ms.")
     trials = experiments.lab.trials([result.result_id for result in alike if result.status == Status.OK], raw=True)
@@ -83,6 +73,15 @@ def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -
     return with_fleets(verdict, alike, found)
 
 
+def by_cost(experiments: Experiments, alike: Sequence[Result], limits: Limits) -> Verdict:
+    """With a rate, the cost is that of enough machines to bear it."""
+    left_out = _unknown_costs(experiments, alike)
+    if left_out and not any(result.cost_per_million for result in alike):
+        raise RidgelineError(f"No cost is known. {left_out[0]}")
+    verdict = _cheapest_fleet(experiments, alike, limits) if limits.rate else experiments.verdict(alike, limits, COST)
+    return replace(verdict, left_out=left_out)
+
+
 def judge_group(experiments: Experiments, alike: Sequence[Result], limits: Limits, by: Metric | None) -> Verdict:
-    """On one group of `like_for_like`. It measures nothing."""
+    """On one group of `like_for_like`, under limits from `limits_for`. It measures nothing."""
     return by_cost(experiments, alike, limits) if by == COST else experiments.verdict(alike, limits, by)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ridgeline.core.axes import AXES, AXIS_NAMED
-from ridgeline.core.metrics import THROUGHPUT, Metric
+from ridgeline.core.metrics import THROUGHPUT, Metric, Summary
 from ridgeline.core.point_key import NOT_SET, SHORT_HASH, device_name
 from ridgeline.core.records import CeilingRow, Result
 from ridgeline.stats.compare import group
@@ -87,7 +87,7 @@ def runtime_label(result: Result) -> str:
     return f"{result.runtime} {result.runtime_version}" if result.runtime_version else ""
 
 
-def rate_unit(result: Result) -> str:
+def rate_unit(result: Summary) -> str:
     """What its throughput counts. To an audio engineer, a sample is something else."""
     return "clips/s" if result.audio_s else f"{result.kind.sample}s/s"
 
@@ -123,9 +123,13 @@ def _workload(result: Result) -> str:
     return f"workload {result.workload[:SHORT_HASH]}" if result.workload else ""
 
 
+def sizes_of(result: Result) -> dict[str, int]:
+    """Those that the title of its work gives."""
+    return (result.dims or {}) | {name: size for name, size in layout_of(result.kind).sizes(result).items() if size}
+
+
 def _title(result: Result) -> str:
-    sizes = [f"{name} {size}" for name, size in (result.dims or {}).items()]
-    sizes += [f"{name} {size}" for name, size in layout_of(result.kind).sizes(result).items() if size]
+    sizes = [f"{name} {size}" for name, size in sizes_of(result).items()]
     return ", ".join(filter(None, [model_title(result), *sizes, _pace(result)]))
 
 
@@ -216,8 +220,7 @@ class Names:
     def device_of(self, result: Result) -> str:
         return self._devices[result.device_id] or device_label(result)
 
-    @property
-    def shared(self) -> str:
+    def shared(self, apart_from: Collection[str] = ()) -> str:
         """What they all have in common."""
         first = self._first
         device = ""
@@ -225,7 +228,7 @@ class Names:
             device = device_label(first)
         elif self._devices[first.device_id] == first.machine:
             device = first.device or ""
-        settings = describe(first, telling(first, self._axes))
+        settings = describe(first, telling(first, [*self._axes, *apart_from]))
         return "; ".join(filter(None, [device, settings]))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ridgeline.core.metrics import COST, METRICS, Metric
+from ridgeline.core.metrics import COST, METRICS, Metric, Percentile
 from ridgeline.core.records import Result
 from ridgeline.core.workload import Workload
 
@@ -21,9 +21,7 @@ ALWAYS_REPORTED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    # The columns of a comparison.
-    speeds: Sequence[Metric]
-    # Those of a history.
+    # The columns of a history.
     over_time: Sequence[Metric]
     # Those of a terminal's one table. The first has its interval, and a failure is named there.
     brief: Sequence[Metric]
@@ -53,6 +51,13 @@ class Layout:
             for metric in metrics
             if any(metric.of(result) is not None and self.is_telling(metric, result) for result in results)
         ]
+
+    def at_a_glance(self, results: Sequence[Result]) -> list[Metric]:
+        """Speed, memory, and the best measure of quality. A tail that only some have calls enough for is left out."""
+        first, *others = self.brief
+        timed = [result for result in results if result.latency_ms]
+        others = [each for each in others if not isinstance(each.reducer, Percentile) or all(map(each.of, timed))]
+        return [first, *self.shown(others, results), *self.shown(self.quality, results)[:1]]
 
 
 def layout_of(kind: Workload) -> Layout:

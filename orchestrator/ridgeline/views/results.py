@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ridgeline.core.metrics import LATENCY, THROUGHPUT, Metric, Percentile, StopReason
+from ridgeline.core.metrics import LATENCY, THROUGHPUT, Metric, StopReason
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.text import counted
 from ridgeline.decide.comparable import like_for_like
@@ -14,7 +14,7 @@ from ridgeline.stats.gap import ranked_by
 from ridgeline.stats.summary import warnings_of_other_work
 from ridgeline.views import labels
 from ridgeline.views.layout import layout_of
-from ridgeline.views.table import Cell, Column, Table, metric_column, words
+from ridgeline.views.table import Column, Table, metric_column, words
 from ridgeline_agents.protocol.enums import Precision, Status
 
 STOPS = {
@@ -83,41 +83,31 @@ def _marked_column(metric: Metric, results: Sequence[Result], marks: Marks, inte
     return replace(column, cells=cells)
 
 
-def _with_failures(column: Column, results: Sequence[Result]) -> Column:
-    """A result that failed has its status in place of an interval."""
-    cells: list[Cell] = []
-    for cell, result in zip(column.cells, results, strict=True):
-        cells.append(cell if result.status == Status.OK else replace(cell, note=result.status))
-    return replace(column, cells=cells)
-
-
 def _ids(results: Sequence[Result]) -> Column:
     return words("result", [result.short_id for result in results])
 
 
 def _first_table(results: Sequence[Result], axes: Sequence[str], figures: Sequence[Column]) -> Table:
-    return Table([_ids(results), *_settings(results, axes), _with_failures(figures[0], results), *figures[1:]])
+    """A result that failed has its status in place of the first figure's interval."""
+    first, *others = figures
+    cells = []
+    for cell, result in zip(first.cells, results, strict=True):
+        cells.append(cell if result.status == Status.OK else replace(cell, note=result.status))
+    return Table([_ids(results), *_settings(results, axes), replace(first, cells=cells), *others])
 
 
 def brief_table(results: Sequence[Result], axes: Sequence[str], marks: Marks) -> Table:
-    """Of one model on one device: its speed, its memory, and the best measure of its quality."""
-    layout = layout_of(results[0].kind)
-    first, *others = layout.brief
-    timed = [result for result in results if result.latency_ms]
-    # A tail that only some have calls enough for is left to --verbose.
-    others = [each for each in others if not isinstance(each.reducer, Percentile) or all(map(each.of, timed))]
-    metrics = [first, *layout.shown(others, results), *layout.shown(layout.quality, results)[:1]]
-    return _first_table(results, axes, [_marked_column(each, results, marks, each is first) for each in metrics])
+    """Of one model on one device."""
+    metrics = layout_of(results[0].kind).at_a_glance(results)
+    return _first_table(results, axes, [_marked_column(each, results, marks, each is metrics[0]) for each in metrics])
 
 
 def full_tables(results: Sequence[Result], axes: Sequence[str], marks: Marks) -> list[Table]:
     """The main figures, and then any details. A throughput's interval would only mirror the latency's."""
     layout = layout_of(results[0].kind)
-    first, *others = layout.main
-    metrics = [first, *layout.shown(others, results)]
-    tables = [
-        _first_table(results, axes, [_marked_column(each, results, marks, each != THROUGHPUT) for each in metrics])
-    ]
+    metrics = [layout.main[0], *layout.shown(layout.main[1:], results)]
+    figures = [_marked_column(each, results, marks, each != THROUGHPUT) for each in metrics]
+    tables = [_first_table(results, axes, figures)]
     timed = [result for result in results if result.latency_ms]
     if details := layout.shown(layout.details, timed):
         columns = [metric_column(metric, timed, intervals=metric.name != LATENCY.name) for metric in details]

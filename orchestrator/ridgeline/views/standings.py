@@ -4,23 +4,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from ridgeline.core.metrics import CALL_RATE, COST, LATENCY, THROUGHPUT, Metric
+from ridgeline.core.metrics import COST, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.sweeps import SweepStatus
-from ridgeline.core.text import counted, number
+from ridgeline.core.text import counted
 from ridgeline.decide.capacity import Fleet, hourly_price_of
+from ridgeline.decide.comparable import main_metric, trials_by_result
 from ridgeline.decide.judging import judging
-from ridgeline.decide.verdict import Verdict, main_metric
-from ridgeline.stats.compare import Rank, Standing, group, hardware_ratio, may_have_drifted, quiet_ratio, rank_against
+from ridgeline.decide.verdict import MODELLED_LATENCY, Verdict
+from ridgeline.stats.compare import Rank, Standing, group, may_have_drifted, quiet_ratio, rank_against
 from ridgeline.stats.contention import is_spoilt
 from ridgeline.stats.gap import capacity_of
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import labels
-from ridgeline.views.choices import WordedAssessment, word_misses
-from ridgeline.views.figures import interval, times, written
+from ridgeline.views.choices import WordedAssessment, word_exclusion, word_misses
+from ridgeline.views.figures import times, written
 from ridgeline.views.labels import Names
-from ridgeline.views.layout import layout_of
-from ridgeline.views.table import INTERVAL, Cell, Column, Table, columns_of, metric_column, numbers, result_names, words
+from ridgeline.views.layout import MEMORY, layout_of
+from ridgeline.views.table import (
+    INTERVAL,
+    Cell,
+    Column,
+    Table,
+    columns_of,
+    metric_column,
+    numbers,
+    ratio_cell,
+    ratio_column,
+    result_names,
+    words,
+)
 from ridgeline_agents.protocol.enums import Status
 
 NOT_RANKED = "not ranked"
@@ -35,31 +48,34 @@ FLEET_MEANINGS = {
 DRIFT_NOTE = "A machine's speed can drift by a quarter between sweeps. `ridgeline check` settles smaller gaps."
 
 
-def _shared(results: Sequence[Result]) -> list[str]:
-    shared = Names(results).shared
-    return [f"All of them: {shared}."] if shared else []
+def _shared(names: Names) -> list[str]:
+    return [f"All of them: {names.shared()}."] if names.shared() else []
 
 
-def _worse(by: Metric) -> str:
-    return "dearer" if by == COST else "slower"
+def _word_rank(standing: Standing, worse: str) -> str:
+    """Of a rival. `worse` is the word for one that has lost."""
+    if standing.is_unsettled:
+        return "not settled"
+    return {Rank.TIE: "a tie", Rank.SLOWER: worse, Rank.UNKNOWN: f"{worse}, in one run"}[standing.rank]
 
 
-def _ratio_cell(ratio: Estimate, word: str = "") -> Cell:
-    text = ", ".join(filter(None, [word, f"{number(ratio.value)}x"]))
-    return Cell(text, ratio.value, interval(ratio.low, ratio.high) if ratio.low else "")
+def _word_standing(standing: Standing, verdict: Verdict) -> str:
+    if standing.rank == Rank.MISSES:
+        return word_exclusion(verdict.assessment_of(standing.result))
+    if standing.rank == Rank.BEST:
+        return "the choice"
+    return _word_rank(standing, "dearer" if verdict.by == COST else "slower")
+
+
+def _relative(standing: Standing, verdict: Verdict) -> Estimate:
+    return standing.speed.inverse if verdict.by == COST else standing.speed
 
 
 def _standing_cell(standing: Standing, verdict: Verdict) -> Cell:
+    word, ratio = _word_standing(standing, verdict), ratio_cell(_relative(standing, verdict))
     if standing.rank == Rank.MISSES:
-        why_not = "passed over" if verdict.is_passed_over(standing.result) else "misses a limit"
-        return Cell(why_not, note=word_misses(verdict.assessment_of(standing.result)))
-    if standing.rank == Rank.BEST:
-        return Cell("the choice", 1)
-    by = verdict.by
-    ratio = standing.speed.inverse if by == COST else standing.speed
-    ranks = {Rank.TIE: "ties", Rank.SLOWER: _worse(by), Rank.UNKNOWN: f"{_worse(by)}, in one run"}
-    word = "not settled" if standing.is_unsettled else ranks[standing.rank]
-    return _ratio_cell(ratio, word)
+        return Cell(word, note=word_misses(verdict.assessment_of(standing.result)))
+    return Cell(word, 1) if standing.rank == Rank.BEST else replace(ratio, text=f"{word}, {ratio.text}")
 
 
 def _fleet_cell(result: Result, fleets: Sequence[Fleet]) -> Cell:
@@ -69,11 +85,10 @@ def _fleet_cell(result: Result, fleets: Sequence[Fleet]) -> Cell:
     if fleet.result == result:
         return Cell("its device's cheapest", note=counted(fleet.count, "machine"))
     assessment = next(each for each in fleet.considered if each.result == result)
-    if not assessment.fits:
-        if assessment.passed_over:
-            return Cell("passed over", note=word_misses(assessment))
-        return Cell("misses a limit", note=f"on any number of machines: {word_misses(assessment)}")
-    return Cell("no cheaper", note=f"than {fleet.result.short_id}, under these limits")
+    if assessment.fits:
+        return Cell("no cheaper", note=f"than {fleet.result.short_id}, under these limits")
+    where = "" if assessment.passed_over else "on any number of machines: "
+    return Cell(word_exclusion(assessment), note=where + word_misses(assessment))
 
 
 def _unranked_cell(result: Result, verdicts: Sequence[Verdict]) -> Cell:
@@ -84,77 +99,62 @@ def _unranked_cell(result: Result, verdicts: Sequence[Verdict]) -> Cell:
         return Cell(NOT_RANKED, note="measured at another pace")
     if verdict.fleets and capacity_of(result):
         return _fleet_cell(result, verdict.fleets)
-    if not verdict.by.of(result):
-        return Cell(NOT_RANKED, note=f"its {verdict.by.title} is unknown")
-    return Cell(NOT_RANKED)
+    return Cell(NOT_RANKED, note="" if verdict.by.of(result) else f"its {verdict.by.title} is unknown")
 
 
 def result_table(results: Sequence[Result], verdicts: Sequence[Verdict], predicted_ms: Mapping[str, float]) -> Table:
     """A report's, with the best first. `predicted_ms` is by the id of a result."""
-    ranked = [(standing, verdict) for verdict in verdicts for standing in verdict.standings()]
+    ranked = [(standing, verdict) for verdict in verdicts for standing in verdict.standings]
     stands = {standing.result.result_id: _standing_cell(standing, verdict) for standing, verdict in ranked}
     rows = [standing.result for standing, _ in ranked]
     rows += [result for result in results if result.result_id not in stands]
+    names = Names(results)
     layout = layout_of(results[0].kind)
     shown = layout.shown(list(layout.reported), rows)
     figures = [metric_column(metric, rows, meaning=layout.reported[metric]) for metric in shown]
     standings = [stands.get(row.result_id) or _unranked_cell(row, verdicts) for row in rows]
     columns = [
-        result_names("result", rows, map(Names(results).of, rows)),
+        result_names("result", rows, map(names.of, rows)),
         Column("standing", standings, meaning=STANDING),
         *figures,
         numbers("price an hour", map(hourly_price_of, rows), meaning=PRICE),
         numbers("predicted ms", [predicted_ms.get(row.result_id) for row in rows], 2, "~{}", PREDICTED),
     ]
     if len({row.sweep_id for row in rows}) > 1:
-        columns.append(
-            Column("sweep", [Cell(row.sweep, row.sweep, f"{row.measured_at:%Y-%m-%d %H:%M}") for row in rows])
-        )
-    notes = _shared(results)
+        sweeps = [Cell(row.sweep, row.sweep, f"{row.measured_at:%Y-%m-%d %H:%M}") for row in rows]
+        columns.append(Column("sweep", sweeps))
+    notes = _shared(names)
     if any(cell.note for column in figures for cell in column.cells):
         notes.append(f"The range that goes with a figure is its {INTERVAL}.")
     chosen = [place for place, (standing, _) in enumerate(ranked) if standing.rank == Rank.BEST]
-    shared = f"{labels.model_title(results[0])}; {Names(results).shared}"
+    shared = f"{labels.model_title(results[0])}; {names.shared()}"
     return Table(columns, notes, [row.result_id for row in rows], chosen, shared).without_empty_columns()
 
 
-def _are_devices_at_their_best(results: Sequence[Result]) -> bool:
-    return 1 < len(results) == len({result.device_id for result in results})
-
-
-def comparison_table(standings: Sequence[Standing], by: Metric) -> Table:
+def comparison_table(standings: Sequence[Standing], verdict: Verdict) -> Table:
+    """The speeds and the quality that a sweep shows, the figure that ranks them, and how each stands."""
     results = [standing.result for standing in standings]
-    instead = {THROUGHPUT: CALL_RATE} if by == CALL_RATE else {}
-    metrics = [instead.get(metric, metric) for metric in layout_of(results[0].kind).speeds]
-    if by == COST:
-        metrics.append(COST)
-    names = result_names("device at its best" if _are_devices_at_their_best(results) else "settings", results)
-    figures = [metric_column(metric, results, intervals=False) for metric in metrics]
-    cells = [_ratio_cell(standing.speed) for standing in standings]
-    ratios = Column("value" if by == COST else "speed", cells, is_figure=True, note_heading=INTERVAL)
-    ranks = words("rank", [_worse(by) if standing.rank == Rank.SLOWER else standing.rank for standing in standings])
-    return Table([names, *figures, ratios, ranks], _shared(results))
-
-
-def hardware_shares(standings: Sequence[Standing]) -> list[str]:
-    """For each device with less throughput than the first, how much of the gap their ceilings explain."""
-    best, *others = results = [standing.result for standing in standings]
-    if not _are_devices_at_their_best(results):
-        return []
-    sentences = []
-    for other in others:
-        hardware = hardware_ratio(best, other)
-        if not (hardware and best.samples_per_s and other.samples_per_s and best.samples_per_s > other.samples_per_s):
-            continue
-        gap = best.samples_per_s / other.samples_per_s
-        if hardware > gap:
-            split = f"their ceilings alone would give {number(hardware)}x, but it uses less of its own"
-        else:
-            by_use = gap / hardware
-            split = f"their ceilings account for {number(hardware)}x, and how well each is used for {number(by_use)}x"
-        rate = layout_of(best.kind).own(THROUGHPUT).title
-        sentences.append(f"{best.short_id} has {number(gap)}x the {rate} of {other.short_id}: {split}.")
-    return sentences
+    if not results:
+        return Table([])
+    layout, names = layout_of(results[0].kind), Names(results)
+    metrics = [metric for metric in layout.at_a_glance(results) if metric != MEMORY]
+    figures = [
+        metric_column(each, results, intervals=False) for each in dict.fromkeys([*metrics, layout.own(verdict.by)])
+    ]
+    ratios: list[Estimate | None] = [_relative(standing, verdict) for standing in standings]
+    if verdict.ranked_by == MODELLED_LATENCY:
+        assessments = filter(None, map(verdict.assessment_of, results))
+        figures.append(numbers("modelled ms", [assessment.latency_ms for assessment in assessments]))
+        # The ratio of one that misses is of its throughput, which would not compare with the others.
+        ratios = [None if standing.rank == Rank.MISSES else standing.speed for standing in standings]
+    are_devices = 1 < len(results) == len({result.device_id for result in results})
+    columns = [
+        result_names("device at its best" if are_devices else "settings", results),
+        *figures,
+        ratio_column("relative cost" if verdict.by == COST else "relative speed", ratios),
+        words("standing", [_word_standing(standing, verdict) for standing in standings]),
+    ]
+    return Table(columns, shared=names.shared(labels.sizes_of(results[0]))).without_empty_columns()
 
 
 def pareto_table(front: Sequence[WordedAssessment], best: WordedAssessment | None) -> Table:
@@ -187,8 +187,8 @@ def fleet_table(fleets: Sequence[Fleet]) -> Table:
     """The cheapest is first."""
     results = [fleet.result for fleet in fleets]
     figures = columns_of([_fleet_row(fleet) for fleet in fleets], FLEET_MEANINGS)
-    names = result_names("each device at its cheapest", results)
-    return Table([names, *figures], _shared(results), chosen=[0], shared=Names(results).shared)
+    first, names = result_names("each device at its cheapest", results), Names(results)
+    return Table([first, *figures], _shared(names), chosen=[0], shared=names.shared())
 
 
 def _dims(result: Result) -> frozenset[object]:
@@ -213,12 +213,8 @@ def _point_of(results: Sequence[Result]) -> Callable[[Result], tuple[object, ...
 def _change(result: Result, base: Result, ratio: Estimate) -> str:
     """The slower of the two stands against the other as it would in a table of results."""
     if ratio.value < 1:
-        word, slower = "slower", Standing(result, ratio, rank_against(result, base, ratio))
-    else:
-        word, slower = "faster", Standing(base, ratio.inverse, rank_against(base, result, ratio.inverse))
-    if slower.is_unsettled:
-        return "not settled"
-    return {Rank.SLOWER: word, Rank.TIE: "a tie", Rank.UNKNOWN: f"{word}, in one run"}[slower.rank]
+        return _word_rank(Standing(result, ratio, rank_against(result, base, ratio)), "slower")
+    return _word_rank(Standing(base, ratio.inverse, rank_against(base, result, ratio.inverse)), "faster")
 
 
 def _other_inputs(result: Result, base: Result) -> str:
@@ -272,24 +268,19 @@ def side_by_side(sweeps: Sequence[SweepStatus], results: Sequence[Result], trial
     if not shared:
         return Table([], ["These sweeps share no point. Their results are ranked below."])
 
-    trials_of = group(trials, lambda trial: trial.result_id)
-    rows = []
-    for alike in shared:
-        own_trials = [trial for result in alike for trial in trials_of.get(result.result_id, [])]
-        rows.append(_row_beside(alike, sweeps, own_trials))
+    trials_of = trials_by_result(trials)
+    rows = [_row_beside(alike, sweeps, trials_of(alike)) for alike in shared]
     firsts = [alike[0] for alike in shared]
     columns = [words("point", map(Names(firsts).of if len(firsts) > 1 else labels.describe, firsts))]
 
     matched = [result for alike in shared for result in alike]
     notes = ["A ratio is to the oldest sweep that has the point."]
     if unshared := len(results) - len(matched):
-        notes.append(
-            f"Only the tables below have {counted(unshared, 'result')} that matched no point of another sweep."
-        )
+        notes.append(f"Only the tables below have {counted(unshared, 'result')} that no other sweep has a match for.")
     for sweep, cells in zip(sweeps, zip(*rows, strict=True), strict=True):
         columns.append(Column(f"sweep {sweep.name}, {sweep.created_at:%Y-%m-%d %H:%M}", cells, is_figure=True))
         if differs := _what_differs(matched, sweep):
             notes.append(f"{sweep.name} has {differs}.")
     if any(may_have_drifted(alike[0], other) for alike in shared for other in alike[1:]):
         notes.append(DRIFT_NOTE)
-    return Table(columns, notes, shared=Names(firsts).shared)
+    return Table(columns, notes, shared=Names(firsts).shared())

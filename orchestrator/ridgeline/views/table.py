@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ridgeline.core.metrics import THROUGHPUT, Metric
+from ridgeline.core.metrics import THROUGHPUT, Metric, Summary
 from ridgeline.core.records import Result
 from ridgeline.core.text import number
-from ridgeline.views.figures import MISSING, interval_note, written
+from ridgeline.stats.statistics import Estimate
+from ridgeline.views.figures import MISSING, interval, interval_note, written
 from ridgeline.views.labels import Names, rate_unit
 
 INTERVAL = "95% interval"
@@ -101,7 +102,15 @@ def shares(heading: str, values: Iterable[float | None]) -> Column:
     return Column(heading, [Cell() if value is None else Cell(f"{value:.0%}", value) for value in values], True)
 
 
-def metric_column(metric: Metric, results: Sequence[Result], intervals: bool = True, meaning: str = "") -> Column:
+def ratio_cell(ratio: Estimate) -> Cell:
+    return Cell(f"{number(ratio.value)}x", ratio.value, interval(ratio.low, ratio.high) if ratio.low else "")
+
+
+def ratio_column(heading: str, ratios: Iterable[Estimate | None]) -> Column:
+    return Column(heading, [ratio_cell(ratio) if ratio else Cell() for ratio in ratios], True, note_heading=INTERVAL)
+
+
+def metric_column(metric: Metric, results: Sequence[Summary], intervals: bool = True, meaning: str = "") -> Column:
     cells = []
     for result in results:
         value = metric.of(result)

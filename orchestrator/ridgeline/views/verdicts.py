@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from ridgeline.core.metrics import COST, FIRST_TOKEN, LATENCY, PREFILL, THROUGHPUT
 from ridgeline.core.records import Result, Trial
 from ridgeline.core.text import counted, number
-from ridgeline.decide.comparable import model_standings
+from ridgeline.decide.comparable import model_standings, trials_by_result
 from ridgeline.decide.judging import judging
 from ridgeline.decide.remarks import ABOUT_LIMITS, ABOUT_TIMING, Doubt
 from ridgeline.decide.verdict import Sureness, Verdict
 from ridgeline.stats.compare import Rank, Standing, group, is_paired_by_slices, speed, that_took_turns
-from ridgeline.stats.rounds import Contest, contests
+from ridgeline.stats.rounds import contests
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import labels
-from ridgeline.views.choices import describe_limits, template, verdict_figures, word, word_cost, word_misses
+from ridgeline.views.choices import describe_limits, template, word, word_cost, word_figures, word_misses
 from ridgeline.views.figures import times
 from ridgeline_agents.protocol.enums import Status
 
@@ -93,7 +93,7 @@ def _summary(verdict: Verdict) -> str:
     if not verdict.holds:
         return f"Nothing is shown to fit{f' {limits}' if limits else ''}."
     choice = verdict.choice.result
-    name, figures = _name(choice, verdict), verdict_figures(choice, verdict.fresh or verdict.choice, verdict.limits)
+    name, figures = _name(choice, verdict), word_figures(choice, verdict.fresh or verdict.choice, verdict.limits)
     if verdict.fleets:
         return _cheapest_fleet(verdict, figures)
     if verdict.by == COST:
@@ -248,33 +248,20 @@ def _margins(estimates: Iterable[Estimate | None]) -> str | None:
     return f"sure to {best}" if best == worst else f"sure to {best} at best and {worst} at worst"
 
 
-def _side_by_side(results: Sequence[Result], trials: Sequence[Trial]) -> list[Contest]:
-    """The comparisons with the best whose ratios rest on slices."""
-    trials_of = group(trials, lambda trial: trial.result_id)
-    found = []
-    for members in group(results, lambda result: (result.sweep_id, result.machine)).values():
-        for contest in contests(members, trials):
-            both = trials_of[contest.rival.result_id] + trials_of[contest.leader.result_id]
-            if contest.by != FIRST_TOKEN and is_paired_by_slices(contest.rival, contest.leader, both, LATENCY):
-                found.append(contest)
-    return found
-
-
 def how_sure(results: Sequence[Result], trials: Sequence[Trial]) -> list[str]:
-    """Nothing for results that took no turns."""
-    sliced = that_took_turns(results, trials)
-    paired = _side_by_side(sliced, trials)
-    if sliced and all(judging(result).wait != LATENCY for result in sliced):  # their tables give each time's interval
-        name = judging(sliced[0]).throughput_name
-        ratios = _margins(contest.speed for contest in paired if contest.by == THROUGHPUT)
-        return [f"Ratios of {name}s to the best, measured side by side, are {ratios}."] if ratios else []
-    ratios = _margins(contest.speed for contest in paired)
-    absolute = _margins(speed(result, LATENCY) for result in sliced)
+    """Of the results that took turns: their ratios to the best that rest on slices, and their own times."""
+    sliced, trials_of, ratios = that_took_turns(results, trials), trials_by_result(trials), []
+    for members in group(sliced, lambda result: (result.sweep_id, result.machine)).values():
+        for contest in contests(members, trials):
+            pair = contest.rival, contest.leader
+            if contest.by != FIRST_TOKEN and is_paired_by_slices(*pair, trials_of(pair), LATENCY):
+                ratios.append(contest.speed)
     sentences = []
-    if ratios:
-        sentences.append(f"Ratios to the best that were measured side by side are {ratios}.")
-    if absolute:
-        sentences.append(f"Absolute times are {absolute}, while the machine stays as it was.")
+    if margins := _margins(ratios):
+        sentences.append(f"Ratios to the best that were measured side by side are {margins}.")
+    # The table of a generation has no latency, and gives each of its own times an interval.
+    if margins := _margins(speed(result, LATENCY) for result in sliced if judging(result).wait == LATENCY):
+        sentences.append(f"Absolute times are {margins}, while the machine stays as it was.")
     return sentences
 
 

@@ -1,21 +1,22 @@
 """The command that ranks results against each other."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import typer
 
-from ridgeline.cli.options import Json, MaxLatency, Percentile, axis
+from ridgeline.cli.options import Json, MaxLatency, Percentile, Verbose, axis
 from ridgeline.cli.results import fleet_fields, print_verdict, verdict_fields
 from ridgeline.cli.terminal import print_json, print_table, say, say_all
 from ridgeline.core.errors import RidgelineError
-from ridgeline.core.metrics import THROUGHPUT
+from ridgeline.core.metrics import COST, THROUGHPUT
 from ridgeline.core.records import describe_probe_failures
+from ridgeline.core.text import number
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
-from ridgeline.stats.compare import Standing, hardware_ratio
+from ridgeline.stats.compare import Rank, Standing, hardware_ratio
 from ridgeline.views.answers.compare import Comparison, across_models
 from ridgeline.views.ceilings import device_table
-from ridgeline.views.standings import comparison_table, fleet_table, hardware_shares
 
 
 def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
@@ -31,23 +32,21 @@ def _json_row(standing: Standing, comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _print_comparisons(comparisons: list[Comparison], of_models: list[str]) -> None:
-    if not comparisons:
-        say("There is no successful result to compare.")
-    for place, comparison in enumerate(comparisons):
-        if place:
-            say()
-        say(f"{comparison.verdict.about}, by {comparison.by}", "bold")
-        if comparison.fleets:
-            print_table(fleet_table(comparison.fleets))
-        elif comparison.standings:
-            print_table(comparison_table(comparison.standings, comparison.metric))
-            if comparison.metric == THROUGHPUT:
-                say_all(hardware_shares(comparison.standings))
-        say_all([f"Note: {caveat}" for caveat in comparison.caveats], "yellow")
-        print_verdict(comparison.verdict)
-    if of_models:
-        say_all(["", *of_models])
+def _print_comparison(comparison: Comparison, verbose: bool) -> None:
+    verdict, table = comparison.verdict, comparison.table
+    rows = [standing.result for standing in comparison.standings]
+    say(": ".join(filter(None, [f"{verdict.about}, by {comparison.by}", table.shared])), "bold")
+    if table.rows:
+        print_table(replace(table, notes=()))
+    for other in rows[1:] if verbose and comparison.metric == THROUGHPUT else ():
+        if other.device_id != rows[0].device_id and (ratio := hardware_ratio(other, rows[0])):
+            say(f"By the devices' ceilings alone, {other.short_id} would have a relative speed of {number(ratio)}x.")
+    say_all(comparison.caveats if verbose else comparison.notes, "yellow")
+    say()
+    print_verdict(verdict)
+    slower = [standing.result for standing in comparison.standings if standing.rank == Rank.SLOWER]
+    if slower and not verdict.next_step and comparison.metric != COST:
+        say(f"Next: To see why, run `ridgeline explain {slower[0].short_id} --vs {rows[0].short_id}`.")
 
 
 def _compare_ceilings(lab: Lab, as_json: bool) -> None:
@@ -80,6 +79,7 @@ def compare(
     ceilings: Annotated[
         bool, typer.Option("--ceilings", help="Set the devices' ceilings side by side instead.")
     ] = False,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Compare one model across devices, each at its best; on one device, across settings."""
@@ -93,6 +93,11 @@ def compare(
         of_models = [] if as_json or by == "cost" else across_models(lab, comparisons)
     if as_json:
         print_json([_json_row(row, comparison) for comparison in comparisons for row in comparison.standings])
+    elif not comparisons:
+        say("There is no successful result to compare.")
     else:
-        _print_comparisons(comparisons, of_models)
+        for place, comparison in enumerate(comparisons):
+            say_all([""] * bool(place))
+            _print_comparison(comparison, verbose)
+        say_all(["", *of_models] if of_models else [])
     raise typer.Exit(0 if comparisons else 1)

@@ -35,7 +35,7 @@ from ridgeline.lab.interface import HIGHEST
 from ridgeline.stats.gap import ranked_by
 from ridgeline.views import labels
 from ridgeline.views.answers.recommend import Recommendation
-from ridgeline.views.choices import WordedAssessment, all_figures, word_cost
+from ridgeline.views.choices import WordedAssessment, word_cost, word_figures
 from ridgeline.views.results import about_other_work
 from ridgeline.views.standings import fleet_table, pareto_table
 
@@ -52,8 +52,8 @@ def _print_choice(label: str, found: WordedAssessment, limits: Limits) -> None:
     say(f"{label}: {labels.model_title(result)}, {labels.device_label(result)} ({result.short_id})", "bold")
     say(labels.describe(result), indent=2)
     is_at_capacity = not limits.rate and not result.paced
-    cost = f"; {word_cost(result)}" if result.cost_per_million and is_at_capacity else ""
-    say(all_figures(found, limits) + cost, indent=2)
+    cost = f", {word_cost(result)}" if result.cost_per_million and is_at_capacity else ""
+    say(word_figures(result, found, limits, in_full=True) + cost, indent=2)
     misses = [f"It misses: {sentence}." for sentence in found.misses]
     say_all([*misses, *found.notes, *result.warnings], "yellow", indent=2)
 
@@ -190,21 +190,21 @@ def recommend(
     raise typer.Exit(_exit_code(chosen))
 
 
-def _print_check(checked: "Check") -> None:
-    if checked.model:
-        say(f"{checked.model} stands in for the model of each point of {checked.baseline}.")
-    for note in checked.notes:
-        say(note)
-    for judgement in checked.judgements:
-        say(f"{judgement.verdict.replace('_', ' ')}: {judgement.point}", "bold")
-        say(judgement.reason, indent=2)
-    if checked.changes:
-        say("Changed since the baseline:")
-    elif any(judgement.slowdown for judgement in checked.judgements):
-        say("No driver, runtime, environment or kernel has changed.")
-    for change in checked.changes:
-        say(change, indent=2)
-    say(f"Verdict: {checked.verdict.replace('_', ' ')}. The replay is the sweep {checked.sweep}.", "bold")
+def _print_check(checked: "Check", verbose: bool) -> None:
+    title = f"{checked.model or 'The replay'} against {checked.baseline}"
+    say(": ".join(filter(None, [title, checked.table.shared])), "bold")
+    print_table(checked.table)
+    say_all(checked.notes, "yellow")
+    if verbose:
+        for judgement in checked.judgements:
+            say(judgement.point)
+            say(judgement.reason, indent=2)
+        say(f"Changed since the baseline: {'; '.join(checked.changes) or 'nothing that is recorded'}.")
+        say(f"The replay is the sweep {checked.sweep}.")
+    say()
+    passed = f" No point is over {checked.threshold:g}% slower." if checked.passed else ""
+    say(f"Verdict: {checked.verdict.replace('_', ' ')}.{passed}", "bold")
+    say_all(checked.summary)
 
 
 @with_flags(QUALITY_LIMITS.values())
@@ -235,6 +235,7 @@ def check(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, for a pull request.")
     ] = None,
+    verbose: Verbose = False,
     as_json: Json = False,
     **limits: Any,
 ) -> None:
@@ -262,9 +263,9 @@ def check(
             **limits,
         )
     if as_json:
-        print_json(checked)
+        print_json({name: value for name, value in vars(checked).items() if name not in ("summary", "table")})
     elif not to_stdout:
-        _print_check(checked)
+        _print_check(checked, verbose)
     if output:
         write_output(output, [checked.markdown().encode()])
     raise typer.Exit(EXIT_CODES.get(checked.verdict, CANNOT_TELL))

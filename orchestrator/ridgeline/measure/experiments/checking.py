@@ -103,9 +103,8 @@ def _destination(given: Given, baseline: SweepSpec, results: Sequence[Result]) -
     with contextlib.suppress(RidgelineError):
         for reference in [given.model] if given.model else on_hub:
             return destination_of(baseline, [open_model(reference, baseline.runtime_names)])
-    return replace(
-        destination_of(baseline, []), models=list(map(_inputs_that_ran, results)), generates=bool(baseline.max_tokens)
-    )
+    ports = list(map(_inputs_that_ran, results))
+    return replace(destination_of(baseline, []), models=ports, generates=bool(baseline.max_tokens))
 
 
 def _add_samples(
@@ -116,17 +115,9 @@ def _add_samples(
         return {}, None
     samples, destination = given.samples or Samples(), _destination(given, baseline, results)
     tools = {name: getattr(samples, name) or getattr(baseline, name) for name in ("tokenizer", "preprocess", "column")}
-    inputs = (
-        files.add_samples(samples.model_copy(update=tools), destination, bool(given.labels)) if given.samples else {}
-    )
+    samples = samples.model_copy(update=tools)
+    inputs = files.add_samples(samples, destination, bool(given.labels)) if given.samples else {}
     return inputs, files.add_labels(given.labels, destination, tools["tokenizer"])
-
-
-def _keeps_parent(given: Given) -> bool:
-    """A retrained model has a new parent, and an fp32 file needs none."""
-    if given.new_outputs:
-        return False
-    return not given.model or open_model(given.model).precision != Precision.FP32
 
 
 def _still_missing(lab: BaseLab, baseline: Submission) -> Sequence[str]:
@@ -177,20 +168,18 @@ def _supply(lab: BaseLab, baseline: Submission, results: Sequence[Result], given
         raise RidgelineError(
             f"The baseline ran on {missing_samples[0]}, and a bundle holds no samples. Give that file with --input."
         )
-    parent = spec.parent if spec.parent and spec.parent not in missing and _keeps_parent(given) else None
+    # A retrained model has a new parent, and an fp32 file needs none.
+    parent = None if spec.parent in missing or given.new_outputs else spec.parent
+    if parent and given.model and open_model(given.model).precision == Precision.FP32:
+        parent = None
     old_samples = [baseline.files[name] for name in spec.input.values()]
     if not labels and spec.labels not in missing and [files[name] for name in inputs.values()] == old_samples:
         labels = spec.labels
     own = [*OTHER_FORMATS, *["--labels"] * (not given.samples and not given.labels)]
     own += [] if given.samples else [f"--input {key}" for key in inputs]
-    used = {
-        *spec.models,
-        *inputs.values(),
-        parent,
-        labels,
-        *(own_name(each, name) for each in own for name in spec.models),
-        *(own_name(f"--input {key}", CHOOSING) for key in inputs),
-    }
+    used = {*spec.models, *inputs.values(), parent, labels}
+    used |= {own_name(each, name) for each in own for name in spec.models}
+    used |= {own_name(f"--input {key}", CHOOSING) for key in inputs}
     files = {name: stored for name, stored in files.items() if name in used}
     spec = spec.model_copy(update={"input": inputs, "parent": parent, "labels": labels})
     return baseline.model_copy(update={"spec": spec, "files": files, "notes": added.notes}), not missing_models
@@ -240,7 +229,9 @@ class Twins:
         runtimes = list(spec.runtime)
         if self.pythons:
             runtimes = runtimes or [runtime_label(old.runtime or "", old.python) for old in baseline]
-            runtimes += [runtime_label(old.runtime or "", self._python_of(old)) for old in baseline]
+            runtimes += [
+                runtime_label(old.runtime or "", self.pythons.get(old.result_id, old.python)) for old in baseline
+            ]
         spec = spec.model_copy(update={"models": [*spec.models, *copies], "runtime": list(dict.fromkeys(runtimes))})
         for twin in list(copies):
             for what in OTHER_FORMATS:
@@ -248,15 +239,14 @@ class Twins:
                     copies[own_name(what, twin)] = other
         return replay.model_copy(update={"spec": spec, "files": replay.files | copies})
 
-    def _python_of(self, old: Result) -> str | None:
-        return self.pythons.get(old.result_id, old.python)
-
     def of_result(self, old: Result) -> Result | None:
         """The baseline's result, with the name and the environment that its twin has, if it has one."""
         if not self.copies_models and old.result_id not in self.pythons:
             return None
         model = f"{old.model}{TWIN_SUFFIX}" if self.copies_models else old.model
-        return replace(old, model=model, settings=old.settings | {"python": self._python_of(old)})
+        return replace(
+            old, model=model, settings=old.settings | {"python": self.pythons.get(old.result_id, old.python)}
+        )
 
 
 class _Baseline:
@@ -370,10 +360,8 @@ def _check(
     precision = open_model(given.model, before.spec.runtime_names).precision if given.model else Precision.FP32
     narrow = [old for old in results if precision != Precision.FP32 and old.precision == precision]
     if narrow and len(narrow) < len(results):  # no other precision can be derived from such a file
-        results, before = (
-            narrow,
-            before.model_copy(update={"spec": before.spec.model_copy(update={"precision": [precision]})}),
-        )
+        results = narrow
+        before = before.model_copy(update={"spec": before.spec.model_copy(update={"precision": [precision]})})
     with lab.about_to_measure():
         if given.baseline_model:
             before = _with_baseline_model(lab, before, given.baseline_model)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline.core.errors import RidgelineError
+from ridgeline.core.metrics import METRICS
 from ridgeline.core.records import Result
 from ridgeline.core.text import capital, counted, number
 from ridgeline.decide.choice import Reading
 from ridgeline.decide.outputs import IF_INTENDED, OutputComparison, Outputs, Quality
-from ridgeline.decide.regression import Change, Judgement, SetupChange, Speed, gravest
+from ridgeline.decide.regression import Change, Judgement, Reason, SetupChange, Speed, gravest
 from ridgeline.decide.remarks import CheckStatus
 from ridgeline.formats.sources import model_name
 from ridgeline.measure.experiments import Experiments
@@ -19,12 +20,16 @@ from ridgeline.stats.statistics import Estimate
 from ridgeline.views import labels, pages
 from ridgeline.views.choices import word, word_miss
 from ridgeline.views.figures import error, times
+from ridgeline.views.labels import Names
+from ridgeline.views.table import Cell, Column, Table, metric_column, ratio_column, words
 
 # In percent.
 LEAST_THRESHOLD, MOST_THRESHOLD = 0.1, 1000
 MOST_ROUNDS = 1000
 # A shared machine's speed drifts by less than this factor.
 MACHINE_CHANGED = 1.25
+# The figures that the usual limits are on, from the best measure of quality to the roughest.
+SCORES = ("accuracy_drop", "wer_rise", "kl_divergence", "rank_agreement", "cosine", "top1_agreement")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +78,10 @@ class Check:
     judgements: list[WordedJudgement]
     # What was left out of the samples and labels that were given.
     notes: list[str]
+    # The gravest point's trouble, what to do about it, and any warning. `check --json` leaves this out.
+    summary: list[str]
+    # A row for each point. It leaves this out too.
+    table: Table
 
     @property
     def passed(self) -> bool:
@@ -97,34 +106,38 @@ class Check:
         return pages.markdown("check.md", check=self, judgements=gravest_first)
 
 
-def _slowdown(speed: Speed, what: str) -> str:
-    """Empty if it has no interval."""
-    slowdown, machine = speed.slowdown, speed.machine
-    if not slowdown or slowdown.high is None:
+def _drift(speed: Speed) -> str:
+    machine = speed.machine if speed.twin and speed.slowdown and speed.slowdown.high else None
+    if not machine or 1 / MACHINE_CHANGED < machine.value < MACHINE_CHANGED:
         return ""
-    if not speed.twin:
-        said = f"{what} takes {times(slowdown)} as long as the baseline's stored times."
-        if machine and speed.adjusted:
-            said += f" The control takes {number(machine.value)}x as long, which leaves {times(speed.adjusted)}."
-        return said
-    bounds = f"{slowdown.low:.3f}-{slowdown.high:.3f}"
-    said = f"{what} takes {slowdown.value:.3f}x as long ({bounds}) as the baseline's, which ran again beside it."
-    if machine and not 1 / MACHINE_CHANGED < machine.value < MACHINE_CHANGED:
-        said += (
-            f" The baseline itself takes {number(machine.value)}x as long as it did: "
-            "the machine has changed, or something that is not recorded."
-        )
+    return (
+        f"The baseline itself takes {number(machine.value)}x as long as it did: "
+        "the machine has changed, or something that is not recorded."
+    )
+
+
+def _slowdown(speed: Speed, what: str) -> list[str]:
+    """Empty if it has no interval."""
+    slowdown, machine, adjusted = speed.slowdown, speed.machine, speed.adjusted
+    if not slowdown or slowdown.high is None:
+        return []
+    if speed.twin:
+        ratio = f"{slowdown.value:.3f}x as long ({slowdown.low:.3f}-{slowdown.high:.3f})"
+        return [f"{what} takes {ratio} as the baseline's, which ran again beside it."]
+    said = [f"{what} takes {times(slowdown)} as long as the baseline's stored times."]
+    if machine and adjusted:
+        said.append(f"The control takes {number(machine.value)}x as long, which leaves {times(adjusted)}.")
     return said
 
 
 def _speeds(judgement: Judgement) -> list[str]:
     speed, of_token = judgement.speed, judgement.first_token
-    sentences = [_slowdown(speed, f"A {judgement.baseline.kind.call}"), word(speed.reason.of(**vars(judgement)))]
+    sentences = [*_slowdown(speed, f"A {judgement.baseline.kind.call}"), word(speed.reason.of(**vars(judgement)))]
     if of_token and of_token.slowdown:
         sentences.append(f"The first token takes {times(of_token.slowdown)} as long.")
         if of_token.reason != speed.reason:
             sentences.append(of_token.reason.wording)
-    return sentences
+    return [*sentences, _drift(speed)]
 
 
 def _so_many(count: int, total: int, noun: str = "sample") -> str:
@@ -159,18 +172,27 @@ def _missed(miss: Reading, replay: Result) -> str:
     return f"Its {miss.limit.metric.title} is unknown. {replay.unscored_reason or f'That needs {needs}.'}"
 
 
-def _quality(judgement: Judgement, replay: Result) -> list[str]:
-    quality, baseline, sentences = judgement.quality, judgement.baseline, []
-    if scores := _scores(quality):
+def _compared_on(judgement: Judgement) -> str:
+    """Such as `all 500 samples`. Empty if nothing was compared."""
+    quality, outputs, baseline = judgement.quality, judgement.outputs, judgement.baseline
+    if quality.samples:
         noun = baseline.kind.sample if baseline.has_real_samples else f"made-up {baseline.kind.sample}"
-        sentences.append(f"On {_so_many(quality.samples, quality.total, noun)}, {', and '.join(scores)}.")
-    sentences += [_missed(miss, replay) for miss in quality.misses]
+        return _so_many(quality.samples, quality.total, noun)
+    return _inputs(outputs, judgement.replay) if outputs and judgement.replay and outputs.distance is not None else ""
+
+
+def _inputs(compared: OutputComparison, replay: Result) -> str:
+    if compared.samples:
+        return _so_many(*compared.samples)
+    return "the first samples" if replay.has_real_samples else "made-up inputs"
+
+
+def _losses(quality: Quality, replay: Result) -> list[str]:
+    said = [_missed(miss, replay) for miss in quality.misses]
     if broken := quality.broken:
         had = "put there" if quality.scores.accuracy is None else "had right"
-        sentences.append(
-            f"Class {broken.number} loses {broken.lost:,} of the {broken.count:,} that the baseline {had}."
-        )
-    return sentences
+        said.append(f"Class {broken.number} loses {broken.lost:,} of the {broken.count:,} that the baseline {had}.")
+    return said
 
 
 def _how_far(compared: OutputComparison) -> str:
@@ -187,11 +209,8 @@ def _outputs(judgement: Judgement, replay: Result) -> str:
     if found == Outputs.EXPECTED_TO_DIFFER and quality.samples:
         scores = quality.scores
         lacks_labels = scores.accuracy is None and scores.wer_rise is None and scores.top1_agreement is not None
-        return "--new-outputs accepts that. Only --labels can show whether it is worse." if lacks_labels else ""
-    inputs = "the first samples" if replay.has_real_samples else "made-up inputs"
-    if compared.samples:
-        inputs = _so_many(*compared.samples)
-    said = word(found.of(**vars(compared), inputs=inputs, how_far=_how_far(compared)))
+        return "--new-outputs accepts other answers. Only --labels can show if they are worse." if lacks_labels else ""
+    said = word(found.of(**vars(compared), inputs=_inputs(compared, replay), how_far=_how_far(compared)))
     may_be_intended = found == Outputs.TOO_FAR and judgement.has_new_file and quality.status != CheckStatus.REGRESSION
     return f"{said} {IF_INTENDED}" if may_be_intended else said
 
@@ -206,13 +225,60 @@ def _about_the_file(judgement: Judgement, replay: Result) -> str:
 
 def _reason(judgement: Judgement) -> str:
     """What decided it comes first."""
-    sentences, quality = _speeds(judgement), judgement.quality
+    sentences = _speeds(judgement)
     if replay := judgement.replay:
-        answers = [*_quality(judgement, replay), _outputs(judgement, replay)]
+        scores, losses = ", and ".join(_scores(judgement.quality)), _losses(judgement.quality, replay)
+        answers = [scores and f"On {_compared_on(judgement)}, {scores}.", *losses, _outputs(judgement, replay)]
         outputs_are_news = judgement.outputs and judgement.outputs.found.status != CheckStatus.PASS
-        sentences = answers + sentences if outputs_are_news or quality.misses or quality.broken else sentences + answers
+        sentences = answers + sentences if outputs_are_news or losses else sentences + answers
         sentences.insert(0, _about_the_file(judgement, replay))
     return " ".join(filter(None, sentences))
+
+
+def _trouble(judgement: Judgement) -> str:
+    """The part of its reason that is not in its row of the table. Empty if all is well."""
+    sentences = []
+    if replay := judgement.replay:
+        sentences = [_about_the_file(judgement, replay), *_losses(judgement.quality, replay)]
+        if judgement.outputs_found != Outputs.SAME:
+            sentences.append(_outputs(judgement, replay))
+    speed, verdict = judgement.speed, judgement.verdict
+    deciding = [reason for reason in dict.fromkeys(judgement.reasons) if reason.status == verdict != CheckStatus.PASS]
+    if deciding and not speed.twin:  # the row has neither the stored times nor the control
+        sentences += _slowdown(speed, f"A {judgement.baseline.kind.call}")
+    sentences += [
+        word(reason.of(**vars(judgement))) or "It is slower than the threshold allows." for reason in deciding
+    ]
+    return " ".join(filter(None, [*sentences, _drift(speed)]))
+
+
+def _summary(judgements: Sequence[Judgement], names: Names) -> list[str]:
+    order = list(CheckStatus)
+    worst = max(judgements, key=lambda judgement: (order.index(judgement.verdict), bool(_trouble(judgement))))
+    said = [f"{names.of(worst.baseline)}: {_trouble(worst)}" if len(judgements) > 1 else _trouble(worst)]
+    if worst.verdict != CheckStatus.PASS and worst.changes:
+        said.append(f"Changed since the baseline: {'; '.join(map(_describe_change, worst.changes))}.")
+    if Reason.SLOWER in worst.reasons and worst.replay:
+        old = worst.speed.twin or worst.baseline
+        said.append(f"Next: To see why, run `ridgeline explain {worst.replay.short_id} --vs {old.short_id}`.")
+    return said if _trouble(worst) else []
+
+
+def _table(judgements: Sequence[Judgement], names: Names) -> Table:
+    """Its measure of quality is the best that any point has."""
+    scores = [judgement.quality.scores for judgement in judgements]
+    measures = [METRICS[name] for name in SCORES if any(getattr(each, name) is not None for each in scores)]
+    distances = [judgement.outputs.distance if judgement.outputs else None for judgement in judgements]
+    columns = [
+        words("point", [names.with_id(judgement.baseline) for judgement in judgements]),
+        ratio_column("relative time", [judgement.speed.slowdown for judgement in judgements]),
+        ratio_column("first token", [each.first_token.slowdown if each.first_token else None for each in judgements]),
+        Column("relative error", [Cell(error(distance)) for distance in distances], is_figure=True),
+        *(metric_column(measure, scores) for measure in measures[:1]),
+        words("compared on", map(_compared_on, judgements)),
+        words("verdict", [judgement.verdict.replace("_", " ") for judgement in judgements]),
+    ]
+    return Table(columns, shared=names.shared()).without_empty_columns()
 
 
 def _describe_change(change: Change) -> str:
@@ -263,13 +329,15 @@ def check(experiments: Experiments, baseline: str, given: Given, threshold: floa
     checked = check_against(experiments, baseline, given, threshold / 100, rounds)
     results = [judgement.baseline for judgement in checked.judgements]
     axes = labels.varying(results) or ["batch"]
-    verdict = gravest(judgement.verdict for judgement in checked.judgements)
+    names = Names(results)
     return Check(
-        verdict=verdict,
+        verdict=gravest(judgement.verdict for judgement in checked.judgements),
         sweep=checked.sweep,
         baseline=results[0].sweep,
         model=model_name(given.model) if given.model else None,
         threshold=threshold,
         notes=checked.notes,
         judgements=[word_judgement(judgement, axes) for judgement in checked.judgements],
+        summary=_summary(checked.judgements, names),
+        table=_table(checked.judgements, names),
     )

@@ -1,29 +1,38 @@
 """Ranks results that do the same work, across devices or across settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from ridgeline.core.errors import RidgelineError, choices
 from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import COST, FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result
 from ridgeline.decide.capacity import Fleet
-from ridgeline.decide.comparable import caveats, each_device_at_its_best, like_for_like
+from ridgeline.decide.comparable import Unfairness, caveats, each_device_at_its_best, like_for_like, main_metric
 from ridgeline.decide.judging import judging
 from ridgeline.decide.ladder import concluded
-from ridgeline.decide.verdict import Verdict, main_metric
+from ridgeline.decide.remarks import Doubt
+from ridgeline.decide.verdict import Verdict
 from ridgeline.formats.sources import model_name
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.stats.compare import Standing, fastest_first, group
 from ridgeline.views.choices import word
-from ridgeline.views.judged import judge_group, unknown_costs
+from ridgeline.views.judged import judge_group, limits_for
 from ridgeline.views.layout import layout_of
+from ridgeline.views.standings import comparison_table, fleet_table
+from ridgeline.views.table import Table
 from ridgeline.views.verdicts import WordedVerdict, between_models, word_verdicts
 
 # By the value of --by.
 RANKED_BY = {"throughput": THROUGHPUT, "latency": LATENCY, "cost": COST, "ttft": FIRST_TOKEN}
-MODELLED_LATENCY = replace(LATENCY, title="modelled latency")
+# The caveats that a verdict with this doubt has given already.
+TOLD_WITH = {
+    Doubt.OTHER_WORK: (Unfairness.OTHER_WORK, Unfairness.ONLY_RATIOS),
+    Doubt.ON_BATTERY: (Unfairness.ON_BATTERY,),
+    Doubt.FROM_LOGS: (Unfairness.UNKNOWN_INPUTS,),
+    Doubt.SEPARATE_SWEEPS: (Unfairness.SEPARATE_SWEEPS,),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +50,11 @@ class Comparison:
     # What to bear in mind, such as that the runtime's versions differ.
     caveats: list[str]
     # By cost, with a rate: how many of each machine are needed. `standings` then has only the cheapest.
-    fleets: list[Fleet] = field(default_factory=list)
+    fleets: list[Fleet]
+    # The caveats that the verdict does not give.
+    notes: list[str]
+    # Of the fleets, or else of the standings and any other result that the verdict names.
+    table: Table
 
 
 def _subject(lab: BaseLab, name: str | None) -> list[Result]:
@@ -56,52 +69,46 @@ def _subject(lab: BaseLab, name: str | None) -> list[Result]:
         raise RidgelineError(f"No model or sweep is called {name}. `ridgeline results` shows the latest.") from None
 
 
-def _ranked_by(verdict: Verdict) -> Metric:
-    if verdict.fleets:
-        return COST
-    return MODELLED_LATENCY if verdict.choice and verdict.choice.modelled else verdict.by
-
-
 def _verdict(experiments: Experiments, alike: Sequence[Result], by: Metric, limits: Limits) -> Verdict | None:
     """None if no result has the figure."""
     metric = main_metric(alike) if by == THROUGHPUT else by
     if not fastest_first(alike, THROUGHPUT if by == COST else metric):
         return None
-    if limits == Limits():
-        limits = experiments.own_limits(alike)
-    return judge_group(experiments, alike, limits, metric)
+    return judge_group(experiments, alike, limits_for(experiments, alike, limits), metric)
+
+
+def _comparison(verdict: Verdict, worded: WordedVerdict, every_setting: bool) -> Comparison:
+    ranked = verdict.standings if every_setting else each_device_at_its_best(verdict.standings)
+    rows = [standing.result for standing in ranked]
+    found = caveats(rows, verdict.trials_of(rows))
+    told = TOLD_WITH.get(verdict.doubts[0].kind, ()) if verdict.doubts else ()
+    # The table also has any other setting that the verdict speaks of.
+    ids = {result.result_id for result in rows}
+    shown = [each for each in verdict.standings if each.result.result_id in ids or each.result.short_id in str(worded)]
+    return Comparison(
+        verdict=worded,
+        by=layout_of(verdict.results[0].kind).own(verdict.ranked_by).title,
+        metric=verdict.ranked_by,
+        standings=ranked,
+        caveats=[*map(word, found), *verdict.left_out],
+        fleets=list(verdict.all_fleets),
+        notes=[*(word(caveat) for caveat in found if caveat.kind not in told), *verdict.left_out],
+        table=fleet_table(verdict.all_fleets) if verdict.all_fleets else comparison_table(shown, verdict),
+    )
 
 
 def compare(
-    experiments: Experiments, subject: str | None, by: str, every_setting: bool, limits: Limits | None = None
+    experiments: Experiments, subject: str | None, by: str, every_setting: bool, limits: Limits
 ) -> list[Comparison]:
     if by not in RANKED_BY:
         raise RidgelineError(f"Results cannot be ranked by {by}. {choices(by, RANKED_BY)}")
-    lab, limits = experiments.lab, limits or Limits()
     if limits != Limits() and RANKED_BY[by] != COST:
         raise RidgelineError("`compare` takes limits only with --by cost. For the fastest, use `ridgeline recommend`.")
-    groups = like_for_like(concluded(_subject(lab, subject)))
+    groups = like_for_like(concluded(_subject(experiments.lab, subject)))
     if RANKED_BY[by] == FIRST_TOKEN and groups and all(judging(alike[0]).wait != FIRST_TOKEN for alike in groups):
         raise RidgelineError(f"--by ttft is for generation, and {groups[0][0].model} was not swept with --prompt.")
     verdicts = list(filter(None, (_verdict(experiments, alike, RANKED_BY[by], limits) for alike in groups)))
-    comparisons = []
-    for verdict, worded in zip(verdicts, word_verdicts(verdicts), strict=True):
-        trials = lab.trials([assessment.result.result_id for assessment in verdict.assessments])
-        ranked = verdict.standings(trials)
-        if not every_setting:
-            ranked = each_device_at_its_best(ranked)
-        rows, metric = [standing.result for standing in ranked], _ranked_by(verdict)
-        left_out = unknown_costs(experiments, verdict.results, RANKED_BY[by])
-        comparison = Comparison(
-            verdict=worded,
-            by=layout_of(verdict.results[0].kind).own(metric).title,
-            metric=metric,
-            standings=ranked,
-            caveats=[word(caveat) for caveat in caveats(rows, trials)] + left_out,
-            fleets=list(verdict.all_fleets),
-        )
-        comparisons.append(comparison)
-    return comparisons
+    return [_comparison(*each, every_setting) for each in zip(verdicts, word_verdicts(verdicts), strict=True)]
 
 
 def across_models(lab: BaseLab, comparisons: list[Comparison]) -> list[str]:

@@ -33,10 +33,7 @@ def _point_labels(points: Sequence[Sequence[Result]]) -> list[str]:
     """The shapes are given only where nothing else tells two points apart."""
     latest = [results[-1] for results in points]
     named = [f"{labels.device_label(result)}: {labels.describe(result)}" for result in latest]
-    return [
-        f"{label}, {labels.shapes_label(result)}" if named.count(label) > 1 else label
-        for label, result in zip(named, latest, strict=True)
-    ]
+    return labels.told_apart(named, latest, [labels.shapes_label])
 
 
 def series_in(lab: BaseLab, lineages: Sequence[Sequence[Result]], through: Result | None = None) -> list[Series]:

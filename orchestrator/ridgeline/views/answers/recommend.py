@@ -19,7 +19,7 @@ from ridgeline.deploy.runtimes import snippet
 from ridgeline.measure.experiments import Experiments
 from ridgeline.stats.compare import Rank
 from ridgeline.views.choices import WordedAssessment, word_assessment
-from ridgeline.views.judged import check_takes_a_rate, judge_group, limits_for, unknown_costs
+from ridgeline.views.judged import check_takes_a_rate, judge_group, limits_for
 from ridgeline.views.verdicts import WordedVerdict, word_verdicts
 
 
@@ -63,7 +63,7 @@ def _worded(assessment: Assessment | None) -> WordedAssessment | None:
     return word_assessment(assessment) if assessment else None
 
 
-def _recommendation(found: Found, worded: WordedVerdict, left_out: list[str]) -> Recommendation:
+def _recommendation(found: Found, worded: WordedVerdict) -> Recommendation:
     verdict, rate = found
     choice = verdict.choice
     return Recommendation(
@@ -79,7 +79,7 @@ def _recommendation(found: Found, worded: WordedVerdict, left_out: list[str]) ->
         code="\n".join(map(printable, snippet(choice.result))) if choice else None,
         highest_rate=rate,
         fleets=list(verdict.all_fleets),
-        left_out=left_out,
+        left_out=list(verdict.left_out),
     )
 
 
@@ -160,7 +160,5 @@ def recommend(
     else:
         found = [_under_limits(experiments, alike, limits, by, confirm) for alike in groups]
         found.sort(key=lambda each: _promise(each[0]), reverse=True)
-    verdicts = [verdict for verdict, _ in found]
-    left_out = [unknown_costs(experiments, verdict.results, by) for verdict in verdicts]
-    first, *others = map(_recommendation, found, word_verdicts(verdicts), left_out)
+    first, *others = map(_recommendation, found, word_verdicts([verdict for verdict, _ in found]))
     return replace(first, others=others)

@@ -14,6 +14,7 @@ from ridgeline.core.records import CeilingRow, Result
 from ridgeline.core.sweeps import SweepState, SweepStatus
 from ridgeline.core.text import capital
 from ridgeline.decide.ladder import concluded
+from ridgeline.decide.regression import WATCHED
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.planning.spec import OWN_LABELS, SweepSpec, flag_for
@@ -31,20 +32,6 @@ from ridgeline.views.table import Table
 from ridgeline.views.verdicts import WordedVerdict
 from ridgeline_agents.protocol.enums import CeilingKind, Status
 
-# What the report shows of the environment that a trial recorded, besides its variables.
-ENVIRONMENT = (
-    "cpu",
-    "usable_cores",
-    "cpu_quota",
-    "governor",
-    "power_source",
-    "power_mode",
-    "system",
-    "driver",
-    "python",
-    "numpy",
-    "ridgeline",
-)
 # What the words in a report mean, for a reader who has never used Ridgeline.
 TERMS = {
     "95% interval": "Where the true figure probably lay at the time. A shared machine may be slower tomorrow.",
@@ -158,16 +145,16 @@ def _environment(on_device: Sequence[Result], details_of: DetailsOf) -> dict[str
     example = next((result for result in on_device if result.status == Status.OK), on_device[0])
     recorded = details_of(example).environment
     runtimes = filter(None, map(labels.runtime_label, on_device))
-    shown = {name.replace("_", " "): recorded.get(name) for name in ENVIRONMENT}
+    shown = {
+        name.replace("_", " "): recorded.get(name) for name in (*WATCHED, "ridgeline") if name != "runtime_version"
+    }
     shown["variables"] = " ".join(f"{name}={value}" for name, value in recorded.get("variables", {}).items())
     shown["runtimes"] = ", ".join(dict.fromkeys(runtimes))
     return {name: value for name, value in shown.items() if value}
 
 
 def _joined(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(str(item) for item in value)
-    return str(value)
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def flag_values(name: str, value: Any) -> list[str]:
@@ -190,13 +177,9 @@ def repeat_command(spec: SweepSpec) -> str:
     """The command that asks for the same sweep, under a new name."""
     models = [f"./{model}" if model.startswith("-") else model for model in spec.models]  # or it would be a flag
     words = ["ridgeline", *(["optimize", *models, "--by", spec.optimize] if spec.optimize else ["sweep", *models])]
-    unasked = {
-        "models",
-        "name",
-        "optimize",
-        *["labels"] * (spec.labels == OWN_LABELS),
-        *["search"] * bool(spec.optimize),
-    }
+    unasked = {"models", "name", "optimize", "search"} if spec.optimize else {"models", "name"}
+    if spec.labels == OWN_LABELS:
+        unasked.add("labels")
     for name, value in spec.model_dump(exclude_defaults=True, exclude=unasked).items():
         words += _words_for(name, value)
     return shlex.join(words)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import COST, Metric
-from ridgeline.core.records import Result, Trial
+from ridgeline.core.records import Result
 from ridgeline.core.text import number, printable
 from ridgeline.decide.capacity import Fleet
 from ridgeline.decide.comparable import by_work, caveats, worth_a_verdict
@@ -15,6 +15,7 @@ from ridgeline.decide.verdict import Sureness, Verdict
 from ridgeline.deploy.runtimes import snippet
 from ridgeline.measure.experiments import Experiments
 from ridgeline.stats.compare import Standing, group
+from ridgeline.stats.details import DetailsOf
 from ridgeline.views import labels
 from ridgeline.views.answers.explain import Explainer
 from ridgeline.views.answers.history import history_plot, series_in
@@ -30,7 +31,7 @@ from ridgeline.views.charts import Bars, Plot
 from ridgeline.views.charts.verdict import verdict_charts
 from ridgeline.views.choices import word, word_limits_met, word_notes
 from ridgeline.views.figures import times
-from ridgeline.views.judged import judge_group, unknown_costs
+from ridgeline.views.judged import judge_group
 from ridgeline.views.labels import Names, device_labels
 from ridgeline.views.sentences import WordedFinding
 from ridgeline.views.standings import fleet_table, result_table
@@ -74,8 +75,7 @@ def _fleet_figures(fleet: Fleet) -> list[Figure]:
     cost = Figure(
         number(fleet.cost_per_million), "is the cost of a million samples", "at this load, idle time included"
     )
-    of_one_machine = main_figures(replace(fleet.result, cost_per_million=None))
-    return [cost, *of_one_machine]
+    return [cost, *main_figures(replace(fleet.result, cost_per_million=None))]
 
 
 def _rivals(rivals: Sequence[Standing], verdict: Verdict) -> list[str]:
@@ -89,7 +89,7 @@ def _rivals(rivals: Sequence[Standing], verdict: Verdict) -> list[str]:
     return said
 
 
-def headline(verdict: Verdict, worded: WordedVerdict) -> Headline:
+def _headline(verdict: Verdict, worded: WordedVerdict) -> Headline:
     sureness = SURENESS[verdict.sureness]
     choice = verdict.choice
     if not choice:
@@ -151,99 +151,92 @@ def _without_repeats(findings: Sequence[WordedFinding]) -> list[WordedFinding]:
     return [finding for finding in findings if finding in by_title[finding.title][:MOST_OF_ONE_TITLE]]
 
 
-class _Sections:
-    def __init__(self, experiments: Experiments, results: Sequence[Result], limits: Limits, by: Metric | None) -> None:
-        self._experiments = experiments
-        succeeded = [result.result_id for result in results if result.status == Status.OK]
-        self._trials_of = group(experiments.lab.trials(succeeded), lambda trial: trial.result_id)
-        self._by = by
+def _layers(ranked: Sequence[Result], names: Names, details_of: DetailsOf) -> list[Bars]:
+    """Of each device's best. Among logs, few have layers, so any that has them will do."""
+    charts = []
+    for own in list(group(ranked, lambda result: result.device_id).values())[:MOST_PROFILES]:
+        candidates = [own[0], *(result for result in own[1:] if not result.workload)]
+        drawn = (slowest_layers(details_of(result), names.of(result)) for result in candidates)
+        if chart := next(filter(None, drawn), None):
+            charts.append(chart)
+    return charts
+
+
+def _caveats(experiments: Experiments, results: Sequence[Result]) -> list[str]:
+    succeeded = [result for result in results if result.status == Status.OK]
+    trials = experiments.lab.trials([result.result_id for result in succeeded])
+    said = [word(caveat) for caveat in caveats(succeeded, trials)]
+    placed = [result for result in succeeded if result.ceiling_share]
+    if doubtful := [result for result in placed if was_calibrated_under_load(result, experiments.ceilings)]:
+        devices = device_labels(results)
+        named = ", ".join(dict.fromkeys(devices[result.device_id] for result in doubtful))
+        said.append(f"The ceilings of {named} were calibrated under load or on battery, and may be too low.")
+    return said
+
+
+def _with_findings(
+    section: Section, verdicts: Sequence[Verdict], results: Sequence[Result], findings: Sequence[WordedFinding]
+) -> Section:
+    device_of = {result.result_id: result.device_id for result in results}
+    own = [finding for finding in findings if finding.result_ids[0] in device_of]
+    chosen = {verdict.choice.result.device_id for verdict in verdicts if verdict.choice}
+    apart = group(own, lambda finding: not chosen or device_of[finding.result_ids[0]] in chosen)
+    shown = _without_repeats(apart.get(True, []))[:FINDINGS_SHOWN]
+    others = _without_repeats(apart.get(False, []))[:OTHER_FINDINGS_SHOWN]
+    return replace(
+        section, findings=shown, other_findings=others, findings_left_out=len(own) - len(shown) - len(others)
+    )
+
+
+class _Charts:
+    """A history that runs through several sections is drawn only in the first."""
+
+    def __init__(self, experiments: Experiments) -> None:
+        self._lab, self._details_of = experiments.lab, experiments.details_of
         self._with_history: set[str] = set()
-        self.verdicts = [judge_group(experiments, alike, limits, by) for alike in worth_a_verdict(results)]
-        self._worded = word_verdicts(self.verdicts)
-        lessons = [lesson for device in device_labels(results) for lesson in experiments.lab.lessons(device)]
-        self._predicted_ms = {lesson.result_id: lesson.predicted_ms for lesson in lessons if lesson.predicted_ms}
-
-    def _trials(self, results: Sequence[Result]) -> list[Trial]:
-        return [trial for result in results for trial in self._trials_of.get(result.result_id, [])]
-
-    def _layers(self, ranked: Sequence[Result], names: Names) -> list[Bars]:
-        """Of each device's best. Among logs, few have layers, so any that has them will do."""
-        charts = []
-        for own in list(group(ranked, lambda result: result.device_id).values())[:MOST_PROFILES]:
-            candidates = [own[0], *(result for result in own[1:] if not result.workload)]
-            drawn = (slowest_layers(self._experiments.details_of(result), names.of(result)) for result in candidates)
-            if chart := next(filter(None, drawn), None):
-                charts.append(chart)
-        return charts
 
     def _history(self, result: Result) -> Plot | None:
         if not result.workload or not result.model or result.result_id in self._with_history:
             return None
-        lab = self._experiments.lab
-        found = series_in(lab, by_lineage(lab.model_history(result.model)), through=result)
+        found = series_in(self._lab, by_lineage(self._lab.model_history(result.model)), through=result)
         self._with_history |= {old.result_id for series in found for old in series.results}
         return history_plot(found[0]) if found else None
 
-    def _with_charts(self, section: Section, verdicts: Sequence[Verdict], results: Sequence[Result]) -> Section:
-        details_of, trials, names = self._experiments.details_of, self._trials(results), Names(results)
+    def added_to(self, section: Section, verdicts: Sequence[Verdict], names: Names) -> Section:
         ranked = [assessment.result for verdict in verdicts for assessment in verdict.assessments]
         if not ranked:
             return section
-        best, layers = ranked[0], self._layers(ranked, names)
-        charts = [chart for verdict in verdicts for chart in verdict_charts(verdict, trials, details_of)]
-        of_best = [*layers[:1], roofline(details_of(best), names.of(best)), self._history(best)]
+        best, layers = ranked[0], _layers(ranked, names, self._details_of)
+        charts = [chart for verdict in verdicts for chart in verdict_charts(verdict, self._details_of)]
+        of_best = [*layers[:1], roofline(self._details_of(best), names.of(best)), self._history(best)]
         return replace(section, charts=[*charts, *filter(None, of_best)], other_layers=layers[1:])
-
-    def _caveats(self, results: Sequence[Result]) -> list[str]:
-        succeeded = [result for result in results if result.status == Status.OK]
-        said = [word(caveat) for caveat in caveats(succeeded, self._trials(succeeded))]
-        devices = device_labels(results)
-        placed = [result for result in succeeded if result.ceiling_share]
-        doubtful = [result for result in placed if was_calibrated_under_load(result, self._experiments.ceilings)]
-        if doubtful:
-            named = ", ".join(dict.fromkeys(devices[result.device_id] for result in doubtful))
-            said.append(f"The ceilings of {named} were calibrated under load or on battery, and may be too low.")
-        return said
-
-    def of(self, title: str, results: Sequence[Result], findings: Sequence[WordedFinding] | None) -> Section:
-        """With None for `findings`, it gets no charts either."""
-        ids = {result.result_id for result in results}
-        verdicts, headlines, said = [], [], self._caveats(results)
-        for verdict, worded in zip(self.verdicts, self._worded, strict=True):
-            if verdict.results[0].result_id in ids:
-                verdicts.append(verdict)
-                headlines.append(headline(verdict, worded))
-                said += unknown_costs(self._experiments, verdict.results, self._by)
-        section = Section(
-            title=title,
-            model=results[0].model if results[0].workload else None,
-            headlines=headlines,
-            caveats=said,
-            table=result_table(results, verdicts, self._predicted_ms),
-        )
-        if findings is None:
-            return section
-        own = [finding for finding in findings if finding.result_ids[0] in ids]
-        chosen = {verdict.choice.result.device_id for verdict in verdicts if verdict.choice}
-        not_chosen = {result.result_id for result in results if chosen and result.device_id not in chosen}
-        apart = group(own, lambda finding: finding.result_ids[0] in not_chosen)
-        shown = _without_repeats(apart.get(False, []))[:FINDINGS_SHOWN]
-        others = _without_repeats(apart.get(True, []))[:OTHER_FINDINGS_SHOWN]
-        section = replace(
-            section, findings=shown, other_findings=others, findings_left_out=len(own) - len(shown) - len(others)
-        )
-        return self._with_charts(section, verdicts, results)
 
 
 def sections(experiments: Experiments, results: Sequence[Result], limits: Limits, by: Metric | None) -> list[Section]:
     """The verdicts are those that `recommend` gives for the same results, `limits` and `by`."""
     groups = by_work(results)
-    builder = _Sections(experiments, results, limits, by)
+    verdicts = [judge_group(experiments, alike, limits, by) for alike in worth_a_verdict(results)]
+    headlines = list(map(_headline, verdicts, word_verdicts(verdicts)))
     explained = [result for members in groups[:MOST_EXPLAINED] for result in members]
-    findings = Explainer(experiments, explained, main=builder.verdicts).of_all().findings
+    findings = Explainer(experiments, explained, main=verdicts).of_all().findings
+    lessons = [lesson for device in device_labels(results) for lesson in experiments.lab.lessons(device)]
+    predicted_ms = {lesson.result_id: lesson.predicted_ms for lesson in lessons if lesson.predicted_ms}
     at_any_pace = [[replace(result, idle_ms=None, offered_rate=None) for result in members] for members in groups]
-    titles = labels.work_titles(at_any_pace)
-    return [
-        builder.of(title, members, findings if place < MOST_EXPLAINED else None)
-        for place, (title, members) in enumerate(zip(titles, groups, strict=True))
-    ]
+
+    found: list[Section] = []
+    charts = _Charts(experiments)
+    for title, members in zip(labels.work_titles(at_any_pace), groups, strict=True):
+        ids = {result.result_id for result in members}
+        places = [place for place, verdict in enumerate(verdicts) if verdict.results[0].result_id in ids]
+        own = [verdicts[place] for place in places]
+        section = Section(
+            title=title,
+            model=members[0].model if members[0].workload else None,
+            headlines=[headlines[place] for place in places],
+            caveats=_caveats(experiments, members) + [sentence for verdict in own for sentence in verdict.left_out],
+            table=result_table(members, own, predicted_ms),
+        )
+        if len(found) < MOST_EXPLAINED:
+            section = charts.added_to(_with_findings(section, own, members, findings), own, Names(members))
+        found.append(section)
+    return found

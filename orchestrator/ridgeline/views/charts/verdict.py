@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 
 from ridgeline.core.metrics import COST, FIRST_TOKEN, THROUGHPUT, Better, Metric
-from ridgeline.core.records import Result, Trial
-from ridgeline.core.text import counted, number
+from ridgeline.core.records import Result
+from ridgeline.core.text import capital, counted, number
 from ridgeline.decide.capacity import hourly_price_of
 from ridgeline.decide.comparable import each_device_at_its_best
-from ridgeline.decide.verdict import Verdict
+from ridgeline.decide.verdict import MODELLED_LATENCY, Verdict
 from ridgeline.explain.rules.batch import Bend, Shape, bend_of
-from ridgeline.stats.compare import WITHIN_ONE_TRIAL, Rank, Standing, fastest_first, group, rank
+from ridgeline.stats.compare import WITHIN_ONE_TRIAL, Rank, Standing, group, rank
 from ridgeline.stats.contention import Evidence
 from ridgeline.stats.details import DetailsOf
 from ridgeline.stats.gap import capacity_of, gain
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import labels
 from ridgeline.views.charts import GREY, STYLES, Bar, Bars, Dot, Plot, figure, linear_axis, log_axis, trace
-from ridgeline.views.choices import word_misses
+from ridgeline.views.choices import word_exclusion, word_misses
 from ridgeline.views.figures import interval_of, written
 from ridgeline.views.labels import Names
 from ridgeline.views.layout import layout_of
@@ -34,32 +34,44 @@ RING = {"mode": "markers", "marker": {"symbol": "circle-open", "size": 22, "colo
 Curve = list[Result]
 
 
-def _bar(standing: Standing, by: Metric, verdict: Verdict, names: Names) -> Bar:
-    result = standing.result
-    size = Estimate(by.of(result) or 0, *interval_of(by, result))
-    misses = word_misses(verdict.assessment_of(result))
-    why_not = "Passed over" if verdict.is_passed_over(result) else "It misses"
+def _size(result: Result, by: Metric, verdict: Verdict) -> Estimate | None:
+    if by == MODELLED_LATENCY:
+        assessment = verdict.assessment_of(result)
+        return Estimate(assessment.latency_ms) if assessment and assessment.latency_ms else None
+    value = by.of(result)
+    return Estimate(value, *interval_of(by, result)) if value else None
+
+
+def _bar(result: Result, by: Metric, verdict: Verdict, names: Names) -> Bar:
+    size, assessment = _size(result, by, verdict), verdict.assessment_of(result)
+    assert size
+    misses = word_misses(assessment)
     price = f", at {number(hourly_price_of(result))} an hour" if by == COST else ""
     return Bar(
         label=names.of(result),
         size=size,
         text=f"{written(by, size.value)} {labels.unit_of(by, result)}",
-        note=result.short_id + price + (f". {why_not}: {misses}." if misses else ""),
+        note=result.short_id + price + (f". {capital(word_exclusion(assessment))}: {misses}." if misses else ""),
         is_faint=bool(misses),
     )
 
 
-def _conclusion(first: str, second: str, runner_up: Standing, by: Metric) -> str:
+def _conclusion(first: str, second: str, runner_up: Standing, by: Metric, verdict: Verdict) -> str:
+    assessment = verdict.assessment_of(runner_up.result)
+    if not verdict.choice:
+        return "Nothing meets the limits"
+    if assessment and assessment.passed_over:
+        return f"{first} is chosen, and {second} is passed over"
     if runner_up.rank == Rank.MISSES:
         return f"Only {first} meets the limits"
+    if by == MODELLED_LATENCY:
+        return f"{first} should answer soonest under that load"
     if runner_up.rank == Rank.TIE:
         return f"{first} ties with {second}"
     if runner_up.is_unsettled:
         return f"{first} leads, but is not shown to beat {second}"
     lead = number(1 / runner_up.speed.value)
-    if by == COST:
-        return f"{second} costs {lead}x as much as {first}"
-    return f"{first} ran {lead}x as fast as {second}"
+    return f"{second} costs {lead}x as much as {first}" if by == COST else f"{first} ran {lead}x as fast as {second}"
 
 
 def _quoted(name: str) -> str:
@@ -68,7 +80,7 @@ def _quoted(name: str) -> str:
 
 
 def _chart(subject: str, ranked: list[Standing], by: Metric, verdict: Verdict) -> Bars | None:
-    bests = each_device_at_its_best(ranked)
+    bests = each_device_at_its_best([standing for standing in ranked if _size(standing.result, by, verdict)])
     of_devices = len({standing.result.device_id for standing in bests}) > 1
     if len(bests) < 2:
         return None
@@ -76,71 +88,33 @@ def _chart(subject: str, ranked: list[Standing], by: Metric, verdict: Verdict) -
     names = Names(verdict.results)
     name_of = names.device_of if of_devices else names.of
     first, second = (_quoted(name_of(standing.result)) for standing in shown[:2])
-    if verdict.is_passed_over(shown[1].result):
-        title = f"{first} is chosen, and {second} is passed over"
-    else:
-        title = _conclusion(first, second, shown[1], by)
-    bars = [_bar(standing, by, verdict, names) for standing in shown]
+    bars = [_bar(standing.result, by, verdict, names) for standing in shown]
 
     notes = ["Shorter is better."] if by.better == Better.LOWER else []
     if any(bar.is_faint for bar in bars):
         notes.append("Faint bars are out of the running.")
     if any(bar.size.low for bar in bars):
         notes.append(WHISKERS)
-    if len(bests) > len(shown):
-        notes.append(
-            f"The table has {counted(len(bests) - len(shown), 'more device' if of_devices else 'more result')}."
-        )
-    succeeded = [result for result in verdict.results if result.status == Status.OK]
-    if lacking := [result for result in succeeded if not by.of(result)]:
+    if more := len(bests) - len(shown):
+        notes.append(f"The table has {counted(more, 'more device' if of_devices else 'more result')}.")
+    if lacking := [each for each in verdict.results if each.status == Status.OK and not _size(each, by, verdict)]:
         notes.append(f"{counted(len(lacking), 'result')} with no known {by.title} cannot be shown.")
-    return Bars(
-        subject=f"{subject}: {'each device at its best' if of_devices else 'the best settings'}",
-        title="Nothing meets the limits" if shown[0].rank == Rank.MISSES else title,
-        bars=bars,
-        notes=notes,
-    )
-
-
-def _by_modelled_latency(verdict: Verdict) -> Bars | None:
-    """Under a rate, the verdict goes by each result's latency in a simulated queue."""
-    latencies_ms = {assessment.result.result_id: assessment.latency_ms for assessment in verdict.fitting}
-    fitting = [standing for standing in verdict.standings() if standing.rank != Rank.MISSES]
-    bests = each_device_at_its_best(fitting)
-    if len(bests) < 2:
-        return None
-    shown = bests[:MOST_DEVICES]
-    names = Names(verdict.results)
-    bars = []
-    for standing in shown:
-        result = standing.result
-        latency_ms = latencies_ms[result.result_id] or 0
-        text = f"{number(latency_ms)} ms"
-        bars.append(Bar(label=names.of(result), size=Estimate(latency_ms), text=text, note=result.short_id))
-    limits = verdict.limits
-    notes = ["Shorter is better. These come from a simulated queue."]
-    if len(bars) < len(verdict.assessments):
-        notes.append(f"The table has {counted(len(verdict.assessments) - len(bars), 'more result')}.")
-    return Bars(
-        subject=f"Modelled p{limits.percentile:g} latency at {limits.rate:,g} samples/s",
-        title=f"{_quoted(bars[0].label)} should answer soonest under that load",
-        bars=bars,
-        notes=notes,
-    )
+    subject += ": each device at its best" if of_devices else ": the best settings"
+    return Bars(subject=subject, title=_conclusion(first, second, shown[1], by, verdict), bars=bars, notes=notes)
 
 
 def _ranking(verdict: Verdict) -> Bars | None:
-    """By what the verdict goes by."""
-    if verdict.choice and verdict.choice.modelled:
-        return _by_modelled_latency(verdict)
-    subject = layout_of(verdict.results[0].kind).own(verdict.by).title.capitalize()
-    return _chart(subject, verdict.standings(), verdict.by, verdict)
+    by, limits = verdict.ranked_by, verdict.limits
+    subject = capital(layout_of(verdict.results[0].kind).own(by).title)
+    if by == MODELLED_LATENCY:
+        subject = f"Modelled p{limits.percentile:g} latency at {limits.rate:,g} samples/s, in a simulated queue"
+    return _chart(subject, verdict.standings, by, verdict)
 
 
-def _also_by(by: Metric, subject: str, verdict: Verdict, trials: Sequence[Trial]) -> Bars | None:
+def _also_by(by: Metric, subject: str, verdict: Verdict) -> Bars | None:
     """Of the results that fit, by a figure that the verdict does not go by."""
-    fitting = fastest_first((assessment.result for assessment in verdict.fitting), by)
-    return None if verdict.by == by else _chart(subject, rank(fitting, trials, by), by, verdict)
+    fitting = [assessment.result for assessment in verdict.fitting]
+    return None if verdict.by == by else _chart(subject, rank(fitting, verdict.trials_of(fitting), by), by, verdict)
 
 
 def _all_but_batch(result: Result) -> tuple[object, ...]:
@@ -218,9 +192,8 @@ def _by_batch(verdict: Verdict, details_of: DetailsOf) -> Plot | None:
         notes.append(
             "A ring marks a knee: the smallest batch within 10% of its line's best, if the line is level after."
         )
-    if hollow := [point for curve in curves for point in curve if word_misses(verdict.assessment_of(point))]:
-        why = dict.fromkeys("are passed over" if verdict.is_passed_over(point) else "miss a limit" for point in hollow)
-        notes.append(f"Hollow points {' or '.join(why)}.")
+    if any(word_misses(verdict.assessment_of(point)) for curve in curves for point in curve):
+        notes.append("Hollow points are out of the running.")
     if len(every_curve) > len(curves):
         notes.append(f"It shows {len(curves)} of {len(every_curve)} lines. The table has every result.")
     batches = sorted({point.batch or 0 for curve in curves for point in curve})
@@ -234,13 +207,13 @@ def _by_batch(verdict: Verdict, details_of: DetailsOf) -> Plot | None:
     )
 
 
-def verdict_charts(verdict: Verdict, trials: Sequence[Trial], details_of: DetailsOf) -> list[Bars | Plot]:
+def verdict_charts(verdict: Verdict, details_of: DetailsOf) -> list[Bars | Plot]:
     """On one device, costs only repeat the speeds."""
     priced = {assessment.result.device_id for assessment in verdict.fitting if COST.of(assessment.result)}
     charts = [
         _ranking(verdict),
-        _also_by(FIRST_TOKEN, "The first token", verdict, trials),
-        _also_by(COST, "Cost at full speed", verdict, trials) if len(priced) > 1 else None,
+        _also_by(FIRST_TOKEN, "The first token", verdict),
+        _also_by(COST, "Cost at full speed", verdict) if len(priced) > 1 else None,
         _by_batch(verdict, details_of),
     ]
     return [chart for chart in charts if chart]

@@ -78,7 +78,6 @@ def _legends(results: Sequence[Result]) -> list[str]:
 
 
 LAYOUT = Layout(
-    speeds=(LATENCY, THROUGHPUT),
     over_time=(LATENCY,),
     brief=(LATENCY, METRICS["p99_ms"], THROUGHPUT, REAL_TIME, MEMORY),
     quality=[*map(METRICS.__getitem__, ("accuracy", "word_error_rate", "rank_agreement", "cosine")), AGREEMENT, ERROR],

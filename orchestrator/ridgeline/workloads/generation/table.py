@@ -8,7 +8,6 @@ from ridgeline.core.records import Result
 from ridgeline.views.figures import reference_of
 from ridgeline.views.layout import ALWAYS_REPORTED, CEILING, MEMORY, Layout
 
-SPEEDS = (FIRST_TOKEN, PREFILL, DECODE)
 KL, AGREEMENT = METRICS["kl_divergence"], METRICS["top1_agreement"]
 # A call is one step of decoding, so these figures of a call are about the time between tokens.
 TOKEN_TIME = replace(LATENCY, heading="token ms")
@@ -63,11 +62,10 @@ def _legends(results: Sequence[Result]) -> list[str]:
 
 
 LAYOUT = Layout(
-    speeds=SPEEDS,
     over_time=(FIRST_TOKEN, DECODE),
     brief=(DECODE, FIRST_TOKEN, PREFILL, MEMORY),
     quality=[KL],
-    main=SPEEDS,
+    main=(FIRST_TOKEN, PREFILL, DECODE),
     details=DETAILS,
     reported=REPORTED | ALWAYS_REPORTED,
     is_telling=_is_telling,
