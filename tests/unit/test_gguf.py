@@ -8,11 +8,14 @@ import pytest
 
 import ggufs
 from ggufs import HIDDEN, LAYERS, TOKENS, WIDTH
-from ridgeline import RidgelineError
+from ridgeline import RidgelineError, SweepSpec
+from ridgeline.core.records import Machine
 from ridgeline.formats.sources import open_model
-from ridgeline.measure.planning.binder import SweepFiles
+from ridgeline.measure.planning.files import SweepFiles
+from ridgeline.measure.planning.plan import Plan
 from ridgeline_agents.protocol.decoders import Lengths
-from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.devices import Device, RuntimeBinding
+from ridgeline_agents.protocol.enums import Precision, Recipe
 
 ATTENTION, FEED_FORWARD, HEAD = 3 * WIDTH * WIDTH, 3 * WIDTH * HIDDEN, WIDTH * len(TOKENS)
 NORM_BYTES = 4 * WIDTH * (2 * LAYERS + 1)
@@ -96,3 +99,12 @@ def test_a_narrower_file_is_no_parent(tmp_path):
     assert files.parent_of(wide) is None
     files.parent = wide
     assert files.parent_of(narrow) is wide
+
+
+@pytest.mark.parametrize("recipes", [{}, {"q8_0": Recipe.BY_RUNTIME}])
+def test_a_plan_notices_that_llama_quantize_is_missing(tmp_path, recipes):
+    binding = RuntimeBinding("llamacpp", "1", "none", recipes, formats=("gguf",), generates=True)
+    machine = Machine("m", "m", None, (Device("cpu", "Some CPU", "cpu", routes=(binding,)),))
+    spec = SweepSpec(models=[ggufs.llama(tmp_path / "m.gguf")], prompt=8, generate=2, precision="fp16,q8_0")
+    own, derived = Plan.of(spec).points([machine])
+    assert own.refusal is None and (derived.refusal is None if recipes else "llama-quantize" in derived.refusal)

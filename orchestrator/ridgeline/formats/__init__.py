@@ -21,9 +21,10 @@ from ridgeline.formats.ports import Port
 from ridgeline.stats.work import NodeWork, Work
 from ridgeline_agents.file_cache import describe_file
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE, Decoder, Lengths
-from ridgeline_agents.protocol.enums import Precision
+from ridgeline_agents.protocol.devices import RuntimeBinding
+from ridgeline_agents.protocol.enums import GGUF_TYPES, Precision
 from ridgeline_agents.protocol.files import ModelFiles
-from ridgeline_agents.protocol.settings import Input
+from ridgeline_agents.protocol.settings import Input, Settings
 
 # What a package that adds a format may import from here.
 __all__ = [
@@ -41,6 +42,8 @@ ENCODER = "encoder"
 MAIN_STEM = "_main"
 # A file that no format recognizes is taken for this one, and a folder's models in it come before any other.
 DEFAULT_FORMAT = "onnx"
+# Those in which a lab may have a model besides its own, by what a sweep's files call them.
+OTHER_FORMATS = {"the checkpoint": "checkpoint", "the GGUF file": "gguf"}
 # In a model's metadata: that its weights are made up; and, before a size's name, that size's default.
 SYNTHETIC_KEY, DEFAULT_DIM_KEY = "ridgeline.synthetic", "ridgeline.dim."
 MOST_SETTINGS_BYTES = 2**24
@@ -133,10 +136,8 @@ class Model:
     accuracy_level: int | None = None
     # Where its files lie on this computer, by their names in the lab, the main one first. `Format.open` adds them.
     paths: Mapping[str, Path] = field(default_factory=dict)
-    # The files that it was exported from, likewise, for a runtime that takes those.
-    original: Mapping[str, Path] = field(default_factory=dict)
-    # For a language model's checkpoint: makes it as a GGUF file, given the PATH on which to find the converter.
-    as_gguf: Callable[[str], Path] | None = None
+    # By one of `OTHER_FORMATS`: what gives its `paths` in that format, given what says where converters lie.
+    other_formats: Mapping[str, Callable[[Callable[[], str]], Mapping[str, Path]]] = field(default_factory=dict)
     # Where its tokenizer, its processor and the names of its classes may lie: folders, or `hf:OWNER/REPO`.
     homes: Sequence[str] = ()
     # The workload that a sweep of it has, unless it asks for another.
@@ -160,8 +161,16 @@ class Model:
         return [port for part in self.parts.values() for port in part.outputs]
 
     @property
+    def port_names(self) -> list[str]:
+        return [port.name for port in (*self.inputs, *self.outputs)]
+
+    @property
     def is_wide(self) -> bool:
         return self.precision in self.format.wide
+
+    def may_come_from(self, parent: Model) -> bool:
+        is_wider = self.precision.is_narrower_than(parent.precision) or self.precision == Precision.FP64
+        return is_wider and parent.is_wide and parent.format.family == self.format.family
 
     def cannot_derive(self, precision: Precision) -> str | None:
         """Why its file cannot be the source of that precision, if it cannot."""
@@ -251,6 +260,10 @@ class Format:
     wide: tuple[Precision, ...] = (Precision.FP32,)
     # Whether its runtime takes a text as it is written.
     has_tokenizer = False
+    # A file's parent may be in any format of its family.
+    family = DEFAULT_FORMAT
+    # Whether its runtimes measure a device's ceilings too.
+    runs_probes = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -267,14 +280,24 @@ class Format:
         """It runs on the user's computer, and again in a served lab, where the file may be anything."""
         raise RidgelineError(f"{name} is a {self.title} model, which is converted before it is sent to a lab.")
 
+    def has_type(self, quantized: Precision) -> bool:
+        return quantized not in GGUF_TYPES
+
+    def refusal(self, asked: Settings, file_precision: Precision, binding: RuntimeBinding) -> str | None:
+        """Why its runtime cannot generate with these settings, if it cannot."""
+        return None
+
+    def cache_bits(self, asked: Settings) -> int | None:
+        """Of each value, if its runtime keeps a cache of its own type, which grows in place."""
+        return None
+
     def narrowed(self, work: Work, precision: Precision, weight_types: Mapping[str, str]) -> Work:
         """Its work with weights that are packed in that precision. `weight_types` are known once that is done."""
-        share = PACKED_SHARE.get(precision, 1)
-        nodes = [
-            replace(node, weight_bytes=int(node.weight_bytes * share)) if node.op in ("MatMul", "Gemm") else node
-            for node in work.nodes
-        ]
+        nodes = [replace(node, weight_bytes=self.packed_bytes(node, precision, weight_types)) for node in work.nodes]
         return replace(work, nodes=nodes, prefill=work.prefill and self.narrowed(work.prefill, precision, weight_types))
+
+    def packed_bytes(self, node: NodeWork, precision: Precision, weight_types: Mapping[str, str]) -> int:
+        return int(node.weight_bytes * (PACKED_SHARE.get(precision, 1) if node.op in ("MatMul", "Gemm") else 1))
 
     def describe(self, path: Path, name: str) -> Model:
         """As `read`, with one message for any damage."""
@@ -324,6 +347,11 @@ def format_named(name: str) -> Format:
 def format_of(path: PurePath) -> Format:
     recognizing = (each for each in installed_formats().values() if each.recognizes(path))
     return next(recognizing, None) or format_named(DEFAULT_FORMAT)
+
+
+def format_run_by(runtime: str) -> Format:
+    taken = (each for each in installed_formats().values() if runtime in each.runtimes)
+    return next(taken, None) or format_named(DEFAULT_FORMAT)
 
 
 def model_suffixes() -> list[str]:

@@ -27,6 +27,11 @@ BIAS_DEVIATION = 0.01
 # The classifiers have ImageNet's sizes.
 IMAGE_SHAPE = (3, 224, 224)
 CLASSES = 1000
+# The table of layers in the MobileNetV2 paper: each stage's expansion, width, blocks, and its first block's stride.
+MOBILENET_STAGES = (
+    *((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2)),
+    *((6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)),
+)
 # The base of Llama's rotary angles.
 ROTARY_BASE = 10_000
 # The variance of a decoder's logits. A real model's next token is about as uncertain as with this.
@@ -103,54 +108,28 @@ def resnet18() -> onnx.ModelProto:
     return net.classifier(x, channels)
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A row of the table of layers in the MobileNetV2 paper. Only a stage's first block has the stride."""
-
-    expansion: int
-    width: int
-    blocks: int
-    stride: int
-
-
-MOBILENET_STAGES = (
-    Stage(expansion=1, width=16, blocks=1, stride=1),
-    Stage(expansion=6, width=24, blocks=2, stride=2),
-    Stage(expansion=6, width=32, blocks=3, stride=2),
-    Stage(expansion=6, width=64, blocks=4, stride=2),
-    Stage(expansion=6, width=96, blocks=3, stride=1),
-    Stage(expansion=6, width=160, blocks=3, stride=2),
-    Stage(expansion=6, width=320, blocks=1, stride=1),
-)
-
-
-class MobileNetBuilder(Builder):
-    def __init__(self) -> None:
-        super().__init__()
-        self._relu6_limits = (self.scalar(0), self.scalar(6))
-
-    def relu6(self, x: str) -> str:
-        return self.op("Clip", x, *self._relu6_limits)
-
-    def bottleneck(self, x: str, inputs: int, stage: Stage, *, stride: int, gain: float) -> str:
-        wide = inputs * stage.expansion
-        if stage.expansion > 1:
-            x = self.relu6(self.conv(x, inputs, wide, kernel=1))
-        x = self.relu6(self.conv(x, wide, wide, kernel=3, stride=stride, group=wide))
-        return self.conv(x, wide, stage.width, kernel=1, gain=gain)
-
-
 def mobilenet() -> onnx.ModelProto:
     """MobileNetV2."""
-    net = MobileNetBuilder()
+    net = Builder()
+    limits = net.scalar(0), net.scalar(6)
+
+    def relu6(x: str) -> str:
+        return net.op("Clip", x, *limits)
+
+    def bottleneck(x: str, inputs: int, wide: int, outputs: int, *, stride: int, gain: float) -> str:
+        if wide > inputs:
+            x = relu6(net.conv(x, inputs, wide, kernel=1))
+        x = relu6(net.conv(x, wide, wide, kernel=3, stride=stride, group=wide))
+        return net.conv(x, wide, outputs, kernel=1, gain=gain)
+
     channels, features = 32, 1280
-    x = net.relu6(net.conv("image", 3, channels, kernel=3, stride=2))
-    for stage in MOBILENET_STAGES:
-        x = net.bottleneck(x, channels, stage, stride=stage.stride, gain=1)
-        channels = stage.width
-        for _ in range(stage.blocks - 1):
-            x = net.op("Add", x, net.bottleneck(x, channels, stage, stride=1, gain=0.25))
-    x = net.relu6(net.conv(x, channels, features, kernel=1))
+    x = relu6(net.conv("image", 3, channels, kernel=3, stride=2))
+    for expansion, width, blocks, stride in MOBILENET_STAGES:
+        x = bottleneck(x, channels, channels * expansion, width, stride=stride, gain=1)
+        channels = width
+        for _ in range(blocks - 1):
+            x = net.op("Add", x, bottleneck(x, width, width * expansion, width, stride=1, gain=0.25))
+    x = relu6(net.conv(x, channels, features, kernel=1))
     return net.classifier(x, features)
 
 

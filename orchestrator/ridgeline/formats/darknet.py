@@ -4,12 +4,10 @@ Each detection layer gives rows of x, y, width, height, objectness and class sco
 no threshold or suppression.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Any
 
 import numpy as np
 import onnx
@@ -34,6 +32,9 @@ LEAKY_SLOPE = 0.1
 SIMPLE_ACTIVATIONS = {"relu": "Relu", "logistic": "Sigmoid", "tanh": "Tanh"}
 # A detection's x, y, width, height and objectness, which come before its class scores.
 BOX_COLUMNS = 5
+# Kinds of section: those that are methods of `Network`, and those that do nothing outside training.
+LAYERS = ("convolutional", "maxpool", "avgpool", "softmax", "route", "shortcut", "upsample", "reorg", "yolo", "region")
+TRAINING_ONLY = ("dropout", "cost")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Section:
     def indices(self, key: str) -> list[int]:
         return [int(number) for number in self.numbers(key)]
 
+    def anchors(self) -> NDArray[np.float64]:
+        """Rows of width and height."""
+        return np.reshape(self.numbers("anchors"), (-1, 2))
+
 
 def read_cfg(path: Path) -> list[Section]:
     """The [net] section, and then at least one layer."""
@@ -68,14 +73,6 @@ def read_cfg(path: Path) -> list[Section]:
     if len(sections) < 2 or sections[0].kind not in ("net", "network"):
         raise RidgelineError(f"{path.name} is not a Darknet network: that begins with [net], and is under 1 MiB.")
     return sections
-
-
-def _header_words(path: Path) -> int:
-    """Three 32-bit words of version, then a count of images seen, which grew to two words in version 0.2."""
-    match np.fromfile(path, "<i4", 2).tolist():
-        case [major, minor] if major > 0 or minor >= 2:
-            return 5
-    return 4
 
 
 @dataclass(frozen=True)
@@ -96,11 +93,6 @@ def _port(name: str, shape: list[int]) -> Port:
     return Port(name, ["batch", *shape])
 
 
-def _anchor_sizes(section: Section) -> NDArray[np.float64]:
-    """Rows of width and height."""
-    return np.reshape(section.numbers("anchors"), (-1, 2))
-
-
 def _after_window(name: str, x: FeatureMap, *, size: int, stride: int, total_padding: int) -> FeatureMap:
     """`x` with the height and width that a sliding window leaves."""
     height, width = ((extent + total_padding - size) // stride + 1 for extent in (x.height, x.width))
@@ -117,16 +109,18 @@ class Network(GraphWriter):
     def __init__(self, header: Section, weights: Path) -> None:
         super().__init__()
         self._image = FeatureMap("image", *map(header.integer, ("channels", "height", "width")))
-        # The file has no structure: each layer takes its numbers in turn.
-        self.unread = np.fromfile(weights, "<f4")[_header_words(weights) :]
+        # Three 32-bit words of version, then a count of images seen, which grew to two words in version 0.2.
+        header_words = 5 if np.fromfile(weights, "<i4", 2).tolist() >= [0, 2] else 4
+        # The rest has no structure: each layer takes its numbers in turn.
+        self.unread = np.fromfile(weights, "<f4")[header_words:]
         self._outputs: list[FeatureMap] = []
         self._detections: list[Port] = []
 
     def add(self, section: Section) -> None:
-        if section.kind not in LAYERS:
+        if section.kind not in LAYERS + TRAINING_ONLY:
             raise ValueError("this kind of layer is not supported")
         previous = self._outputs[-1] if self._outputs else self._image
-        self._outputs.append(LAYERS[section.kind](self, previous, section))
+        self._outputs.append(getattr(self, section.kind)(previous, section) if section.kind in LAYERS else previous)
 
     def export(self) -> onnx.ModelProto:
         """A detector gives its detections, and any other network its last layer's output."""
@@ -148,7 +142,7 @@ class Network(GraphWriter):
     def _reshape(self, x: str, sample_shape: list[int]) -> str:
         return self.op("Reshape", x, self.constant([0, *sample_shape]))
 
-    def _slice(self, x: str, *, axis: int, start: int, end: int) -> str:
+    def _slice(self, x: str, axis: int, start: int, end: int) -> str:
         return self.op("Slice", x, self.constant([start]), self.constant([end]), self.constant([axis]))
 
     def _activate(self, x: str, activation: str) -> str:
@@ -169,15 +163,6 @@ class Network(GraphWriter):
         """The outputs of the layers that a key lists. A negative index counts back from this layer."""
         return [self._outputs[index] for index in section.indices(key)]
 
-    def _bias_and_gain(self, section: Section, filters: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Each filter's bias and the factor for its weights, with any batch normalization folded into the two."""
-        bias = self._take(filters)
-        if not section.integer("batch_normalize", 0):
-            return bias, np.ones(filters)
-        scale, mean, variance = self._take(3, filters)
-        gain = scale / np.sqrt(variance + BATCH_NORM_EPSILON)
-        return bias - mean * gain, gain
-
     def convolutional(self, x: FeatureMap, section: Section) -> FeatureMap:
         filters = section.integer("filters", 1)
         size = section.integer("size", 1)
@@ -187,7 +172,11 @@ class Network(GraphWriter):
         if is_unusual or section.values.keys() & {"stride_x", "stride_y", "share_index"}:
             raise ValueError("this form of convolution is not supported")
         pad = size // 2 if section.integer("pad", 0) else section.integer("padding", 0)
-        bias, gain = self._bias_and_gain(section, filters)
+        bias, gain = self._take(filters), np.ones(filters)
+        if section.integer("batch_normalize", 0):  # which is folded into the bias and the weights
+            scale, mean, variance = self._take(3, filters)
+            gain = scale / np.sqrt(variance + BATCH_NORM_EPSILON)
+            bias = bias - mean * gain
         kernels = self._take(filters, x.channels // groups, size, size) * gain.reshape(-1, 1, 1, 1)
         window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
         y = self.op("Conv", x.name, self._floats(kernels), self._floats(bias), group=groups, **window)
@@ -200,9 +189,8 @@ class Network(GraphWriter):
         padding = section.integer("padding", size - 1)
         before = padding // 2
         after = padding - before
-        y = self.op(
-            "MaxPool", x.name, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[before, before, after, after]
-        )
+        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [before, before, after, after]}
+        y = self.op("MaxPool", x.name, **window)
         return _after_window(y, x, size=size, stride=stride, total_padding=padding)
 
     def avgpool(self, x: FeatureMap, section: Section) -> FeatureMap:
@@ -211,21 +199,15 @@ class Network(GraphWriter):
     def softmax(self, x: FeatureMap, section: Section) -> FeatureMap:
         return replace(x, name=self.op("Softmax", x.name, axis=1))
 
-    def training_only(self, x: FeatureMap, section: Section) -> FeatureMap:
-        return x
-
-    def _channel_group(self, x: FeatureMap, groups: int, chosen: int) -> str:
-        if groups <= 1:
-            return x.name
-        size = x.channels // groups
-        return self._slice(x.name, axis=1, start=size * chosen, end=size * (chosen + 1))
-
     def route(self, x: FeatureMap, section: Section) -> FeatureMap:
         """Joins the channels of earlier layers, or one group of each layer's channels."""
         sources = self._earlier(section, "layers")
         groups = section.integer("groups", 1)
         chosen = section.integer("group_id", 0)
-        parts = [self._channel_group(source, groups, chosen) for source in sources]
+        parts = []
+        for source in sources:
+            size = source.channels // groups
+            parts.append(self._slice(source.name, 1, size * chosen, size * (chosen + 1)) if groups > 1 else source.name)
         y = self.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
         channels = sum(source.channels // groups for source in sources)
         return replace(sources[0], name=y, channels=channels)
@@ -262,10 +244,6 @@ class Network(GraphWriter):
         offsets = self.op("Mul", offsets, self._floats(stretch / grid))
         return self.op("Add", offsets, self._floats(corners))
 
-    def _box_sizes(self, rows: str, x: FeatureMap, anchors: NDArray[np.float64]) -> str:
-        factors = self.op("Exp", self._slice(rows, axis=2, start=2, end=4))
-        return self.op("Mul", factors, self._floats(np.tile(anchors, (x.height * x.width, 1))))
-
     def _add_detections(
         self, x: FeatureMap, section: Section, *, anchors: NDArray[np.float64], classify: Callable[[str], str]
     ) -> None:
@@ -278,7 +256,8 @@ class Network(GraphWriter):
         rows = self._reshape(self.op("Transpose", x.name, perm=[0, 2, 3, 1]), shape)
         stretch = float(section.values.get("scale_x_y", 1))
         centres = self._box_centres(rows, x, anchor_count=len(anchors), stretch=stretch)
-        sizes = self._box_sizes(rows, x, anchors)
+        factors = self.op("Exp", self._slice(rows, axis=2, start=2, end=4))
+        sizes = self.op("Mul", factors, self._floats(np.tile(anchors, (x.height * x.width, 1))))
         objectness = self.op("Sigmoid", self._slice(rows, axis=2, start=4, end=BOX_COLUMNS))
         class_shares = classify(self._slice(rows, axis=2, start=BOX_COLUMNS, end=columns))
         scores = self.op("Mul", class_shares, objectness)
@@ -286,7 +265,7 @@ class Network(GraphWriter):
 
     def yolo(self, x: FeatureMap, section: Section) -> FeatureMap:
         """The detection layer from YOLOv3 on. Its anchors are in pixels."""
-        anchors = _anchor_sizes(section) / [self._image.width, self._image.height]
+        anchors = section.anchors() / [self._image.width, self._image.height]
         if "mask" in section.values:
             anchors = anchors[section.indices("mask")]
         self._add_detections(x, section, anchors=anchors, classify=lambda scores: self.op("Sigmoid", scores))
@@ -294,51 +273,24 @@ class Network(GraphWriter):
 
     def region(self, x: FeatureMap, section: Section) -> FeatureMap:
         """YOLOv2's detection layer. Its anchors are in cells."""
-        anchors = _anchor_sizes(section) / [x.width, x.height]
+        anchors = section.anchors() / [x.width, x.height]
         self._add_detections(x, section, anchors=anchors, classify=lambda scores: self.op("Softmax", scores, axis=2))
         return x
 
 
-LAYERS: dict[str, Callable[[Network, FeatureMap, Section], FeatureMap]] = {
-    "convolutional": Network.convolutional,
-    "maxpool": Network.maxpool,
-    "avgpool": Network.avgpool,
-    "softmax": Network.softmax,
-    "dropout": Network.training_only,
-    "cost": Network.training_only,
-    "route": Network.route,
-    "shortcut": Network.shortcut,
-    "upsample": Network.upsample,
-    "reorg": Network.reorg,
-    "yolo": Network.yolo,
-    "region": Network.region,
-}
-
-
-@contextlib.contextmanager
-def _errors_located(cfg: Path, section: Section) -> Iterator[None]:
-    """Turn what a faulty section raises into a message that names its line."""
-    place = f"{cfg.name}, line {section.line}, [{section.kind}]"
-    try:
-        yield
-    except KeyError as key:
-        raise RidgelineError(f"{place}: it lacks {key}.") from None
-    except (ValueError, LookupError, ZeroDivisionError) as error:
-        raise RidgelineError(f"{place}: {error}.") from None
-
-
 def convert(cfg: Path, weights_file: Path) -> onnx.ModelProto:
-    header, *layers = read_cfg(cfg)
-    with _errors_located(cfg, header):
-        network = Network(header, weights_file)
+    section, *layers = read_cfg(cfg)
     try:
+        network = Network(section, weights_file)
         for section in layers:
-            with _errors_located(cfg, section):
-                network.add(section)
+            network.add(section)
     except EOFError:
         raise RidgelineError(
             f"{weights_file.name} is too short for {cfg.name}. It is cut off, or from another network."
         ) from None
+    except (ValueError, LookupError, ZeroDivisionError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise RidgelineError(f"{cfg.name}, line {section.line}, [{section.kind}]: {fault}.") from None
     if unread := len(network.unread):
         raise RidgelineError(f"{weights_file.name} has {unread:,} more numbers than {cfg.name} uses.")
     return network.export()

@@ -7,6 +7,7 @@ import statistics
 import time
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, islice
@@ -50,37 +51,24 @@ class Array:
     notes: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Header:
-    """What a file says of an array before its values."""
-
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-def _read_header(file: IO[bytes], file_bytes: int) -> Header:
+def _read_header(file: IO[bytes], file_bytes: int) -> NDArray[Any]:
     """Raises ValueError unless it is of numbers, and the file is long enough for them."""
     if np.lib.format.read_magic(file) == (1, 0):
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     else:
         shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-    header = Header(shape, dtype)
-    if dtype.kind not in NUMBER_KINDS or not 0 <= header.size * dtype.itemsize <= file_bytes - file.tell():
+    if dtype.kind not in NUMBER_KINDS or not 0 <= math.prod(shape) * dtype.itemsize <= file_bytes - file.tell():
         raise ValueError("not a whole array of numbers")
-    return header
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def not_arrays(label: object) -> RidgelineError:
     return RidgelineError(f"{label} is not a whole .npy or .npz file of numbers. Save it with numpy.save.")
 
 
-def read_headers(label: str, path: Path) -> dict[str | None, Header]:
-    """By the names of a `.npz`'s members. The one array of a `.npy` has None."""
-    headers: dict[str | None, Header] = {}
+def read_headers(label: str, path: Path) -> dict[str | None, NDArray[Any]]:
+    """As arrays of zeros that take no memory, by the names of a `.npz`'s members. That of a `.npy` has None."""
+    headers: dict[str | None, NDArray[Any]] = {}
     with path.open("rb") as file:
         is_npz = file.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
         file.seek(0)
@@ -124,10 +112,8 @@ def read_arrays(label: str, path: Path, files: ModelFiles) -> list[Array]:
             return _read_requests(label, path, files)
         except (ValueError, TypeError, OSError, EOFError, MemoryError):
             raise RidgelineError(f"The requests of {label} are damaged. Submit the sweep again.") from None
-    return [
-        Array(label=label, file=files, member=member, shape=header.shape, dtype=header.dtype.name)
-        for member, header in read_headers(label, path).items()
-    ]
+    headers = read_headers(label, path)
+    return [Array(label, files, member, header.shape, header.dtype.name) for member, header in headers.items()]
 
 
 @dataclass(frozen=True)
@@ -138,10 +124,6 @@ class Request:
     arrays: Mapping[str, NDArray[Any]]
     # What is known of it besides, by the file that is to hold that for all.
     facts: Mapping[str, float] = field(default_factory=dict)
-
-    @property
-    def stored_bytes(self) -> int:
-        return sum(array.size * stored_type(array.dtype).itemsize for array in self.arrays.values())
 
 
 @dataclass(frozen=True)
@@ -206,35 +188,24 @@ def _check_alike(request: Request, first: Request) -> None:
         raise RidgelineError(f"{request.name} is empty.")
 
 
-def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Wide enough for later requests too. Models take no wider floats, or lose nothing that matters here."""
     if dtype.kind == "f":
         return np.dtype("float32")
     return dtype if dtype.itemsize == 1 else np.dtype("int64")
 
 
-class Stopwatch:
-    """Times the making of requests."""
+def stored_bytes(arrays: Iterable[NDArray[Any]]) -> int:
+    return sum(array.size * _stored_type(array.dtype).itemsize for array in arrays)
 
-    def __init__(self) -> None:
-        self._times_s: list[float] = []
 
-    def timing(self, items: Iterable[Item]) -> Iterator[Item]:
-        """What is done between two items is not counted."""
-        began = time.perf_counter()
-        for item in items:
-            self._times_s.append(time.perf_counter() - began)
-            yield item
-            began = time.perf_counter()
-
-    @property
-    def median_ms(self) -> float:
-        """Without the first, which loads libraries, if there is another."""
-        return 1e3 * statistics.median(self._times_s[1:] or self._times_s)
+def median_ms(times_s: Sequence[float]) -> float:
+    """Of making requests. The first loads libraries, so it counts only if there is no other."""
+    return 1e3 * statistics.median(times_s[1:] or times_s)
 
 
 def pack(
-    requests: Iterable[Request],
+    requests: Iterator[Request],
     folder: Path,
     declared: Sequence[PackedInput] = (),
     notes: Callable[[], list[str]] = list,
@@ -243,31 +214,31 @@ def pack(
 
     `notes` is called after the last.
     """
-    rest = iter(requests)
-    first = next(rest)
+    began = time.perf_counter()
+    first = next(requests)
     inputs = list(declared) or [
-        PackedInput(name=name, dtype=stored_type(array.dtype).name) for name, array in first.arrays.items()
+        PackedInput(name=name, dtype=_stored_type(array.dtype).name) for name, array in first.arrays.items()
     ]
-    names: list[str] = []
-    shapes: list[list[tuple[int, ...]]] = [[] for _ in inputs]
-    facts: dict[str, list[float]] = {file: [] for file in first.facts}
+    names, making_s = [], []
+    # By the file that is to hold it: each input's shape in every request, and each of the facts.
+    listed: dict[str, list[Any]] = defaultdict(list)
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context((folder / values_file(place)).open("wb")) for place in range(len(inputs))]
-        for request in chain([first], rest):
+        for request in chain([first], requests):
+            making_s.append(time.perf_counter() - began)
             _check_alike(request, first)
             names.append(request.name)
-            for fact, values in facts.items():
-                values.append(request.facts[fact])
-            for packed, file, its_shapes in zip(inputs, files, shapes, strict=True):
+            for fact, value in request.facts.items():
+                listed[fact].append(value)
+            for place, packed in enumerate(inputs):
                 array = request.arrays[packed.name]
-                file.write(array.astype(packed.dtype, order="C", copy=False).reshape(-1).data)
-                its_shapes.append(array.shape)
+                files[place].write(array.astype(packed.dtype, order="C", copy=False).reshape(-1).data)
+                listed[shapes_file(place)].append(np.array(array.shape, np.int64))
             if sum(file.tell() for file in files) > MOST_BYTES:
                 raise _over_the_limit("--input", len(names) - 1)
-    for place, its_shapes in enumerate(shapes):
-        np.save(folder / shapes_file(place), np.array(its_shapes, np.int64))
-    for fact, values in facts.items():
-        np.save(folder / fact, np.array(values))
+            began = time.perf_counter()
+    for name, values in listed.items():
+        np.save(folder / name, np.array(values))
     (folder / REQUESTS_INDEX).write_text(codec.encode(Index(inputs, notes())))
     others = sorted(path.name for path in folder.iterdir() if path.name != REQUESTS_INDEX)
-    return Packed({name: folder / name for name in [REQUESTS_INDEX, *others]}, names)
+    return Packed({name: folder / name for name in [REQUESTS_INDEX, *others]}, names, preprocess_ms=median_ms(making_s))

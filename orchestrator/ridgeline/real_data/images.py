@@ -21,7 +21,7 @@ from ridgeline.core.text import first_line
 from ridgeline.core.values import as_list
 from ridgeline.formats import MODEL_CONFIG, Source, read_settings
 from ridgeline.real_data import tools
-from ridgeline.real_data.arrays import Packed, Request, check_bytes
+from ridgeline.real_data.arrays import Packed, Request, check_bytes, stored_bytes
 from ridgeline.real_data.picture_steps import PICTURE_FORMATS, PIXELS, UnknownWhite, decoded, picture_steps
 from ridgeline.real_data.tools import Destination
 from ridgeline.stats.statistics import paired_ratio
@@ -92,11 +92,8 @@ class Preprocessor:
 
         small, large = (self.run(Image.new(self.mode or "RGB", (side, side)))[PIXELS].shape for side in (64, 96))
         crop_share = self.recipe["settings"].get("crop_pct") or 1
-        return max(self.edge, math.ceil(max(small[-2:]) / crop_share)) if small == large and self._resizes else 0
-
-    @property
-    def _resizes(self) -> bool:
-        return "timm" in self.recipe or self.recipe["settings"].get("do_resize", True)
+        resizes = "timm" in self.recipe or self.recipe["settings"].get("do_resize", True)
+        return max(self.edge, math.ceil(max(small[-2:]) / crop_share)) if small == large and resizes else 0
 
 
 class _NotFollowed(Exception):
@@ -292,13 +289,10 @@ def read_pictures(
                 raise _too_large(folder / name)
     if len(names) > SIZED_PICTURES:
         some = [names[place] for place in spread_order(len(names))[:SIZED_PICTURES]]
-        mean = statistics.mean(_request(folder, name, preprocessor, destination).stored_bytes for name in some)
+        requests = (_request(folder, name, preprocessor, destination) for name in some)
+        mean = statistics.mean(stored_bytes(request.arrays.values()) for request in requests)
         check_bytes(itertools.repeat(math.ceil(mean), len(names)), folder)
     return (_request(folder, name, preprocessor, destination) for name in names)
-
-
-def _pixels_of(request: Request) -> NDArray[Any]:
-    return next(iter(request.arrays.values()))
 
 
 def scale_and_offset(preprocessor: Preprocessor, destination: Destination) -> NDArray[Any] | None:
@@ -311,9 +305,8 @@ def scale_and_offset(preprocessor: Preprocessor, destination: Destination) -> ND
     plain = picture_steps(preprocessor.recipe, do_rescale=False, do_normalize=False)(noise)[PIXELS]
     if plain.dtype != np.uint8 or plain.ndim != 4:
         return None
-    lines = np.array(
-        [np.polyfit(x.ravel(), y.ravel(), 1) for x, y in zip(plain[0], values[0], strict=True)], np.float32
-    )
+    fitted = [np.polyfit(x.ravel(), y.ravel(), 1) for x, y in zip(plain[0], values[0], strict=True)]
+    lines = np.array(fitted, np.float32)
     by_channel = lines.T[:, :, np.newaxis, np.newaxis]
     if not np.allclose(plain * by_channel[0] + by_channel[1], values, atol=1e-4):
         return None
@@ -337,7 +330,7 @@ def in_other_ways(folder: Path, packed: Packed, preprocessor: Preprocessor, dest
         return replace(packed, paths=paths)
     with (into / JPEG_FILE).open("wb") as file:
         for name, shape in zip(packed.names, np.load(into / shapes_file(0)).tolist(), strict=True):
-            values = _pixels_of(_request(folder, name, preprocessor, destination, side))
+            values, *_ = _request(folder, name, preprocessor, destination, side).arrays.values()
             if list(values.shape) != shape:  # a side that follows the other may round another way
                 return replace(packed, paths=paths)
             file.write(values.astype(np.float32).tobytes())

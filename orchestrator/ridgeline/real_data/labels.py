@@ -1,5 +1,6 @@
 """Each sample's class, by its number or its name, or its transcript. They are listed in order, or by file."""
 
+import contextlib
 import csv
 import itertools
 import math
@@ -16,7 +17,7 @@ import numpy as np
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import counted, printable
-from ridgeline.formats import MODEL_CONFIG, read_settings
+from ridgeline.formats import MODEL_CONFIG, NoSuchFile, read_settings
 from ridgeline.real_data import tables
 from ridgeline.real_data.arrays import Array, Packed, left_out, read_arrays, read_headers
 from ridgeline.real_data.text import MOST_LINES, USUAL_NAMES, numbered_lines, token_pieces
@@ -35,8 +36,6 @@ LABEL_HEADING = re.compile(r"(label|class|target|y)(s|es)?([ _]?(id|index|idx|nu
 NAME_HEADING = re.compile(r".*(file|path|name|image|img|audio|wav).*", re.IGNORECASE)
 # No class has a larger number, and a float holds every smaller one exactly.
 LARGEST_CLASS = 10**15
-# Titles and headings are looked for in so many lines.
-MOST_TOP_LINES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +54,10 @@ class Classes:
     """A model's classes, by the names in the configuration beside it. ImageNet's have synonyms, parted by commas."""
 
     def __init__(self, destination: Destination) -> None:
-        sources = (find_settings(folder, "", [MODEL_CONFIG]) for folder in destination.homes if _has_config(folder))
-        self.names = next(filter(None, (self._listed(read_settings(source.path)) for source in sources)), {})
+        self.names: dict[int, str] = {}
+        for folder in destination.homes:
+            with contextlib.suppress(NoSuchFile):
+                self.names = self.names or self._listed(read_settings(find_settings(folder, "", [MODEL_CONFIG]).path))
         by_name, by_synonym = defaultdict(set), defaultdict(set)
         for number, name in self.names.items():
             by_name[_plain_name(name)].add(number)
@@ -95,10 +96,6 @@ class Classes:
         return f"is not a class's {'name or ' * bool(names)}number. Count classes from 0.{listed}"
 
 
-def _has_config(folder: str) -> bool:
-    return find_beside(Destination(homes=[folder]), [MODEL_CONFIG]) is not None
-
-
 def _cells(line: str) -> list[str]:
     """Without a comma, a semicolon or a tab, the last space parts a name from its number."""
     line = line[: csv.field_size_limit()].replace("\0", "")
@@ -131,13 +128,10 @@ def _name_and_label(cells: Sequence[str], headings: Sequence[str]) -> list[str]:
     return ["" if name_place is None else cells[name_place], cells[label_place]]
 
 
-def _is_heading(cells: Sequence[str]) -> bool:
-    return _place_of(LABEL_HEADING, cells) is not None and all(_class_number(cell) is None for cell in cells)
-
-
 def _top(first: Sequence[list[str]], classes: Classes) -> tuple[int, list[str]]:
     """From the cells of the first lines: how many of those hold no labels, and the headings among them."""
-    headed = [place for place, cells in enumerate(first) if _is_heading(cells)]
+    wordy = [place for place, cells in enumerate(first) if all(_class_number(cell) is None for cell in cells)]
+    headed = [place for place in wordy if _place_of(LABEL_HEADING, first[place]) is not None]
     if headed:
         return headed[-1] + 1, first[headed[-1]]
     filled = [[cell for cell in cells if cell] for cells in first]
@@ -149,7 +143,7 @@ def _top(first: Sequence[list[str]], classes: Classes) -> tuple[int, list[str]]:
 def _rows(path: Path, classes: Classes, notes: list[str]) -> Iterator[_Row]:
     split = ((number, [line.strip()] if classes.knows(line) else _cells(line)) for number, line in numbered_lines(path))
     rest = ((number, cells) for number, cells in split if any(cells))
-    first = list(itertools.islice(rest, MOST_TOP_LINES))
+    first = list(itertools.islice(rest, tables.MOST_TOP_LINES))
     top, headings = _top([cells for _, cells in first], classes) if first else (0, [])
     if titles := top - bool(headings):
         notes.append(f"Left out {counted(titles, 'line')} at the top of the labels, with no class's number.")
@@ -164,6 +158,14 @@ def _rows(path: Path, classes: Classes, notes: list[str]) -> Iterator[_Row]:
         if not classes.knows(written):
             classes.numbered([written], f"{path}, line {number}")  # which says why
         yield _Row("".join(names), written)
+
+
+def _json_rows(path: Path) -> list[_Row]:
+    headings, rows = tables.read_rows(path, ())
+    label, name = _place_of(LABEL_HEADING, headings), _place_of(NAME_HEADING, headings)
+    if label is None:
+        raise RidgelineError(f"The objects of {path} have no `label`.")
+    return [_Row("" if name is None else cells[name], cells[label]) for _, cells in rows]
 
 
 def _table_of_transcripts(path: Path, notes: list[str]) -> list[_Row]:
@@ -229,13 +231,9 @@ def _from_array(path: Path) -> list[int]:
     return [int(label) for label in array.ravel()]
 
 
-def _is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
-
-
 def check_limits(path: Path) -> None:
     """It is quick, since it reads no label."""
-    if not _is_array(path):
+    if path.suffix.lower() != ".npy":
         deque(numbered_lines(path), maxlen=0)
     elif sum(header.size for header in read_headers(str(path), path).values()) > MOST_LINES:
         raise RidgelineError(f"{path} is over the limit of {MOST_LINES:,} labels. Give a number for each sample.")
@@ -308,23 +306,14 @@ def pack_labels(
             return _pack_transcripts(samples.labels, samples.labels_from, tokenizer, folder)
         return _of_samples(samples, destination, folder, notes)
     check_limits(path)
-    if _is_array(path):
+    if path.suffix.lower() == ".npy":
         return _saved(_from_array(path), folder)
     if are_words:
         texts = _in_order(path, _transcript_rows(path, samples.names, notes), samples.names, notes)
         return _pack_transcripts(texts, path, tokenizer, folder)
     classes = Classes(destination)
-    rows = list(_json_rows(path) if path.suffix.lower() in tables.JSON_SUFFIXES else _rows(path, classes, notes))
+    rows = _json_rows(path) if path.suffix.lower() in tables.JSON_SUFFIXES else list(_rows(path, classes, notes))
     return _saved(classes.numbered(_in_order(path, rows, samples.names, notes), path), folder)
-
-
-def _json_rows(path: Path) -> Iterator[_Row]:
-    headings, rows = tables.read_rows(path, ())
-    if _place_of(LABEL_HEADING, headings) is None:
-        raise RidgelineError(f"The objects of {path} have no `label`.")
-    for _, cells in rows:
-        *names, label = _name_and_label([*cells, "", ""], [*headings, "", ""])
-        yield _Row("".join(names), label)
 
 
 def read_labels(label: str, path: Path, files: ModelFiles) -> Array:

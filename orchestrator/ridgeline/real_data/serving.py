@@ -14,23 +14,6 @@ TOOLS_FILE, TOKENIZER_FILE = "tools.json", "tokenizer.json"
 MOST_CLASSES = 10**6
 
 
-def _pictures(reference: str, destination: Destination) -> dict[str, Any]:
-    found = images.read_preprocessor(reference)
-    steps = {"mode": found.mode, "least_side": found.least_side, "channels_last": destination.channels_last}
-    return found.recipe | steps
-
-
-def _sound(reference: str | None, destination: Destination) -> dict[str, Any]:
-    if not reference:
-        return {"hz": int(destination.sound_hz or 0)}
-    extractor = sound.read_extractor(reference)
-    return {
-        "hz": extractor.sampling_rate,
-        "class": type(extractor).__name__,
-        "settings": json.loads(extractor.to_json_string()),
-    }
-
-
 def write_tools(
     tokenizer: str | None, preprocess: str | None, destination: Destination, folder: Path
 ) -> dict[str, Path]:
@@ -40,14 +23,18 @@ def write_tools(
         if tokenizer := tokenizer or find_beside(destination, text.USUAL_NAMES):
             tools["text"] = text.Tokenizer(tokenizer, destination).save(folder / TOKENIZER_FILE)
     with contextlib.suppress(RidgelineError):
-        if not destination.takes_only_text and (
-            reference := preprocess or find_beside(destination, images.USUAL_NAMES)
-        ):
-            tools["pictures"] = _pictures(reference, destination)
+        if not destination.takes_only_text and (found := preprocess or find_beside(destination, images.USUAL_NAMES)):
+            steps = images.read_preprocessor(found)
+            layout = {"mode": steps.mode, "least_side": steps.least_side, "channels_last": destination.channels_last}
+            tools["pictures"] = steps.recipe | layout
     with contextlib.suppress(RidgelineError):
-        if not destination.takes_only_text and "pictures" not in tools:
-            reference = preprocess or find_beside(destination, sound.USUAL_NAMES)
-            tools |= {"sound": _sound(reference, destination)} if reference or destination.sound_hz else {}
+        may_take_sound = not destination.takes_only_text and "pictures" not in tools
+        if may_take_sound and (found := preprocess or find_beside(destination, sound.USUAL_NAMES)):
+            extractor = sound.read_extractor(found)
+            settings = json.loads(extractor.to_json_string())
+            tools["sound"] = {"hz": extractor.sampling_rate, "class": type(extractor).__name__, "settings": settings}
+        elif may_take_sound and destination.sound_hz:
+            tools["sound"] = {"hz": int(destination.sound_hz)}
     if names := Classes(destination).names:
         tools["labels"] = [names.get(number) for number in range(min(max(names) + 1, MOST_CLASSES))]
     (folder / TOOLS_FILE).write_text(json.dumps(tools), "utf-8")

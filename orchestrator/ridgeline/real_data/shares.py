@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,6 @@ from ridgeline_agents.trial.requests import Index, Requests, shapes_file, values
 MOST_CHOOSING, MOST_HELD_OUT = 250, 1000
 # Fewer would leave one share too few to show anything.
 FEWEST_SAMPLES = 8
-
-Paths = dict[str, Path]
 
 
 def divide(count: int, paths: Mapping[str, Path]) -> tuple[list[int], list[int]]:
@@ -51,7 +50,7 @@ def _of_requests(paths: Mapping[str, Path], numbers: Sequence[int], folder: Path
             shutil.copyfile(path, folder / name)
 
 
-def share_of(paths: Mapping[str, Path], numbers: Sequence[int], count: int, folder: Path) -> Paths:
+def write_share(paths: Mapping[str, Path], numbers: Sequence[int], count: int, folder: Path) -> None:
     """Those of `count` requests, arrays or labels, in files of the same names. An array's first axis counts."""
     name, path = next(iter(paths.items()))
     if name == REQUESTS_INDEX:
@@ -61,20 +60,17 @@ def share_of(paths: Mapping[str, Path], numbers: Sequence[int], count: int, fold
         (folder / name).write_text(codec.encode(replace(whole, texts=[whole.texts[at] for at in numbers])), "utf-8")
     else:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        arrays: Any = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
+        taken = {key: each[numbers] if each.shape[:1] == (count,) else each for key, each in arrays.items()}
         with (folder / name).open("wb") as file:
             if isinstance(loaded, np.ndarray):
-                np.save(file, loaded[numbers] if loaded.shape[:1] == (count,) else loaded)
+                np.save(file, taken[""])
             else:
-                np.savez(
-                    file, **{key: each[numbers] if each.shape[:1] == (count,) else each for key, each in loaded.items()}
-                )
-    return {name: folder / name for name in paths}
+                np.savez(file, **taken)
 
 
-def halves_of_text(paths: Mapping[str, Path], folders: Sequence[Path]) -> list[Paths]:
+def write_half_of_text(paths: Mapping[str, Path], half: int, folder: Path) -> None:
     """A decoder's tokens stay in their order."""
     ((name, path),) = paths.items()
-    for folder, tokens in zip(folders, np.array_split(np.load(path, allow_pickle=False).ravel(), 2), strict=True):
-        with (folder / name).open("wb") as file:
-            np.save(file, tokens)
-    return [{name: folder / name} for folder in folders]
+    with (folder / name).open("wb") as file:
+        np.save(file, np.array_split(np.load(path, allow_pickle=False).ravel(), 2)[half])

@@ -71,14 +71,12 @@ def read_sounds(
             f"{folder} holds recordings. Add --preprocess, with the model's preprocessor_config.json; "
             "or for a model that takes the waveform, --audio NAME=HZ."
         )
-    longest_s = getattr(extractor, "n_samples", math.inf) / hz  # it would drop the rest
+    most_s = min(getattr(extractor, "n_samples", math.inf) / hz, LONGEST_S)  # it would drop the rest
     for name in names:
         with _opened(folder / name) as sound:
-            if (seconds := sound.frames / sound.samplerate) > min(longest_s, LONGEST_S):
-                most = number(min(longest_s, LONGEST_S))
-                raise RidgelineError(
-                    f"{folder / name} lasts {seconds:.1f} s, and a request is at most {most} s. Cut it up."
-                )
+            if (seconds := sound.frames / sound.samplerate) > most_s:
+                limit = f"a request is at most {number(most_s)} s"
+                raise RidgelineError(f"{folder / name} lasts {seconds:.1f} s, and {limit}. Cut it up.")
 
     def request(name: str) -> Request:
         values = _waveform(folder / name, hz)

@@ -90,11 +90,8 @@ def read_rows(path: Path, known: Collection[str]) -> tuple[list[str], list[Row]]
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     top = list(itertools.islice(numbered_lines(path), MOST_TOP_LINES))
     for number, line in top:
-        split = {
-            delimiter: next(csv.reader([line[: 2**16]], delimiter=delimiter, skipinitialspace=True))
-            for delimiter in usual + ",;\t"
-        }
-        for delimiter, cells in split.items():
+        for delimiter in usual + ",;\t":
+            cells = next(csv.reader([line[: 2**16]], delimiter=delimiter, skipinitialspace=True))
             if not set(map(heading_of, cells)).isdisjoint(known):
                 return list(map(heading_of, cells)), [row for row in _rows(path, delimiter) if row[0] > number]
     first = SEPARATOR.match(top[0][1]) if top and usual == "," else None

@@ -7,6 +7,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,10 +18,11 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import counted, decoded, first_line
 from ridgeline.formats import MODEL_CONFIG, Source
 from ridgeline.real_data import tools
-from ridgeline.real_data.arrays import Packed, Request, Stopwatch, at_most, pack
+from ridgeline.real_data.arrays import Packed, Request, at_most, median_ms, pack
 from ridgeline.real_data.tools import Destination
 from ridgeline_agents.protocol.settings import QUERIES_FILE
 from ridgeline_agents.trial.requests import PackedInput, spread_order
+from ridgeline_agents.trial.timing import time_once
 
 FLAG = "--tokenizer"
 MOST_TEXT_BYTES = 2**27
@@ -144,10 +146,9 @@ class Tokenizer:
     def encode(self, texts: Sequence[Text], cut: bool = True) -> Any:
         """Lists of the three arrays, by name."""
         cutting = {"truncation": self._strategy, "max_length": self.limit} if cut and self.limit else {}
+        wanted = {"return_attention_mask": True, "return_token_type_ids": True}
         try:
-            return self._tokenizer(
-                texts, return_attention_mask=True, return_token_type_ids=True, verbose=False, **cutting
-            )
+            return self._tokenizer(texts, verbose=False, **wanted, **cutting)
         except Exception as error:
             raise RidgelineError(f"The tokenizer failed: {first_line(error)}") from None
 
@@ -155,14 +156,13 @@ class Tokenizer:
         """As a tokenizer.json that cuts and does not pad. Returns how texts are padded."""
         backend = self._tokenizer.backend_tokenizer
         backend.no_padding()
-        backend.enable_truncation(
-            self.limit, strategy=self._strategy, direction=self._tokenizer.truncation_side
-        ) if self.limit else backend.no_truncation()
+        backend.no_truncation()
+        if self.limit:
+            backend.enable_truncation(self.limit, strategy=self._strategy, direction=self._tokenizer.truncation_side)
         backend.save(str(path), pretty=False)
-        fixed = self.length or self.destination.text_length
         return {
             "pads": self.pads,
-            "length": fixed,
+            "length": self.length or self.destination.text_length,
             "pads_left": self.pads_left and bool(self.length),
             "multiple": self._multiple,
             "end": self._tokenizer.eos_token_id,
@@ -252,7 +252,7 @@ def pack_text(path: Path, reference: str, destination: Destination, folder: Path
 
 
 def pack_texts(
-    texts: Sequence[Text], names: Sequence[str], tokenizer: Tokenizer, folder: Path, said: list[str]
+    texts: Sequence[Text], names: Sequence[str], tokenizer: Tokenizer, folder: Path, said: Sequence[str] = ()
 ) -> Packed:
     """`names` say where each came from. What was `said` of them is the first of their notes."""
     cut, queries = 0, dict[str, int]()
@@ -274,16 +274,16 @@ def pack_texts(
 
     def notes() -> list[str]:
         about_cuts = [f"Texts were cut at {tokenizer.limit} tokens: {cut:,} of {len(texts):,}."] if cut else []
-        return said + about_cuts + _about_padding(tokenizer)
+        return [*said, *about_cuts, *_about_padding(tokenizer)]
 
     inputs = [
         PackedInput(name="input_ids", dtype="int32", pad=tokenizer.pads["input_ids"]),
         PackedInput(name="attention_mask", dtype="int8", optional=True),
         PackedInput(name="token_type_ids", dtype="int8", optional=True, pad=tokenizer.pads["token_type_ids"]),
     ]
-    paths, stopwatch = pack(requests(), folder, inputs, notes).paths, Stopwatch()
-    list(stopwatch.timing(tokenizer.encode([texts[place]]) for place in spread_order(len(texts))[:TIMED_TEXTS]))
-    return Packed(paths, preprocess_ms=stopwatch.median_ms)
+    paths = pack(requests(), folder, inputs, notes).paths
+    alone = [partial(tokenizer.encode, [texts[place]]) for place in spread_order(len(texts))[:TIMED_TEXTS]]
+    return Packed(paths, preprocess_ms=median_ms(list(map(time_once, alone))))
 
 
 def whole_text(path: Path) -> str:
@@ -292,11 +292,3 @@ def whole_text(path: Path) -> str:
     if not text:
         raise RidgelineError(f"{path} is empty.")
     return text
-
-
-def tokenize_whole(text: str, reference: str, folder: Path) -> Path:
-    """A .npy file with the text's tokens."""
-    (ids,) = Tokenizer(reference, Destination()).encode([text[:MOST_CHARS]], cut=False)["input_ids"]
-    tokens = folder / "tokens.npy"
-    np.save(tokens, np.array(ids, np.int32))
-    return tokens

@@ -1,12 +1,10 @@
 """The process that exports a checkpoint: what each kind of network takes, and how a decoder's cache becomes ports.
 
-Its arguments are the folder to fill, which holds the checkpoint's description, and the checkpoint's own files.
+Its arguments are the folder to fill, and one with the checkpoint's description and its own files.
 """
 
 import json
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,8 @@ from ridgeline.core.text import first_line
 from ridgeline.formats import MODEL_CONFIG, Source
 from ridgeline.formats.checkpoint import DECODER, DESCRIPTION, ENCODER, GRAPH, REFUSED
 from ridgeline.formats.checkpoint.tracing import BATCH, Axes, write_onnx
-from ridgeline.formats.onnx.encoder import GENERATION_CONFIG, OF_ENCODER
+from ridgeline.formats.onnx import GENERATION_CONFIG
+from ridgeline.formats.onnx.decoder import OF_ENCODER
 from ridgeline_agents.errors import JobError
 from ridgeline_agents.runtimes.torch_models import HIDDEN, Network, Tensors, torch, transformers
 
@@ -59,19 +58,15 @@ def _pictures(network: Network, folder: Path) -> Examples:
     config = network.model.config
     if not (folder / "preprocessor_config.json").exists():
         side = getattr(config, "image_size", 224)
-        return _of_one_shape(
-            "pixel_values", (getattr(config, "num_channels", 3), *([side] * 2 if isinstance(side, int) else side))
-        )
+        sides = [side] * 2 if isinstance(side, int) else side
+        return _of_one_shape("pixel_values", (getattr(config, "num_channels", 3), *sides))
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    wide, tall = (
-        processor(Image.new("RGB", size), return_tensors="pt")["pixel_values"].shape[1:]
-        for size in ((64, 48), (48, 64))
-    )
+    pictures = Image.new("RGB", (64, 48)), Image.new("RGB", (48, 64))
+    wide, tall = (processor(picture, return_tensors="pt")["pixel_values"].shape[1:] for picture in pictures)
     if wide == tall:
         return _of_one_shape("pixel_values", wide)
-    feeds = [
-        {"pixel_values": torch.randn(batch, wide[0], 192 + 32 * scale, 160 + 64 * scale)} for batch, scale in CASES
-    ]
+    shapes = [(batch, wide[0], 192 + 32 * scale, 160 + 64 * scale) for batch, scale in CASES]
+    feeds = [{"pixel_values": torch.randn(shape)} for shape in shapes]
     axes = {"pixel_values": {0: BATCH, 2: "height", 3: "width"}, "pixel_mask": {0: BATCH, 1: "height", 2: "width"}}
     for feed in feeds if "pixel_mask" in network.takes else ():
         feed["pixel_mask"] = torch.ones_like(feed["pixel_values"][:, 0], dtype=torch.int64)
@@ -137,17 +132,13 @@ def _write_decoder(network: Network, path: Path, attended: Callable[[int], Tenso
         feed = {"input_ids": tokens[:, past:].clone(), **attended(case)}
         if not network.has_encoder:
             feed["attention_mask"] = torch.ones_like(tokens)
-            feed |= (
-                {"position_ids": torch.arange(past, past + new).repeat(batch, 1)}
-                if "position_ids" in network.takes
-                else {}
-            )
+        if not network.has_encoder and "position_ids" in network.takes:
+            feed["position_ids"] = torch.arange(past, past + new).repeat(batch, 1)
         _, cache = network.step(tokens, None, {OF_ENCODER[name]: feed[name] for name in feed if name in OF_ENCODER})
         cached = _flat(getattr(cache, "self_attention_cache", cache), "past_key_values")
         feeds.append(feed | {name: tensor[:, :, :past].clone() for name, tensor in cached.items()})
-    own_axes = {name: {0: BATCH, 2: PAST} for name in cached} | {
-        "attention_mask": {0: BATCH, 1: "total_sequence_length"}
-    }
+    own_axes = {name: {0: BATCH, 2: PAST} for name in cached}
+    own_axes["attention_mask"] = {0: BATCH, 1: "total_sequence_length"}
     own_axes |= {name: {0: BATCH, 1: LENGTH} for name in ("input_ids", "position_ids")}
     write_onnx(path, network.model, call, feeds, {**own_axes, **axes})
 
@@ -206,23 +197,10 @@ def _export(folder: Path, source: Path) -> None:
         write_onnx(folder / GRAPH, network.model, network.call, feeds, axes, **usual)
 
 
-def main(folder: Path, *files: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=folder) as source:
-        for path in (folder / DESCRIPTION, *files):
-            try:
-                Path(source, path.name).symlink_to(path.absolute())
-            except OSError:  # Windows lets few users make links
-                shutil.copyfile(path, Path(source, path.name))
-        try:
-            _export(folder, Path(source))
-        except Exception as error:  # the libraries fail in many ways, and the user needs one line
-            print(
-                error
-                if isinstance(error, RidgelineError | JobError)
-                else f"{type(error).__name__}: {first_line(error)}"
-            )
-            raise SystemExit(REFUSED) from error
-
-
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    try:
+        _export(*map(Path, sys.argv[1:]))
+    except Exception as error:  # the libraries fail in many ways, and the user needs one line
+        is_ours = isinstance(error, RidgelineError | JobError)
+        print(error if is_ours else f"{type(error).__name__}: {first_line(error)}")
+        raise SystemExit(REFUSED) from error

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,17 +34,14 @@ TOLERANCE = 1e-3
 OPERATOR = re.compile(r"(?:OpOverload\(op='|torch\.ops\.)(\w+\.\w+)|\b(aten::\w+)")
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
+def _failure(error: BaseException) -> RidgelineError:
+    """With its root cause, and the last operator that any cause names."""
+    named = OPERATOR.search(str(error))
+    while error.__cause__:
         error = error.__cause__
-
-
-def _failure(error: Exception) -> RidgelineError:
-    *_, root = causes = list(_causes(error))
-    named = next(filter(None, (OPERATOR.search(str(cause)) for cause in reversed(causes))), None)
+        named = OPERATOR.search(str(error)) or named
     where = f" at the operator {named[1] or named[2]}" if named else ""
-    return RidgelineError(f"PyTorch's exporter failed{where}: {first_line(root)}")
+    return RidgelineError(f"PyTorch's exporter failed{where}: {first_line(error)}")
 
 
 def _traced(module: Any, call: Callable[[Tensors], Tensors], feed: Tensors, axes: Axes, outputs: Sequence[str]) -> Any:
@@ -60,16 +57,13 @@ def _traced(module: Any, call: Callable[[Tensors], Tensors], feed: Tensors, axes
         def forward(self, inputs: list[Any]) -> tuple[Any, ...]:
             return tuple(call(dict(zip(feed, inputs, strict=True))).values())
 
-    names = {"input_names": list(feed), "output_names": list(outputs)}
     sizes = ([dict(axes.get(name, {})) for name in feed],)
+    options = {"input_names": list(feed), "output_names": list(outputs), "opset_version": OPSET, "verbose": False}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()), torch.no_grad():
             export: Any = torch.onnx.export
-            inputs = (list(feed.values()),)
-            return export(
-                Whole().eval(), inputs, **names, dynamic_shapes=sizes, opset_version=OPSET, verbose=False
-            ).model
+            return export(Whole().eval(), (list(feed.values()),), dynamic_shapes=sizes, **options).model
     except Exception as error:  # each stage of the exporter has its own kinds
         raise _failure(error) from error
 
@@ -78,25 +72,20 @@ def _tidy(model: Any, axes: Axes) -> None:
     """The exporter leaves stack traces, which name this computer's folders, and its own names for sizes."""
     import onnx_ir as ir
 
-    ports = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
+    graph = model.graph
+    ports = {value.name for value in (*graph.inputs, *graph.outputs)}
     known = {name for of_input in axes.values() for name in of_input.values()}
-    for holder in (
-        model,
-        model.graph,
-        *model.graph.all_nodes(),
-        *model.graph.inputs,
-        *model.graph.initializers.values(),
-    ):
+    for holder in (model, graph, *graph.all_nodes(), *graph.inputs, *graph.initializers.values()):
         holder.metadata_props.clear()
-    for node in model.graph.all_nodes():
+    for node in graph.all_nodes():
         for value in node.outputs:
             value.metadata_props.clear()
             if not value.is_graph_output():
                 value.shape = value.type = None
                 value.name += "_inner" * (value.name in ports)
-    for value in model.graph.inputs:
+    for value in graph.inputs:
         value.shape = ir.Shape([axes.get(value.name, {}).get(axis, size) for axis, size in enumerate(value.shape)])
-    for value in model.graph.outputs:
+    for value in graph.outputs:
         value.shape = ir.Shape([size if isinstance(size, int) or size.value in known else None for size in value.shape])
 
 
@@ -112,19 +101,15 @@ def _verify(path: Path, feed: Tensors, expected: Tensors) -> None:
     except Exception as error:  # ONNX Runtime's kinds share no base
         raise RidgelineError(f"The export does not run on {sizes}: {first_line(error)}") from None
     for (name, tensor), got in zip(expected.items(), outputs, strict=True):
-        wanted = tensor.double().numpy()
+        wanted, subject = tensor.double().numpy(), f"On {sizes}, the export's {name}"
         if got.shape != wanted.shape:
-            raise RidgelineError(
-                f"On {sizes}, the export's {name} is {list(got.shape)}, and PyTorch's {list(wanted.shape)}."
-            )
+            raise RidgelineError(f"{subject} is {list(got.shape)}, and PyTorch's {list(wanted.shape)}.")
         if (np.isfinite(got) != np.isfinite(wanted)).any():
-            raise RidgelineError(f"On {sizes}, the export's {name} has NaN or infinity where PyTorch's does not.")
+            raise RidgelineError(f"{subject} has NaN or infinity where PyTorch's does not.")
         got, wanted = (np.nan_to_num(array, posinf=0, neginf=0) for array in (got, wanted))
         distance = np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)
         if distance > TOLERANCE:
-            raise RidgelineError(
-                f"On {sizes}, the export's {name} has a relative error of {distance:.2g} from PyTorch's."
-            )
+            raise RidgelineError(f"{subject} has a relative error of {distance:.2g} from PyTorch's.")
 
 
 def write_onnx(
@@ -180,11 +165,8 @@ def export(module: Any, example: Any, *, varying: Axes | None = None, name: str 
     by_keyword, feed = isinstance(example, Mapping), example
     if not by_keyword:
         given = example if isinstance(example, tuple | list) else [example]
-        taken = [
-            key
-            for key, each in inspect.signature(module.forward).parameters.items()
-            if each.kind <= each.POSITIONAL_OR_KEYWORD
-        ]
+        parameters = inspect.signature(module.forward).parameters.values()
+        taken = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         feed = {taken[place] if place < len(taken) else f"input_{place}": value for place, value in enumerate(given)}
     feed = {key: torch.as_tensor(value).detach() for key, value in feed.items()}
     check_names("varying", varying or {}, list(feed), "input")
@@ -201,13 +183,12 @@ def export(module: Any, example: Any, *, varying: Axes | None = None, name: str 
         return _by_name(module(**inputs) if by_keyword else module(*inputs.values()))
 
     modes = {part: part.training for part in module.modules()}
+    file, feeds = f"{name}.onnx", [at(2, 2), at(1, 1), at(3, 2)]
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            write_onnx(
-                Path(scratch, f"{name}.onnx"), module.eval(), call, [at(2, 2), at(1, 1), at(3, 2)], axes, **usual
-            )
+            write_onnx(Path(scratch, file), module.eval(), call, feeds, axes, **usual)
         finally:
             for part, was_training in modes.items():
                 part.training = was_training
-        key = digest([name, files_of_product(Path(scratch), f"{name}.onnx").sha256])
-        return made_once(key, lambda folder: shutil.copytree(scratch, folder, dirs_exist_ok=True)) / f"{name}.onnx"
+        key = digest([name, files_of_product(Path(scratch), file).sha256])
+        return made_once(key, lambda folder: shutil.copytree(scratch, folder, dirs_exist_ok=True)) / file

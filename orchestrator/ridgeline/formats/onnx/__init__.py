@@ -25,9 +25,8 @@ from ridgeline.formats import (
     Uses,
     read_settings,
 )
+from ridgeline.formats.onnx import decoder as decoders
 from ridgeline.formats.onnx.analyses import remembered
-from ridgeline.formats.onnx.decoder import CONTEXT_KEY, count_generation, find_decoder, looks_like_decoder
-from ridgeline.formats.onnx.encoder import GENERATION_CONFIG, GENERATION_FILE, answering, attended_inputs, encoder_name
 from ridgeline.formats.onnx.graph import Graph, skim
 from ridgeline.stats.work import Work
 from ridgeline_agents.protocol.decoders import ENCODER_FILE, Answering, Attended, Decoder, Lengths
@@ -42,7 +41,9 @@ if TYPE_CHECKING:
 HEAD_BYTES = 256
 # An ONNX file begins with the tag of its IR version.
 ONNX_FIRST_BYTE = b"\x08"
-GENAI_CONFIG = "genai_config.json"
+GENAI_CONFIG, GENERATION_CONFIG = "genai_config.json", "generation_config.json"
+# The second's name in a lab.
+GENERATION_FILE = "_main.generation.json"
 CONTEXT_FIELDS = ("context_length", "max_position_embeddings", "n_positions")
 
 
@@ -81,7 +82,7 @@ class OnnxPart(Part):
         return find_traits(self._linked, varying_inputs) if self._linked else Traits()
 
     def find_decoder(self, dims: Mapping[str, int]) -> Decoder:
-        decoder = find_decoder(self.graph, dims, [each.name for each in self.attended])
+        decoder = decoders.find_decoder(self.graph, dims, [each.name for each in self.attended])
         return replace(decoder, attended=self.attended, answering=self.answering)
 
     @remembered
@@ -92,7 +93,7 @@ class OnnxPart(Part):
 
     @remembered
     def count_generation(self, decoder: Decoder, batch: int, lengths: Lengths) -> Work | None:
-        return count_generation(self.graph, decoder, batch, lengths) if self._linked else None
+        return decoders.count_generation(self.graph, decoder, batch, lengths) if self._linked else None
 
 
 def _not_a_model(name: str, head: bytes, *, ends_early: bool) -> RidgelineError:
@@ -146,12 +147,12 @@ def _stated_context(source: Source) -> int | None:
 def _with_encoder(model: Model, encoder: Model, config: Path) -> Model:
     assert isinstance(model.main, OnnxPart)
     try:
-        rules = answering(read_settings(config))
+        rules = decoders.answering(read_settings(config))
     except (*SIGNS_OF_DAMAGE, OSError):
         raise RidgelineError(
             f"The {GENERATION_CONFIG} of {model.name} does not say how an answer starts and ends."
         ) from None
-    decoder = replace(model.main, attended=attended_inputs(model.main, encoder.main), answering=rules)
+    decoder = replace(model.main, attended=decoders.attended_inputs(model.main, encoder.main), answering=rules)
     return replace(
         model,
         parts={MAIN: decoder, ENCODER: encoder.main},
@@ -182,11 +183,11 @@ class Onnx(Format):
 
     def _read_one(self, path: Path, name: str) -> Model:
         graph = _read_graph(path, name)
-        part = OnnxPart(inputs=graph.inputs, outputs=graph.outputs, is_decoder=looks_like_decoder(graph), graph=graph)
+        is_decoder = decoders.looks_like_decoder(graph)
         return Model(
             name=name,
             format=self,
-            parts={MAIN: part},
+            parts={MAIN: OnnxPart(inputs=graph.inputs, outputs=graph.outputs, is_decoder=is_decoder, graph=graph)},
             precision=graph.weights.precision(graph.inputs),
             companions=graph.companions(),
             metadata=graph.metadata,
@@ -199,11 +200,11 @@ class Onnx(Format):
     def open(self, source: Source, name: str) -> Model:
         model = super().open(source, name)
         if model.main.is_decoder and (context := _stated_context(source)):
-            model.metadata[CONTEXT_KEY] = str(context)  # which its graph shares
-        beside = encoder_name(source.path.name)
-        has_encoder = beside and any(port.name.startswith("encoder_") for port in model.inputs) and source.find(beside)
-        config = next(filter(None, map(source.find, _near(source, GENERATION_CONFIG))), None) if has_encoder else None
-        if not (beside and config):
+            model.metadata[decoders.CONTEXT_KEY] = str(context)  # which its graph shares
+        beside = source.path.name.replace("decoder_model_merged", "encoder_model")  # as optimum names them
+        attends = beside != source.path.name and any(port.name.startswith("encoder_") for port in model.inputs)
+        configs = filter(None, map(source.find, _near(source, GENERATION_CONFIG)))
+        if not (attends and source.find(beside) and (config := next(configs, None))):
             return model
         encoder = super().open(source.sibling(beside), name)
         (_, graph), *weights = encoder.paths.items()

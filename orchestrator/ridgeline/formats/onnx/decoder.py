@@ -1,17 +1,22 @@
-"""Recognizes a language model with a cache, as onnxruntime-genai's builder and optimum export one, and its work."""
+"""Recognizes a language model with a cache, as onnxruntime-genai's builder and optimum export one, and its work.
+
+One that answers an encoder is joined to it, as optimum's merged export and our own have them.
+"""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
 
 from ridgeline.core.errors import RidgelineError
+from ridgeline.formats import Part
 from ridgeline.formats.onnx.graph import ANGLE_OPERANDS, Graph, whole_attribute
 from ridgeline.formats.ports import BATCH_WORD, Port, Size, UnboundSizes, evaluate, flags_to_add, missing_dims
-from ridgeline.stats.work import NodeWork, Work
-from ridgeline_agents.protocol.decoders import CachePart, Decoder, Lengths, TypedInput
+from ridgeline.stats.work import Work
+from ridgeline_agents.protocol.decoders import Answering, Attended, CachePart, Decoder, Lengths, TypedInput
 from ridgeline_agents.protocol.settings import Fill, Input
 
 TOKENS, MASK, POSITIONS, BRANCH, LOGITS = "input_ids", "attention_mask", "position_ids", "use_cache_branch", "logits"
@@ -30,6 +35,8 @@ POSITION_TABLE = re.compile(r"(^|\.)(wpe|embed_positions|position_embeddings)\.w
 CONTEXT_KEY = "ridgeline.context"
 # The operator that can add to a cache in place.
 SHARING_ATTENTION = "GroupQueryAttention"
+# A decoder's inputs, and what its encoder calls them. Any other has the same name in both.
+OF_ENCODER = {"encoder_hidden_states": "last_hidden_state", "encoder_attention_mask": "attention_mask"}
 
 
 def _pasts(graph: Graph) -> list[Port]:
@@ -230,15 +237,6 @@ def find_decoder(graph: Graph, dims: Mapping[str, int], attended: Collection[str
     return decoder if all(all(part.sizes) for part in cache) else _with_open_sizes(graph, decoder, dims)
 
 
-def _without_copies(nodes: list[NodeWork], cache_bytes: int) -> list[NodeWork]:
-    """An attention that adds to its cache in place does not write all of it again."""
-    each = cache_bytes // max(sum(node.op == SHARING_ATTENTION for node in nodes), 1)
-    return [
-        replace(node, data_bytes=max(node.data_bytes - each, 0)) if node.op == SHARING_ATTENTION else node
-        for node in nodes
-    ]
-
-
 def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Lengths) -> Work:
     """Of its middle step. The cache stays on the device, so it counts as neither input nor output."""
     from ridgeline.formats.onnx.work import count_work  # slow to load
@@ -246,13 +244,60 @@ def count_generation(graph: Graph, decoder: Decoder, batch: int, lengths: Length
     step = count_work(graph, _pass_inputs(graph, decoder, batch, new=1, past=lengths.mean_past))
     prefill = count_work(graph, _pass_inputs(graph, decoder, batch, new=lengths.prompt, past=lengths.depth))
     cache_bytes = decoder.cache_bytes(batch, lengths.mean_past)
+    nodes = list(step.nodes)
+    # An attention that adds to its cache in place does not write all of it again.
+    in_place = [place for place, node in enumerate(nodes) if node.op == SHARING_ATTENTION and decoder.can_share_cache]
+    for place in in_place:
+        nodes[place] = replace(nodes[place], data_bytes=max(nodes[place].data_bytes - cache_bytes // len(in_place), 0))
     logits_type = next(str(port.dtype) for port in graph.outputs if port.name == decoder.logits)
     return replace(
         step,
-        nodes=_without_copies(step.nodes, cache_bytes) if decoder.can_share_cache else step.nodes,
+        nodes=nodes,
         input_bytes=step.input_bytes - cache_bytes,
         output_bytes=batch * decoder.vocabulary * np.dtype(logits_type).itemsize,
         cache_bytes=cache_bytes,
         prefill_macs=None if prefill.uncounted else prefill.macs,
         prefill=prefill,
+    )
+
+
+def attended_inputs(decoder: Part, encoder: Part) -> tuple[Attended, ...]:
+    given = {port.name for port in encoder.outputs}
+    return tuple(
+        Attended(
+            name=port.name,
+            source=OF_ENCODER.get(port.name, port.name),
+            dtype=str(port.dtype),
+            sizes=tuple(size if isinstance(size, int) else 0 for size in port.sizes or ()),
+        )
+        for port in decoder.inputs
+        if port.name in given or port.name in OF_ENCODER
+    )
+
+
+def _tokens(value: Any) -> tuple[int, ...]:
+    return () if value is None else tuple(map(int, np.ravel(value)))
+
+
+def _whisper_start(config: Mapping[str, Any]) -> list[tuple[int, ...]]:
+    """The language, which it chooses unless the configuration does; the task; and that it gives no timestamps."""
+    forced = dict(config.get("forced_decoder_ids") or ())
+    languages, places = config.get("lang_to_id"), []
+    if languages and config.get("is_multilingual", True):
+        language = languages.get(f"<|{str(config.get('language')).strip('<|>')}|>", forced.get(1))
+        task = config["task_to_id"].get(config.get("task"), forced.get(2, config["task_to_id"]["transcribe"]))
+        places = [_tokens(language or list(languages.values())), _tokens(task)]
+    return [*places, _tokens(config["no_timestamps_token_id"])]
+
+
+def answering(config: Mapping[str, Any]) -> Answering:
+    """From transformers' generation_config.json."""
+    start = [_tokens(config["decoder_start_token_id"]), _tokens(config.get("forced_bos_token_id"))]
+    if "no_timestamps_token_id" in config:
+        start += _whisper_start(config)
+    return Answering(
+        start=tuple(filter(None, start)),
+        ends=_tokens(config["eos_token_id"]),
+        suppressed=_tokens(config.get("suppress_tokens")),
+        suppressed_first=_tokens(config.get("begin_suppress_tokens")),
     )

@@ -5,6 +5,7 @@ import hashlib
 import math
 import mmap
 import posixpath
+import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.formats import Companion
@@ -21,24 +23,13 @@ from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL
 from ridgeline_agents.protocol.enums import Precision
 from ridgeline_agents.protocol.protobuf import Malformed, encode_field, fields
 
-# Anything that holds nodes: the main graph, a branch, a loop's body or a local function.
-Body = onnx.GraphProto | onnx.FunctionProto
-
 # Shapes, axes and scales are smaller than this, and graph analysis needs their values.
 KEPT_BYTES = 16_384
 # Far deeper than any real model nests, and far short of Python's recursion limit.
 MAX_DEPTH = 64
 # What exporters write for a size that has no name.
 UNNAMED_SIZES = ("", "?", "-1", "None")
-QUANTIZED_OP_PREFIXES = (
-    "QLinear",
-    "DequantizeLinear",
-    "QGemm",
-    "QAttention",
-    "DynamicQuantize",
-    "MatMulInteger",
-    "ConvInteger",
-)
+QUANTIZED_OP = re.compile("QLinear|DequantizeLinear|QGemm|QAttention|DynamicQuantize|MatMulInteger|ConvInteger")
 # These pack their weights into bytes: the operand that holds them, and the attribute that gives their width.
 PACKED_OPS = {
     "MatMulNBits": (1, "bits"),
@@ -106,24 +97,13 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, tuple(map(declared_size, sizes)))
 
 
-def _with_nested_bodies(body: Body) -> Iterator[Body]:
-    yield body
-    for node in body.node:
-        for attribute in node.attribute:
-            subgraphs = [attribute.g] if attribute.HasField("g") else attribute.graphs
-            for subgraph in subgraphs:
-                yield from _with_nested_bodies(subgraph)
-
-
-def _parts(sparse_tensors: Sequence[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
-    for sparse in sparse_tensors:
-        yield sparse.values
-        yield sparse.indices
-
-
-def _attribute_tensors(attribute: onnx.AttributeProto) -> Iterator[onnx.TensorProto]:
-    yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-    yield from _parts([attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors)
+def _messages_in(message: Message) -> Iterator[Message]:
+    """At any depth: in branches, loops, attributes and sparse tensors too. The many declared shapes are passed over."""
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for inner in [value] if isinstance(value, Message) else value:
+                yield inner
+                yield from _messages_in(inner)
 
 
 def whole_attribute(node: onnx.NodeProto, name: str) -> int | None:
@@ -166,7 +146,7 @@ class Weights:
         fed = {port.name for port in inputs}
         # To turn an input into floats quantizes nothing.
         inner = [node for node in self._nodes if node.op_type != "DequantizeLinear" or not fed & {*node.input[:1]}]
-        is_quantized = any(node.op_type.startswith(QUANTIZED_OP_PREFIXES) for node in inner)
+        is_quantized = any(QUANTIZED_OP.match(node.op_type) for node in inner)
         of_type = NARROW_FLOATS | (INTEGERS if is_quantized or self._packers else FLOATS)
         weights = Counter(map(self._packed_precision, self._packers.values()))
         for tensor in self.tensors:
@@ -190,26 +170,14 @@ class Graph:
         self.inputs = [_port(value) for value in proto.graph.input if value.name not in stored]
         self.outputs = [_port(value) for value in proto.graph.output]
         self.metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        # The main graph, the local functions, and every branch and loop body in them.
-        self.bodies = [body for root in (proto.graph, *proto.functions) for body in _with_nested_bodies(root)]
-        self.nodes = [node for body in self.bodies for node in body.node]
-        self.weights = Weights(name, self.nodes, list(self._tensors()))
+        messages = [message for root in (proto.graph, *proto.functions) for message in _messages_in(root)]
+        self.nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
+        tensors = [message for message in messages if isinstance(message, onnx.TensorProto)]
+        self.weights = Weights(name, self.nodes, tensors)
 
     @functools.cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.proto.SerializeToString()).hexdigest()
-
-    def _tensors(self) -> Iterator[onnx.TensorProto]:
-        """Every stored tensor: initializers, and the values of nodes' attributes and of functions' defaults."""
-        attributes = [attribute for node in self.nodes for attribute in node.attribute]
-        for body in self.bodies:
-            if isinstance(body, onnx.GraphProto):
-                yield from body.initializer
-                yield from _parts(body.sparse_initializer)
-            else:
-                attributes += body.attribute_proto
-        for attribute in attributes:
-            yield from _attribute_tensors(attribute)
 
     def companions(self) -> list[Companion]:
         """The files of weights that it names."""

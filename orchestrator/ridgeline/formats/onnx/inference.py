@@ -17,7 +17,7 @@ from onnx_shape_inference import ShapeInferenceContext, registry
 
 from ridgeline.formats import Traits, Uses
 from ridgeline.formats.onnx.graph import Graph
-from ridgeline_agents.prepare.graphs import downstream, from_proto, infer_shapes, name_nodes, sizes
+from ridgeline_agents.prepare.graphs import downstream, from_proto, infer_shapes, inputs_of, name_nodes, sizes
 from ridgeline_agents.protocol.settings import Input
 
 # How many results these give, and so how long they take, depends on the values that they are fed.
@@ -67,19 +67,13 @@ def _infer_packed_gather(context: ShapeInferenceContext, node: ir.Node) -> None:
 registry.register("com.microsoft", "GatherBlockQuantized", since_version=1)(_infer_packed_gather)
 
 
-def _made_by(value: ir.Value | None, operator: str) -> ir.Node | None:
-    producer = value.producer() if value else None
-    return producer if producer and producer.op_type == operator else None
-
-
 def _simplify_expansions(model: ir.Model) -> None:
     """In place. PyTorch turns each -1 of a shape into 1 with five nodes, through which no size can be followed."""
     for node in list(model.graph.all_nodes()):
-        choice = _made_by(node.inputs[1], "Where") if node.op_type == "Expand" else None
-        test = _made_by(choice.inputs[0], "Equal") if choice else None
-        if choice and test and _made_by(choice.inputs[1], "ConstantOfShape") and choice.inputs[2] is test.inputs[0]:
-            negated = ir.node("Neg", [choice.inputs[2]], name=f"{node.name}_negated")
-            absolute = ir.node("Max", [choice.inputs[2], negated.outputs[0]], name=f"{node.name}_absolute")
+        choice = inputs_of(node.inputs[1], "Where") if node.op_type == "Expand" else []
+        if choice and inputs_of(choice[1], "ConstantOfShape") and inputs_of(choice[0], "Equal")[:1] == [choice[2]]:
+            negated = ir.node("Neg", [choice[2]], name=f"{node.name}_negated")
+            absolute = ir.node("Max", [choice[2], negated.outputs[0]], name=f"{node.name}_absolute")
             node.prepend([negated, absolute])
             node.replace_input_with(1, absolute.outputs[0])
 
@@ -149,14 +143,11 @@ class ConstantValues:
                 return np.array(shape[node.attributes.get_int("start") : node.attributes.get_int("end")], np.int64)
         if node.op_type in (*DATA_DEPENDENT, "Constant") or math.prod(sizes(value) or ()) > MAX_FOLD_ELEMENTS:
             raise Unknown
-        return self._run(node, depth)[value.index() or 0]
-
-    def _run(self, node: ir.Node, depth: int) -> list[NDArray[Any]]:
         from onnx.reference import ReferenceEvaluator  # slow to load, and most graphs do without it
 
         operands = {str(operand.name): self.of(operand, depth + 1) for operand in node.inputs if operand}
         outputs: Any = ReferenceEvaluator(ir.to_proto(node), opsets=self._opsets).run(None, operands)
-        return list(outputs)
+        return np.asarray(outputs[value.index() or 0])
 
 
 def _take_branches(model: ir.Model, constants: ConstantValues) -> bool:
@@ -304,18 +295,15 @@ def _fixes_batch(node: ir.Node, varying: Collection[ir.Value]) -> bool:
     return shape is not None and shape.size > 0 and bool((shape > 0).all())
 
 
-def _ranked_outputs(model: ir.Model, varying: Collection[ir.Value]) -> tuple[str, ...]:
-    places = [node.outputs[1] for node in model.graph if node.op_type == "TopK" and node.inputs[0] in varying]
-    ranked = downstream(places)
-    return tuple(str(output.name) for output in model.graph.outputs if output in ranked)
-
-
 def find_traits(model: ir.Model, varying_inputs: Collection[str]) -> Traits:
     varying = downstream(value for value in model.graph.inputs if value.name in varying_inputs)
     nodes = list(model.graph.all_nodes())
     data_dependent = [node.op_type for node in nodes if _depends_on_data(node, varying)]
+    places = [node.outputs[1] for node in model.graph if node.op_type == "TopK" and node.inputs[0] in varying]
+    ranked = downstream(places)
+    ranked_outputs = tuple(str(output.name) for output in model.graph.outputs if output in ranked)
     return Traits(
         data_dependent_op=data_dependent[-1] if data_dependent else None,
-        ranked_outputs=_ranked_outputs(model, varying),
+        ranked_outputs=ranked_outputs,
         reshape_fixes_batch=any(_fixes_batch(node, varying) for node in nodes),
     )

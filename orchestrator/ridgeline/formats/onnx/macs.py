@@ -65,8 +65,7 @@ def _matmul(node: ir.Node) -> int:
 
 def _packed_matmul(node: ir.Node) -> int:
     """The weights are packed several to a byte, so the columns come from an attribute."""
-    columns = node.attributes.get_int("N") or 0
-    return _input_elements(node, 0) * columns
+    return _input_elements(node, 0) * (node.attributes.get_int("N") or 0)
 
 
 def _spell_out_ellipsis(term: str, rank: int) -> str:
@@ -76,28 +75,22 @@ def _spell_out_ellipsis(term: str, rank: int) -> str:
     return term.replace("...", "".join(letters))
 
 
-def _einsum_output_letters(equation: str, letters: set[str]) -> set[str]:
-    """With no arrow, the output has each letter that occurs once. The axes of "..." are always kept."""
-    operands, arrow, output = equation.partition("->")
-    from_ellipsis = {letter for letter in letters if ord(letter) >= FIRST_ELLIPSIS_LETTER}
-    if arrow:
-        return from_ellipsis | set(output)
-    return from_ellipsis | {letter for letter in letters if operands.count(letter) == 1}
-
-
 def _einsum(node: ir.Node) -> int:
     """Operands are taken pairwise from the left. A pair that sums over nothing is elementwise, not matrix work."""
     equation = (node.attributes.get_string("equation") or "").replace(" ", "")
+    operands, arrow, written = equation.partition("->")
     extents: dict[str, int] = {}
     terms = []
-    for index, term in enumerate(equation.partition("->")[0].split(",")):
+    for index, term in enumerate(operands.split(",")):
         shape = _input_shape(node, index)
         letters = _spell_out_ellipsis(term, len(shape))
         terms.append(set(letters))
         for letter, size in zip(letters, shape, strict=True):
             extents[letter] = max(size, extents.get(letter, 1))
 
-    output = _einsum_output_letters(equation, set(extents))
+    # With no arrow, the output has each letter that occurs once. The axes of "..." are always kept.
+    output = set(written) if arrow else {letter for letter in extents if operands.count(letter) == 1}
+    output |= {letter for letter in extents if ord(letter) >= FIRST_ELLIPSIS_LETTER}
     total = 0
     left, *remaining = terms
     while remaining:

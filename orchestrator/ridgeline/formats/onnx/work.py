@@ -39,16 +39,6 @@ SPACED_OPERANDS = {"QLinearConv", "QLinearMatMul", "QGemm", "QLinearAdd", "QLine
 PLAIN_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.INTS, ir.AttributeType.STRING)
 
 
-def _tensor(value: ir.Value, varying: Collection[ir.Value]) -> Tensor:
-    return Tensor(value.name or "", sizes(value) or (), stored=value not in varying)
-
-
-def _unpacked(node: Node) -> Node:
-    weights = replace(node.inputs[1], shape=(node.number("K", 1), node.number("N", 1)))
-    arithmetic = Arithmetic.PACKED_8 if node.number("bits", 4) == 8 else Arithmetic.PACKED_4
-    return replace(node, inputs=(node.inputs[0], weights), arithmetic=arithmetic)
-
-
 def _plain_node(node: ir.Node, varying: Collection[ir.Value], macs: int | None) -> Node:
     """`macs` is None if its work could not be counted. Such a node gets a name that prediction has no rule for."""
     operands = node.inputs[0:4:3] if node.op_type in SPACED_OPERANDS else node.inputs
@@ -57,15 +47,23 @@ def _plain_node(node: ir.Node, varying: Collection[ir.Value], macs: int | None) 
         op = f"{node.op_type} of unknown size"
     attributes = {name: given.value for name, given in node.attributes.items() if given.type in PLAIN_ATTRIBUTES}
     attributes = {name: list(value) if isinstance(value, tuple) else value for name, value in attributes.items()}
+
+    def tensor(value: ir.Value) -> Tensor:
+        return Tensor(value.name or "", sizes(value) or (), stored=value not in varying)
+
     plain = Node(
         name=node.name or "",
         op=op,
-        inputs=tuple(_tensor(value, varying) for value in operands if value is not None),
-        outputs=tuple(_tensor(value, varying) for value in node.outputs),
+        inputs=tuple(tensor(value) for value in operands if value is not None),
+        outputs=tuple(map(tensor, node.outputs)),
         attributes=attributes,
         macs=macs or 0,
     )
-    return _unpacked(plain) if node.op_type == "MatMulNBits" else plain
+    if node.op_type != "MatMulNBits":
+        return plain
+    unpacked = replace(plain.inputs[1], shape=(plain.number("K", 1), plain.number("N", 1)))
+    arithmetic = Arithmetic.PACKED_8 if plain.number("bits", 4) == 8 else Arithmetic.PACKED_4
+    return replace(plain, inputs=(plain.inputs[0], unpacked), arithmetic=arithmetic)
 
 
 def _bytes(value: ir.Value | None) -> float:
@@ -98,14 +96,12 @@ def _aliases(node: ir.Node) -> tuple[str, ...]:
     return tuple(name or "" for name in names)
 
 
-def _repeated(work: NodeWork, times: int) -> NodeWork:
-    """The weights are counted once, however often they are used."""
-    return replace(work, macs=work.macs * times, data_bytes=work.data_bytes * times)
-
-
 def _looped(work: NodeWork, trips: int) -> NodeWork:
+    """The weights are counted once, however often they are used."""
     plain = replace(work.plain, times=work.plain.times * trips) if work.plain else None
-    return replace(_repeated(work, trips), plain=plain, runs=work.runs * trips)
+    return replace(
+        work, macs=work.macs * trips, data_bytes=work.data_bytes * trips, plain=plain, runs=work.runs * trips
+    )
 
 
 def _batched(work: NodeWork, batch: int) -> NodeWork:
@@ -120,7 +116,7 @@ def _batched(work: NodeWork, batch: int) -> NodeWork:
     if plain:
         inputs, outputs = tuple(map(grown, plain.inputs)), tuple(map(grown, plain.outputs))
         plain = replace(plain, inputs=inputs, outputs=outputs, macs=plain.macs * batch)
-    return replace(_repeated(work, batch), plain=plain)
+    return replace(work, macs=work.macs * batch, data_bytes=work.data_bytes * batch, plain=plain)
 
 
 def _total_macs(nodes: Sequence[NodeWork]) -> int:

@@ -1,1 +1,1 @@
-"""From a sweep's spec to its points: `spec`, then each workload's binding through `binder`, then `plan`."""
+"""From a sweep's `spec` to its points: its `files`, each workload's binding through `binder`, then the `plan`."""

@@ -7,10 +7,9 @@ from ridgeline.explain.rules.kernels import LISTED_WEIGHTS_WARNING, NOTABLE_LIST
 from ridgeline.formats import Port
 from ridgeline.formats.ports import Size, UnboundSizes
 from ridgeline.formats.sources import open_model
-from ridgeline.measure.planning.binder import Call, SweepFiles
-from ridgeline.measure.planning.plan import bind, destination_of, with_own_workload
+from ridgeline.measure.planning.binder import Call, bind, with_own_workload
+from ridgeline.measure.planning.files import SweepFiles, destination_of
 from ridgeline.measure.planning.spec import SweepSpec
-from ridgeline.stats.work import Work
 from ridgeline_agents.protocol.files import ModelFiles
 from ridgeline_agents.protocol.settings import Input
 
@@ -28,7 +27,7 @@ class InspectedInput:
     fill: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class HeavyNode:
     name: str
     op: str
@@ -60,14 +59,6 @@ class Inspection:
 def _inspected(spec: Input) -> InspectedInput:
     fill = f"file:{spec.samples.count}" if spec.samples else str(spec.fill)
     return InspectedInput(name=spec.name, dtype=spec.dtype, shape=[*spec.shape], batch_axis=spec.batch_axis, fill=fill)
-
-
-def _heaviest(work: Work) -> list[HeavyNode]:
-    nodes = [
-        HeavyNode(name=node.name, op=node.op, macs=node.macs, bytes=node.weight_bytes + node.data_bytes)
-        for node in work.nodes
-    ]
-    return sorted(nodes, key=lambda node: (-node.macs, -node.bytes))[:HEAVIEST]
 
 
 def _declared(port: Port, batch_axis: int | None) -> InspectedInput:
@@ -111,4 +102,6 @@ def inspect_model(spec: SweepSpec) -> Inspection:
     if (work := call.work) is None:
         return found
     found = replace(found, macs=work.macs, bytes=work.moved_bytes, weight_bytes=work.weight_bytes)
-    return replace(found, heaviest=_heaviest(work), uncounted=work.uncounted)
+    nodes = [HeavyNode(node.name, node.op, node.macs, node.weight_bytes + node.data_bytes) for node in work.nodes]
+    nodes.sort(key=lambda node: (-node.macs, -node.bytes))
+    return replace(found, heaviest=nodes[:HEAVIEST], uncounted=work.uncounted)

@@ -33,7 +33,7 @@ from ridgeline.core.values import (
     as_texts,
     distinct,
 )
-from ridgeline.formats import DEFAULT_FORMAT, format_named
+from ridgeline.formats import DEFAULT_FORMAT, format_named, format_run_by
 from ridgeline.formats.sources import SCHEMES, stays_inside, with_scheme
 from ridgeline.measure.planning.given import as_label_file, as_sample_files
 from ridgeline.measure.search import search_batches
@@ -67,6 +67,7 @@ Shape = Annotated[tuple[Size, ...], BeforeValidator(as_sizes)]
 # A tolerance with the name "" is for every precision.
 ToleranceName = Annotated[Precision | Literal[""], Field(union_mode="left_to_right")]
 File = Annotated[Text, BeforeValidator(as_text)]
+LabelFile = Annotated[Text, BeforeValidator(as_label_file)]
 
 
 def _as_columns(value: Any) -> Mapping[Any, Any]:
@@ -75,9 +76,6 @@ def _as_columns(value: Any) -> Mapping[Any, Any]:
         return value
     roles = iter(("text", "text_pair"))
     return as_assignments([item if "=" in str(item) else f"{next(roles, 'text')}={item}" for item in as_list(value)])
-
-
-LabelFile = Annotated[Text, BeforeValidator(as_label_file)]
 
 
 def _as_tags(given: Any) -> dict[Any, Any]:
@@ -264,8 +262,9 @@ class Submission(BaseModel):
             return None
         formats = [self.files[name].format for name in self.spec.models if name in self.files] or [DEFAULT_FORMAT]
         named = self.spec.runtime_names or [runtime for name in formats for runtime in format_named(name).runtimes]
-        runs_no_probes = {*named} & {*format_named("gguf").runtimes}
-        return frozenset([*named, *(format_named(DEFAULT_FORMAT).runtimes if runs_no_probes else ())])
+        if all(format_run_by(runtime).runs_probes for runtime in named):
+            return frozenset(named)
+        return frozenset([*named, *format_named(DEFAULT_FORMAT).runtimes])
 
     def on_share(self, share: str) -> "Submission":
         """With that share of the samples, if they were divided."""
@@ -286,9 +285,7 @@ def named_files(entries: Sequence[Any], where: str = "--input") -> dict[str, Any
 
 def flag_for(name: str) -> str:
     """The flag that sets a field of a spec."""
-    if name in AXIS_NAMED:
-        return AXIS_NAMED[name].flag
-    return "--" + name.replace("_", "-")
+    return AXIS_NAMED[name].flag if name in AXIS_NAMED else "--" + name.replace("_", "-")
 
 
 def parse_spec(values: Mapping[str, Any], origin: str | None = None) -> SweepSpec:
@@ -315,12 +312,8 @@ def parse(kind: type[Spec], values: Mapping[str, Any], origin: str | None = None
     fault = max((fault for fault in faults if fault["loc"][0] == key), key=lambda fault: len(fault["loc"]))
     if key == "models" and fault["type"] in ("missing", "too_short"):
         raise RidgelineError(f"{origin or 'The sweep'} names no models.")
-    raise RidgelineError(f"{where} cannot be {reprlib.repr(fault['input'])}: {_plainly(fault['msg'])}.")
-
-
-def _plainly(pydantic_message: str) -> str:
-    message = pydantic_message.removeprefix("Value error, ").replace("Input should", "it should")
-    return message.partition(", unable to")[0]
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise RidgelineError(f"{where} cannot be {reprlib.repr(fault['input'])}: {message.partition(', unable to')[0]}.")
 
 
 class _YamlLoader(yaml.BaseLoader):
@@ -360,22 +353,6 @@ def read_yaml(path: Path) -> Any:
         raise RidgelineError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 
-def _input_beside(folder: Path, entry: Any) -> Any:
-    """`entry` is `[NAME=]FILE`."""
-    if not isinstance(entry, str):
-        return entry
-    name, sign, file = entry.rpartition("=")
-    return name + sign + _beside(folder, file)
-
-
-def _inputs_beside(path: Path, inputs: Any) -> Any:
-    """`inputs` is a mapping of names to files, or one or more of `[NAME=]FILE`."""
-    folder = path.parent
-    if isinstance(inputs, dict):
-        return {name: [_beside(folder, file) for file in as_texts(files)] for name, files in inputs.items()}
-    return named_files([_input_beside(folder, entry) for entry in as_texts(inputs)], f"{path}: input")
-
-
 def read_sweep_file(path: Path) -> dict[str, Any]:
     """Its settings, not yet validated. Paths in it are relative to the file."""
     document = read_yaml(path)
@@ -387,5 +364,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     for key in values.keys() & {"parent", "tokenizer", "preprocess", "labels"}:
         values[key] = [_beside(path.parent, file) for file in as_texts(values[key])]
     if "input" in values:
-        values["input"] = _inputs_beside(path, values["input"])
+        inputs = values["input"]
+        named = inputs if isinstance(inputs, dict) else named_files(as_texts(inputs), f"{path}: input")
+        values["input"] = {name: [_beside(path.parent, file) for file in as_texts(named[name])] for name in named}
     return values

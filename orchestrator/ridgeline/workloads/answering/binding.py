@@ -6,7 +6,8 @@ from ridgeline.core.axes import GENERATE, MAX_TOKENS
 from ridgeline.core.errors import RidgelineError
 from ridgeline.formats import MAIN, Model
 from ridgeline.formats.ports import past_length
-from ridgeline.measure.planning.binder import Call, SweepFiles
+from ridgeline.measure.planning.binder import Call
+from ridgeline.measure.planning.files import SweepFiles
 from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline.workloads.calls import binding as calls
 from ridgeline_agents.protocol.devices import RuntimeBinding

@@ -9,8 +9,9 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import counted
 from ridgeline.core.values import parse_fill
 from ridgeline.formats import MAIN, Model, Traits
-from ridgeline.formats.ports import UnboundSizes
-from ridgeline.measure.planning.binder import Call, SweepFiles
+from ridgeline.formats.ports import UnboundSizes, past_length
+from ridgeline.measure.planning.binder import Call
+from ridgeline.measure.planning.files import SweepFiles
 from ridgeline.measure.planning.spec import SweepSpec, flag_for
 from ridgeline.real_data.arrays import Array
 from ridgeline.stats.work import Work
@@ -70,19 +71,11 @@ class _Binder:
                 self._samples[port.name], self.sizes.shapes[port.name] = laid_out
         self._traits: Traits | None = None
 
-    def _find_traits(self, inputs: Sequence[Input]) -> Traits:
-        """Found once, since it takes a pass over the whole graph and does not depend on the sizes."""
-        if self._traits is None:
-            varying = [item.name for item in inputs if item.samples or item.fill.rule != "constant"]
-            self._traits = self._model.main.traits(varying)
-        return self._traits
-
     def _guesses(self, batch: int, fills: Mapping[str, FillChoice], traits: Traits, unequal: list[str]) -> list[str]:
         guesses = list(self._requests.notes)
         if unequal:
-            guesses.append(
-                f"The inputs differ in {' and '.join(unequal)}, which the file names alike. They run as given."
-            )
+            names = " and ".join(unequal)
+            guesses.append(f"The inputs differ in {names}, which the file names alike. They run as given.")
         if batch != self.sizes.batching.fixed:
             guesses += self.sizes.batching.guesses
         for name, choice in fills.items():
@@ -106,7 +99,8 @@ class _Binder:
         sizes, sized = self.sizes, self._requests.at(batch, dims, Feeding.SORTED in parts_of(feeding))
         largest = sizes.shapes | sized.largest
         named = {name: size for name, size in sizes.named(dims, largest).items() if name not in sizes.batch_names}
-        chooser = FillChooser(self._model, sizes.of_call(batch, dims, largest), self._batch_axes, named)
+        shapes = sizes.of_call(batch, dims, largest)
+        chooser = FillChooser(self._model, shapes, self._batch_axes, past_length(named) or 0)
         fills = {port.name: chooser.choose(port, self._given_fills.get(port.name)) for port in self._model.inputs}
         average = sizes.of_call(batch, dims, sizes.shapes | sized.average)
         inputs = []
@@ -123,7 +117,9 @@ class _Binder:
                 length_of=length_of if length_of and length_of.input in self._requests.samples else None,
             )
             inputs.append(fed)
-        traits = self._find_traits(inputs)
+        varying = [item.name for item in inputs if item.samples or item.fill.rule != "constant"]
+        # Found once, since it takes a pass over the whole graph and does not depend on the sizes.
+        traits = self._traits = self._traits or self._model.main.traits(varying)
         operator = traits.data_dependent_op
         job = replace(
             self._start.job,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.formats import Model, Port, Uses
-from ridgeline.formats.ports import Shape, check_names, past_length
+from ridgeline.formats.ports import Shape, check_names
 from ridgeline.real_data.arrays import Array
 from ridgeline.real_data.tools import TOKEN_INPUTS
 from ridgeline_agents.protocol.settings import Fill, Samples, SizeOf, VaryingAxis
@@ -45,18 +45,6 @@ class FillChoice:
     length_of: SizeOf | None = None
 
 
-def _check_feedable(port: Port, model: Model) -> None:
-    if port.dtype is None:
-        problem = "is not a tensor"
-    elif port.dtype == "object":
-        problem = "takes text"
-    elif not FEEDABLE_DTYPE.fullmatch(port.dtype):
-        problem = f"takes {port.dtype}"
-    else:
-        return
-    raise RidgelineError(f"Input {port.name} of {model.name} {problem}. Ridgeline feeds numbers and booleans.")
-
-
 def _unknown_integers(port: Port, uses: Uses, is_vector: bool) -> FillChoice:
     """For those that index no table. A scalar or a vector is likely a setting, and bytes an image or quantized data."""
     if is_vector and uses.compared_with:
@@ -71,23 +59,28 @@ def _unknown_integers(port: Port, uses: Uses, is_vector: bool) -> FillChoice:
 
 @dataclass(frozen=True)
 class FillChooser:
-    """Chooses the fills for one call. `shapes` and `batch_axes` are by input, and `dims` are the named sizes."""
+    """Chooses the fills for one call. `shapes` and `batch_axes` are by input. `past_tokens` are those in a cache."""
 
     model: Model
     shapes: Mapping[str, Shape]
     batch_axes: Mapping[str, int]
-    dims: Mapping[str, int]
+    past_tokens: int
 
     def choose(self, port: Port, given: Fill | None) -> FillChoice:
         """`given` is the user's own --fill for this input, which is checked and kept."""
-        _check_feedable(port, self.model)
+        if not FEEDABLE_DTYPE.fullmatch(port.dtype or ""):
+            problem = {None: "is not a tensor", "object": "takes text"}.get(port.dtype, f"takes {port.dtype}")
+            subject = f"Input {port.name} of {self.model.name}"
+            raise RidgelineError(f"{subject} {problem}. Ridgeline feeds numbers and booleans.")
         shape = self.shapes[port.name]
         if given:
             if given.rule == "normal" and "float" not in str(port.dtype):
                 raise RidgelineError(f"{port.name} takes {port.dtype}, which cannot be filled with `normal`.")
             return FillChoice(given)
-        if port.dtype == "bool":
-            return self._boolean_fill(port)
+        if port.dtype == "bool":  # true, but a decoder is told to use its cache only if there is a past in it
+            value = self.past_tokens > 0 if "cache" in port.name else True
+            reason = None if MASK.search(port.name) else "which may choose a branch"
+            return FillChoice(Fill("constant", int(value)), reason)
         if len(shape) <= 2 and IMAGE_SIZE.search(port.name):
             longest_axis = max((size for sizes in self.shapes.values() for size in sizes), default=1)
             return FillChoice(Fill("constant", longest_axis), "the size of the image")
@@ -106,19 +99,13 @@ class FillChooser:
             return FillChoice(ONES, "as it looks like a setting")
         return FillChoice(Fill("normal"))
 
-    def _past_tokens(self) -> int:
-        return past_length(self.dims) or 0
-
-    def _boolean_fill(self, port: Port) -> FillChoice:
-        """True, but a decoder is told to use its cache only if there is a past in it."""
-        value = self._past_tokens() > 0 if "cache" in port.name else True
-        reason = None if MASK.search(port.name) else "which may choose a branch"
-        return FillChoice(Fill("constant", int(value)), reason)
-
     def _integer_fill(self, port: Port, shape: Shape) -> FillChoice:
         uses = self.model.main.uses(port)
-        if POSITION.search(port.name):
-            return self._positions(port, shape, uses)
+        if POSITION.search(port.name):  # they count on from the end of the past
+            last = self.past_tokens + (shape[-1] if shape else 1) - 1
+            if uses.high is not None and last > uses.high:
+                raise RidgelineError(f"{port.name} would count to {last}, but the model has {uses.high + 1} positions.")
+            return FillChoice(Fill("count", self.past_tokens))
         if MASK.search(port.name):
             return FillChoice(ONES)
         if uses.high is not None and uses.high >= uses.low:
@@ -129,34 +116,18 @@ class FillChooser:
             return length
         return _unknown_integers(port, uses, is_vector)
 
-    def _positions(self, port: Port, shape: Shape, uses: Uses) -> FillChoice:
-        """Positions count on from the end of the past."""
-        first = self._past_tokens()
-        count = shape[-1] if shape else 1
-        last = first + count - 1
-        if uses.high is not None and last > uses.high:
-            raise RidgelineError(f"{port.name} would count to {last}, but the model has {uses.high + 1} positions.")
-        return FillChoice(Fill("count", first))
-
     def _described_length(self, port: Port) -> FillChoice | None:
-        """What a length input should hold: the length of the sequence input that is most like it by name."""
+        """It holds the length of the sequence that is most like it by name, along an axis that varies if any does."""
         sequences = [other for other in self.model.inputs if other is not port and len(self.shapes[other.name]) > 1]
         if not sequences:
             return None
         if "past" in port.name:
-            return FillChoice(Fill("constant", self._past_tokens()))
+            return FillChoice(Fill("constant", self.past_tokens))
         most_alike = max(sequences, key=lambda other: difflib.SequenceMatcher(None, other.name, port.name).ratio())
-        axis = self._sequence_axis(most_alike)
-        return FillChoice(Fill("constant", self.shapes[most_alike.name][axis]), length_of=SizeOf(most_alike.name, axis))
-
-    def _sequence_axis(self, port: Port) -> int:
-        """The first axis other than the batch that the file leaves variable, or else the first other than the batch."""
-        shape = self.shapes[port.name]
-        axes = [axis for axis in range(len(shape)) if axis != self.batch_axes.get(port.name)]
-        for axis in axes:
-            if not port.sizes or not isinstance(port.sizes[axis], int):
-                return axis
-        return axes[0]
+        name, shape, sizes = most_alike.name, self.shapes[most_alike.name], most_alike.sizes
+        axes = [axis for axis in range(len(shape)) if axis != self.batch_axes.get(name)]
+        axis = next((axis for axis in axes if not sizes or not isinstance(sizes[axis], int)), axes[0])
+        return FillChoice(Fill("constant", shape[axis]), length_of=SizeOf(name, axis))
 
 
 # Real samples: which array feeds which input, which axes vary, and what an average call is.
@@ -194,7 +165,7 @@ def _assign_unnamed(model: Model, arrays: Sequence[Array]) -> dict[str, Array]:
     if any(array.optional for array in arrays):
         return _assign_tokens(model, members)
     if len(names) <= 1 and len(arrays) <= 1:
-        return {names[0]: _array_for(names[0], arrays)}
+        return {names[0]: arrays[0]}
     if "" in members:
         ranks = {port.name: len(port.sizes or ()) for port in model.inputs}
         widest = [name for name in names if ranks[name] == max(ranks.values())]

@@ -18,6 +18,7 @@ from ridgeline.formats.ports import (
     size_names,
 )
 
+FIXED_BATCH = "The file fixes the batch at {}. Export it with a variable batch."
 BATCH_LETTER = re.compile(r"[nb]$", re.IGNORECASE)
 TIME = re.compile(r"seq|len|time|token|step|^[tsl]$", re.IGNORECASE)
 # Leading sizes with these names measure one sample; they do not count samples.
@@ -53,7 +54,7 @@ class Batching:
         if not self.axes:
             return "No input has a batch axis, so only batch 1 can run."
         if not self.adjustable_axes:
-            return f"The file fixes the batch at {self.fixed}. Export it with a variable batch."
+            return FIXED_BATCH.format(self.fixed)
         return None
 
 
@@ -163,14 +164,6 @@ def _spell(sizes: Sequence[Size], unknown: str) -> str:
     return ",".join(unknown if size is None else str(size) for size in sizes)
 
 
-def _applying(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """The --shape values that apply to this model. One without a name goes to a model's only input."""
-    names = [port.name for port in model.inputs]
-    if "" in shapes and len(names) != 1:
-        raise RidgelineError(f"--shape needs the input's name, since {model.name} has several: {', '.join(names)}.")
-    return {name or names[0]: shape for name, shape in shapes.items() if name in ("", *names)}
-
-
 def _batch_names(model: Model, axes: Mapping[str, int]) -> set[str]:
     """What the file calls its batch."""
     sizes = [port.sizes[axes[port.name]] for port in model.inputs if port.sizes and port.name in axes]
@@ -186,7 +179,10 @@ class Sizes:
 
     def __init__(self, model: Model, dims: Mapping[str, Sequence[int]], shapes: Mapping[str, Shape]) -> None:
         self._model, self._all_dims = model, dims
-        self.shapes = _applying(model, shapes)
+        names = [port.name for port in model.inputs]
+        if "" in shapes and len(names) != 1:
+            raise RidgelineError(f"--shape needs the input's name, since {model.name} has several: {', '.join(names)}.")
+        self.shapes = {name or names[0]: shape for name, shape in shapes.items() if name in ("", *names)}
         found = find_batch(model.inputs, dims)
         self.batch_names = _batch_names(model, found.axes)
         own_names = set(size_names(model.inputs)) - self.batch_names
@@ -207,21 +203,11 @@ class Sizes:
             raise RidgelineError("The batch cannot be 0.")
         if not asked:
             return list(dict.fromkeys(implied)) or [1]
-        conflicting = set(implied) - {1, *asked}
-        if conflicting:
+        if others := set(implied) - {1, *asked}:
             raise RidgelineError(
-                f"--shape or --dim sets the batch to {min(conflicting)}, and --batch differs. Give it once."
+                f"--shape or --dim sets the batch to {min(others)}, and --batch differs. Give it once."
             )
         return asked
-
-    def _check_shape(self, port: Port, shape: Shape) -> None:
-        """A batch fixed at 1 is no obstacle, since the file can be rewritten."""
-        rewritable_axis = self.batching.axes.get(port.name) if self.batching.fixed == 1 else None
-        if not port.accepts(shape, except_axis=rewritable_axis):
-            declared = _spell(port.sizes or (), unknown="?")
-            raise RidgelineError(
-                f"{port.name} of {self._model.name} has the shape [{declared}]; {list(shape)} does not fit it."
-            )
 
     def _given_values(self, dims: Mapping[str, int], shapes: Mapping[str, Shape]) -> dict[str, set[int]]:
         """Of each named size. An exporter may use one name for unequal sizes."""
@@ -229,10 +215,14 @@ class Sizes:
         for port in self._model.inputs:
             if port.name not in shapes:
                 continue
-            self._check_shape(port, shapes[port.name])
+            shape, batch_axis = shapes[port.name], self.batching.axes.get(port.name)
+            # A batch fixed at 1 is no obstacle, since the file can be rewritten.
+            if not port.accepts(shape, except_axis=batch_axis if self.batching.fixed == 1 else None):
+                declared = f"{port.name} of {self._model.name} has the shape [{_spell(port.sizes or (), unknown='?')}]"
+                raise RidgelineError(f"{declared}; {list(shape)} does not fit it.")
             for axis, name in enumerate(port.sizes or ()):
-                if isinstance(name, str) and axis != self.batching.axes.get(port.name):
-                    values.setdefault(name, set()).add(shapes[port.name][axis])
+                if isinstance(name, str) and axis != batch_axis:
+                    values.setdefault(name, set()).add(shape[axis])
         for name, size in dims.items():
             has_use = any(name in (port.sizes or ()) for port in self._model.inputs if port.name not in shapes)
             if size not in values.get(name, {size}) and not has_use:

@@ -7,18 +7,19 @@ from dataclasses import replace
 
 from ridgeline.core.axes import AXIS_NAMED, PROMPT
 from ridgeline.core.errors import RidgelineError
-from ridgeline.formats import PACKED_SHARE, Model
-from ridgeline.measure.planning.binder import Call, MemoryNeed, SweepFiles, size_text
+from ridgeline.formats import PACKED_SHARE, Model, format_run_by
+from ridgeline.measure.planning.binder import Call, MemoryNeed, size_text
+from ridgeline.measure.planning.files import SweepFiles
 from ridgeline.measure.planning.spec import SweepSpec, flag_for
 from ridgeline.real_data.arrays import Array
 from ridgeline.stats.work import WIDTH_BYTES, Work, bits_of
 from ridgeline.workloads.calls.binding import TOLERANCES
-from ridgeline_agents.protocol.decoders import CACHE_TYPE, Decoder, Lengths
+from ridgeline.workloads.calls.shapes import FIXED_BATCH
+from ridgeline_agents.protocol.decoders import Decoder, Lengths
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import FusedAttention, IoMode, Precision
 from ridgeline_agents.protocol.settings import TEXT_FILE, Fill, Input, Samples
 from ridgeline_agents.protocol.tasks import Job
-from ridgeline_agents.runtimes.llamacpp import tools as llamacpp_tools
 
 READS_WHOLE_TEXT = True
 # The positions whose logits are checked. Real text measures quality, where made-up tokens only show a fault.
@@ -63,9 +64,8 @@ def check_flags(spec: SweepSpec) -> None:
         **{flag_for(each.axis or ""): True for each in spec.scenarios},
         "--precision mixed": Precision.MIXED in spec.precision,
     }
-    for flag, given in unfit.items():
-        if given:
-            raise RidgelineError(f"{flag} is not for generation. Leave it out, or --prompt, --generate and --depth.")
+    for flag in filter(unfit.get, unfit):
+        raise RidgelineError(f"{flag} is not for generation. Leave it out, or --prompt, --generate and --depth.")
     if any(streams > 1 for streams in spec.streams):
         raise RidgelineError("Generation has one stream. For parallel sequences, use --batch.")
     if IoMode.DEVICE in spec.io:
@@ -80,15 +80,6 @@ def _text(arrays: Mapping[str, list[Array]]) -> Array | None:
     if len(given) > 1 or text.member is not None or "int" not in text.dtype:
         raise RidgelineError("Generation takes one --input: a text, or a .npy file of token ids.")
     return text
-
-
-def _check_context(model: Model, decoder: Decoder, lengths: Lengths) -> None:
-    if decoder.context and lengths.total > decoder.context:
-        depth = f"a depth of {lengths.depth:,}, " if lengths.depth else ""
-        raise RidgelineError(
-            f"{model.name} has a context of {decoder.context:,} tokens, and {depth}a prompt of {lengths.prompt:,} "
-            f"and {lengths.generate:,} generated come to {lengths.total:,}. Ask for fewer."
-        )
 
 
 def _checked_tokens(decoder: Decoder, lengths: Lengths, text: Array | None) -> int:
@@ -106,15 +97,13 @@ def _checked_tokens(decoder: Decoder, lengths: Lengths, text: Array | None) -> i
     return min(CHECKED_OF_TEXT, available - lengths.given, *room)
 
 
-def _batch_refusal(model: Model, decoder: Decoder, batch: int) -> str | None:
-    sizes = next((port.sizes for port in model.main.inputs if port.name == decoder.tokens.name), None)
-    if sizes and isinstance(sizes[0], int) and sizes[0] != batch:
-        return f"The file fixes the batch at {sizes[0]}. Export it with a variable batch."
-    return None
-
-
 def _call(start: Call, decoder: Decoder, batch: int, lengths: Lengths, text: Array | None) -> Call:
-    _check_context(start.model, decoder, lengths)
+    if decoder.context and lengths.total > decoder.context:
+        depth = f"a depth of {lengths.depth:,}, " if lengths.depth else ""
+        raise RidgelineError(
+            f"{start.model.name} has a context of {decoder.context:,} tokens, and {depth}a prompt of "
+            f"{lengths.prompt:,} and {lengths.generate:,} generated come to {lengths.total:,}. Ask for fewer."
+        )
     prompt = Input(
         name=decoder.tokens.name,
         dtype=decoder.tokens.dtype,
@@ -130,15 +119,16 @@ def _call(start: Call, decoder: Decoder, batch: int, lengths: Lengths, text: Arr
         decoder=decoder,
         checked_tokens=_checked_tokens(decoder, lengths, text),
     )
-    return replace(start, job=job, refusal=_batch_refusal(start.model, decoder, batch))
+    sizes = next((port.sizes for port in start.model.main.inputs if port.name == decoder.tokens.name), None)
+    if sizes and isinstance(sizes[0], int) and sizes[0] != batch:
+        start = replace(start, refusal=FIXED_BATCH.format(sizes[0]))
+    return replace(start, job=job)
 
 
 def bind(start: Call, spec: SweepSpec, files: SweepFiles) -> list[Call]:
     model = start.model
     if model.fed is not model.main:
-        raise RidgelineError(
-            f"{model.name} has an encoder, and answers until it ends. For its length, use --max-tokens."
-        )
+        raise RidgelineError(f"{model.name} has an encoder. For the length of its answers, use --max-tokens.")
     decoder = model.main.find_decoder(spec.first_dims)
     if decoder is None:
         raise RidgelineError(f"{model.name} cannot generate: Ridgeline reads no decoder from {model.format.title}.")
@@ -160,8 +150,8 @@ def refusal(job: Job, binding: RuntimeBinding) -> str | None:
     asked = job.settings
     if not binding.generates:
         return f"{binding.runtime} cannot generate on this device: it needs calls of changing shapes, and a cache."
-    if asked.runtime == "llamacpp":
-        return llamacpp_tools.refusal(asked)
+    if of_format := format_run_by(binding.runtime).refusal(asked, job.file_precision, binding):
+        return of_format
     if _shares_cache(job) and binding.fused_attention == FusedAttention.NONE:
         return (
             f"{binding.provider} cannot run this decoder's GroupQueryAttention: it takes neither packed QKV nor fused "
@@ -177,24 +167,21 @@ def count_work(model: Model, job: Job) -> Work | None:
     return model.main.count_generation(job.decoder, job.settings.batch, Lengths.of(job.settings))
 
 
-def _packed_share(job: Job) -> float:
-    return PACKED_SHARE.get(job.settings.precision) or bits_of(job.settings.precision) / bits_of(job.file_precision)
-
-
 def least_memory(job: Job, binding: RuntimeBinding | None) -> MemoryNeed:
     """Its weights and its cache. A runtime needs more, for activations and for copies of weights."""
     assert job.decoder
     asked, tokens = job.settings, Lengths.of(job.settings).total
-    narrowed = 1.0
-    if job.file_precision == Precision.FP32 and not job.packs_weights:
+    narrowed, packed_share = 1.0, None
+    if job.packs_weights:
+        packed_share = PACKED_SHARE.get(asked.precision) or bits_of(asked.precision) / bits_of(job.file_precision)
+    elif job.file_precision == Precision.FP32:
         narrowed = WIDTH_BYTES.get(asked.precision, 4) / WIDTH_BYTES[Precision.FP32]
-    weights = job.model.size * (_packed_share(job) if job.packs_weights else narrowed)
+    weights = job.model.size * (packed_share or narrowed)
     if binding and job.has_fp16_cache(binding):
         narrowed = 0.5
     copies = 1 if _shares_cache(job) else 2
-    if asked.runtime == "llamacpp":  # whose cache has a type of its own, and grows in place
-        element_bytes = max(part.element_bytes for part in job.decoder.cache)
-        copies, narrowed = 1, bits_of(asked.options.get(CACHE_TYPE, "f16")) / 8 / element_bytes
+    if own_bits := format_run_by(asked.runtime).cache_bits(asked):
+        copies, narrowed = 1, own_bits / 8 / max(part.element_bytes for part in job.decoder.cache)
     cache = copies * narrowed * job.decoder.cache_bytes(asked.batch, tokens)
     sequences = f"{asked.batch:,} sequences of " if asked.batch > 1 else ""
     parts = f"{size_text(weights)} of weights, and {size_text(cache)} of cache for {sequences}{tokens:,} tokens"

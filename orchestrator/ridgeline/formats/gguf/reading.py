@@ -1,22 +1,116 @@
-"""The arithmetic and the bytes of a GGUF model's tokens, from the names and sizes of its tensors."""
+"""What a GGUF file's header says, and from its tensors' names and sizes, the arithmetic and the bytes of a token."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.formats import Part, Port
-from ridgeline.formats.gguf.header import Header, Tensor, bytes_a_weight
 from ridgeline.stats.work import NodeWork, Work
 from ridgeline_agents.protocol.decoders import CachePart, Decoder, Lengths
 from ridgeline_agents.protocol.enums import GGUF_TYPES, Precision
 
+FILE_TYPES = {kind.value: kind.name.removeprefix("MOSTLY_") for kind in gguf.LlamaFileType}
+FLOATS = {"F32": Precision.FP32, "F16": Precision.FP16, "BF16": Precision.BF16}
+# The file types that llama.cpp takes a file for by its tensors, where their names differ.
+BY_TENSORS = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M", "MXFP4": "MXFP4_MOE"}
+LONGEST_KEPT_LIST = 4096
+LIST_HEAD, STRING_HEAD = struct.Struct("<IQ"), struct.Struct("<Q")
 TOKENS, OUTPUT = "token_embd.weight", "output.weight"
 IN_BLOCK = re.compile(r"blk\.(\d+)\.(\w+)")
 # A token reads one row of these.
 TABLE = re.compile(r"(token|position)_embd\.")
 LOGIT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`sizes` begin with that of a row."""
+
+    type: str
+    sizes: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Header:
+    """A list of texts, or a long one, has only its length among the `values`."""
+
+    values: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+
+    def precision(self, name: str) -> Precision:
+        """As the file states it, unless its tensors show otherwise."""
+        counts = Counter[str]()
+        for tensor in self.tensors.values():
+            counts[tensor.type] += tensor.size
+        ((commonest, _),) = counts.most_common(1)
+        if commonest in FLOATS:
+            return FLOATS[commonest]
+        stated = FILE_TYPES.get(self.values.get("general.file_type", -1), "")
+        for kind in (stated, BY_TENSORS.get(commonest, commonest)):
+            if kind.lower() in GGUF_TYPES:
+                return Precision(kind.lower())
+        raise RidgelineError(f"{name} has weights of type {commonest}, which Ridgeline does not know.")
+
+    def number(self, key: str) -> int:
+        """Of its architecture. 0 if it is not stated, and the largest if each layer has its own."""
+        return int(np.max(self.values.get(f"{self.values['general.architecture']}.{key}", 0)))
+
+
+def bytes_a_weight(kind: str) -> float:
+    weights, size_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind.upper()]]
+    return size_bytes / weights
+
+
+class _Reader(gguf.GGUFReader):
+    """The package makes arrays of every token and merge, which takes 3 to 30 s. This steps over them."""
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        if raw_type == gguf.GGUFValueType.ARRAY and self.byte_order == "I":
+            kind, count = LIST_HEAD.unpack_from(self.data.data, orig_offs)
+            end, data = int(orig_offs) + LIST_HEAD.size, self.data.data
+            if kind == gguf.GGUFValueType.STRING:
+                for _ in range(count):
+                    end += STRING_HEAD.size + STRING_HEAD.unpack_from(data, end)[0]
+            elif count > LONGEST_KEPT_LIST or kind == gguf.GGUFValueType.ARRAY:
+                end += count * np.dtype(self.gguf_scalar_to_np[kind]).itemsize
+            else:
+                return super()._get_field_parts(orig_offs, raw_type)
+            return end - orig_offs, [np.array([count], np.uint64)], [0], [gguf.GGUFValueType.UINT64]
+        return super()._get_field_parts(orig_offs, raw_type)
+
+    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
+        for field in fields:
+            if (kind := int(field.parts[4][0])) not in gguf.GGML_QUANT_SIZES:
+                raise RidgelineError(f"has tensors of type {kind}, which the gguf package does not know")
+        super()._build_tensors(start_offs, fields)
+
+
+def read_header(paths: Sequence[Path], name: str) -> Header:
+    """Of a model's pieces. Raises one of the signs of damage if one is cut short."""
+    try:
+        readers = [_Reader(path) for path in paths]
+    except RidgelineError as error:
+        raise RidgelineError(f"{name} {error}.") from None
+    except OverflowError:
+        raise ValueError("a size beyond any file's") from None
+    values = {key: field.contents() for key, field in readers[0].fields.items()}
+    if (count := values.get("split.count") or 1) != len(paths):
+        raise RidgelineError(f"{name} is one of {count} pieces. Keep their names, which end in -of-{count:05}.gguf.")
+    tensors = {
+        each.name: Tensor(each.tensor_type.name, tuple(each.shape.tolist()), int(each.n_elements))
+        for reader in readers
+        for each in reader.tensors
+    }
+    return Header(values, tensors)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,10 +155,8 @@ class GgufPart(Part):
         return Work(nodes, [], input_bytes=4 * batch * new, output_bytes=LOGIT_BYTES * batch * self.decoder.vocabulary)
 
     def count_generation(self, decoder: Decoder, batch: int, lengths: Lengths) -> Work:
-        prefill, cache_bytes = (
-            self._pass(batch, lengths.prompt, lengths.depth),
-            self.decoder.cache_bytes(batch, lengths.mean_past),
-        )
+        prefill = self._pass(batch, lengths.prompt, lengths.depth)
+        cache_bytes = self.decoder.cache_bytes(batch, lengths.mean_past)
         step = self._pass(batch, 1, lengths.mean_past)
         return replace(step, cache_bytes=cache_bytes, prefill_macs=prefill.macs, prefill=prefill)
 
@@ -89,11 +181,8 @@ def language_model(header: Header, name: str) -> GgufPart:
         if (found := IN_BLOCK.match(key)) and key.endswith(".weight"):
             blocks[found[1]][found[2]] = tensor
     drafting = {number for number, block in blocks.items() if "nextn" in block}  # for speculation, which is not run
-    used = {
-        key: each
-        for key, each in header.tensors.items()
-        if not (found := IN_BLOCK.match(key)) or found[1] not in drafting
-    }
+    unused = tuple(f"blk.{number}." for number in drafting)
+    used = {key: tensor for key, tensor in header.tensors.items() if not key.startswith(unused)}
     cached = [_cached_values(block) for number, block in blocks.items() if number not in drafting]
     decoder = Decoder(
         vocabulary=int(header.values.get("tokenizer.ggml.tokens") or header.tensors[TOKENS].sizes[1]),
@@ -108,20 +197,4 @@ def language_model(header: Header, name: str) -> GgufPart:
         tensors={OUTPUT: header.tensors[TOKENS]} | used,
         decoder=decoder,
         attention_layers=sum(map(bool, cached)),
-    )
-
-
-def with_types(work: Work, precision: Precision, weight_types: Mapping[str, str]) -> Work:
-    """In a derived file. Until its tensors' types are known, each product has the narrowest that it may get."""
-
-    def retyped(node: NodeWork) -> NodeWork:
-        kind = weight_types.get(node.aliases[0]) if node.aliases else None
-        if not weight_types and node.op == "MatMul" and precision in GGUF_TYPES:
-            kind = re.sub(r"(?<=_k)_[sml]$|_moe$", "", precision).replace("iq3_m", "iq3_s")
-        return replace(node, weight_bytes=round(node.weights * bytes_a_weight(kind))) if kind else node
-
-    return replace(
-        work,
-        nodes=list(map(retyped, work.nodes)),
-        prefill=work.prefill and with_types(work.prefill, precision, weight_types),
     )
