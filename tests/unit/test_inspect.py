@@ -221,3 +221,20 @@ def test_an_ir_is_found_in_a_folder_and_the_lab_reads_it_as_the_laptop_did(tmp_p
     ):
         with pytest.raises(RidgelineError, match=said):
             Plan.of_upload(local.submission.model_copy(update={"files": {"ir": ModelFiles((sent,))}}), store)
+
+
+def test_a_caches_inputs_share_rows(cli):
+    shown = cli("inspect", "builtin:decoder", "--dim", "sequence_length=1", "--dim", "past_sequence_length=9").out
+    assert "past_key_values.*.key (4)" in shown and len(shown.splitlines()) < 20
+
+
+def test_an_output_that_the_parent_lacks_is_refused():
+    def model(path, output, kind):
+        nodes = [node("Relu", ["x"], [output]), node("Cast", ["w"], ["other"], to=onnx.TensorProto.FLOAT)]
+        outputs = [port(output, None), port("other", None)]
+        return save(path, nodes, [port("x", ["N", 4])], outputs, {"w": noise(4).astype(kind)})
+
+    narrow = SweepSpec(models=[model("narrow.onnx", "y", "float16")], output=["y"])
+    assert Plan.of(narrow.model_copy(update={"parent": model("alike.onnx", "y", "float32")})).calls[0].job.outputs
+    with pytest.raises(RidgelineError, match="--output names y, which the --parent unlike"):
+        Plan.of(narrow.model_copy(update={"parent": model("unlike.onnx", "z", "float32")}))
