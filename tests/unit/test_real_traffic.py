@@ -141,7 +141,7 @@ ROW = np.random.default_rng(0).normal(size=(1, 64))
 )
 def test_which_output_is_scored_and_how(singles, classes, embedding):
     reading = reading_for(singles, np.ones(5, bool), has_labels=False)
-    assert [output and output.name for output in (reading.classes, reading.embedding)] == [classes, embedding]
+    assert [reading.classes, reading.embedding] == [classes, embedding]
 
 
 def test_with_a_batching_delay_no_batch_is_said_to_fill():

@@ -135,6 +135,10 @@ def _conditions() -> ProcessConditions:
     )
 
 
+def _in_ms(times_s: list[float]) -> list[float]:
+    return [time_s * 1e3 for time_s in times_s]
+
+
 def _measure(trial: Trial, request: TrialRequest, channel: TurnChannel) -> TrialReply:
     cpu_before_s = helpers.cpu_s()
     load_s = trial.load()
@@ -153,9 +157,9 @@ def _measure(trial: Trial, request: TrialRequest, channel: TurnChannel) -> Trial
     measured = Timing(
         load_ms=load_s * 1e3,
         first_ms=warm.first_s * 1e3,
-        warmup_ms=[call_s * 1e3 for call_s in warm.times_s[:WARMUP_CALLS_KEPT]],
+        warmup_ms=_in_ms(warm.times_s[:WARMUP_CALLS_KEPT]),
         settled=warm.settled,
-        times_ms=[call_s * 1e3 for call_s in timed.window.times_s],
+        times_ms=_in_ms(timed.window.times_s),
         calls_per_s=timed.window.calls_per_s,
         stopped=timed.window.stopped,
         peak_memory_mb=peak_bytes / 1e6 if peak_bytes else None,

@@ -4,8 +4,6 @@ Its optimizer matches whole layers of known models, and misses today's exports. 
 two products around it, which every export has.
 """
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 
 from ridgeline_agents.prepare import RewritesRequest, graphs
@@ -49,38 +47,6 @@ def _masks_nothing(mask: ir.Value) -> bool:
     return bool(inputs) and _number(inputs[1]) == 0 and _is_all_true(inputs[0])
 
 
-@dataclass(frozen=True)
-class Attention:
-    """`last` is its second product. The keys are transposed, as the first product takes them."""
-
-    last: ir.Node
-    queries: ir.Value
-    keys: ir.Value
-    values: ir.Value
-    mask: ir.Value | None
-    scale: float
-
-
-def _attention(last: ir.Node) -> Attention | None:
-    shares, values = inputs_of(last.outputs[0], "MatMul") or (None, None)
-    if (guarded := inputs_of(shares, "Where")) and inputs_of(guarded[0], "IsNaN"):  # for rows that are all masked
-        shares = guarded[2]
-    softmax = shares.producer() if shares else None
-    if not (values and softmax and softmax.op_type == "Softmax" and softmax.attributes.get_int("axis", -1) in (-1, 3)):
-        return None
-    (scores,), mask = inputs_of(shares, "Softmax"), None
-    if added := inputs_of(scores, "Add"):
-        scores, mask = added
-    scores, scale = _unscaled(scores)
-    if not (factors := inputs_of(scores, "MatMul")):
-        return None
-    (queries, of_queries), (keys, of_keys) = map(_unscaled, factors)
-    if any(rank_of(value) != 4 for value in (queries, keys, values, mask or values)):
-        return None
-    mask = None if mask and _masks_nothing(mask) else mask
-    return Attention(last, queries, keys, values, mask, scale * of_queries * of_keys)
-
-
 def _by_token(edit: Editor, value: ir.Value, order: list[int]) -> ir.Value:
     """As batch, token and all the heads' channels. `order` transposes it to batch, token, head and channel."""
     transpose = value.producer()
@@ -90,20 +56,39 @@ def _by_token(edit: Editor, value: ir.Value, order: list[int]) -> ir.Value:
     return edit.op("Reshape", value if order == sorted(order) else edit.op("Transpose", value, perm=order), [0, 0, -1])
 
 
-def _fuse_attention(found: Attention) -> bool:
-    heads, *others = (value.shape[1] for value in (found.queries, found.keys, found.values) if value.shape)
+def _fuse_attention(last: ir.Node) -> bool:
+    """softmax(queries @ keys * scale + mask) @ values, where the keys are transposed."""
+    shares, values = inputs_of(last.outputs[0], "MatMul") or (None, None)
+    if (guarded := inputs_of(shares, "Where")) and inputs_of(guarded[0], "IsNaN"):  # for rows that are all masked
+        shares = guarded[2]
+    softmax = shares.producer() if shares else None
+    if not (values and softmax and softmax.op_type == "Softmax" and softmax.attributes.get_int("axis", -1) in (-1, 3)):
+        return False
+    (scores,), mask = inputs_of(shares, "Softmax"), None
+    if added := inputs_of(scores, "Add"):
+        scores, mask = added
+    scores, scale = _unscaled(scores)
+    if not (factors := inputs_of(scores, "MatMul")):
+        return False
+    (queries, of_queries), (keys, of_keys) = map(_unscaled, factors)
+    if any(rank_of(value) != 4 for value in (queries, keys, values, mask or values)):
+        return False
+    heads, *others = (value.shape[1] for value in (queries, keys, values) if value.shape)
     if not isinstance(heads, int) or others != [heads, heads]:
         return False
-    edit = Editor(found.last)
-    queries, mask = _by_token(edit, found.queries, SWAP_HEADS), found.mask
-    keys, values = _by_token(edit, found.keys, [0, 3, 1, 2]), _by_token(edit, found.values, SWAP_HEADS)
+
+    edit, scale = Editor(last), scale * of_queries * of_keys
+    mask = None if mask and _masks_nothing(mask) else mask
+    queries = _by_token(edit, queries, SWAP_HEADS)
+    keys, values = _by_token(edit, keys, [0, 3, 1, 2]), _by_token(edit, values, SWAP_HEADS)
     if mask:  # it must have a row for each query
         rows = edit.op("Gather", edit.op("Shape", queries), [1])
         mask = edit.op("Expand", mask, edit.op("Concat", [1, 1], rows, [1], axis=0))
     inputs = [queries, keys, values, *([None, None, mask] if mask else [])]
-    attended = edit.op("MultiHeadAttention", *inputs, domain=MICROSOFT, num_heads=heads, scale=found.scale)
+    attended = edit.op("MultiHeadAttention", *inputs, domain=MICROSOFT, num_heads=heads, scale=scale)
     by_head = edit.op("Transpose", edit.op("Reshape", attended, [0, 0, heads, -1]), perm=SWAP_HEADS)
-    found.last.outputs[0].replace_all_uses_with(by_head)
+    by_head.shape = last.outputs[0].shape
+    last.outputs[0].replace_all_uses_with(by_head)
     return True
 
 
@@ -129,7 +114,7 @@ def _fuse_norm(last: ir.Node) -> bool:
 def apply(model: ir.Model, request: RewritesRequest) -> str | None:
     graphs.infer_shapes(model, {})
     model.opset_imports[MICROSOFT] = 1
-    attentions = sum(map(_fuse_attention, list(filter(None, map(_attention, model.graph)))))
+    attentions = sum(map(_fuse_attention, list(model.graph)))
     norms = sum(map(_fuse_norm, list(model.graph)))
     counts = {"attention": attentions, "normalization": norms}
     return ", ".join(f"{what} fused {count} times" for what, count in counts.items() if count) or None

@@ -33,23 +33,17 @@ SORTED_BATCHES = 16
 TOKENS = "tokens"
 
 
-@dataclass(frozen=True)
-class Output:
-    """One of a model's numeric outputs. Its `place` among them finds it where a converter has renamed it."""
-
-    name: str
-    place: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """Which output gives a sample's class, its embedding, its sound, a reranker's score, and CTC's letters."""
 
-    classes: Output | None = None
-    embedding: Output | None = None
-    audio: Output | None = None
-    relevance: Output | None = None
-    letters: Output | None = None
+    classes: str | None = None
+    embedding: str | None = None
+    audio: str | None = None
+    relevance: str | None = None
+    letters: str | None = None
+    # All the reference's outputs. Its place among them finds one that a converter has renamed.
+    names: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,10 +128,6 @@ def _samples(request: EvaluationRequest, feeder: Feeder, order: Sequence[int]) -
         yield from (run[number] for number in numbers[: request.count - first])
 
 
-def _pick(sample: Feed, output: Output) -> Array:
-    return sample[output.name] if output.name in sample else list(sample.values())[output.place]
-
-
 def _best_class(output: Array) -> float:
     """An output of one value is a label, or the score of the second of two classes."""
     return float(output.item() if output.size == 1 else output.argmax())
@@ -159,18 +149,18 @@ def _save_answers(path: str, samples: Iterator[_Sample], reading: Reading, feede
     answers: dict[str, Any] = {name: [] for name in ("classes", "embeddings", "audio_lengths", "relevance", "spelt")}
     of_outputs, of_directions = Sketcher(), Sketcher()
     for sample in samples:
-        direction = {}
+        outputs, direction = dict(zip(reading.names, sample.outputs.values(), strict=False)) | sample.outputs, {}
         if reading.classes:
-            answers["classes"].append(_best_class(_pick(sample.outputs, reading.classes)))
+            answers["classes"].append(_best_class(outputs[reading.classes]))
         if reading.embedding:
-            embedding = _embedding(_pick(sample.outputs, reading.embedding), sample.mask)
+            embedding = _embedding(outputs[reading.embedding], sample.mask)
             answers["embeddings"].append(embedding)
-            direction = {reading.embedding.name: embedding / (np.linalg.norm(embedding) or 1)}
+            direction = {reading.embedding: embedding / (np.linalg.norm(embedding) or 1)}
         if reading.audio:
-            answers["audio_lengths"].append(max(_pick(sample.outputs, reading.audio).shape))
+            answers["audio_lengths"].append(max(outputs[reading.audio].shape))
         if reading.relevance:
-            answers["relevance"].append(_pick(sample.outputs, reading.relevance).item())
-        tokens = _letters(_pick(sample.outputs, reading.letters)) if reading.letters else sample.tokens
+            answers["relevance"].append(outputs[reading.relevance].item())
+        tokens = _letters(outputs[reading.letters]) if reading.letters else sample.tokens
         if tokens is not None:  # equal answers then have one class
             answers["spelt"].append(" ".join(map(str, tokens)))
             answers["classes"].append(zlib.crc32(answers["spelt"][-1].encode()))

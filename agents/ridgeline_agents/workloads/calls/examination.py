@@ -21,7 +21,7 @@ from ridgeline_agents.tasks.variants import Variant, blame_for
 from ridgeline_agents.trial.requests import spread_order
 from ridgeline_agents.trial.tensors import Feed, Feeder, load_outputs
 from ridgeline_agents.workloads.calls import evaluation, scores
-from ridgeline_agents.workloads.calls.evaluation import Evaluation, EvaluationRequest, Output, Reading
+from ridgeline_agents.workloads.calls.evaluation import Evaluation, EvaluationRequest, Reading
 from ridgeline_agents.workloads.calls.scores import Answers
 
 # A run over all the samples may take this many times as long as a trial is allowed.
@@ -136,7 +136,7 @@ class Examiner(BaseExaminer):
 
     def _answers(self, path: Path, reading: Reading) -> Answers:
         answers = Answers.load(path)
-        return scores.as_classes(answers, self._singles[0][reading.classes.name]) if reading.classes else answers
+        return scores.as_classes(answers, self._singles[0][reading.classes]) if reading.classes else answers
 
     def _reading(self, transcripts: Transcripts | None, has_queries: bool) -> Reading:
         job = self.job
@@ -157,7 +157,7 @@ class Examiner(BaseExaminer):
         has_answers = reading != Reading() or job.decoder is not None
         if job.labels and reading.classes:
             labels = np.load(self.local.path(job.labels), allow_pickle=False)
-            scores.check_labels(labels, self._singles[0][reading.classes.name])
+            scores.check_labels(labels, self._singles[0][reading.classes])
 
         is_scored = has_answers and reference.is_fp32
         if job.parent:
@@ -201,7 +201,7 @@ class Examiner(BaseExaminer):
                 return float(np.mean(feeder.shapes(spec).max(axis=1))) / audio.hz
         if audio.name not in single:
             raise JobError(f"{audio.name} is not an array of numbers.")
-        reading = Reading(audio=Output(audio.name, list(single).index(audio.name)))
+        reading = Reading(audio=audio.name, names=tuple(single))
         count = min(feeder.count, MOST_UNLABELLED) or MADE_UP_CLIPS
         lengths = Answers.load(_evaluated(Reference(self.local), reading, count, UNLABELLED_LIMIT_S).path).audio_lengths
         # Where the time allowed only some requests, the others are taken to give sound in proportion to their size.

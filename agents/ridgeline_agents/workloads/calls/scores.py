@@ -12,7 +12,7 @@ from ridgeline_agents.errors import JobError
 from ridgeline_agents.protocol.measurements import Scores
 from ridgeline_agents.protocol.texts import Transcripts, rise_and_margin, words_of
 from ridgeline_agents.trial.tensors import Array, Feed
-from ridgeline_agents.workloads.calls.evaluation import Output, Reading
+from ridgeline_agents.workloads.calls.evaluation import Reading
 
 # What outputs' names suggest. A row of floats is scored both ways if neither its name nor its values tell.
 EMBEDDING = re.compile(r"embed|hidden|feature|pool", re.IGNORECASE)
@@ -91,9 +91,6 @@ def reading_for(singles: Sequence[Feed], mask: Array | None, has_labels: bool, h
     """`singles` has the reference's outputs for the first samples, and `mask` is the first one's."""
     first = singles[0]
 
-    def output(name: str | None) -> Output | None:
-        return Output(name, list(first).index(name)) if name else None
-
     def can_be_scored(name: str) -> bool:
         has_one_shape = all(other[name].shape == first[name].shape for other in singles)
         return has_one_shape or _is_token_states(name, first[name], mask)
@@ -102,20 +99,16 @@ def reading_for(singles: Sequence[Feed], mask: Array | None, has_labels: bool, h
     classes = _class_output(single, has_labels)
     if has_labels and not classes:
         raise JobError(NO_CLASSES)
-    lone_scores = [
-        name for name, array in single.items() if has_queries and array.size == 1 and array.dtype.kind == "f"
-    ]
-    return Reading(
-        classes=output(classes),
-        embedding=None if has_labels else output(_embedding_output(single, mask)),
-        relevance=output(next(iter(lone_scores), None)),
-    )
+    embedding = None if has_labels else _embedding_output(single, mask)
+    lone_scores = (name for name, array in single.items() if array.size == 1 and array.dtype.kind == "f")
+    relevance = next(lone_scores, None) if has_queries else None
+    return Reading(classes=classes, embedding=embedding, relevance=relevance, names=tuple(first))
 
 
 def reading_of_letters(single: Feed) -> Reading:
-    for place, (name, output) in enumerate(single.items()):
+    for name, output in single.items():
         if output.ndim == 3:
-            return Reading(letters=Output(name, place))
+            return Reading(letters=name, names=tuple(single))
     raise JobError("no output has a row of scores for each frame of the sound.")
 
 
