@@ -52,7 +52,7 @@ class Trial(calls.Trial):
 NEW_LINES = {
     "ridgeline/core/axes.py": (
         "    depth: ",
-        '    chain: Annotated[Listed[int], Axis("", sizes_the_call=True)] = []\n',
+        '    chain: Listed[int] = _axis("", sizes_the_call=True)\n',
     ),
     "ridgeline_agents/protocol/settings.py": ("    depth: ", "    chain: int | None = None\n"),
 }

@@ -24,10 +24,8 @@ from ridgeline.views.verdicts import word_verdicts
 from rows import details, result
 
 NEW_LIMIT = """
-    max_power_w: Annotated[
-        Positive | None, Limit("The most power.", "W", metric=METRICS["power_w"], about=About.RESOURCES)
-    ] = None
-    rate: Annotated["""
+    max_power_w: Positive | None = _limit("power_w", "The most power.", "W", About.RESOURCES)
+    rate: Positive"""
 USING_IT = """
 import inspect
 from generated import lab_of
@@ -36,7 +34,7 @@ from ridgeline.cli.commands import deciding, sweep
 from ridgeline.server.pages import fields
 from rows import result
 
-takers = [Lab.recommend, deciding.recommend, deciding.report, sweep.run, Lab.check, deciding.check]
+takers = [Lab.recommend, deciding.recommend, deciding.report, sweep.sweep, Lab.check, deciding.check]
 assert ["max_power_w" in inspect.signature(each).parameters for each in takers] == [True] * 4 + [False] * 2
 assert "Power" in [field.title for field in fields.SWEEP_FIELDS]
 assert SweepSpec(models=["m.onnx"], max_power_w="40").limits.max_power_w == 40
@@ -52,7 +50,7 @@ def test_a_new_limit_takes_one_file(tmp_path):
     package = Path(ridgeline.__file__).parent
     shutil.copytree(package, tmp_path / "ridgeline")
     table = tmp_path / "ridgeline/core/limits.py"
-    table.write_text(table.read_text().replace("\n    rate: Annotated[", NEW_LIMIT))
+    table.write_text(table.read_text().replace("\n    rate: Positive", NEW_LIMIT))
     path = os.pathsep.join(map(str, [tmp_path, Path(__file__).parents[1], *sys.path]))
     ran = subprocess.run(
         [sys.executable, "-c", USING_IT], env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True

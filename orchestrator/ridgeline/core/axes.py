@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ridgeline.core.values import Listed, Milliseconds, Positive, Strict, Word
+from ridgeline.core.values import Listed, Milliseconds, Positive, Strict, Word, noted, notes_in
 from ridgeline.core.workload import Workload, workload_asked
 from ridgeline_agents.protocol.enums import Arrivals, Feeding, IoMode, Precision, Quantize, Rewrite, TextEnum
 from ridgeline_agents.protocol.settings import Settings, parts_of
@@ -81,117 +81,96 @@ def joined(kind: type[TextEnum], words: Collection[str]) -> str | None:
     return "+".join(word for word in kind if word in words) or None
 
 
+def _axis(*args: Any, **kwargs: Any) -> Any:
+    """A field with the Axis that these arguments make. It is an empty list by default, unless `unset` is given."""
+    unset = kwargs.pop("unset", [])
+    return noted(Axis(*args, **kwargs), unset)
+
+
+Gap = Annotated[Milliseconds, Field(ge=0, le=60_000)]
+Generated = Annotated[int, Field(ge=2, le=MOST_GENERATED)]
+
+
 class RuntimeValues(Strict):
     """The axes that a calibration has too."""
 
-    runtime: Annotated[
-        Listed[Word],
-        Axis(
-            "onnxruntime, openvino, llamacpp, torch, mnn, tensorrt, armnn; NAME@ENV picks an environment.",
-            "NAME,...",
-            bare=True,
-            picks_binding=True,
-        ),
-    ] = []
-    provider: Annotated[
-        Listed[Word],
-        Axis(
-            "Such as cuda, webgpu or CpuAcc. Default: the device's best.",
-            "NAME,...",
-            bare=True,
-            picks_binding=True,
-            comes_with=("device", "runtime"),
-        ),
-    ] = []
+    runtime: Listed[Word] = _axis(
+        "onnxruntime, openvino, llamacpp, torch, mnn, tensorrt, armnn; NAME@ENV picks an environment.",
+        "NAME,...",
+        bare=True,
+        picks_binding=True,
+    )
+    provider: Listed[Word] = _axis(
+        "Such as cuda, webgpu or CpuAcc. Default: the device's best.",
+        "NAME,...",
+        bare=True,
+        picks_binding=True,
+        comes_with=("device", "runtime"),
+    )
 
 
 class AxisValues(RuntimeValues):
     """The values that a sweep asks for on each axis. An empty list takes the default."""
 
-    precision: Annotated[
-        Listed[Annotated[Precision, ANY_CASE]],
-        Axis(
-            "fp32, tf32, fp16, bf16, int8, mixed, int4; for GGUF, such as q4_k_m. Default: the file's own.",
-            "P,...",
-            bare=True,
-        ),
-    ] = []
-    io: Annotated[
-        Listed[Annotated[IoMode, ANY_CASE]],
-        Axis("host times the copies too; device does not. Default: host.", "MODE,..."),
-    ] = []
-    batch: Annotated[
-        Listed[Annotated[int, Field(ge=1, le=2**20)]],
-        Axis("Samples in a call, or sequences generated together. Default: 1.", sizes_the_call=True),
-    ] = []
-    threads: Annotated[
-        Listed[Annotated[int, Field(ge=1, le=1024)]],
-        Axis("CPU threads over all streams. Default: all usable cores.", cpu_only=True, comes_with=("device",)),
-    ] = []
-    streams: Annotated[Listed[Annotated[int, Field(ge=1, le=256)]], Axis("Calls in flight at once. Default: 1.")] = []
-    idle_ms: Annotated[
-        Listed[Annotated[Milliseconds, Field(ge=0, le=60_000)]],
-        Axis("An idle gap before each call, such as 20 or 1s. Default: 0.", "MS,...", quiet_at_default=True),
-    ] = []
-    offered_rate: Annotated[
-        Positive | Listed[Positive] | None,
-        Axis(
-            "Measure under a load of this many samples a second. With --search: the rate to keep up with.",
-            flag_name="rate",
-        ),
-    ] = None
-    arrivals: Annotated[
-        Arrivals,
-        Axis(
-            "How samples arrive: poisson or paced. Default: poisson.",
-            "KIND",
-            single=True,
-            only_with="offered_rate",
-            comes_with=("offered_rate",),
-        ),
-    ] = Arrivals.POISSON
-    batch_delay_ms: Annotated[
-        Listed[Annotated[Milliseconds, Field(ge=0, le=60_000)]],
-        Axis(
-            "With --rate: the longest that a sample waits for its batch to fill. Default: until it is full.",
-            "MS,...",
-            only_with="offered_rate",
-            comes_with=("offered_rate",),
-        ),
-    ] = []
-    prompt: Annotated[
-        Listed[Annotated[int, Field(ge=1, le=MOST_TOKENS)]],
-        Axis(f"Generate text, after a prompt of so many tokens. Default: {PROMPT}.", sizes_the_call=True),
-    ] = []
-    generate: Annotated[
-        Listed[Annotated[int, Field(ge=2, le=MOST_GENERATED)]],
-        Axis(f"Generate text, of so many tokens. Default: {GENERATE}.", sizes_the_call=True),
-    ] = []
-    depth: Annotated[
-        Listed[Annotated[int, Field(ge=0, le=MOST_TOKENS)]],
-        Axis("Generate text, with so many tokens in the cache before the prompt. Default: 0.", sizes_the_call=True),
-    ] = []
-    max_tokens: Annotated[
-        Listed[Annotated[int, Field(ge=2, le=MOST_GENERATED)]],
-        Axis(f"For an encoder with a decoder: the longest answer. Default: {MAX_TOKENS}.", sizes_the_call=True),
-    ] = []
-    rewrite: Annotated[
-        Listed[Annotated[str | None, _joined(Rewrite)]],
-        Axis("Exact rewrites, joined by +: outputs, weights, positions, fusion; or none.", "R,..."),
-    ] = []
-    quantize: Annotated[
-        Listed[Annotated[str | None, _joined(Quantize)]],
-        Axis(
-            "How int8 is made: dynamic, static or weights, with +rows, +percentile or +8bit.",
-            "Q,...",
-            only_at=(Precision.INT8, Precision.MIXED),
-            comes_with=("precision",),
-        ),
-    ] = []
-    requests: Annotated[
-        Listed[Annotated[str | None, _joined(Feeding)]],
-        Axis("How requests are fed, joined by +: sorted, uint8, jpeg; or none.", "F,...", sizes_the_call=True),
-    ] = []
+    precision: Listed[Annotated[Precision, ANY_CASE]] = _axis(
+        "fp32, tf32, fp16, bf16, int8, mixed, int4; for GGUF, such as q4_k_m. Default: the file's own.",
+        "P,...",
+        bare=True,
+    )
+    io: Listed[Annotated[IoMode, ANY_CASE]] = _axis(
+        "host times the copies too; device does not. Default: host.", "MODE,..."
+    )
+    batch: Listed[Annotated[int, Field(ge=1, le=2**20)]] = _axis(
+        "Samples in a call, or sequences generated together. Default: 1.", sizes_the_call=True
+    )
+    threads: Listed[Annotated[int, Field(ge=1, le=1024)]] = _axis(
+        "CPU threads over all streams. Default: all usable cores.", cpu_only=True, comes_with=("device",)
+    )
+    streams: Listed[Annotated[int, Field(ge=1, le=256)]] = _axis("Calls in flight at once. Default: 1.")
+    idle_ms: Listed[Gap] = _axis(
+        "An idle gap before each call, such as 20 or 1s. Default: 0.", "MS,...", quiet_at_default=True
+    )
+    offered_rate: Positive | Listed[Positive] | None = _axis(
+        "Measure under a load of this many samples a second. With --search: the rate to keep up with.",
+        flag_name="rate",
+        unset=None,
+    )
+    arrivals: Arrivals = _axis(
+        "How samples arrive: poisson or paced. Default: poisson.",
+        "KIND",
+        single=True,
+        only_with="offered_rate",
+        comes_with=("offered_rate",),
+        unset=Arrivals.POISSON,
+    )
+    batch_delay_ms: Listed[Gap] = _axis(
+        "With --rate: the longest that a sample waits for its batch to fill. Default: until it is full.",
+        "MS,...",
+        only_with="offered_rate",
+        comes_with=("offered_rate",),
+    )
+    prompt: Listed[Annotated[int, Field(ge=1, le=MOST_TOKENS)]] = _axis(
+        f"Generate text, after a prompt of so many tokens. Default: {PROMPT}.", sizes_the_call=True
+    )
+    generate: Listed[Generated] = _axis(f"Generate text, of so many tokens. Default: {GENERATE}.", sizes_the_call=True)
+    depth: Listed[Annotated[int, Field(ge=0, le=MOST_TOKENS)]] = _axis(
+        "Generate text, with so many tokens in the cache before the prompt. Default: 0.", sizes_the_call=True
+    )
+    max_tokens: Listed[Generated] = _axis(
+        f"For an encoder with a decoder: the longest answer. Default: {MAX_TOKENS}.", sizes_the_call=True
+    )
+    rewrite: Listed[Annotated[str | None, _joined(Rewrite)]] = _axis(
+        "Exact rewrites, joined by +: outputs, weights, positions, fusion; or none.", "R,..."
+    )
+    quantize: Listed[Annotated[str | None, _joined(Quantize)]] = _axis(
+        "How int8 is made: dynamic, static or weights, with +rows, +percentile or +8bit.",
+        "Q,...",
+        only_at=(Precision.INT8, Precision.MIXED),
+        comes_with=("precision",),
+    )
+    requests: Listed[Annotated[str | None, _joined(Feeding)]] = _axis(
+        "How requests are fed, joined by +: sorted, uint8, jpeg; or none.", "F,...", sizes_the_call=True
+    )
 
     @property
     def kind(self) -> Workload:
@@ -207,17 +186,8 @@ class AxisValues(RuntimeValues):
         return asked if isinstance(asked, list) else [asked]
 
 
-def _declared(values: type[Strict]) -> list[Axis]:
-    return [
-        replace(note, name=name)
-        for name, field in values.model_fields.items()
-        for note in field.metadata
-        if isinstance(note, Axis)
-    ]
-
-
 # The axes that a sweep can name. Each has a flag.
-SWEPT_AXES = tuple(_declared(AxisValues))
+SWEPT_AXES = tuple(replace(axis, name=name) for name, axis in notes_in(AxisValues, Axis).items())
 # The interpreter has no flag of its own: `--runtime NAME@ENV` picks it.
 PYTHON = Axis("The agent's environment.", name="python", picks_binding=True, comes_with=("device", "runtime"))
 # Every axis, in the order of labels.

@@ -1,7 +1,7 @@
 """What a result may be asked to meet, with each limit declared once.
 
-A field of `Limits` with a `Limit` is one. Its flag, its keyword in Python and in sweep files, its field on the lab's
-forms, and how `recommend`, `report`, a search and `check` apply it and speak of it all follow from that.
+A field of `Limits` that `_limit` makes is one. Its flag, its keyword in Python and in sweep files, its field on the
+lab's forms, and how `recommend`, `report`, a search and `check` apply it and speak of it all follow from that.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from ridgeline.core.flags import Flag
-from ridgeline.core.metrics import FIRST_TOKEN, LATENCY, METRICS, THROUGHPUT, Better, Format, Metric, Summary
+from ridgeline.core.metrics import METRICS, Better, Format, Metric, Summary
 from ridgeline.core.text import capital
-from ridgeline.core.values import Milliseconds, NotNegative, Positive, Strict
+from ridgeline.core.values import Milliseconds, NotNegative, Positive, Strict, noted, notes_in
 from ridgeline_agents.protocol.enums import Arrivals
 
 MEDIAN = 50
@@ -78,131 +78,82 @@ Duration = Annotated[Milliseconds, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
+def _limit(metric: str | Metric, help: str, metavar: str, about: About = About.QUALITY, **more: Any) -> Any:
+    """A field that is None by default, with its Limit."""
+    bounded = METRICS[metric] if isinstance(metric, str) else metric
+    return noted(Limit(help, metavar, metric=bounded, about=about, **more), None)
+
+
 class Limits(Strict):
     """What a result must meet. `rate` is samples arriving each second, and `max_accuracy_drop` is in points."""
 
-    max_latency_ms: Annotated[
-        Duration | None,
-        Limit("The most that a sample or a token may take, at --percentile.", "MS", metric=LATENCY, about=About.TIME),
-    ] = None
-    percentile: Annotated[
-        float, Field(ge=MEDIAN, lt=100), Flag("The percentile that the latency limit is for. Default: 50.", "P")
-    ] = MEDIAN
-    max_memory_mb: Annotated[
-        Positive | None,
-        Limit(
-            "The most memory, on the host and on the device.",
-            "MB",
-            metric=METRICS["peak_memory_mb"],
-            about=About.RESOURCES,
-            figure=_memory_mb,
-        ),
-    ] = None
-    max_error: Annotated[
-        NotNegative | None,
-        Limit(
-            "The largest relative L2 error from the reference: fp32, or a check's baseline.",
-            "E",
-            metric=METRICS["output_error"],
-            about=About.QUALITY,
-            from_any_inputs=True,
-        ),
-    ] = None
-    max_accuracy_drop: Annotated[
-        Annotated[float, Field(ge=0, le=100)] | None,
-        Limit(
-            "The most accuracy to lose from the reference, in percentage points.",
-            "POINTS",
-            metric=METRICS["accuracy_drop"],
-            about=About.QUALITY,
-            needs="--labels",
-        ),
-    ] = None
-    min_cosine: Annotated[
-        Share | None,
-        Limit(
-            "The least mean cosine between its embeddings and the reference's.",
-            "C",
-            metric=METRICS["cosine"],
-            about=About.QUALITY,
-            needs="real --input, an embedding as output",
-        ),
-    ] = None
-    min_agreement: Annotated[
-        Share | None,
-        Limit(
-            "The least share of samples with the reference's answer, such as 0.99.",
-            "SHARE",
-            metric=replace(METRICS["top1_agreement"], title="agreement"),
-            about=About.QUALITY,
-            figure=lambda summary: summary.scored_agreement,
-            needs="real --input, class scores as output",
-        ),
-    ] = None
-    min_rank_agreement: Annotated[
-        Share | None,
-        Limit(
-            "For a reranker: the least share of a query's pairs of passages that keep the reference's order.",
-            "SHARE",
-            metric=METRICS["rank_agreement"],
-            about=About.QUALITY,
-            needs="pairs as --input, several for a query",
-        ),
-    ] = None
-    max_wer: Annotated[
-        NotNegative | None,
-        Limit(
-            "The highest word error rate, such as 0.1.",
-            "SHARE",
-            metric=METRICS["word_error_rate"],
-            about=About.QUALITY,
-            needs="transcripts as --labels",
-        ),
-    ] = None
-    max_wer_rise: Annotated[
-        NotNegative | None,
-        Limit(
-            "The most that the word error rate may rise over the reference's, in percentage points.",
-            "POINTS",
-            metric=METRICS["wer_rise"],
-            about=About.QUALITY,
-            needs="transcripts as --labels",
-        ),
-    ] = None
-    max_ttft_ms: Annotated[
-        Duration | None,
-        Limit(
-            "For generation: the most that the first token may take.",
-            "MS",
-            metric=FIRST_TOKEN,
-            about=About.TIME,
-            needs="a sweep with --prompt",
-        ),
-    ] = None
-    max_kl: Annotated[
-        NotNegative | None,
-        Limit(
-            "For generation: the largest KL divergence from the reference's logits.",
-            "NATS",
-            metric=METRICS["kl_divergence"],
-            about=About.QUALITY,
-            needs="a sweep with --prompt",
-            from_any_inputs=True,
-        ),
-    ] = None
-    rate: Annotated[
-        Positive | None,
-        Limit(
-            "Samples arriving each second, so that queueing counts.",
-            "N",
-            title="Rate",
-            metric=THROUGHPUT,
-            about=About.TIME,
-        ),
-    ] = None
-    arrivals: Annotated[Arrivals, Flag("How they arrive: poisson or paced. Default: poisson.", "KIND")] = (
-        Arrivals.POISSON
+    max_latency_ms: Duration | None = _limit(
+        "latency_ms", "The most that a sample or a token may take, at --percentile.", "MS", About.TIME
     )
+    percentile: Annotated[float, Field(ge=MEDIAN, lt=100)] = noted(
+        Flag("The percentile that the latency limit is for. Default: 50.", "P"), MEDIAN
+    )
+    max_memory_mb: Positive | None = _limit(
+        "peak_memory_mb", "The most memory, on the host and on the device.", "MB", About.RESOURCES, figure=_memory_mb
+    )
+    max_error: NotNegative | None = _limit(
+        "output_error",
+        "The largest relative L2 error from the reference: fp32, or a check's baseline.",
+        "E",
+        from_any_inputs=True,
+    )
+    max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = _limit(
+        "accuracy_drop",
+        "The most accuracy to lose from the reference, in percentage points.",
+        "POINTS",
+        needs="--labels",
+    )
+    min_cosine: Share | None = _limit(
+        "cosine",
+        "The least mean cosine between its embeddings and the reference's.",
+        "C",
+        needs="real --input, an embedding as output",
+    )
+    min_agreement: Share | None = _limit(
+        replace(METRICS["top1_agreement"], title="agreement"),
+        "The least share of samples with the reference's answer, such as 0.99.",
+        "SHARE",
+        figure=lambda summary: summary.scored_agreement,
+        needs="real --input, class scores as output",
+    )
+    min_rank_agreement: Share | None = _limit(
+        "rank_agreement",
+        "For a reranker: the least share of a query's pairs of passages that keep the reference's order.",
+        "SHARE",
+        needs="pairs as --input, several for a query",
+    )
+    max_wer: NotNegative | None = _limit(
+        "word_error_rate", "The highest word error rate, such as 0.1.", "SHARE", needs="transcripts as --labels"
+    )
+    max_wer_rise: NotNegative | None = _limit(
+        "wer_rise",
+        "The most that the word error rate may rise over the reference's, in percentage points.",
+        "POINTS",
+        needs="transcripts as --labels",
+    )
+    max_ttft_ms: Duration | None = _limit(
+        "ttft_ms",
+        "For generation: the most that the first token may take.",
+        "MS",
+        About.TIME,
+        needs="a sweep with --prompt",
+    )
+    max_kl: NotNegative | None = _limit(
+        "kl_divergence",
+        "For generation: the largest KL divergence from the reference's logits.",
+        "NATS",
+        needs="a sweep with --prompt",
+        from_any_inputs=True,
+    )
+    rate: Positive | None = _limit(
+        "samples_per_s", "Samples arriving each second, so that queueing counts.", "N", About.TIME, title="Rate"
+    )
+    arrivals: Arrivals = noted(Flag("How they arrive: poisson or paced. Default: poisson.", "KIND"), Arrivals.POISSON)
 
     @property
     def limits(self) -> "Limits":
@@ -247,12 +198,7 @@ class OwnLimits(Limits):
 
 
 # Every field of `Limits`, by name.
-LIMIT_FLAGS = {
-    name: note.named(name)
-    for name, field in Limits.model_fields.items()
-    for note in field.metadata
-    if isinstance(note, Flag)
-}
+LIMIT_FLAGS = {name: flag.named(name) for name, flag in notes_in(Limits, Flag).items()}
 LIMITS = {name: flag for name, flag in LIMIT_FLAGS.items() if isinstance(flag, Limit)}
 QUALITY_LIMITS = {name: limit for name, limit in LIMITS.items() if limit.about == About.QUALITY}
 # A sweep has the rest as axes.

@@ -116,11 +116,13 @@ class Bound(TextEnum):
 
 LOWER, HIGHER = Better.LOWER, Better.HIGHER
 Figure = float | None
+ENUMS = {"status": Status, "stopped": StopReason, "failure_code": FailureCode, "bound": Bound}
 
 
-def _figure(*args: Any, **kwargs: Any) -> Any:
-    """A field that is None by default, with the Metric that these arguments make."""
-    return field(default=None, metadata={"metric": Metric(*args, **kwargs)})
+def _figure(*args: Any, ends: str = "", **kwargs: Any) -> Any:
+    """A field that is None by default, with the Metric that these arguments make. `ends` has * for low and high."""
+    interval = (ends.replace("*", "low"), ends.replace("*", "high")) if ends else None
+    return field(default=None, metadata={"metric": replace(Metric(*args, **kwargs), interval=interval)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +144,7 @@ class Summary:
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
 
-    latency_ms: Figure = _figure("latency", "ms", LOWER, Median("median_ms"), ("latency_low_ms", "latency_high_ms"))
+    latency_ms: Figure = _figure("latency", "ms", LOWER, Median("median_ms"), ends="latency_*_ms")
     latency_low_ms: Figure = None
     latency_high_ms: Figure = None
     p90_ms: Figure = _figure("p90 latency", "ms", LOWER, Percentile(90), heading="p90 ms")
@@ -156,7 +158,7 @@ class Summary:
         "samples/s",
         HIGHER,
         Median("calls_per_s", per_sample=True),
-        ("samples_low_per_s", "samples_high_per_s"),
+        ends="samples_*_per_s",
         heading="samples/s",
     )
     samples_low_per_s: Figure = None
@@ -225,12 +227,7 @@ class Summary:
     cosine: Figure = _figure("cosine", "", HIGHER, format=Format.COSINE)
     accuracy: Figure = _figure("accuracy", "", HIGHER, format=Format.SCORE)
     accuracy_drop: Figure = _figure(
-        "accuracy drop",
-        "points",
-        LOWER,
-        interval=("accuracy_drop_low", "accuracy_drop_high"),
-        format=Format.POINTS,
-        heading="drop, points",
+        "accuracy drop", "points", LOWER, ends="accuracy_drop_*", format=Format.POINTS, heading="drop, points"
     )
     accuracy_drop_low: Figure = None
     accuracy_drop_high: Figure = None
@@ -241,23 +238,16 @@ class Summary:
     prompt_tokens: int | None = None
     generated_tokens: int | None = None
     depth: int | None = None
-    ttft_ms: Figure = _figure(
-        "first-token time", "ms", LOWER, Median(), ("ttft_low_ms", "ttft_high_ms"), heading="first token ms"
-    )
+    ttft_ms: Figure = _figure("first-token time", "ms", LOWER, Median(), ends="ttft_*_ms", heading="first token ms")
     ttft_low_ms: Figure = None
     ttft_high_ms: Figure = None
     prefill_tokens_per_s: Figure = _figure(
-        "prefill rate",
-        "tokens/s",
-        HIGHER,
-        Median(),
-        ("prefill_low_per_s", "prefill_high_per_s"),
-        heading="prefill tokens/s",
+        "prefill rate", "tokens/s", HIGHER, Median(), ends="prefill_*_per_s", heading="prefill tokens/s"
     )
     prefill_low_per_s: Figure = None
     prefill_high_per_s: Figure = None
     decode_tokens_per_s: Figure = _figure(
-        "decode rate", "tokens/s", HIGHER, interval=("decode_low_per_s", "decode_high_per_s"), heading="decode tokens/s"
+        "decode rate", "tokens/s", HIGHER, ends="decode_*_per_s", heading="decode tokens/s"
     )
     decode_low_per_s: Figure = None
     decode_high_per_s: Figure = None
@@ -298,12 +288,7 @@ class Summary:
     answer_tokens: Figure = _figure("tokens in an answer", "", None, Median(), heading="tokens")
     word_error_rate: Figure = _figure("word error rate", "", LOWER, format=Format.SCORE, heading="WER")
     wer_rise: Figure = _figure(
-        "rise in word error rate",
-        "points",
-        LOWER,
-        interval=("wer_rise_low", "wer_rise_high"),
-        format=Format.POINTS,
-        heading="rise, points",
+        "rise in word error rate", "points", LOWER, ends="wer_rise_*", format=Format.POINTS, heading="rise, points"
     )
     wer_rise_low: Figure = None
     wer_rise_high: Figure = None
@@ -316,13 +301,9 @@ class Summary:
 
     def __post_init__(self) -> None:
         """A database gives an enum's text."""
-        object.__setattr__(self, "status", Status(self.status))
-        if self.stopped is not None:
-            object.__setattr__(self, "stopped", StopReason(self.stopped))
-        if self.failure_code is not None:
-            object.__setattr__(self, "failure_code", FailureCode(self.failure_code))
-        if self.bound is not None:
-            object.__setattr__(self, "bound", Bound(self.bound))
+        for name, kind in ENUMS.items():
+            if (text := getattr(self, name)) is not None:
+                object.__setattr__(self, name, kind(text))
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Self:

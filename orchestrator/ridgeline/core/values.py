@@ -35,6 +35,20 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def noted(note: object, default: object) -> Any:
+    """A field that carries a note, as `Annotated` would give it one."""
+    field: Any = Field(default)
+    field.metadata.append(note)
+    return field
+
+
+def notes_in(model: type[BaseModel], kind: type[Item]) -> dict[str, Item]:
+    """By the names of the fields that carry them."""
+    return {
+        name: note for name, field in model.model_fields.items() for note in field.metadata if isinstance(note, kind)
+    }
+
+
 def as_list(value: Any) -> list[Any]:
     """`1,4,16`, a lone value and a list all mean a list."""
     if hasattr(value, "tolist"):  # a NumPy array or number
