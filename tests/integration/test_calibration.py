@@ -150,3 +150,17 @@ def test_a_device_whose_probes_failed_is_told_why_and_not_to_calibrate(served, c
     broken[0] = False
     cli("calibrate")
     assert served.lab.probe_failures() == []
+
+
+def test_runtimes_that_reach_no_device_share_a_line(cli):
+    (cpu,) = (row for row in cli("devices", "--json").json if row["device_kind"] == "cpu")
+    absent = [name for name in ("armnn", "llamacpp", "torch") if name in cpu["runtime_problems"]]
+    (line,) = (line for line in cli("devices").out.splitlines() if any(name in line for name in absent))
+    assert all(name in line for name in absent) and "onnxruntime" not in line
+    in_full = cli("devices", "--verbose").words
+    assert all(cpu["runtime_problems"][name] in in_full for name in absent)
+
+
+def test_a_sweep_with_no_probes_says_in_a_pipe_that_it_has_begun(cli):
+    ran = cli("sweep", graphs.dense(), "--device", "cpu", "--rounds", "1", "--no-calibrate")
+    assert ran.err.splitlines()[0] == "0 trials so far on 1 point"

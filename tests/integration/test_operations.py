@@ -10,7 +10,7 @@ import pytest
 import graphs
 import inprocess
 from ridgeline import RidgelineError, SweepSpec, connect
-from ridgeline.measure.base_lab import OPERATIONS
+from ridgeline.measure.operations import OPERATIONS
 
 RELEASED = Path(__file__).parents[1] / "released/data/bundle_1.ridgeline"
 RESULT = "res_61acc5edf71a49cd600c"

@@ -18,11 +18,14 @@ import graphs
 import texts
 from graphs import node, noise, port
 from ridgeline import RidgelineError, SweepSpec
+from ridgeline.lab.remote import RemoteLab
 from ridgeline.measure import measuring
-from ridgeline.measure.optimizing import concluding
+from ridgeline.measure.optimizing import concluding, stepping
 from ridgeline.real_data import shares
 from ridgeline.storage import queue
+from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.measurements import Slice
+from ridgeline_agents.protocol.tasks import Outcome
 
 NARROW = {"runtime": "onnxruntime", "threads": 1, "streams": 1, "device": "cpu"}
 FLAGS = [word for name, value in NARROW.items() for word in (f"--{name}", value)]
@@ -146,6 +149,11 @@ def test_the_file_as_it_came_may_be_the_fastest(cli, speeds):
     assert np.shape(served_by("ship", [{"x": [0.5] * 32}] * 3)["y"]) == (3, 8)
 
 
+def test_no_build_is_tried_twice(lab, speeds):
+    (build,) = lab.optimize(graphs.dense(), batch=1, **NARROW).builds
+    assert [step.name for step in build.steps if step.result_id] == ["fixed_shapes=1"]
+
+
 def test_a_faster_build_that_loses_quality_is_not_kept(lab, speeds):
     speeds["int8"] = 2
     reviews()
@@ -197,12 +205,60 @@ def test_steps_that_the_time_does_not_allow_are_named(lab, speeds, monkeypatch):
     speeds["batch 4"] = 2
     monkeypatch.setattr(queue, "seconds_used", lambda *_: (50.0, 0.0))
     (build,) = lab.optimize(graphs.dense(), time_limit="1m", **NARROW).builds
-    assert "fastest" not in build.summary[0] and "--time-limit" in build.summary[-1]
-    assert (
-        build.finished
-        and not kept(build)
-        and "time limit" in {step.name: step for step in build.steps}["batching"].reason
+    assert "fastest" not in build.summary[0] and "--time-limit" in build.summary[-1] and not build.lost
+    assert build.finished and not kept(build) and "batching" in out_of_time(build)
+
+
+def out_of_time(build):
+    return [step.name for step in build.steps if "--time-limit" in (step.reason or "")]
+
+
+def test_a_step_with_time_for_only_some_of_its_changes_says_so(lab, speeds, monkeypatch):
+    monkeypatch.setattr(stepping, "STEPS", [step for step in stepping.STEPS if step.name == "threads"])
+    monkeypatch.setattr(queue, "seconds_used", lambda *_: (10.0, 0.0))  # which leaves 4.6 trials to spare
+    (build,) = lab.optimize(graphs.dense(), time_limit=80, **NARROW | {"threads": 4, "streams": "1,2,4"}).builds
+    assert [step.name for step in build.steps if step.result_id] == ["streams 2"]
+    assert out_of_time(build) == ["threads and streams (in part)"]
+
+
+@pytest.mark.parametrize(("gain_at_4", "named"), [(2, ["batching (in part)"]), (1, [])])
+def test_a_batch_that_would_take_too_long_is_named_if_the_climb_reaches_it(lab, speeds, monkeypatch, gain_at_4, named):
+    speeds.update({"batch 4": gain_at_4, "batch 16": 3})
+    monkeypatch.setattr(stepping, "_seconds_to_try", lambda best, batch: 0 if batch <= 4 else 1e6)
+    (build,) = lab.optimize(graphs.dense(), **NARROW).builds
+    assert build.result.batch == (4 if named else 1) and out_of_time(build) == named
+
+
+def test_a_search_that_is_narrowed_to_int8_still_tries_layers_in_float(lab, speeds):
+    speeds["int8"] = 2
+    reviews()
+    narrow = NARROW | {"precision": "int8", "by": "latency"}
+    (build,) = lab.optimize(texts.transformer(), input="reviews.txt", max_error=1e-4, **narrow).builds
+    assert "mixed" in [step.name for step in build.steps]
+
+
+def test_a_change_that_crashes_is_named_as_missing(cli, speeds, monkeypatch):
+    completed, crash = measuring._completed, Outcome(Status.FAILED, "It was ended by signal 11.", crashed=True)
+    monkeypatch.setattr(
+        measuring,
+        "_completed",
+        lambda trial, outcome: completed(trial, crash if trial.job.settings.batch > 1 else outcome),
     )
+    ran = cli("optimize", graphs.dense(), *FLAGS, "--batch", "1,4")
+    assert ran.code == 0 and "batch 4" in ran.words.partition("Missing: 1 of")[2]
+
+
+def test_an_interruption_leaves_a_served_lab_optimizing(cli, served, speeds, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    served.join("box")
+    with monkeypatch.context() as patch:
+        patch.setattr(RemoteLab, "wait", interrupt)
+        ran = cli("optimize", graphs.dense(), *FLAGS, "--name", "job", "--save", "ship")
+    assert ran.code == 130 and "ridgeline resume job --save ship" in ran.err
+    assert served.lab.wait("job").state == "done"
+    assert cli("resume", "job", "--save", "ship").code == 0 and Path("ship/run.py").exists()
 
 
 def test_an_interruption_keeps_the_best_so_far_and_resumes(cli, lab, speeds, monkeypatch):

@@ -51,6 +51,7 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print every figure and note.")]
+Calibrate = Annotated[bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 Sweep = Annotated[str | None, typer.Argument(metavar="SWEEP", help="A name or id. Default: your latest.")]
 Dim = Annotated[list[str] | None, _option(FLAGS["dim"])]

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -27,6 +28,8 @@ WIDTH = 100
 GAP = 2
 # Words in a table are never squeezed into less than this.
 WRAP_AT = 12
+# In a log, a sweep's progress is told no more often than this, unless its stage changes.
+LOG_EVERY_S = 20
 
 
 def _console(stderr: bool = False) -> Console:
@@ -99,9 +102,8 @@ def print_table(table: Table) -> None:
     least_width = -gap
     for column, heading, width in zip(columns, headings, widths, strict=True):
         wraps = width > WRAP_AT and not column.is_figure
-        grid.add_column(
-            Text(heading), justify="right" if column.is_figure else "left", no_wrap=not wraps, overflow="fold"
-        )
+        justify: JustifyMethod = "right" if column.is_figure else "left"
+        grid.add_column(Text(heading), justify=justify, no_wrap=not wraps, overflow="fold")
         least_width += gap + (WRAP_AT if wraps else width)
     for row in zip(*texts, strict=True):
         grid.add_row(*map(Text, row))
@@ -125,25 +127,18 @@ def progress(quiet: bool = False) -> Iterator[OnProgress]:
 
     console = _console(stderr=True)
     columns = (BarColumn(30), TextColumn("{task.description}", markup=False))
-    with Progress(
-        *columns, console=console, auto_refresh=False, transient=True, disable=quiet or not console.is_terminal
-    ) as bar:
+    is_hidden = quiet or not console.is_terminal
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=is_hidden) as bar:
         task = bar.add_task("Starting", total=1)
-        fifths_done = 0
-        logged = (0, 0, 0)
+        logged: object = None
+        logged_at = 0.0
 
         def update(status: SweepStatus) -> None:
-            nonlocal logged, fifths_done
+            nonlocal logged, logged_at
             bar.update(task, completed=status.share_done, description=status.progress, refresh=True)
-            if not status.probes_left:
-                fifths_done = max(int(status.share_done * 5), fifths_done)
-            news = (
-                status.finished if status.time_limit_s else fifths_done,
-                len(status.waiting_for),
-                status.probes_left,
-            )
-            if not console.is_terminal and news != logged:
-                logged = news
+            stage = (status.id, status.ended, len(status.waiting_for), status.probes_left)
+            if not console.is_terminal and (stage != logged or time.monotonic() > logged_at + LOG_EVERY_S):
+                logged, logged_at = stage, time.monotonic()
                 notice(status.progress)
 
         yield update

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.files import write_whole
@@ -17,6 +16,7 @@ from ridgeline_agents.options import checked_url
 USER_TOKEN = "RIDGELINE_TOKEN"
 AGENT_TOKEN = "RIDGELINE_AGENT_TOKEN"
 GUEST_TOKEN = "RIDGELINE_GUEST_TOKEN"
+# In the order of the server's `Tokens`.
 TOKEN_FILES = {USER_TOKEN: "user.token", AGENT_TOKEN: "agent.token", GUEST_TOKEN: "guest.token"}
 LOGIN_FILE = "login.json"
 # Written by `serve`, and believed only while that process holds the lock beside it.
@@ -39,18 +39,13 @@ def lab_url(given: str) -> str:
         raise RidgelineError(str(error)) from None
 
 
-def _write_private(path: Path, text: str) -> None:
-    write_whole(path, text.encode(), mode=0o600)
-
-
 def _environment_token(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
 
 def given_token(variable: str) -> str | None:
     """From the environment, else from this home."""
-    token = _environment_token(variable)
-    if token:
+    if token := _environment_token(variable):
         return token
     path = home() / TOKEN_FILES[variable]
     return path.read_text().strip() if path.exists() else None
@@ -61,12 +56,12 @@ def lab_token(variable: str) -> str:
     token = given_token(variable)
     if not token:
         token = secrets.token_hex(24)
-        _write_private(home() / TOKEN_FILES[variable], token)
+        write_whole(home() / TOKEN_FILES[variable], token.encode(), mode=0o600)
     return token
 
 
 def save_login(login: Login, file: str = LOGIN_FILE) -> None:
-    _write_private(home() / file, json.dumps(asdict(login)))
+    write_whole(home() / file, json.dumps(asdict(login)).encode(), mode=0o600)
 
 
 def _saved(file: str) -> Login | None:
@@ -98,8 +93,7 @@ def _served_here() -> Login | None:
 def find_login() -> Login | None:
     """None means the local lab. A saved token goes only to the lab that it was saved for."""
     login = _saved(LOGIN_FILE) or _served_here()
-    named = os.environ.get("RIDGELINE_LAB")
-    if named:
+    if named := os.environ.get("RIDGELINE_LAB"):
         url = lab_url(named)
         if login is None or login.url != url:
             login = Login(url, token="")
@@ -111,8 +105,7 @@ def find_login() -> Login | None:
 def connect(on_notice: OnNotice = ignore) -> Lab:
     """The lab that the environment or a login names, else the local one. `on_notice` hears why it is waiting."""
     # Only one kind is imported: a local lab loads SQLAlchemy, a remote one loads httpx, and both are slow to load.
-    login = find_login()
-    if login:
+    if login := find_login():
         from ridgeline.lab.remote import RemoteLab
 
         return RemoteLab(login, on_notice)

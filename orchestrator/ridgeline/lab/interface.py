@@ -60,6 +60,13 @@ def _limits(given: Mapping[str, object], taken: Collection[str] = LIMIT_FLAGS) -
     return parse_limits(given)
 
 
+def _spec_of(model: SweepSpec | File, fields: dict[str, Any]) -> SweepSpec:
+    from ridgeline.measure.planning.spec import SweepSpec, parse_spec
+
+    given = model.model_dump() if isinstance(model, SweepSpec) else {"models": [os.fspath(model)]}
+    return parse_spec(given | fields)
+
+
 class Lab(BaseLab):
     """What `connect` returns. Wherever a method takes `sweep`, that is a name or an id, and None means your latest."""
 
@@ -158,9 +165,8 @@ class Lab(BaseLab):
         chosen = recommend(self._experiments(on_progress), sweep, parsed, chosen_by(by), confirm, find_rate)
         if save is None or not chosen.best or not chosen.fits:
             return chosen
-        return replace(
-            chosen, saved=self.save(chosen.best.result, save, with_samples=with_samples, on_progress=on_progress)
-        )
+        saved = self.save(chosen.best.result, save, with_samples=with_samples, on_progress=on_progress)
+        return replace(chosen, saved=saved)
 
     def check_can_save(self, folder: File | None, with_samples: bool) -> None:
         """Refuse a folder that is in use, before minutes are spent measuring."""
@@ -185,11 +191,8 @@ class Lab(BaseLab):
 
         `fields` are those of a SweepSpec, such as `input`, `time_limit`, the limits, or axes that narrow the search.
         """
-        from ridgeline.measure.planning.spec import SweepSpec, parse_spec
-
         self.check_can_save(save, with_samples)
-        given = model.model_dump() if isinstance(model, SweepSpec) else {"models": [os.fspath(model)]}
-        spec = parse_spec(given | fields | {"optimize": by})
+        spec = _spec_of(model, fields | {"optimize": by})
         with self.about_to_measure():
             ended = self.wait(self.submit(spec).id, on_progress)
         return self.builds(ended.id, save=save, with_samples=with_samples)
@@ -279,11 +282,9 @@ class Lab(BaseLab):
 
         Give a SweepSpec, or a model with the spec's other fields, as in `predict("model.onnx", batch=[1, 8])`.
         """
-        from ridgeline.measure.planning.spec import SweepSpec, parse_spec
         from ridgeline.views.answers.predict import predict
 
-        given = spec.model_dump() if isinstance(spec, SweepSpec) else {"models": [os.fspath(spec)]}
-        return predict(self, parse_spec(given | axes))
+        return predict(self, _spec_of(spec, axes))
 
     def dry_run(self, spec: SweepSpec) -> DryRun:
         """The points that the sweep would measure, and about how long it would take. It runs and stores nothing."""

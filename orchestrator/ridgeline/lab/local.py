@@ -13,7 +13,8 @@ from ridgeline.core.owners import Asker, asked_by, user_name
 from ridgeline.core.records import Machine
 from ridgeline.core.sweeps import SweepState, SweepStatus
 from ridgeline.lab.interface import Lab
-from ridgeline.measure.base_lab import OnNotice, OnProgress, Operation, ignore
+from ridgeline.measure.base_lab import OnNotice, OnProgress, ignore
+from ridgeline.measure.operations import Operation
 from ridgeline.storage.lookup import StoredSweep
 from ridgeline.storage.status import Activity, Statuses
 from ridgeline.storage.storage import Storage
@@ -75,20 +76,14 @@ class LocalLab(Lab):
         status = self.status(sweep)
         if status.ended:
             return status
-        self._measure(status, on_progress)
-        status = self.status(status.id)
-        if not status.ended:
-            raise RidgelineError(f"The rest of {status.name} is for another machine. Resume it there.")
-        return status
-
-    def _measure(self, sweep: SweepStatus, on_progress: OnProgress) -> None:
-        def report() -> None:
-            on_progress(self.status(sweep.id))
-
         try:
-            held = self._lock(sweep.id).acquire(timeout=ACQUIRE_S, blocking=True)
+            held = self._lock(status.id).acquire(timeout=ACQUIRE_S, blocking=True)
         except TimeoutError:
-            raise RidgelineError(f"{sweep.name} is being measured by another process.") from None
+            raise RidgelineError(f"{status.name} is being measured by another process.") from None
         with held:
-            report()
-            self._coordinator.measure(sweep.id, between_trials=report)
+            on_progress(self.status(status.id))
+            self._coordinator.measure(status.id, between_trials=lambda: on_progress(self.status(status.id)))
+        after = self.status(status.id)
+        if not after.ended:
+            raise RidgelineError(f"The rest of {after.name} is for another machine. Resume it there.")
+        return after

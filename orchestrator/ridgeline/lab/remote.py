@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from ridgeline.core.errors import RidgelineError
@@ -25,7 +25,8 @@ from ridgeline.core.sweeps import SweepStatus
 from ridgeline.core.text import printable
 from ridgeline.lab.connect import Login
 from ridgeline.lab.interface import Lab
-from ridgeline.measure.base_lab import OnNotice, OnProgress, Operation, ignore, plan_of
+from ridgeline.measure.base_lab import OnNotice, OnProgress, ignore, plan_of
+from ridgeline.measure.operations import Operation
 from ridgeline.storage.bundles import write_bundle
 from ridgeline_agents.file_cache import CHUNK_BYTES, read_chunks
 from ridgeline_agents.protocol.files import HashedFile
@@ -87,12 +88,10 @@ class Client:
         self, path: str, reply: type[Reply], *, query: Mapping[str, Any] | None = None, timeout_s: float = ANSWER_S
     ) -> Reply:
         given = {name: value for name, value in (query or {}).items() if value is not None}
-        response = self._send("GET", path, timeout_s, params=given)
-        return TypeAdapter(reply).validate_json(response.content)
+        return TypeAdapter(reply).validate_json(self._send("GET", path, timeout_s, params=given))
 
     def post(self, path: str, reply: type[Reply], *, body: Any = None, timeout_s: float | None = ANSWER_S) -> Reply:
-        response = self._send("POST", path, timeout_s, json=body)
-        return TypeAdapter(reply).validate_json(response.content)
+        return TypeAdapter(reply).validate_json(self._send("POST", path, timeout_s, json=body))
 
     def put(self, path: str, chunks: Iterable[bytes], size: int) -> None:
         """Upload `size` bytes, however long that takes."""
@@ -107,11 +106,11 @@ class Client:
                 self._check(response)
             yield from response.iter_bytes()
 
-    def _send(self, method: str, path: str, timeout_s: float | None, **options: Any) -> httpx.Response:
+    def _send(self, method: str, path: str, timeout_s: float | None, **options: Any) -> bytes:
         with self._failures_explained():
             response = self._http.request(method, path, timeout=httpx.Timeout(timeout_s, connect=CONNECT_S), **options)
         self._check(response)
-        return response
+        return response.content
 
     @contextlib.contextmanager
     def _failures_explained(self) -> Iterator[None]:
@@ -144,7 +143,6 @@ class StoredFile:
 def _json_body(operation: Operation, arguments: Mapping[str, Any]) -> Any:
     if not operation.takes_model:
         return to_jsonable_python(arguments)
-    model: BaseModel
     (model,) = arguments.values()
     # Defaults stay out, so that a newer laptop can use an older lab until it asks for something new.
     body = model.model_dump(mode="json", exclude_defaults=True)
@@ -169,9 +167,10 @@ class RemoteLab(Lab):
         self._client.close()
 
     def _perform(self, operation: Operation, arguments: Mapping[str, Any]) -> Any:
+        reply = operation.signature.return_annotation
         if operation.method == HTTPMethod.GET:
-            return self._client.get(operation.path, operation.reply, query=arguments)
-        return self._client.post(operation.path, operation.reply, body=_json_body(operation, arguments))
+            return self._client.get(operation.path, reply, query=arguments)
+        return self._client.post(operation.path, reply, body=_json_body(operation, arguments))
 
     def submit(self, spec: SweepSpec) -> SweepStatus:
         plan = plan_of(spec)

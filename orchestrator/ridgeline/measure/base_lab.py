@@ -1,28 +1,17 @@
-"""The part of a lab that measures and reads. Experiments and answers are built on it, and `Lab` adds those.
-
-A call that is one request to a served lab is declared once, as a method under `@operation`. The server's route and
-RemoteLab's request derive from it:
-
-- its parameters are the request: the query string of a GET, or the fields of a POST's JSON body;
-- a lone parameter that is a pydantic model is the whole body;
-- its return type is the reply, and its docstring describes the route;
-- its body runs in the lab that holds the database, and imports there what is slow to load.
-"""
+"""The part of a lab that measures and reads. Experiments and answers are built on it, and `Lab` adds those."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from http import HTTPMethod
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any, Self, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.records import (
@@ -39,6 +28,7 @@ from ridgeline.core.records import (
     Trial,
 )
 from ridgeline.core.sweeps import Cleaning, ListedSweep, Removal, SweepStatus
+from ridgeline.measure.operations import Operation, operation
 from ridgeline.predict.samples import TrainingSample
 from ridgeline_agents.protocol.files import HashedFile, ModelFiles
 from ridgeline_agents.protocol.measurements import OutputSketch
@@ -58,7 +48,6 @@ MOST_SWEEPS = 1000
 # Each word of a search is a condition in one query.
 MOST_SEARCHED = 200
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 OnProgress = Callable[[SweepStatus], None]
 OnNotice = Callable[[str], None]
 
@@ -71,70 +60,6 @@ def plan_of(spec: SweepSpec) -> Plan:
     from ridgeline.measure.planning.plan import Plan  # slow to load, and reading results does not need it
 
     return Plan.of(spec)
-
-
-def _slow_types() -> dict[str, type]:
-    """The types that this module names without importing, since building them would slow every command that reads."""
-    from ridgeline.measure.calibrating import CalibrationSpec
-    from ridgeline.measure.planning.spec import Submission
-
-    return {"CalibrationSpec": CalibrationSpec, "Submission": Submission}
-
-
-def is_model(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
-
-
-@dataclass(frozen=True)
-class Operation:
-    """One call on a lab. `path` is under /v1, and `function` is the method as it is written in `BaseLab`."""
-
-    method: HTTPMethod
-    path: str
-    function: Callable[..., Any]
-
-    @functools.cached_property
-    def _signature(self) -> inspect.Signature:
-        try:
-            return inspect.signature(self.function, eval_str=True)
-        except NameError:
-            return inspect.signature(self.function, eval_str=True, locals=_slow_types())
-
-    @property
-    def request(self) -> list[inspect.Parameter]:
-        _self, *parameters = self._signature.parameters.values()
-        return parameters
-
-    @property
-    def reply(self) -> Any:
-        return self._signature.return_annotation
-
-    @property
-    def takes_model(self) -> bool:
-        """Whether the request is one pydantic model, which is then the whole body."""
-        return len(self.request) == 1 and is_model(self.request[0].annotation)
-
-
-OPERATIONS: list[Operation] = []
-
-
-def operation(method: HTTPMethod, path: str) -> Callable[[Method], Method]:
-    """Declares a method as an Operation. It keeps its signature, and each call goes to the lab's `_perform`."""
-
-    def declare(function: Method) -> Method:
-        declared = Operation(method, path, function)
-        OPERATIONS.append(declared)
-        signature = inspect.signature(function)
-
-        @functools.wraps(function)
-        def call(lab: BaseLab, /, *args: Any, **kwargs: Any) -> Any:
-            bound = signature.bind(lab, *args, **kwargs)
-            bound.apply_defaults()
-            return lab._perform(declared, {name: value for name, value in bound.arguments.items() if name != "self"})
-
-        return cast(Method, call)
-
-    return declare
 
 
 class BaseLab(ABC):

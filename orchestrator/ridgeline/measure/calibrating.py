@@ -1,14 +1,14 @@
 """Which probes a device needs: those that `calibrate` asks for, and those that a sweep runs first."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from ridgeline.core.errors import RidgelineError, choices
 from ridgeline.core.records import Machine
-from ridgeline.core.values import Listed, Seconds, Word
+from ridgeline.core.values import Listed, Seconds, Word, distinct
 from ridgeline.measure.planning.plan import Point
 from ridgeline.measure.planning.spec import Selection
 from ridgeline.measure.planning.targets import bindings_for, check_bindings, select
@@ -52,6 +52,21 @@ class ProbePoint:
     def name(self) -> str:
         return f"{self.job.probe} {self.job.settings.precision}" if self.job.probe in BY_PRECISION else self.job.probe
 
+    def row(self, point_id: str) -> dict[str, Any]:
+        """For the queue."""
+        return dict.fromkeys(("model", "model_sha256", "model_location", "workload")) | {
+            "id": point_id,
+            "machine_id": self.machine.id,
+            "device_id": device_id(self.machine.id, self.device.key),
+            "synthetic": True,
+            "settings": asdict(self.job.settings),
+            "fingerprint": "",
+            "job": asdict(self.job),
+            "notes": [],
+            "probe": self.name,
+            "turn": -1.0,  # before any trial, so that results are placed as they come
+        }
+
 
 def binding_key(binding: RuntimeBinding) -> str:
     return f"{binding.runtime}/{binding.provider or ''}/{binding.python or ''}"
@@ -81,21 +96,16 @@ def probe_points(
 ) -> Iterator[ProbePoint]:
     """Compute and layers are probed in the device's plainest precision and in `precisions`; the rest in the first."""
     offered = device.precisions(binding)
-    precisions = [arithmetic_of(name) for name in precisions]
     plainest = offered[0]
-    for_compute = [name for name in dict.fromkeys([plainest, *precisions]) if name in offered]
+    for_compute = [name for name in distinct([plainest, *map(arithmetic_of, precisions)]) if name in offered]
+    settings = Settings(
+        binding.runtime, batch=1, threads=device.cores, provider=binding.provider, python=binding.python
+    )
     for probe in _probes_for(device, binding, wanted):
         for precision in for_compute if probe in BY_PRECISION else [plainest]:
             job = ProbeJob(
                 device_key=device.key,
-                settings=Settings(
-                    binding.runtime,
-                    Precision(precision),
-                    1,
-                    device.cores,
-                    provider=binding.provider,
-                    python=binding.python,
-                ),
+                settings=replace(settings, precision=Precision(precision)),
                 probe=Probe(probe),
                 device_kind=device.kind,
                 memory_mb=device.memory_mb,
@@ -119,8 +129,7 @@ def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> li
     for name in spec.probe:
         if name not in list(Probe):
             raise RidgelineError(f"There is no probe {name}. {choices(name, list(Probe))}")
-    wanted = [*(spec.probe or list(Probe)), "sustained"]
-    wanted = [name for name in dict.fromkeys(wanted) if name != "sustained" or spec.sustained]
+    wanted = [name for name in distinct([*(spec.probe or Probe), "sustained"]) if name != "sustained" or spec.sustained]
     targets, points = select(spec, machines), list[ProbePoint]()
     by_models = spec.model_copy(update={"runtime": [name for name in spec.runtime if name != "opencl"]})
     if by_models.runtime or spec.provider:
@@ -138,25 +147,21 @@ def expand_calibration(spec: CalibrationSpec, machines: Sequence[Machine]) -> li
 
 def lacking(done: Collection[tuple[str, str, str]], points: Sequence[Point]) -> list[ProbePoint]:
     """The probes that these points' devices have no quiet, current ceilings from. `done` has the keys of those."""
-    runnable = [point for point in points if not point.refusal]
     # Points that differ in nothing else need the same probes.
-    distinct = {
-        (point.machine.id, point.device.key, binding_key(point.binding), point.job.settings.precision): point
-        for point in runnable
+    examples = {
+        (device_id(point.machine.id, point.device.key), binding_key(point.binding), point.job.settings.precision): point
+        for point in points
+        if not point.refusal
     }
-    wanted: dict[tuple[str, str, str], ProbePoint] = {}
-    for (machine_id, device_key, _, precision), point in distinct.items():
-        device = device_id(machine_id, device_key)
+    covered, wanted = set(done), []
+    for (device, _, precision), point in examples.items():
         # A runtime that runs no probes is set against the ceilings of one that does.
         able = [each for each in (point.binding, *point.device.bindings) if "onnx" in each.formats]
         for probe in before_sweep(point.machine, point.device, next(iter(able), point.binding), [precision]):
             key = (device, binding_key(probe.binding), probe.name)
-            if key not in done and not _is_known_from_another_runtime(key, [*done, *wanted]):
-                wanted[key] = probe
-    return list(wanted.values())
-
-
-def _is_known_from_another_runtime(key: tuple[str, str, str], others: Sequence[tuple[str, str, str]]) -> bool:
-    """Bandwidth belongs to the device, so one runtime's figure will do. Keys are of device, binding and probe."""
-    device, _, probe = key
-    return probe == Probe.MEMORY and any((other[0], other[2]) == (device, probe) for other in others)
+            on_device = {name for its_device, _, name in covered if its_device == device}
+            # Bandwidth belongs to the device, so one runtime's figure will do.
+            if key not in covered and not (probe.name == Probe.MEMORY and probe.name in on_device):
+                covered.add(key)
+                wanted.append(probe)
+    return wanted

@@ -3,24 +3,20 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from ridgeline.core.records import CeilingRow, Machine
-from ridgeline.measure.calibrating import ProbePoint
 from ridgeline.predict.predictor import Predictor
 from ridgeline.stats.roofline import Roof
 from ridgeline.stats.rounds import StoppingRule
-from ridgeline.storage import measurements, queue
+from ridgeline.storage import queue
 from ridgeline.storage.lookup import StoredSweep
-from ridgeline.storage.measurements import samples_of
+from ridgeline.storage.measurements import current_ceilings, samples_of
 from ridgeline.storage.queue import Claim, QueuedPoint
-from ridgeline_agents.protocol.devices import device_id
 from ridgeline_agents.protocol.enums import CeilingKind
 from ridgeline_agents.scenarios import scenario_of
-from ridgeline_db.schema import new_id
 
 # With more, the turns of two members would lie too far apart to see one machine.
 MOST_MEMBERS = 16
@@ -72,21 +68,6 @@ class FairShare:
     def charge(self, sweep: str, owner: str, seconds: float) -> None:
         self._owners[owner] += seconds
         self._sweeps[sweep] += seconds
-
-
-def probe_row(probe: ProbePoint) -> dict[str, Any]:
-    return dict.fromkeys(("model", "model_sha256", "model_location", "workload")) | {
-        "id": new_id("prb"),
-        "machine_id": probe.machine.id,
-        "device_id": device_id(probe.machine.id, probe.device.key),
-        "synthetic": True,
-        "settings": asdict(probe.job.settings),
-        "fingerprint": "",
-        "job": asdict(probe.job),
-        "notes": [],
-        "probe": probe.name,
-        "turn": -1.0,  # before any trial, so that results are placed as they come
-    }
 
 
 def takes_turns(point: QueuedPoint) -> bool:
@@ -158,7 +139,7 @@ def assignment_for(
     may_end_round = _may_end_round(sweep, claims, waiting)
     others = queue.others(connection, sweep.id, machine.id, claims) if may_end_round else None
     points = [*(claim.point for claim in claims), *(others or ())]
-    ceilings = measurements.current_ceilings(connection, *{point.device_id for point in points})
+    ceilings = current_ceilings(connection, *{point.device_id for point in points})
     beginning = {claim.point.device_id for claim in claims if not claim.examination and not claim.point.probe}
     return Assignment(
         sweep=sweep,

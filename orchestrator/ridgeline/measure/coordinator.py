@@ -11,8 +11,7 @@ from ridgeline.core.owners import asker
 from ridgeline.core.records import Machine
 from ridgeline.core.sweeps import TidiedCache
 from ridgeline.measure import calibrating, optimizing, searching
-from ridgeline.measure.calibrating import CalibrationSpec, expand_calibration
-from ridgeline.measure.claiming import probe_row
+from ridgeline.measure.calibrating import CalibrationSpec, binding_key, conditions, expand_calibration
 from ridgeline.measure.planning.plan import Plan, Point
 from ridgeline.measure.planning.spec import Submission
 from ridgeline.storage import machines, measurements, queue
@@ -31,9 +30,7 @@ NAME_CHARS = 30
 def register(connection: sa.Connection, host: Host, transport: Transport) -> Machine:
     """A ceiling that was measured under another driver or runtime stops being current."""
     for device in host.devices:
-        today = {
-            calibrating.binding_key(binding): calibrating.conditions(device, binding) for binding in device.bindings
-        }
+        today = {binding_key(binding): conditions(device, binding) for binding in device.bindings}
         measurements.retire_stale(connection, device_id(host.id, device.key), today)
     return machines.register(connection, host, transport)
 
@@ -54,7 +51,7 @@ def _add_sweep(connection: sa.Connection, store: ModelStore, submission: Submiss
     asked = submission.model_dump(mode="json", include={"spec", "files", "owner", "purpose"})
     rows = [point.row(new_id("res"), submission) for point in points]
     probes = calibrating.lacking(measurements.probes_done(connection), points) if spec.calibrate else []
-    queue.add_sweep(connection, sweep | asked, [*rows, *map(probe_row, probes)])
+    queue.add_sweep(connection, sweep | asked, rows + [probe.row(new_id("prb")) for probe in probes])
 
     refused = {row["id"]: point for row, point in zip(rows, points, strict=True) if point.refusal}
     for queued in queue.open_points(connection, sweep_id) if refused else ():
@@ -119,7 +116,7 @@ class Coordinator(ABC):
         sweep = {"id": sweep_id, "name": f"calibration-{sweep_id[4:8]}", "source": CALIBRATION}
         asked = {"spec": spec.model_dump(mode="json"), "owner": who.name if who else None}
         with self._database.write() as connection:
-            queue.add_sweep(connection, sweep | asked, list(map(probe_row, probes)))
+            queue.add_sweep(connection, sweep | asked, [probe.row(new_id("prb")) for probe in probes])
         self.wake()
         return sweep_id
 

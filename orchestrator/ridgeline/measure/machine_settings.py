@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.home import home
@@ -14,10 +14,8 @@ from ridgeline_agents import options
 from ridgeline_agents.agent import DEFAULT_CACHE_GB, AgentConfig, trial_variables
 
 
-class Provider(BaseModel):
+class Provider(BaseModel, extra="forbid"):
     """An ONNX Runtime provider, and the device behind it."""
-
-    model_config = ConfigDict(extra="forbid")
 
     provider: str
     kind: Literal["cpu", "gpu", "igpu", "dgpu", "npu"]
@@ -26,10 +24,8 @@ class Provider(BaseModel):
     options: dict[str, str] = {}
 
 
-class MachineSettings(BaseModel):
+class MachineSettings(BaseModel, extra="forbid"):
     """`python` has the paths of other interpreters, by the names that sweeps use for them."""
-
-    model_config = ConfigDict(extra="forbid")
 
     python: dict[str, str] = {}
     providers: dict[str, Provider] = {}

@@ -7,6 +7,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ridgeline.core.records import CeilingRow, Machine
 from ridgeline.core.workload import workload_asked
@@ -47,6 +48,8 @@ NEAR_CEILING = 0.95
 FIRST_ROUND, FIRST_ROUND_IN_SEARCH = 1, 2
 # Where other work spoils every yardstick, it is given up after this round.
 LAST_ROUND = 5
+
+AnyJob = TypeVar("AnyJob", Job, ProbeJob)
 
 
 @dataclass(frozen=True)
@@ -179,45 +182,36 @@ class _PlannedTrial:
     work: Work | None
     yardstick: PlannedYardstick | None
 
-    @property
-    def as_member(self) -> GroupMember:
-        return GroupMember(self.job, self.binding, self.yardstick.request if self.yardstick else None)
 
-
-def _job(claim: Claim, job_type: type[codec.Record]) -> codec.Record:
+def _located(claim: Claim, job_type: type[AnyJob], machine: Machine) -> tuple[AnyJob, Device, RuntimeBinding]:
+    """Goes by what the machine offers now, since a restart may renumber its devices."""
     try:
-        return codec.from_data(job_type, claim.job)
+        job = codec.from_data(job_type, claim.job)
     except codec.CodecError as error:
         raise JobError(f"The queued job could not be read: {error}. Submit the sweep again.") from None
-
-
-def _locate(machine: Machine, job: Job | ProbeJob) -> tuple[Device, RuntimeBinding]:
-    """Goes by what the machine offers now, since a restart may renumber its devices."""
     for device in machine.devices:
         for binding in device.bindings:
             if device.key == job.device_key and binding.serves(job.settings):
-                return device, binding
+                return job, device, binding
     raise Unsupported(f"{machine.name} no longer offers {job.settings.runtime} on this device.")
 
 
 def _plan(assignment: Assignment, claim: Claim, store: ModelStore) -> _PlannedTrial:
     """Raises JobError if the agent cannot even be asked."""
-    job = replace(_job(claim, Job), examine=claim.round == 1, sweep_id=claim.point.sweep_id)
-    device, binding = _locate(assignment.machine, job)
+    queued, device, binding = _located(claim, Job, assignment.machine)
+    job = replace(queued, examine=claim.round == 1, sweep_id=claim.point.sweep_id)
     roof = Roof(assignment.ceilings, claim.point.device_id)
     wants_yardstick = takes_turns(claim.point) and _yardstick_is_due(claim, roof)
     work = work_of(store, job) if job.examine or wants_yardstick else None
-    yardstick = None
-    if wants_yardstick and work:
-        yardstick = plan_yardstick(claim, job, work, assignment.machine, device, roof)
+    yardstick = plan_yardstick(claim, job, work, assignment.machine, device, roof) if wants_yardstick and work else None
     return _PlannedTrial(claim, job, device, binding, roof, work=work, yardstick=yardstick)
 
 
 def _ask(agent: AgentClient, trials: Sequence[_PlannedTrial]) -> list[Outcome]:
     if not trials:
         return []
-    request = GroupRequest(tuple(trial.as_member for trial in trials), trials[0].claim.round)
-    reply = agent.run(SIDE_BY_SIDE, request)
+    members = [GroupMember(one.job, one.binding, one.yardstick.request if one.yardstick else None) for one in trials]
+    reply = agent.run(SIDE_BY_SIDE, GroupRequest(tuple(members), trials[0].claim.round))
     if reply.status == Status.OK and len(reply.outcomes) != len(trials):
         reply = replace(reply, status=Status.FAILED, reason="The agent did not answer for every trial.")
     if reply.status == Status.OK:
@@ -265,8 +259,7 @@ def _ending(
 def _probe(assignment: Assignment, agent: AgentClient) -> Ending:
     (claim,) = assignment.claims
     try:
-        job = _job(claim, ProbeJob)
-        device, binding = _locate(assignment.machine, job)
+        job, device, binding = _located(claim, ProbeJob, assignment.machine)
     except JobError as error:
         return recording.after_refusal(claim, error)
     return recording.after_probe(claim, agent.run(PROBE, ProbeRequest(job, binding)), device, binding)

@@ -174,9 +174,8 @@ def after_trial(claim: Claim, outcome: Outcome, examined: Examined | None, roof:
     if examined and examined.summary.status == Status.UNSUPPORTED:
         return Ending(claim.attempt_id, state, point.closed(Status.UNSUPPORTED, examined.summary.reason), trial)
     if outcome.executed is None:
-        return Ending(
-            claim.attempt_id, state, point.closed(outcome.status, outcome.reason, outcome.failure_code), trial
-        )
+        failed = point.closed(outcome.status, outcome.reason, outcome.failure_code)
+        return Ending(claim.attempt_id, state, failed, trial)
 
     first_found = examined.summary if examined else Summary.from_row(claim.examination or {"status": Status.OK})
     trials = [*point.trials, trial]
@@ -213,12 +212,8 @@ def _settled(points: Sequence[QueuedPoint], rule: StoppingRule, stands_alone: bo
     spent_s = {point.id: point.spent_s for point in still_open}
     reasons = rule.after_round(_results(still_open), spent_s, undecided, stands_alone)
     turns = closeness(undecided)
-    return [
-        point.stopped(reasons[point.id])
-        if point.id in reasons
-        else replace(point, turn=turns.get(point.id, point.turn))
-        for point in points
-    ]
+    in_turn = [replace(point, turn=turns.get(point.id, point.turn)) for point in points]
+    return [point.stopped(reasons[point.id]) if point.id in reasons else point for point in in_turn]
 
 
 def points_to_save(assignment: Assignment, endings: Sequence[Ending]) -> list[QueuedPoint]:

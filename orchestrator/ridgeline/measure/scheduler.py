@@ -21,7 +21,7 @@ from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline.storage import machines, queue
 from ridgeline.storage.lookup import StoredSweep
 from ridgeline.storage.model_store import ModelStore
-from ridgeline.storage.queue import Ending
+from ridgeline.storage.queue import Ending, QueuedPoint
 from ridgeline_agents.errors import MESSAGE_CHARS
 from ridgeline_agents.protocol.enums import FailureCode
 from ridgeline_db.database import OUTAGES, Database, first_line
@@ -69,10 +69,16 @@ class Scheduler:
         self._agent.aborted = False
         self._step_ended = threading.Event()
         try:
-            return self._claim_and_run(only)
+            assignment = self._assignment = persist(self._database, lambda connection: self._claim(connection, only))
+            if assignment is None:
+                return False
+            self._run(assignment)
+        except Exception as error:  # the fault lies in claiming, in ending a round, or in the search
+            self._set_sweep_aside(error)
         finally:
             self.sweep = self._assignment = None
             self._step_ended.set()
+        return True
 
     def abort(self) -> None:
         """From another thread: end the present task, whether its files are being sent or it is running."""
@@ -96,22 +102,9 @@ class Scheduler:
             if not queue.still_running(connection, assignment.claims):
                 self.abort()
 
-    def _claim_and_run(self, only: str | None) -> bool:
-        try:
-            self._assignment = persist(self._database, lambda connection: self._claim(connection, only))
-        except Exception as error:
-            self._set_sweep_aside(error)
-            return True
-        assignment = self._assignment
-        if assignment is None:
-            return False
-        start = time.monotonic()
-        self._run(assignment)
-        self._share.charge(assignment.sweep.id, assignment.sweep.owner or "", time.monotonic() - start)
-        return True
-
     def _run(self, assignment: Assignment) -> None:
         """Whatever goes wrong counts against the points, so that none can hold the machine for ever."""
+        start = time.monotonic()
         try:
             self._store(assignment, measuring.carry_out(assignment, self._agent, self._model_store))
         except AgentLost as lost:
@@ -120,12 +113,11 @@ class Scheduler:
         except Exception as error:
             log.exception("A task of %s could not be recorded.", self._machine.name)
             self._count_loss(assignment, FailureCode.NOT_RECORDED, _described(error))
+        finally:
+            self._share.charge(assignment.sweep.id, assignment.sweep.owner or "", time.monotonic() - start)
 
     def _count_loss(self, assignment: Assignment, code: FailureCode, why: str) -> None:
-        try:
-            self._store(assignment, [recording.after_loss(claim, code, why) for claim in assignment.claims])
-        except Exception as error:  # the fault lies in ending a round, or in the search
-            self._set_sweep_aside(error)
+        self._store(assignment, [recording.after_loss(claim, code, why) for claim in assignment.claims])
 
     def _set_sweep_aside(self, error: Exception) -> None:
         """Cancel this machine's part of a sweep that cannot be scheduled, so that the others get their turns."""
@@ -146,31 +138,26 @@ class Scheduler:
 
     def _store(self, assignment: Assignment, endings: Sequence[Ending]) -> None:
         points = recording.points_to_save(assignment, endings)
-        persist(self._database, lambda connection: _write(connection, self._model_store, assignment, endings, points))
+        persist(self._database, lambda connection: self._write(connection, assignment, endings, points))
 
-
-def _write(
-    connection: sa.Connection,
-    store: ModelStore,
-    assignment: Assignment,
-    endings: Sequence[Ending],
-    points: Sequence[queue.QueuedPoint],
-) -> None:
-    """A round ends and a search moves on in the same transaction, or the sweep could be taken for finished."""
-    sweep, machine = assignment.sweep, assignment.machine
-    if not queue.still_running(connection, assignment.claims):
-        # They were cancelled meanwhile, so their trials are dropped. What the sweep does have is still levelled.
-        if assignment.is_probe:
-            return
-        waiting = queue.open_points(connection, sweep.id, machine.id, most=1)
-        unclaimed = claiming.assignment_for(connection, sweep, machine, [], waiting)
-        endings, points = [], recording.points_to_save(unclaimed, [])
-    queue.end_attempts(connection, endings)
-    queue.save(connection, *points)
-    if sweep.spec.get("optimize"):
-        optimizing.advance(connection, store, sweep, machine)
-    elif sweep.spec.get("search"):
-        searching.advance_search(connection, sweep.id, machine.id, SweepSpec(**sweep.spec))
+    def _write(
+        self, connection: sa.Connection, assignment: Assignment, endings: Sequence[Ending], points: list[QueuedPoint]
+    ) -> None:
+        """A round ends and a search moves on in the same transaction, or the sweep could be taken for finished."""
+        sweep, machine = assignment.sweep, assignment.machine
+        if not queue.still_running(connection, assignment.claims):
+            # They were cancelled meanwhile, so their trials are dropped. What the sweep does have is still levelled.
+            if assignment.is_probe:
+                return
+            waiting = queue.open_points(connection, sweep.id, machine.id, most=1)
+            unclaimed = claiming.assignment_for(connection, sweep, machine, [], waiting)
+            endings, points = [], recording.points_to_save(unclaimed, [])
+        queue.end_attempts(connection, endings)
+        queue.save(connection, *points)
+        if sweep.spec.get("optimize"):
+            optimizing.advance(connection, self._model_store, sweep, machine)
+        elif sweep.spec.get("search"):
+            searching.advance_search(connection, sweep.id, machine.id, SweepSpec(**sweep.spec))
 
 
 def _described(error: Exception) -> str:

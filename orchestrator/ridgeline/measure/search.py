@@ -65,6 +65,9 @@ class Candidate:
     def rounds_beside(self, other: "Candidate") -> int:
         return len(self.groups & other.groups) if self.groups else self.rounds
 
+    def may_still_beat(self, leader: "Candidate") -> bool:
+        return self.merit / leader.merit >= (WITHIN_PAIRED if self.rounds > 1 else WITHIN)
+
     @property
     def predicted_rate(self) -> float:
         return self.batch / self.predicted_ms if self.predicted_ms else 0.0
@@ -117,9 +120,7 @@ def _hopeless(family: Sequence[Candidate], everyone: Sequence[Candidate]) -> boo
     if not leader.merit or leader.assessment is None or leader.assessment.modelled:
         return False
     reached, ceiling = leader.assessment.result.gflops, family[0].ceiling_gflops
-    if not reached or not ceiling:
-        return False
-    return ceiling * CEILING_SLACK < reached
+    return bool(reached and ceiling and ceiling * CEILING_SLACK < reached)
 
 
 def _batch_at_limit(usable: Sequence[Candidate], limit_ms: float | None) -> float:
@@ -183,10 +184,6 @@ def _untried_neighbours(leader: Candidate, candidates: Sequence[Candidate]) -> l
     return [candidate for candidate in below[-1:] + above[:1] if not candidate.assessment]
 
 
-def _may_still_win(candidate: Candidate, share_of_best: float) -> bool:
-    return share_of_best >= (WITHIN_PAIRED if candidate.rounds > 1 else WITHIN)
-
-
 def _unlucky(candidates: Sequence[Candidate], best_rate: float) -> Candidate | None:
     """A faster point that only one slow trial may have put over the latency limit. Of several, the nearest."""
     faster = [candidate for candidate in candidates if candidate.rate > best_rate and candidate.rounds == 1]
@@ -201,8 +198,7 @@ def _one_more_round(points: Sequence[Candidate], most_rounds: int | None) -> dic
 def _race(candidates: Sequence[Candidate], most_rounds: int | None) -> dict[str, int]:
     """One more round for the leader, and for each runner that has not had enough beside it."""
     ranked = sorted((candidate for candidate in candidates if candidate.merit), key=lambda c: -c.merit)
-    runners = [candidate for candidate in ranked if _may_still_win(candidate, candidate.merit / ranked[0].merit)]
-    runners = runners[:RACERS]
+    runners = [candidate for candidate in ranked if candidate.may_still_beat(ranked[0])][:RACERS]
     if ranked:
         runners += _untried_neighbours(ranked[0], candidates)  # the climb strode over them
     if unlucky := _unlucky(candidates, ranked[0].rate if ranked else 0):
@@ -242,18 +238,12 @@ def climb(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int |
     return Proposal(skipped=skipped)
 
 
-def _propose_for_workload(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None) -> Proposal:
-    climbing = climb(candidates, limit_ms, rounds)
-    racing = {} if climbing.wanted else _race(candidates, rounds)
-    return Proposal(racing) if racing else climbing
-
-
 def propose(candidates: Sequence[Candidate], limit_ms: float | None, rounds: int | None = None) -> Proposal:
     """Each workload is searched apart, since a smaller input would always win."""
     wanted: dict[str, int] = {}
     skipped: dict[str, Skip] = {}
     for members in group(candidates, lambda candidate: candidate.workload).values():
-        proposal = _propose_for_workload(members, limit_ms, rounds)
-        wanted |= proposal.wanted
-        skipped |= proposal.skipped
+        climbing = climb(members, limit_ms, rounds)
+        wanted |= climbing.wanted or _race(members, rounds)
+        skipped |= climbing.skipped
     return Proposal(wanted) if wanted else Proposal(skipped=skipped)

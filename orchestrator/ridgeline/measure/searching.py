@@ -85,10 +85,8 @@ def with_predictions(
         if device not in predictors:
             predictors[device] = predictor_of(connection, device, measurements.roof(connection, device).rows)
         predictor, settings = predictors[device], point.job.settings
-        is_wanted = (
-            predictor.bindings and not point.refusal and settings.batch in (spec.batch or search.DEFAULT_BATCHES)
-        )
-        work = work_of(store, point.job) if is_wanted else None
+        is_listed = settings.batch in (spec.batch or search.DEFAULT_BATCHES)
+        work = work_of(store, point.job) if is_listed and predictor.bindings and not point.refusal else None
         forecast = predictor.forecast(settings, work) if work else None
         predicted_ms = forecast.time_ms if forecast and not forecast.unknown else None
         predicted.append(replace(point, job=replace(point.job, predicted_ms=predicted_ms)))

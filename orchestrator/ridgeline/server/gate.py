@@ -112,16 +112,13 @@ class Gate:
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refused = asker = None
-        if scope["type"] == "http":
-            request = HTTPConnection(scope)
-            refused = self._check_token(request) or self._check_origin(request) or self._check_size(request)
-            asker = _asker(request)
-        if refused is None:
-            with asked_by(asker):
-                await self._answer(scope, receive, send)
-        else:
-            await refused(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = HTTPConnection(scope)
+        if refused := self._check_token(request) or self._check_origin(request) or self._check_size(request):
+            return await refused(scope, receive, send)
+        with asked_by(_asker(request)):
+            return await self._answer(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A request that the lab's stopping cuts off is told to come back, where it would get a 500."""
@@ -135,8 +132,6 @@ class Gate:
         try:
             await self._app(scope, receive, noting_start)
         except asyncio.CancelledError:
-            if scope["type"] != "http":
-                raise
             if not has_begun:
                 stopping = refusal(HTTPConnection(scope), HTTPStatus.SERVICE_UNAVAILABLE, "The lab is stopping.")
                 await stopping(scope, receive, send)

@@ -2,16 +2,16 @@
 
 import contextlib
 import gc
-import ipaddress
 import logging
 import os
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from importlib.metadata import version
+from ipaddress import ip_address
 
 import psutil
 import uvicorn
@@ -23,16 +23,7 @@ from starlette.requests import ClientDisconnect
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.home import home
-from ridgeline.lab.connect import (
-    AGENT_TOKEN,
-    GUEST_TOKEN,
-    SERVED_FILE,
-    SERVED_LOCK,
-    USER_TOKEN,
-    Login,
-    lab_token,
-    save_login,
-)
+from ridgeline.lab.connect import SERVED_FILE, SERVED_LOCK, TOKEN_FILES, Login, lab_token, save_login
 from ridgeline.lab.joining import Invitation, versions
 from ridgeline.lab.served import ServedLab
 from ridgeline.measure.links import ray_link
@@ -118,7 +109,7 @@ class Reach:
 
 
 def _tokens() -> Tokens:
-    tokens = [lab_token(variable) for variable in (USER_TOKEN, AGENT_TOKEN, GUEST_TOKEN)]
+    tokens = [lab_token(variable) for variable in TOKEN_FILES]
     if len(set(tokens)) < len(tokens):
         raise RidgelineError("The user, agent and guest tokens must differ: an agent's can run code in the lab.")
     return Tokens(*tokens)
@@ -131,16 +122,6 @@ def _allow_many_connections() -> None:
 
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-@contextlib.contextmanager
-def _only_server() -> Iterator[None]:
-    try:
-        held = FileLock(home() / SERVED_LOCK).acquire(timeout=LOCK_S)
-    except TimeoutError:
-        raise RidgelineError(f"A lab is already served from {home()}.") from None
-    with held:
-        yield
 
 
 def _first_outside_ip() -> str:
@@ -156,30 +137,8 @@ def _first_outside_ip() -> str:
 
 def _reachable_ip(host: str) -> str:
     """The address that other machines are told. For 0.0.0.0 it is the first interface's that is up."""
-    address = ipaddress.ip_address(socket.gethostbyname(host))
+    address = ip_address(socket.gethostbyname(host))
     return _first_outside_ip() if address.is_unspecified else str(address)
-
-
-def _is_on_network(ip: str) -> bool:
-    return not ipaddress.ip_address(ip).is_loopback
-
-
-def _url(options: Options, ip: str, port: int) -> str:
-    scheme = "https" if options.tls_cert else "http"
-    host = ip if options.host == "0.0.0.0" else options.host
-    return f"{scheme}://{host}:{port}"
-
-
-def _configure(context: Context, options: Options) -> uvicorn.Config:
-    config = uvicorn.Config(
-        build(context),
-        log_level=logging.WARNING,
-        timeout_graceful_shutdown=SHUTDOWN_S,
-        ssl_certfile=options.tls_cert,
-        ssl_keyfile=options.tls_key,
-    )
-    config.load()  # a bad certificate shows now, before Ray starts
-    return config
 
 
 class _Server(uvicorn.Server):
@@ -192,12 +151,6 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _exit_soon_regardless(code: int) -> None:
-    deadline = threading.Timer(EXIT_S, os._exit, [code])
-    deadline.daemon = True
-    deadline.start()
-
-
 def _run_while_ray_does(server: uvicorn.Server, listener: socket.socket, head: Node) -> None:
     def stop_with_ray() -> None:
         head.process.wait()
@@ -208,7 +161,9 @@ def _run_while_ray_does(server: uvicorn.Server, listener: socket.socket, head: N
         server.run([listener])
     finally:
         ray_stopped = head.process.poll() is not None
-        _exit_soon_regardless(2 if ray_stopped else 0)
+        deadline = threading.Timer(EXIT_S, os._exit, [2 if ray_stopped else 0])
+        deadline.daemon = True
+        deadline.start()
     if ray_stopped:
         raise RidgelineError(RAY_STOPPED)
 
@@ -221,7 +176,11 @@ def serve(options: Options, on_ready: Callable[[Reach, Tokens], None]) -> None:
     agents.agent_archive()  # now, so that it is of the code that is running, whatever is installed later
     guests.build()
     tokens = _tokens()
-    with _only_server(), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(home() / SERVED_LOCK, timeout=LOCK_S))
+        except TimeoutError:
+            raise RidgelineError(f"A lab is already served from {home()}.") from None
         try:
             listener = stack.enter_context(socket.create_server((options.host, options.port)))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -233,18 +192,22 @@ def serve(options: Options, on_ready: Callable[[Reach, Tokens], None]) -> None:
         access = Access(ray_link.RAY_TOKEN, options.tls_cert, options.tls_key, options.tls_ca)
         ray_port = options.ray_port or free_port()
         invitation = Invitation(
-            ray_address=f"{ip}:{ray_port}",
-            ray_token=access.token,
-            ray_tls=bool(access.tls_variables()),
-            versions=versions(),
+            f"{ip}:{ray_port}", access.token, ray_tls=bool(access.tls_variables()), versions=versions()
         )
-        context = Context(lab=lab, invitation=invitation, tokens=tokens, upload_bytes=options.upload_bytes)
-        config = _configure(context, options)
+        config = uvicorn.Config(
+            build(Context(lab, invitation, tokens, options.upload_bytes)),
+            log_level=logging.WARNING,
+            timeout_graceful_shutdown=SHUTDOWN_S,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        config.load()  # a bad certificate shows now, before Ray starts
         head = stack.enter_context(ray_link.head(ip, ray_port, access))
         stack.callback(lab.members.close)  # before Ray goes
 
         api_ip, port = listener.getsockname()
-        url = _url(options, ip, port)
+        host = ip if options.host == "0.0.0.0" else options.host
+        url = f"{'https' if options.tls_cert else 'http'}://{host}:{port}"
         save_login(Login(url, tokens.user, options.tls_ca), SERVED_FILE)
-        on_ready(Reach(url, _is_on_network(api_ip), _is_on_network(ip)), tokens)
+        on_ready(Reach(url, not ip_address(api_ip).is_loopback, not ip_address(ip).is_loopback), tokens)
         _run_while_ray_does(_Server(config, lab), listener, head)

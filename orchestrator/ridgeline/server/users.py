@@ -16,7 +16,7 @@ from ridgeline.core.records import Imported
 from ridgeline.core.sweeps import SweepStatus
 from ridgeline.lab.remote import BYTES, StoredFile
 from ridgeline.lab.served import ServedLab
-from ridgeline.measure.base_lab import OPERATIONS, Operation, is_model
+from ridgeline.measure.operations import OPERATIONS, Operation, is_model
 from ridgeline.measure.planning.spec import SHA256
 from ridgeline.server.context import GivenContext, GivenLab
 from ridgeline.server.gate import between_trials, unless_stalled
@@ -26,41 +26,34 @@ from ridgeline.storage import importing
 HOLD_S = 5
 # The shortest, so that a quick sweep's watchers do not keep the database busy.
 GLANCE_S = 0.25
-# The operations whose routes are written out below.
-WRITTEN_BY_HAND = {"/status"}
 
 Hash = Annotated[str, Path(pattern=SHA256)]
 router = APIRouter(prefix="/v1")
-
-
-def _signature(operation: Operation) -> inspect.Signature:
-    """The operation's parameters, marked so that FastAPI knows where in a request to find each."""
-    parameters = [inspect.Parameter("lab", inspect.Parameter.POSITIONAL_ONLY, annotation=GivenLab)]
-    for parameter in operation.request:
-        place = Query() if operation.method == HTTPMethod.GET else Body(embed=not operation.takes_model)
-        parameters.append(parameter.replace(annotation=Annotated[parameter.annotation, place]))
-    return inspect.Signature(parameters)
 
 
 def _add_route(operation: Operation) -> None:
     def answer(lab: ServedLab, **arguments: Any) -> Any:
         return operation.function(lab, **arguments)
 
-    answer.__signature__ = _signature(operation)  # type: ignore[attr-defined]
+    # FastAPI reads from the signature where in a request to find each parameter.
+    parameters = [inspect.Parameter("lab", inspect.Parameter.POSITIONAL_ONLY, annotation=GivenLab)]
+    for parameter in operation.request:
+        place = Query() if operation.method == HTTPMethod.GET else Body(embed=not operation.takes_model)
+        parameters.append(parameter.replace(annotation=Annotated[parameter.annotation, place]))
+    answer.__signature__ = operation.signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     router.add_api_route(
         operation.path,
         answer,
         methods=[operation.method.value],
         name=operation.function.__name__,
         description=inspect.getdoc(operation.function),
-        response_model=operation.reply,
         # A spec in a reply has only what was asked for, as the released API has it.
-        response_model_exclude_defaults=is_model(operation.reply),
+        response_model_exclude_defaults=is_model(operation.signature.return_annotation),
     )
 
 
 for operation in OPERATIONS:
-    if operation.path not in WRITTEN_BY_HAND:
+    if operation.path != "/status":  # which can also wait, below
         _add_route(operation)
 
 

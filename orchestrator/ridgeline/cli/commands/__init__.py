@@ -7,7 +7,7 @@ imported inside that one.
 
 # Each command's module, under its heading in `ridgeline --help`.
 GROUPS = {
-    "Make a model faster": {"optimize": "optimize", "sweep": "sweep", "inspect": "inspect"},
+    "Make a model faster": {"optimize": "sweep", "sweep": "sweep", "inspect": "inspect"},
     "Understand the results": {"results": "reading", "explain": "explain", "compare": "compare", "report": "deciding"},
     "Choose settings or hardware": {"recommend": "deciding", "predict": "predict", "price": "machines"},
     "Guard a release": {"check": "deciding", "history": "reading"},

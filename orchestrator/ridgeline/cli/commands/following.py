@@ -2,23 +2,23 @@
 
 import shlex
 import time
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from ridgeline.cli.commands.explain import print_findings
 from ridgeline.cli.options import Device, Json, Label, Machine, Provider, Sweep, Verbose, axis
-from ridgeline.cli.results import WAS_BUSY, print_verdicts, show_builds, show_ceilings, show_results
+from ridgeline.cli.results import print_verdicts, show_builds, show_ceilings, show_results
 from ridgeline.cli.terminal import notice, progress, say
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.metrics import StopReason
+from ridgeline.core.point_key import MEASURED
 from ridgeline.core.sweeps import OUTCOMES, SweepState, SweepStatus
 from ridgeline.core.text import counted
-from ridgeline.decide.remarks import Doubt
 from ridgeline.lab.connect import connect
 from ridgeline.lab.interface import Lab
+from ridgeline.measure.base_lab import OnNotice
 from ridgeline.views.labels import Names
 from ridgeline_agents.protocol.enums import Status
 
@@ -34,10 +34,8 @@ INCOMPLETE = 3
 INTERRUPTED = 130
 
 
-def _print_conclusion(explained: "Explanation", verbose: bool, was_busy: bool) -> None:
+def _print_conclusion(explained: "Explanation", verbose: bool) -> None:
     """The verdicts, and the one thing most worth doing."""
-    if was_busy and all(verdict.doubt != Doubt.OTHER_WORK.name.lower() for verdict in explained.verdicts):
-        say(WAS_BUSY, "yellow")
     print_verdicts(explained.verdicts)
     if verbose:
         print_findings(explained.findings[:FINDINGS_SHOWN])
@@ -47,29 +45,28 @@ def _print_conclusion(explained: "Explanation", verbose: bool, was_busy: bool) -
         say(f"{f'For {finding.about}: ' if finding.about else ''}{finding.summary}")
 
 
-def _conclude(lab: Lab, ended: SweepStatus, as_json: bool, verbose: bool, was_busy: bool) -> bool:
+def _conclude(lab: Lab, ended: SweepStatus, explained: "Explanation | None", as_json: bool, verbose: bool) -> bool:
     """What follows a sweep's table. Returns whether it met its aim."""
     tell = notice if as_json else say  # with --json, stdout holds the one document
     for reason, count in ended.skipped.items():
         tell(f"The search skipped {counted(count, 'point')}: {reason}.")
-    if not as_json:
-        explained = lab.explain(ended.id)
+    if explained:
+        _print_conclusion(explained, verbose)
+    if not ended.ok:
+        return False
+    if explained:
         verdicts = explained.verdicts
-        _print_conclusion(explained, verbose, was_busy)
-    elif ended.ok:
+    else:
         chosen = lab.recommend(ended.id)
         verdicts = [recommendation.verdict for recommendation in (chosen, *chosen.others)]
         for verdict in verdicts:
             notice(f"Verdict on {verdict.about}: {verdict}")
-    if not ended.ok:
-        return False
     if any(verdict.choice for verdict in verdicts):
         return True
     return not any(result.stopped == StopReason.SEARCH for result in lab.results(ended.id))  # only a search has limits
 
 
-def _name_the_lost(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
-    tell = notice if as_json else say
+def _name_the_lost(lab: Lab, ended: SweepStatus, tell: OnNotice) -> None:
     results = lab.results(ended.id)
     lost_ids, names = set(ended.lost[:LOST_SHOWN]), Names(results, brief=False)
     tell("")
@@ -79,58 +76,71 @@ def _name_the_lost(lab: Lab, ended: SweepStatus, as_json: bool) -> None:
             tell(f"  {names.with_id(result)}: {OUTCOMES.get(result.status, result.status)}")
     if len(ended.lost) > LOST_SHOWN:
         tell(f"  and {len(ended.lost) - LOST_SHOWN:,} more")
-    with_what = ", with the same --timeout" if Status.TIMEOUT in ended.not_ok else ""
-    tell(f"To try again{with_what}: ridgeline resume {ended.id[:12]}")
+
+
+def _wait(lab: Lab, started: SweepStatus, save: Path | None = None) -> SweepStatus | None:
+    """Show progress until the sweep ends. None if Ctrl-C stopped it. On a served lab, that ends only this command."""
+    try:
+        with progress() as update:
+            return lab.wait(started.id, update)
+    except KeyboardInterrupt:
+        if not lab.served:
+            notice(f"Interrupted. What finished is kept. To go on: {_resume_command(started, save)}")
+            return None
+        command = _resume_command(started, save) if save else f"ridgeline watch {started.id[:12]}"
+        notice(f"The sweep goes on. Follow it with `{command}`, or stop it with `cancel`.")
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _resume_command(sweep: SweepStatus, save: Path | None) -> str:
+    return shlex.join(["ridgeline", "resume", sweep.name, *(["--save", str(save)] if save else [])])
 
 
 def follow_optimization(
     lab: Lab, started: SweepStatus, as_json: bool, save: Path | None = None, with_samples: bool = False
-) -> None:
-    """An interruption stops it, and the best so far is still shown and saved."""
-    resume = shlex.join(["ridgeline", "resume", started.name, *(["--save", str(save)] if save else [])])
-    was_interrupted = False
-    try:
-        with progress() as update:
-            lab.wait(started.id, update)
-    except KeyboardInterrupt:
-        was_interrupted = True
+) -> NoReturn:
+    """If it is interrupted, the best so far is still shown and saved."""
+    ended = _wait(lab, started, save)
+    if ended is None:
         lab.cancel(started.id)
-        notice(f"Interrupted. The best so far is kept. To go on: {resume}")
     found = lab.builds(started.id)
     try:
         found = lab.builds(started.id, save=save, with_samples=with_samples) if save else found
     except (KeyboardInterrupt, RidgelineError):
-        notice(f"Not all was saved. To try again: {resume}")
+        notice(f"Not all was saved. To try again: {_resume_command(started, save)}")
         raise
     finally:
         show_builds(found, as_json)
     if save and not all(build.folder for build in found.builds):
         notice("A build that fails or misses a limit is not saved.")
-    raise typer.Exit(INTERRUPTED if was_interrupted else 0 if any(build.fits for build in found.builds) else 1)
+    if ended is None:
+        raise typer.Exit(INTERRUPTED)
+    if ended.lost:  # the ladder has moved on, so resuming would change nothing
+        _name_the_lost(lab, ended, notice if as_json else say)
+    raise typer.Exit(0 if any(build.fits for build in found.builds) else 1)
 
 
-def follow(lab: Lab, started: SweepStatus, as_json: bool, verbose: bool = False) -> None:
+def follow(lab: Lab, started: SweepStatus, as_json: bool, verbose: bool = False) -> NoReturn:
     """Show progress until the sweep ends, then its results."""
-    show = show_ceilings if started.source == "calibration" else partial(show_results, verbose=verbose)
-    try:
-        with progress() as update:
-            ended = lab.wait(started.id, update)
-    except KeyboardInterrupt:
-        if lab.served:
-            notice(f"The sweep goes on. Follow it with `ridgeline watch {started.id[:12]}`, or stop it with `cancel`.")
-            raise typer.Exit(INTERRUPTED) from None
-        notice(f"Interrupted. What finished is kept. To go on: ridgeline resume {shlex.quote(started.name)}")
-        if show(lab, started.id, as_json):
-            say(WAS_BUSY, "yellow")
-        raise typer.Exit(INTERRUPTED) from None
-    was_busy = bool(show(lab, started.id, as_json))
+    ended = _wait(lab, started)
+    is_sweep = started.source == MEASURED
+    explained = lab.explain(started.id) if ended and is_sweep and not as_json else None
+    if started.source == "calibration":
+        show_ceilings(lab, started.id, as_json)
+    else:
+        show_results(lab, started.id, as_json, verbose=verbose, verdicts=explained.verdicts if explained else ())
+    if ended is None:
+        raise typer.Exit(INTERRUPTED)
     for failure in ended.probe_failures:
         notice(failure)
-    succeeded = _conclude(lab, ended, as_json, verbose, was_busy) if ended.source == "ridgeline" else bool(ended.ok)
-    if ended.lost:
-        _name_the_lost(lab, ended, as_json)
-        raise typer.Exit(INCOMPLETE if ended.ok else 1)
-    raise typer.Exit(0 if succeeded else 1)
+    succeeded = _conclude(lab, ended, explained, as_json, verbose) if is_sweep else bool(ended.ok)
+    if not ended.lost:
+        raise typer.Exit(0 if succeeded else 1)
+    tell = notice if as_json else say
+    _name_the_lost(lab, ended, tell)
+    with_what = ", with the same --timeout" if Status.TIMEOUT in ended.not_ok else ""
+    tell(f"To try again{with_what}: ridgeline resume {ended.id[:12]}")
+    raise typer.Exit(INCOMPLETE if ended.ok else 1)
 
 
 def watch(sweep: Sweep = None, verbose: Verbose = False, as_json: Json = False) -> None:
@@ -146,17 +156,13 @@ def watch(sweep: Sweep = None, verbose: Verbose = False, as_json: Json = False) 
         if found.state == SweepState.INTERRUPTED:
             raise RidgelineError(f"{found.name} was interrupted. To go on: ridgeline resume {found.id[:12]}")
         if found.time_limit_s:
-            with progress() as update:  # Ctrl-C here stops only the watching
-                found = lab.wait(found.id, update)
             follow_optimization(lab, found, as_json)
         follow(lab, found, as_json, verbose)
 
 
 def resume(
     sweep: Sweep = None,
-    save: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="For an optimization: write its builds there.")
-    ] = None,
+    save: Annotated[Path | None, axis("For an optimization: write its builds there.", "FOLDER")] = None,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:

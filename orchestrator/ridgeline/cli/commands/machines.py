@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ridgeline.cli.options import Json, axis
+from ridgeline.cli.options import Json, Verbose, axis
 from ridgeline.cli.terminal import print_json, print_record, print_table, say, say_all
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.point_key import device_name
@@ -16,13 +16,9 @@ from ridgeline.views.ceilings import best_ceilings
 from ridgeline.views.choices import word_price
 from ridgeline.views.table import Table, columns_of
 from ridgeline_agents.protocol.devices import Device, device_id, runtime_label
-from ridgeline_agents.protocol.enums import Precision, Transport
+from ridgeline_agents.protocol.enums import DeviceKind, Precision, Transport
 
 LINKS: dict[Transport | None, str] = {Transport.RAY: "through Ray", Transport.HTTP: "a guest over HTTP"}
-
-
-def _roof(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> Roof:
-    return Roof(ceilings, device_id(machine.id, device.key))
 
 
 def _system_name(machine: Machine) -> str | None:
@@ -31,7 +27,7 @@ def _system_name(machine: Machine) -> str | None:
 
 
 def _json_row(machine: Machine, device: Device, ceilings: list[CeilingRow]) -> dict[str, Any]:
-    roof = _roof(machine, device, ceilings)
+    roof = Roof(ceilings, device_id(machine.id, device.key))
     return {
         "machine": machine.name,
         "state": machine.state,
@@ -63,6 +59,16 @@ def _facts(device: Device) -> list[str]:
     return [fact for fact in (_cores(device), memory, device.link, driver, *device.capabilities) if fact]
 
 
+def _problems(machine: Machine, device: Device) -> list[str]:
+    """With one line for all the runtimes that reach no device. An agent reports those under its CPU."""
+    working = {binding.runtime for each in machine.devices for binding in each.bindings}
+    absent = {name: why for name, why in device.runtime_problems.items() if name not in working and "@" not in name}
+    if device.kind != DeviceKind.CPU or not absent:
+        return list(device.problems)
+    others = [problem for problem in device.problems if problem not in absent.values()]
+    return [*others, f"Not installed or not working: {', '.join(absent)}. --verbose says why."]
+
+
 def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> None:
     say(", ".join([f"{device.name} ({device.kind})", *_facts(device)]), indent=2)
     if ceilings := best_ceilings(roof):
@@ -77,34 +83,31 @@ def _print_device(device: Device, roof: Roof, failures: list[ProbeFailure]) -> N
         offered = dict.fromkeys([*device.precisions(binding), *int4])
         precisions = " ".join(offered) if binding.formats else "probes only"
         say(f"{name} {binding.version}{provider}: {precisions}", indent=4)
-    say_all(device.problems, "yellow", indent=4)
 
 
-def _print_machine(machine: Machine, ceilings: list[CeilingRow], failures: list[ProbeFailure]) -> None:
+def _heading(machine: Machine) -> str:
     doing = f"measuring {machine.running}" if machine.running else machine.state
     system = " on ".join(filter(None, [_system_name(machine), machine.architecture]))
     emulated = "emulated" if "emulated" in (machine.system or "") else None
-    link = LINKS.get(machine.transport)
     labels = map("=".join, machine.labels.items())
-    say(", ".join(filter(None, [machine.name, doing, system, emulated, link, *labels])), "bold")
-    for device in machine.devices:
-        own = [failure for failure in failures if failure.device_id == device_id(machine.id, device.key)]
-        _print_device(device, _roof(machine, device, ceilings), own)
+    return ", ".join(filter(None, [machine.name, doing, system, emulated, LINKS.get(machine.transport), *labels]))
 
 
-def devices(as_json: Json = False) -> None:
+def devices(verbose: Verbose = False, as_json: Json = False) -> None:
     """List machines, their devices, and the runtimes that reach them."""
     with connect() as lab:
-        machines = lab.machines()
-        ceilings = lab.ceilings()
-        failures = lab.probe_failures()
+        machines, ceilings, failures = lab.machines(), lab.ceilings(), lab.probe_failures()
     if as_json:
         print_json([_json_row(machine, device, ceilings) for machine in machines for device in machine.devices])
         return
     if not machines:
         say("No machine has joined this lab yet.")
     for machine in machines:
-        _print_machine(machine, ceilings, failures)
+        say(_heading(machine), "bold")
+        for device in machine.devices:
+            key = device_id(machine.id, device.key)
+            _print_device(device, Roof(ceilings, key), [failure for failure in failures if failure.device_id == key])
+            say_all(device.problems if verbose else _problems(machine, device), "yellow", indent=4)
 
 
 def _price_row(known: KnownDevice) -> dict[str, str | None]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from ridgeline.cli.options import Csv, Json, Sweep, Verbose
-from ridgeline.cli.results import WAS_BUSY, show_results
+from ridgeline.cli.results import show_results
 from ridgeline.cli.terminal import print_data, print_json, print_table, say, say_all, write_output
 from ridgeline.core import records
 from ridgeline.core.errors import RidgelineError
@@ -25,8 +25,7 @@ LATEST_SHOWN = 20
 def results(sweep: Sweep = None, verbose: Verbose = False, as_json: Json = False, as_csv: Csv = False) -> None:
     """Show a sweep's results."""
     with connect() as lab:
-        if show_results(lab, sweep, as_json, as_csv, verbose):
-            say(WAS_BUSY, "yellow")
+        show_results(lab, sweep, as_json, as_csv, verbose)
 
 
 def _cell(value: object) -> Cell:
@@ -56,12 +55,6 @@ def query(
         print_table(_as_shown(found))
 
 
-def _implied_format(suffix: str, as_json: bool) -> str:
-    if as_json:
-        return "json"
-    return suffix if suffix in ("csv", "json") else "bundle"
-
-
 def export(
     sweeps: Annotated[list[str] | None, typer.Argument(metavar="[SWEEP]...", help="Default: everything.")] = None,
     output: Annotated[
@@ -79,7 +72,8 @@ def export(
 ) -> None:
     """Write a view as CSV or JSON, or a bundle that `import` restores whole."""
     suffix = output.suffix.lower().removeprefix(".") if output else "csv"
-    chosen = kind or _implied_format(suffix, as_json)
+    by_suffix = suffix if suffix in ("csv", "json") else "bundle"
+    chosen = kind or ("json" if as_json else by_suffix)
     misplaced_flag = view if chosen == "bundle" else anonymize
     if misplaced_flag:
         raise RidgelineError("--view is for CSV and JSON, and --anonymize for bundles, such as --output lab.ridgeline.")

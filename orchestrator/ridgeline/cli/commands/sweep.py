@@ -1,16 +1,17 @@
-"""Measure models over every combination of settings."""
+"""The commands that start a sweep, or an optimization."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ridgeline.cli.commands.following import follow
-from ridgeline.cli.options import Json, Verbose, given, with_axis_flags, with_flags
+from ridgeline.cli.commands.following import follow, follow_optimization
+from ridgeline.cli.options import Calibrate, Json, Verbose, WithSamples, axis, given, with_axis_flags, with_flags
 from ridgeline.cli.terminal import notice, print_json, print_record, print_table, say
 from ridgeline.core.axes import AXES
 from ridgeline.core.errors import RidgelineError
-from ridgeline.core.flags import FILE_FLAGS, FLAGS
+from ridgeline.core.flags import FILE_FLAGS, FLAGS, OPTIMIZE_FLAGS
 from ridgeline.core.limits import SEARCH_FLAGS
 from ridgeline.core.text import counted
 from ridgeline.lab.connect import connect
@@ -21,25 +22,27 @@ if TYPE_CHECKING:  # it loads onnx
     from ridgeline.measure.planning.plan import Point
     from ridgeline.views.answers.dry_run import DryRun
 
+NOT_FOR_A_BUILD = ("idle_ms", "batch_delay_ms", "rounds", "budget")
+
 
 def _place(point: "Point") -> dict[str, Any]:
     return {"model": point.model, "machine": point.machine.name, "device": point.device.name}
 
 
+def _json_row(point: "Point", seconds: float | None) -> dict[str, Any]:
+    return _place(point) | point.settings | {"reason": point.refusal, "estimated_s": seconds}
+
+
 def _flattened(point: "Point") -> dict[str, Any]:
     settings = point.job.settings
-    axes = {axis.name: getattr(settings, axis.name) for axis in AXES}
+    axes = {each.name: getattr(settings, each.name) for each in AXES}
     return _place(point) | axes | point.dims | settings.options
 
 
-def print_dry_run(found: "DryRun", is_search: bool, as_json: bool) -> None:
+def _print_dry_run(found: "DryRun", is_search: bool, as_json: bool) -> None:
     points = found.points
     if as_json:
-        ends = [
-            {"reason": point.refusal, "estimated_s": seconds}
-            for point, seconds in zip(points, found.seconds, strict=True)
-        ]
-        print_json([_place(point) | point.settings | end for point, end in zip(points, ends, strict=True)])
+        print_json([_json_row(point, seconds) for point, seconds in zip(points, found.seconds, strict=True)])
         return
     rows = [_flattened(point) for point in points]
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -71,15 +74,13 @@ def _spec(arguments: list[str], flags: dict[str, Any]) -> SweepSpec:
 @with_axis_flags
 @with_flags([*FILE_FLAGS.values(), *FLAGS.values()])
 @with_flags(SEARCH_FLAGS, before="detach")
-def run(
+def sweep(
     models: Annotated[
         list[str],
         typer.Argument(metavar="MODEL...", help="Files, folders, Hub names, builtin:NAME, or one FILE.yaml."),
     ],
     *,
-    calibrate: Annotated[
-        bool | None, typer.Option(help="First measure ceilings that a device lacks. Default: yes.")
-    ] = None,
+    calibrate: Calibrate = None,
     search: Annotated[bool | None, typer.Option("--search", help="Measure only enough to find the best point.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it on a served lab and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the points and their time, and stop.")] = False,
@@ -87,10 +88,11 @@ def run(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
+    """Measure models over every combination of settings."""
     spec = _spec(models, flags | {"calibrate": calibrate, "search": search})
     with connect(notice) as lab:
         if dry_run:
-            print_dry_run(lab.dry_run(spec), spec.search, as_json)
+            _print_dry_run(lab.dry_run(spec), spec.search, as_json)
         elif not detach:
             with lab.about_to_measure():
                 follow(lab, lab.submit(spec), as_json, verbose)
@@ -101,3 +103,26 @@ def run(
             raise RidgelineError(
                 "--detach needs a served lab. Start one with `ridgeline serve`, or `ridgeline login URL`."
             )
+
+
+@partial(with_axis_flags, hidden=NOT_FOR_A_BUILD)
+@with_flags(flag for flag in (FILE_FLAGS | FLAGS).values() if flag.name not in NOT_FOR_A_BUILD)
+@with_flags([OPTIMIZE_FLAGS["time_limit"], *SEARCH_FLAGS], before="calibrate")
+def optimize(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file, a folder, a Hub name or builtin:NAME.")],
+    *,
+    save: Annotated[
+        Path | None, axis("Write the build there: in a folder for each device, if several.", "FOLDER")
+    ] = None,
+    with_samples: WithSamples = False,
+    by: Annotated[Literal["throughput", "latency", "cost"], typer.Option(help="What to aim at.")] = "throughput",
+    calibrate: Calibrate = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Find the fastest build that is still right, for each device."""
+    spec = parse_spec(given(flags | {"calibrate": calibrate}) | {"models": [model], "optimize": by})
+    with connect(notice) as lab:
+        lab.check_can_save(save, with_samples)
+        with lab.about_to_measure():
+            follow_optimization(lab, lab.submit(spec), as_json, save, with_samples)

@@ -14,8 +14,7 @@ import sqlalchemy as sa
 from ridgeline.core.records import Machine
 from ridgeline.decide.ladder import Ladder
 from ridgeline.measure.optimizing import concluding, stepping
-from ridgeline.measure.optimizing.points import DeviceSearch, Planner
-from ridgeline.measure.search import Proposal, Skip
+from ridgeline.measure.optimizing.points import DeviceSearch, Planner, Rounds
 from ridgeline.stats.compare import group
 from ridgeline.storage import queue
 from ridgeline.storage.lookup import StoredSweep
@@ -33,23 +32,19 @@ def begin(connection: sa.Connection, first_ids: Sequence[str], refused: Sequence
     queue.apply_search_step(connection, {first_id: 1 for first_id in first_ids if first_id not in refused}, {})
 
 
-def _next_trials(on: DeviceSearch) -> Proposal:
+def _next_trials(on: DeviceSearch) -> Rounds:
     """Goes on until it needs a trial, or has ended."""
-    skipped: dict[str, Skip] = {}
-    while not on.ladder.chosen_id:
-        proposal = Proposal()
+    wanted: Rounds = {}
+    while not wanted and not on.ladder.chosen_id:
         if on.ladder.fresh_ids:
-            proposal = concluding.conclude(on)
+            wanted = concluding.conclude(on)
         elif on.ladder.open_rungs:
-            proposal = stepping.judge_step(on)
+            wanted = stepping.judge_step(on)
         elif on.ladder.steps_taken < len(stepping.STEPS):
             stepping.take_step(on)
         else:
-            proposal = concluding.begin(on)
-        skipped |= proposal.skipped
-        if proposal.wanted:
-            return Proposal(proposal.wanted, skipped)
-    return Proposal(skipped=skipped)
+            wanted = concluding.begin(on)
+    return wanted
 
 
 def advance(connection: sa.Connection, store: ModelStore, sweep: StoredSweep, machine: Machine) -> None:
@@ -67,6 +62,5 @@ def advance(connection: sa.Connection, store: ModelStore, sweep: StoredSweep, ma
     kept_back_s = min(concluding.TRIALS * trial_s, MOST_KEPT_BACK * limit_s / len(going_on))
     for own in going_on:
         on = DeviceSearch(connection, planner, own, left_s, spare_trials=(left_s - kept_back_s) / trial_s)
-        proposal = _next_trials(on)
+        queue.apply_search_step(connection, _next_trials(on), {})
         queue.save_ladder(connection, on.ladder.first_id, codec.to_data(on.ladder))
-        queue.apply_search_step(connection, proposal.wanted, proposal.skipped)

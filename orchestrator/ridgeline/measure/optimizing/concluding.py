@@ -8,8 +8,7 @@ from typing import Any
 from ridgeline.core.axes import joined
 from ridgeline.decide.choice import Assessment
 from ridgeline.decide.ladder import Fate, Rung, is_lossy, keeps_quality
-from ridgeline.measure.optimizing.points import DeviceSearch, build_of
-from ridgeline.measure.search import Proposal
+from ridgeline.measure.optimizing.points import DeviceSearch, Rounds, build_of
 from ridgeline.stats.compare import MIN_SLICED_PAIRS
 from ridgeline_agents.protocol.decoders import ACCURACY_LEVEL, CACHE_TYPE
 from ridgeline_agents.protocol.enums import Feeding, Status
@@ -20,23 +19,27 @@ from ridgeline_agents.runtimes.ort_options import EXACT_INT8
 ROUNDS, MOST_ROUNDS, TIGHT = 3, 6, 0.01
 # What that costs in trials, with the checks of its two points.
 TRIALS = 2 * (ROUNDS + 1)
+# They go with a narrower precision.
+LOSSY_OPTIONS = (EXACT_INT8, ACCURACY_LEVEL, CACHE_TYPE)
 
 Stored = Mapping[str, Any]
 
 
-def _end_with(on: DeviceSearch, chosen_id: str) -> Proposal:
+def _end_with(on: DeviceSearch, chosen_id: str) -> Rounds:
     on.ladder = replace(on.ladder, chosen_id=chosen_id)
-    return Proposal()
+    return {}
 
 
 def _add_fresh(on: DeviceSearch, settings: Stored) -> str | None:
     """None if it cannot run."""
     point = on.planner.point(on.device_id, settings, held_out=True)
-    if point and build_of(settings) != build_of(on.given):
-        on.planner.calibrate_for(on.connection, point)
-    added = on.hold([point] if point else [])
-    on.ladder = replace(on.ladder, fresh_ids=(*on.ladder.fresh_ids, *added))
-    return next(iter(added), None)
+    if point is None:
+        return None
+    if on.spec.calibrate and build_of(settings) != build_of(on.given):
+        on.calibrate_for(point)
+    (added,) = on.hold([point])
+    on.ladder = replace(on.ladder, fresh_ids=(*on.ladder.fresh_ids, added))
+    return added
 
 
 def _kept(on: DeviceSearch) -> list[Rung]:
@@ -48,7 +51,7 @@ def _undo(on: DeviceSearch, undone: Sequence[Rung], fate: Fate) -> None:
     on.ladder = replace(on.ladder, rungs=tuple(rungs))
 
 
-def _measure(on: DeviceSearch, settings: Stored) -> Proposal:
+def _measure(on: DeviceSearch, settings: Stored) -> Rounds:
     """Beside the model as given. That is handed over if the build is the same, or no longer runs."""
     baseline_id = on.ladder.fresh_ids[0]
     if build_of(settings) != build_of(on.given) and (build_id := _add_fresh(on, settings)):
@@ -57,7 +60,7 @@ def _measure(on: DeviceSearch, settings: Stored) -> Proposal:
     return _end_with(on, baseline_id) if baseline_id in on.results else on.again(baseline_id)
 
 
-def begin(on: DeviceSearch) -> Proposal:
+def begin(on: DeviceSearch) -> Rounds:
     if not _add_fresh(on, on.given):
         on.ladder = replace(on.ladder, fresh_ids=(on.ladder.first_id,))
     return _measure(on, on.points[on.ladder.best_id]["settings"])
@@ -65,11 +68,7 @@ def begin(on: DeviceSearch) -> Proposal:
 
 def _exact_part(settings: Stored, given: Stored) -> dict[str, Any]:
     requests = joined(Feeding, set(parts_of(settings["requests"])) - {Feeding.JPEG})
-    options = {
-        name: value
-        for name, value in settings["options"].items()
-        if name not in (EXACT_INT8, ACCURACY_LEVEL, CACHE_TYPE)
-    }
+    options = {name: value for name, value in settings["options"].items() if name not in LOSSY_OPTIONS}
     options |= {name: value for name, value in given["options"].items() if name == CACHE_TYPE}
     return {**settings, "precision": given["precision"], "quantize": None, "requests": requests, "options": options}
 
@@ -97,7 +96,7 @@ def _is_better(on: DeviceSearch, build: Assessment, baseline: Assessment) -> boo
     return (gain.high or 0) >= 1 if any(rung.aim for rung in _kept(on)) else (gain.low or 0) > 1
 
 
-def conclude(on: DeviceSearch) -> Proposal:
+def conclude(on: DeviceSearch) -> Rounds:
     baseline_id, build_id = on.ladder.fresh_ids[0], on.ladder.fresh_ids[-1]
     baseline, build = on.assessed[baseline_id], on.assessed[build_id]
     settings, kept = build.result.settings, _kept(on)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -47,10 +48,6 @@ class Parameter:
     schema: Schema
     is_required: bool
 
-    @property
-    def is_in_example(self) -> bool:
-        return self.name in EXAMPLES and (self.is_required or self.name not in ONLY_IF_REQUIRED)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Route:
@@ -61,21 +58,16 @@ class Route:
     # None if it answers with bytes.
     reply: Schema | None
 
-    def example_values(self, place: str) -> dict[str, Any]:
-        return {
-            each.name: EXAMPLES[each.name] for each in self.parameters if each.place == place and each.is_in_example
-        }
-
-    @property
-    def example_address(self) -> str:
-        query = urlencode(self.example_values("query"))
-        return self.path.format(**self.example_values("path")) + (f"?{query}" if query else "")
-
     @property
     def example(self) -> str:
-        words = ["curl", '-H "Authorization: Bearer $RIDGELINE_TOKEN"', f'"$RIDGELINE_LAB{self.example_address}"']
+        values: dict[str, dict[str, Any]] = defaultdict(dict)
+        for each in self.parameters:
+            if each.name in EXAMPLES and (each.is_required or each.name not in ONLY_IF_REQUIRED):
+                values[each.place][each.name] = EXAMPLES[each.name]
+        address = self.path.format(**values["path"]) + (f"?{urlencode(values['query'])}" if values["query"] else "")
+        words = ["curl", '-H "Authorization: Bearer $RIDGELINE_TOKEN"', f'"$RIDGELINE_LAB{address}"']
         if self.method == "POST":
-            words += ["--json", shlex.quote(json.dumps(self.example_values("body")))]
+            words += ["--json", shlex.quote(json.dumps(values["body"]))]
         if self.method == "PUT":
             words += ["--upload-file", "resnet.onnx"]
         if self.reply is None:
@@ -120,6 +112,5 @@ def routes_for_users(api: Schema) -> list[Route]:
 def docs(request: Request) -> Response:
     api = request.app.openapi()
     records = {name: record for name, record in api["components"]["schemas"].items() if not name.startswith("Body_")}
-    return render(
-        request, "lab/api.html", version=api["info"]["version"], routes=routes_for_users(api), records=records
-    )
+    routes = routes_for_users(api)
+    return render(request, "lab/api.html", version=api["info"]["version"], routes=routes, records=records)

@@ -14,6 +14,7 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import printable
 from ridgeline.formats import model_suffixes
 from ridgeline.real_data.samples import IMAGE_SUFFIXES
+from ridgeline.storage.removing import DRAFTS_FOLDER
 
 DRAFT_ID = re.compile("[0-9a-f]{32}")
 # Of a file's name, on most file systems.
@@ -54,9 +55,9 @@ FILE_FIELDS = (MODELS, *DATA_FIELDS)
 class Draft:
     """Nothing that a form sends can name a file outside its own folder."""
 
-    def __init__(self, root: Path, draft_id: str) -> None:
+    def __init__(self, home: Path, draft_id: str = "") -> None:
         self.id = draft_id if DRAFT_ID.fullmatch(draft_id) else secrets.token_hex(16)
-        self._folder = root / self.id
+        self._folder = home / DRAFTS_FOLDER / self.id
         # A form may be sent again before its first sending has been answered.
         self.lock = FileLock(self._folder / "lock")
 

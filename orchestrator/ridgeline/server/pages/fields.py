@@ -30,13 +30,12 @@ def _of_axis(axis: Axis) -> Flag:
 
 _AXES = {field.name: field for field in map(_of_axis, SWEPT_AXES)}
 USUAL_FIELDS = [(_AXES | FLAGS)[name] for name in USUAL]
-SEARCH_FIELDS = SEARCH_FLAGS
 OPTIMIZE, TIME_LIMIT = OPTIMIZE_FLAGS["optimize"], OPTIMIZE_FLAGS["time_limit"]
 GROUPS = [
     Group("More axes: loads, streams, text generation", [_AXES[name] for name in _AXES if name not in USUAL]),
     Group("Sizes, labels and time limits", [*(FLAGS[name] for name in FLAGS if name not in USUAL), TIME_LIMIT]),
 ]
-SWEEP_FIELDS = [OPTIMIZE, *USUAL_FIELDS, *SEARCH_FIELDS, *(field for group in GROUPS for field in group.fields)]
+SWEEP_FIELDS = [OPTIMIZE, *USUAL_FIELDS, *SEARCH_FLAGS, *(field for group in GROUPS for field in group.fields)]
 # A box is sent only when it is ticked.
 SEARCH, NO_CALIBRATE = "search", "no_calibrate"
 BUILTIN, HUB, MODEL_NAME = "builtin", "hub", "model_name"

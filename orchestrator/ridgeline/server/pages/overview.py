@@ -91,12 +91,7 @@ def resume(lab: GivenLab, form: CheckedForm) -> Response:
 
 
 @router.post("/pause")
-def pause(lab: GivenLab, form: CheckedForm) -> Response:
-    lab.pause(text_in(form, "machine"))
-    return go_to(text_in(form, "then"))
-
-
 @router.post("/unpause")
-def unpause(lab: GivenLab, form: CheckedForm) -> Response:
-    lab.pause(text_in(form, "machine"), paused=False)
+def pause(lab: GivenLab, request: Request, form: CheckedForm) -> Response:
+    lab.pause(text_in(form, "machine"), paused=request.scope["path"] == "/pause")
     return go_to(text_in(form, "then"))

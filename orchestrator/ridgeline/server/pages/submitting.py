@@ -22,7 +22,7 @@ from ridgeline.server.context import Context, GivenContext, go_to, render, sessi
 from ridgeline.server.gate import between_trials, check_key, text_in, unless_stalled
 from ridgeline.server.pages import drafts, fields
 from ridgeline.server.pages.overview import UNNAMED
-from ridgeline.storage.removing import DRAFTS_FOLDER, drop_abandoned_drafts
+from ridgeline.storage.removing import drop_abandoned_drafts
 from ridgeline.views.answers.dry_run import estimate
 from ridgeline.views.answers.predict import by_device, closing_notes, predict_plan
 from ridgeline.views.answers.report import repeat_command
@@ -44,10 +44,6 @@ class Filled:
     typed: dict[str, str]
     # The id of an earlier sweep, whose files are used in place of uploads.
     like: str
-
-
-def _drafts_folder(lab: ServedLab) -> Path:
-    return lab.storage.home / DRAFTS_FOLDER
 
 
 def _show(request: Request, context: Context, filled: Filled, **outcome: Any) -> Response:
@@ -78,15 +74,7 @@ def new_sweep(context: GivenContext, request: Request, like: str = "") -> Respon
     typed = {name: text for name, text in request.query_params.items() if name in fields.NAMES}
     if like and not typed:
         typed = fields.as_typed(lab.submission(like).spec)
-    return _show(request, context, Filled(draft=drafts.Draft(_drafts_folder(lab), ""), typed=typed, like=like))
-
-
-def _filled(lab: ServedLab, form: FormData) -> Filled:
-    return Filled(
-        draft=drafts.Draft(_drafts_folder(lab), text_in(form, "draft")),
-        typed={name: text_in(form, name) for name in fields.NAMES},
-        like=text_in(form, "like"),
-    )
+    return _show(request, context, Filled(draft=drafts.Draft(lab.storage.home), typed=typed, like=like))
 
 
 def _take_files(draft: drafts.Draft, form: FormData) -> None:
@@ -149,7 +137,7 @@ def _take(request: Request, context: Context, filled: Filled, form: FormData) ->
     drop_abandoned_drafts(lab.storage.home)
     with filled.draft.lock:
         if started := filled.draft.started:
-            afresh = replace(filled, draft=drafts.Draft(_drafts_folder(lab), ""))
+            afresh = replace(filled, draft=drafts.Draft(lab.storage.home))
             return _show(request, context, afresh, started=started)
         try:
             _take_files(filled.draft, form)
@@ -165,6 +153,9 @@ async def post_sweep(context: GivenContext, request: Request) -> Response:
         await stack.enter_async_context(between_trials(int(request.headers.get("content-length", 0))))
         form = await stack.enter_async_context(unless_stalled(request).form(max_files=MOST_FILES))
         check_key(request, form)
-        filled = _filled(context.lab, form)
-        await stack.enter_async_context(between_trials(filled.draft.size_bytes))
+        draft = drafts.Draft(context.lab.storage.home, text_in(form, "draft"))
+        filled = Filled(
+            draft=draft, typed={name: text_in(form, name) for name in fields.NAMES}, like=text_in(form, "like")
+        )
+        await stack.enter_async_context(between_trials(draft.size_bytes))
         return await run_in_threadpool(_take, request, context, filled, form)

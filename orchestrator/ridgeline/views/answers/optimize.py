@@ -11,6 +11,7 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import COST, LATENCY, THROUGHPUT
 from ridgeline.core.records import Result
 from ridgeline.core.text import capital, number
+from ridgeline.core.values import distinct
 from ridgeline.decide.choice import Reading, assess, unmet
 from ridgeline.decide.judging import judging
 from ridgeline.decide.ladder import (
@@ -51,8 +52,6 @@ STEPS = {
     "runtime": "other runtimes",
     "batch": "batching",
     "int8_recipes": "other int8 recipes",
-}
-STEPS |= {
     "float_layers": "int8 with layers in float",
     "cuda_graph": "CUDA graphs",
     "options": "the runtime's options",
@@ -70,7 +69,7 @@ REASONS = {
     Fate.UNDONE_FOR_SPEED: "undone, since no gain was sure when measured afresh",
     Fate.NO_SAMPLES: "not tried, without 8 or more real samples from --input",
     Fate.LITTLE_TO_GAIN: "not tried, with too little left to gain",
-    Fate.OUT_OF_TIME: "not tried, for the time limit",
+    Fate.OUT_OF_TIME: "not tried, within the --time-limit",
 }
 REASON_CHARS = 160
 # As a share of the model's own time.
@@ -117,11 +116,15 @@ class Build:
     @property
     def lost(self) -> list[str]:
         """A sentence for each reason, with the steps that it kept out."""
-        by_reason: dict[str | None, list[str]] = {}
-        for step in (step for step in self.steps if not step.kept):
-            gain = f" ({number(step.gain)}x)" if step.gain else ""
-            by_reason.setdefault(step.reason, []).append(step.name + gain)
-        return [f"{capital(reason or '')}: {'; '.join(names)}." for reason, names in by_reason.items()]
+        return _by_reason([step for step in self.steps if step.result_id and not step.kept])
+
+
+def _by_reason(steps: Sequence[TriedStep]) -> list[str]:
+    sentences = []
+    for reason, alike in group(steps, lambda step: step.reason).items():
+        names = [f"{step.name} ({number(step.gain)}x)" if step.gain else step.name for step in alike]
+        sentences.append(f"{capital(reason or '')}: {'; '.join(distinct(names))}.")
+    return sentences
 
 
 @dataclass(frozen=True)
@@ -174,10 +177,6 @@ class _Wording:
         )
 
     @property
-    def _ran_out_of_time(self) -> bool:
-        return any(rung.fate == Fate.OUT_OF_TIME for rung in self._ladder.rungs)
-
-    @property
     def _quality_unmet(self) -> list[Reading]:
         """Of the limits that were given. An exact build may miss one too, or lack its figure."""
         return unmet(quality_readings(self._build, self._limits)) if self._limits.has_quality_limit else []
@@ -201,11 +200,16 @@ class _Wording:
             return "it does not apply here"
         return f"it failed ({textwrap.shorten(result.reason or result.status, REASON_CHARS, placeholder=' ...')})"
 
+    def _untried_name(self, untried: Rung) -> str:
+        name = STEPS.get(untried.step, untried.step)
+        is_begun = any(rung.step == untried.step and rung.result_id for rung in self._ladder.rungs)
+        return f"{name} (in part)" if is_begun else name
+
     def _step(self, rung: Rung) -> TriedStep:
         result, gain = self._results.get(rung.result_id or ""), rung.gain
         against = self._results.get(rung.against_id, self._baseline)
         return TriedStep(
-            name=_name(result, against) if result else STEPS.get(rung.step, rung.step),
+            name=_name(result, against) if result else self._untried_name(rung),
             gain=gain.value if gain else None,
             gain_low=gain.low if gain else None,
             gain_high=gain.high if gain else None,
@@ -231,7 +235,8 @@ class _Wording:
         )
         name = f"modelled {name}" if metric is LATENCY and self._after.modelled else name
         figure = f"{name} {number(ours)} {labels.unit_of(metric, build)}"
-        if build is self._baseline and self._ladder.chosen_id and self._after.fits and not self._ran_out_of_time:
+        had_time = all(rung.fate != Fate.OUT_OF_TIME for rung in self._ladder.rungs)
+        if build is self._baseline and self._ladder.chosen_id and self._after.fits and had_time:
             return f"The model as given is the fastest that is still right: {figure}."
         if build is self._baseline:
             return f"No step has been kept, so this is the model as given: {figure}."
@@ -249,11 +254,8 @@ class _Wording:
         if not scores or self._limits.max_error is not None:
             scores.append(f"relative error {figures.error(build.output_error)} on the few that are checked")
         count = f"{build.scored_samples:,} " if build.scored_samples else ""
-        samples = (
-            f"{count}held-out {build.kind.sample}s"
-            if self._ladder.chosen_id
-            else f"the {count}{build.kind.sample}s that chose it"
-        )
+        kind = f"{build.kind.sample}s"
+        samples = f"{count}held-out {kind}" if self._ladder.chosen_id else f"the {count}{kind} that chose it"
         is_close = any(reading.is_close for reading in quality_readings(build, self._limits))
         return f"On {samples}: {', '.join(scores)}." + " More samples are needed to be sure of the limit." * is_close
 
@@ -276,8 +278,6 @@ class _Wording:
             said.append(f"{capital(word_cost(build))}.")
         elif self._judge.by == "cost":
             said.append("Its cost is not known. Give its machine one with `ridgeline price`.")
-        if self._ran_out_of_time:
-            said.append("A longer --time-limit would try more.")
         return said
 
     def build(self) -> Build:
@@ -285,6 +285,7 @@ class _Wording:
         speedup = Estimate(1.0, 1.0, 1.0) if build is self._baseline else self._judge.gain(self._after, self._before)
         steps = [self._step(rung) for rung in ladder.rungs if rung.fate]
         summary = [self._total(speedup), *([self._quality(), *self._besides()] if build.status == Status.OK else [])]
+        summary += _by_reason([step for step in steps if not step.result_id])
         if not ladder.chosen_id:
             summary.append("The search has not ended, so these figures are its own, and may flatter the build.")
         return Build(

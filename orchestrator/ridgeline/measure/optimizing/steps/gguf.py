@@ -1,9 +1,7 @@
 """llama.cpp's own changes: the type of a GGUF file, and the options of its server."""
 
-from ridgeline.core.metrics import FIRST_TOKEN
 from ridgeline.decide.ladder import Fate
-from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
-from ridgeline.measure.optimizing.steps.settings import offered, on_binding
+from ridgeline.measure.optimizing.steps import Change, Proposed, Situation
 from ridgeline_agents.protocol.decoders import CACHE_TYPE
 from ridgeline_agents.protocol.enums import Precision
 
@@ -18,38 +16,25 @@ USUAL_UBATCH = 512
 
 def _in_types(now: Situation, precisions: tuple[Precision, ...]) -> list[Change]:
     able = [binding for binding in now.bindings if "gguf" in binding.formats]
-    return [on_binding(now, binding) | {"precision": each, "quantize": None} for binding in able for each in precisions]
+    return [now.on_binding(binding) | {"precision": each, "quantize": None} for binding in able for each in precisions]
 
 
-def _usual(now: Situation) -> Proposed:
+def usual_types(now: Situation) -> Proposed:
     changes = _in_types(now, tuple(now.spec.precision) or USUAL) if now.model.is_wide else []
     return changes if now.has_samples or not changes else Fate.NO_SAMPLES
 
 
-def _between(now: Situation) -> Proposed:
+def types_between(now: Situation) -> Proposed:
     """Where four bits were faster than the best build, but lost quality."""
-    lost = [
-        result
-        for rung, result in now.tried.items()
-        if rung.fate == Fate.LOSES_QUALITY and result.precision in USUAL[1:]
-    ]
-    is_faster = any((result.samples_per_s or 0) > (now.best.samples_per_s or 0) for result in lost)
-    return _in_types(now, BETWEEN) if is_faster else []
+    return _in_types(now, BETWEEN) if now.faster_but_wrong(USUAL[1:], by=1) else []
 
 
-def _attention(now: Situation) -> Proposed:
+def attention(now: Situation) -> Proposed:
     """llama.cpp uses flash attention wherever it can, which is not always where that is faster."""
     is_notable = now.has_samples and (now.best.cache_bytes or 0) > NOTABLE_CACHE * now.best.least_bytes
-    return offered(now, [{"flash_attn": "off"}, *[{CACHE_TYPE: "q8_0"}] * is_notable])
+    return now.offered({"flash_attn": "off"}, *[{CACHE_TYPE: "q8_0"}] * is_notable)
 
 
-def _prompt_batch(now: Situation) -> Proposed:
+def prompt_batch(now: Situation) -> Proposed:
     tokens = (now.best.prompt_tokens or 0) * (now.best.batch or 1)
-    return offered(now, [{"ubatch_size": str(size)} for size in (128, 2048) if tokens > min(size, USUAL_UBATCH)])
-
-
-TYPES, TYPES_BETWEEN = Step("quantization", _usual), Step("quantization", _between)
-ATTENTION, PROMPT_BATCH = (
-    Step("attention", _attention),
-    Step("prompt_batch", _prompt_batch, lambda now: FIRST_TOKEN.name),
-)
+    return now.offered(*[{"ubatch_size": str(size)} for size in (128, 2048) if tokens > min(size, USUAL_UBATCH)])

@@ -7,8 +7,7 @@ from ridgeline.core.metrics import Bound
 from ridgeline.core.records import Result
 from ridgeline.decide.choice import LEAST_GAIN
 from ridgeline.decide.ladder import Fate
-from ridgeline.measure.optimizing.steps import Change, Proposed, Situation, Step
-from ridgeline.measure.optimizing.steps.settings import RUNTIME, on_binding
+from ridgeline.measure.optimizing.steps import Change, Proposed, Situation
 from ridgeline_agents.checks.saturation import SAFE_BITS
 from ridgeline_agents.protocol.devices import RuntimeBinding
 from ridgeline_agents.protocol.enums import Precision, Quantize, Recipe, Status
@@ -29,11 +28,11 @@ def _near_bindings(now: Situation) -> list[RuntimeBinding]:
     behind = [
         result.settings
         for rung, result in now.tried.items()
-        if rung.step == RUNTIME.name and (result.status != Status.OK or (rung.gain and rung.gain.value < NEAR))
+        if rung.step == "runtime" and (result.status != Status.OK or (rung.gain and rung.gain.value < NEAR))
     ]
     names = {(each["runtime"], each["provider"]) for each in behind}
     others = [each for each in now.bindings if each != now.binding and "onnx" in each.formats]
-    return [now.binding] + [each for each in others if (each.runtime, on_binding(now, each)["provider"]) not in names]
+    return [now.binding] + [each for each in others if (each.runtime, now.on_binding(each)["provider"]) not in names]
 
 
 def _has_faster_arithmetic(now: Situation, binding: RuntimeBinding, precision: Precision) -> bool:
@@ -47,59 +46,45 @@ def _reads_weights(now: Situation) -> bool:
     return bool(best.kind.axes) or best.bound == Bound.MEMORY or (best.intensity or FEW_FLOPS_A_BYTE) < FEW_FLOPS_A_BYTE
 
 
-def _usual(now: Situation) -> Proposed:
+def usual(now: Situation) -> Proposed:
     if now.model.precision != Precision.FP32 or all("gguf" in each.formats for each in now.bindings):
         return []
     if not now.has_samples:
         return Fate.NO_SAMPLES
     if now.spec.precision:
-        asked = [
-            {"precision": each, "quantize": way} for each in now.spec.precision for way in now.spec.quantize or [None]
-        ]
-        return [on_binding(now, binding) | change for binding in _near_bindings(now) for change in asked]
+        ways = now.spec.quantize or [None]
+        asked = [{"precision": each, "quantize": way} for each in now.spec.precision for way in ways]
+        return [now.on_binding(binding) | change for binding in _near_bindings(now) for change in asked]
     if now.best.max_tokens and (by_rows := _by_rows(now)):  # its trials are long, and most of a call is its encoder
         return by_rows
     changes: list[Change] = []
     for binding in _near_bindings(now):
         floats = [each for each in FLOATS if each in binding.recipes and _has_faster_arithmetic(now, binding, each)]
-        changes += [on_binding(now, binding) | {"precision": each} for each in (*floats[:1], Precision.INT8)]
+        changes += [now.on_binding(binding) | {"precision": each} for each in (*floats[:1], Precision.INT8)]
     will_batch = now.spec.optimize != "latency" and not now.best.kind.axes
     return changes + [{"precision": Precision.INT4}] * (_reads_weights(now) and not will_batch)
 
 
-def _faster_but_wrong(now: Situation) -> Result | None:
-    """The fastest int8 that lost quality, if it would pass the best build."""
-    lost = [
-        result
-        for rung, result in now.tried.items()
-        if rung.fate == Fate.LOSES_QUALITY and result.precision == Precision.INT8
-    ]
-    fastest = max(lost, key=lambda result: result.samples_per_s or 0, default=None)
-    return fastest if fastest and (fastest.samples_per_s or 0) > LEAST_GAIN * (now.best.samples_per_s or 0) else None
-
-
 def _as_in(result: Result, *words: Quantize) -> Change:
-    kept = {
-        name: result.settings[name] for name in ("runtime", "provider", "python", "rewrite", "options", "precision")
-    }
-    return kept | {"quantize": joined(Quantize, words)}
+    kept = ("runtime", "provider", "python", "rewrite", "options", "precision")
+    return {name: result.settings[name] for name in kept} | {"quantize": joined(Quantize, words)}
 
 
 def _by_rows(now: Situation) -> list[Change]:
     """On the runtime that has dynamic int8, if there is one."""
     change = {"precision": Precision.INT8, "quantize": joined(Quantize, [Quantize.DYNAMIC, Quantize.ROWS])}
     able = [binding for binding in now.bindings if binding.recipes.get(Precision.INT8) == Recipe.INT8]
-    return [on_binding(now, binding) | change for binding in able[:1]]
+    return [now.on_binding(binding) | change for binding in able[:1]]
 
 
-def _other_recipes(now: Situation) -> Proposed:
+def other_recipes(now: Situation) -> Proposed:
     if not now.has_samples or now.spec.quantize:
         return []
     if now.best.max_tokens:
         return [] if now.best.precision == Precision.INT8 else [{"precision": Precision.INT8}]
     if now.best.kind.axes:  # a decoder's usual int8 rounds only weights, which does not speed up its prompt
         return _by_rows(now)
-    if not (lost := _faster_but_wrong(now)):
+    if not (lost := now.faster_but_wrong([Precision.INT8], by=LEAST_GAIN)):
         return []
     convolutions = sum("Conv" in layer.op for layer in now.layers)
     changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)] if convolutions > MOST_STEM else []
@@ -110,12 +95,8 @@ def _other_recipes(now: Situation) -> Proposed:
     return changes
 
 
-def _last_resorts(now: Situation) -> Proposed:
-    if not (lost := _faster_but_wrong(now)) or now.best.precision != now.model.precision or now.best.kind.axes:
+def last_resorts(now: Situation) -> Proposed:
+    lost = now.faster_but_wrong([Precision.INT8], by=LEAST_GAIN)
+    if not lost or now.best.precision != now.model.precision or now.best.kind.axes:
         return []
     return [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
-
-
-USUAL = Step("precision", _usual)
-RECIPES = Step("int8_recipes", _other_recipes)
-FLOAT_LAYERS = Step("float_layers", _last_resorts)
