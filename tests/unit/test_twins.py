@@ -7,10 +7,10 @@ import pytest
 import rows
 from ridgeline.core.records import Machine
 from ridgeline.decide.regression import judge
-from ridgeline.measure.experiments.checking import Twins
+from ridgeline.measure.experiments.checking import Checked, Given, Twins
 from ridgeline.measure.planning.spec import Submission, SweepSpec
 from ridgeline.stats.details import ResultDetails
-from ridgeline.views.answers.check import word_judgement
+from ridgeline.views.answers.check import check, word_judgement
 from ridgeline_agents.protocol.devices import Device, RuntimeBinding
 
 
@@ -22,6 +22,33 @@ def measured(latency_ms, driver="1", **fields):
 
 def worded(before, after, twin):
     return word_judgement(judge(before, after, 0.03, twin))
+
+
+def checked(monkeypatch, *latencies_ms):
+    """Each is that of a replay and its twin, whose baseline took 10 ms."""
+    judgements = []
+    for batch, (new_ms, twin_ms) in enumerate(latencies_ms, 1):
+        replay = measured(new_ms, batch=batch, model_sha256="new")
+        judgements.append(judge(measured(10, batch=batch), replay, 0.07, measured(twin_ms, batch=batch)))
+    monkeypatch.setattr("ridgeline.views.answers.check.check_against", lambda *_: Checked("replay", judgements, []))
+    return check(None, "s", Given(), 7, None)
+
+
+def test_a_check_has_a_row_for_each_point_and_explains_only_the_gravest(monkeypatch):
+    found = checked(monkeypatch, (10, 10), (12, 10))
+    assert [(row.cells[1].text, row.cells[-1].text) for row in found.table.rows] == [
+        ("1.00x", "pass"),
+        ("1.20x", "regression"),
+    ]
+    why, changes, next_step = found.summary
+    assert why.startswith("batch 2: It is slower") and "model file: old became new" in changes
+    assert f"--vs {found.judgements[1].twin_id[:10]}" in next_step
+
+
+def test_a_check_that_passes_adds_only_warnings(monkeypatch):
+    assert checked(monkeypatch, (10, 10)).summary == []
+    (warning,) = checked(monkeypatch, (10, 10), (20, 20)).summary
+    assert warning.startswith("batch 2: The baseline itself takes 2.00x")
 
 
 def test_a_machine_at_half_its_speed_is_no_regression_though_the_control_missed_it():

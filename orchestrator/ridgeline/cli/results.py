@@ -103,9 +103,6 @@ def show_ceilings(lab: Lab, sweep: str | None, as_json: bool) -> None:
         print_ceilings(lab.ceilings(sweep), lab.ceilings())
 
 
-LISTS_OF_RESULTS = ("ties", "unsettled", "passed_over", "lost")
-
-
 def print_verdict(verdict: WordedVerdict, named: bool = False) -> None:
     """With `named`, it says which work it is for."""
     if named:
@@ -123,15 +120,18 @@ def print_verdicts(verdicts: Sequence[WordedVerdict]) -> None:
 def verdict_fields(verdict: WordedVerdict) -> dict[str, Any]:
     """Results are given by their ids."""
     fields = vars(verdict) | {"choice": verdict.choice.result_id if verdict.choice else None}
-    for name in LISTS_OF_RESULTS:
+    for name in ("ties", "unsettled", "passed_over", "lost"):
         fields[name] = [result.result_id for result in getattr(verdict, name)]
     return fields
 
 
+def fields_but(record: object, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name not in names}
+
+
 def fleet_fields(fleet: Fleet) -> dict[str, Any]:
-    result = fleet.result
-    fields = {name: value for name, value in vars(fleet).items() if name not in ("result", "considered")}
-    return {"result_id": result.result_id, "machine": result.machine, "device": result.device} | fields
+    where = {name: getattr(fleet.result, name) for name in ("result_id", "machine", "device")}
+    return where | fields_but(fleet, "result", "considered")
 
 
 def _build_fields(build: "Build") -> dict[str, Any]:

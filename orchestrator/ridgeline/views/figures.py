@@ -4,6 +4,7 @@ from ridgeline.core.metrics import COST, METRICS, THROUGHPUT, Format, Metric, Su
 from ridgeline.core.records import Result
 from ridgeline.core.text import number
 from ridgeline.stats.statistics import Estimate
+from ridgeline.views.layout import layout_of
 from ridgeline_agents.protocol.enums import Precision
 
 MISSING = "-"
@@ -87,8 +88,7 @@ def interval_note(metric: Metric, result: Summary) -> str:
 
 
 def reference_of(result: Result) -> str:
-    """What its answers were set against."""
-    return "the widest file" if result.runtime == "llamacpp" else "fp32"
+    return layout_of(result.kind).reference
 
 
 def _change_in_points(loss: Metric, result: Result) -> str:

@@ -13,7 +13,7 @@ ALWAYS_REPORTED = {
     MEMORY: "The most that its process held on the host.",
     CEILING: (
         "How near it comes to the device's measured limit on arithmetic or memory. "
-        "A runtime that skips some of the graph's arithmetic can pass 100%."
+        "Over 100% means that the runtime skips some, as Winograd's method does, or that a probe ran slowly."
     ),
     COST: "Of samples or generated tokens, at full speed and at the machine's price.",
 }
@@ -38,6 +38,8 @@ class Layout:
     legends: Callable[[Sequence[Result]], list[str]]
     # The sizes of its work, by name, where the shapes of the inputs do not give them.
     sizes: Callable[[Result], dict[str, int]] = lambda result: {axis: result.setting(axis) for axis in result.kind.axes}
+    # What its answers are set against.
+    reference: str = "fp32"
     # The general metrics that it has its own name for.
     own_names: Mapping[Metric, Metric] = field(default_factory=dict)
 

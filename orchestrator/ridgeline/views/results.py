@@ -13,7 +13,7 @@ from ridgeline.stats.compare import Rank, group, rank
 from ridgeline.stats.gap import ranked_by
 from ridgeline.stats.summary import warnings_of_other_work
 from ridgeline.views import labels
-from ridgeline.views.layout import layout_of
+from ridgeline.views.layout import ALWAYS_REPORTED, CEILING, layout_of
 from ridgeline.views.table import Column, Table, metric_column, words
 from ridgeline_agents.protocol.enums import Precision, Status
 
@@ -122,7 +122,10 @@ def marks_legend(marks: Marks) -> list[str]:
 
 def legends(results: Sequence[Result]) -> list[str]:
     by_kind = group(results, lambda result: result.kind)
-    return [line for kind, alike in by_kind.items() for line in layout_of(kind).legends(alike)]
+    lines = [line for kind, alike in by_kind.items() for line in layout_of(kind).legends(alike)]
+    if any(result.ceiling_share or result.prefill_share for result in results):
+        lines.append(f"{CEILING.heading}: {ALWAYS_REPORTED[CEILING]}")
+    return lines
 
 
 def stop_reasons(results: Sequence[Result]) -> list[str]:

@@ -148,12 +148,9 @@ def comparison_table(standings: Sequence[Standing], verdict: Verdict) -> Table:
         # The ratio of one that misses is of its throughput, which would not compare with the others.
         ratios = [None if standing.rank == Rank.MISSES else standing.speed for standing in standings]
     are_devices = 1 < len(results) == len({result.device_id for result in results})
-    columns = [
-        result_names("device at its best" if are_devices else "settings", results),
-        *figures,
-        ratio_column("relative cost" if verdict.by == COST else "relative speed", ratios),
-        words("standing", [_word_standing(standing, verdict) for standing in standings]),
-    ]
+    first = result_names("device at its best" if are_devices else "settings", results)
+    figures.append(ratio_column("relative cost" if verdict.by == COST else "relative speed", ratios))
+    columns = [first, *figures, words("standing", [_word_standing(standing, verdict) for standing in standings])]
     return Table(columns, shared=names.shared(labels.sizes_of(results[0]))).without_empty_columns()
 
 

@@ -20,7 +20,7 @@ from ridgeline.cli.options import (
     given,
     with_flags,
 )
-from ridgeline.cli.results import doubted_for_other_work, fleet_fields, print_verdict, verdict_fields
+from ridgeline.cli.results import doubted_for_other_work, fields_but, fleet_fields, print_verdict, verdict_fields
 from ridgeline.cli.terminal import notice, print_json, print_table, progress, say, say_all, write_output
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.files import OutputKind, check_output
@@ -66,7 +66,7 @@ def _word_rate(found: HighestRate) -> str:
     return f"The highest rate that {found.result.short_id} passed under a real load is {rate}; {above}."
 
 
-def print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named: bool, verbose: bool) -> None:
+def _print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named: bool, verbose: bool) -> None:
     """With `named`, its verdict says which work it is for."""
     shown = {
         "Best": chosen.best,
@@ -108,20 +108,7 @@ def print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named:
 def _fields(found: WordedAssessment | None) -> dict[str, Any] | None:
     if found is None:
         return None
-    return vars(found.result) | {
-        "judged_latency_ms": found.latency_ms,
-        "modelled": found.modelled,
-        "misses": found.misses,
-        "notes": found.notes,
-        "tail_passes": found.tail_passes,
-    }
-
-
-def _rate_fields(found: HighestRate | None) -> dict[str, Any] | None:
-    if found is None:
-        return None
-    fields = dict(vars(found))
-    return {"result_id": fields.pop("result").result_id, **fields}
+    return vars(found.result) | {"judged_latency_ms": found.latency_ms} | fields_but(found, "result", "latency_ms")
 
 
 def _exit_code(chosen: Recommendation) -> int:
@@ -133,20 +120,17 @@ def _exit_code(chosen: Recommendation) -> int:
 
 
 def _document(chosen: Recommendation) -> dict[str, Any]:
-    return {
+    document = fields_but(chosen, "limits", "fits")
+    for name in ("best", "runner_up", "nearest_miss", "confirmed"):
+        document[name] = _fields(document[name])
+    if rate := chosen.highest_rate:
+        document["highest_rate"] = {"result_id": rate.result.result_id} | fields_but(rate, "result")
+    return document | {
         "verdict": verdict_fields(chosen.verdict),
-        "best": _fields(chosen.best),
-        "runner_up": _fields(chosen.runner_up),
-        "nearest_miss": _fields(chosen.nearest_miss),
-        "confirmed": _fields(chosen.confirmed),
-        "pareto": [_fields(found) for found in chosen.pareto],
-        "tied": chosen.tied,
-        "code": chosen.code,
-        "highest_rate": _rate_fields(chosen.highest_rate),
-        "saved": str(chosen.saved) if chosen.saved else None,
-        "fleets": [fleet_fields(fleet) for fleet in chosen.fleets],
-        "left_out": chosen.left_out,
-        "others": [_document(other) for other in chosen.others],
+        "pareto": list(map(_fields, chosen.pareto)),
+        "saved": chosen.saved and str(chosen.saved),
+        "fleets": list(map(fleet_fields, chosen.fleets)),
+        "others": list(map(_document, chosen.others)),
     }
 
 
@@ -179,10 +163,9 @@ def recommend(
     if as_json:
         print_json(_document(chosen))
     else:
-        print_recommendation(chosen, trials, bool(chosen.others), verbose)
-        for other in chosen.others:
-            say()
-            print_recommendation(other, trials, named=True, verbose=verbose)
+        for place, each in enumerate([chosen, *chosen.others]):
+            say_all([""] * bool(place))
+            _print_recommendation(each, trials, bool(chosen.others), verbose)
     if chosen.saved and chosen.best and chosen.others:
         notice(f"Only {chosen.best.result.short_id} was saved. To save another model or size, sweep it alone.")
     if save and not chosen.saved:
@@ -263,7 +246,7 @@ def check(
             **limits,
         )
     if as_json:
-        print_json({name: value for name, value in vars(checked).items() if name not in ("summary", "table")})
+        print_json(fields_but(checked, "summary", "table"))
     elif not to_stdout:
         _print_check(checked, verbose)
     if output:

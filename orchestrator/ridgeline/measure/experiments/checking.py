@@ -17,13 +17,13 @@ from ridgeline.core.sweeps import SERVES_TAG
 from ridgeline.decide.ladder import concluded
 from ridgeline.decide.outputs import Recorded, compare_answers, judge_outputs, judge_quality
 from ridgeline.decide.regression import Judgement, judge, judge_gone
-from ridgeline.formats import Port
+from ridgeline.formats import OTHER_FORMATS, Port
 from ridgeline.formats.sources import SCHEMES, TWIN_SUFFIX, open_model
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.measure.experiments import Experiments
 from ridgeline.measure.experiments.replay import asking_only_for, submission_of
-from ridgeline.measure.planning.binder import OTHER_FORMATS, SweepFiles, binder_of
-from ridgeline.measure.planning.plan import destination_of
+from ridgeline.measure.planning.binder import binder_of
+from ridgeline.measure.planning.files import SweepFiles, destination_of
 from ridgeline.measure.planning.spec import (
     CHOOSING,
     HELD_OUT,

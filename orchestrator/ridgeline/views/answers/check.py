@@ -242,13 +242,11 @@ def _trouble(judgement: Judgement) -> str:
         sentences = [_about_the_file(judgement, replay), *_losses(judgement.quality, replay)]
         if judgement.outputs_found != Outputs.SAME:
             sentences.append(_outputs(judgement, replay))
-    speed, verdict = judgement.speed, judgement.verdict
-    deciding = [reason for reason in dict.fromkeys(judgement.reasons) if reason.status == verdict != CheckStatus.PASS]
+    speed, reasons = judgement.speed, dict.fromkeys(judgement.reasons)
+    deciding = [reason for reason in reasons if reason != Reason.AS_FAST and reason.status == judgement.verdict]
     if deciding and not speed.twin:  # the row has neither the stored times nor the control
         sentences += _slowdown(speed, f"A {judgement.baseline.kind.call}")
-    sentences += [
-        word(reason.of(**vars(judgement))) or "It is slower than the threshold allows." for reason in deciding
-    ]
+    sentences += [word(reason.of(**vars(judgement))) or "It is slower than --threshold allows." for reason in deciding]
     return " ".join(filter(None, [*sentences, _drift(speed)]))
 
 
@@ -264,20 +262,18 @@ def _summary(judgements: Sequence[Judgement], names: Names) -> list[str]:
     return said if _trouble(worst) else []
 
 
-def _table(judgements: Sequence[Judgement], names: Names) -> Table:
+def _table(judgements: Sequence[Judgement], worded: Sequence[WordedJudgement], names: Names) -> Table:
     """Its measure of quality is the best that any point has."""
     scores = [judgement.quality.scores for judgement in judgements]
     measures = [METRICS[name] for name in SCORES if any(getattr(each, name) is not None for each in scores)]
-    distances = [judgement.outputs.distance if judgement.outputs else None for judgement in judgements]
-    columns = [
-        words("point", [names.with_id(judgement.baseline) for judgement in judgements]),
-        ratio_column("relative time", [judgement.speed.slowdown for judgement in judgements]),
-        ratio_column("first token", [each.first_token.slowdown if each.first_token else None for each in judgements]),
-        Column("relative error", [Cell(error(distance)) for distance in distances], is_figure=True),
-        *(metric_column(measure, scores) for measure in measures[:1]),
-        words("compared on", map(_compared_on, judgements)),
-        words("verdict", [judgement.verdict.replace("_", " ") for judgement in judgements]),
-    ]
+    points = words("point", [names.with_id(judgement.baseline) for judgement in judgements])
+    calls = ratio_column("relative time", [each.slowdown for each in worded])
+    first_tokens = ratio_column("first token", [each.first_token_slowdown for each in worded])
+    errors = Column("relative error", [Cell(error(each.output_distance)) for each in worded], is_figure=True)
+    quality = [metric_column(measure, scores) for measure in measures[:1]]
+    inputs = words("compared on", map(_compared_on, judgements))
+    verdicts = words("verdict", [each.verdict.replace("_", " ") for each in worded])
+    columns = [points, calls, first_tokens, errors, *quality, inputs, verdicts]
     return Table(columns, shared=names.shared()).without_empty_columns()
 
 
@@ -328,8 +324,8 @@ def check(experiments: Experiments, baseline: str, given: Given, threshold: floa
         raise RidgelineError(f"The rounds must be from 1 to {MOST_ROUNDS}, not {rounds}.")
     checked = check_against(experiments, baseline, given, threshold / 100, rounds)
     results = [judgement.baseline for judgement in checked.judgements]
-    axes = labels.varying(results) or ["batch"]
-    names = Names(results)
+    axes, names = labels.varying(results) or ["batch"], Names(results)
+    worded = [word_judgement(judgement, axes) for judgement in checked.judgements]
     return Check(
         verdict=gravest(judgement.verdict for judgement in checked.judgements),
         sweep=checked.sweep,
@@ -337,7 +333,7 @@ def check(experiments: Experiments, baseline: str, given: Given, threshold: floa
         model=model_name(given.model) if given.model else None,
         threshold=threshold,
         notes=checked.notes,
-        judgements=[word_judgement(judgement, axes) for judgement in checked.judgements],
+        judgements=worded,
         summary=_summary(checked.judgements, names),
-        table=_table(checked.judgements, names),
+        table=_table(checked.judgements, worded, names),
     )

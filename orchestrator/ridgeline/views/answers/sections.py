@@ -229,11 +229,12 @@ def sections(experiments: Experiments, results: Sequence[Result], limits: Limits
         ids = {result.result_id for result in members}
         places = [place for place, verdict in enumerate(verdicts) if verdict.results[0].result_id in ids]
         own = [verdicts[place] for place in places]
+        left_out = [sentence for verdict in own for sentence in verdict.left_out]
         section = Section(
             title=title,
             model=members[0].model if members[0].workload else None,
             headlines=[headlines[place] for place in places],
-            caveats=_caveats(experiments, members) + [sentence for verdict in own for sentence in verdict.left_out],
+            caveats=_caveats(experiments, members) + left_out,
             table=result_table(members, own, predicted_ms),
         )
         if len(found) < MOST_EXPLAINED:

@@ -33,7 +33,7 @@ REPORTED = {
     CALL_RATE: "Shown where a log names no batch, so that its samples cannot be counted.",
     LATENCY: "The median time of one call, which takes a whole batch.",
     METRICS["p99_ms"]: "99 samples in 100 took no longer. Under a load, that includes waiting.",
-    REAL_TIME: "Seconds of work for each second of sound.",
+    REAL_TIME: "Seconds of work for each second of sound. Under 1 keeps up.",
     ERROR: "How far its outputs are from the fp32 reference's, relative to their size (L2). 0.01 is 1%.",
     METRICS["accuracy"]: "The share of the labelled samples that it got right.",
     METRICS["accuracy_drop"]: "The accuracy that it loses against fp32, in percentage points.",
@@ -60,11 +60,8 @@ def _is_telling(metric: Metric, result: Result) -> bool:
 
 def _legends(results: Sequence[Result]) -> list[str]:
     legends = []
-    if shares := [result.ceiling_share for result in results if result.ceiling_share is not None]:
-        over = " Over 100% means Winograd's method, or a probe that ran slowly." if max(shares) > 1 else ""
-        legends.append(f"{CEILING.heading}: the share reached of the ceiling that binds, compute or memory.{over}")
     if any(result.real_time_factor for result in results):
-        legends.append(f"{REAL_TIME.heading}: seconds of work for each second of sound. Under 1 keeps up.")
+        legends.append(f"{REAL_TIME.heading}: {REPORTED[REAL_TIME]}")
     if machines := sorted({result.preprocess_machine for result in results if result.preprocess_machine}):
         legends.append(f"preprocess: preparing one request on {' or '.join(machines)}, which is in no other figure.")
     if any(result.new_shape_ms for result in results):

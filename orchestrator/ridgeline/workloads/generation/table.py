@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from ridgeline.core.metrics import DECODE, FIRST_TOKEN, LATENCY, METRICS, PREFILL, THROUGHPUT, Metric
 from ridgeline.core.records import Result
-from ridgeline.views.figures import reference_of
 from ridgeline.views.layout import ALWAYS_REPORTED, CEILING, MEMORY, Layout
 
+# A GGUF model may come with no fp32.
+REFERENCE = "fp32 or the widest file"
 KL, AGREEMENT = METRICS["kl_divergence"], METRICS["top1_agreement"]
 # A call is one step of decoding, so these figures of a call are about the time between tokens.
 TOKEN_TIME = replace(LATENCY, heading="token ms")
@@ -30,7 +31,7 @@ REPORTED = {
     FIRST_TOKEN: "From the start of the prompt until the first token is known.",
     PREFILL: "How fast it reads the prompt.",
     TOKEN_P90: "Nine tokens in ten followed the one before within this time.",
-    KL: "How far its odds for the next token are from those of fp32 or the widest file, in nats. 0 is equal.",
+    KL: f"How far its odds for the next token are from those of {REFERENCE}, in nats. 0 is equal.",
     AGREEMENT: "How often its likeliest next token is the same.",
 }
 
@@ -49,15 +50,12 @@ def _legends(results: Sequence[Result]) -> list[str]:
     legends = ["Tokens a second are over the whole batch."]
     if any(result.latency_ms and result.workload for result in results):
         legends.append(f"{TOKEN_TIME.heading}: the median from one token to the next. A rate counts the slow ones too.")
-    if any(result.prefill_share or result.ceiling_share for result in results):
-        legends.append(f"{CEILING.heading}: the share reached of the ceiling that binds.")
     if scored := [result for result in results if result.scored_samples]:
         count = min(int(result.scored_samples or 0) for result in scored)
         source = "of the text."
         if not all(result.has_real_samples for result in scored):
             source = "made up at random. To judge quality, add --input FILE.txt."
-        references = " or ".join(dict.fromkeys(f"{reference_of(result)}'s" for result in scored))
-        legends.append(f"KL and agreement: its logits against {references}, on {count} tokens {source}")
+        legends.append(f"KL and agreement: its logits against those of {REFERENCE}, on {count} tokens {source}")
     return legends
 
 
@@ -71,5 +69,6 @@ LAYOUT = Layout(
     is_telling=_is_telling,
     legends=_legends,
     sizes=_sizes,
+    reference="the reference",
     own_names={THROUGHPUT: DECODE, LATENCY: TOKEN_TIME},
 )
