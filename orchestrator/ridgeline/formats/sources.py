@@ -60,10 +60,7 @@ def model_name(reference: str) -> str:
         return reference
     path = Path(os.path.abspath(reference))
     path = path.with_name(PIECE.sub("", path.name))
-    first_word = path.stem.split("_")[0]
-    if first_word in GENERIC_NAMES:
-        return f"{path.parent.name}/{path.name}"
-    return path.name
+    return f"{path.parent.name}/{path.name}" if path.stem.split("_")[0] in GENERIC_NAMES else path.name
 
 
 def stays_inside(relative: str) -> bool:
@@ -212,9 +209,8 @@ def _choose_file(paths: Collection[str], reference: str, what: str, first: Seque
             f"Export the model to {default.title}, or name its file."
         )
     several = f"several {default.title} files" if preferred else "several models"
-    raise RidgelineError(
-        f"{reference} is a {what} with {several}, such as {found[0]} and {found[1]}. Name the model's file."
-    )
+    examples = f"such as {found[0]} and {found[1]}"
+    raise RidgelineError(f"{reference} is a {what} with {several}, {examples}. Name the model's file.")
 
 
 def _files_on_hub(repository: str) -> list[str]:
@@ -239,12 +235,6 @@ def _fetch_from_hub(reference: str, first: Sequence[Format]) -> HubFile:
     return replace(download_first(repository, [prefix + name for name in names]), listed=listed)
 
 
-def _in_folder(folder: Path, reference: str, first: Sequence[Format]) -> Path:
-    paths = [path for depth in range(MOST_DEPTH + 1) for path in folder.glob("*/" * depth + "*.*")]
-    files = [path.relative_to(folder).as_posix() for path in paths if os.path.isfile(path)]
-    return folder / _choose_file(files, reference, "folder", first)
-
-
 def _locate(reference: str, first: Sequence[Format]) -> Source:
     if reference.startswith("hf:"):
         return _fetch_from_hub(reference, first)
@@ -254,7 +244,9 @@ def _locate(reference: str, first: Sequence[Format]) -> Source:
         return Source(builtin_path(reference.removeprefix("builtin:")))
     path = user_path(reference)
     if path.is_dir():
-        return Source(_in_folder(path, reference, first))
+        below = [each for depth in range(MOST_DEPTH + 1) for each in path.glob("*/" * depth + "*.*")]
+        files = [each.relative_to(path).as_posix() for each in below if os.path.isfile(each)]
+        return Source(path / _choose_file(files, reference, "folder", first))
     if not path.is_file():
         raise RidgelineError(f"{reference} does not exist. MODEL is a file, a folder, hf:OWNER/REPO or builtin:NAME.")
     return Source(path)

@@ -47,7 +47,7 @@ class Call:
     @functools.cached_property
     def work(self) -> Work | None:
         """In the file as it is. None if its format counts none. It is slow to count, so a plan never asks."""
-        return _binder_of_job(self.job).count_work(self.model, self.job)
+        return binder_of(workload_asked(vars(self.job.settings))).count_work(self.model, self.job)
 
 
 def size_text(size_bytes: float) -> str:
@@ -100,10 +100,6 @@ class Binder(Protocol):
 def binder_of(kind: Workload) -> Binder:
     binder: Binder = kind.part("binding")
     return binder
-
-
-def _binder_of_job(job: Job) -> Binder:
-    return binder_of(workload_asked(vars(job.settings)))
 
 
 def with_own_workload(spec: SweepSpec, models: Sequence[Model]) -> SweepSpec:
@@ -178,7 +174,7 @@ def bind(spec: SweepSpec, files: SweepFiles) -> list[Call]:
 
 def least_memory(job: Job, binding: RuntimeBinding | None = None) -> MemoryNeed | None:
     """None if its workload cannot tell. A `binding` may make it less."""
-    return _binder_of_job(job).least_memory(job, binding)
+    return binder_of(workload_asked(vars(job.settings))).least_memory(job, binding)
 
 
 @dataclass(frozen=True)

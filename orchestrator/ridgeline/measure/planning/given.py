@@ -25,8 +25,7 @@ def _holds_a_number(value: Any) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    is_nested_numbers = isinstance(value, list) and bool(value) and _holds_a_number(value[0])
-    return is_nested_numbers or hasattr(value, "__array__")
+    return hasattr(value, "__array__") or (isinstance(value, list) and _holds_a_number(value))
 
 
 def _in_scratch(content: bytes | memoryview, name: str) -> Path:

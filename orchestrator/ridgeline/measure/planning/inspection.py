@@ -4,19 +4,17 @@ import functools
 from dataclasses import dataclass, field, replace
 
 from ridgeline.explain.rules.kernels import LISTED_WEIGHTS_WARNING, NOTABLE_LISTED_SHARE
-from ridgeline.formats import Port
 from ridgeline.formats.ports import Size, UnboundSizes
 from ridgeline.formats.sources import open_model
 from ridgeline.measure.planning.binder import Call, bind, with_own_workload
 from ridgeline.measure.planning.files import SweepFiles, destination_of
 from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline_agents.protocol.files import ModelFiles
-from ridgeline_agents.protocol.settings import Input
 
 HEAVIEST = 5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class InspectedInput:
     """While sizes are unbound, `shape` is as the file declares it: None stands for a size, or a rank, with no name."""
 
@@ -24,7 +22,7 @@ class InspectedInput:
     dtype: str
     shape: list[Size] | None
     batch_axis: int | None
-    fill: str | None
+    fill: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,16 +54,6 @@ class Inspection:
     call: str = "call"
 
 
-def _inspected(spec: Input) -> InspectedInput:
-    fill = f"file:{spec.samples.count}" if spec.samples else str(spec.fill)
-    return InspectedInput(name=spec.name, dtype=spec.dtype, shape=[*spec.shape], batch_axis=spec.batch_axis, fill=fill)
-
-
-def _declared(port: Port, batch_axis: int | None) -> InspectedInput:
-    shape = None if port.sizes is None else list(port.sizes)
-    return InspectedInput(name=port.name, dtype=str(port.dtype), shape=shape, batch_axis=batch_axis, fill=None)
-
-
 def _warnings(call: Call) -> list[str]:
     warnings = list(call.notes)
     if call.job.shape_count:
@@ -90,15 +78,19 @@ def inspect_model(spec: SweepSpec) -> Inspection:
     described = functools.partial(
         Inspection, model=model.name, precision=model.precision, parameters=model.parameters, nodes=model.nodes
     )
+    inputs = []
     try:
         call = bind(spec, files)[0]
     except UnboundSizes as unbound:
-        inputs = [_declared(port, unbound.batch_axes.get(port.name)) for port in model.inputs]
+        for port in model.inputs:
+            shape = None if port.sizes is None else list(port.sizes)
+            inputs.append(InspectedInput(port.name, str(port.dtype), shape, unbound.batch_axes.get(port.name)))
         return described(batch=[*spec.batch, 1][0], inputs=inputs, warnings=[str(unbound), *listed], unbound=True)
-    inputs = list(map(_inspected, call.job.inputs))
-    found = described(
-        batch=call.job.settings.batch, inputs=inputs, warnings=_warnings(call) + listed, call=spec.kind.call
-    )
+    for fed in call.job.inputs:
+        fill = f"file:{fed.samples.count}" if fed.samples else str(fed.fill)
+        inputs.append(InspectedInput(fed.name, fed.dtype, list(fed.shape), fed.batch_axis, fill))
+    warnings = _warnings(call) + listed
+    found = described(batch=call.job.settings.batch, inputs=inputs, warnings=warnings, call=spec.kind.call)
     if (work := call.work) is None:
         return found
     found = replace(found, macs=work.macs, bytes=work.moved_bytes, weight_bytes=work.weight_bytes)

@@ -145,19 +145,15 @@ class SweepSpec(Samples, AxisValues, Selection, Limits):
 
     @model_validator(mode="before")
     @classmethod
-    def _take_several_rates_as_loads(cls, given: Any) -> Any:
-        """A goal has one rate, so several can only be loads."""
-        if not isinstance(given, Mapping) or given.get("rate") is None:
+    def _add_what_is_implied(cls, given: Any) -> Any:
+        """An optimization is a search. A goal has one rate, so several can only be loads."""
+        if not isinstance(given, Mapping):
             return given
-        rates = as_list(given["rate"])
-        if len(rates) == 1:
-            return {**given, "rate": rates[0]}
-        return {**given, "rate": None, "offered_rate": rates}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_optimizing_as_a_search(cls, given: Any) -> Any:
-        return {**given, "search": True} if isinstance(given, Mapping) and given.get("optimize") else given
+        implied: dict[str, Any] = {"search": True} if given.get("optimize") else {}
+        if given.get("rate") is not None:
+            rates = as_list(given["rate"])
+            implied |= {"rate": rates[0]} if len(rates) == 1 else {"rate": None, "offered_rate": rates}
+        return {**given, **implied}
 
     @property
     def start(self) -> "SweepSpec":
