@@ -42,6 +42,7 @@ class Point:
     """One combination in a sweep. With a `refusal` it ends as `refused_as` without being tried."""
 
     model: str
+    synthetic: bool
     machine: Machine
     device: Device
     binding: RuntimeBinding
@@ -74,7 +75,7 @@ class Point:
             "model": self.model,
             "model_sha256": self.job.model.sha256,
             "model_location": submission.locations.get(self.model),
-            "synthetic": SYNTHETIC_KEY in self.call.model.metadata,
+            "synthetic": self.synthetic,
             "settings": self.settings,
             "fingerprint": self.fingerprint,
             "workload": self.workload,
@@ -241,6 +242,7 @@ def _points_on(machine: Machine, device: Device, spec: SweepSpec, call: Call, fi
             too_large = need.beyond(device.memory_mb) if need else None
             yield Point(
                 model=model.name,
+                synthetic=SYNTHETIC_KEY in model.metadata,
                 machine=machine,
                 device=device,
                 binding=binding,
