@@ -13,8 +13,9 @@ from ridgeline.core.records import Machine
 from ridgeline.core.values import distinct
 from ridgeline.decide.ladder import Judge, Ladder, without_quality
 from ridgeline.measure import calibrating
-from ridgeline.measure.planning.binder import SweepFiles, binder_of
-from ridgeline.measure.planning.plan import Plan, Point, bind
+from ridgeline.measure.planning.binder import bind, binder_of
+from ridgeline.measure.planning.files import SweepFiles
+from ridgeline.measure.planning.plan import Plan, Point
 from ridgeline.measure.planning.spec import HELD_OUT, Submission, parse_spec
 from ridgeline.measure.searching import assessed
 from ridgeline.storage import measurements, queue
