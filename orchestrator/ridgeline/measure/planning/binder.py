@@ -11,7 +11,6 @@ from ridgeline.core.axes import SWEPT_AXES
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.text import number
 from ridgeline.core.workload import Workload, workload_asked, workloads
-from ridgeline.formats import OTHER_FORMATS as OTHER_FORMATS
 from ridgeline.formats import Model, format_named
 from ridgeline.formats.ports import check_names, size_names
 from ridgeline.measure.planning.files import SweepFiles as SweepFiles

@@ -19,7 +19,6 @@ from ridgeline.formats.sources import model_location
 from ridgeline.measure.planning.binder import Call, binder_of, least_memory, with_own_workload
 from ridgeline.measure.planning.binder import bind as bind
 from ridgeline.measure.planning.files import SweepFiles, existing
-from ridgeline.measure.planning.files import destination_of as destination_of
 from ridgeline.measure.planning.spec import DAY_S, Submission, SweepSpec
 from ridgeline.measure.planning.targets import bindings_for, check_bindings, select
 from ridgeline.storage.model_store import ModelStore
