@@ -31,8 +31,6 @@ from ridgeline.views.verdicts import WordedVerdict, between_models, how_sure
 if TYPE_CHECKING:
     from ridgeline.views.answers.optimize import Build, Optimization
 
-WAS_BUSY = "Other work was running, so these times may be longer than on a quiet machine."
-
 
 def _block_of(result: Result) -> tuple[object, ...]:
     return result.model, result.model_sha256, result.device_id, result.source, result.kind
@@ -44,7 +42,7 @@ def doubted_for_other_work(verdicts: Sequence[WordedVerdict]) -> bool:
 
 def print_results(
     results: Sequence[Result], trials: Sequence[Trial], verbose: bool = False, verdicts: Sequence[WordedVerdict] = ()
-) -> bool:
+) -> None:
     """Unless `verbose`, other work is told of once: here, or by one of the `verdicts` that will follow."""
     marks = marks_of(results, trials)
     for place, block in enumerate(group(results, _block_of).values()):
@@ -61,8 +59,7 @@ def print_results(
     left_out = set() if verbose else about_other_work(trials)
     say_all([*map(word, filter(None, map(recipe_caveat, by_work(results)))), *notes(results, left_out)], "yellow")
     if left_out and not doubted_for_other_work(verdicts):
-        say(WAS_BUSY, "yellow")
-    return False
+        say("Other work was running, so these times may be longer than on a quiet machine.", "yellow")
 
 
 def show_results(
@@ -72,16 +69,15 @@ def show_results(
     as_csv: bool = False,
     verbose: bool = False,
     verdicts: Sequence[WordedVerdict] = (),
-) -> bool:
+) -> None:
     found = lab.results(sweep)
     if print_data(as_table(Result, found), as_json, as_csv):
-        return False
+        return
     if not found:
         say("No trial of this sweep has finished.")
     print_results(found, lab.trials([result.result_id for result in found]), verbose, verdicts)
     if any(result.ladder for result in found):
         say("An optimization's last rows are its fresh measurement. For its ladder: ridgeline watch", "dim")
-    return False
 
 
 def print_ceilings(measured: Sequence[CeilingRow], current: Sequence[CeilingRow]) -> None:
