@@ -79,7 +79,10 @@ def __getattr__(name: str) -> object:
     """Import on first use, which keeps `ridgeline --help` quick."""
     for module, names in _NAMES_IN.items():
         if name in names:
-            return getattr(importlib.import_module(f"ridgeline.{module}"), name)
+            found = getattr(importlib.import_module(f"ridgeline.{module}"), name)
+            if hasattr(found, "model_rebuild"):  # until it is built, a spec has its base's signature
+                found.model_rebuild()
+            return found
     raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
 
 

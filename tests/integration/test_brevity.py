@@ -13,6 +13,7 @@ FOUR_POINTS = ("--batch", "1,2", "--threads", "1,2", "--rounds", "2", "--device"
 
 def test_four_points_take_about_fifteen_lines_and_name_a_busy_machine_once(cli, monkeypatch):
     monkeypatch.setattr(contention, "BUSY_CORES", -1000)
+    monkeypatch.setattr(contention, "BUSY_SHARE", -1000)
     swept = cli("sweep", graphs.dense(), *FOUR_POINTS, "--precision", "FP32")
     assert len(swept.out.splitlines()) <= 17 and swept.out.count("\u2500\n") == 1
     assert swept.words.lower().count("other work") == 1

@@ -66,7 +66,7 @@ def window_rates_together(streams: Sequence[Sequence[Call]], seconds: float) -> 
     if len(streams) == 1:
         return window_rates(streams[0][0], seconds)
     # Starting and ending together takes a call, so a window must hold several.
-    windows = [timing.run_together(streams, seconds / MIN_WINDOWS, 1, timing.now) for _ in range(MIN_WINDOWS)]
+    windows = [timing.run_together(streams, seconds / MIN_WINDOWS, 1) for _ in range(MIN_WINDOWS)]
     return [window.calls_per_s for window in windows]
 
 

@@ -52,6 +52,11 @@ class RuntimeBinding:
     # Whether it leaves on the CPU the layers that do not fit on the device.
     splits_layers: bool = False
 
+    @property
+    def stored_provider(self) -> str | None:
+        """Settings and ceilings name no provider for the CPU's own."""
+        return None if self.provider == "cpu" else self.provider
+
     def recipe_for(self, precision: str) -> str | None:
         """None if it cannot reach that precision from an fp32 file. A workload may have recipes of its own."""
         if precision == Precision.INT4:

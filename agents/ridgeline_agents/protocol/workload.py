@@ -2,7 +2,7 @@
 
 A workload's `__init__.py` has its `WORKLOAD`, and imports only from `protocol`. Two modules beside it do the work:
 
-- `trial.py` runs in the trial process, and is a `trial.main.TrialPart`.
+- `trial.py` runs in the trial process, and has a `trial.main.Trial` and a `profile`.
 - `examination.py` runs in the agent, and has an `Examiner` that extends `tasks.examination.BaseExaminer`.
 
 Where a workload lacks one, it has that of calls.

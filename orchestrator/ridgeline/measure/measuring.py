@@ -95,8 +95,7 @@ class PlannedYardstick:
 
 def _binding_of(row: CeilingRow, device: Device) -> RuntimeBinding | None:
     for binding in device.bindings:
-        provider = None if binding.provider == "cpu" else binding.provider
-        is_same = (binding.runtime, provider, binding.python) == (row.runtime, row.provider, row.python)
+        is_same = (binding.runtime, binding.stored_provider, binding.python) == (row.runtime, row.provider, row.python)
         if is_same and "onnx" in binding.formats:
             return binding
     return None

@@ -78,7 +78,7 @@ def after_probe(claim: Claim, outcome: ProbeOutcome, device: Device, binding: Ru
         "conditions": conditions(device, binding),
         "runtime": binding.runtime,
         "runtime_version": binding.version,
-        "provider": None if binding.provider == "cpu" else binding.provider,
+        "provider": binding.stored_provider,
         "python": binding.python,
         "other_load": outcome.other_load,
         "under_load": under_load or on_battery,

@@ -13,8 +13,7 @@ from ridgeline.core.text import number
 from ridgeline.core.workload import Workload, workload_asked, workloads
 from ridgeline.formats import Model, format_named
 from ridgeline.formats.ports import check_names, size_names
-from ridgeline.measure.planning.files import SweepFiles as SweepFiles
-from ridgeline.measure.planning.files import jpeg_key
+from ridgeline.measure.planning.files import SweepFiles, jpeg_key
 from ridgeline.measure.planning.spec import SweepSpec
 from ridgeline.stats.work import Work
 from ridgeline.storage.model_store import ModelStore

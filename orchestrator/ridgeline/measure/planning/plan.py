@@ -16,8 +16,7 @@ from ridgeline.core.text import duration
 from ridgeline.decide.choice import QUANTIZED
 from ridgeline.formats import SYNTHETIC_KEY, Model, format_run_by
 from ridgeline.formats.sources import model_location
-from ridgeline.measure.planning.binder import Call, binder_of, least_memory, with_own_workload
-from ridgeline.measure.planning.binder import bind as bind
+from ridgeline.measure.planning.binder import Call, bind, binder_of, least_memory, with_own_workload
 from ridgeline.measure.planning.files import SweepFiles, existing
 from ridgeline.measure.planning.spec import DAY_S, Submission, SweepSpec
 from ridgeline.measure.planning.targets import bindings_for, check_bindings, select
@@ -133,7 +132,7 @@ def _jobs(spec: SweepSpec, call: Call, device: Device, binding: RuntimeBinding) 
     defaults = replace(
         call.job.settings,
         runtime=binding.runtime,
-        provider=None if binding.provider == "cpu" else binding.provider,
+        provider=binding.stored_provider,
         python=binding.python,
         threads=device.cores if device.kind == DeviceKind.CPU else None,
     )

@@ -70,7 +70,7 @@ class Situation:
         rewrites = set(parts_of(self.best.settings["rewrite"])) - {Rewrite.FUSION} if "onnx" in binding.formats else ()
         return {
             "runtime": binding.runtime,
-            "provider": None if binding.provider == "cpu" else binding.provider,
+            "provider": binding.stored_provider,
             "python": binding.python,
             "rewrite": joined(Rewrite, rewrites),
             "options": {name: values[0] for name, values in self.spec.option.items() if name in binding.options},
