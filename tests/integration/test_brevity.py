@@ -42,3 +42,9 @@ def test_help_lists_each_command_once_under_a_heading(cli):
         < said.index("Run a lab:")
         < said.index("  serve ")
     )
+
+
+def test_a_dry_run_leaves_out_settings_that_go_without_saying(cli):
+    title = cli("sweep", graphs.dense(), "--batch", "1,2", "--threads", "1", "--dry-run").words
+    assert "onnxruntime, fp32, threads 1" in title
+    assert not [word for word in ("io host", "streams", "idle_ms") if word in title]

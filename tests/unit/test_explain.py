@@ -120,6 +120,10 @@ def test_a_factor_that_points_the_wrong_way_is_not_shown():
     assert that_explain({"hardware": 1.0, "fill": 1.06, "kernels": 1.78}, 0.82) == {}
 
 
+def test_a_gain_from_precision_is_not_put_down_to_a_better_share_of_the_ceiling():
+    assert list(that_explain({"precision": 0.52, "fill": 0.772}, 0.668)) == ["precision", "rest"]
+
+
 def test_the_factors_that_are_shown_still_multiply_to_the_ratio():
     shown = that_explain({"precision": 3.8, "fill": 1.01, "copies": 1.0, "kernels": 0.6, "work": None}, 2.2)
     assert list(shown) == ["precision", "kernels", "rest"]

@@ -111,6 +111,8 @@ LEAST_SHARE_NOT_COPYING = 0.01
 NOTABLE_FACTOR = 1.05
 # On a log scale, the most of a ratio that factors may leave over and still be said to explain it.
 MOST_UNEXPLAINED = 0.67
+SHARES_OF_A_CEILING = frozenset({"fill", "kernels"})
+MOVING_A_CEILING = frozenset({"hardware", "precision"})
 
 
 def _size(factor: float) -> float:
@@ -179,6 +181,11 @@ def factors(details: ResultDetails, base: ResultDetails) -> dict[str, float | No
     return named | {"rest": gain(details, base).value / math.prod(filter(None, named.values()))}
 
 
+def _keeps_its_ceilings(names: Sequence[str], notable: Sequence[str]) -> bool:
+    """A share of a ceiling means nothing without the factors that moved that ceiling."""
+    return SHARES_OF_A_CEILING.isdisjoint(names) or MOVING_A_CEILING.intersection(notable).issubset(names)
+
+
 def that_explain(estimates: Mapping[str, float | None], ratio: float) -> dict[str, float]:
     """The factors that help to account for the ratio, with `rest` last. Empty if they account for too little.
 
@@ -191,6 +198,7 @@ def that_explain(estimates: Mapping[str, float | None], ratio: float) -> dict[st
         return ratio / math.prod(known[name] for name in names)
 
     subsets = [names for count in range(len(notable) + 1) for names in itertools.combinations(notable, count)]
+    subsets = [names for names in subsets if _keeps_its_ceilings(names, notable)]
     # Each factor must earn its place, so that two which cancel are not shown for a chance gain in fit.
     best = min(subsets, key=lambda names: _size(rest(names)) + len(names) * _size(NOTABLE_FACTOR))
     if not best or _size(rest(best)) > MOST_UNEXPLAINED * _size(ratio):

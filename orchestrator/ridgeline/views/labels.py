@@ -1,7 +1,7 @@
 """Names results and devices, by what tells each from the others."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ridgeline.core.axes import AXES, AXIS_NAMED
@@ -52,6 +52,18 @@ def setting_label(value: object, name: str) -> str:
         return f"inputs on the {value}"
     speaks_for_itself = name in ("device", "model") or (name in AXIS_NAMED and AXIS_NAMED[name].bare)
     return _as_text(value) if speaks_for_itself else f"{name} {_as_text(value)}"
+
+
+def _goes_without_saying(name: str, value: object) -> bool:
+    axis = AXIS_NAMED.get(name)
+    is_quiet = axis is not None and axis.quiet_at_default and value == axis.default
+    return value is None or is_quiet or (name, _as_text(value)) in USUAL
+
+
+def describe_settings(settings: Mapping[str, object]) -> str:
+    """As `describe`, for a point that has no result."""
+    worth_saying = {name: value for name, value in settings.items() if not _goes_without_saying(name, value)}
+    return ", ".join(setting_label(value, name) for name, value in worth_saying.items())
 
 
 def describe(result: Result, names: Sequence[str] | None = None) -> str:

@@ -85,7 +85,8 @@ def _print_recommendation(chosen: Recommendation, trials: Sequence[Trial], named
             _print_choice(label, found, chosen.limits)
     if chosen.best and not verbose and not chosen.confirmed:
         best = chosen.best.result
-        say(f"{labels.model_title(best)}: {labels.device_label(best)}; {labels.describe(best)}", "dim")
+        if not chosen.fleets:  # whose table has said it
+            say(f"{labels.model_title(best)}: {labels.device_label(best)}; {labels.describe(best)}", "dim")
         of_other_work = about_other_work(trials) if doubted_for_other_work([chosen.verdict]) else ()
         say_all([warning for warning in best.warnings if warning not in of_other_work], "yellow")
     if chosen.highest_rate:

@@ -28,13 +28,18 @@ def _shape(sizes: list[Size] | None) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
 
 
+def _values(given: InspectedInput) -> str | None:
+    rule, _, count = (given.fill or "").partition(":")
+    return counted(int(count), "real sample") if rule == "file" else given.fill
+
+
 def _print_inputs(inputs: list[InspectedInput]) -> None:
     """Those that differ only in a layer's number, as a cache's do, share a row. Axis 0 is the batch unless it says."""
     alike = group(inputs, lambda each: repr(replace(each, name=LAYER.sub(".*.", each.name)))).values()
     names = [f"{LAYER.sub('.*.', first.name)} ({1 + len(rest)})" if rest else first.name for first, *rest in alike]
     rows = [first for first, *_ in alike]
     columns = [words("input", names), words("type", [row.dtype for row in rows])]
-    columns += [words("shape", [_shape(row.shape) for row in rows]), words("fill", [row.fill for row in rows])]
+    columns += [words("shape", [_shape(row.shape) for row in rows]), words("values", map(_values, rows))]
     if any(row.batch_axis != 0 for row in rows):
         columns.append(words("batch axis", ["none" if row.batch_axis is None else str(row.batch_axis) for row in rows]))
     print_table(Table(columns).without_empty_columns())

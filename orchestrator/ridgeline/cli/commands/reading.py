@@ -1,5 +1,6 @@
 """The commands that show what is stored, or write it to a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.rows import table_as_text
 from ridgeline.core.text import counted
 from ridgeline.lab.connect import connect
+from ridgeline.stats.compare import group
 from ridgeline.views.table import Cell, Column, Table
 
 if TYPE_CHECKING:
@@ -85,18 +87,21 @@ def export(
             write_output(output, [table_as_text(lab.view(view or "results", sweeps or []), chosen).encode()])
 
 
-def _print_series(series: "Series") -> None:
+def _print_history(model: str, points: Sequence["Series"]) -> None:
     from ridgeline.views.answers.history import history_table
 
-    say(series.model, "bold")
-    say(series.point)
-    print_table(history_table(series, LATEST_SHOWN))
-    if earlier := series.results[:-LATEST_SHOWN]:
-        say(f"--json has {counted(len(earlier), 'earlier result')} too.", "dim")
-    say_all([point.summary for point in series.change_points], "yellow")
-    if series.disturbed:
+    say(model, "bold")
+    for series in points:
+        say(series.point)
+        print_table(history_table(series, LATEST_SHOWN))
+        say_all([point.summary for point in series.change_points], "yellow")
+        say()
+    if earlier := sum(len(series.results[:-LATEST_SHOWN]) for series in points):
+        say(f"--json has {counted(earlier, 'earlier result')} too.", "dim")
+    if any(series.disturbed for series in points):
         say("busy: other work was running, so it has no part in finding changes.", "dim")
-    if not series.change_points and len(series.results) - len(series.disturbed) > 1:
+    can_change = any(len(series.results) - len(series.disturbed) > 1 for series in points)
+    if can_change and not any(series.change_points for series in points):
         say("No step stands out from the noise of these sweeps.")
 
 
@@ -118,10 +123,8 @@ def history(
     if as_json:
         print_json([_series_fields(series) for series in found])
     else:
-        for place, series in enumerate(found):
-            if place:
-                say()
-            _print_series(series)
+        for title, points in group(found, lambda series: series.model).items():
+            _print_history(title, points)
         if not found:
             say("No sweep of this model has a time.")
     raise typer.Exit(0 if found else 1)

@@ -16,6 +16,7 @@ from ridgeline.core.limits import SEARCH_FLAGS
 from ridgeline.core.text import counted
 from ridgeline.lab.connect import connect
 from ridgeline.measure.planning.spec import SweepSpec, is_sweep_file, parse_spec, read_sweep_file
+from ridgeline.views.labels import describe_settings
 from ridgeline.views.table import Table, words
 
 if TYPE_CHECKING:  # it loads onnx
@@ -47,8 +48,7 @@ def _print_dry_run(found: "DryRun", is_search: bool, as_json: bool) -> None:
     rows = [_flattened(point) for point in points]
     names = list(dict.fromkeys(name for row in rows for name in row))
     varying = [name for name in names if len({row.get(name) for row in rows}) > 1] or ["batch"]
-    shared = {name: value for name, value in rows[0].items() if name not in varying and value is not None}
-    say(", ".join(f"{name} {value}" for name, value in shared.items()))
+    say(describe_settings({name: value for name, value in rows[0].items() if name not in varying}))
     texts = [{name: str(value) for name, value in row.items() if value is not None} for row in rows]
     columns = [words(name, [row.get(name) for row in texts]) for name in varying]
     if any(point.refusal for point in points):

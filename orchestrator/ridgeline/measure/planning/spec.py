@@ -48,7 +48,7 @@ YAML_NULLS = ("", "null", "~")
 # In a lab, the name of labels that came with the samples, which no flag named.
 OWN_LABELS = "the samples' own labels"
 # As `own_name` takes them: an optimization's two shares of the samples, and what makes arrays from a model's requests.
-CHOOSING, HELD_OUT, TOOLS = "the samples that choose", "the held-out samples", "the tools"
+CHOOSING, HELD_OUT, TOOLS = "the samples that choose", "the held-out samples", "the tokenizer or processor"
 SHA256 = "^[0-9a-f]{64}$"
 # Precisions that have no tolerance of their own.
 JUDGED_LIKE = {
@@ -210,7 +210,7 @@ def sent_name(wanted: str) -> str:
 
 def own_name(what: str, model: str) -> str:
     """Among a sweep's files, that of one that is for this model alone."""
-    return f"{what}, of {model}"
+    return f"{what} of {model}"
 
 
 def checked(model_files: ModelFiles) -> ModelFiles:

@@ -25,6 +25,7 @@ from ridgeline.predict.samples import TrackRecord, track_record
 from ridgeline.stats.compare import group
 from ridgeline.stats.roofline import Roof
 from ridgeline.stats.work import Work, arithmetic_of
+from ridgeline.views.labels import describe_settings
 from ridgeline.views.layout import layout_of
 from ridgeline.views.table import Cell, Column, Table, numbers, words
 from ridgeline_agents.protocol.enums import ONLY_OF_FILES, DeviceKind, IoMode, Precision, TextEnum
@@ -306,7 +307,7 @@ class DevicePredictions:
         columns = [words("row", map(str, range(1, len(rows) + 1)))]
         columns += [words(name, (str(values.get(name)) for values in settings)) for name in varying]
         self.title = f"{first.model}, {_place(first)}"
-        self.shared = ", ".join(f"{name} {settings[0][name]}" for name in shared)
+        self.shared = describe_settings({name: settings[0][name] for name in shared})
         self.table = Table([*columns, *_figure_columns(rows)])
         kinds = ", ".join(f"{kind} {share:.0%}" for kind, share in list(fastest.rests_on.items())[:NAMED_KINDS])
         self.rests_on = [f"Time by kind of layer, in row {rows.index(fastest) + 1}: {kinds}."] if kinds else []

@@ -65,7 +65,7 @@ def _legends(results: Sequence[Result]) -> list[str]:
     if machines := sorted({result.preprocess_machine for result in results if result.preprocess_machine}):
         legends.append(f"preprocess: preparing one request on {' or '.join(machines)}, which is in no other figure.")
     if any(result.new_shape_ms for result in results):
-        legends.append("new shape: the first call at a size not seen before, which is in no other figure.")
+        legends.append("new and seen shape: the first and the second call at a few sizes. Compare them within a row.")
     if counts := sorted({int(result.scored_samples) for result in results if result.scored_samples}):
         samples = f"{counts[0]:,}" if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,}"
         legends.append(

@@ -26,17 +26,15 @@ class RuntimeTerms:
     other_kernels: str = "Another --runtime may have better kernels for it."
 
 
-LLAMA_CPP = RuntimeTerms(
-    wide=WIDE_GGUF,
-    eight_bits=Precision.Q8_0,
-    four_bits=Precision.Q4_0,
-    has_cache_type=True,
-    other_kernels="ONNX Runtime may have better kernels: sweep the checkpoint with --runtime onnxruntime,llamacpp.",
-)
 RUNTIME_TERMS: dict[str | None, RuntimeTerms] = {
     "onnxruntime": RuntimeTerms(fuses_attention=True),
-    "llamacpp": LLAMA_CPP,
-    "llama.cpp": LLAMA_CPP,  # as llama-bench's logs are stored
+    "llamacpp": RuntimeTerms(
+        wide=WIDE_GGUF,
+        eight_bits=Precision.Q8_0,
+        four_bits=Precision.Q4_0,
+        has_cache_type=True,
+        other_kernels="ONNX Runtime may have better kernels: sweep the checkpoint with --runtime onnxruntime,llamacpp.",
+    ),
 }
 
 
