@@ -149,6 +149,15 @@ def test_the_file_as_it_came_may_be_the_fastest(cli, speeds):
     assert np.shape(served_by("ship", [{"x": [0.5] * 32}] * 3)["y"]) == (3, 8)
 
 
+def test_a_models_results_and_history_have_only_each_optimizations_last_measurement(lab, speeds):
+    speeds["batch 4"] = 2
+    first, second = (lab.optimize(graphs.dense(), batch=batch, **NARROW).builds[0] for batch in ("1,4,16", "1,4"))
+    last = {second.result.result_id, second.baseline.result_id}
+    assert {result.result_id for result in lab.model_results("dense.onnx")} == last
+    history = [result.result_id for result in lab.model_history("dense.onnx")]
+    assert sorted(history) == sorted([*last, first.result.result_id, first.baseline.result_id])
+
+
 def test_no_build_is_tried_twice(lab, speeds):
     (build,) = lab.optimize(graphs.dense(), batch=1, **NARROW).builds
     assert [step.name for step in build.steps if step.result_id] == ["fixed_shapes=1"]

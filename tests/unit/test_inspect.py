@@ -238,3 +238,11 @@ def test_an_output_that_the_parent_lacks_is_refused():
     assert Plan.of(narrow.model_copy(update={"parent": model("alike.onnx", "y", "float32")})).calls[0].job.outputs
     with pytest.raises(RidgelineError, match="--output names y, which the --parent unlike"):
         Plan.of(narrow.model_copy(update={"parent": model("unlike.onnx", "z", "float32")}))
+
+
+@pytest.mark.parametrize("stored, known_as", [("", "MatMul_0"), ("node_MatMul_83", "node_MatMul_83")])
+def test_a_node_has_the_name_that_a_profile_gives_it(stored, known_as):
+    """The second is how PyTorch's exporter names a linear layer's product."""
+    product = helper.make_node("MatMul", ["x", "w"], ["y"], name=stored)
+    model = save("named.onnx", [product], [port("x", [1, 8])], [port("y", [1, 8])], {"w": noise(8, 8)})
+    assert [each["name"] for each in inspect(model)["heaviest"]] == [known_as]

@@ -12,7 +12,7 @@ from ridgeline_agents.trial.tensors import LocalInputs
 
 MAIN_FILE = "_main.onnx"
 # Part of every product's cache key. Raise it when a recipe changes.
-EDITION = 4
+EDITION = 5
 REBATCH_FAILURE = "The file is fixed at batch 1, and rewriting it failed"
 
 

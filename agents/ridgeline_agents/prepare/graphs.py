@@ -43,18 +43,25 @@ def _maps(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in (*graph.input, *graph.output, *graph.value_info) if _holds_map(value.type)]
 
 
-def from_proto(proto: onnx.ModelProto) -> ir.Model:
-    """onnx_ir has no type for maps, such as scikit-learn's probabilities. ONNX Runtime works theirs out again.
-
-    `proto` is not changed.
-    """
+def _without_maps(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx_ir has no type for maps, such as scikit-learn's probabilities. ONNX Runtime works theirs out again."""
     if not _maps(proto.graph):
-        return ir.from_proto(proto)
+        return proto
     untyped = onnx.ModelProto()
     untyped.CopyFrom(proto)
     for value in _maps(untyped.graph):
         value.ClearField("type")
-    return ir.from_proto(untyped)
+    return untyped
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Nameless nodes get the names that ONNX Runtime's messages and profiles use for them. `proto` is not changed."""
+    model = ir.from_proto(_without_maps(proto))
+    taken = {stored.name for stored in proto.graph.node}
+    for index, (stored, node) in enumerate(zip(proto.graph.node, model.graph, strict=True)):
+        if not stored.name and (name := f"{node.op_type}_{index}") not in taken:
+            node.name = name
+    return model
 
 
 def _folder_of_weights(model: ir.Model, folder: Path) -> Path:
@@ -78,13 +85,6 @@ def sizes(value: ir.Value | None) -> tuple[int, ...] | None:
     if value is None or value.shape is None or not value.shape.is_static():
         return None
     return tuple(value.shape.numpy())
-
-
-def name_nodes(model: ir.Model) -> None:
-    """Give nameless nodes the names that ONNX Runtime's messages and profiles use for them."""
-    for index, node in enumerate(model.graph):
-        if not node.name or node.name.startswith(f"node_{node.op_type}_"):
-            node.name = f"{node.op_type}_{index}"
 
 
 def unlist_weights(model: ir.Model) -> int:

@@ -20,7 +20,7 @@ from ridgeline_agents.checks.saturation import FULL_BITS, RIGHT_ON, SAFE_BITS, c
 from ridgeline_agents.checks.verify import calibration_samples
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, ConvertRequest, graphs
-from ridgeline_agents.prepare.graphs import Editor, is_large, name_nodes, save
+from ridgeline_agents.prepare.graphs import Editor, is_large, save
 from ridgeline_agents.protocol.decoders import BLOCK_SIZE, ENCODER_FILE, INT8_LEVEL
 from ridgeline_agents.protocol.devices import WITH_FP16_CACHE
 from ridgeline_agents.protocol.enums import Quantize, Recipe
@@ -68,7 +68,6 @@ def _fold_constants(source: str, target: str) -> None:
 def _simplified(source: Path, large: bool) -> Path:
     """A copy in the scratch folder with constants folded and batch norms merged. Else the quantizer misses weights."""
     named = graphs.load(source)
-    name_nodes(named)
     graphs.unlist_weights(named)
     has_weight_files = len(os.listdir(source.parent)) > 1
     ir.save(named, "named.onnx", external_data="named.bin" if large or has_weight_files else None)
@@ -239,7 +238,6 @@ def _packed(source: Path, bits: int) -> ir.Model:
 
 def _to_fp16(model: ir.Model, source: Path, in_fp32: bool | list[str]) -> ir.Model:
     """`in_fp32` names the inputs and outputs that keep their type, or is True for all."""
-    name_nodes(model)
     with_weights = ir.to_proto(ir.external_data.load_to_model(model))
     converted = convert_float_to_float16(with_weights, keep_io_types=in_fp32, disable_shape_infer=is_large(source))
     return graphs.from_proto(converted)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ridgeline_agents.errors import Unsupported
 from ridgeline_agents.prepare import MAIN_FILE, RebatchRequest, graphs
-from ridgeline_agents.prepare.graphs import READS_SHAPE, constant_of, forget_shapes, infer_shapes, name_nodes, sizes
+from ridgeline_agents.prepare.graphs import READS_SHAPE, constant_of, forget_shapes, infer_shapes, sizes
 from ridgeline_agents.protocol.measurements import Product
 from ridgeline_agents.protocol.settings import Input
 
@@ -113,7 +113,6 @@ def _declare_shapes(model: ir.Model, input_axes: dict[ir.Value, int], batch: int
 
 def rebatch(model: ir.Model, inputs: Sequence[Input], batch: int) -> None:
     """In place. `inputs` are at batch 1."""
-    name_nodes(model)
     infer_shapes(model, {spec.name: spec.shape for spec in inputs})
     axes_by_name = {spec.name: spec.batch_axis for spec in inputs if spec.batch_axis is not None}
     input_axes = {value: axes_by_name[value.name] for value in model.graph.inputs if value.name in axes_by_name}

@@ -14,6 +14,7 @@ from ridgeline.core.errors import RidgelineError, choices
 from ridgeline.core.point_key import SHARED_FROM
 from ridgeline.core.records import CeilingRow, LayerRow, ProbeFailure, Result, Table, Trial
 from ridgeline.core.text import printable
+from ridgeline.decide.ladder import ladders_in
 from ridgeline.storage import measurements
 from ridgeline.storage.lookup import CHECK_PURPOSE, StoredSweep, abbreviated_by, find_sweep
 from ridgeline.storage.measurements import FIGURES_IN_JSON, SKETCH_KEY, WHOLE_FIGURES, ceiling
@@ -97,6 +98,13 @@ class Storage:
             raise RidgelineError(f"Several results begin with {result_id}.")
         return matches[0]
 
+    def _is_concluded_of(self, model: str) -> sa.ColumnElement[bool]:
+        """Selects a model's results, but of an optimization only its last measurement."""
+        with_ladders = self._results(views.results.where(_is_model(model), points.c.ladder.is_not(None)))
+        optimizations = {result.sweep_id for result in with_ladders}
+        last = [each for ladder in ladders_in(with_ladders) for each in ladder.baseline_and_build]
+        return _is_model(model) & (points.c.sweep_id.not_in(optimizations) | points.c.id.in_(last))
+
     def model_results(self, model: str) -> list[Result]:
         """For each device and settings, the newest result of the model with this name, hash or start of a hash.
 
@@ -111,7 +119,7 @@ class Storage:
         ranked = (
             sa.select(points.c.id, place.label("place"))
             .select_from(points.join(summaries).join(sweeps))
-            .where(_is_model(model), sweeps.c.purpose.is_distinct_from(CHECK_PURPOSE))
+            .where(self._is_concluded_of(model), sweeps.c.purpose.is_distinct_from(CHECK_PURPOSE))
             .subquery()
         )
         newest = sa.select(ranked.c.id).where(ranked.c.place == 1)
@@ -120,7 +128,7 @@ class Storage:
 
     def model_history(self, model: str) -> list[Result]:
         """The latest results of users' own sweeps of the model with this name or hash, oldest first."""
-        query = views.results.where(_is_model(model), sweeps.c.purpose.is_(None), points.c.source.is_(None))
+        query = views.results.where(self._is_concluded_of(model), sweeps.c.purpose.is_(None), points.c.source.is_(None))
         newest_first = self._results(query.order_by(summaries.c.measured_at.desc()).limit(MOST_IN_HISTORY))
         return newest_first[::-1]
 

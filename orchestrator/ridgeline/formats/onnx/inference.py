@@ -17,7 +17,7 @@ from onnx_shape_inference import ShapeInferenceContext, registry
 
 from ridgeline.formats import Traits, Uses
 from ridgeline.formats.onnx.graph import Graph
-from ridgeline_agents.prepare.graphs import downstream, from_proto, infer_shapes, inputs_of, name_nodes, sizes
+from ridgeline_agents.prepare.graphs import downstream, from_proto, infer_shapes, inputs_of, sizes
 from ridgeline_agents.protocol.settings import Input
 
 # How many results these give, and so how long they take, depends on the values that they are fed.
@@ -84,7 +84,6 @@ def load_ir(graph: Graph) -> ir.Model:
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
     model = from_proto(proto)
-    name_nodes(model)
     for inner in model.graphs():
         for value in inner.initializers.values():
             if isinstance(value.const_value, ir.ExternalTensor):

@@ -275,7 +275,7 @@ class _Wording:
             where = f"on one core of {build.preprocess_machine}"
             said.append(f"Preparing a request takes {number(build.preprocess_ms)} ms more, {where}.")
         if build.cost_per_million:
-            said.append(f"{capital(word_cost(build))}.")
+            said.append(f"It costs {word_cost(build)}.")
         elif self._judge.by == "cost":
             said.append("Its cost is not known. Give its machine one with `ridgeline price`.")
         return said
