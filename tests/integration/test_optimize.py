@@ -218,6 +218,13 @@ def test_steps_that_the_time_does_not_allow_are_named(lab, speeds, monkeypatch):
     assert build.finished and not kept(build) and "batching" in out_of_time(build)
 
 
+def test_a_slow_first_trial_does_not_end_a_search_that_has_time_left(lab, speeds, monkeypatch):
+    speeds["batch 4"] = 2
+    monkeypatch.setattr(queue, "seconds_used", lambda *_: (8.0, 6.0))
+    (build,) = lab.optimize(graphs.dense(), time_limit=40, batch="1,4", **NARROW).builds
+    assert build.result.batch == 4
+
+
 def out_of_time(build):
     return [step.name for step in build.steps if "--time-limit" in (step.reason or "")]
 

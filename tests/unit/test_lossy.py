@@ -72,3 +72,10 @@ def test_a_rival_that_was_lost_is_named_and_leaves_the_verdict_unsure(status):
 def test_each_model_has_its_own_fit():
     chosen = lab_of(result(1), result(50, model="slow.onnx", workload="v")).recommend(max_latency_ms=10)
     assert [each.fits for each in (chosen, *chosen.others)] == [True, False]
+
+
+def test_a_device_is_shown_at_its_best_though_another_is_nearly_as_fast_in_fp32():
+    slow, quick = result(10, **REAL), int8(6.2, cosine=0.999)
+    elsewhere = result(6.4, device_id="dev_other", **REAL)
+    verdict = decide([slow, quick, elsewhere], [], Limits())
+    assert [standing.result for standing in verdict.each_device_at_its_best(verdict.standings)] == [elsewhere, quick]

@@ -260,7 +260,7 @@ def _narrowness(assessment: Assessment) -> int:
     return 1 + WIDEST_FIRST.index(result.precision) if shows_outputs and result.precision in WIDEST_FIRST else 0
 
 
-def _is_sure_gain(lead: Estimate) -> bool:
+def is_sure_gain(lead: Estimate) -> bool:
     return lead.value * WITHIN_ONE_TRIAL >= 1 if lead.low is None else lead.low >= LEAST_GAIN
 
 
@@ -273,7 +273,7 @@ def _judge_lossy(lossy: Assessment, beaten: Assessment | None, lead_of: LeadOf |
     needs_scores = result.precision in QUANTIZED and not result.synthetic  # random weights have no quality
     if beaten and needs_scores and not bounds:
         return replace(lossy, passed_over=PassedOver.NOT_SCORED)
-    if beaten and lead_of and not _is_sure_gain(lead_of(lossy, beaten)):
+    if beaten and lead_of and not is_sure_gain(lead_of(lossy, beaten)):
         return replace(lossy, passed_over=PassedOver.SMALL_GAIN)
     return lossy
 

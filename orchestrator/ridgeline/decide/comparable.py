@@ -95,12 +95,6 @@ def main_metric(results: Sequence[Result]) -> Metric:
     return max((THROUGHPUT, CALL_RATE, LATENCY, PREFILL), key=lambda metric: len(fastest_first(results, metric)))
 
 
-def each_device_at_its_best(ranked: list[Standing]) -> list[Standing]:
-    """If there is only one device, all of them."""
-    by_device = group(ranked, lambda standing: standing.result.device_id)
-    return [members[0] for members in by_device.values()] if len(by_device) > 1 else ranked
-
-
 def _place_and_size(result: Result) -> tuple[object, ...]:
     return result.sweep_id, result.device_id, str(result.dims), *map(result.setting, result.kind.axes)
 

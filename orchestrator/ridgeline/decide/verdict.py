@@ -12,7 +12,7 @@ from ridgeline.core.limits import LIMITS, About, Limits
 from ridgeline.core.metrics import COST, FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result, Trial
 from ridgeline.decide.capacity import Fleet
-from ridgeline.decide.choice import LEAST_GAIN, Assessment, PassedOver, assess, pass_over
+from ridgeline.decide.choice import LEAST_GAIN, Assessment, PassedOver, assess, is_sure_gain, pass_over
 from ridgeline.decide.comparable import TrialsOf, main_metric, trials_by_result
 from ridgeline.decide.judging import judging
 from ridgeline.decide.remarks import ABOUT_LIMITS, Doubt, Remark
@@ -204,6 +204,17 @@ class Verdict:
             Standing(each, self._ratio(each, leader, self.by), Rank.MISSES) for each in others[len(self.rivals) :]
         ]
         return [Standing(leader, Estimate(1.0), Rank.BEST if self.choice else Rank.MISSES), *self.rivals, *misses]
+
+    def each_device_at_its_best(self, ranked: list[Standing]) -> list[Standing]:
+        """If there is only one device, all of them."""
+        by_device = group(ranked, lambda standing: standing.result.device_id)
+        return list(map(self._best_of_device, by_device.values())) if len(by_device) > 1 else ranked
+
+    def _best_of_device(self, own: list[Standing]) -> Standing:
+        """A narrower precision that gains too little on another device's result may still be its own device's best."""
+        narrower = [each.result for each in self.considered if each.passed_over == PassedOver.SMALL_GAIN]
+        gaining = [each for each in narrower if is_sure_gain(self._ratio(each, own[0].result, self.by))]
+        return next((standing for standing in own if standing.result in gaining), own[0])
 
     def has(self, kind: Doubt) -> bool:
         return any(doubt.kind == kind for doubt in self.doubts)

@@ -100,7 +100,7 @@ def _print_gap(gap: Gap, findings: Sequence[WordedFinding], verbose: bool) -> No
         say(f"They differ in: {list_differences(gap.differences) or 'no recorded setting'}.")
     _print_columns(
         words("factor", [FACTOR_NAMES.get(name, name) for name in gap.explaining_factors]),
-        numbers("first over second", gap.explaining_factors.values(), form="{}x"),
+        numbers("first's speed over second's", gap.explaining_factors.values(), form="{}x"),
     )
     if verbose or not gap.explaining_factors:
         names, kernels = [layer.name for layer in gap.layers], [layer.kernels for layer in gap.layers]

@@ -60,7 +60,8 @@ def _lines_to_paste(url: str, tokens: Tokens, *, has_tls: bool, ray_has_tls: boo
     return (
         "On each Linux machine that has Ridgeline:\n"
         f"  RIDGELINE_AGENT_TOKEN={shlex.quote(tokens.agent)} ridgeline agent --lab {url}{trust}{own}\n"
-        "On any other, with Python 3.10 or later and `pip install numpy psutil onnxruntime`:\n"
+        "On any other, with Python 3.10 or later:\n"
+        "  pip install numpy psutil onnxruntime onnx onnx-ir onnx-shape-inference\n"
         f"  curl {download}\n"
         f"  RIDGELINE_GUEST_TOKEN={shlex.quote(tokens.guest)} python3 agent.pyz --lab {url}{trust}\n"
         "The same in PowerShell:\n"

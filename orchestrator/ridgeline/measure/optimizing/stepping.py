@@ -114,6 +114,9 @@ def take_step(on: DeviceSearch) -> None:
     step, now = STEPS[on.ladder.steps_taken], _situation(on)
     rung = Rung(step=step.name, against_id=on.ladder.best_id, aim=step.aim(now))
     proposed, affordable = step.propose(now), max(int(on.spare_trials) - TRIALS_TO_DECIDE, 0)
+    # So far a trial's cost is known only from the first, which also ran the reference and the scores.
+    if on.spare_trials > 0 and len(on.points) == 1:
+        affordable = max(affordable, 1)
     if isinstance(proposed, Fate):
         added = [replace(rung, fate=proposed)]
     else:

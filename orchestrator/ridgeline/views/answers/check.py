@@ -273,8 +273,9 @@ def _table(judgements: Sequence[Judgement], worded: Sequence[WordedJudgement], n
     quality = [metric_column(measure, scores) for measure in measures[:1]]
     inputs = words("compared on", map(_compared_on, judgements))
     verdicts = words("verdict", [each.verdict.replace("_", " ") for each in worded])
+    replays = Names([judgement.replay or judgement.baseline for judgement in judgements])
     columns = [points, calls, first_tokens, errors, *quality, inputs, verdicts]
-    return Table(columns, shared=names.shared()).without_empty_columns()
+    return Table(columns, shared=replays.shared()).without_empty_columns()
 
 
 def _describe_change(change: Change) -> str:

@@ -8,7 +8,7 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import COST, FIRST_TOKEN, LATENCY, THROUGHPUT, Metric
 from ridgeline.core.records import Result
 from ridgeline.decide.capacity import Fleet
-from ridgeline.decide.comparable import Unfairness, caveats, each_device_at_its_best, like_for_like, main_metric
+from ridgeline.decide.comparable import Unfairness, caveats, like_for_like, main_metric
 from ridgeline.decide.judging import judging
 from ridgeline.decide.ladder import concluded
 from ridgeline.decide.remarks import Doubt
@@ -78,7 +78,7 @@ def _verdict(experiments: Experiments, alike: Sequence[Result], by: Metric, limi
 
 
 def _comparison(verdict: Verdict, worded: WordedVerdict, every_setting: bool) -> Comparison:
-    ranked = verdict.standings if every_setting else each_device_at_its_best(verdict.standings)
+    ranked = verdict.standings if every_setting else verdict.each_device_at_its_best(verdict.standings)
     rows = [standing.result for standing in ranked]
     found = caveats(rows, verdict.trials_of(rows))
     told = TOLD_WITH.get(verdict.doubts[0].kind, ()) if verdict.doubts else ()

@@ -253,7 +253,7 @@ class _Wording:
         scores = figures.quality(build, against_fp32=True)
         if not scores or self._limits.max_error is not None:
             scores.append(f"relative error {figures.error(build.output_error)} on the few that are checked")
-        count = f"{build.scored_samples:,} " if build.scored_samples else ""
+        count = f"{build.scored_samples:,.0f} " if build.scored_samples else ""
         kind = f"{build.kind.sample}s"
         samples = f"{count}held-out {kind}" if self._ladder.chosen_id else f"the {count}{kind} that chose it"
         is_close = any(reading.is_close for reading in quality_readings(build, self._limits))

@@ -7,7 +7,6 @@ from ridgeline.core.metrics import COST, FIRST_TOKEN, THROUGHPUT, Better, Metric
 from ridgeline.core.records import Result
 from ridgeline.core.text import capital, counted, number
 from ridgeline.decide.capacity import hourly_price_of
-from ridgeline.decide.comparable import each_device_at_its_best
 from ridgeline.decide.verdict import MODELLED_LATENCY, Verdict
 from ridgeline.explain.rules.batch import Bend, Shape, bend_of
 from ridgeline.stats.compare import WITHIN_ONE_TRIAL, Rank, Standing, group, rank
@@ -80,7 +79,7 @@ def _quoted(name: str) -> str:
 
 
 def _chart(subject: str, ranked: list[Standing], by: Metric, verdict: Verdict) -> Bars | None:
-    bests = each_device_at_its_best([standing for standing in ranked if _size(standing.result, by, verdict)])
+    bests = verdict.each_device_at_its_best([standing for standing in ranked if _size(standing.result, by, verdict)])
     of_devices = len({standing.result.device_id for standing in bests}) > 1
     if len(bests) < 2:
         return None
