@@ -113,6 +113,9 @@ def test_the_whole_job(cli, lab, speeds, monkeypatch):
     chose = samples_of(build["steps"][0]["result_id"])
     assert samples_of(build["result_id"]) == samples_of(build["baseline_result_id"]) != chose and chose.count == 20
     assert lab.job(build["result_id"]).calibration[0].samples == chose
+    lab.save(next(step["result_id"] for step in build["steps"] if step["name"] == "int8"), "a-step")  # an experiment
+    of_the_model = lab.model_results(lab.result(build["result_id"]).model)
+    assert {result.result_id for result in of_the_model} == {build["result_id"], build["baseline_result_id"]}
     assert lab.result(build["result_id"]).padding_share < 0.25
 
     outputs = served_by("ship", lines[:11])

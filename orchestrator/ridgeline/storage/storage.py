@@ -109,17 +109,21 @@ class Storage:
         """For each device and settings, the newest result of the model with this name, hash or start of a hash.
 
         The replays of `check` are left out, since they run other files under this name. An experiment's result counts
-        only where no sweep has the point. Every imported run counts once, since nothing says which is the newest.
+        only for work that was swept, where no sweep has the point. Every imported run counts once, since nothing says
+        which is the newest.
         """
         run = sa.func.substr(points.c.id, len("res_") + SHARED_FROM + 1)
         same_point = sa.case((points.c.source.is_(None), points.c.device_id + points.c.fingerprint), else_=run)
         is_experiment = sweeps.c.purpose.is_not(None)
         preference = [summaries.c.latency_ms.is_(None), is_experiment, summaries.c.measured_at.desc()]
         place = sa.func.row_number().over(partition_by=same_point, order_by=preference)
+        concluded = self._is_concluded_of(model)
+        swept = sa.select(points.c.workload).join(sweeps).where(concluded, ~is_experiment).correlate(None)
         ranked = (
             sa.select(points.c.id, place.label("place"))
             .select_from(points.join(summaries).join(sweeps))
-            .where(self._is_concluded_of(model), sweeps.c.purpose.is_distinct_from(CHECK_PURPOSE))
+            .where(concluded, sweeps.c.purpose.is_distinct_from(CHECK_PURPOSE))
+            .where(~is_experiment | points.c.workload.in_(swept))
             .subquery()
         )
         newest = sa.select(ranked.c.id).where(ranked.c.place == 1)
