@@ -233,7 +233,9 @@ class OnnxRuntimeSession:
     def outputs(self, feed: Feed) -> Feed:
         if self._settings.io == "host":
             outputs: Any = self.bind(0, feed)()
-            as_array: Any = np.array if self._buffers else _unwrapped if self._gives_bfloat16 else _as_checked
+            as_array: Any = _unwrapped if self._gives_bfloat16 else _as_checked
+            if self._buffers:
+                as_array = np.array
             return dict(zip(self._names, map(as_array, outputs), strict=True))
         call, binding, _ = self._bound(self._sessions[0], feed)
         call()

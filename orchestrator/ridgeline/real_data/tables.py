@@ -77,7 +77,9 @@ def _from_json(path: Path) -> list[Row]:
     keys = list(dict.fromkeys(key for _, fields in objects for key in fields))
 
     def cell(value: object) -> str:
-        return value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value)
+        if value is None:
+            return ""
+        return value.strip() if isinstance(value, str) else json.dumps(value)
 
     return [(0, keys), *((number, [cell(fields.get(key)) for key in keys]) for number, fields in objects)]
 

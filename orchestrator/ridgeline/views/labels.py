@@ -20,12 +20,18 @@ def _as_text(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def _is_unset(name: str, value: object) -> bool:
+    """Or at a default that is never said."""
+    axis = AXIS_NAMED.get(name)
+    return value is None or (axis is not None and axis.quiet_at_default and value == axis.default)
+
+
 def axes_of(result: Result) -> dict[str, str]:
     """Every setting of a result that is worth saying, as text."""
     values = {}
     for axis in AXES:
         value = result.setting(axis.name)
-        if value is not None and not (axis.quiet_at_default and value == axis.default):
+        if not _is_unset(axis.name, value):
             values[axis.name] = value
     values |= result.dims or {}
     values |= result.options or {}
@@ -54,16 +60,10 @@ def setting_label(value: object, name: str) -> str:
     return _as_text(value) if speaks_for_itself else f"{name} {_as_text(value)}"
 
 
-def _goes_without_saying(name: str, value: object) -> bool:
-    axis = AXIS_NAMED.get(name)
-    is_quiet = axis is not None and axis.quiet_at_default and value == axis.default
-    return value is None or is_quiet or (name, _as_text(value)) in USUAL
-
-
 def describe_settings(settings: Mapping[str, object]) -> str:
     """As `describe`, for a point that has no result."""
-    worth_saying = {name: value for name, value in settings.items() if not _goes_without_saying(name, value)}
-    return ", ".join(setting_label(value, name) for name, value in worth_saying.items())
+    said = {name: value for name, value in settings.items() if not _is_unset(name, value)}
+    return ", ".join(setting_label(value, name) for name, value in said.items() if (name, _as_text(value)) not in USUAL)
 
 
 def describe(result: Result, names: Sequence[str] | None = None) -> str:
