@@ -12,7 +12,8 @@ from graphs import convolutions, dense
 from ridgeline import SweepSpec
 from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import THROUGHPUT
-from ridgeline.decide.verdict import Sureness, decide
+from ridgeline.decide.deciding import decide
+from ridgeline.decide.verdict import Sureness
 from ridgeline.explain.explain import explain_pair
 from ridgeline.explain.findings import Certainty, Kind
 from ridgeline.explain.pair import MATTERS

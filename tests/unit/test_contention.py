@@ -9,8 +9,8 @@ from generated import lab_of
 from planted import CPU, PLANTED, WORK
 from ridgeline.core.limits import Limits
 from ridgeline.decide.comparable import Unfairness, caveats
+from ridgeline.decide.deciding import decide
 from ridgeline.decide.remarks import Doubt
-from ridgeline.decide.verdict import decide
 from ridgeline.explain import confirmation
 from ridgeline.explain.engine import diagnose
 from ridgeline.explain.explain import explain_pair

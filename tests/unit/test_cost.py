@@ -7,7 +7,7 @@ from ridgeline.core.metrics import COST
 from ridgeline.core.records import Price
 from ridgeline.decide.capacity import fleets, hourly
 from ridgeline.decide.choice import assess
-from ridgeline.decide.verdict import decide
+from ridgeline.decide.deciding import decide
 from ridgeline.views.verdicts import word_verdicts
 from ridgeline_agents.machine import sensors
 from rows import result

@@ -11,8 +11,8 @@ from ridgeline.core.point_key import PointKey
 from ridgeline.decide.capacity import bracket, modelled_rate, next_rate, passed
 from ridgeline.decide.choice import Assessment, Tail, assess, response_times
 from ridgeline.decide.comparable import recipe_caveat
+from ridgeline.decide.deciding import decide
 from ridgeline.decide.regression import Reason, judge, judge_gone
-from ridgeline.decide.verdict import decide
 from ridgeline.measure.search import Candidate, propose, search_batches
 from ridgeline.views.answers.check import word_judgement
 from rows import details, result, sliced

@@ -7,9 +7,9 @@ import pytest
 import rows
 from ridgeline.core.limits import Limits
 from ridgeline.decide.comparable import by_work
+from ridgeline.decide.deciding import decide
 from ridgeline.decide.history import series_of
 from ridgeline.decide.regression import judge
-from ridgeline.decide.verdict import decide
 from ridgeline.explain.confirmation import against_the_sweep
 from ridgeline.explain.engine import contrast, diagnose
 from ridgeline.stats.summary import with_rates

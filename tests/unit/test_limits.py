@@ -15,10 +15,10 @@ from generated import lab_of
 from ridgeline.core.limits import Limits
 from ridgeline.decide.choice import assess
 from ridgeline.decide.comparable import Unfairness
+from ridgeline.decide.deciding import decide, with_fresh
 from ridgeline.decide.outputs import Outputs
 from ridgeline.decide.regression import Reason
 from ridgeline.decide.remarks import Doubt
-from ridgeline.decide.verdict import decide, with_fresh
 from ridgeline.views.choices import word
 from ridgeline.views.verdicts import word_verdicts
 from rows import details, result

@@ -5,8 +5,8 @@ import pytest
 from generated import lab_of
 from ridgeline.core.limits import Limits
 from ridgeline.decide.choice import PassedOver
+from ridgeline.decide.deciding import decide
 from ridgeline.decide.remarks import Doubt
-from ridgeline.decide.verdict import decide
 from ridgeline.views.verdicts import word_verdicts
 from rows import result
 

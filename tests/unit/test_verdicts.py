@@ -8,7 +8,7 @@ from generated import lab_of
 from planted import CORES, CPU, PLANTED, PRODUCT, WORK
 from ridgeline.core.limits import Limits
 from ridgeline.decide.choice import assess
-from ridgeline.decide.verdict import decide, with_fresh
+from ridgeline.decide.deciding import decide, with_fresh
 from ridgeline.deploy.runtimes import snippet
 from ridgeline.explain import confirmation
 from ridgeline.explain.engine import diagnose

@@ -8,8 +8,9 @@ from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import COST, Metric
 from ridgeline.core.records import Result
 from ridgeline.decide.capacity import LEAST_LOAD, fleets
+from ridgeline.decide.deciding import with_fleets
 from ridgeline.decide.judging import judging
-from ridgeline.decide.verdict import Verdict, with_fleets
+from ridgeline.decide.verdict import Verdict
 from ridgeline.measure.experiments import Experiments
 from ridgeline.views import labels
 from ridgeline_agents.protocol.enums import Status

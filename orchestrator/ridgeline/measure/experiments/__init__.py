@@ -8,7 +8,8 @@ from ridgeline.core.errors import RidgelineError
 from ridgeline.core.limits import Limits
 from ridgeline.core.metrics import Metric, StopReason
 from ridgeline.core.records import CeilingRow, Price, ProbeFailure, Result
-from ridgeline.decide.verdict import Verdict, decide
+from ridgeline.decide.deciding import decide
+from ridgeline.decide.verdict import Verdict
 from ridgeline.explain import confirmation
 from ridgeline.explain.findings import Certainty, Finding, ordered
 from ridgeline.measure.base_lab import BaseLab, OnProgress, ignore

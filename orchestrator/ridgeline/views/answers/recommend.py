@@ -13,8 +13,9 @@ from ridgeline.core.text import printable
 from ridgeline.decide.capacity import LEAST_LOAD, Fleet, HighestRate, bracket, modelled_rate, next_rate
 from ridgeline.decide.choice import Assessment
 from ridgeline.decide.comparable import worth_a_verdict
+from ridgeline.decide.deciding import with_fresh
 from ridgeline.decide.ladder import concluded
-from ridgeline.decide.verdict import Verdict, with_fresh
+from ridgeline.decide.verdict import Verdict
 from ridgeline.deploy.runtimes import snippet
 from ridgeline.measure.experiments import Experiments
 from ridgeline.stats.compare import Rank
