@@ -72,7 +72,7 @@ def test_the_parts_of_a_call_add_up_to_it(cause):
 def test_a_healthy_result_gets_its_limit_and_no_problem():
     healthy = details(result(7, **WORK, first_ms=9, other_load=0.1), CPU, [("MatMul", 7, PRODUCT)], denormals=True)
     (only,) = map(word, diagnose(healthy))
-    assert only.summary == "A larger batch can gain little: batch 1 already reaches 104 of this device's 112 GFLOP/s."
+    assert only.summary == "A larger batch can gain little: batch 1 reaches 104 GFLOP/s, and the ceiling was then 112."
     assert only.advice == "int8 raises that ceiling 3.6x: try --precision int8."
 
 
@@ -85,6 +85,14 @@ def test_a_rate_past_any_ceiling_is_a_timing_fault():
 def test_a_cold_start_does_not_account_for_steady_time():
     findings = diagnose(details(result(40, **WORK, first_ms=800), CPU))
     assert {finding.cause for finding in findings} == {"cold_start", "unexplained"}
+
+
+@pytest.mark.parametrize(
+    ("latency_ms", "opening"),
+    [(7, "A larger batch can gain little"), (10, "Arithmetic sets the pace"), (14, "Arithmetic takes 46% of a call")],
+)
+def test_a_limit_sets_the_pace_only_if_it_takes_most_of_a_call(latency_ms, opening):
+    assert word(diagnose(details(result(latency_ms, **WORK), CPU))[0]).summary.startswith(opening)
 
 
 def test_a_fault_comes_before_a_limit_with_a_larger_share():

@@ -12,6 +12,8 @@ from ridgeline_agents.protocol.enums import Precision
 BINDS = 0.45
 # From this share of a ceiling on, a larger batch is expected to gain nothing.
 NEARLY_FULL = 0.7
+# A limit that takes less than half of a call may not be its largest part, so it is not said to set the pace.
+ITS_PART = "{% if share > 0.5 %}sets the pace{% else %}takes {{ share | percent }} of a call{% endif %}"
 # Ceilings are measured, so a floor can be longer than the call. No limit is credited with more of it than this.
 LARGEST_SHARE = 0.99
 # A gain shows best from a large step in batch. To show that there is none, a smaller and quicker step will do.
@@ -47,10 +49,8 @@ LOWER_PRECISIONS = (Precision.TF32, Precision.INT8, Precision.FP16, Precision.BF
 
 NEAR_CEILING = Fact(
     "{% set subject = 'batch %d' % batch if batch else 'it' %}"
-    "{% if is_full %}A larger batch can gain little: {{ subject }} already reaches "
-    "{% else %}Arithmetic sets the pace: {{ subject }} reaches {% endif %}"
-    "{{ gflops | number }} of this device's {{ ceiling_gflops | number }} GFLOP/s"
-    "{% if not is_full %}, so a larger batch can gain {{ (1 / share) | tenths }}x at most{% endif %}."
+    "{% if is_full %}A larger batch can gain little{% else %}Arithmetic " + ITS_PART + "{% endif %}: {{ subject }} "
+    "reaches {{ gflops | number }} GFLOP/s, and the ceiling was then {{ ceiling_gflops | number }}."
     "{% if share > 1 %} Over 100% means that it skips some arithmetic, or the probe ran slowly.{% endif %}",
     evidence=["gflops", "ceiling_gflops", "share"],
 )
@@ -105,7 +105,7 @@ MEMORY_BOUND = Cause("memory_bound", eased_by=["batch", "threads", "precision"],
 MEMORY_BINDS = 0.8 * BINDS
 
 MEMORY_TRAFFIC = Fact(
-    "Memory sets the pace: moving "
+    "Memory " + ITS_PART + ": moving "
     "{% if weights_mb %}{{ weights_mb | number }} MB of weights{% else %}its inputs and outputs{% endif %} "
     "needs {{ memory_floor_ms | number }} ms, of a call that takes {{ call_ms | number }}"
     "{% if compute_floor_ms %}, and the arithmetic only {{ compute_floor_ms | number }}{% endif %}."
@@ -179,7 +179,7 @@ SLOW_ENQUEUE = Fact(
     evidence=["enqueue_ms", "compute_ms"],
 )
 MANY_LAUNCHES = Fact(
-    "Overhead sets the pace: starting a call and its {{ operators | counted('operator') }} costs about "
+    "Overhead " + ITS_PART + ": starting a call and its {{ operators | counted('operator') }} costs about "
     "{{ launches_ms | number }} of the {{ details.call_ms | number }} ms"
     "{% if details.ceiling_share %}, and the work itself {{ details.ceiling_share | percent }}{% endif %}."
     "{% for operator, count in trips.items() %} Its {{ operator }} makes {{ count | counted('trip') }}, "
