@@ -161,6 +161,15 @@ def test_a_models_results_and_history_have_only_each_optimizations_last_measurem
     assert sorted(history) == sorted([*last, first.result.result_id, first.baseline.result_id])
 
 
+@pytest.mark.parametrize("other_load", [0, 5000])
+def test_other_work_puts_its_figures_in_doubt_as_it_does_the_verdict(lab, speeds, monkeypatch, other_load):
+    planted, speeds["batch 4"] = measuring._completed, 1.3
+    monkeypatch.setattr(measuring, "_completed", lambda *both: replace(planted(*both), other_load=other_load))
+    (build,) = lab.optimize(graphs.dense(), batch="1,4", **NARROW).builds
+    is_doubted = any("not sure: other work" in sentence for sentence in build.summary)
+    assert is_doubted == (lab.recommend().verdict.doubt == "other_work") == bool(other_load)
+
+
 def test_no_build_is_tried_twice(lab, speeds):
     (build,) = lab.optimize(graphs.dense(), batch=1, **NARROW).builds
     assert [step.name for step in build.steps if step.result_id] == ["fixed_shapes=1"]

@@ -13,6 +13,7 @@ from ridgeline.core.records import Result
 from ridgeline.core.text import capital, number
 from ridgeline.core.values import distinct
 from ridgeline.decide.choice import Reading, assess, unmet
+from ridgeline.decide.deciding import decide
 from ridgeline.decide.judging import judging
 from ridgeline.decide.ladder import (
     OWN_AIMS,
@@ -25,11 +26,12 @@ from ridgeline.decide.ladder import (
     quality_readings,
     without_quality,
 )
+from ridgeline.decide.remarks import Doubt
 from ridgeline.measure.base_lab import BaseLab
 from ridgeline.stats.compare import group, speed
 from ridgeline.stats.statistics import Estimate
 from ridgeline.views import figures, labels
-from ridgeline.views.choices import miss_clauses, word_cost, word_limits_met, word_miss
+from ridgeline.views.choices import miss_clauses, word, word_cost, word_limits_met, word_miss
 from ridgeline.views.table import Cell, Column, Table, words
 from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.settings import parts_of
@@ -259,8 +261,15 @@ class _Wording:
         is_close = any(reading.is_close for reading in quality_readings(build, self._limits))
         return f"On {samples}: {', '.join(scores)}." + " More samples are needed to be sure of the limit." * is_close
 
+    def _doubts(self) -> list[str]:
+        """The sentences on its limits give any other doubt of its verdict."""
+        both = [self._build] if self._build is self._baseline else [self._baseline, self._build]
+        verdict = decide(both, self._judge.trials, self._limits)
+        doubts = [doubt for doubt in verdict.doubts if doubt.kind == Doubt.OTHER_WORK]
+        return [f"These figures are not sure: {word(doubt)}." for doubt in doubts]
+
     def _besides(self) -> list[str]:
-        build, baseline, said = self._build, self._baseline, []
+        build, baseline, said = self._build, self._baseline, self._doubts()
         said += [f"It misses a limit: {clause}." for clause in miss_clauses(self._after)]
         for miss in self._quality_unmet:
             lead = f"{miss.limit.flag} was not applied" if miss.value is None else "It misses a limit"
