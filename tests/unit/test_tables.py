@@ -12,7 +12,7 @@ from ridgeline.core.metrics import LATENCY, METRICS
 from ridgeline.core.workload import workloads
 from ridgeline.views import pages
 from ridgeline.views.figures import interval_note
-from ridgeline.views.labels import among
+from ridgeline.views.labels import among, work_titles
 from ridgeline.views.results import full_tables, marks_of
 from ridgeline.views.table import Table, columns_of
 from rows import details, result
@@ -123,3 +123,8 @@ def test_a_sentence_tells_two_cards_of_one_name_apart():
 def test_an_interval_that_says_nothing_is_called_too_noisy():
     noisy = replace(result(5), latency_low_ms=0.002, latency_high_ms=9000)
     assert (interval_note(LATENCY, noisy), interval_note(LATENCY, result(1))) == ("too noisy", "0.990-1.01")
+
+
+def test_work_on_a_share_of_the_same_data_is_titled_by_its_samples():
+    whole, share = (result(5, scored_samples=count, shapes={"x": [1, count // 50]}) for count in (1000, 500))
+    assert work_titles([[whole], [share]]) == ["m.onnx, scored on 1,000 samples", "m.onnx, scored on 500 samples"]

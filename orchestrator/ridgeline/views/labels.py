@@ -131,6 +131,10 @@ def shapes_label(result: Result) -> str:
     return ", ".join(f"{name}{shape}" for name, shape in (result.shapes or {}).items())
 
 
+def _samples(result: Result) -> str:
+    return f"scored on {result.scored_samples:,.0f} samples" if result.scored_samples else ""
+
+
 def _workload(result: Result) -> str:
     return f"workload {result.workload[:SHORT_HASH]}" if result.workload else ""
 
@@ -170,7 +174,9 @@ def _standing_for(alike: Sequence[Result]) -> Result:
 def work_titles(groups: Sequence[Sequence[Result]]) -> list[str]:
     """A title for each group that does one kind of work. Titles that would be equal gain what tells them apart."""
     examples = [_standing_for(alike) for alike in groups]
-    return told_apart([_title(result) for result in examples], examples, (file_label, shapes_label, _workload))
+    return told_apart(
+        [_title(result) for result in examples], examples, (file_label, _samples, shapes_label, _workload)
+    )
 
 
 def _devices_among(results: Sequence[Result], brief: bool) -> dict[str, str]:
