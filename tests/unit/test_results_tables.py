@@ -36,6 +36,11 @@ def exported(results):
     return table_as_text(as_table(Result, results), "csv")
 
 
+def test_a_name_is_one_name_however_its_accents_are_stored():
+    log = read("model,latency ms\ncaf\u00e9,5\ncafe\u0301,6\n")
+    assert [run.model for run in log.runs] == ["caf\u00e9"] * 2
+
+
 def test_a_status_is_believed():
     statuses = ["ok", "✅", "Passed", "", "wrong_output", "Out of memory", "❌", "ERROR 3", "stale"]
     text = "model,Status,latency_ms\n" + "".join(f"net,{status},{ms}\n" for ms, status in enumerate(statuses, 1))

@@ -7,6 +7,7 @@ import contextlib
 import gzip
 import io
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -65,7 +66,8 @@ def _plain_text(text: str, name: str) -> str:
     """The log as its tool printed it, wherever it was pasted."""
     if sum(map(text.count, LINE_ENDS)) - text.count("\r\n") > MAX_LINES:
         raise RidgelineError(f"{name} is over the limit of {MAX_LINES:,} lines for a log. Split it up.")
-    return DECORATION.sub("", "\n".join(text.splitlines()).replace("\N{NO-BREAK SPACE}", " "))
+    text = unicodedata.normalize("NFC", "\n".join(text.splitlines()))
+    return DECORATION.sub("", text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _unpacked(data: bytes, name: str) -> bytes:
