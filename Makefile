@@ -19,7 +19,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults --ignore tests/browser --ignore tests/checkpoints
 
 test-checkpoints: .venv-torch/installed
-	PLAIN_PYTHON=$(CURDIR)/$(BIN)/python .venv-torch/bin/python -m pytest -q -n 2 --dist loadfile --timeout 600 \
+	PLAIN_PYTHON=$(CURDIR)/$(BIN)/python .venv-torch/bin/python -m pytest -q -n 2 --timeout 600 \
 		tests/checkpoints tests/contract -k 'checkpoints or torch'
 
 test-browser: .venv/installed-dev
