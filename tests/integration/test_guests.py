@@ -15,8 +15,9 @@ import pytest
 import graphs
 from processes import running_job, until
 from ridgeline import RidgelineError, SweepSpec
+from ridgeline.core.errors import Unreachable
 from ridgeline.lab.connect import Login
-from ridgeline.lab.remote import Client, Unreachable
+from ridgeline.lab.remote import Client
 from ridgeline.measure.calibrating import CalibrationSpec
 from ridgeline_agents.protocol import codec, guests
 from ridgeline_agents.protocol.devices import Device, Host, RuntimeBinding

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ import pytest
 import graphs
 from processes import running_job, until
 from ridgeline import SweepSpec
+from ridgeline.lab.connect import Login, save_login
 from ridgeline.measure.links import members
 
 USER = {"Authorization": "Bearer user"}
@@ -39,6 +41,14 @@ def test_a_laptop_needs_no_ray_and_no_database(served, tmp_path, monkeypatch):
 def test_only_its_owner_can_read_a_saved_login(served, cli, home):
     cli("login", served.url, "--token", "user")
     assert (home / "login.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_saved_lab_that_is_away_says_how_to_leave_it(cli):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        save_login(Login(f"http://127.0.0.1:{deaf.getsockname()[1]}", "user"))
+        ran = cli("results")
+    assert ran.code == 2 and "Cannot reach" in ran.err and "`ridgeline logout`" in ran.err
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from ridgeline.cli.commands import GROUPS, MODULES
 from ridgeline.core import scratch
-from ridgeline.core.errors import RidgelineError
+from ridgeline.core.errors import RidgelineError, Unreachable
+from ridgeline.core.home import LOGIN_FILE, home
 from ridgeline.core.text import printable
 from ridgeline_agents.errors import JobError
 
@@ -105,6 +106,8 @@ def main() -> None:
         app()
     except (RidgelineError, JobError, OSError) as error:
         message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        if isinstance(error, Unreachable) and (home() / LOGIN_FILE).exists():
+            message = f"{message} To work on this computer alone, run `ridgeline logout`."
         print(f"Error: {printable(str(message))}", file=sys.stderr)
         sys.exit(2)
     finally:

@@ -9,6 +9,8 @@ import platformdirs
 BUILTIN_FOLDER, DARKNET_FOLDER, EXPORTS_FOLDER = "builtin", "darknet", "exports"
 # What was worked out from models' graphs.
 ANALYSES_FOLDER = "analyses"
+# The lab that `ridgeline login` chose.
+LOGIN_FILE = "login.json"
 
 
 def home() -> Path:

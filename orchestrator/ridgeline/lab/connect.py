@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ridgeline.core.errors import RidgelineError
 from ridgeline.core.files import write_whole
-from ridgeline.core.home import home
+from ridgeline.core.home import LOGIN_FILE, home
 from ridgeline.lab.interface import Lab
 from ridgeline.measure.base_lab import OnNotice, ignore
 from ridgeline_agents.options import checked_url
@@ -18,7 +18,6 @@ AGENT_TOKEN = "RIDGELINE_AGENT_TOKEN"
 GUEST_TOKEN = "RIDGELINE_GUEST_TOKEN"
 # In the order of the server's `Tokens`.
 TOKEN_FILES = {USER_TOKEN: "user.token", AGENT_TOKEN: "agent.token", GUEST_TOKEN: "guest.token"}
-LOGIN_FILE = "login.json"
 # Written by `serve`, and believed only while that process holds the lock beside it.
 SERVED_FILE = "served.json"
 SERVED_LOCK = "locks/serve.lock"

@@ -11,8 +11,8 @@ from types import NoneType
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from ridgeline.core.errors import RidgelineError
-from ridgeline.lab.remote import CONNECT_S, Client, Unreachable
+from ridgeline.core.errors import RidgelineError, Unreachable
+from ridgeline.lab.remote import CONNECT_S, Client
 from ridgeline.measure.links.ray_link import ray_version, why_no_ray
 from ridgeline_agents.agent import AgentConfig
 from ridgeline_agents.machine import host

@@ -18,7 +18,7 @@ import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from ridgeline.core.errors import RidgelineError
+from ridgeline.core.errors import RidgelineError, Unreachable
 from ridgeline.core.owners import user_name
 from ridgeline.core.records import Imported, Tables
 from ridgeline.core.sweeps import SweepStatus
@@ -54,10 +54,6 @@ Reply = TypeVar("Reply")
 RETRY_S = 2
 # An upload of this size is slow enough to be worth a word.
 NOTABLE_BYTES = 20e6
-
-
-class Unreachable(RidgelineError):
-    """The lab or its database is away, and may come back."""
 
 
 def _trust(login: Login) -> ssl.SSLContext:

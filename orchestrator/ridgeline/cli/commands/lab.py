@@ -15,8 +15,8 @@ import typer
 
 from ridgeline.cli.terminal import say
 from ridgeline.core.errors import RidgelineError
-from ridgeline.core.home import home
-from ridgeline.lab.connect import AGENT_TOKEN, GUEST_TOKEN, LOGIN_FILE, Login, given_token, lab_url, save_login
+from ridgeline.core.home import LOGIN_FILE, home
+from ridgeline.lab.connect import AGENT_TOKEN, GUEST_TOKEN, Login, given_token, lab_url, save_login
 
 if TYPE_CHECKING:
     from ridgeline.server.context import Tokens
