@@ -117,7 +117,7 @@ def test_a_local_sweep_on_windows_calibrates_quantizes_and_recommends():
 def test_a_hung_trial_on_windows_ends(cluster, how):
     lab = remote(cluster)
     sweep = lab.submit(SweepSpec(models=[graphs.endless()], machine=["guest-windows"], device=["cpu"], calibrate=False))
-    until(windows_trials)
+    until(lambda: len(windows_trials()) > 1)  # its launcher runs, and so is in its job
     if how != "cancelled":
         cluster.kill("guest-windows")
     else:
