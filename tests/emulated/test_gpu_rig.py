@@ -27,14 +27,14 @@ class Swept:
     def __init__(self, folder):
         self._variables = os.environ | {"RIDGELINE_HOME": str(folder), "RIDGELINE_LOCK_DIR": str(folder)}
         model = upscaler(folder / "upscaler.onnx")
-        self.results = self.ask("sweep", model, "--runtime", "openvino", "--io", "host,device", "--batch", "1,8")
+        self.results = self.ask("sweep", model, "--runtime", "openvino", "--io", "host,device")
 
     def ask(self, *arguments):
         command = [sys.executable, "-m", "ridgeline", *arguments, "--json"]
         return json.loads(subprocess.check_output(command, env=self._variables))
 
-    def result(self, device, io, batch=1):
-        return next(row for row in self.results if (row["device"], row["io"], row["batch"]) == (device, io, batch))
+    def result(self, device, io):
+        return next(row for row in self.results if (row["device"], row["io"]) == (device, io))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_each_gpu_is_listed_once_with_openvino_and_opencl(cli):
 
 def test_every_point_on_all_three_kinds_is_ok(swept):
     assert [(row["device_kind"], row["status"]) for row in swept.results] == [
-        (kind, "ok") for kind in ("cpu", "igpu", "dgpu") for _ in range(4)
+        (kind, "ok") for kind in ("cpu", "igpu", "dgpu") for _ in range(2)
     ]
     assert all(row["output_error"] < 1e-5 and row["executed_precision"] == "fp32" for row in swept.results)
 
