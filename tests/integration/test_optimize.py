@@ -1,6 +1,7 @@
 """`optimize` on real trials whose times are planted, so that each search has a right answer. Quality is real."""
 
 import gzip
+import itertools
 import json
 import random
 import subprocess
@@ -235,6 +236,18 @@ def test_a_slow_first_trial_does_not_end_a_search_that_has_time_left(lab, speeds
     monkeypatch.setattr(queue, "seconds_used", lambda *_: (8.0, 6.0))
     (build,) = lab.optimize(graphs.dense(), time_limit=40, batch="1,4", **NARROW).builds
     assert build.result.batch == 4
+
+
+def test_a_gain_that_two_noisy_rounds_leave_open_is_not_undone_for_lack_of_time(lab, speeds, monkeypatch):
+    speeds["batch 4"], conclude, gains = 1.5, concluding.conclude, itertools.cycle([1.7, 1.4, 1.5])
+
+    def out_of_time_and_noisy(on):
+        on.left_s, speeds["batch 4"] = 0, next(gains)
+        return conclude(on)
+
+    monkeypatch.setattr(concluding, "conclude", out_of_time_and_noisy)
+    (build,) = lab.optimize(graphs.dense(), batch="1,4", **NARROW).builds
+    assert build.result.batch == 4 and build.speedup.low > 1 and 2 < build.result.rounds < concluding.MOST_ROUNDS
 
 
 def out_of_time(build):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ridgeline.core.axes import joined
-from ridgeline.decide.choice import Assessment
+from ridgeline.decide.choice import LEAST_GAIN, Assessment
 from ridgeline.decide.ladder import Fate, Rung, is_lossy, keeps_quality
 from ridgeline.measure.optimizing.points import DeviceSearch, Rounds, build_of
 from ridgeline.stats.compare import MIN_SLICED_PAIRS
@@ -79,9 +79,10 @@ def _is_exact(on: DeviceSearch, rung: Rung) -> bool:
 
 def _needs_another_round(on: DeviceSearch, build: Assessment, baseline: Assessment) -> bool:
     rounds = build.result.rounds or MOST_ROUNDS  # one that failed has none
-    if on.left_s <= 0:
-        return rounds < MIN_SLICED_PAIRS
     gain = on.judge.gain(build, baseline) if build is not baseline else None
+    if on.left_s <= 0:  # a gain is not thrown away for want of the few rounds that would show it
+        is_unproven = gain is not None and gain.value >= LEAST_GAIN and (gain.low or 0) <= 1
+        return rounds < (MOST_ROUNDS if is_unproven else MIN_SLICED_PAIRS)
     is_loose = gain is not None and (gain.half_width or math.inf) > TIGHT
     return rounds < (MOST_ROUNDS if is_loose else ROUNDS)
 
