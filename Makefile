@@ -8,8 +8,6 @@ SOFTWARE_GPU = env VK_ICD_FILENAMES=$(wildcard $(CURDIR)/.lavapipe/share/vulkan/
 EMULATED = $(SOFTWARE_GPU) infra/gpu_rig/run
 # Its findings would be about other tests, if any ran beside it.
 NEEDS_QUIET = tests/emulated/test_gpu_rig.py
-# OpenMP's threads spin while they wait. Beside another test, that makes llama.cpp and PyTorch many times as slow.
-SHARING_CORES = OMP_WAIT_POLICY=passive
 TENSORRT_ADAPTER = */runtimes/tensorrt*.py
 
 .PHONY: demo test test-checkpoints test-browser emulators test-emulated contract test-faults test-partitions lint docs bench constraints
@@ -21,7 +19,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/emulated --ignore tests/faults --ignore tests/browser --ignore tests/checkpoints
 
 test-checkpoints: .venv-torch/installed
-	$(SHARING_CORES) PLAIN_PYTHON=$(CURDIR)/$(BIN)/python .venv-torch/bin/python -m pytest -q -n 2 --timeout 600 \
+	PLAIN_PYTHON=$(CURDIR)/$(BIN)/python .venv-torch/bin/python -m pytest -q -n 2 --timeout 600 \
 		tests/checkpoints tests/contract -k 'checkpoints or torch'
 
 test-browser: .venv/installed-dev
@@ -32,7 +30,7 @@ emulators: .venv/installed-dev
 
 test-emulated: emulators
 	$(EMULATED) $(BIN)/pytest -q --timeout 900 $(NEEDS_QUIET)
-	$(SHARING_CORES) $(EMULATED) $(BIN)/pytest -q --timeout 900 -n 2 --dist loadfile tests/emulated --ignore $(NEEDS_QUIET)
+	$(EMULATED) $(BIN)/pytest -q --timeout 900 -n 2 --dist loadfile tests/emulated --ignore $(NEEDS_QUIET)
 	$(EMULATED) env PYTHONPATH=$(CURDIR)/tests/standins $(BIN)/pytest -q -n 2 tests/contract -k "not cpu"
 	$(BIN)/coverage run --include '$(TENSORRT_ADAPTER)' -m pytest -q tests/unit/test_tensorrt.py
 	$(BIN)/coverage report --show-missing --fail-under 100

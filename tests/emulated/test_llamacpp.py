@@ -21,6 +21,8 @@ def model(tmp_path, home, monkeypatch):
     home.mkdir(exist_ok=True)
     (home / "settings.yaml").write_text(f"llamacpp: {PROGRAMS}")
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")  # or it hides a GPU in software
+    for feature in ("COOPMAT", "INTEGER_DOT_PRODUCT"):  # lavapipe takes minutes to compile the shaders that use them
+        monkeypatch.setenv(f"GGML_VK_DISABLE_{feature}", "1")
     monkeypatch.setenv("LLAMA_ARG_CACHE_TYPE_K", "no such type")  # which must not reach it
     Path(tmp_path, "text.txt").write_text(" ".join(f"caf\u00e9 {number}" for number in range(300)), "utf-8")
     return ggufs.llama(tmp_path / "tiny.gguf", tensors_in_a_piece=12)
