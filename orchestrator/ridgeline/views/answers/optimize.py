@@ -262,7 +262,7 @@ class _Wording:
         return f"On {samples}: {', '.join(scores)}." + " More samples are needed to be sure of the limit." * is_close
 
     def _doubts(self) -> list[str]:
-        """The sentences on its limits give any other doubt of its verdict."""
+        """Of its verdict's doubts, only other work. The gain has its interval, and each limit its own sentence."""
         both = [self._build] if self._build is self._baseline else [self._baseline, self._build]
         verdict = decide(both, self._judge.trials, self._limits)
         doubts = [doubt for doubt in verdict.doubts if doubt.kind == Doubt.OTHER_WORK]
