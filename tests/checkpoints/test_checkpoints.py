@@ -164,6 +164,7 @@ def test_whisper_gives_the_tokens_of_generate(cli, in_the_lab):
     assert fp32["real_time_factor"] == pytest.approx(1 / fp32["samples_per_s"] / 2)
 
 
+@pytest.mark.filterwarnings("error::FutureWarning:transformers")
 def test_a_decoder_generates_with_its_cache(cli):
     config = transformers.LlamaConfig(**BERT, num_key_value_heads=1, max_position_embeddings=256)
     transformers.LlamaForCausalLM(config).save_pretrained("net", max_shard_size="20KB")

@@ -114,5 +114,5 @@ class Network:
             arguments |= {"decoder_input_ids": tokens, "encoder_outputs": (given[HIDDEN],)}
         else:
             arguments["input_ids"] = tokens
-        outputs = self.model(**arguments, past_key_values=cache, use_cache=True)
-        return outputs.logits[:, -1:], outputs.past_key_values
+        outputs = self.model(**arguments, cache=cache, use_cache=True)
+        return outputs.logits[:, -1:], outputs.cache

@@ -218,7 +218,7 @@ RUNTIMES: dict[str | None, Runtime] = {
     "torch": Runtime(
         SCRIPTS / "torch.py.txt",
         _torch_session,
-        requirements=_pinned("torch", "transformers>=5.27,<5.40", "timm"),
+        requirements=_pinned("torch", "transformers>=5.27,<6", "timm"),
         takes_smaller_batches=True,
     ),
 }
