@@ -61,8 +61,8 @@ def with_nncf(folder, preprocess):
     subprocess.run([sys.executable, "-m", "venv", "nncf"], check=True)
     pip("nncf/bin/python", "install", "nncf==3.4.0", "openvino")
     names = [f"{number}.jpg" for number in range(COUNT)]
-    pictures = [each.arrays[""] for each in images.read_pictures(Path(folder), names, str(preprocess), Destination())]
-    np.save("samples.npy", np.float32(pictures))
+    pictures = images.read_pictures(Path(folder), names, images.read_preprocessor(str(preprocess)), Destination())
+    np.save("samples.npy", np.float32([each.arrays[""] for each in pictures]))
     command = ["nncf/bin/python", "-c", NNCF, str(calibration_samples(COUNT)), str(judging_samples(COUNT))]
     return json.loads(subprocess.check_output(command, env=os.environ | {"NNCF_CI": "1"}).splitlines()[-1])
 
