@@ -161,7 +161,7 @@ def start(lab):
         1:
     ]
     found = paired_ratio(*zip(*pairs, strict=True))
-    report("A second start from a checkpoint over one from its ONNX file", ratio(found), "1x", found.low <= 1.05)
+    report("A second start from a checkpoint over one from its ONNX file", ratio(found), "1x", found.value <= 1)
 
 
 with scratch_lab() as scratch, contextlib.chdir(scratch.storage.home):
