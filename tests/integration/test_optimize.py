@@ -4,21 +4,18 @@ import gzip
 import itertools
 import json
 import random
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import decoders
 import numpy as np
 import onnxruntime
 import pytest
-from PIL import Image
+from saved_folders import NARROW, photos, served_by
 
 import graphs
 import texts
 from graphs import node, noise, port
-from ridgeline import RidgelineError, SweepSpec
+from ridgeline import RidgelineError
 from ridgeline.lab.remote import RemoteLab
 from ridgeline.measure import measuring
 from ridgeline.measure.optimizing import concluding, stepping
@@ -28,21 +25,7 @@ from ridgeline_agents.protocol.enums import Status
 from ridgeline_agents.protocol.measurements import Slice
 from ridgeline_agents.protocol.tasks import Outcome
 
-NARROW = {"runtime": "onnxruntime", "threads": 1, "streams": 1, "device": "cpu"}
 FLAGS = [word for name, value in NARROW.items() for word in (f"--{name}", value)]
-# It has neither Ridgeline nor PyTorch.
-SERVE = """
-import json, sys
-sys.modules.update(dict.fromkeys(["ridgeline", "ridgeline_agents", "torch"]))
-sys.path.insert(0, sys.argv[1])
-import run
-outputs = run.predict(json.loads(sys.argv[2]))
-print(json.dumps(outputs | {"labels": run.LABELS}, default=lambda array: array.tolist()))
-"""
-
-
-def served_by(folder, requests):
-    return json.loads(subprocess.check_output([sys.executable, "-c", SERVE, folder, json.dumps(requests)]))
 
 
 @pytest.fixture
@@ -348,70 +331,10 @@ def test_outputs_that_nobody_wants_are_dropped_in_a_served_lab(cli, served, spee
     assert served_by("ship", ["the cat"]).keys() == {"logits", "labels"}
 
 
-def photos(count=12):
-    Path("photos").mkdir()
-    for number in range(count):
-        small = np.random.default_rng(number).integers(0, 256, (3, 4, 3), np.uint8)
-        Image.fromarray(small).resize((1600, 1200), Image.Resampling.BICUBIC).save(f"photos/{number}.jpg")
-    settings = {"size": {"height": 16, "width": 16}, "image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.4]}
-    nodes = [node("Conv", ["x", "w"], ["features"]), node("Flatten", ["features"], ["embedding"])]
-    graphs.save(
-        "cnn/model.onnx",
-        nodes,
-        [port("x", ["N", 3, 16, 16])],
-        [port("embedding", ["N", 32])],
-        {"w": noise(32, 3, 16, 16)},
-    )
-    Path("cnn/preprocessor_config.json").write_text(json.dumps(settings))
-    return [f"photos/{number}.jpg" for number in range(count)]
-
-
-@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
-def test_a_folder_prepares_pictures_as_they_were_measured(lab, runtime):
-    paths = photos()
-    spec = SweepSpec(
-        models=["cnn"],
-        input="photos",
-        requests="none,uint8,uint8+jpeg",
-        batch=5,
-        rounds=1,
-        **NARROW | {"runtime": runtime} | ({"threads": 2, "streams": 2} if runtime == "openvino" else {}),
-    )
-    plain, as_bytes, small = rows = lab.sweep(spec)
-    assert as_bytes.output_error < 1e-4 < small.output_error < 0.1 and small.preprocess_ms < plain.preprocess_ms
-    for row in rows:
-        outputs = served_by(str(lab.save(row, row.result_id)), paths)["embedding"]
-        np.testing.assert_allclose(outputs, lab.outputs(row)["embedding"], atol=1e-4)
-
-
 def test_large_jpegs_are_decoded_small_if_quality_holds(lab, speeds):
     photos()
     (build,) = lab.optimize("cnn", input="photos", by="latency", precision="fp32", **NARROW).builds
     assert kept(build) == ["JPEGs decoded small"] and build.result.cosine > 0.98
-
-
-@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
-@pytest.mark.parametrize("make", [decoders.plain, decoders.fused])
-def test_a_decoders_folder_batches_prompts_and_gives_what_each_gives_alone(lab, make, runtime):
-    spec = SweepSpec(models=[make()], prompt=4, generate=5, batch="1,2", rounds=1, **NARROW | {"runtime": runtime})
-    prompts = [{"input_ids": tokens} for tokens in ([5, 6, 7], [9], [3, 1, 4], [8, 2, 6, 5, 3])]
-    alone, together = (served_by(str(lab.save(row, row.result_id)), prompts)["tokens"] for row in lab.sweep(spec))
-    assert alone == together and len({*map(tuple, alone)}) > 1 and len(alone[0]) == 5
-
-
-def test_what_a_folder_cannot_take_is_named(lab):
-    (row,) = lab.sweep(SweepSpec(models=[graphs.dense()], rounds=1, **NARROW))
-    lab.save(row, "ship")
-    for requests, message in (
-        (["a sentence"], "no tokenizer"),
-        ("text", "a list"),
-        ([{"z": [1]}], "no input z"),
-        ([3], "not int"),
-    ):
-        ended = subprocess.run(
-            [sys.executable, "-c", SERVE, "ship", json.dumps(requests)], capture_output=True, text=True
-        )
-        assert message in ended.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
@@ -426,11 +349,3 @@ def test_what_a_folder_cannot_take_is_named(lab):
 def test_what_is_no_single_job_is_refused(lab, fields, message):
     with pytest.raises(RidgelineError, match=message):
         lab.optimize(graphs.dense(), **fields)
-
-
-@pytest.mark.parametrize("count", [8, 9, 100, 5000])
-def test_the_shares_never_overlap_and_keep_a_querys_passages_together(count):
-    np.save("queries.npy", np.arange(count) // 2)
-    choosing, held_out = shares.divide(count, {"queries.npy": Path("queries.npy")})
-    assert not {number // 2 for number in choosing} & {number // 2 for number in held_out}
-    assert min(count // 2 - 1, 250) <= len(choosing) <= 250 and min(count // 2 - 1, 1000) <= len(held_out) <= 1000

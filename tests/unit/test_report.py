@@ -6,8 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from reports import LOG, chart, curve
 
 import generated
 from generated import lab_of
@@ -27,7 +26,6 @@ from ridgeline.stats.work import NodeWork, Work, traced_layers
 from ridgeline.views import pages
 from ridgeline.views.answers.explain import Explainer
 from ridgeline.views.answers.report import repeat_command
-from ridgeline.views.charts import log_ticks
 from ridgeline.views.judged import by_cost
 from ridgeline.views.labels import Names
 from ridgeline.views.pages import state_word
@@ -36,13 +34,7 @@ from ridgeline_agents.protocol import codec
 from ridgeline_agents.protocol.measurements import Layer
 from rows import WHEN, ceiling, details, result
 
-LOG = dict.fromkeys(("workload", "latency_low_ms", "latency_high_ms", "samples_low_per_s", "samples_high_per_s"))
 LOAD = {"rate": 600, "max_latency_ms": 50}
-
-
-def chart(lab, subject, **limits):
-    (found,) = [chart for chart in lab.report(**limits).sections[0].charts if chart.subject.startswith(subject)]
-    return found
 
 
 def column(table, heading):
@@ -262,12 +254,6 @@ def test_a_fused_layer_is_stored_with_the_name_of_the_models_node():
     assert (stored.name, stored.nodes) == ("stem_out_nchwc", ["/stem/Conv"])
 
 
-def test_twelve_devices_each_have_a_bar_and_dropped_lines_are_counted():
-    lab = generated.of_devices(12)
-    assert [bar.label for bar in chart(lab, "Throughput").bars] == [f"server-{n}, int8, batch 16" for n in range(1, 13)]
-    assert "It shows 6 of 24 lines. The table has every result." in chart(lab, "By batch").notes
-
-
 @pytest.mark.parametrize(
     ("other", "names"),
     [
@@ -284,83 +270,7 @@ def test_results_are_named_by_what_differs(other, names):
     assert list(map(Names(pair).of, pair)) == names
 
 
-def curve(rates, spread=0.01, **fields):
-    return [result(1e3 * 2**place / rate, 2**place, spread=spread, **fields) for place, rate in enumerate(rates)]
-
-
-@pytest.mark.parametrize(
-    ("rates", "spread", "title", "rings"),
-    [
-        ([100, 200, 205], 0.01, "Throughput levels off at batch 2, at 2.00x batch 1", [2]),
-        ([100, 200, 300], 0.01, "Throughput is still rising at batch 4, at 3.00x batch 1", []),
-        ([100, 102, 99], 0.01, "From batch 1 to 4, throughput gains 4% at most", []),
-        ([100, 90, 80], 0.01, "From batch 1 to 4, throughput falls by 20%", []),
-        ([100, 96, 95], 0.01, "From batch 1 to 4, throughput gains nothing", []),
-        ([100, 200, 205], 0.25, "Batch 2 gives 2.00x batch 1, and it is not settled what larger ones do", []),
-        ([100, 120, 121], 0.25, "It is not settled what a larger batch gains", []),
-    ],
-)
-def test_a_knee_is_claimed_only_where_the_line_is_shown_to_be_level(rates, spread, title, rings):
-    lab = lab_of(*curve(rates, spread))
-    plot = chart(lab, "By batch")
-    assert (plot.title, [x for trace in plot.figure["data"][1:] for x in trace["x"]]) == (title, rings)
-    assert any("the knee is" in finding.summary for finding in lab.explain().findings) == bool(rings)
-
-
-def test_two_sweeps_are_two_lines_and_stand_side_by_side():
-    lab = lab_of(*curve([100, 200]), *curve([50, 190], sweep="t", sweep_id="swp_2"))
-    report = lab.report("s", "t")
-    (plot,) = [chart for chart in report.sections[0].charts if chart.subject.startswith("By batch")]
-    assert list(plot.legend) == ["sweep s", "sweep t"]
-    assert report.verdicts[0].summary.startswith("Choose batch 2, sweep s (")
-    assert [row.cells[2].note.rpartition(": ")[2] for row in report.side_by_side.rows] == ["slower", "not settled"]
-
-
-LATER = {"sweep": "t", "sweep_id": "swp_2"}
 GPU = {"device": "A GPU", "device_id": "gpu", "device_kind": "dgpu"}
-
-
-@pytest.mark.parametrize("asked", ["st", "ts"])
-def test_the_older_sweep_is_the_baseline_in_whatever_order_they_are_given(asked):
-    lab = lab_of(result(10), replace(result(20, **LATER), measured_at=WHEN + timedelta(days=1)))
-    (row,) = lab.report(*asked).side_by_side.rows
-    assert row.cells[2].note.startswith("0.500x") and row.cells[2].note.endswith(": slower")
-
-
-@pytest.mark.parametrize(
-    ("inputs", "said"),
-    [
-        ({"shapes": {"image": [1, 8]}}, "slower"),
-        ({"shapes": {"x": [1, 9]}}, "on other inputs, x[1, 9]"),
-        ({"shapes": {"x": [1, 9]}, "dims": {"length": 9}}, "on other inputs, x[1, 9]"),
-        ({}, "the inputs may differ"),
-    ],
-)
-def test_models_with_other_inputs_stand_side_by_side_and_are_not_called_slower(inputs, said):
-    lab = lab_of(result(10, shapes={"x": [1, 8]}), result(20, model="b.onnx", workload="v", **LATER | inputs))
-    (row,) = lab.report("s", "t").side_by_side.rows
-    assert row.cells[2].note.endswith(f": {said}")
-
-
-@pytest.mark.parametrize("sized", [lambda size: {"dims": {"length": size}}, lambda size: {"shapes": {"x": [size]}}])
-def test_sizes_that_were_swept_are_matched_side_by_side(sized):
-    old = [result(size, workload=f"w{size}", **sized(size)) for size in (8, 16)]
-    new = [result(2 * size, workload=f"w{size}", **LATER | sized(size)) for size in (16, 32, 8)]
-    rows = lab_of(*old, *new).report("s", "t").side_by_side.rows
-    assert [row.cells[2].value / row.cells[1].value for row in rows] == [0.5, 0.5]
-    assert len({row.cells[0].text for row in rows}) == 2
-
-
-@pytest.mark.parametrize(
-    ("rates", "title"),
-    [
-        ([100, 400, 700, 705], "In one run, batch 4 gave 7.00x the throughput of batch 1"),
-        ([100, 80, 50], "In one run, batch 4 gave 0.500x the throughput of batch 1"),
-        ([100, 110, 120], "It is not settled what a larger batch gains"),
-    ],
-)
-def test_an_imported_curve_is_unsettled_only_within_the_noise_of_one_run(rates, title):
-    assert chart(lab_of(*curve(rates, source="trtexec", **LOG)), "By batch").title == title
 
 
 def test_an_imported_curve_is_explained_as_a_whole():
@@ -414,25 +324,6 @@ def test_a_step_that_the_ladder_tried_is_not_advised(fate, said):
     finding = Finding(UNEXPLAINED, [], [COME_NEARER], Impact(Severity.NOTE), result_ids=(given.result_id,))
     (checked,) = Explainer(Experiments(lab), lab.rows[:1]).checked([finding], confirm=False)
     assert said in word(checked).advice
-
-
-@given(st.lists(st.floats(1e-6, 1e9), min_size=1))
-def test_a_log_axis_has_several_ticks_and_holds_every_value(values):
-    ticks = log_ticks(values)
-    assert len(ticks) > 1 and ticks[0] <= min(values) and max(values) <= ticks[-1]
-
-
-def test_ceilings_from_a_busy_machine_come_with_a_warning():
-    lab = generated.of_devices(1)
-    lab.all_ceilings = [ceiling("memory", 200, device_id="dev_0", under_load=True)]
-    assert "under load" in chart(lab, "Against the ceilings").notes[0]
-    assert "under load" in lab.report().sections[0].caveats[-1]
-
-
-def test_the_choices_history_is_shown_with_its_step():
-    runs = [result(ms, sweep=f"s{day}", sweep_id=f"swp_{day}") for day, ms in enumerate([10, 10, 10, 20, 20, 20])]
-    lab = lab_of(*(replace(run, measured_at=WHEN + timedelta(days=day)) for day, run in enumerate(runs)))
-    assert lab.report("s5").sections[0].charts[-1].title == "From s3 on, it is 2.00x slower"
 
 
 def test_the_terms_in_use_are_explained():
