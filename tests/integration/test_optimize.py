@@ -30,8 +30,11 @@ FLAGS = [word for name, value in NARROW.items() for word in (f"--{name}", value)
 
 @pytest.fixture
 def speeds(monkeypatch):
-    """How many times as fast each setting's value makes a sample. Any other changes nothing."""
-    planted, completed, draw = {}, measuring._completed, random.Random(0)
+    """How many times as fast each setting's value makes a sample. Any other changes nothing.
+
+    Each build draws its own noise, so that a tie falls the same way however many trials the others had.
+    """
+    planted, completed, draws = {}, measuring._completed, {}
 
     def with_planted_times(trial, outcome):
         outcome, asked = completed(trial, outcome), trial.job.settings
@@ -39,8 +42,10 @@ def speeds(monkeypatch):
             return outcome
         words = [
             f"batch {asked.batch}",
-            *"+".join(filter(None, [asked.precision, asked.rewrite, asked.requests])).split("+"),
+            *"+".join(filter(None, [asked.precision, asked.rewrite, asked.requests, *asked.options])).split("+"),
         ]
+        build = repr([*words, asked.quantize, asked.streams])
+        draw = draws.setdefault(build, random.Random(build))
         call_ms = 10 * asked.batch / np.prod([planted.get(word, 1) for word in words]) * draw.uniform(0.999, 1.001)
         slices = [Slice(median_ms=call_ms, calls_per_s=1e3 / call_ms, disturbed=False)] * 8
         timing = replace(outcome.timing, times_ms=[call_ms] * 8, calls_per_s=1e3 / call_ms, slices=slices)
@@ -254,7 +259,8 @@ def test_a_batch_that_would_take_too_long_is_named_if_the_climb_reaches_it(lab, 
 
 
 def test_a_search_that_is_narrowed_to_int8_still_tries_layers_in_float(lab, speeds):
-    speeds["int8"] = 2
+    """Where sums saturate, exact ones are tried too. Though they are fastest here, mixed has no use for them."""
+    speeds.update({"int8": 2, "exact_int8": 1.1})
     reviews()
     narrow = NARROW | {"precision": "int8", "by": "latency"}
     (build,) = lab.optimize(texts.transformer(), input="reviews.txt", max_error=1e-4, **narrow).builds

@@ -99,4 +99,8 @@ def last_resorts(now: Situation) -> Proposed:
     lost = now.faster_but_wrong([Precision.INT8], by=LEAST_GAIN)
     if not lost or now.best.precision != now.model.precision or now.best.kind.axes:
         return []
-    return [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
+    changes = [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
+    # Exact sums are slower, and only weights of full range need them.
+    needless = {EXACT_INT8} - now.spec.option.keys()
+    options = {name: value for name, value in lost.settings["options"].items() if name not in needless}
+    return [change | {"options": options} for change in changes]
