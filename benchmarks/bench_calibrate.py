@@ -27,8 +27,6 @@ CALIBRATE_SHARE, SWEEP_SHARE = 45 / 119, 1.5 / 6
 FIRST_SWEEPS = 3
 # Bandwidth and launches move by more than arithmetic does from one minute to the next.
 CEILING_TOLERANCES = {"compute": 0.05, "memory": 0.10, "launch": 0.10}
-# Two calibrations of one release differ by about this much in their median error.
-ERROR_TOLERANCE = 0.02
 POINTS = ["builtin:resnet18", "builtin:mobilenet", "builtin:transformer", "--device", "cpu"]
 POINTS += ["--threads", f"1,{len(os.sched_getaffinity(0))}"]
 PROBES_S = """
@@ -116,7 +114,7 @@ def calibrations(trees):
         now_ms, then_ms = (predicted[point] for predicted in predictions)
         print(f"       {point}: {measured_ms:.1f} ms; predicted {now_ms:.1f}, and by {RELEASE} {then_ms:.1f}")
     now, then = (statistics.median(abs(each[key] / measured[key] - 1) for key in measured) for each in predictions)
-    report("Median error of predictions", f"{now:.1%}", f"{then:.1%}, as before", now <= then + ERROR_TOLERANCE)
+    report("Median error of predictions", f"{now:.1%}", f"{then:.1%}, as before", now <= then)
 
 
 with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -1,5 +1,7 @@
 """A metric's values as text."""
 
+import itertools
+
 from ridgeline.core.metrics import COST, METRICS, THROUGHPUT, Format, Metric, Summary
 from ridgeline.core.records import Result
 from ridgeline.core.text import number
@@ -28,8 +30,8 @@ def _digits_needed(ratio: Estimate) -> int:
     is_wide = rough_high > WIDE_INTERVAL * rough_low
     if is_wide and rough_low < ratio.value < rough_high and 1 not in (rough_low, rough_high):
         return 2
-    finer_ends = [float(f"{end:.3g}") for end in (ratio.low, ratio.high)]
-    return 4 if 1 in finer_ends else 3
+    ends = {ratio.low, ratio.high} - {1}
+    return next(digits for digits in itertools.count(3) if all(float(f"{end:.{digits}g}") != 1 for end in ends))
 
 
 def times(ratio: Estimate) -> str:
