@@ -206,14 +206,18 @@ def olives_best(case, plain, expected):
     return best, fitting[best]
 
 
+def preparing_s(run, result):
+    """What a request adds to the reported time. Files are prepared on all cores."""
+    return 0 if run.SETTINGS["reads"] == "text" else result.preprocess_ms / 1e3 / os.cpu_count()
+
+
 def against_the_report(name, case, run, result):
-    """On the held-out requests, as soon as they were measured. Files are prepared on all cores."""
+    """On the held-out requests, as soon as they were measured."""
     queries = [request[0] for request in case.requests if not isinstance(request, str)]
     np.save("queries.npy", np.unique(queries, return_inverse=True)[1])
     requests = [case.requests[place] for place in divide(len(case.requests), {"queries.npy": "queries.npy"})[1]]
     took_s = statistics.median([seconds(run, requests, singly=False) for _ in range(4)][1:])
-    preparing_s = 0 if run.SETTINGS["reads"] == "text" else result.preprocess_ms / 1e3 / os.cpu_count()
-    share = (1 / result.samples_per_s + preparing_s) * len(requests) / took_s
+    share = (1 / result.samples_per_s + preparing_s(run, result)) * len(requests) / took_s
     report(f"{name}: its folder's speed over that reported", f"{share:.3f}x", "within 5%", abs(share - 1) <= 0.05)
 
 

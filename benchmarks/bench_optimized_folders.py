@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 
-from bench_optimize import cases, opened, seconds
+from bench_optimize import cases, opened, preparing_s, seconds
 from harness import finish, ratio, report, scratch_lab
 
 from ridgeline import SweepSpec
@@ -37,8 +37,8 @@ def measure(lab, name, case):
             folder_s.append(seconds(run, case.requests, singly=False) / len(case.requests))
 
     (result,) = lab.sweep(SweepSpec(**asked, rounds=ROUNDS), between_rounds)
-    preparing_s = 0 if run.SETTINGS["reads"] == "text" else result.preprocess_ms / 1e3 / os.cpu_count()
-    reported_s = [1 / (trial.calls_per_s * result.batch) + preparing_s for trial in lab.trials([result.result_id])]
+    trials = lab.trials([result.result_id])
+    reported_s = [1 / (trial.calls_per_s * result.batch) + preparing_s(run, result) for trial in trials]
     found = paired_ratio(reported_s, folder_s)
     report(f"{name}: its folder's speed over that reported", ratio(found), "within 5%", abs(found.value - 1) <= 0.05)
 

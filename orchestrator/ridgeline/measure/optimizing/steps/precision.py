@@ -65,9 +65,14 @@ def usual(now: Situation) -> Proposed:
     return changes + [{"precision": Precision.INT4}] * (_reads_weights(now) and not will_batch)
 
 
-def _as_in(result: Result, *words: Quantize) -> Change:
-    kept = ("runtime", "provider", "python", "rewrite", "options", "precision")
-    return {name: result.settings[name] for name in kept} | {"quantize": joined(Quantize, words)}
+def _as_in(now: Situation, result: Result, *words: Quantize) -> Change:
+    """With another recipe. Exact sums are slower, and go only with weights of full range, unless the user set them."""
+    kept = ("runtime", "provider", "python", "rewrite", "precision")
+    of_old_recipe = {EXACT_INT8} - now.spec.option.keys()
+    options = {name: value for name, value in result.settings["options"].items() if name not in of_old_recipe}
+    if Quantize.FULL_RANGE in words:
+        options[EXACT_INT8] = "1"
+    return {name: result.settings[name] for name in kept} | {"quantize": joined(Quantize, words), "options": options}
 
 
 def _by_rows(now: Situation) -> list[Change]:
@@ -87,11 +92,11 @@ def other_recipes(now: Situation) -> Proposed:
     if not (lost := now.faster_but_wrong([Precision.INT8], by=LEAST_GAIN)):
         return []
     convolutions = sum("Conv" in layer.op for layer in now.layers)
-    changes = [_as_in(lost, Quantize.STATIC, Quantize.PERCENTILE)] if convolutions > MOST_STEM else []
+    changes = [_as_in(now, lost, Quantize.STATIC, Quantize.PERCENTILE)] if convolutions > MOST_STEM else []
     if sum(PRODUCT.search(layer.op) is not None for layer in now.layers) > MOST_STEM:
         changes += _by_rows(now)
     if lost.weight_bits == SAFE_BITS and lost.runtime == "onnxruntime":  # with sums that cannot saturate
-        changes.append(_as_in(lost, Quantize.FULL_RANGE) | {"options": lost.settings["options"] | {EXACT_INT8: "1"}})
+        changes.append(_as_in(now, lost, Quantize.FULL_RANGE))
     return changes
 
 
@@ -99,8 +104,5 @@ def last_resorts(now: Situation) -> Proposed:
     lost = now.faster_but_wrong([Precision.INT8], by=LEAST_GAIN)
     if not lost or now.best.precision != now.model.precision or now.best.kind.axes:
         return []
-    changes = [_as_in(lost) | {"precision": Precision.MIXED}, *[_as_in(lost, Quantize.WEIGHTS)] * _reads_weights(now)]
-    # Exact sums are slower, and only weights of full range need them.
-    needless = {EXACT_INT8} - now.spec.option.keys()
-    options = {name: value for name, value in lost.settings["options"].items() if name not in needless}
-    return [change | {"options": options} for change in changes]
+    mixed = _as_in(now, lost) | {"precision": Precision.MIXED}
+    return [mixed, _as_in(now, lost, Quantize.WEIGHTS)] if _reads_weights(now) else [mixed]
